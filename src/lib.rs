@@ -3,3 +3,5 @@
 //! This library exists so that the binary and its tests share code. It is not published and
 //! promises nothing to other programs: they use the commands, exit codes and JSON documents.
 #![doc(hidden)]
+
+pub mod model;

@@ -1,0 +1,3 @@
+//! Jobs, allocations, nodes, processes and snapshots: plain data.
+
+pub mod job;
