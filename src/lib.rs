@@ -5,3 +5,4 @@
 #![doc(hidden)]
 
 pub mod model;
+pub mod wire;

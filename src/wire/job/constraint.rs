@@ -1,0 +1,47 @@
+//! Constraints on the node.
+
+use super::fields::Fields;
+use crate::model::job::{Constraint, Operator};
+
+/// The first name of an operator is the one that is written.
+pub const OPERATORS: [(&str, Operator); 17] = [
+    ("=", Operator::Equal),
+    ("==", Operator::Equal),
+    ("is", Operator::Equal),
+    ("!=", Operator::NotEqual),
+    ("not", Operator::NotEqual),
+    ("<", Operator::Less),
+    ("<=", Operator::LessOrEqual),
+    (">", Operator::Greater),
+    (">=", Operator::GreaterOrEqual),
+    ("regexp", Operator::Regexp),
+    ("version", Operator::Version),
+    ("semver", Operator::Semver),
+    ("set_contains", Operator::SetContains),
+    ("set_contains_all", Operator::SetContains),
+    ("set_contains_any", Operator::SetContainsAny),
+    ("is_set", Operator::IsSet),
+    ("is_not_set", Operator::IsNotSet),
+];
+
+pub fn list(owner: &mut Fields) -> Vec<Constraint> {
+    owner.objects("Constraints").into_iter().filter_map(decode).collect()
+}
+
+fn decode(mut fields: Fields) -> Option<Constraint> {
+    let name = fields.text("Operand").unwrap_or_else(|| "=".to_owned());
+    if name == "distinct_hosts" || name == "distinct_property" {
+        fields.warn("", format!("`{name}` is ignored: every allocation runs on this node"));
+        return None;
+    }
+    let constraint = Constraint {
+        attribute: fields.text("LTarget").unwrap_or_default(),
+        operator: fields.choose("Operand", "operator", &name, &OPERATORS)?,
+        value: fields.text("RTarget").unwrap_or_default(),
+    };
+    if constraint.attribute.is_empty() {
+        fields.error("", "a `constraint` needs an `attribute`");
+    }
+    fields.finish(&[]);
+    Some(constraint)
+}

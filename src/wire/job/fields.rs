@@ -1,0 +1,229 @@
+//! Reads one JSON object of a job and keeps account of its keys, so that none is dropped silently.
+//!
+//! As in Nomad, keys match in any case, and `null` or `""` means that a value is not set. A bad
+//! value is recorded and reads as unset, so that one pass finds every problem.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::unsupported::{self, Unsupported};
+use super::{Level, MAX_NAME_BYTES, Problem};
+use crate::model::job::Vars;
+
+/// Of each level. More would only bury the first ones.
+const MAX_PROBLEMS: usize = 50;
+
+pub struct Fields<'a> {
+    unread: Vec<(&'a str, &'a Value)>,
+    path: String,
+    place: String,
+    problems: &'a RefCell<Vec<Problem>>,
+}
+
+impl<'a> Fields<'a> {
+    pub fn root(json: &'a Value, problems: &'a RefCell<Vec<Problem>>) -> Option<Self> {
+        let outside = Self { unread: vec![], path: String::new(), place: String::new(), problems };
+        outside.enter("", json)
+    }
+
+    pub fn error(&self, key: &str, message: impl Into<String>) {
+        self.report(Level::Error, key, message.into());
+    }
+
+    pub fn warn(&self, key: &str, message: impl Into<String>) {
+        self.report(Level::Warning, key, message.into());
+    }
+
+    pub fn take(&mut self, key: &str) -> Option<&'a Value> {
+        let index = self.unread.iter().position(|(name, _)| name.eq_ignore_ascii_case(key))?;
+        Some(self.unread.remove(index).1).filter(|value| !value.is_null())
+    }
+
+    pub fn text(&mut self, key: &str) -> Option<String> {
+        let value = self.take(key)?;
+        self.as_text(key, value).filter(|text| !text.is_empty())
+    }
+
+    pub fn texts(&mut self, key: &str) -> Vec<String> {
+        self.items(key).iter().filter_map(|item| self.as_text(key, item)).collect()
+    }
+
+    pub fn vars(&mut self, key: &str) -> Vars {
+        let Some(object) = self.object(key) else { return Vars::new() };
+        let entries = object.unread.iter().filter_map(|&(name, value)| {
+            if name.is_empty() || name.contains(['=', '\0']) {
+                object.error(name, format!("{} cannot name a variable", quote(name)));
+            }
+            Some((name.to_owned(), object.as_text(name, value)?))
+        });
+        entries.collect()
+    }
+
+    pub fn flag(&mut self, key: &str) -> Option<bool> {
+        let value = self.take(key)?;
+        value.as_bool().or_else(|| self.mistyped(key, "true or false"))
+    }
+
+    /// `word` is the setting's name in a job file.
+    pub fn number<N>(&mut self, key: &str, word: &str, range: RangeInclusive<N>) -> Option<N>
+    where
+        N: TryFrom<u64> + PartialOrd + Display,
+    {
+        let number = self.take(key)?.as_u64().and_then(|number| N::try_from(number).ok());
+        number.filter(|number| range.contains(number)).or_else(|| {
+            let (low, high) = (range.start(), range.end());
+            self.error(key, format!("`{word}` must be a whole number from {low} to {high}"));
+            None
+        })
+    }
+
+    pub fn duration(&mut self, key: &str) -> Option<Duration> {
+        let nanos = self.take(key)?.as_i64().and_then(|nanos| u64::try_from(nanos).ok());
+        let expected = "a duration that is not negative (in JSON, a number of nanoseconds)";
+        nanos.map(Duration::from_nanos).or_else(|| self.mistyped(key, expected))
+    }
+
+    pub fn choice<T: Copy>(&mut self, key: &str, word: &str, choices: &[(&str, T)]) -> Option<T> {
+        let given = self.text(key)?;
+        self.choose(key, word, &given, choices)
+    }
+
+    pub fn choose<T: Copy>(
+        &self,
+        key: &str,
+        word: &str,
+        given: &str,
+        choices: &[(&str, T)],
+    ) -> Option<T> {
+        let found = choices.iter().find(|(name, _)| *name == given);
+        if found.is_none() {
+            let names = choices.iter().map(|(name, _)| *name).collect::<Vec<_>>().join(", ");
+            self.error(key, format!("`{word}` cannot be {}; use one of: {names}", quote(given)));
+        }
+        found.map(|(_, choice)| *choice)
+    }
+
+    pub fn object(&mut self, key: &str) -> Option<Fields<'a>> {
+        let value = self.take(key)?;
+        self.enter(key, value)
+    }
+
+    pub fn objects(&mut self, key: &str) -> Vec<Fields<'a>> {
+        let items = self.items(key).iter().enumerate();
+        items.filter_map(|(index, item)| self.enter(&format!("{key}/{index}"), item)).collect()
+    }
+
+    /// From one to `limit` objects, each with a `Name` of its own.
+    pub fn named(&mut self, key: &str, noun: &str, limit: usize) -> Vec<(String, Fields<'a>)> {
+        let objects = self.objects(key);
+        if objects.is_empty() {
+            self.error(key, format!("at least one {noun} is needed"));
+        } else if objects.len() > limit {
+            self.error(key, format!("there are {} {noun}s; the limit is {limit}", objects.len()));
+            return Vec::new();
+        }
+        let mut seen = BTreeSet::new();
+        let name = |mut object: Fields<'a>| {
+            let name = object.text("Name").unwrap_or_default();
+            object.check_name("Name", noun, &name);
+            if !seen.insert(name.clone()) {
+                object.error("Name", format!("there are two {noun}s named {}", quote(&name)));
+            }
+            let comma = if object.place.is_empty() { "" } else { ", " };
+            object.place = format!("{}{comma}{noun} {}", object.place, quote(&name));
+            (name, object)
+        };
+        objects.into_iter().map(name).collect()
+    }
+
+    /// Names end up in paths, URLs and terminals.
+    pub fn check_name(&self, key: &str, noun: &str, name: &str) {
+        let fault = if name.is_empty() {
+            "be missing".to_owned()
+        } else if name.len() > MAX_NAME_BYTES {
+            format!("be longer than {MAX_NAME_BYTES} bytes")
+        } else if name == "." || name == ".." {
+            format!("be {name:?}")
+        } else if let Some(bad) = name.chars().find(|&c| c.is_control() || c == '/' || c == '\\') {
+            format!("contain {bad:?}")
+        } else {
+            return;
+        };
+        self.error(key, format!("a {noun}'s name cannot {fault}"));
+    }
+
+    /// Reports every key that was not read, unless it says nothing.
+    pub fn finish(self, known: &[Unsupported]) {
+        for &(key, value) in &self.unread {
+            match known.iter().find(|entry| entry.key.eq_ignore_ascii_case(key)) {
+                Some(entry) => {
+                    if let Some((level, message)) = entry.judge(value) {
+                        self.report(level, key, message);
+                    }
+                }
+                None if unsupported::is_blank(value) => {}
+                None => self.error(key, format!("{} is unknown here, or given twice", quote(key))),
+            }
+        }
+    }
+
+    fn items(&mut self, key: &str) -> &'a [Value] {
+        let items =
+            self.take(key).and_then(|v| v.as_array().or_else(|| self.mistyped(key, "a list")));
+        items.map_or(&[], Vec::as_slice)
+    }
+
+    fn enter(&self, key: &str, value: &'a Value) -> Option<Fields<'a>> {
+        let object = value.as_object().or_else(|| self.mistyped(key, "an object"))?;
+        let unread = object.iter().map(|(key, value)| (key.as_str(), value)).collect();
+        let (path, place) = (self.path_to(key), self.place.clone());
+        Some(Fields { unread, path, place, problems: self.problems })
+    }
+
+    fn as_text(&self, key: &str, value: &Value) -> Option<String> {
+        match value {
+            Value::String(text) if text.contains('\0') => self.mistyped(key, "free of NUL bytes"),
+            Value::String(text) => Some(text.clone()),
+            Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+            _ => self.mistyped(key, "text"),
+        }
+    }
+
+    fn mistyped<T>(&self, key: &str, expected: &str) -> Option<T> {
+        let subject = if key.is_empty() { "a job".to_owned() } else { quote(key) };
+        self.error(key, format!("{subject} must be {expected}"));
+        None
+    }
+
+    fn path_to(&self, key: &str) -> String {
+        if key.is_empty() { self.path.clone() } else { format!("{}/{key}", self.path) }
+    }
+
+    fn report(&self, level: Level, key: &str, message: String) {
+        let mut problems = self.problems.borrow_mut();
+        let message = match problems.iter().filter(|problem| problem.level == level).count() {
+            MAX_PROBLEMS => "there are more problems like these, which are not listed".to_owned(),
+            count if count > MAX_PROBLEMS => return,
+            _ => message,
+        };
+        problems.push(Problem {
+            level,
+            path: self.path_to(key),
+            place: self.place.clone(),
+            message,
+        });
+    }
+}
+
+/// The job's own text, escaped and cut to a length that fits in a message.
+pub fn quote(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}...", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

@@ -1,0 +1,130 @@
+//! Nomad's job JSON, to and from the model.
+//!
+//! Every job reaches the embedded agent through [`decode`], whether it began as a file or as a
+//! request, so this is the one place that decides what the agent accepts.
+
+mod constraint;
+mod encode;
+mod fields;
+mod group;
+mod policy;
+mod problem;
+mod task;
+#[cfg(test)]
+mod tests;
+mod unsupported;
+
+use std::cell::RefCell;
+
+use serde_json::Value;
+
+pub use self::encode::encode;
+use self::fields::Fields;
+pub use self::problem::{Level, Problem, Rejected};
+use crate::model::job::{
+    DEFAULT_NAMESPACE, Job, JobKind, OnExecutorLoss, ReschedulePolicy, UpdatePolicy, Vars,
+};
+
+pub const MAX_GROUPS: usize = 100;
+pub const MAX_TASKS_PER_GROUP: usize = 100;
+pub const MAX_COUNT: u32 = 1000;
+/// Over all groups: count times tasks.
+pub const MAX_TASK_INSTANCES: usize = 10_000;
+pub const MAX_NAME_BYTES: usize = 128;
+
+/// A job that the embedded agent can run, and what it will ignore in it.
+#[derive(Debug)]
+pub struct Accepted {
+    pub job: Job,
+    pub warnings: Vec<Problem>,
+}
+
+/// Checks a job object (without the `Job` wrapper) and fills in Nomad's defaults.
+pub fn decode(json: &Value) -> Result<Accepted, Rejected> {
+    let problems = RefCell::new(Vec::new());
+    let job = Fields::root(json, &problems).map(job);
+    let problems = problems.into_inner();
+    match job {
+        Some(job) if problems.iter().all(|problem| problem.level == Level::Warning) => {
+            Ok(Accepted { job, warnings: problems })
+        }
+        _ => Err(Rejected { problems }),
+    }
+}
+
+/// What a job hands down to its groups, and a group to its tasks.
+#[derive(Clone, Copy)]
+struct Inherited {
+    kind: JobKind,
+    on_executor_loss: OnExecutorLoss,
+    reschedule: ReschedulePolicy,
+    update: UpdatePolicy,
+}
+
+fn job(mut fields: Fields) -> Job {
+    let (id, name) = (fields.text("ID"), fields.text("Name"));
+    let id = id.or_else(|| name.clone()).unwrap_or_default();
+    fields.check_name("ID", "job", &id);
+    if id.contains(' ') {
+        fields.error("ID", "a job's id cannot contain a space");
+    }
+    let kind = fields.choice("Type", "type", &KINDS).unwrap_or(JobKind::Service);
+    let mut job = Job::new(&id, kind, Vec::new());
+    if let Some(name) = name {
+        if name.len() > MAX_NAME_BYTES || name.contains(char::is_control) {
+            fields.error("Name", format!("a name is at most {MAX_NAME_BYTES} bytes of plain text"));
+        }
+        job.name = name;
+    }
+    job.namespace = namespace(&mut fields);
+    job.priority = fields.number("Priority", "priority", 1..=100).unwrap_or(job.priority);
+    job.datacenters = datacenters(&mut fields).unwrap_or(job.datacenters);
+    job.meta = fields.vars("Meta");
+    job.constraints = constraint::list(&mut fields);
+
+    let reschedule = ReschedulePolicy::default_for(kind);
+    let inherited = Inherited {
+        kind,
+        on_executor_loss: on_executor_loss(&fields, &job.meta).unwrap_or_default(),
+        reschedule: policy::reschedule(fields.object("Reschedule"), kind, reschedule),
+        update: policy::update(fields.object("Update"), kind, UpdatePolicy::default()),
+    };
+    let groups = fields.named("TaskGroups", "group", MAX_GROUPS);
+    job.groups = groups.into_iter().map(|(name, g)| group::decode(name, g, inherited)).collect();
+
+    let instances: usize = job.groups.iter().map(|g| g.count as usize * g.tasks.len()).sum();
+    if instances > MAX_TASK_INSTANCES {
+        let limit = MAX_TASK_INSTANCES;
+        fields.error("", format!("the job asks for {instances} tasks; the limit is {limit}"));
+    }
+    fields.finish(unsupported::JOB);
+    job
+}
+
+const KINDS: [(&str, JobKind); 3] =
+    [("service", JobKind::Service), ("batch", JobKind::Batch), ("system", JobKind::System)];
+
+fn namespace(fields: &mut Fields) -> String {
+    let name = fields.text("Namespace").unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned());
+    if name.len() > MAX_NAME_BYTES || !name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+    {
+        let rule = format!("a namespace is at most {MAX_NAME_BYTES} letters, digits and hyphens");
+        fields.error("Namespace", rule);
+    }
+    name
+}
+
+fn datacenters(fields: &mut Fields) -> Option<Vec<String>> {
+    let names = Some(fields.texts("Datacenters")).filter(|names| !names.is_empty())?;
+    if !names.iter().any(|name| name == "*" || name == "dc1") {
+        fields.warn("Datacenters", "`datacenters` is ignored: the job runs on this node, in dc1");
+    }
+    Some(names)
+}
+
+/// The policy that one level's `meta` sets, if it sets one.
+fn on_executor_loss(fields: &Fields, meta: &Vars) -> Option<OnExecutorLoss> {
+    let key = OnExecutorLoss::META_KEY;
+    let choices = OnExecutorLoss::ALL.map(|policy| (policy.as_str(), policy));
+    fields.choose(&format!("Meta/{key}"), key, meta.get(key)?, &choices)
+}

@@ -1,0 +1,54 @@
+//! What is wrong with a job, and where.
+
+use std::fmt;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Level {
+    /// The job is refused.
+    Error,
+    /// The job runs without the setting.
+    Warning,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Problem {
+    pub level: Level,
+    /// The way to the value, such as `/TaskGroups/0/Count`. The last step may not exist.
+    pub path: String,
+    /// The same for people, such as `group "web", task "server"`. Empty for the job itself.
+    pub place: String,
+    pub message: String,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if !self.place.is_empty() {
+            write!(f, "{}: ", self.place)?;
+        }
+        f.write_str(&self.message)
+    }
+}
+
+/// A job with at least one error. Displays its errors, one to a line.
+#[derive(Debug)]
+pub struct Rejected {
+    /// The warnings too.
+    pub problems: Vec<Problem>,
+}
+
+impl Rejected {
+    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+        self.problems.iter().filter(|problem| problem.level == Level::Error)
+    }
+}
+
+impl fmt::Display for Rejected {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.errors().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+    }
+}
+
+impl std::error::Error for Rejected {}

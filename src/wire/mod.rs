@@ -1,0 +1,3 @@
+//! Nomad's JSON, to and from the model.
+
+pub mod job;
