@@ -1,0 +1,177 @@
+//! An allocation, as an agent's API reports it.
+
+use std::fmt;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{AllocId, NodeId, Signal};
+
+/// Declares the values that Nomad uses today, and `Unknown` for any that it adds.
+macro_rules! status {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident $text:literal),* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+        pub enum $name {
+            $(#[serde(rename = $text)] $variant,)*
+            #[default]
+            #[serde(rename = "unknown", other)]
+            Unknown,
+        }
+
+        impl $name {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* Self::Unknown => "unknown" }
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad(self.as_str())
+            }
+        }
+    };
+}
+
+status! {
+    /// What the scheduler wants of an allocation.
+    DesiredStatus { Run "run", Stop "stop", Evict "evict" }
+}
+status! {
+    /// What the node last said of an allocation.
+    ClientStatus {
+        Pending "pending", Running "running", Complete "complete", Failed "failed", Lost "lost"
+    }
+}
+status! {
+    TaskState { Pending "pending", Running "running", Dead "dead" }
+}
+status! {
+    /// The type of an allocation's job.
+    Scheduler { Service "service", Batch "batch", System "system", Sysbatch "sysbatch" }
+}
+
+impl ClientStatus {
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Complete | Self::Failed | Self::Lost)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub id: AllocId,
+    /// `job.group[index]`
+    pub name: String,
+    pub namespace: String,
+    pub job: String,
+    pub group: String,
+    pub node_id: NodeId,
+    pub scheduler: Scheduler,
+    pub job_version: u64,
+    /// The group's count in this allocation's version of the job, which may be out of date.
+    pub count: u32,
+    pub desired_status: DesiredStatus,
+    pub client_status: ClientStatus,
+    /// The agent's own words for `client_status`.
+    pub description: String,
+    pub canary: bool,
+    /// A deployment placed it and has not judged it yet.
+    pub in_deployment: bool,
+    pub previous: Option<AllocId>,
+    /// It takes over the disk of `previous`, and so waits for the copy too.
+    pub migrates_disk: bool,
+    pub created: Timestamp,
+    pub modified: Timestamp,
+    pub ports: Vec<u16>,
+    pub tasks: Vec<TaskStatus>,
+}
+
+impl Allocation {
+    /// Whether the scheduler wants it and the node has not given it up.
+    pub fn is_wanted(&self) -> bool {
+        self.desired_status == DesiredStatus::Run && !self.client_status.is_finished()
+    }
+
+    pub fn task(&self, name: &str) -> Option<&TaskStatus> {
+        self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// `run/running`
+    pub fn status(&self) -> String {
+        format!("{}/{}", self.desired_status, self.client_status)
+    }
+
+    /// Whether an operator who types `query` may mean this allocation.
+    pub fn answers_to(&self, query: &str) -> bool {
+        let unindexed = self.name.rsplit_once('[').map(|(name, _)| name);
+        self.id.as_str().starts_with(&query.to_ascii_lowercase())
+            || [Some(&*self.name), unindexed, Some(&*self.job)].contains(&Some(query))
+    }
+}
+
+/// A task of an allocation: its state, and what diagnosis needs of its definition.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TaskStatus {
+    pub name: String,
+    pub driver: String,
+    pub state: TaskState,
+    pub failed: bool,
+    pub restarts: u64,
+    pub started: Option<Timestamp>,
+    /// `prestart`, `poststart` or `poststop`; `None` for a main task.
+    pub hook: Option<String>,
+    pub stop: StopPolicy,
+    pub shutdown_delay: Duration,
+    pub memory_mb: u64,
+    /// Oldest first. Nomad keeps ten.
+    pub events: Vec<TaskEvent>,
+}
+
+impl Default for TaskStatus {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            driver: "raw_exec".to_owned(),
+            state: TaskState::Pending,
+            failed: false,
+            restarts: 0,
+            started: None,
+            hook: None,
+            stop: StopPolicy::default(),
+            shutdown_delay: Duration::ZERO,
+            memory_mb: 0,
+            events: Vec::new(),
+        }
+    }
+}
+
+impl TaskStatus {
+    /// Whether its driver runs it under an executor, which is what diagnosis understands.
+    pub fn has_executor(&self) -> bool {
+        matches!(&*self.driver, "raw_exec" | "exec")
+    }
+}
+
+/// How a task asks to be stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StopPolicy {
+    pub signal: Signal,
+    /// How long after `signal` it is killed outright.
+    pub timeout: Duration,
+}
+
+/// Nomad's default.
+impl Default for StopPolicy {
+    fn default() -> Self {
+        Self { signal: Signal::Int, timeout: Duration::from_secs(5) }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TaskEvent {
+    pub time: Timestamp,
+    /// `Started`, `Terminated`, `Restarting` and so on.
+    pub kind: String,
+    pub message: String,
+}

@@ -1,0 +1,208 @@
+//! A process as the kernel shows it.
+//!
+//! Identity, ancestry, session, user, cgroups and open files are facts. Name, command, marks and
+//! directory are claims: the process can set them to anything.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::SocketAddr;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Identity, Pid, Ticks};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct UserId(pub u32);
+
+impl UserId {
+    pub const ROOT: Self = Self(0);
+
+    /// Whether the kernel would let this user signal a process of `other`.
+    pub fn may_signal(self, other: Self) -> bool {
+        self == Self::ROOT || self == other
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ProcessState {
+    Running,
+    #[default]
+    Sleeping,
+    /// In a wait that no signal ends, usually for a disk or a network file system.
+    Blocked,
+    /// Stopped by a signal or a debugger.
+    Stopped,
+    /// Ended, and waiting for its parent to collect the status.
+    Zombie,
+}
+
+impl fmt::Display for ProcessState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Running => "running",
+            Self::Sleeping => "sleeping",
+            Self::Blocked => "blocked",
+            Self::Stopped => "stopped",
+            Self::Zombie => "zombie",
+        })
+    }
+}
+
+/// A row of the process table. The fields from `command` on cost more to read, and are empty
+/// until somebody asks for them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub identity: Identity,
+    pub parent: Pid,
+    pub group: Pid,
+    pub session: Pid,
+    pub state: ProcessState,
+    /// The real user once `holdings` are read; before that, the effective one.
+    pub user: UserId,
+    pub name: String,
+    pub cpu_ms: u64,
+    pub memory_bytes: u64,
+    pub threads: u32,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub command: Vec<String>,
+    /// Its distinct paths in all cgroup hierarchies, the root left out.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cgroups: Vec<String>,
+    /// The files behind standard output and standard error.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub outputs: Vec<Output>,
+    /// `None` if nobody asked, or the kernel refused.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub holdings: Option<Box<Holdings>>,
+}
+
+impl Process {
+    pub fn pid(&self) -> Pid {
+        self.identity.pid
+    }
+
+    pub fn started(&self) -> Ticks {
+        self.identity.started
+    }
+
+    /// A zombie still accepts signals, but it is not alive.
+    pub fn is_alive(&self) -> bool {
+        self.state != ProcessState::Zombie
+    }
+
+    pub fn leads_session(&self) -> bool {
+        self.session == self.pid()
+    }
+
+    /// The command line as one string, or the name in brackets when there is none.
+    pub fn command_line(&self) -> String {
+        if self.command.is_empty() { format!("[{}]", self.name) } else { self.command.join(" ") }
+    }
+
+    pub fn ports(&self) -> &[Port] {
+        self.holdings.as_ref().map_or(&[], |holdings| &holdings.ports)
+    }
+
+    pub fn locks(&self) -> &[Lock] {
+        self.holdings.as_ref().map_or(&[], |holdings| &holdings.locks)
+    }
+
+    pub fn mark(&self, name: &str) -> Option<&str> {
+        self.holdings.as_ref()?.marks.get(name).map(String::as_str)
+    }
+}
+
+/// A file that a process has as standard output or standard error.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Output {
+    pub descriptor: u8,
+    pub path: String,
+    /// Equal for descriptors that were inherited from one `open`. Every run opens its log anew,
+    /// so this tells runs apart where the path does not. Comparable within one look only.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub opening: Option<u32>,
+}
+
+/// What a process has open, and the little of its environment that names a task.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Holdings {
+    /// The running program's path, ending in ` (deleted)` once it has been replaced.
+    pub program: Option<String>,
+    pub directory: Option<String>,
+    /// Those of [`MARKS`] that are set.
+    pub marks: BTreeMap<String, String>,
+    pub ports: Vec<Port>,
+    pub locks: Vec<Lock>,
+    /// Open files in an allocation's log folder.
+    pub logs: Vec<String>,
+    /// Unix sockets with a path, listening or accepted.
+    pub sockets: Vec<LocalSocket>,
+}
+
+/// The only environment variables that are ever kept: the others may be secrets.
+pub const MARKS: [&str; 7] = [
+    "NOMAD_ALLOC_DIR",
+    "NOMAD_ALLOC_ID",
+    "NOMAD_ALLOC_NAME",
+    "NOMAD_JOB_ID",
+    "NOMAD_NAMESPACE",
+    "NOMAD_TASK_NAME",
+    "OPSCTL_RUN_ID",
+];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Protocol {
+    Tcp,
+    Udp,
+}
+
+/// A listening TCP socket or a bound UDP socket.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Port {
+    pub protocol: Protocol,
+    pub address: SocketAddr,
+}
+
+impl Port {
+    pub fn number(&self) -> u16 {
+        self.address.port()
+    }
+}
+
+/// `5432/tcp`
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let protocol = match self.protocol {
+            Protocol::Tcp => "tcp",
+            Protocol::Udp => "udp",
+        };
+        write!(f, "{}/{protocol}", self.number())
+    }
+}
+
+/// A lock on a file, or the wait for one.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Lock {
+    pub path: String,
+    pub state: LockState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LockState {
+    Shared,
+    Exclusive,
+    Waiting,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LocalSocket {
+    pub path: String,
+    /// Otherwise it is a connection that somebody made to this path.
+    pub listening: bool,
+}
