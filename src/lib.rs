@@ -4,5 +4,8 @@
 //! promises nothing to other programs: they use the commands, exit codes and JSON documents.
 #![doc(hidden)]
 
+pub mod client;
 pub mod model;
+pub mod os;
+pub mod survey;
 pub mod wire;

@@ -1,3 +1,7 @@
 //! Nomad's JSON, to and from the model.
 
+pub mod agent;
+pub mod allocation;
 pub mod job;
+mod lenient;
+pub mod node;

@@ -1,0 +1,331 @@
+//! Requests: credentials, time limits, size limits, retries and paging.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::header::HeaderValue;
+use reqwest::{Method, Response, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use url::Url;
+
+use super::{Address, ClientError, Tls};
+use crate::model::Problem;
+
+/// A thousand allocations with large inline templates stay well below this.
+const REPLY_LIMIT: usize = 256 * 1024 * 1024;
+const ERROR_LIMIT: usize = 64 * 1024;
+const PAGE_LIMIT: usize = 10_000;
+const WAITS_WHEN_BUSY: [Duration; 3] =
+    [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
+
+/// All that a client needs but the address. No `Debug`: it holds secrets.
+#[derive(Clone)]
+pub struct Settings {
+    pub token: Option<String>,
+    /// `user` or `user:password`, for a proxy in front of the agent.
+    pub http_auth: Option<String>,
+    pub region: Option<String>,
+    pub namespace: Option<String>,
+    pub tls: Tls,
+    /// For one whole request.
+    pub timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            token: None,
+            http_auth: None,
+            region: None,
+            namespace: None,
+            tls: Tls::default(),
+            timeout: Duration::from_secs(5),
+        }
+    }
+}
+
+/// Asked before every request that carries a secret; its refusal is the request's error.
+type Gate = dyn Fn(&Client) -> Result<(), Problem> + Send + Sync;
+
+#[derive(Clone)]
+pub struct Client {
+    http: reqwest::Client,
+    base: Url,
+    address: Address,
+    endpoints: Vec<SocketAddr>,
+    token: Option<HeaderValue>,
+    settings: Settings,
+    gate: Option<Arc<Gate>>,
+}
+
+impl Client {
+    pub fn new(address: Address, settings: Settings) -> Result<Self, ClientError> {
+        // The agent is normally on this host, so a proxy from the environment would only be one
+        // more party to see the token. So would the target of a redirect.
+        let mut builder = reqwest::Client::builder()
+            .no_proxy()
+            .redirect(reqwest::redirect::Policy::none())
+            .pool_max_idle_per_host(4)
+            .user_agent(concat!("opsctl/", env!("CARGO_PKG_VERSION")));
+        let mut endpoints = Vec::new();
+        let mut base = match &address {
+            Address::Socket(path) => {
+                builder = builder.unix_socket(path.clone());
+                Url::parse("http://localhost").map_err(|error| bad_setting("the address", error))?
+            }
+            Address::Web(url) => {
+                endpoints = resolve(url, &address, settings.timeout)?;
+                url.clone()
+            }
+        };
+        if base.scheme() == "https" {
+            builder = settings.tls.apply(builder)?;
+            if let Some(name) = &settings.tls.server_name {
+                base.set_host(Some(name)).map_err(|error| bad_setting("the server name", error))?;
+            }
+        } else {
+            // Spares loading the system's certificates, which a bare host may not even have.
+            builder = builder.tls_certs_only([]);
+        }
+        // Resolved once, so that whoever checks `endpoints` checks where requests really go.
+        if let Some(name) = base.domain().filter(|_| !endpoints.is_empty()) {
+            builder = builder.resolve_to_addrs(name, &endpoints);
+        }
+        let token = settings.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
+        let token = token.map(secret_header).transpose()?;
+        let http = builder.build().map_err(|error| bad_setting("the TLS configuration", error))?;
+        Ok(Self { http, base, address, endpoints, token, settings, gate: None })
+    }
+
+    pub fn with_gate(
+        self,
+        gate: impl Fn(&Self) -> Result<(), Problem> + Send + Sync + 'static,
+    ) -> Self {
+        Self { gate: Some(Arc::new(gate)), ..self }
+    }
+
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// What a web address resolved to.
+    pub fn endpoints(&self) -> &[SocketAddr] {
+        &self.endpoints
+    }
+
+    /// Whether the other side has to prove who it is.
+    pub fn verifies_agent(&self) -> bool {
+        self.base.scheme() == "https" && !self.settings.tls.skip_verify
+    }
+
+    /// The namespace that the user chose. No request carries it unless it is added.
+    pub fn namespace(&self) -> Option<&str> {
+        self.settings.namespace.as_deref()
+    }
+
+    /// Starts a request for `/v1/` and these segments, each of which is escaped.
+    pub fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
+        let mut url = self.base.clone();
+        if let Ok(mut segments) = url.path_segments_mut() {
+            segments.pop_if_empty().push("v1").extend(path);
+        }
+        let name = format!("{}/v1/{}", self.address, path.join("/"));
+        let timeout = self.settings.timeout;
+        let request = Request { client: self, method, url, name, body: None, timeout };
+        match &self.settings.region {
+            Some(region) => request.query("region", region),
+            None => request,
+        }
+    }
+
+    pub fn get(&self, path: &[&str]) -> Request<'_> {
+        self.request(Method::GET, path)
+    }
+}
+
+/// The system's resolver cannot be interrupted, so it runs on a thread that can be left behind.
+fn resolve(url: &Url, address: &Address, limit: Duration) -> Result<Vec<SocketAddr>, ClientError> {
+    let host = url.host_str().unwrap_or_default();
+    let target = format!("{host}:{}", url.port_or_known_default().unwrap_or_default());
+    if let Ok(literal) = target.parse() {
+        return Ok(vec![literal]);
+    }
+    let (sender, receiver) = std::sync::mpsc::channel();
+    std::thread::spawn(move || sender.send(target.to_socket_addrs()));
+    let url = address.to_string();
+    match receiver.recv_timeout(limit) {
+        Ok(Ok(endpoints)) => Ok(endpoints.collect()),
+        Ok(Err(error)) => Err(ClientError::Unreachable { url, cause: error.to_string() }),
+        Err(_) => Err(ClientError::Unreachable { url, cause: "its name did not resolve".into() }),
+    }
+}
+
+fn secret_header(token: &str) -> Result<HeaderValue, ClientError> {
+    let mut header =
+        HeaderValue::from_str(token).map_err(|error| bad_setting("the token", error))?;
+    header.set_sensitive(true);
+    Ok(header)
+}
+
+fn bad_setting(what: &str, error: impl std::fmt::Display) -> ClientError {
+    let hint = "check the flags and the NOMAD_* variables";
+    ClientError::Settings(Problem::new(format!("{what} is not usable: {error}"), hint))
+}
+
+#[derive(Clone)]
+#[must_use]
+pub struct Request<'a> {
+    client: &'a Client,
+    method: Method,
+    url: Url,
+    /// How errors name it: without the query, and without credentials.
+    name: String,
+    body: Option<Vec<u8>>,
+    timeout: Duration,
+}
+
+/// A decoded answer and the headers that say how to go on from it.
+pub struct Reply<T> {
+    pub value: T,
+    /// For the `index` of a blocking query.
+    pub index: u64,
+    next_page: Option<String>,
+}
+
+impl Request<'_> {
+    pub fn query(mut self, name: &str, value: &str) -> Self {
+        self.url.query_pairs_mut().append_pair(name, value);
+        self
+    }
+
+    pub fn body(self, body: &impl Serialize) -> Self {
+        Self { body: serde_json::to_vec(body).ok(), ..self }
+    }
+
+    /// Allows more time than usual, for a request that waits by design.
+    pub fn patient(self, extra: Duration) -> Self {
+        Self { timeout: self.timeout.saturating_add(extra), ..self }
+    }
+
+    pub async fn json<T: DeserializeOwned>(self) -> Result<T, ClientError> {
+        Ok(self.reply().await?.value)
+    }
+
+    pub async fn reply<T: DeserializeOwned>(self) -> Result<Reply<T>, ClientError> {
+        let (headers, body) = self.whole().await?;
+        let header = |name| headers.get(name)?.to_str().ok();
+        Ok(Reply {
+            value: serde_json::from_slice(&body).map_err(|error| self.foreign(error))?,
+            index: header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0),
+            next_page: header("x-nomad-nexttoken").filter(|t| !t.is_empty()).map(str::to_owned),
+        })
+    }
+
+    /// Every page of a list.
+    pub async fn pages<T: DeserializeOwned>(self) -> Result<Vec<T>, ClientError> {
+        let mut items = Vec::new();
+        let mut request = self.clone();
+        for _ in 0..PAGE_LIMIT {
+            let page = request.reply::<Vec<T>>().await?;
+            items.extend(page.value);
+            let Some(next) = page.next_page else { return Ok(items) };
+            request = self.clone().query("next_token", &next);
+        }
+        Err(self.foreign(format!("its list has more than {PAGE_LIMIT} pages")))
+    }
+
+    /// The body as it is; also for requests whose answer does not matter.
+    pub async fn bytes(self) -> Result<Vec<u8>, ClientError> {
+        Ok(self.whole().await?.1)
+    }
+
+    /// A successful response whose body the caller reads, with no limit on time or size.
+    pub async fn stream(self) -> Result<Response, ClientError> {
+        self.in_time(self.send()).await
+    }
+
+    async fn whole(&self) -> Result<(reqwest::header::HeaderMap, Vec<u8>), ClientError> {
+        self.in_time(async {
+            let response = self.send().await?;
+            Ok((response.headers().clone(), self.read(response, REPLY_LIMIT).await?))
+        })
+        .await
+    }
+
+    async fn in_time<T>(
+        &self,
+        work: impl Future<Output = Result<T, ClientError>>,
+    ) -> Result<T, ClientError> {
+        let late = |_| ClientError::TimedOut { url: self.name.clone(), waited: self.timeout };
+        tokio::time::timeout(self.timeout, work).await.map_err(late)?
+    }
+
+    async fn send(&self) -> Result<Response, ClientError> {
+        let mut waits = WAITS_WHEN_BUSY.into_iter();
+        loop {
+            let response = self.build()?.send().await.map_err(|error| self.broken(&error))?;
+            let status = response.status();
+            if status.is_success() {
+                return Ok(response);
+            }
+            match waits.next().filter(|_| status == StatusCode::TOO_MANY_REQUESTS) {
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => {
+                    let body = self.read(response, ERROR_LIMIT).await.unwrap_or_default();
+                    return Err(ClientError::from_status(
+                        self.name.clone(),
+                        status.as_u16(),
+                        &body,
+                    ));
+                }
+            }
+        }
+    }
+
+    fn build(&self) -> Result<reqwest::RequestBuilder, ClientError> {
+        let Client { http, token, settings, gate, .. } = self.client;
+        let has_secret =
+            token.is_some() || settings.http_auth.is_some() || self.url.password().is_some();
+        if let Some(gate) = gate.as_ref().filter(|_| has_secret) {
+            gate(self.client).map_err(ClientError::Settings)?;
+        }
+        let mut request = http.request(self.method.clone(), self.url.clone());
+        if let Some(token) = token {
+            request = request.header("x-nomad-token", token);
+        }
+        if let Some(auth) = &settings.http_auth {
+            let (user, password) = auth.split_once(':').unwrap_or((auth, ""));
+            request = request.basic_auth(user, Some(password));
+        }
+        if let Some(body) = &self.body {
+            request = request.header("content-type", "application/json").body(body.clone());
+        }
+        Ok(request)
+    }
+
+    async fn read(&self, mut response: Response, limit: usize) -> Result<Vec<u8>, ClientError> {
+        let too_large = || self.foreign(format!("its reply is over {} MiB", limit >> 20));
+        if response.content_length().is_some_and(|length| length > limit as u64) {
+            return Err(too_large());
+        }
+        let mut body = Vec::new();
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(&error))? {
+            if body.len() + chunk.len() > limit {
+                return Err(too_large());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+
+    fn broken(&self, error: &reqwest::Error) -> ClientError {
+        ClientError::from_transport(self.name.clone(), error, self.timeout)
+    }
+
+    fn foreign(&self, cause: impl ToString) -> ClientError {
+        let cause = crate::model::text::shorten(&cause.to_string(), 200).into_owned();
+        ClientError::Foreign { url: self.name.clone(), cause }
+    }
+}

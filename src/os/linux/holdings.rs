@@ -1,0 +1,184 @@
+//! What a process has open. This is the costly part of a look, so it is read for few.
+
+use std::collections::HashMap;
+use std::fs;
+
+use super::pinned::Pinned;
+use super::sockets::{self, SocketInode};
+use super::table::{is_device, read_entries, read_link};
+use crate::model::{
+    Holdings, LocalSocket, Lock, LockState, MARKS, Pid, Port, Process, Protocol, UserId,
+};
+
+const ENVIRONMENT_LIMIT: u64 = 2 * 1024 * 1024;
+
+/// Reads holdings, sharing the kernel's tables between the processes of one look.
+pub struct HoldingsReader {
+    networks: HashMap<String, Network>,
+    locks: Vec<LockRow>,
+}
+
+/// The sockets of one network namespace.
+struct Network {
+    ports: HashMap<SocketInode, Port>,
+    local: HashMap<SocketInode, LocalSocket>,
+}
+
+/// A line of `/proc/locks`.
+struct LockRow {
+    pid: Option<Pid>,
+    inode: u64,
+    state: LockState,
+}
+
+impl HoldingsReader {
+    pub fn start() -> Self {
+        let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
+        Self { networks: HashMap::new(), locks: locks.lines().filter_map(parse_lock).collect() }
+    }
+
+    /// Fills in `holdings`, the real user and the pidfs inode, unless the kernel refuses or the
+    /// PID has meanwhile gone to another process.
+    pub fn read(&mut self, process: &mut Process) {
+        let pid = process.pid();
+        let (user, holdings) = (real_user(pid), self.holdings(pid));
+        let Ok(Some(pinned)) = Pinned::open(&process.identity) else { return };
+        process.identity = pinned.identity();
+        process.user = user.unwrap_or(process.user);
+        process.holdings = holdings.map(Box::new);
+    }
+
+    fn holdings(&mut self, pid: Pid) -> Option<Holdings> {
+        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?;
+        let network = self.networks.entry(read_link(pid, "ns/net")?).or_insert_with(|| {
+            let net = format!("/proc/{pid}/net");
+            let ports = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(&net, kind));
+            Network {
+                ports: ports.into_iter().flatten().map(|(inode, port, _)| (inode, port)).collect(),
+                local: sockets::local_sockets(&net),
+            }
+        });
+        let mut holdings = Holdings {
+            program: read_link(pid, "exe"),
+            directory: read_link(pid, "cwd"),
+            marks: read_entries(pid, "environ", ENVIRONMENT_LIMIT)
+                .iter()
+                .filter_map(|entry| entry.split_once('='))
+                .filter(|(name, _)| MARKS.contains(name))
+                .map(|(name, value)| (name.to_owned(), value.to_owned()))
+                .collect(),
+            ..Holdings::default()
+        };
+        for descriptor in descriptors.flatten() {
+            let descriptor = descriptor.file_name().to_string_lossy().into_owned();
+            let Some(link) = read_link(pid, &format!("fd/{descriptor}")) else { continue };
+            if let Some(inode) = sockets::socket_inode(&link) {
+                holdings.ports.extend(network.ports.get(&inode));
+                holdings.sockets.extend(network.local.get(&inode).cloned());
+            } else if link.contains("/alloc/logs/") {
+                holdings.logs.push(link);
+            } else if link.starts_with('/') && !is_device(&link) {
+                let state = lock_state(&self.locks, pid, &descriptor);
+                holdings.locks.extend(state.map(|state| Lock { path: link, state }));
+            }
+        }
+        distinct(&mut holdings.ports);
+        distinct(&mut holdings.locks);
+        distinct(&mut holdings.sockets);
+        Some(holdings)
+    }
+}
+
+fn distinct<T: Ord>(items: &mut Vec<T>) {
+    items.sort();
+    items.dedup();
+}
+
+fn real_user(pid: Pid) -> Option<UserId> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
+    ids.split_ascii_whitespace().next()?.parse().ok().map(UserId)
+}
+
+/// `/proc/locks` names only the process that took a lock, which may be long gone; `fdinfo` also
+/// shows the children that inherited it. Neither touches the file, whose server may be hung.
+fn lock_state(locks: &[LockRow], pid: Pid, descriptor: &str) -> Option<LockState> {
+    let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}")).ok()?;
+    let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
+    if let Some(held) = field("lock:").and_then(parse_lock) {
+        return Some(held.state);
+    }
+    let inode: u64 = field("ino:")?.trim().parse().ok()?;
+    let waits =
+        |row: &LockRow| (row.pid, row.inode, row.state) == (Some(pid), inode, LockState::Waiting);
+    locks.iter().any(waits).then_some(LockState::Waiting)
+}
+
+/// `1: FLOCK ADVISORY WRITE 412 fe:00:1573 0 EOF`, with `->` after the number for a waiter.
+fn parse_lock(line: &str) -> Option<LockRow> {
+    let fields: Vec<_> = line.split_ascii_whitespace().collect();
+    let [.., access, pid, file, _, _] = fields[..] else { return None };
+    let state = match access {
+        _ if fields.contains(&"->") => LockState::Waiting,
+        "WRITE" => LockState::Exclusive,
+        _ => LockState::Shared,
+    };
+    Some(LockRow { pid: pid.parse().ok(), inode: file.rsplit(':').next()?.parse().ok()?, state })
+}
+
+/// Numbers the `opening` of these processes' outputs. Where the kernel cannot compare two
+/// descriptors each gets a number of its own, which links nothing.
+pub fn compare_outputs<'a>(processes: impl IntoIterator<Item = &'a mut Process>) {
+    let mut openings: HashMap<String, Vec<(Pid, u8, u32)>> = HashMap::new();
+    let mut next = 0;
+    for process in processes {
+        let pid = process.pid();
+        for output in &mut process.outputs {
+            let known = openings.entry(output.path.clone()).or_default();
+            let same = known.iter().find(|&&(other, its_descriptor, _)| {
+                share_opening((pid, output.descriptor), (other, its_descriptor))
+            });
+            output.opening = same.map(|&(.., opening)| opening).or_else(|| {
+                next += 1;
+                known.push((pid, output.descriptor, next));
+                Some(next)
+            });
+        }
+    }
+}
+
+fn share_opening(one: (Pid, u8), other: (Pid, u8)) -> bool {
+    const KCMP_FILE: libc::c_ulong = 0;
+    let [pid1, pid2] = [one.0, other.0].map(|pid| libc::c_ulong::from(pid.0));
+    let [fd1, fd2] = [one.1, other.1].map(libc::c_ulong::from);
+    // SAFETY: with KCMP_FILE every argument is a plain number.
+    unsafe { libc::syscall(libc::SYS_kcmp, pid1, pid2, KCMP_FILE, fd1, fd2) == 0 }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::{TcpListener, UdpSocket};
+
+    use super::*;
+    use crate::os;
+
+    #[test]
+    fn ports_and_locks_are_traced_to_their_holder() {
+        let tcp = TcpListener::bind("127.0.0.1:0").unwrap();
+        let udp = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().lock().unwrap();
+
+        let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
+        HoldingsReader::start().read(&mut own);
+
+        for (protocol, address) in
+            [(Protocol::Tcp, tcp.local_addr()), (Protocol::Udp, udp.local_addr())]
+        {
+            assert!(own.ports().contains(&Port { protocol, address: address.unwrap() }));
+        }
+        let path = file.path().canonicalize().unwrap().to_str().unwrap().to_owned();
+        assert!(own.locks().contains(&Lock { path, state: LockState::Exclusive }));
+    }
+}

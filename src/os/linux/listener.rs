@@ -1,0 +1,112 @@
+//! Who answers at an address. This is how the agent's process is found: by what the kernel says
+//! of its socket, and not by its name.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+
+use super::sockets::{self, SocketInode};
+use crate::model::{Pid, Process, Protocol, UserId};
+
+/// A listening socket on this host.
+#[derive(Clone, Copy, Debug)]
+pub struct Listener {
+    /// Who created it.
+    pub user: UserId,
+    owner: Owner,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Owner {
+    Process(Pid),
+    HolderOf(SocketInode),
+}
+
+impl Listener {
+    /// `false` also where this user may not look at that process's descriptors.
+    pub fn is_held_by(&self, process: &Process) -> bool {
+        match self.owner {
+            Owner::Process(pid) => pid == process.pid(),
+            Owner::HolderOf(inode) => fs::read_dir(format!("/proc/{}/fd", process.pid()))
+                .into_iter()
+                .flatten()
+                .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
+                .any(|link| link.to_str().and_then(sockets::socket_inode) == Some(inode)),
+        }
+    }
+}
+
+/// The socket that a connection to `address` would reach, if it is on this host.
+pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
+    let ip = address.ip().to_canonical();
+    // Only an address of this host can be bound. Nothing is sent.
+    UdpSocket::bind((ip, 0)).ok()?;
+    sockets::ports("/proc/self/net", Protocol::Tcp)
+        .into_iter()
+        .filter(|(_, port, _)| {
+            let bound = port.address.ip();
+            let covers = bound.is_unspecified() && (bound.is_ipv6() || ip.is_ipv4());
+            port.number() == address.port() && (bound == ip || covers)
+        })
+        // As the kernel chooses: the exact address first, then the same family.
+        .min_by_key(|(_, port, _)| {
+            (port.address.ip() != ip, port.address.is_ipv4() != ip.is_ipv4())
+        })
+        .map(|(inode, _, user)| Listener { user, owner: Owner::HolderOf(inode) })
+}
+
+/// The socket at `path`. Connects to it, and sends nothing.
+pub fn unix_listener(path: &Path) -> io::Result<Listener> {
+    let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+    let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
+    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    let peer = peer_credentials(&socket)?;
+    // The PID is 0, which no process has, if the peer is in another PID namespace.
+    Ok(Listener { user: UserId(peer.uid), owner: Owner::Process(Pid(peer.pid.unsigned_abs())) })
+}
+
+/// Not by rustix, whose type for the answer cannot hold a PID of 0.
+fn peer_credentials(socket: &OwnedFd) -> io::Result<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut length = size_of::<libc::ucred>() as libc::socklen_t;
+    let place = (&raw mut peer).cast();
+    // SAFETY: `place` points at `length` writable bytes, of the type that this option fills in.
+    let result = unsafe {
+        libc::getsockopt(
+            socket.as_raw_fd(),
+            libc::SOL_SOCKET,
+            libc::SO_PEERCRED,
+            place,
+            &mut length,
+        )
+    };
+    if result == 0 { Ok(peer) } else { Err(io::Error::last_os_error()) }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpListener;
+    use std::os::unix::net::UnixListener;
+
+    use super::*;
+    use crate::os;
+
+    #[test]
+    fn a_socket_is_traced_to_the_process_that_listens_on_it() {
+        let own = os::process(Pid(std::process::id())).unwrap().unwrap();
+        let parent = os::process(own.parent).unwrap().unwrap_or_default();
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("socket");
+        let (tcp, _unix) = (TcpListener::bind("127.0.0.1:0").unwrap(), UnixListener::bind(&path));
+
+        let found = [tcp_listener(tcp.local_addr().unwrap()), unix_listener(&path).ok()];
+        for listener in found.map(Option::unwrap) {
+            assert_eq!(listener.user, os::current_user());
+            assert!(listener.is_held_by(&own));
+            assert!(!listener.is_held_by(&parent));
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! A hold on one process, through which a signal can reach no other.
+
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::process::{self as raw, PidfdFlags};
+
+use super::table;
+use crate::model::{Identity, Pid, Signal};
+
+const PIDFS_MAGIC: u32 = 0x5049_4446;
+
+/// A pidfd, and the identity of the process behind it.
+#[derive(Debug)]
+pub struct Pinned {
+    identity: Identity,
+    fd: OwnedFd,
+}
+
+impl Pinned {
+    /// Pins exactly this process. `None`: it is gone, whoever has its PID now.
+    pub fn open(identity: &Identity) -> io::Result<Option<Self>> {
+        Ok(Self::open_pid(identity.pid)?.filter(|pinned| pinned.identity.is(identity)))
+    }
+
+    /// Pins whichever process has this PID now, a zombie too.
+    pub fn open_pid(pid: Pid) -> io::Result<Option<Self>> {
+        let Some(raw_pid) = i32::try_from(pid.0).ok().and_then(raw::Pid::from_raw) else {
+            return Ok(None);
+        };
+        let fd = match raw::pidfd_open(raw_pid, PidfdFlags::empty()) {
+            Ok(fd) => fd,
+            // The last two mean that the number now belongs to a thread.
+            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
+            Err(error) => return Err(error.into()),
+        };
+        // Read after pinning. Should the PID change hands in between, the pidfd is that of a dead
+        // process, and signals through it reach nobody.
+        let Some(process) = table::process(pid)? else { return Ok(None) };
+        // Before pidfs, all pidfds share one inode.
+        let unique = rustix::fs::fstatfs(&fd)?.f_type as u32 == PIDFS_MAGIC;
+        let inode = if unique { Some(rustix::fs::fstat(&fd)?.st_ino) } else { None };
+        Ok(Some(Self { identity: Identity { inode, ..process.identity }, fd }))
+    }
+
+    pub fn identity(&self) -> Identity {
+        self.identity
+    }
+
+    /// Sends a signal. A process that has ended meanwhile is no error.
+    pub fn signal(&self, signal: Signal) -> io::Result<()> {
+        match raw::pidfd_send_signal(&self.fd, raw_signal(signal)) {
+            Ok(()) | Err(Errno::SRCH) => Ok(()),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    /// Whether it has ended. A zombie has.
+    pub fn has_exited(&self) -> io::Result<bool> {
+        wait_for_exits([self], Duration::ZERO)
+    }
+}
+
+/// Readable once the process has ended.
+impl AsFd for Pinned {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.fd.as_fd()
+    }
+}
+
+/// Blocks until all have ended (`true`) or the time is up (`false`).
+pub fn wait_for_exits<'a>(
+    processes: impl IntoIterator<Item = &'a Pinned>,
+    timeout: Duration,
+) -> io::Result<bool> {
+    let start = Instant::now();
+    for process in processes {
+        loop {
+            let left = Timespec::try_from(timeout.saturating_sub(start.elapsed())).ok();
+            match poll(&mut [PollFd::new(process, PollFlags::IN)], left.as_ref()) {
+                Ok(0) => return Ok(false),
+                Ok(_) => break,
+                Err(Errno::INTR) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+    Ok(true)
+}
+
+pub(super) fn raw_signal(signal: Signal) -> raw::Signal {
+    use raw::Signal as Raw;
+    match signal {
+        Signal::Abrt => Raw::ABORT,
+        Signal::Alrm => Raw::ALARM,
+        Signal::Bus => Raw::BUS,
+        Signal::Chld => Raw::CHILD,
+        Signal::Cont => Raw::CONT,
+        Signal::Fpe => Raw::FPE,
+        Signal::Hup => Raw::HUP,
+        Signal::Ill => Raw::ILL,
+        Signal::Int => Raw::INT,
+        Signal::Io => Raw::IO,
+        Signal::Kill => Raw::KILL,
+        Signal::Pipe => Raw::PIPE,
+        Signal::Prof => Raw::PROF,
+        Signal::Quit => Raw::QUIT,
+        Signal::Segv => Raw::SEGV,
+        Signal::Stop => Raw::STOP,
+        Signal::Sys => Raw::SYS,
+        Signal::Term => Raw::TERM,
+        Signal::Trap => Raw::TRAP,
+        Signal::Tstp => Raw::TSTP,
+        Signal::Ttin => Raw::TTIN,
+        Signal::Ttou => Raw::TTOU,
+        Signal::Urg => Raw::URG,
+        Signal::Usr1 => Raw::USR1,
+        Signal::Usr2 => Raw::USR2,
+        Signal::Winch => Raw::WINCH,
+        Signal::Xcpu => Raw::XCPU,
+        Signal::Xfsz => Raw::XFSZ,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+    use crate::model::Ticks;
+
+    #[test]
+    fn only_the_very_process_can_be_pinned_and_ended() {
+        // `cat` ends with this test, whatever happens, because its input closes.
+        let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();
+        let identity = Pinned::open_pid(Pid(child.id())).unwrap().unwrap().identity();
+
+        let earlier = Identity { started: Ticks(identity.started.0 - 1), ..identity };
+        assert!(Pinned::open(&earlier).unwrap().is_none());
+
+        let pinned = Pinned::open(&identity).unwrap().unwrap();
+        assert!(!pinned.has_exited().unwrap());
+        pinned.signal(Signal::Kill).unwrap();
+        assert!(wait_for_exits([&pinned], Duration::from_secs(60)).unwrap());
+        child.wait().unwrap();
+        assert!(Pinned::open(&identity).unwrap().is_none());
+    }
+}

@@ -1,0 +1,63 @@
+//! The kernel's socket tables, under `/proc/PID/net`.
+
+use std::collections::HashMap;
+use std::fs;
+use std::net::{IpAddr, SocketAddr};
+
+use crate::model::{LocalSocket, Port, Protocol, UserId};
+
+/// The number in a descriptor's `socket:[…]` link.
+pub(super) type SocketInode = u64;
+
+pub(super) fn socket_inode(link: &str) -> Option<SocketInode> {
+    link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
+}
+
+/// Listening TCP and unconnected UDP sockets of the network namespace behind `net`, with their
+/// creators. A table that is absent, as without IPv6, is empty.
+pub(super) fn ports(net: &str, protocol: Protocol) -> Vec<(SocketInode, Port, UserId)> {
+    let (name, wanted_state) = match protocol {
+        Protocol::Tcp => ("tcp", "0A"),
+        Protocol::Udp => ("udp", "07"),
+    };
+    let row = |line: &str| {
+        let fields: Vec<_> = line.split_ascii_whitespace().take(10).collect();
+        let [_, local, _, state, _, _, _, user, _, inode] = fields[..] else { return None };
+        if state != wanted_state {
+            return None;
+        }
+        let port = Port { protocol, address: parse_address(local)? };
+        Some((inode.parse().ok()?, port, UserId(user.parse().ok()?)))
+    };
+    let tables = [format!("{net}/{name}"), format!("{net}/{name}6")];
+    let tables = tables.map(|path| fs::read_to_string(path).unwrap_or_default());
+    tables.iter().flat_map(|table| table.lines()).filter_map(row).collect()
+}
+
+/// The address is printed as 32-bit words in the machine's own byte order.
+fn parse_address(text: &str) -> Option<SocketAddr> {
+    let (words, port) = text.split_once(':')?;
+    let mut bytes = Vec::with_capacity(16);
+    for word in words.as_bytes().chunks(8) {
+        bytes.extend(u32::from_str_radix(str::from_utf8(word).ok()?, 16).ok()?.to_ne_bytes());
+    }
+    let ip = match <[u8; 4]>::try_from(&bytes[..]) {
+        Ok(four) => IpAddr::from(four),
+        Err(_) => IpAddr::from(<[u8; 16]>::try_from(&bytes[..]).ok()?),
+    };
+    Some(SocketAddr::new(ip.to_canonical(), u16::from_str_radix(port, 16).ok()?))
+}
+
+/// Unix sockets that have a path: those that listen, and the connections that they accepted.
+pub(super) fn local_sockets(net: &str) -> HashMap<SocketInode, LocalSocket> {
+    let table = fs::read(format!("{net}/unix")).unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().filter_map(parse_local_socket).collect()
+}
+
+fn parse_local_socket(line: &str) -> Option<(SocketInode, LocalSocket)> {
+    let (fields, path) = line.split_at(line.find(" /")?);
+    let fields: Vec<_> = fields.split_ascii_whitespace().collect();
+    let [_, _, _, flags, _, _, inode] = fields[..] else { return None };
+    let socket = LocalSocket { path: path[1..].to_owned(), listening: flags == "00010000" };
+    Some((inode.parse().ok()?, socket))
+}

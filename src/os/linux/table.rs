@@ -1,0 +1,177 @@
+//! The process table, from `/proc`.
+//!
+//! `stat` is parsed here and not by a crate because it is read for every process on every look,
+//! and because identity needs the raw start ticks.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+
+use super::host::boot_id;
+use crate::model::{BootId, Identity, Output, Pid, Process, ProcessState, Ticks, UserId};
+
+/// Longer command lines are cut; Nomad's executor, the longest that matters, needs under 1 KiB.
+const COMMAND_LIMIT: u64 = 16 * 1024;
+const KERNEL_THREAD_FLAG: u64 = 0x0020_0000;
+
+/// Every process but the kernel's own threads, with the cheap fields only.
+pub fn process_table() -> io::Result<Vec<Process>> {
+    let boot = boot_id()?;
+    let mut table = Vec::new();
+    for entry in fs::read_dir("/proc")? {
+        if let Some(pid) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) {
+            table.extend(read_process(pid, boot)?);
+        }
+    }
+    Ok(table)
+}
+
+/// Whichever process has this PID now, with the cheap fields only.
+pub fn process(pid: Pid) -> io::Result<Option<Process>> {
+    read_process(pid, boot_id()?)
+}
+
+fn read_process(pid: Pid, boot: BootId) -> io::Result<Option<Process>> {
+    let mut line = [0; 2048];
+    let read = File::open(format!("/proc/{pid}/stat")).and_then(|mut file| {
+        // The folder, unlike its files, keeps its owner when a process turns off core dumps.
+        Ok((file.read(&mut line)?, fs::metadata(format!("/proc/{pid}"))?.uid()))
+    });
+    match read {
+        Ok((length, user)) => Ok(parse_stat(&line[..length], pid, boot, UserId(user))),
+        // `hidepid=1` refuses instead of hiding; `table_is_filtered` reports both.
+        Err(error) if is_gone(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
+            Ok(None)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+pub(super) fn is_gone(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+}
+
+fn parse_stat(line: &[u8], pid: Pid, boot: BootId, user: UserId) -> Option<Process> {
+    // The name may hold any byte, so only the last bracket reliably ends it.
+    let open = line.iter().position(|&byte| byte == b'(')?;
+    let close = line.iter().rposition(|&byte| byte == b')')?;
+    let mut rest = str::from_utf8(&line[close + 1..]).ok()?.split_ascii_whitespace();
+    let fields: [&str; 22] = std::array::from_fn(|_| rest.next().unwrap_or_default());
+    // Numbered as in proc_pid_stat(5).
+    let number = |field: usize| fields[field - 3].parse::<u64>().ok();
+    let pid_in = |field: usize| fields[field - 3].parse::<Pid>().ok();
+    if number(9)? & KERNEL_THREAD_FLAG != 0 {
+        return None;
+    }
+    let threads = u32::try_from(number(20)?).ok()?;
+    let state = match fields[0] {
+        "R" => ProcessState::Running,
+        "D" => ProcessState::Blocked,
+        "T" | "t" => ProcessState::Stopped,
+        // A process whose first thread has ended shows as a zombie while the others run on.
+        "Z" | "X" if threads <= 1 => ProcessState::Zombie,
+        _ => ProcessState::Sleeping,
+    };
+    Some(Process {
+        identity: Identity { boot, pid, started: Ticks(number(22)?), inode: None },
+        parent: pid_in(4)?,
+        group: pid_in(5)?,
+        session: pid_in(6)?,
+        state,
+        user,
+        name: String::from_utf8_lossy(line.get(open + 1..close)?).into_owned(),
+        cpu_ms: (number(14)? + number(15)?) * 1000 / rustix::param::clock_ticks_per_second(),
+        memory_bytes: number(24)? * rustix::param::page_size() as u64,
+        threads,
+        ..Process::default()
+    })
+}
+
+/// Fills in `command`, `cgroups` and `outputs`. What cannot be read stays empty.
+pub fn describe(process: &mut Process) {
+    let pid = process.pid();
+    process.command = read_entries(pid, "cmdline", COMMAND_LIMIT);
+    process.cgroups = fs::read(format!("/proc/{pid}/cgroup"))
+        .map(|text| parse_cgroups(&text))
+        .unwrap_or_default();
+    process.outputs = [1, 2]
+        .into_iter()
+        .filter_map(|descriptor| {
+            let path = read_link(pid, &format!("fd/{descriptor}"))?;
+            let is_file = path.starts_with('/') && !is_device(&path);
+            is_file.then_some(Output { descriptor, path, opening: None })
+        })
+        .collect();
+}
+
+pub(super) fn is_device(path: &str) -> bool {
+    path.starts_with("/dev/") && !path.starts_with("/dev/shm/")
+}
+
+pub(super) fn read_link(pid: Pid, name: &str) -> Option<String> {
+    let target = fs::read_link(format!("/proc/{pid}/{name}")).ok()?;
+    Some(target.to_string_lossy().into_owned())
+}
+
+/// The NUL-separated entries of a file such as `cmdline`.
+pub(super) fn read_entries(pid: Pid, name: &str, limit: u64) -> Vec<String> {
+    let mut bytes = Vec::with_capacity(1024);
+    let read = File::open(format!("/proc/{pid}/{name}"))
+        .and_then(|file| file.take(limit).read_to_end(&mut bytes));
+    if read.is_err() {
+        return Vec::new();
+    }
+    // A program that rewrites its title pads it with NULs.
+    String::from_utf8_lossy(&bytes)
+        .trim_end_matches('\0')
+        .split_terminator('\0')
+        .map(str::to_owned)
+        .collect()
+}
+
+fn parse_cgroups(text: &[u8]) -> Vec<String> {
+    let mut paths: Vec<_> = String::from_utf8_lossy(text)
+        .lines()
+        .filter_map(|line| line.splitn(3, ':').nth(2))
+        .filter(|path| *path != "/")
+        .map(str::to_owned)
+        .collect();
+    paths.sort();
+    paths.dedup();
+    paths
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(name: &[u8], state: &str, threads: u32) -> Process {
+        let rest =
+            format!(") {state} 4 5 6 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 {threads} 0 777 9 1 0");
+        let line = [b"9 (", name, rest.as_bytes()].concat();
+        parse_stat(&line, Pid(9), BootId(1), UserId(0)).unwrap()
+    }
+
+    #[test]
+    fn a_name_cannot_forge_the_fields_after_it() {
+        let process = parse(b"x) Z 1 1 1 (\n\xff", "S", 1);
+        assert_eq!(process.name, "x) Z 1 1 1 (\n\u{fffd}");
+        assert_eq!((process.parent, process.group, process.session), (Pid(4), Pid(5), Pid(6)));
+        assert_eq!((process.state, process.started()), (ProcessState::Sleeping, Ticks(777)));
+    }
+
+    #[test]
+    fn a_process_lives_while_any_thread_does() {
+        assert!(parse(b"x", "Z", 3).is_alive());
+        assert!(!parse(b"x", "Z", 1).is_alive());
+    }
+
+    #[test]
+    fn the_table_holds_this_process() {
+        let table = process_table().unwrap();
+        let mut own = table.into_iter().find(|p| p.pid().0 == std::process::id()).unwrap();
+        describe(&mut own);
+        assert_eq!(own.parent.0, std::os::unix::process::parent_id());
+        assert_eq!(own.command, std::env::args().collect::<Vec<_>>());
+    }
+}

@@ -1,0 +1,208 @@
+//! An allocation as the API sends it, reduced to what diagnosis reads.
+//!
+//! The job inside it holds the tasks' environment and templates, which may be secret. No field
+//! here matches them, so they are dropped while the reply is parsed.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::lenient::{from_nanos, nonempty, or_default, set_time};
+use crate::model::{self, AllocId, ClientStatus, DesiredStatus, NodeId, Scheduler, StopPolicy};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Allocation {
+    #[serde(rename = "ID")]
+    id: AllocId,
+    name: String,
+    namespace: String,
+    #[serde(rename = "JobID")]
+    job_id: String,
+    task_group: String,
+    #[serde(rename = "NodeID", default)]
+    node_id: NodeId,
+    desired_status: DesiredStatus,
+    client_status: ClientStatus,
+    client_description: Option<String>,
+    previous_allocation: Option<String>,
+    #[serde(rename = "DeploymentID")]
+    deployment_id: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    deployment_status: DeploymentStatus,
+    #[serde(default)]
+    create_time: i64,
+    #[serde(default)]
+    modify_time: i64,
+    #[serde(default, deserialize_with = "or_default")]
+    job: Job,
+    #[serde(default, deserialize_with = "or_default")]
+    task_states: BTreeMap<String, TaskState>,
+    #[serde(default, deserialize_with = "or_default")]
+    allocated_resources: AllocatedResources,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct DeploymentStatus {
+    canary: bool,
+    healthy: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct AllocatedResources {
+    shared: Option<SharedResources>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct SharedResources {
+    ports: Option<Vec<Port>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Port {
+    value: u16,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Job {
+    r#type: Option<Scheduler>,
+    version: Option<u64>,
+    task_groups: Option<Vec<Group>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Group {
+    name: String,
+    count: Option<u32>,
+    shutdown_delay: Option<u64>,
+    ephemeral_disk: Option<EphemeralDisk>,
+    tasks: Option<Vec<Task>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct EphemeralDisk {
+    migrate: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Task {
+    name: String,
+    driver: String,
+    kill_signal: Option<String>,
+    kill_timeout: Option<u64>,
+    shutdown_delay: Option<u64>,
+    lifecycle: Option<Lifecycle>,
+    resources: Option<Resources>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Lifecycle {
+    hook: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Resources {
+    #[serde(rename = "MemoryMB")]
+    memory_mb: Option<u64>,
+    #[serde(rename = "MemoryMaxMB")]
+    memory_max_mb: Option<i64>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct TaskState {
+    state: Option<model::TaskState>,
+    failed: bool,
+    restarts: u64,
+    started_at: Option<Timestamp>,
+    events: Option<Vec<Event>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Event {
+    r#type: String,
+    time: i64,
+    display_message: Option<String>,
+}
+
+impl From<Allocation> for model::Allocation {
+    fn from(mut wire: Allocation) -> Self {
+        let groups = wire.job.task_groups.unwrap_or_default();
+        let group = groups.into_iter().find(|group| group.name == wire.task_group);
+        let group = group.unwrap_or_default();
+        let group_delay = Duration::from_nanos(group.shutdown_delay.unwrap_or(0));
+        let mut tasks = Vec::new();
+        for task in group.tasks.unwrap_or_default() {
+            let state = wire.task_states.remove(&task.name).unwrap_or_default();
+            tasks.push(task_status(task, state, group_delay));
+        }
+        for (name, state) in wire.task_states {
+            tasks.push(task_status(Task { name, ..Task::default() }, state, group_delay));
+        }
+        let ports = wire.allocated_resources.shared.and_then(|shared| shared.ports);
+        Self {
+            id: wire.id,
+            name: wire.name,
+            namespace: wire.namespace,
+            job: wire.job_id,
+            group: wire.task_group,
+            node_id: wire.node_id,
+            scheduler: wire.job.r#type.unwrap_or_default(),
+            job_version: wire.job.version.unwrap_or(0),
+            count: group.count.unwrap_or(1),
+            desired_status: wire.desired_status,
+            client_status: wire.client_status,
+            description: wire.client_description.unwrap_or_default(),
+            canary: wire.deployment_status.canary,
+            in_deployment: nonempty(wire.deployment_id).is_some()
+                && wire.deployment_status.healthy.is_none(),
+            previous: nonempty(wire.previous_allocation).map(AllocId),
+            migrates_disk: group.ephemeral_disk.and_then(|disk| disk.migrate).unwrap_or(false),
+            created: from_nanos(wire.create_time),
+            modified: from_nanos(wire.modify_time),
+            ports: ports.into_iter().flatten().map(|port| port.value).collect(),
+            tasks,
+        }
+    }
+}
+
+fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::TaskStatus {
+    let usual = StopPolicy::default();
+    let memory_mb = |resources: Resources| {
+        let ceiling = resources.memory_max_mb.and_then(|mb| u64::try_from(mb).ok());
+        resources.memory_mb.max(ceiling)
+    };
+    let event = |event: Event| model::TaskEvent {
+        time: from_nanos(event.time),
+        kind: event.r#type,
+        message: event.display_message.unwrap_or_default(),
+    };
+    model::TaskStatus {
+        name: task.name,
+        driver: task.driver,
+        state: state.state.unwrap_or(model::TaskState::Pending),
+        failed: state.failed,
+        restarts: state.restarts,
+        started: set_time(state.started_at),
+        hook: task.lifecycle.and_then(|lifecycle| nonempty(lifecycle.hook)),
+        stop: StopPolicy {
+            signal: task.kill_signal.and_then(|name| name.parse().ok()).unwrap_or(usual.signal),
+            timeout: task.kill_timeout.map_or(usual.timeout, Duration::from_nanos),
+        },
+        shutdown_delay: group_delay + Duration::from_nanos(task.shutdown_delay.unwrap_or(0)),
+        memory_mb: task.resources.and_then(memory_mb).unwrap_or(0),
+        events: state.events.into_iter().flatten().map(event).collect(),
+    }
+}

@@ -1,0 +1,63 @@
+//! A node as the API sends it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+
+use super::lenient::{nonempty, or_default, set_time};
+use crate::model::{self, DrainStatus, NodeId};
+
+/// The key in a drain's `Meta` under which `drain` leaves what `drain --undo` needs.
+pub const WAS_ELIGIBLE: &str = "opsctl_was_eligible";
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Node {
+    #[serde(rename = "ID")]
+    id: NodeId,
+    name: String,
+    status: String,
+    scheduling_eligibility: String,
+    drain_strategy: Option<DrainStrategy>,
+    last_drain: Option<LastDrain>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct DrainStrategy {
+    force_deadline: Option<Timestamp>,
+    ignore_system_jobs: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct LastDrain {
+    status: DrainStatus,
+    started_at: Option<Timestamp>,
+    updated_at: Option<Timestamp>,
+    #[serde(deserialize_with = "or_default")]
+    meta: BTreeMap<String, String>,
+}
+
+impl From<Node> for model::Node {
+    fn from(wire: Node) -> Self {
+        Self {
+            id: wire.id,
+            name: wire.name,
+            status: wire.status,
+            eligible: wire.scheduling_eligibility == "eligible",
+            drain: wire.drain_strategy.map(|drain| model::Drain {
+                deadline: set_time(drain.force_deadline),
+                ignore_system_jobs: drain.ignore_system_jobs,
+            }),
+            last_drain: wire.last_drain.map(|mut last| model::DrainRecord {
+                status: last.status,
+                started: last.started_at.unwrap_or_default(),
+                updated: last.updated_at.unwrap_or_default(),
+                message: nonempty(last.meta.remove("message")),
+                was_eligible: last.meta.get(WAS_ELIGIBLE).and_then(|value| value.parse().ok()),
+            }),
+        }
+    }
+}
