@@ -1,1 +1,5 @@
 //! End-to-end tests: the real binary, real processes, real Nomad.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
+
+mod nomad;
+mod support;

@@ -1,0 +1,110 @@
+//! The terminal. Results go to stdout and all else to stderr.
+//!
+//! Write errors are ignored: a reader such as `head` may leave early, and the exit code must
+//! still tell the result.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use comfy_table::{ContentArrangement, Table};
+use crossterm::style::{Color, Stylize};
+use indicatif::ProgressBar;
+use opsctl::model::Problem;
+use opsctl::model::text::printable;
+use serde::Serialize;
+use serde_json::json;
+
+/// The version of every JSON document. Keys are only ever added.
+pub const SCHEMA: u32 = 1;
+
+#[derive(Clone, Copy)]
+pub struct Console {
+    pub json: bool,
+    colour: bool,
+}
+
+impl Console {
+    pub fn new(json: bool) -> Self {
+        let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
+            || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        Self { json, colour: !unwanted && io::stdout().is_terminal() }
+    }
+
+    /// Prints a result and a line break. Others' text in it must already be `printable`.
+    pub fn say(&self, text: impl Display) {
+        let _ = writeln!(io::stdout().lock(), "{text}");
+    }
+
+    /// Prints one line of progress or warning.
+    pub fn note(&self, text: impl Display) {
+        let _ = writeln!(io::stderr().lock(), "{}", printable(&text.to_string()));
+    }
+
+    /// Prints the command's one JSON document.
+    pub fn document(&self, document: &impl Serialize) {
+        let text = serde_json::to_string_pretty(document).unwrap_or_default();
+        // JSON escapes only the first 32 control characters, but a terminal obeys more.
+        self.say(opsctl::model::text::printable_json(&text));
+    }
+
+    pub fn failure(&self, problem: &Problem) {
+        if self.json {
+            let document = json!({
+                "schema": SCHEMA, "agent": null, "complete": false, "unchecked": [],
+                "error": problem,
+            });
+            self.document(&document);
+        } else {
+            self.problem(problem);
+        }
+    }
+
+    /// A message of several lines keeps its line breaks.
+    pub fn problem(&self, problem: &Problem) {
+        for line in format!("error: {}\nhint: {}", problem.message, problem.hint).lines() {
+            self.note(line);
+        }
+    }
+
+    /// `None`: there is nobody to ask. Anything but a yes is a no.
+    pub fn ask(&self, question: &str) -> Option<bool> {
+        if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
+            return None;
+        }
+        let _ = write!(io::stderr(), "{} [y/N] ", printable(question));
+        let mut answer = String::new();
+        io::stdin().read_line(&mut answer).ok()?;
+        Some(matches!(&*answer.trim().to_ascii_lowercase(), "y" | "yes"))
+    }
+
+    /// `text`, made printable, in bold colour where that is wanted.
+    pub fn paint(&self, text: &str, colour: Color) -> String {
+        let text = printable(text);
+        if self.colour { text.with(colour).bold().to_string() } else { text.into_owned() }
+    }
+
+    /// Lays out rows without borders, so that `awk` can read them. Cells are made printable.
+    pub fn table<R>(&self, header: &[&str], rows: impl IntoIterator<Item = R>) -> String
+    where
+        R: IntoIterator<Item = String>,
+    {
+        let mut table = Table::new();
+        table.load_style(comfy_table::presets::NOTHING).set_header(header);
+        table.set_content_arrangement(ContentArrangement::Disabled);
+        for row in rows {
+            table.add_row(row.into_iter().map(|cell| printable(&cell).into_owned()));
+        }
+        for column in table.column_iter_mut() {
+            column.set_padding((0, 2));
+        }
+        table.trim_fmt()
+    }
+
+    /// Shown on a terminal only, and gone once it is dropped.
+    pub fn spinner(&self, message: &str) -> ProgressBar {
+        let spinner = ProgressBar::new_spinner().with_message(printable(message).into_owned());
+        spinner.enable_steady_tick(Duration::from_millis(120));
+        spinner
+    }
+}

@@ -1,0 +1,77 @@
+//! The command line. Each command is one file: its arguments, its call into the library, and its
+//! output.
+#![allow(dead_code, reason = "the commands that use the rest are on their way")]
+
+mod connection;
+mod console;
+mod context;
+mod failure;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use self::connection::Connection;
+use self::console::Console;
+use self::context::Context;
+use self::failure::{Exit, Failure, Outcome};
+
+/// See where a node's scheduler and kernel disagree, and repair it.
+///
+/// Works on Nomad and on its own embedded agent. New here? Run `opsctl demo`.
+#[derive(Parser)]
+#[command(name = "opsctl", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+
+    /// Print one JSON document, also on failure
+    #[arg(long, global = true, help_heading = "Global options")]
+    json: bool,
+
+    /// Refuse every action
+    #[arg(long, global = true, help_heading = "Global options", env = "OPSCTL_READ_ONLY")]
+    #[arg(value_parser = connection::switch, hide_env_values = true)]
+    read_only: bool,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Subcommand)]
+enum Command {}
+
+fn run(command: Command, _context: &Context) -> Outcome {
+    match command {}
+}
+
+pub fn main() -> ExitCode {
+    let (console, outcome) = match Cli::try_parse() {
+        Ok(Cli { command, json, read_only, connection }) => {
+            let console = Console::new(json);
+            (console, run(command, &Context { console, read_only, connection }))
+        }
+        Err(error) => unparsed(&error),
+    };
+    let exit = outcome.unwrap_or_else(|failure| {
+        console.failure(&failure.problem);
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// Help, the version, or wrong usage. clap would exit 2 for that, which here means critical.
+fn unparsed(error: &clap::Error) -> (Console, Outcome) {
+    let json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    let outcome = if json && error.use_stderr() {
+        let rendered = error.to_string();
+        let first = rendered.split("\n\n").next().unwrap_or_default();
+        let message = first.trim_start_matches("error: ").split_whitespace().collect::<Vec<_>>();
+        Err(Failure::usage(message.join(" "), "see --help"))
+    } else {
+        // With the terminal gone there is nobody left to tell.
+        let _ = error.print();
+        Ok(if error.use_stderr() { Exit::Usage } else { Exit::Ok })
+    };
+    (Console::new(json), outcome)
+}

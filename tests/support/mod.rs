@@ -1,0 +1,12 @@
+//! What the end-to-end tests share.
+#![allow(dead_code, unused_imports, reason = "the tests that use the rest are on their way")]
+
+mod isolation;
+mod lab;
+mod nomad;
+mod wait;
+
+pub use isolation::{isolated, isolated_as_root, skip};
+pub use lab::{Finished, Lab, free_port, identity_of, is_alive, signal};
+pub use nomad::{Nomad, NomadAgent, NomadOptions, with_nomad, with_nomad_as_root};
+pub use wait::{eventually, wait_until};

@@ -1,0 +1,300 @@
+//! A real Nomad server and client, on loopback alone.
+
+use std::cell::Cell;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
+use std::{env, fs};
+
+use opsctl::model::{Identity, Signal, UserId};
+use serde_json::Value;
+
+use super::isolation::{can_seal, has_root, is_inner, isolated_with, test_name};
+use super::{Finished, Lab, eventually, free_port, is_alive, signal, skip, wait_until};
+
+const PROGRAM: &str = "OPSCTL_TEST_NOMAD";
+/// The last release under the MPL that conda-forge has.
+const DEFAULT_VERSION: &str = "1.6.3";
+
+/// As `isolated`, for a test that needs the `nomad` program.
+pub fn with_nomad<F: FnOnce(&Lab)>(body: F) {
+    if is_inner() {
+        return isolated_with(&[], body);
+    }
+    let unsealed_root = opsctl::os::current_user() == UserId::ROOT && !can_seal();
+    let found = match unsealed_root {
+        true => {
+            &Err("as root Nomad needs cgroups of its own, and none can be made here".to_owned())
+        }
+        false => find_program(),
+    };
+    match found {
+        Ok(program) => isolated_with(&[(PROGRAM, program)], body),
+        Err(reason) if env::var("CI").is_ok_and(|ci| ci == "true") => panic!("{reason}"),
+        Err(reason) => skip(test_name::<F>(), reason),
+    }
+}
+
+pub fn with_nomad_as_root<F: FnOnce(&Lab)>(body: F) {
+    if has_root::<F>() {
+        with_nomad(body);
+    }
+}
+
+fn find_program() -> &'static Result<PathBuf, String> {
+    static FOUND: OnceLock<Result<PathBuf, String>> = OnceLock::new();
+    FOUND.get_or_init(|| {
+        if let Some(named) = env::var_os(PROGRAM) {
+            return Ok(fs::canonicalize(named).expect("OPSCTL_TEST_NOMAD names no file"));
+        }
+        if let Ok(version) = env::var("OPSCTL_TEST_NOMAD_VERSION") {
+            return install(&version);
+        }
+        let path = env::var_os("PATH").unwrap_or_default();
+        let on_path = env::split_paths(&path).map(|dir| dir.join("nomad")).find(|p| p.is_file());
+        on_path.map_or_else(|| install(DEFAULT_VERSION), Ok)
+    })
+}
+
+fn install(version: &str) -> Result<PathBuf, String> {
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let prefix = cache.join(format!("nomad-{version}"));
+    let lock = fs::File::create(cache.join("nomad.lock")).unwrap();
+    lock.lock().unwrap();
+    if !prefix.join("installed").exists() {
+        let _ = fs::remove_dir_all(&prefix);
+        let output = Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
+            .arg("--prefix")
+            .args([prefix.as_os_str(), format!("nomad={version}").as_ref()])
+            .output()
+            .map_err(|_| format!("no Nomad: set {PROGRAM}, or put nomad or micromamba on PATH"))?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            return Err(format!("micromamba could not install Nomad {version}: {said}"));
+        }
+        fs::write(prefix.join("installed"), "").unwrap();
+    }
+    Ok(prefix.join("bin/nomad"))
+}
+
+/// A default agent probes cloud metadata addresses, Consul, Vault, Docker and an update service.
+/// These settings, with those of `CLIENT`, turn each of them off.
+const COMMON: &str = r#"
+bind_addr            = "127.0.0.1"
+disable_update_check = true
+advertise {
+  http = "127.0.0.1"
+  rpc  = "127.0.0.1"
+  serf = "127.0.0.1"
+}
+consul {
+  auto_advertise   = false
+  client_auto_join = false
+  server_auto_join = false
+}
+"#;
+
+const SERVER: &str = "
+server {
+  enabled          = true
+  bootstrap_expect = 1
+}
+";
+
+const CLIENT: &str = r#"
+client {
+  enabled           = true
+  network_interface = "lo"
+  cpu_total_compute = 100000
+  memory_total_mb   = 100000
+  servers           = ["127.0.0.1:RPC_PORT"]
+  # A developer's full disk must not collect what a test is about to read.
+  gc_disk_usage_threshold  = 100
+  gc_inode_usage_threshold = 100
+  options = {
+    "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
+    "driver.allowlist"     = "raw_exec"
+  }
+}
+plugin "raw_exec" {
+  config {
+    enabled = true
+  }
+}
+"#;
+
+#[derive(Clone, Default)]
+pub struct NomadOptions {
+    pub acls: bool,
+    /// Mutual TLS, with the certificates that `nomad tls` writes.
+    pub tls: bool,
+    /// More configuration for the client.
+    pub client: &'static str,
+}
+
+/// One agent process, a server or a client.
+pub struct NomadAgent {
+    /// Its commands have `NOMAD_ADDR`, and whatever else they need to reach this agent.
+    pub lab: Lab,
+    pub port: u16,
+    name: String,
+    process: Cell<Identity>,
+}
+
+/// A server, and the one client that most tests need.
+pub struct Nomad {
+    pub server: NomadAgent,
+    pub client: NomadAgent,
+    rpc_port: u16,
+    options: NomadOptions,
+}
+
+impl Nomad {
+    pub fn program() -> PathBuf {
+        env::var_os(PROGRAM).expect("use with_nomad").into()
+    }
+
+    /// Whether the Nomad under test is this release or a later one.
+    pub fn is_at_least(lab: &Lab, major: u32, minor: u32) -> bool {
+        let said = Finished::of(lab.command(Self::program()).arg("version")).stdout;
+        let mut parts =
+            said.trim_start_matches("Nomad v").split('.').map(|p| p.parse::<u32>().unwrap());
+        (parts.next().unwrap(), parts.next().unwrap()) >= (major, minor)
+    }
+
+    pub fn start(lab: &Lab) -> Self {
+        Self::start_with(lab, NomadOptions::default())
+    }
+
+    /// The server starts first: a new agent that is both can race its own keyring for 30 s.
+    pub fn start_with(lab: &Lab, options: NomadOptions) -> Self {
+        let lab = if options.tls { with_certificates(lab) } else { lab.clone() };
+        let rpc_port = free_port();
+        let mut server = NomadAgent::launch(&lab, "server", SERVER, rpc_port, &options);
+        wait_until("a leader", || server.try_api("status/leader").is_some_and(|it| it != ""));
+        if options.acls {
+            let bootstrap =
+                || Some(server.cli(&["acl", "bootstrap", "-json"])).filter(|it| it.code == Some(0));
+            let token = eventually("the ACL bootstrap", bootstrap).json();
+            server.lab = server.lab.with("NOMAD_TOKEN", token["SecretID"].as_str().unwrap());
+        }
+        let client = NomadAgent::client(&server.lab, "client", rpc_port, &options);
+        Self { server, client, rpc_port, options }
+    }
+
+    pub fn add_client(&self, name: &str) -> NomadAgent {
+        NomadAgent::client(&self.server.lab, name, self.rpc_port, &self.options)
+    }
+
+    /// Submits a job file, and does not wait for it.
+    pub fn submit(&self, job: &str) {
+        let file = self.server.lab.write("submitted.nomad.hcl", job);
+        self.server.cli(&["job", "run", "-detach", file.to_str().unwrap()]).exits(0);
+    }
+
+    /// Runs opsctl against the client.
+    pub fn opsctl(&self, arguments: &[&str]) -> Finished {
+        self.client.lab.opsctl(arguments)
+    }
+}
+
+fn with_certificates(lab: &Lab) -> Lab {
+    for words in ["ca create", "cert create -server", "cert create -client", "cert create -cli"] {
+        Finished::of(lab.command(Nomad::program()).arg("tls").args(words.split(' '))).exits(0);
+    }
+    let file = |name| lab.dir().join(name).display().to_string();
+    lab.with("NOMAD_CACERT", file("nomad-agent-ca.pem"))
+        .with("NOMAD_CLIENT_CERT", file("global-cli-nomad.pem"))
+        .with("NOMAD_CLIENT_KEY", file("global-cli-nomad-key.pem"))
+}
+
+impl NomadAgent {
+    fn client(lab: &Lab, name: &str, rpc_port: u16, options: &NomadOptions) -> Self {
+        let role = CLIENT.replace("RPC_PORT", &rpc_port.to_string());
+        lab.write(&format!("{name}.d/more.hcl"), options.client);
+        let client = Self::launch(lab, name, &role, free_port(), options);
+        client.wait_until_ready();
+        client
+    }
+
+    fn launch(lab: &Lab, name: &str, role: &str, rpc: u16, options: &NomadOptions) -> Self {
+        let (port, serf) = (free_port(), free_port());
+        let mut config = format!("{COMMON}{role}name = \"{name}\"\n");
+        config += &format!("ports {{\n http = {port}\n rpc = {rpc}\n serf = {serf}\n}}\n");
+        config += &format!("acl {{\n enabled = {}\n}}\n", options.acls);
+        if options.tls {
+            let kind = if role == SERVER { "server" } else { "client" };
+            config += &format!(
+                "tls {{\n http = true\n rpc = true\n verify_https_client = true\n \
+                 ca_file = \"nomad-agent-ca.pem\"\n cert_file = \"global-{kind}-nomad.pem\"\n \
+                 key_file = \"global-{kind}-nomad-key.pem\"\n}}\n"
+            );
+        }
+        lab.write(&format!("{name}.d/agent.hcl"), config);
+        let scheme = if options.tls { "https" } else { "http" };
+        let lab = lab.with("NOMAD_ADDR", format!("{scheme}://127.0.0.1:{port}"));
+        let agent = Self { lab, port, name: name.to_owned(), process: Cell::default() };
+        agent.spawn(&Nomad::program());
+        agent
+    }
+
+    fn spawn(&self, program: &Path) {
+        let mut command = self.lab.command(program);
+        command.args(["agent", "-config", &format!("{}.d", self.name), "-data-dir"]);
+        self.process
+            .set(self.lab.spawn(command.arg(self.data_dir()), &format!("{}.log", self.name)));
+    }
+
+    pub fn process(&self) -> Identity {
+        self.process.get()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.lab.dir().join(&self.name)
+    }
+
+    pub fn node_id(&self) -> String {
+        self.api("agent/self")["stats"]["client"]["node_id"].as_str().unwrap().to_owned()
+    }
+
+    pub fn stop(&self, how: Signal) {
+        signal(&self.process(), how);
+        wait_until("the agent to end", || !is_alive(&self.process()));
+    }
+
+    /// Starts a stopped client again.
+    pub fn resume(&self) {
+        self.resume_as(&Nomad::program());
+    }
+
+    pub fn resume_as(&self, program: &Path) {
+        self.spawn(program);
+        self.wait_until_ready();
+    }
+
+    fn wait_until_ready(&self) {
+        let node = format!("node/{}", self.node_id());
+        wait_until("the node to be ready", || {
+            let node = self.api(&node);
+            node["Status"] == "ready" && node["Drivers"]["raw_exec"]["Healthy"] == true
+        });
+    }
+
+    /// Runs Nomad's own command line against this agent.
+    pub fn cli(&self, arguments: &[&str]) -> Finished {
+        Finished::of(self.lab.command(Nomad::program()).args(arguments))
+    }
+
+    /// Gets `/v1/PATH` with Nomad's own client, as soon as that works.
+    #[track_caller]
+    pub fn api(&self, path: &str) -> Value {
+        eventually(path, || self.try_api(path))
+    }
+
+    pub fn try_api(&self, path: &str) -> Option<Value> {
+        let log = || self.lab.read(&format!("{}.log", self.name));
+        assert!(is_alive(&self.process()), "{} has ended:\n{}", self.name, log());
+        serde_json::from_str(&self.cli(&["operator", "api", &format!("/v1/{path}")]).stdout).ok()
+    }
+}
