@@ -5,6 +5,7 @@
 #![doc(hidden)]
 
 pub mod client;
+pub mod jobspec;
 pub mod model;
 pub mod os;
 pub mod survey;

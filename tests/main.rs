@@ -1,5 +1,6 @@
 //! End-to-end tests: the real binary, real processes, real Nomad.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
+mod job_files;
 mod nomad;
 mod support;

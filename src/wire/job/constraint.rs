@@ -42,6 +42,11 @@ fn decode(mut fields: Fields) -> Option<Constraint> {
     if constraint.attribute.is_empty() {
         fields.error("", "a `constraint` needs an `attribute`");
     }
+    if constraint.operator == Operator::Regexp
+        && let Err(cause) = regex_lite::Regex::new(&constraint.value)
+    {
+        fields.error("RTarget", format!("the constraint's pattern is not valid: {cause}"));
+    }
     fields.finish(&[]);
     Some(constraint)
 }

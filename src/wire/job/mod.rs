@@ -20,7 +20,9 @@ use serde_json::Value;
 
 pub use self::encode::encode;
 use self::fields::Fields;
+pub use self::fields::quote;
 pub use self::problem::{Level, Problem, Rejected};
+pub use self::unsupported::is_blank;
 use crate::model::job::{
     DEFAULT_NAMESPACE, Job, JobKind, OnExecutorLoss, ReschedulePolicy, UpdatePolicy, Vars,
 };

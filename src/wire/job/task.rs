@@ -2,15 +2,11 @@
 
 use super::fields::{Fields, quote};
 use super::{Inherited, constraint, group, policy, unsupported};
+use crate::model::Signal;
 use crate::model::job::{Hook, Lifecycle, LogPolicy, Resources, RestartPolicy, Task, Template};
 
 pub const HOOKS: [(&str, Hook); 3] =
     [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
-
-const KILL_SIGNALS: [&str; 12] = [
-    "SIGABRT", "SIGALRM", "SIGCONT", "SIGHUP", "SIGINT", "SIGKILL", "SIGPIPE", "SIGQUIT",
-    "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGWINCH",
-];
 
 pub fn decode(name: &str, mut fields: Fields, from: Inherited, restart: RestartPolicy) -> Task {
     let mut task = Task::new(name, from.kind, "", Vec::new());
@@ -35,9 +31,13 @@ pub fn decode(name: &str, mut fields: Fields, from: Inherited, restart: RestartP
     task.templates = fields.objects("Templates").into_iter().map(template).collect();
     task.resources = fields.object("Resources").map(resources).unwrap_or_default();
     task.restart = policy::restart(fields.object("RestartPolicy"), restart);
-    if let Some(given) = fields.text("KillSignal").map(|name| name.to_ascii_uppercase()) {
-        fields.choose("KillSignal", "kill_signal", &given, &KILL_SIGNALS.map(|name| (name, ())));
-        task.kill_signal = given;
+    match fields.text("KillSignal").map(|name| name.parse::<Signal>()) {
+        Some(Ok(signal)) => task.kill_signal = signal.name().to_owned(),
+        Some(Err(unknown)) => {
+            let name = quote(&unknown.0);
+            fields.error("KillSignal", format!("`kill_signal` cannot be {name}; try SIGTERM"));
+        }
+        None => {}
     }
     task.kill_timeout = fields.duration("KillTimeout").unwrap_or(task.kill_timeout);
     task.shutdown_delay = fields.duration("ShutdownDelay").unwrap_or_default();

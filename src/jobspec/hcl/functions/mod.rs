@@ -1,0 +1,84 @@
+//! The functions of Nomad's HCL that jobs commonly use, with Nomad's behaviour.
+
+mod collections;
+mod format;
+mod text;
+
+use std::fs::File;
+use std::path::Path;
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+
+use super::value::{Outcome, Value, tidy};
+use crate::jobspec::source::read_limited;
+use crate::wire::job::quote;
+
+/// For a function whose result can be far larger than its arguments.
+const MAX_RESULT_BYTES: usize = 4 << 20;
+
+pub fn call(name: &str, args: &[Value]) -> Outcome {
+    for family in [text::call, collections::call, format::call, numbers] {
+        if let Some(value) = family(name, args)? {
+            return Ok(value);
+        }
+    }
+    Err(match args.len() {
+        1 => "the embedded agent has no such function of 1 argument".to_owned(),
+        count => format!("the embedded agent has no such function of {count} arguments"),
+    })
+}
+
+/// The functions that look at a file; `None` for any other. As in Nomad, a path is relative to the
+/// current folder, not to the job file.
+pub fn read(name: &str, args: &[Value]) -> Option<Outcome> {
+    let ("file" | "filebase64" | "fileexists", [path]) = (name, args) else { return None };
+    Some(path.to_text().and_then(|given| {
+        let path = Path::new(&given);
+        if name == "fileexists" {
+            return Ok(path.is_file().into());
+        }
+        // Opening a pipe would wait for ever.
+        if path.exists() && !path.is_file() {
+            return Err(format!("{} is not a regular file", quote(&given)));
+        }
+        let bytes = File::open(path).and_then(read_limited);
+        let bytes = bytes.map_err(|cause| format!("cannot read {}: {cause}", quote(&given)))?;
+        match name {
+            "filebase64" => Ok(BASE64.encode(bytes).into()),
+            _ => String::from_utf8(bytes)
+                .map(Value::Text)
+                .map_err(|_| format!("{} is not UTF-8 text", quote(&given))),
+        }
+    }))
+}
+
+fn numbers(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
+    let number = match (name, args) {
+        ("abs", [n]) => n.to_number()?.abs(),
+        ("ceil", [n]) => tidy(n.to_number()?).ceil(),
+        ("floor", [n]) => tidy(n.to_number()?).floor(),
+        ("signum", [n]) => n.to_integer()?.signum() as f64,
+        ("pow", [base, power]) => base.to_number()?.powf(power.to_number()?),
+        ("max" | "min", [first, rest @ ..]) => {
+            let pick = if name == "max" { f64::max } else { f64::min };
+            rest.iter()
+                .try_fold(first.to_number()?, |best, n| n.to_number().map(|n| pick(best, n)))?
+        }
+        ("parseint", [digits, base]) => {
+            let radix = u32::try_from(base.to_index()?).ok().filter(|base| (2..=36).contains(base));
+            let radix = radix.ok_or_else(|| base.is_not("a base from 2 to 36"))?;
+            let parsed = i64::from_str_radix(&digits.to_text()?, radix);
+            parsed.map_err(|_| digits.is_not(&format!("a number in base {radix}")))? as f64
+        }
+        _ => return Ok(None),
+    };
+    Value::number(number).map(Some)
+}
+
+fn check_size(bytes: usize) -> Outcome<()> {
+    if bytes > MAX_RESULT_BYTES {
+        return Err("the result is larger than the limit of 4 MiB".to_owned());
+    }
+    Ok(())
+}

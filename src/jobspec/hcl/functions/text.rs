@@ -1,0 +1,129 @@
+//! Functions on strings, and encodings.
+
+use base64::Engine;
+use regex_lite::Regex;
+use sha2::{Digest, Sha256, Sha512};
+
+use super::{BASE64, Outcome, Value, check_size};
+
+pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
+    let text = |index: usize| args[index].to_text();
+    Ok(Some(match (name, args.len()) {
+        ("upper", 1) => text(0)?.to_uppercase().into(),
+        ("lower", 1) => text(0)?.to_lowercase().into(),
+        ("title", 1) => title(&text(0)?).into(),
+        ("chomp", 1) => text(0)?.trim_end_matches(['\r', '\n']).into(),
+        ("trimspace", 1) => text(0)?.trim().into(),
+        ("trim", 2) => {
+            let cut: std::collections::BTreeSet<_> = text(1)?.chars().collect();
+            text(0)?.trim_matches(|c| cut.contains(&c)).into()
+        }
+        ("trimprefix", 2) => text(0)?.strip_prefix(&text(1)?).unwrap_or(&text(0)?).into(),
+        ("trimsuffix", 2) => text(0)?.strip_suffix(&text(1)?).unwrap_or(&text(0)?).into(),
+        ("strlen", 1) => text(0)?.chars().count().into(),
+        ("strrev", 1) => text(0)?.chars().rev().collect::<String>().into(),
+        ("substr", 3) => substring(&text(0)?, args[1].to_integer()?, args[2].to_integer()?).into(),
+        ("split", 2) => match (text(0)?.as_str(), text(1)?) {
+            ("", whole) => whole.chars().map(String::from).collect(),
+            (separator, whole) => whole.split(separator).collect(),
+        },
+        ("join", 2..) => {
+            let lists = args[1..].iter().map(Value::items).collect::<Outcome<Vec<_>>>()?;
+            let parts =
+                lists.into_iter().flatten().map(Value::to_text).collect::<Outcome<Vec<_>>>()?;
+            check_size(parts.len().saturating_mul(text(0)?.len()))?;
+            parts.join(&text(0)?).into()
+        }
+        ("replace", 3) => replace(&text(0)?, &text(1)?, &text(2)?)?.into(),
+        ("indent", 2) => {
+            let width = args[0].to_index()?;
+            check_size(width)?;
+            replace(&text(1)?, "\n", &format!("\n{}", " ".repeat(width)))?.into()
+        }
+        ("regex_replace", 3) => regex_replace(&text(0)?, &text(1)?, &text(2)?)?.into(),
+        ("basename", 1) => split_path(text(0)?.trim_end_matches('/')).1.into(),
+        ("dirname", 1) => split_path(&text(0)?).0.into(),
+        ("base64encode", 1) => BASE64.encode(text(0)?).into(),
+        ("base64decode", 1) => {
+            let decoded = BASE64.decode(text(0)?).ok().and_then(|b| String::from_utf8(b).ok());
+            decoded.ok_or("this is not UTF-8 text in base64")?.into()
+        }
+        ("urlencode", 1) => url_encode(&text(0)?).into(),
+        ("jsonencode", 1) => json_encode(&args[0]).into(),
+        ("jsondecode", 1) => {
+            Value::from_json(serde_json::from_str(&text(0)?).map_err(|cause| cause.to_string())?)?
+        }
+        ("sha256", 1) => hex(&Sha256::digest(text(0)?)).into(),
+        ("sha512", 1) => hex(&Sha512::digest(text(0)?)).into(),
+        _ => return Ok(None),
+    }))
+}
+
+fn title(text: &str) -> String {
+    let mut in_word = false;
+    let mut titled = String::new();
+    for c in text.chars() {
+        if in_word {
+            titled.push(c);
+        } else {
+            titled.extend(c.to_uppercase());
+        }
+        in_word = c.is_alphanumeric() || c == '_';
+    }
+    titled
+}
+
+/// A negative offset counts from the end; a negative length takes the rest.
+fn substring(text: &str, offset: i64, length: i64) -> String {
+    let distance = usize::try_from(offset.unsigned_abs()).unwrap_or(usize::MAX);
+    let start = if offset < 0 { text.chars().count().saturating_sub(distance) } else { distance };
+    text.chars().skip(start).take(usize::try_from(length).unwrap_or(usize::MAX)).collect()
+}
+
+fn replace(text: &str, from: &str, to: &str) -> Outcome<String> {
+    check_size(text.matches(from).count().saturating_mul(to.len()))?;
+    Ok(text.replace(from, to))
+}
+
+fn regex_replace(text: &str, pattern: &str, replacement: &str) -> Outcome<String> {
+    // Each search may read all of the text, once for each byte of the pattern.
+    const MAX_TEXT_BYTES: usize = 64 << 10;
+    if text.len() > MAX_TEXT_BYTES || pattern.len() + replacement.len() > 1024 {
+        return Err(
+            "the limits are 64 KiB of text, and 1 KiB of pattern and replacement".to_owned()
+        );
+    }
+    let regex =
+        Regex::new(pattern).map_err(|cause| format!("the pattern is not valid: {cause}"))?;
+    Ok(regex.replace_all(text, replacement).into_owned())
+}
+
+fn split_path(path: &str) -> (&str, &str) {
+    match path.rsplit_once('/') {
+        Some(("", name)) => ("/", name),
+        Some(parts) => parts,
+        None => (".", path),
+    }
+}
+
+fn url_encode(text: &str) -> String {
+    let byte = |byte: u8| match byte {
+        b' ' => "+".to_owned(),
+        _ if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) => char::from(byte).into(),
+        _ => format!("%{byte:02X}"),
+    };
+    text.bytes().map(byte).collect()
+}
+
+/// Go escapes what HTML would obey, and the same job must give the same bytes on both agents.
+pub fn json_encode(value: &Value) -> String {
+    ['<', '>', '&', '\u{2028}', '\u{2029}']
+        .into_iter()
+        .fold(value.to_json().to_string(), |json, c| {
+            json.replace(c, &format!("\\u{:04x}", u32::from(c)))
+        })
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,155 @@
+//! Names and the paths into them: `var.x`, `local.y[0]`, a loop's names, and those left for run time.
+
+use std::rc::Rc;
+
+use hcl::edit::expr::{Expression, TraversalOperator};
+use hcl::edit::structure::Body;
+use hcl::edit::{Decorated, Span};
+
+use super::eval::{At, Evaluation, Evaluator, MAX_DEPTH};
+use super::value::Value;
+use super::{Fault, span};
+
+pub enum Local<'a> {
+    Unread(&'a Expression),
+    BeingRead,
+    Read(Evaluation<Rc<Value>>),
+}
+
+impl<'a> Evaluator<'a> {
+    /// Locals may use each other in any order. All are read, so that an unused one is checked too.
+    pub fn define_locals(&mut self, file: &'a Body, faults: &mut Vec<Fault>) {
+        let bodies = || file.get_blocks("locals").map(|block| &block.body);
+        for block in bodies().flat_map(Body::blocks) {
+            faults.push(Fault::new(
+                block,
+                format!("a local needs `=`: `{} = {{`", block.ident.as_str()),
+            ));
+        }
+        for local in bodies().flat_map(Body::attributes) {
+            if self.locals.insert(local.key.as_str(), Local::Unread(&local.value)).is_some() {
+                faults
+                    .push(Fault::new(local, format!("local.{} is set twice", local.key.as_str())));
+            }
+        }
+        for local in bodies().flat_map(Body::attributes) {
+            faults.extend(self.local(&local.key, local).err());
+        }
+    }
+
+    pub fn traverse(
+        &mut self,
+        whole: &Expression,
+        root: &Expression,
+        steps: &[Decorated<TraversalOperator>],
+    ) -> Evaluation {
+        let Expression::Variable(name) = root else {
+            let root = self.eval(root)?;
+            return self.follow(&root, steps);
+        };
+        let bound = self.bindings.iter().rev().find(|(bound, _)| bound == name.as_str());
+        let (start, steps) = match (bound, name.as_str(), steps) {
+            (Some((_, value)), ..) => (Rc::clone(value), steps),
+            (None, "var" | "local", [first, rest @ ..]) => {
+                let key = self.key(first)?.to_text().at(whole)?;
+                let value = if name.as_str() == "var" {
+                    self.variables.get(key.as_str()).cloned()
+                } else {
+                    self.locals.contains_key(key.as_str()).then(|| self.local(&key, whole))
+                };
+                let unknown =
+                    || format!("{}.{} is not declared", name.as_str(), key.escape_debug());
+                (value.ok_or_else(unknown).at(whole)??, rest)
+            }
+            (None, "var" | "local", []) => {
+                return Err(Fault::new(whole, format!("write {}.<name>", name.as_str())));
+            }
+            (None, ..) => return self.leave_for_run_time(whole, steps),
+        };
+        self.follow(&start, steps)
+    }
+
+    /// As in Nomad, any other name becomes the text `${name}`, for the node to resolve.
+    fn leave_for_run_time(
+        &self,
+        whole: &Expression,
+        steps: &[Decorated<TraversalOperator>],
+    ) -> Evaluation {
+        let is_plain = |step: &Decorated<TraversalOperator>| match step.value() {
+            TraversalOperator::Index(key) => key.is_str() || key.is_number(),
+            TraversalOperator::GetAttr(_) | TraversalOperator::LegacyIndex(_) => true,
+            TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => false,
+        };
+        if !steps.iter().all(is_plain) {
+            return Err(Fault::new(
+                whole,
+                "a name that is resolved at run time needs a fixed index",
+            ));
+        }
+        Ok(format!("${{{}}}", self.source.text.get(span(whole)).unwrap_or_default().trim()).into())
+    }
+
+    fn follow(&mut self, mut value: &Value, steps: &[Decorated<TraversalOperator>]) -> Evaluation {
+        for (index, step) in steps.iter().enumerate() {
+            let rest = &steps[index + 1..];
+            // `.*` takes only the attributes after it into the loop; `[*]` takes every step.
+            let inside = match step.value() {
+                TraversalOperator::FullSplat(_) => rest.len(),
+                TraversalOperator::AttrSplat(_) => rest
+                    .iter()
+                    .take_while(|s| matches!(s.value(), TraversalOperator::GetAttr(_)))
+                    .count(),
+                _ => {
+                    value = value.get(&self.key(step)?).at(step)?;
+                    continue;
+                }
+            };
+            if rest.len() > MAX_DEPTH {
+                return Err(Fault::new(
+                    step,
+                    format!("more than {MAX_DEPTH} steps follow a splat"),
+                ));
+            }
+            let items = match value {
+                Value::Null => &[],
+                _ => value.items().unwrap_or(std::slice::from_ref(value)),
+            };
+            self.spend(value.weight(), step)?;
+            let list = items.iter().map(|item| self.follow(item, &rest[..inside]));
+            let list = list.collect::<Evaluation>()?;
+            return self.follow(&list, &rest[inside..]);
+        }
+        Ok(value.clone())
+    }
+
+    fn key(&mut self, step: &Decorated<TraversalOperator>) -> Evaluation {
+        match step.value() {
+            TraversalOperator::GetAttr(name) => Ok(name.as_str().into()),
+            TraversalOperator::Index(key) => self.eval(key),
+            TraversalOperator::LegacyIndex(index) => Value::number(**index as f64).at(step),
+            _ => Err(Fault::new(step, "a name must come before `*`")),
+        }
+    }
+
+    fn local(&mut self, name: &str, user: &impl Span) -> Evaluation<Rc<Value>> {
+        let state =
+            self.locals.get_mut(name).map(|state| std::mem::replace(state, Local::BeingRead));
+        let value = match state {
+            Some(Local::Read(value)) => value,
+            Some(Local::Unread(expr)) => {
+                // The loops that are open where a local is used are not open where it is set.
+                let bindings = std::mem::take(&mut self.bindings);
+                let value = self.eval(expr).map(Rc::new);
+                self.bindings = bindings;
+                value
+            }
+            Some(Local::BeingRead) | None => {
+                return Err(Fault::new(user, format!("local.{name} depends on itself")));
+            }
+        };
+        if let Some(state) = self.locals.get_mut(name) {
+            *state = Local::Read(value.clone());
+        }
+        value
+    }
+}

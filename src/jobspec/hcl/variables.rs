@@ -1,0 +1,201 @@
+//! `variable` blocks, and the values that are given for them from outside.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use hcl::edit::expr::Expression;
+use hcl::edit::parser;
+use hcl::edit::structure::{Block, Body, Structure};
+
+use super::eval::{At, Evaluation, Evaluator};
+use super::types::Type;
+use super::value::{Outcome, Value};
+use super::{Fault, span};
+use crate::jobspec::{Diagnostic, Inputs, Invalid, Source, json};
+use crate::wire::job::{Level, quote};
+
+#[derive(Default)]
+pub struct Variables {
+    /// Those that were given from outside.
+    pub given: BTreeMap<String, Value>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+struct Declaration<'a> {
+    kind: Type,
+    default: Evaluation,
+    validations: Vec<&'a Block>,
+}
+
+type Declarations<'a> = BTreeMap<&'a str, Declaration<'a>>;
+
+/// Gives the evaluator its variables. A bad input is an error; a bad declaration is a fault.
+pub fn resolve(
+    file: &Body,
+    inputs: &Inputs,
+    evaluator: &mut Evaluator,
+    faults: &mut Vec<Fault>,
+) -> Result<Variables, Invalid> {
+    let declarations = declare(file, evaluator, faults);
+    let variables = take_inputs(evaluator.source, &declarations, inputs)?;
+    for (&name, declaration) in &declarations {
+        let value = variables.given.get(name).cloned().map_or(declaration.default.clone(), Ok);
+        faults.extend(value.as_ref().err().cloned());
+        evaluator.variables.insert(name.to_owned(), value.map(Rc::new));
+    }
+    for (name, declaration) in &declarations {
+        let checks = declaration.validations.iter();
+        faults.extend(checks.filter_map(|check| validate(name, check, evaluator).err()));
+    }
+    Ok(variables)
+}
+
+fn declare<'a>(
+    file: &'a Body,
+    evaluator: &mut Evaluator,
+    faults: &mut Vec<Fault>,
+) -> Declarations<'a> {
+    let mut found = Vec::new();
+    for item in file.get_blocks("variables").flat_map(|block| &block.body) {
+        match item {
+            Structure::Attribute(short) => {
+                let default = evaluator.eval(&short.value);
+                let kind = default.as_ref().map_or(Type::Any, Type::of);
+                let declaration = Declaration { kind, default, validations: Vec::new() };
+                found.push((short.key.as_str(), span(short).start, declaration));
+            }
+            Structure::Block(_) => faults.push(Fault::new(item, "expected `name = value`")),
+        }
+    }
+    for block in file.get_blocks("variable") {
+        match &block.labels[..] {
+            [name] => {
+                let declaration = declaration(name, block, evaluator, faults);
+                found.push((name.as_str(), span(block).start, declaration));
+            }
+            _ => faults.push(Fault::new(block, "`variable` needs one name")),
+        }
+    }
+    let mut declarations = Declarations::new();
+    for (name, at, declaration) in found {
+        if declarations.insert(name, declaration).is_some() {
+            faults
+                .push(Fault { at, message: format!("variable {} is declared twice", quote(name)) });
+        }
+    }
+    declarations
+}
+
+fn declaration<'a>(
+    name: &str,
+    block: &'a Block,
+    evaluator: &mut Evaluator,
+    faults: &mut Vec<Fault>,
+) -> Declaration<'a> {
+    for item in &block.body {
+        let is_known = match item {
+            Structure::Attribute(a) => ["type", "default", "description"].contains(&a.key.as_str()),
+            Structure::Block(block) => block.has_ident("validation"),
+        };
+        if !is_known {
+            let message = "a variable has only `type`, `default`, `description` and `validation`";
+            faults.push(Fault::new(item, message));
+        }
+    }
+    let declared = attribute(block, "type")
+        .and_then(|expr| Type::parse(expr).map_err(|fault| faults.push(fault)).ok());
+    let default = match attribute(block, "default") {
+        Some(expr) => evaluator
+            .eval(expr)
+            .and_then(|value| declared.as_ref().unwrap_or(&Type::Any).convert(&value).at(expr)),
+        None => {
+            let name = name.escape_debug();
+            Err(Fault::new(
+                block,
+                format!("variable \"{name}\" has no value: add --var {name}=..."),
+            ))
+        }
+    };
+    let kind = declared.unwrap_or_else(|| default.as_ref().map_or(Type::Any, Type::of));
+    Declaration { kind, default, validations: block.body.get_blocks("validation").collect() }
+}
+
+fn validate(name: &str, check: &Block, evaluator: &mut Evaluator) -> Evaluation<()> {
+    let parts = attribute(check, "condition").zip(attribute(check, "error_message"));
+    let (condition, message) = parts
+        .ok_or_else(|| Fault::new(check, "`validation` needs `condition` and `error_message`"))?;
+    if evaluator.holds(condition)? {
+        return Ok(());
+    }
+    let message = evaluator.eval(message)?.to_text().at(message)?;
+    Err(Fault::new(check, format!("variable {} is not valid: {message}", quote(name))))
+}
+
+fn attribute<'a>(block: &'a Block, key: &str) -> Option<&'a Expression> {
+    block.body.get_attribute(key).map(|attribute| &attribute.value)
+}
+
+fn take_inputs(
+    job: &Source,
+    declarations: &Declarations,
+    inputs: &Inputs,
+) -> Result<Variables, Diagnostic> {
+    let mut variables = Variables::default();
+    let from_text = |origin: &str, name: &str, text: &str| {
+        let value = match declarations.get(name) {
+            Some(declaration) => parse_text(&declaration.kind, text),
+            None => Err("the job declares no such variable".to_owned()),
+        };
+        let error = |cause| format!("{origin}{}: {cause}", name.escape_debug());
+        value.map_err(|cause| job.diagnostic(Level::Error, None, error(cause)))
+    };
+    // The environment serves many jobs, so a name that this one lacks means nothing.
+    for (name, text) in inputs.environment.iter().filter(|(n, _)| declarations.contains_key(&**n)) {
+        variables.given.insert(name.clone(), from_text("NOMAD_VAR_", name, text)?);
+    }
+    for file in &inputs.files {
+        for (name, at, value) in read_file(file)? {
+            let report =
+                |level, what| file.diagnostic(level, at, format!("{}{what}", quote(&name)));
+            match declarations.get(name.as_str()).map(|found| found.kind.convert(&value)) {
+                Some(Ok(value)) => drop(variables.given.insert(name, value)),
+                Some(Err(cause)) => return Err(report(Level::Error, format!(": {cause}"))),
+                None => {
+                    let what = " is ignored: the job declares no such variable".to_owned();
+                    variables.warnings.push(report(Level::Warning, what));
+                }
+            }
+        }
+    }
+    for (name, text) in &inputs.flags {
+        variables.given.insert(name.clone(), from_text("--var ", name, text)?);
+    }
+    Ok(variables)
+}
+
+fn parse_text(kind: &Type, text: &str) -> Outcome {
+    if kind.is_simple() {
+        return kind.convert(&text.into());
+    }
+    let source = Source::from_bytes("", text.as_bytes()).map_err(|cause| cause.message)?;
+    let expr = parser::parse_expr(source.text.trim_end());
+    let expr = expr.map_err(|cause| format!("this is not valid HCL: {}", cause.message()))?;
+    kind.convert(&Evaluator::new(&source).eval(&expr).map_err(|fault| fault.message)?)
+}
+
+/// Each name in a variable file, with its offset and its value.
+fn read_file(file: &Source) -> Result<Vec<(String, Option<usize>, Value)>, Diagnostic> {
+    if file.is_json() {
+        let members = Value::from_json(json::parse(file)?).and_then(|all| all.members().cloned());
+        let members = members.map_err(|cause| file.diagnostic(Level::Error, None, cause))?;
+        return Ok(members.into_iter().map(|(name, value)| (name, None, value)).collect());
+    }
+    let mut evaluator = Evaluator::new(file);
+    let body = super::parse(file)?;
+    let entries = body.iter().map(|item| {
+        let entry =
+            item.as_attribute().ok_or_else(|| Fault::new(item, "expected `name = value`"))?;
+        Ok((entry.key.as_str().to_owned(), Some(span(entry).start), evaluator.eval(&entry.value)?))
+    });
+    entries.collect::<Evaluation<_>>().map_err(|fault| fault.in_file(file))
+}

@@ -1,0 +1,109 @@
+//! A file's text, however an editor or a shell saved it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use super::Diagnostic;
+use crate::wire::job::Level;
+
+/// For a job file, a variable file, and each file that a job reads.
+pub const MAX_FILE_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub name: String,
+    /// With `\n` line ends and no byte-order mark.
+    pub(super) text: String,
+}
+
+impl Source {
+    /// Reads a file, or standard input if the path is `-`.
+    pub fn read(path: &Path) -> Result<Self, Diagnostic> {
+        let (name, bytes) = if path == Path::new("-") {
+            ("<stdin>".to_owned(), read_limited(io::stdin()))
+        } else {
+            (path.display().to_string(), File::open(path).and_then(read_limited))
+        };
+        let bytes =
+            bytes.map_err(|cause| error(&name, None, format!("cannot read it: {cause}")))?;
+        Self::from_bytes(&name, &bytes)
+    }
+
+    pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
+        let text = decode(bytes).map_err(|good| {
+            let message = "this is not UTF-8 or UTF-16 text; save the file as UTF-8";
+            error(name, Some(line_at(&good, good.len())), message.to_owned())
+        })?;
+        let text = text.trim_start_matches('\u{feff}');
+        // Text that passed through two Windows tools ends its lines with "\r\r\n".
+        let mut text = if text.contains('\n') {
+            text.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")
+        } else {
+            text.replace('\r', "\n")
+        };
+        if !text.ends_with('\n') {
+            text.push('\n');
+        }
+        Ok(Self { name: name.to_owned(), text })
+    }
+
+    /// By content, not by name: no HCL file starts with a brace or a bracket.
+    pub(super) fn is_json(&self) -> bool {
+        self.text.trim_start().starts_with(['{', '['])
+    }
+
+    pub(super) fn diagnostic(
+        &self,
+        level: Level,
+        at: Option<usize>,
+        message: String,
+    ) -> Diagnostic {
+        let line = at.map(|offset| line_at(&self.text, offset));
+        Diagnostic { level, file: self.name.clone(), line, message }
+    }
+
+    pub(super) fn error_on_line(&self, line: usize, message: String) -> Diagnostic {
+        error(&self.name, Some(line.clamp(1, self.text.lines().count().max(1))), message)
+    }
+}
+
+/// Stops at the limit, so that an endless input is refused as quickly as a long one.
+pub(super) fn read_limited(reader: impl Read) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    reader.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+    if bytes.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other("it is larger than the limit of 1 MiB"));
+    }
+    Ok(bytes)
+}
+
+/// The text, or as much of it as comes before the first bad byte.
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let unit: fn([u8; 2]) -> u16 = match bytes {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
+        _ => {
+            let good = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+            let good = good.split('\0').next().unwrap_or_default().to_owned();
+            return if good.len() == bytes.len() { Ok(good) } else { Err(good) };
+        }
+    };
+    let (pairs, rest) = bytes.as_chunks();
+    let mut text = String::new();
+    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
+        match decoded {
+            Ok('\0') | Err(_) => return Err(text),
+            Ok(character) => text.push(character),
+        }
+    }
+    if rest.is_empty() { Ok(text) } else { Err(text) }
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+}
+
+fn error(file: &str, line: Option<usize>, message: String) -> Diagnostic {
+    Diagnostic { level: Level::Error, file: file.to_owned(), line, message }
+}
