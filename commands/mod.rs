@@ -2,9 +2,11 @@
 //! output.
 #![allow(dead_code, reason = "the commands that use the rest are on their way")]
 
+mod agent;
 mod connection;
 mod console;
 mod context;
+mod executor;
 mod failure;
 
 use std::process::ExitCode;
@@ -39,10 +41,17 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    Agent(agent::Args),
+    #[command(hide = true)]
+    Executor(executor::Args),
+}
 
-fn run(command: Command, _context: &Context) -> Outcome {
-    match command {}
+fn run(command: Command, context: &Context) -> Outcome {
+    match command {
+        Command::Agent(args) => agent::run(args, context),
+        Command::Executor(args) => executor::run(args),
+    }
 }
 
 pub fn main() -> ExitCode {

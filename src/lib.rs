@@ -4,7 +4,9 @@
 //! promises nothing to other programs: they use the commands, exit codes and JSON documents.
 #![doc(hidden)]
 
+pub mod agent;
 pub mod client;
+pub mod executor;
 pub mod jobspec;
 pub mod model;
 pub mod os;

@@ -1,6 +1,7 @@
 //! End-to-end tests: the real binary, real processes, real Nomad.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::print_stdout)]
 
+mod agent;
 mod job_files;
 mod nomad;
 mod support;

@@ -1,0 +1,82 @@
+//! `opsctl agent`
+
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use opsctl::agent::{self, Config, Farewell, StartError};
+use opsctl::model::duration;
+use opsctl::os;
+
+use super::context::block_on;
+use super::{Context, Exit, Failure, Outcome};
+
+/// Run the embedded agent: one node that runs Nomad job files
+///
+/// It stays in the foreground and listens on DIR/agent.sock, for this user alone. SIGTERM and
+/// Ctrl-C end the agent and leave its tasks running; the next agent on the same folder takes them
+/// over. Its log goes to stderr, one JSON object to a line with --json.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Where to keep the state, the tasks' folders and the socket
+    #[arg(long, value_name = "DIR", default_value_os_t = os::default_data_dir())]
+    data_dir: PathBuf,
+
+    /// Stop every task before exiting, giving batch work this long to finish
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    drain_on_shutdown: Option<Duration>,
+
+    /// The node's name [default: the host's]
+    #[arg(long, value_name = "NAME")]
+    node_name: Option<String>,
+
+    /// A value that jobs can read and require as ${meta.KEY}; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    meta: Vec<(String, String)>,
+
+    /// The memory that tasks may declare between them [default: all of the host's]
+    #[arg(long, value_name = "MB")]
+    memory: Option<u64>,
+
+    /// The address that tasks find in NOMAD_IP_<port> and NOMAD_ADDR_<port>
+    #[arg(long, value_name = "IP", default_value = "127.0.0.1")]
+    task_ip: IpAddr,
+
+    /// Use no cgroups, even where they are writable
+    #[arg(long)]
+    no_cgroups: bool,
+}
+
+fn pair(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
+    Ok((key.to_owned(), value.to_owned()))
+}
+
+pub fn run(args: Args, context: &Context) -> Outcome {
+    context.may_act()?;
+    // A log that nobody reads any more must not end the agent.
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    match (context.console.json, log.log_internal_errors(false)) {
+        (true, log) => log.json().flatten_event(true).init(),
+        (false, log) => log.init(),
+    }
+    let config = Config {
+        data_dir: args.data_dir,
+        drain_on_shutdown: args.drain_on_shutdown,
+        node_name: args.node_name,
+        meta: args.meta.into_iter().collect(),
+        memory_mb: args.memory,
+        task_ip: args.task_ip,
+        cgroups: !args.no_cgroups,
+    };
+    Ok(match block_on(async { agent::run(config).await.map_err(failure) })? {
+        Farewell::Clean => Exit::Ok,
+        Farewell::DrainUnfinished => Exit::Survived,
+    })
+}
+
+fn failure(error: StartError) -> Failure {
+    let exit = if matches!(error, StartError::Io { .. }) { Exit::Failed } else { Exit::Refused };
+    Failure::new(exit, error.to_string(), error.hint())
+}

@@ -1,0 +1,22 @@
+//! `opsctl executor`, which only the embedded agent runs.
+
+use std::path::PathBuf;
+
+use opsctl::executor::{self, RunFolder};
+
+use super::{Exit, Failure, Outcome};
+
+/// Keep one run of a task for the embedded agent
+#[derive(clap::Args)]
+pub struct Args {
+    /// The run's folder
+    folder: PathBuf,
+}
+
+pub fn run(Args { folder }: Args) -> Outcome {
+    let folder = RunFolder(folder);
+    executor::run(&folder).map(|()| Exit::Ok).map_err(|error| {
+        let message = format!("cannot keep the run in {}: {error}", folder.path().display());
+        Failure::new(Exit::Failed, message, "the agent starts executors; run `opsctl agent`")
+    })
+}

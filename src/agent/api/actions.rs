@@ -1,0 +1,119 @@
+//! Requests that change an allocation or the node.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{self, Path};
+use axum::routing::put;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use super::{Answer, Failure, answer};
+use crate::agent::handle::Handle;
+use crate::agent::reconcile::Request;
+use crate::agent::state::DrainSpec;
+use crate::model::{AllocId, NodeId, Signal};
+
+type Agent = extract::State<Handle>;
+
+pub fn routes() -> Router<Handle> {
+    Router::new()
+        .route("/v1/allocation/{id}/stop", put(stop).post(stop))
+        .route("/v1/client/allocation/{id}/restart", put(restart).post(restart))
+        .route("/v1/client/allocation/{id}/signal", put(signal).post(signal))
+        .route("/v1/node/{id}/drain", put(drain).post(drain))
+        .route("/v1/node/{id}/eligibility", put(eligibility).post(eligibility))
+        .route("/v1/system/gc", put(collect).post(collect))
+}
+
+async fn submit(handle: &Handle, request: Request) -> Answer {
+    let index = handle.submit(request).await?.index;
+    answer(&handle.view(), json!({ "EvalID": "", "Index": index, "NodeModifyIndex": index }))
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(Failure::bad_request)
+}
+
+fn check_node(handle: &Handle, id: &NodeId) -> Result<(), Failure> {
+    if handle.view().node.id == *id { Ok(()) } else { Err(Failure::not_found("node")) }
+}
+
+async fn stop(agent: Agent, Path(id): Path<AllocId>) -> Answer {
+    submit(&agent, Request::StopAllocation(id)).await
+}
+
+async fn restart(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "PascalCase")]
+    struct Body {
+        task_name: Option<String>,
+        all_tasks: bool,
+    }
+    let Body { task_name, all_tasks } = parse(&body)?;
+    let task = task_name.filter(|name| !name.is_empty());
+    submit(&agent, Request::Restart { alloc, task, hooks: all_tasks }).await
+}
+
+async fn signal(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Body {
+        task: Option<String>,
+        signal: Signal,
+    }
+    let Body { task, signal } = parse(&body)?;
+    let task = task.filter(|name| !name.is_empty());
+    submit(&agent, Request::Signal { alloc, task, signal }).await
+}
+
+async fn drain(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "PascalCase")]
+    struct Body {
+        drain_spec: Option<Spec>,
+        mark_eligible: bool,
+        meta: Option<BTreeMap<String, String>>,
+    }
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "PascalCase")]
+    struct Spec {
+        /// Nanoseconds. 0 is no deadline, and less is at once.
+        deadline: i64,
+        ignore_system_jobs: bool,
+    }
+    check_node(&agent, &id)?;
+    let Body { drain_spec, mark_eligible, meta } = parse(&body)?;
+    let request = match drain_spec {
+        None => Request::CancelDrain { mark_eligible },
+        Some(Spec { deadline, ignore_system_jobs }) => Request::Drain(DrainSpec {
+            deadline: (deadline != 0)
+                .then(|| Duration::from_nanos(deadline.try_into().unwrap_or(0))),
+            ignore_system_jobs,
+            meta: meta.unwrap_or_default(),
+        }),
+    };
+    submit(&agent, request).await
+}
+
+async fn eligibility(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "PascalCase")]
+    struct Body {
+        eligibility: String,
+    }
+    check_node(&agent, &id)?;
+    let eligible = match &*parse::<Body>(&body)?.eligibility {
+        "eligible" => true,
+        "ineligible" => false,
+        _ => return Err(Failure::bad_request("Eligibility is `eligible` or `ineligible`")),
+    };
+    submit(&agent, Request::SetEligible(eligible)).await
+}
+
+async fn collect(agent: Agent) -> Answer {
+    submit(&agent, Request::Collect).await
+}

@@ -1,0 +1,96 @@
+//! `/v1/opsctl/runs`: what Nomad has no record of.
+
+use std::time::Duration;
+
+use axum::Router;
+use axum::body::Bytes;
+use axum::extract::{self, Path};
+use axum::http::StatusCode;
+use axum::routing::{get, post};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Answer, Failure, answer};
+use crate::agent::handle::Handle;
+use crate::agent::reconcile::{Refusal, Request};
+use crate::agent::state::{Care, Run, RunKey, State};
+use crate::model::{Containment, RunId, RunRecord, RunStanding};
+use crate::os::Bounds;
+
+/// How long an answer waits for the request to take effect. A rival may take longer to stop.
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn routes() -> Router<Handle> {
+    Router::new()
+        .route("/v1/opsctl/runs", get(list))
+        .route("/v1/opsctl/runs/{id}/adopt", post(adopt))
+        .route("/v1/opsctl/runs/{id}/release", post(release))
+}
+
+async fn list(extract::State(handle): extract::State<Handle>) -> Answer {
+    let state = handle.view();
+    answer(&state, state.runs().map(|(key, run)| record(&state, key, run)).collect::<Vec<_>>())
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Adoption {
+    replace: bool,
+}
+
+async fn adopt(
+    extract::State(handle): extract::State<Handle>,
+    Path(id): Path<RunId>,
+    body: Bytes,
+) -> Answer {
+    let Adoption { replace } = match body.is_empty() {
+        true => Adoption::default(),
+        false => serde_json::from_slice(&body).map_err(Failure::bad_request)?,
+    };
+    let request = Request::Adopt { run: id.clone(), replace };
+    act(&handle, request, &id, |run| run.executor.is_some()).await
+}
+
+async fn release(extract::State(handle): extract::State<Handle>, Path(id): Path<RunId>) -> Answer {
+    act(&handle, Request::Release(id.clone()), &id, |run| run.executor.is_none()).await
+}
+
+/// Answers 200 once the run is as `done` wants it, or 202 if that is still to come.
+async fn act(handle: &Handle, request: Request, id: &RunId, done: fn(&Run) -> bool) -> Answer {
+    let changed = handle.submit(request).await?.changed;
+    let settled = handle.until(|state| state.find_run(id).is_none_or(|(_, run)| done(run)));
+    let state = tokio::time::timeout(PATIENCE, settled).await.unwrap_or_else(|_| handle.view());
+    let ended = || Refusal::Conflict(format!("run {id} has ended meanwhile"));
+    let (key, run) = state.find_run(id).ok_or_else(ended)?;
+    let mut response =
+        answer(&state, json!({ "changed": changed, "run": record(&state, key, run) }))?;
+    if !done(run) {
+        *response.status_mut() = StatusCode::ACCEPTED;
+    }
+    Ok(response)
+}
+
+pub fn standing(state: &State, key: &RunKey, run: &Run) -> RunStanding {
+    let current = state.allocations.get(&key.alloc).and_then(|it| it.tasks.get(&key.task)?.run());
+    match run.care {
+        Care::Unattended if current.is_none_or(|it| it.id != run.id) => RunStanding::Abandoned,
+        // A run that waits to return has no executor yet, and is not to be reaped.
+        Care::Unattended | Care::Released | Care::Returning => RunStanding::Held,
+        Care::Supervised | Care::Lingering { .. } | Care::Stopping => RunStanding::Supervised,
+    }
+}
+
+fn record(state: &State, key: RunKey, run: &Run) -> RunRecord {
+    RunRecord {
+        standing: standing(state, &key, run),
+        id: key.id,
+        alloc_id: key.alloc,
+        task: key.task,
+        executor: run.executor,
+        main: run.main,
+        containment: match run.bounds {
+            Bounds::Cgroup(_) => Containment::Cgroup,
+            Bounds::Mark(_) => Containment::Subreaper,
+        },
+    }
+}

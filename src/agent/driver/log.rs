@@ -1,0 +1,55 @@
+//! The agent's log, read off the difference between two states.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tracing::{info, warn};
+
+use crate::agent::state::{Allocation, EventKind, State};
+
+/// Logs what is new in `after`, and counts its task events.
+pub fn changes(before: &State, after: &State, counts: &mut BTreeMap<EventKind, u64>) {
+    for (key, job) in &after.jobs {
+        let old = before.jobs.get(key);
+        if old.is_none_or(|old| (old.revision, old.wish) != (job.revision, job.wish)) {
+            let version = after.revision(job.revision).version;
+            info!(job = key.to_string(), version, wish = ?job.wish, "job changed");
+        }
+        if job.waiting.is_some() && old.is_none_or(|old| old.waiting != job.waiting) {
+            info!(job = key.to_string(), why = job.waiting, "job waiting");
+        }
+    }
+    for (id, new) in &after.allocations {
+        let old = before.allocations.get(id);
+        if old.is_none_or(|old| !Arc::ptr_eq(old, new)) {
+            allocation(old.map(Arc::as_ref), new, counts);
+        }
+    }
+    let drain = |state: &State| (state.node.ineligible, state.node.draining().is_some());
+    if drain(before) != drain(after) {
+        info!(eligible = !drain(after).0, draining = drain(after).1, "node changed");
+    }
+}
+
+fn allocation(old: Option<&Allocation>, new: &Allocation, counts: &mut BTreeMap<EventKind, u64>) {
+    let (alloc, name) = (new.id.as_str(), new.name());
+    for (task, state) in &new.tasks {
+        let last = old.and_then(|old| old.tasks.get(task)?.events.last());
+        let seen =
+            state.events.iter().rposition(|event| Some(event) == last).map_or(0, |at| at + 1);
+        for event in &state.events[seen..] {
+            *counts.entry(event.kind).or_default() += 1;
+            let (title, detail) = (event.kind.title(), &event.message);
+            match event.kind {
+                EventKind::Received => {}
+                EventKind::Unstartable | EventKind::NotRestarting | EventKind::ExecutorLost => {
+                    warn!(alloc, name, task, detail, "{title}");
+                }
+                _ => info!(alloc, name, task, detail, "{title}"),
+            }
+        }
+    }
+    if !new.admitted && new.waiting.is_some() && old.is_none_or(|old| old.waiting != new.waiting) {
+        info!(alloc, name, why = new.waiting, "allocation waiting");
+    }
+}

@@ -1,0 +1,231 @@
+//! The loop around the reconciler: gather what has happened, decide, save, and only then act.
+//!
+//! Whatever arrives during one save goes into the next, so a burst costs few syncs.
+
+mod keeper;
+mod log;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::mem::take;
+use std::pin::pin;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::task::{JoinSet, spawn_blocking};
+use tracing::{error, info, warn};
+
+use self::keeper::Keeper;
+use super::Setup;
+use super::handle::{Answer, Handle, Vitals};
+use super::reconcile::{Agenda, Context, Effect, Now, Observation, Order, Refusal, Request, Turn};
+use super::state::{RunKey, State};
+use super::store::Store;
+use crate::executor::{self, Ending, Record, crash_point};
+use crate::model::{AllocId, BootId};
+use crate::os;
+
+const REQUESTS_PER_TURN: usize = 64;
+const LAUNCHES_AT_ONCE: usize = 2;
+const RETRY_SAVE: Duration = Duration::from_secs(1);
+
+/// All that one turn is told.
+#[derive(Default)]
+struct Batch {
+    restore: Option<(BootId, BTreeMap<RunKey, Ending>)>,
+    observations: Vec<(RunKey, Observation)>,
+    requests: Vec<(Request, oneshot::Sender<Answer>)>,
+}
+
+pub struct Driver {
+    setup: Arc<Setup>,
+    store: Arc<Mutex<Store>>,
+    agenda: Agenda,
+    view: watch::Sender<Arc<State>>,
+    vitals: watch::Sender<Vitals>,
+    requests: mpsc::Receiver<(Request, oneshot::Sender<Answer>)>,
+    observations: mpsc::UnboundedReceiver<(RunKey, Observation)>,
+    /// What every keeper is given.
+    observer: mpsc::UnboundedSender<(RunKey, Observation)>,
+    launches: Arc<Semaphore>,
+    keepers: BTreeMap<RunKey, mpsc::UnboundedSender<Order>>,
+    /// The folders of both are evidence until the state has been saved.
+    ended_runs: Vec<RunKey>,
+    forgotten: Vec<AllocId>,
+    chores: JoinSet<()>,
+}
+
+impl Driver {
+    /// Takes up the state, and with it every run.
+    pub async fn start(
+        setup: Arc<Setup>,
+        store: Store,
+        state: State,
+        boot: BootId,
+    ) -> (Self, Handle) {
+        let mut endings = BTreeMap::new();
+        for (key, _) in state.runs().filter(|_| state.node.boot != boot) {
+            let folder = setup.layout.run(&key);
+            executor::flush_logs(&folder);
+            endings.insert(key, Record::read(&folder).unwrap_or_default().ending());
+        }
+        let (view, vitals) = (watch::Sender::new(Arc::new(state)), watch::Sender::default());
+        let (submit, requests) = mpsc::channel(REQUESTS_PER_TURN);
+        let (observer, observations) = mpsc::unbounded_channel();
+        let handle = Handle {
+            setup: setup.clone(),
+            requests: submit,
+            view: view.subscribe(),
+            vitals: vitals.subscribe(),
+        };
+        let mut driver = Self {
+            setup,
+            store: Arc::new(Mutex::new(store)),
+            agenda: Agenda::default(),
+            view,
+            vitals,
+            requests,
+            observations,
+            observer,
+            launches: Arc::new(Semaphore::new(LAUNCHES_AT_ONCE)),
+            keepers: BTreeMap::new(),
+            ended_runs: Vec::new(),
+            forgotten: Vec::new(),
+            chores: JoinSet::new(),
+        };
+        driver.turn(Batch { restore: Some((boot, endings)), ..Batch::default() }).await;
+        (driver, handle)
+    }
+
+    /// Never stops in the middle of a turn.
+    pub async fn run_until<T>(&mut self, end: impl Future<Output = T>) -> T {
+        let mut end = pin!(end);
+        loop {
+            let due = self.agenda.next().map(|at| at.saturating_sub(os::uptime()));
+            let retry = self.vitals.borrow().unsaved.as_ref().map(|_| RETRY_SAVE);
+            let pause = due.into_iter().chain(retry).min();
+            let mut batch = Batch::default();
+            tokio::select! {
+                result = &mut end => {
+                    while self.chores.join_next().await.is_some() {}
+                    return result;
+                }
+                Some(observation) = self.observations.recv() => batch.observations.push(observation),
+                Some(request) = self.requests.recv() => batch.requests.push(request),
+                () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+            }
+            batch.observations.extend(std::iter::from_fn(|| self.observations.try_recv().ok()));
+            batch.requests.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
+            self.turn(batch).await;
+        }
+    }
+
+    async fn turn(&mut self, batch: Batch) {
+        let mut turn = self.begin(&batch, None);
+        let mut answers: Vec<Answer> =
+            batch.requests.iter().map(|(request, _)| turn.request(request.clone())).collect();
+        let (mut state, mut agenda, mut effects) = turn.finish();
+
+        let unsaved = self.save(&state).await.err().map(|error| error.to_string());
+        if let Some(error) = &unsaved {
+            // What runs stays supervised. Nothing starts, and nothing is promised.
+            (state, agenda, effects) = self.begin(&batch, Some(error)).finish();
+            answers.fill(Err(Refusal::Unavailable(format!(
+                "the agent cannot save its state: {error}"
+            ))));
+        }
+        self.agenda = agenda;
+        self.publish(state, unsaved);
+        crash_point("agent-acting");
+        self.perform(effects);
+        for ((_, reply), answer) in batch.requests.into_iter().zip(answers) {
+            let _ = reply.send(answer);
+        }
+    }
+
+    fn begin<'a>(&'a self, batch: &Batch, unsaved: Option<&'a str>) -> Turn<'a> {
+        let now = Now { wall: jiff::Timestamp::now(), uptime: os::uptime() };
+        let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+        let context = Context::new(&self.setup.facts, now, high ^ low, unsaved);
+        let mut turn = Turn::begin(State::clone(&self.view.borrow()), self.agenda.clone(), context);
+        if let Some((boot, endings)) = &batch.restore {
+            turn.restore(*boot, endings);
+        }
+        for (key, observation) in &batch.observations {
+            turn.observe(key, observation.clone());
+        }
+        turn
+    }
+
+    async fn save(&self, state: &State) -> io::Result<()> {
+        if self.store.lock().is_ok_and(|store| store.has_saved(state)) {
+            return Ok(());
+        }
+        let (store, state) = (self.store.clone(), state.clone());
+        spawn_blocking(move || store.lock().unwrap_or_else(PoisonError::into_inner).save(&state))
+            .await?
+    }
+
+    fn publish(&mut self, state: State, unsaved: Option<String>) {
+        let before = self.view.borrow().clone();
+        self.vitals.send_modify(|vitals| {
+            log::changes(&before, &state, &mut vitals.events);
+            match (&vitals.unsaved, &unsaved) {
+                (None, Some(error)) => {
+                    error!(error, "cannot save the state; nothing starts until it can")
+                }
+                (Some(_), None) => info!("the state is being saved again"),
+                _ => {}
+            }
+            vitals.unsaved = unsaved;
+        });
+        if state.index != before.index {
+            self.view.send_replace(Arc::new(state));
+        }
+    }
+
+    fn perform(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            match effect {
+                Effect::Order(key, order) => self.order(key, order),
+                Effect::Discard(key) => {
+                    self.keepers.remove(&key);
+                    self.ended_runs.push(key);
+                }
+                Effect::Remove(id) => self.forgotten.push(id),
+            }
+        }
+        while self.chores.try_join_next().is_some() {}
+        let idle = self.ended_runs.is_empty() && self.forgotten.is_empty();
+        if idle || self.vitals.borrow().unsaved.is_some() {
+            return;
+        }
+        let (runs, allocations) = (take(&mut self.ended_runs), take(&mut self.forgotten));
+        let setup = self.setup.clone();
+        self.chores.spawn_blocking(move || {
+            crash_point("agent-removing");
+            runs.iter().for_each(|key| setup.layout.discard_run(key));
+            for id in allocations {
+                if let Err(error) = setup.layout.remove_allocation(&id) {
+                    warn!(alloc = id.as_str(), %error, "cannot remove a finished allocation's folder");
+                }
+            }
+        });
+    }
+
+    fn order(&mut self, key: RunKey, order: Order) {
+        if !self.keepers.contains_key(&key) {
+            let (orders, inbox) = mpsc::unbounded_channel();
+            let (setup, state) = (self.setup.clone(), self.view.borrow().clone());
+            let (observer, launches) = (self.observer.clone(), self.launches.clone());
+            let Some(keeper) = Keeper::new(setup, &state, key.clone(), observer, launches) else {
+                return;
+            };
+            tokio::spawn(keeper.keep(inbox));
+            self.keepers.insert(key.clone(), orders);
+        }
+        // A keeper that no longer listens has reported the run's end.
+        let _ = self.keepers[&key].send(order);
+    }
+}

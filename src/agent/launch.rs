@@ -1,0 +1,224 @@
+//! From a task of a job to the instructions for its executor.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::{env, fs, io};
+
+use super::Setup;
+use super::facts::REGION;
+use super::layout::replace_file;
+use super::recover::Origin;
+use super::state::RunKey;
+use crate::executor::{Logs, Spec, TemplateFile, crash_point};
+use crate::model::job::{Group, JobKind, Task, Vars};
+use crate::os::{self, Access, Account, Bounds, Launch};
+
+/// All that tasks get of the agent's environment. The rest may hold its secrets.
+const INHERITED: [&str; 8] = ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"];
+const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// Resolves everything about a run, or says why the task cannot be started.
+pub fn spec(setup: &Setup, origin: &Origin, key: &RunKey, bounds: &Bounds) -> Result<Spec, String> {
+    let group = origin.revision.job.group(&origin.allocation.slot.group);
+    let found = group.and_then(|group| Some((group, group.task(&key.task)?)));
+    let (group, task) = found.ok_or("its job has no such task")?;
+    let alloc_folder = setup.layout.alloc(&key.alloc);
+    let task_folder = alloc_folder.join(&task.name);
+    let find =
+        |name: &String| Account::find(name).map_err(|e| format!("cannot run as {name}: {e}"));
+    let account = task.user.as_ref().map(find).transpose()?;
+
+    let mut env = Vars::from([("PATH".to_owned(), USUAL_PATH.to_owned())]);
+    env.extend(INHERITED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?))));
+    if let Some(Account { name, home, .. }) = &account {
+        let own = [("HOME", home), ("LOGNAME", name), ("USER", name)];
+        env.extend(own.map(|(variable, value)| (variable.to_owned(), value.clone())));
+    }
+    let expand = |text: &str, env: &Vars| {
+        let node = |name: &str| setup.facts.variable(&origin.node, name);
+        interpolate(text, |name| env.get(name).cloned().or_else(|| node(name)))
+    };
+    let identifying = identifying_variables(setup, origin, key, group, task);
+    env.extend(identifying.clone());
+    for (name, value) in origin.revision.job.meta_of(group, task) {
+        let (name, value) = (variable_name(&name), expand(&value, &identifying));
+        env.insert(format!("NOMAD_META_{}", name.to_uppercase()), value.clone());
+        env.insert(format!("NOMAD_META_{name}"), value);
+    }
+    let templated = task.templates.iter().filter(|template| template.env);
+    env.extend(templated.flat_map(|template| assignments(&template.data)));
+    let own: Vars =
+        task.env.iter().map(|(name, value)| (name.clone(), expand(value, &env))).collect();
+    env.extend(own);
+    // Diagnosis reads these.
+    env.extend(identifying);
+
+    let mut templates = Vec::new();
+    for template in &task.templates {
+        let destination = expand(&template.destination, &env);
+        let path = match Path::new(&destination).strip_prefix(&alloc_folder) {
+            Ok(inside) => inside.to_owned(),
+            Err(_) => Path::new(&task.name).join(destination.trim_start_matches('/')),
+        };
+        templates.push(TemplateFile { path, contents: template.data.clone(), mode: template.mode });
+    }
+    // As in Nomad, the task's own files come before the PATH.
+    let command = expand(&task.command, &env);
+    let exists = |path: &PathBuf| {
+        path.is_file() || templates.iter().any(|it| alloc_folder.join(&it.path) == *path)
+    };
+    let candidates = [task_folder.join("local").join(&command), task_folder.join(&command)];
+    let launch = Launch {
+        program: candidates.into_iter().find(exists).unwrap_or_else(|| command.into()),
+        args: task.args.iter().map(|argument| expand(argument, &env)).collect(),
+        directory: task.work_dir.as_ref().map_or(task_folder, |path| expand(path, &env).into()),
+        env,
+        account,
+        open_files: setup.open_files,
+    };
+    let memory_mb = task.resources.memory_max_mb.unwrap_or(task.resources.memory_mb);
+    Ok(Spec {
+        launch,
+        bounds: bounds.clone(),
+        memory_limit: Some(u64::from(memory_mb) << 20),
+        alloc_folder,
+        templates,
+        kill_signal: task.kill_signal.parse().map_err(|error| format!("{error}"))?,
+        kill_timeout: task.kill_timeout,
+        logs: (!task.logs.disabled).then(|| Logs {
+            folder: setup.layout.logs(&key.alloc),
+            task: task.name.clone(),
+            max_files: task.logs.max_files,
+            max_file_bytes: u64::from(task.logs.max_file_size_mb) << 20,
+        }),
+        sync_outcome: task.lifecycle.is_some() || origin.revision.job.kind == JobKind::Batch,
+    })
+}
+
+fn identifying_variables(
+    setup: &Setup,
+    origin: &Origin,
+    key: &RunKey,
+    group: &Group,
+    task: &Task,
+) -> Vars {
+    let (job, allocation) = (&origin.revision.job, &origin.allocation);
+    let folder = |steps: &[&str]| {
+        let path = steps.iter().fold(setup.layout.alloc(&key.alloc), |path, step| path.join(step));
+        path.display().to_string()
+    };
+    let named = [
+        ("ALLOC_DIR", folder(&["alloc"])),
+        ("ALLOC_ID", key.alloc.to_string()),
+        ("ALLOC_INDEX", allocation.slot.index.to_string()),
+        ("ALLOC_NAME", allocation.name()),
+        ("CPU_LIMIT", task.resources.cpu_mhz.to_string()),
+        ("DC", setup.facts.datacenter.clone()),
+        ("GROUP_NAME", group.name.clone()),
+        ("JOB_ID", job.id.clone()),
+        ("JOB_NAME", job.name.clone()),
+        ("MEMORY_LIMIT", task.resources.memory_mb.to_string()),
+        ("NAMESPACE", job.namespace.clone()),
+        ("REGION", REGION.to_owned()),
+        ("SECRETS_DIR", folder(&[&task.name, "secrets"])),
+        ("SHORT_ALLOC_ID", key.alloc.short().to_owned()),
+        ("TASK_DIR", folder(&[&task.name, "local"])),
+        ("TASK_NAME", task.name.clone()),
+    ];
+    let ceiling = task.resources.memory_max_mb.map(|mb| ("MEMORY_MAX_LIMIT", mb.to_string()));
+    let mut variables: BTreeMap<_, _> = named
+        .into_iter()
+        .chain(ceiling)
+        .map(|(name, value)| (format!("NOMAD_{name}"), value))
+        .collect();
+    for (label, &port) in &allocation.ports {
+        let (label, ip) = (variable_name(label), setup.facts.ip);
+        variables.insert(format!("NOMAD_ALLOC_PORT_{label}"), port.to_string());
+        for prefix in ["NOMAD", "NOMAD_HOST"] {
+            variables.insert(format!("{prefix}_PORT_{label}"), port.to_string());
+            variables.insert(format!("{prefix}_IP_{label}"), ip.to_string());
+            variables
+                .insert(format!("{prefix}_ADDR_{label}"), SocketAddr::new(ip, port).to_string());
+        }
+    }
+    variables.insert("OPSCTL_RUN_ID".to_owned(), key.id.to_string());
+    variables
+}
+
+fn variable_name(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
+}
+
+/// Replaces each `${name}` that has a value. The others may be meant for a shell, and stay.
+fn interpolate(mut text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
+    let mut result = String::new();
+    while let Some((before, after)) = text.split_once("${") {
+        result.push_str(before);
+        let end = after.find(['}', '$']).filter(|&end| after[end..].starts_with('}'));
+        match end.and_then(|end| Some((value_of(&after[..end])?, &after[end + 1..]))) {
+            Some((value, rest)) => (result, text) = (result + &value, rest),
+            None => (result, text) = (result + "${", after),
+        }
+    }
+    result + text
+}
+
+/// The `KEY=value` lines of a template.
+fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
+    text.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
+        let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+        let value = value.trim();
+        let double = || serde_json::Deserializer::from_str(value).into_iter().next()?.ok();
+        let single = || Some(value.strip_prefix('\'')?.split_once('\'')?.0.to_owned());
+        let bare = || value.split(" #").next().unwrap_or(value).trim_end().to_owned();
+        Some((name.trim().to_owned(), double().or_else(single).unwrap_or_else(bare)))
+    })
+}
+
+/// Creates the folders of the task and of the run. An executor can be started after this.
+pub fn prepare(setup: &Setup, origin: &Origin, key: &RunKey, spec: &Spec) -> io::Result<()> {
+    setup.layout.create_folders()?;
+    let owner = spec.launch.account.as_ref();
+    let (shared, own) = (spec.alloc_folder.join("alloc"), spec.alloc_folder.join(&key.task));
+    for (path, access, owner) in [
+        (spec.alloc_folder.clone(), Access::Readable, None),
+        (shared.clone(), Access::Shared, None),
+        (shared.join("logs"), Access::Readable, None),
+        (shared.join("data"), Access::Shared, None),
+        (shared.join("tmp"), Access::Shared, None),
+        (own.clone(), Access::Readable, owner),
+        (own.join("local"), Access::Readable, owner),
+        (own.join("secrets"), Access::Private, owner),
+        (own.join("tmp"), Access::Shared, owner),
+    ] {
+        os::create_folder(&path, access, owner)?;
+    }
+    let folder = setup.layout.run(key);
+    fs::create_dir_all(folder.path())?;
+    replace_file(&setup.layout.origin(key), &serde_json::to_vec(origin)?)?;
+    crash_point("agent-preparing");
+    replace_file(&folder.spec(), &serde_json::to_vec(spec)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_names_are_interpolated_and_only_once() {
+        let value_of = |name: &str| (name == "A").then(|| "${A}é".to_owned());
+        assert_eq!(
+            interpolate("$A ${A} ${B} ${B:-${A}} ${", value_of),
+            "$A ${A}é ${B} ${B:-${A}é} ${"
+        );
+    }
+
+    #[test]
+    fn a_template_sets_variables_as_a_shell_would() {
+        let text = "# A=0\nA=1 # one\r\nexport B = \"x\\ny\"\nC='$ #'\nnonsense\nD=\n";
+        let found: Vec<_> =
+            assignments(text).map(|(name, value)| format!("{name}:{value}")).collect();
+        assert_eq!(found, ["A:1", "B:x\ny", "C:$ #", "D:"]);
+    }
+}

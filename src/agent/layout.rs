@@ -1,0 +1,180 @@
+//! The data folder.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::state::RunKey;
+use crate::executor::RunFolder;
+use crate::model::AllocId;
+use crate::os::{self, Access};
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("another agent is using {0}")]
+    InUse(PathBuf),
+    #[error("{0} belongs to another user, or anyone can write to it")]
+    Exposed(PathBuf),
+    #[error("{path} has the state format {format}, which this version cannot read")]
+    Newer { path: PathBuf, format: u32 },
+    #[error("cannot {action}: {source}")]
+    Io { action: String, source: io::Error },
+}
+
+impl StartError {
+    pub(super) fn io(action: impl Into<String>) -> impl FnOnce(io::Error) -> Self {
+        |source| Self::Io { action: action.into(), source }
+    }
+
+    pub fn hint(&self) -> &'static str {
+        match self {
+            Self::InUse(_) => "stop that agent, or give this one its own --data-dir",
+            Self::Exposed(_) => {
+                "whoever can write there can run commands as you; use a --data-dir of your own"
+            }
+            Self::Newer { .. } => "run the version of opsctl that wrote it, or a later one",
+            Self::Io { .. } => {
+                "check the permissions and the free space, or use another --data-dir"
+            }
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// Absolute, and free of links.
+    root: PathBuf,
+}
+
+impl Layout {
+    /// Creates the folder if need be, and makes it this agent's for as long as the file is open.
+    pub async fn claim(path: &Path) -> Result<(Self, File), StartError> {
+        let failed = || StartError::io(format!("use {}", path.display()));
+        let root = create(path).map_err(failed())?;
+        if !os::is_own_folder(&root).map_err(failed())? {
+            return Err(StartError::Exposed(root));
+        }
+        let layout = Self { root };
+        let lock =
+            os::create_file(&layout.root.join("agent.lock"), File::options().write(true), None);
+        let lock = lock.map_err(failed())?;
+        // An agent that has just been killed takes a moment to let go.
+        for _ in 0..100 {
+            match lock.try_lock() {
+                Ok(()) => {
+                    return layout.create_folders().map(|()| (layout, lock)).map_err(failed());
+                }
+                Err(TryLockError::WouldBlock) => {
+                    tokio::time::sleep(Duration::from_millis(20)).await
+                }
+                Err(TryLockError::Error(error)) => return Err(failed()(error)),
+            }
+        }
+        Err(StartError::InUse(layout.root))
+    }
+
+    pub fn create_folders(&self) -> io::Result<()> {
+        os::create_folder(&self.runs(), Access::Private, None)?;
+        os::create_folder(&self.allocs(), Access::Passage, None)
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.root.join("agent.sock")
+    }
+
+    pub fn state(&self) -> PathBuf {
+        self.root.join("state.jsonl")
+    }
+
+    pub fn allocs(&self) -> PathBuf {
+        self.root.join("alloc")
+    }
+
+    pub fn alloc(&self, id: &AllocId) -> PathBuf {
+        self.allocs().join(id.as_str())
+    }
+
+    /// Holds `<task>.stdout.N` and `<task>.stderr.N`.
+    pub fn logs(&self, id: &AllocId) -> PathBuf {
+        self.alloc(id).join("alloc").join("logs")
+    }
+
+    fn runs(&self) -> PathBuf {
+        self.root.join("runs")
+    }
+
+    fn runs_of(&self, id: &AllocId) -> PathBuf {
+        self.runs().join(id.as_str())
+    }
+
+    pub fn run(&self, key: &RunKey) -> RunFolder {
+        RunFolder(self.runs_of(&key.alloc).join(&key.task).join(key.id.as_str()))
+    }
+
+    /// What the state said of a run when it began; see `recover`.
+    pub fn origin(&self, key: &RunKey) -> PathBuf {
+        self.run(key).0.join("origin.json")
+    }
+
+    /// The runs that have a folder.
+    pub fn list_runs(&self) -> Vec<RunKey> {
+        let names = |folder: PathBuf| {
+            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+            entries.filter_map(|entry| entry.file_name().into_string().ok())
+        };
+        let mut keys = Vec::new();
+        for alloc in names(self.runs()).map(AllocId) {
+            for task in names(self.runs_of(&alloc)) {
+                let key = |id: String| RunKey {
+                    alloc: alloc.clone(),
+                    task: task.clone(),
+                    id: (*id).into(),
+                };
+                keys.extend(names(self.runs_of(&alloc).join(&task)).map(key));
+            }
+        }
+        keys
+    }
+
+    pub fn discard_run(&self, key: &RunKey) {
+        // First, because a folder that has an origin and no record looks like a live run's.
+        let _ = fs::remove_file(self.origin(key));
+        let _ = fs::remove_dir_all(self.run(key).path());
+    }
+
+    pub fn remove_allocation(&self, id: &AllocId) -> io::Result<()> {
+        let _ = fs::remove_dir_all(self.runs_of(id));
+        match fs::remove_dir_all(self.alloc(id)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+            removed => removed,
+        }
+    }
+}
+
+fn create(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
+    for folder in missing.into_iter().rev() {
+        // Tasks of other users must be able to reach their own folders.
+        os::create_folder(folder, Access::Passage, None)?;
+        folder.parent().map_or(Ok(()), os::sync_folder)?;
+    }
+    let path = path.canonicalize()?;
+    match path.to_str() {
+        Some(_) => Ok(path),
+        None => Err(io::Error::other("its path is not valid UTF-8")),
+    }
+}
+
+/// Writes a file that a reader finds whole or not at all. A power cut may still undo it.
+pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
+    let draft = path.with_extension("new");
+    let mut file = os::create_file(&draft, File::options().write(true).truncate(true), None)?;
+    io::Write::write_all(&mut file, contents)?;
+    fs::rename(draft, path)
+}

@@ -1,0 +1,151 @@
+//! The embedded agent: one node that runs Nomad's jobs and answers Nomad's API.
+//!
+//! `reconcile` decides, over the data in `state`. `driver` saves each decision in the `store` and
+//! then carries it out through executors. `api` sees all that through a [`Handle`].
+
+mod api;
+mod driver;
+mod facts;
+mod handle;
+mod launch;
+mod layout;
+mod reconcile;
+mod recover;
+mod state;
+mod store;
+
+use std::net::{IpAddr, Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tracing::{info, warn};
+
+pub use self::layout::StartError;
+
+use self::driver::Driver;
+use self::facts::Facts;
+use self::handle::Handle;
+use self::layout::Layout;
+use self::reconcile::Request;
+use crate::model::job::Vars;
+use crate::os::{self, Cgroup, Endpoint, Shutdown};
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+pub struct Config {
+    pub data_dir: PathBuf,
+    /// The drain's deadline. `None`: tasks outlive the agent.
+    pub drain_on_shutdown: Option<Duration>,
+    pub node_name: Option<String>,
+    pub meta: Vars,
+    pub memory_mb: Option<u64>,
+    pub task_ip: IpAddr,
+    pub cgroups: bool,
+}
+
+/// What stays the same while one agent runs.
+struct Setup {
+    config: Config,
+    layout: Layout,
+    facts: Facts,
+    /// The limit on descriptors that the agent was started with, and tasks get.
+    open_files: Option<u64>,
+}
+
+/// How the agent left.
+pub enum Farewell {
+    Clean,
+    /// It was to drain the node first, and tasks are still running.
+    DrainUnfinished,
+}
+
+/// Runs until it is told to shut down.
+pub async fn run(config: Config) -> Result<Farewell, StartError> {
+    let mut shutdown = Shutdown::listen().map_err(StartError::io("listen for signals"))?;
+    let (layout, _lock) = Layout::claim(&config.data_dir).await?;
+    let (store, state) = recover::open(&layout)?;
+    let socket = layout.socket();
+    let endpoint = Endpoint::bind(&socket);
+    let endpoint = endpoint.map_err(StartError::io(format!("listen on {}", socket.display())))?;
+    let boot = os::boot_id().map_err(StartError::io("read the boot id"))?;
+
+    let open_files = os::raise_open_files();
+    let setup = Arc::new(Setup { facts: facts(&config), config, layout, open_files });
+    let (mut driver, handle) = Driver::start(setup.clone(), store, state, boot).await;
+    let server = tokio::spawn(axum::serve(endpoint, api::router(handle.clone())).into_future());
+    info!(
+        version = VERSION,
+        address = format!("unix://{}", socket.display()),
+        node = handle.view().node.id.as_str(),
+        containment = setup.facts.attributes[CONTAINMENT],
+        runs = handle.view().runs().count(),
+        "the agent is ready",
+    );
+    os::notify_ready();
+
+    let farewell = driver.run_until(leave(&handle, &mut shutdown)).await;
+    server.abort();
+    let _ = server.await;
+    match handle.view().runs().count() {
+        0 => info!("the agent has stopped; no task is running"),
+        runs => {
+            info!(runs, "the agent has stopped; its tasks keep running for the next to take over")
+        }
+    }
+    Ok(farewell)
+}
+
+async fn leave(handle: &Handle, shutdown: &mut Shutdown) -> Farewell {
+    shutdown.requested().await;
+    let Some(deadline) = handle.setup.config.drain_on_shutdown else { return Farewell::Clean };
+    info!(?deadline, "draining the node; a second signal ends the wait");
+    if let Err(refusal) = handle.submit(Request::DrainForShutdown(deadline)).await {
+        warn!(error = refusal.to_string(), "cannot drain the node");
+        return Farewell::DrainUnfinished;
+    }
+    loop {
+        const PATIENCE: Duration = Duration::from_secs(5);
+        os::notify_stopping(3 * PATIENCE);
+        tokio::select! {
+            _ = handle.until(|state| state.node.draining().is_none()) => break,
+            () = shutdown.requested() => break,
+            () = tokio::time::sleep(PATIENCE) => {}
+        }
+        for left in handle.view().allocations.values().filter(|allocation| !allocation.is_gone()) {
+            let why = left.waiting.as_deref().unwrap_or("it may run until the deadline");
+            info!(alloc = left.id.as_str(), name = left.name(), why, "the drain is waiting");
+        }
+    }
+    let left = handle.view().runs().count();
+    if left == 0 { Farewell::Clean } else { Farewell::DrainUnfinished }
+}
+
+/// The node attribute that says how runs are contained.
+const CONTAINMENT: &str = "opsctl.containment";
+
+fn facts(config: &Config) -> Facts {
+    let machine = os::machine();
+    let cgroups = Cgroup::delegated().filter(|_| config.cgroups);
+    let own = [
+        ("driver.raw_exec", "1".to_owned()),
+        ("opsctl.version", VERSION.to_owned()),
+        (CONTAINMENT, if cgroups.is_some() { "cgroup" } else { "subreaper" }.to_owned()),
+        (
+            "opsctl.memory_limits",
+            cgroups.as_ref().is_some_and(Cgroup::can_limit_memory).to_string(),
+        ),
+        ("unique.network.ip-address", config.task_ip.to_string()),
+    ];
+    let attributes = machine.attributes.into_iter().chain(own);
+    Facts {
+        name: config.node_name.clone().unwrap_or(machine.name),
+        datacenter: "dc1".to_owned(),
+        ip: config.task_ip,
+        attributes: attributes.map(|(name, value)| (name.to_owned(), value)).collect(),
+        meta: config.meta.clone(),
+        memory_mb: config.memory_mb.unwrap_or(machine.memory_mb),
+        cgroups,
+        is_port_taken: |port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_err(),
+    }
+}

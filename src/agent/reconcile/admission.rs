@@ -1,0 +1,93 @@
+//! Whether an allocation may have its slot, its memory and its ports.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::lifecycle::Tasks;
+use crate::agent::facts::Facts;
+use crate::agent::state::{Allocation, Slot, State};
+use crate::model::AllocId;
+use crate::model::job::{Group, Job};
+
+/// Nomad's default range.
+const DYNAMIC_PORTS: Range<u16> = 20_000..32_000;
+
+/// What the admitted allocations hold between them.
+#[derive(Default)]
+pub struct Claims {
+    slots: BTreeMap<Slot, AllocId>,
+    ports: BTreeMap<u16, AllocId>,
+    memory_mb: u64,
+}
+
+impl Claims {
+    pub fn of(state: &State) -> Self {
+        let mut claims = Self::default();
+        for allocation in state.allocations.values().filter(|allocation| allocation.admitted) {
+            claims.add(allocation, state.group_of(allocation).map_or(0, Group::memory_mb));
+        }
+        claims
+    }
+
+    fn add(&mut self, allocation: &Allocation, memory_mb: u64) {
+        self.slots.insert(allocation.slot.clone(), allocation.id.clone());
+        self.ports.extend(allocation.ports.values().map(|&port| (port, allocation.id.clone())));
+        self.memory_mb += memory_mb;
+    }
+
+    /// Says why `group` would not fit, even if `leaving` gave up what it holds.
+    pub fn shortage(
+        &self,
+        facts: &Facts,
+        group: &Group,
+        leaving: Option<(&AllocId, &Group)>,
+    ) -> Option<String> {
+        let freed = leaving.map_or(0, |(_, group)| group.memory_mb());
+        let free = facts.memory_mb.saturating_sub(self.memory_mb.saturating_sub(freed));
+        if group.memory_mb() > free {
+            let (needed, total) = (group.memory_mb(), facts.memory_mb);
+            return Some(format!("it needs {needed} MB of memory, and {free} of {total} are free"));
+        }
+        group.ports.iter().filter_map(|port| port.fixed).find_map(|port| {
+            let holder = self.ports.get(&port).filter(|id| leaving.is_none_or(|it| it.0 != *id))?;
+            Some(format!("port {port} belongs to allocation {}", holder.short()))
+        })
+    }
+}
+
+/// Says which constraint of a group the node does not meet, if any.
+pub fn violation(facts: &Facts, state: &State, job: &Job, group: &Group) -> Option<String> {
+    job.constraints_of(group).find_map(|constraint| facts.violation(&state.node.id, constraint))
+}
+
+impl Tasks<'_, '_> {
+    /// Takes what the allocation needs, or says what it has to wait for.
+    pub(super) fn admit(&mut self, claims: &mut Claims) -> Result<(), String> {
+        if let Some(holder) = claims.slots.get(&self.allocation.slot) {
+            return Err(format!("the processes of allocation {} are not gone yet", holder.short()));
+        }
+        let facts = self.context.facts;
+        violation(facts, self.state, self.job(), self.group).map_or(Ok(()), Err)?;
+        claims.shortage(facts, self.group, None).map_or(Ok(()), Err)?;
+
+        let mut ports = BTreeMap::new();
+        for port in &self.group.ports {
+            let is_free = |number: &u16| {
+                !claims.ports.contains_key(number)
+                    && !ports.values().any(|chosen| chosen == number)
+                    && !self.group.ports.iter().any(|port| port.fixed == Some(*number))
+            };
+            let skip = self.context.random() as usize % DYNAMIC_PORTS.len();
+            let mut shuffled = DYNAMIC_PORTS.cycle().skip(skip).take(DYNAMIC_PORTS.len());
+            let number = (port.fixed)
+                .or_else(|| self.allocation.ports.get(&port.label).copied().filter(is_free))
+                .or_else(|| shuffled.find(|n| is_free(n) && !(facts.is_port_taken)(*n)))
+                .ok_or("every dynamic port is taken")?;
+            ports.insert(port.label.clone(), number);
+        }
+        self.allocation.ports = ports;
+        self.allocation.admitted = true;
+        claims.add(&self.allocation, self.group.memory_mb());
+        Ok(())
+    }
+}

@@ -1,0 +1,68 @@
+//! Forgetting what is over, so that the state does not grow for ever.
+
+use std::collections::BTreeSet;
+
+use super::placement::{by_job, count, heads};
+use super::{Effect, Turn};
+use crate::agent::state::{Allocation, JobKey, Wish};
+use crate::model::AllocId;
+use crate::model::job::JobKind;
+
+/// Finished allocations kept for their logs and events, beyond the current one of each slot.
+pub const PAST_ALLOCATIONS_PER_JOB: usize = 20;
+/// Jobs that are stopped or have finished.
+pub const DEAD_JOBS: usize = 200;
+
+impl Turn<'_> {
+    pub(super) fn collect(&mut self) {
+        self.collect_beyond(PAST_ALLOCATIONS_PER_JOB, DEAD_JOBS);
+    }
+
+    pub(super) fn collect_beyond(&mut self, past_allocations: usize, dead_jobs: usize) {
+        let allocations: Vec<_> = self.state.allocations.values().cloned().collect();
+        let by_job = by_job(&allocations);
+        let mut doomed: Vec<AllocId> = Vec::new();
+        let mut dead: Vec<(bool, u64, &JobKey)> = Vec::new();
+        let jobs = self.state.jobs.clone();
+        for (key, job) in &jobs {
+            let ranked = by_job.get(key).map_or(&[][..], Vec::as_slice);
+            let spec = &self.state.revision(job.revision).job;
+            let heads = heads(ranked);
+            // The current allocation of a slot is the proof that its work is done.
+            let is_current = |it: &Allocation| {
+                heads[&(it.slot.group.as_str(), it.slot.index)].id == it.id
+                    && spec.group(&it.slot.group).is_some_and(|g| it.slot.index < count(spec, g))
+            };
+            let past = ranked.iter().rev().filter(|it| it.is_gone() && !is_current(it));
+            doomed.extend(past.skip(past_allocations).map(|it| it.id.clone()));
+
+            let over = match job.wish {
+                Wish::Stop | Wish::Purge => true,
+                Wish::Run => spec.kind == JobKind::Batch && job.waiting.is_none(),
+                Wish::Unknown => false,
+            };
+            if over && ranked.iter().all(|it| it.is_gone()) {
+                let last = ranked.iter().map(|it| it.modify_index).fold(job.modify_index, u64::max);
+                dead.push((job.wish != Wish::Purge, last, key));
+            }
+        }
+        dead.sort_unstable_by(|one, other| other.cmp(one));
+        for (place, (keep, _, key)) in dead.into_iter().enumerate() {
+            if !keep || place >= dead_jobs {
+                doomed.extend(by_job.get(key).into_iter().flatten().map(|it| it.id.clone()));
+                self.state.jobs.remove(key);
+                self.state.index += 1;
+            }
+        }
+        for id in doomed {
+            if self.state.allocations.remove(&id).is_some() {
+                self.context.effects.push(Effect::Remove(id));
+                self.state.index += 1;
+            }
+        }
+        let of_allocations = self.state.allocations.values().map(|it| it.revision);
+        let used: BTreeSet<u64> =
+            self.state.jobs.values().map(|job| job.revision).chain(of_allocations).collect();
+        self.state.revisions.retain(|index, _| used.contains(index));
+    }
+}

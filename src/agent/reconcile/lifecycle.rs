@@ -1,0 +1,286 @@
+//! When each task of an allocation starts and stops.
+
+use super::admission::{self, Claims};
+use super::{Context, Effect, Order};
+use crate::agent::state::{
+    Allocation, Care, Event, EventKind, Phase, Run, RunKey, State, StopReason, TaskState, Uptime,
+    Verdict, Wish,
+};
+use crate::model::RunId;
+use crate::model::job::{Group, Hook, Job, JobKind, Task};
+use crate::os::Bounds;
+
+/// One allocation while it is being changed.
+pub struct Tasks<'t, 'c> {
+    pub allocation: Allocation,
+    pub group: &'t Group,
+    pub state: &'t State,
+    pub context: &'t mut Context<'c>,
+}
+
+/// When an allocation needs its next look, besides whenever it changes itself.
+#[derive(Default)]
+pub struct Wake {
+    pub at: Option<Uptime>,
+    pub on_any_change: bool,
+}
+
+impl Wake {
+    /// Whether the time has come. If not, it is noted.
+    fn is_due(&mut self, at: Uptime, now: Uptime) -> bool {
+        if at > now {
+            self.at = Some(self.at.map_or(at, |other| other.min(at)));
+        }
+        at <= now
+    }
+}
+
+fn hook(task: &Task) -> Option<Hook> {
+    task.lifecycle.map(|lifecycle| lifecycle.hook)
+}
+
+fn is_sidecar(task: &Task) -> bool {
+    task.lifecycle.is_some_and(|lifecycle| lifecycle.sidecar && lifecycle.hook != Hook::Poststop)
+}
+
+impl<'t> Tasks<'t, '_> {
+    pub fn job(&self) -> &'t Job {
+        &self.state.revision(self.allocation.revision).job
+    }
+
+    pub fn of(&self, task: &Task) -> &TaskState {
+        &self.allocation.tasks[&task.name]
+    }
+
+    pub fn of_mut(&mut self, task: &Task) -> &mut TaskState {
+        self.allocation.tasks.entry(task.name.clone()).or_default()
+    }
+
+    /// Whether an exit with status 0 means that the task is done.
+    pub fn runs_to_completion(&self, task: &Task) -> bool {
+        match task.lifecycle {
+            Some(_) => !is_sidecar(task),
+            None => self.job().kind == JobKind::Batch,
+        }
+    }
+
+    pub fn note(&mut self, task: &Task, kind: EventKind, message: impl Into<String>) {
+        let event =
+            Event { time: self.context.now.wall, kind, message: message.into(), exit: None };
+        self.of_mut(task).record(event);
+    }
+
+    pub fn key(&self, task: &Task, id: &RunId) -> RunKey {
+        RunKey { alloc: self.allocation.id.clone(), task: task.name.clone(), id: id.clone() }
+    }
+
+    pub fn order(&mut self, task: &Task, id: &RunId, order: Order) {
+        self.context.effects.push(Effect::Order(self.key(task, id), order));
+    }
+
+    pub fn set_care(&mut self, task: &Task, id: &RunId, care: Care) {
+        self.of_mut(task).runs_mut().filter(|run| run.id == *id).for_each(|run| run.care = care);
+    }
+
+    pub fn end_run(&mut self, task: &Task, id: &RunId) {
+        self.set_care(task, id, Care::Stopping);
+        self.order(task, id, Order::Stop);
+    }
+
+    pub fn bury(&mut self, task: &Task, verdict: Verdict) {
+        let now = self.context.now.wall;
+        let state = self.of_mut(task);
+        (state.phase, state.finished) = (Phase::Dead(verdict), Some(now));
+    }
+
+    fn first_alive(&self, among: impl Fn(&Task) -> bool) -> Option<&'t Task> {
+        self.group.tasks.iter().find(|task| among(task) && self.of(task).verdict().is_none())
+    }
+
+    /// Why the task is no longer wanted, if it is not. Once so, always so.
+    pub fn dismissal(&self, task: &Task) -> Option<String> {
+        let tasks = || self.group.tasks.iter();
+        let verdict = |task| self.of(task).verdict();
+        if hook(task) == Some(Hook::Poststop) {
+            let began = tasks().any(|task| self.of(task).started.is_some());
+            let over = self.first_alive(|task| hook(task) != Some(Hook::Poststop)).is_none();
+            let cut_short = self.of(task).run().is_some_and(|run| run.care == Care::Stopping)
+                && self.allocation.stop.is_some();
+            (over && !began || cut_short).then(|| "it has nothing more to clean up".to_owned())
+        } else if let Some(reason) = self.allocation.stop {
+            Some(reason.describe().to_owned())
+        } else if let Some(failed) = tasks().find(|t| verdict(t).is_some_and(Verdict::is_failure)) {
+            Some(format!("task {:?} failed", failed.name))
+        } else if let Some(leader) = tasks().find(|task| task.leader && verdict(task).is_some()) {
+            Some(format!("the leader, task {:?}, has ended", leader.name))
+        } else {
+            let over = is_sidecar(task) && self.first_alive(|task| hook(task).is_none()).is_none();
+            over.then(|| "the main tasks have ended".to_owned())
+        }
+    }
+
+    /// The task that has to get further before this one may start.
+    fn predecessor(&self, task: &Task) -> Option<&'t Task> {
+        self.group.tasks.iter().find(|other| {
+            let state = self.of(other);
+            let (over, running) = (state.verdict().is_some(), state.is_running());
+            match (hook(task), hook(other)) {
+                (None, Some(Hook::Prestart)) => !(over || running && is_sidecar(other)),
+                (Some(Hook::Poststart), None) => !(over || running),
+                (Some(Hook::Poststop), other) => other != Some(Hook::Poststop) && !over,
+                _ => false,
+            }
+        })
+    }
+
+    pub fn settle(&mut self, claims: &mut Option<Claims>) -> Wake {
+        let mut wake = Wake::default();
+        let mut waiting = None;
+        let wanted = self.allocation.stop.is_none() && self.allocation.finished.is_none();
+        let owes_poststop = self.allocation.finished.is_none()
+            && self.first_alive(|task| self.dismissal(task).is_none()).is_some()
+            && self.allocation.tasks.values().any(|task| task.started.is_some());
+        if !self.allocation.admitted && (wanted || owes_poststop) {
+            waiting = self.admit(claims.get_or_insert_with(|| Claims::of(self.state))).err();
+            wake.on_any_change = waiting.is_some();
+        }
+        for task in &self.group.tasks {
+            let reason = self.settle_task(task, &mut wake);
+            waiting = waiting.or(reason.map(|reason| format!("task {:?} {reason}", task.name)));
+        }
+        self.allocation.waiting = waiting;
+        if self.first_alive(|_| true).is_none() {
+            self.allocation.finished.get_or_insert(self.context.now.uptime);
+            (self.allocation.admitted, self.allocation.waiting) = (false, None);
+        } else if !self.allocation.healthy {
+            let at = self.healthy_at();
+            self.allocation.healthy = at.is_some_and(|at| wake.is_due(at, self.context.now.uptime));
+        }
+        wake
+    }
+
+    fn healthy_at(&self) -> Option<Uptime> {
+        let lasting = |task: &&Task| hook(task).is_none() || is_sidecar(task);
+        let since = |task| self.of(task).run().filter(|run| run.care == Care::Supervised)?.since;
+        let starts: Option<Vec<_>> = self.group.tasks.iter().filter(lasting).map(since).collect();
+        Some(starts?.into_iter().max()?.saturating_add(self.group.update.min_healthy_time))
+    }
+
+    /// Returns what the task is waiting for, unless that is just its turn.
+    fn settle_task(&mut self, task: &Task, wake: &mut Wake) -> Option<String> {
+        // A failure is not an operator's decision, so it ends no run that was left for one.
+        let ordered = self.allocation.stop.is_some_and(|reason| reason != StopReason::Replaced);
+        if ordered {
+            let abandoned = self.of(task).abandoned.clone();
+            for run in
+                abandoned.iter().filter(|r| !matches!(r.care, Care::Stopping | Care::Released))
+            {
+                self.end_run(task, &run.id);
+            }
+        }
+        match (self.of(task).phase.clone(), self.dismissal(task)) {
+            (Phase::Dead(_), _) => None,
+            (Phase::Ready | Phase::Delayed { .. }, Some(_)) => {
+                self.bury(task, Verdict::Stopped);
+                None
+            }
+            (Phase::Ready, None) => self.start(task, wake),
+            (Phase::Delayed { until }, None) => {
+                let returning = self.of(task).abandoned.iter().any(|r| r.care == Care::Returning);
+                if returning || wake.is_due(until, self.context.now.uptime) {
+                    self.of_mut(task).phase = Phase::Ready;
+                }
+                Some("waits for its restart delay".to_owned())
+            }
+            (Phase::Live(run), dismissal) => {
+                let ends = run.care != Care::Unattended || self.allocation.stop.is_some();
+                if let Some(why) = dismissal.filter(|_| ends) {
+                    self.wind_down(task, &run, &why, wake);
+                }
+                let id = &run.id;
+                match (run.care, run.trouble) {
+                    (_, Some(trouble)) => Some(format!("has no executor: {trouble}")),
+                    (Care::Unattended, _) => Some(format!("is held: run {id} lost its executor")),
+                    (Care::Released, _) => Some(format!("is held: run {id} was released")),
+                    (Care::Lingering { .. }, _) => Some("waits for its shutdown delay".to_owned()),
+                    (Care::Stopping, _) => {
+                        Some(format!("waits for the processes of run {id} to end"))
+                    }
+                    (Care::Supervised | Care::Returning, None) => None,
+                }
+            }
+        }
+    }
+
+    fn start(&mut self, task: &Task, wake: &mut Wake) -> Option<String> {
+        if !self.allocation.admitted {
+            return None;
+        }
+        let state = self.of_mut(task);
+        if let Some(at) = state.abandoned.iter().position(|run| run.care == Care::Returning) {
+            let run = Run { care: Care::Supervised, ..state.abandoned.remove(at) };
+            let id = run.id.clone();
+            state.phase = Phase::Live(Box::new(run));
+            self.order(task, &id, Order::Adopt);
+            return None;
+        }
+        if let Some(other) = self.predecessor(task) {
+            return (hook(task) != Some(Hook::Poststop))
+                .then(|| format!("waits for {:?}", other.name));
+        }
+        if let Some(obstacle) = self.obstacle() {
+            wake.on_any_change = true;
+            return Some(format!("cannot start: {obstacle}"));
+        }
+        let id = self.context.new_run_id(self.state);
+        let bounds = match &self.context.facts.cgroups {
+            Some(top) => {
+                let parent = top.child(&format!("opsctl-{}", self.state.node.id.short()));
+                Bounds::Cgroup(
+                    parent.child(&format!("{}.{}.{id}.run", self.allocation.id, task.name)),
+                )
+            }
+            None => Bounds::mark(self.context.random()),
+        };
+        self.order(task, &id, Order::Run);
+        let care = Care::Supervised;
+        let run = Run { id, care, bounds, executor: None, main: None, since: None, trouble: None };
+        self.of_mut(task).phase = Phase::Live(Box::new(run));
+        None
+    }
+
+    fn obstacle(&self) -> Option<String> {
+        let wish = self.state.jobs.get(&self.allocation.slot.job).map(|job| job.wish);
+        match self.context.unsaved {
+            Some(error) => Some(format!("the agent cannot save its state: {error}")),
+            None if wish == Some(Wish::Unknown) => Some(super::placement::STATE_LOST.to_owned()),
+            None => admission::violation(self.context.facts, self.state, self.job(), self.group),
+        }
+    }
+
+    /// Stops the leader first and sidecars last, each after its shutdown delay.
+    fn wind_down(&mut self, task: &Task, run: &Run, why: &str, wake: &mut Wake) {
+        let now = self.context.now.uptime;
+        let turn = |task: &Task| (!task.leader, is_sidecar(task));
+        let will_stop = |run: &Run| !matches!(run.care, Care::Unattended | Care::Released);
+        let mut others = self.group.tasks.iter();
+        let behind =
+            others.any(|t| turn(t) < turn(task) && self.of(t).run().is_some_and(will_stop));
+        let delay = self.group.shutdown_delay.saturating_add(task.shutdown_delay);
+        match run.care {
+            Care::Stopping | Care::Released => {}
+            Care::Supervised if !delay.is_zero() && run.main.is_some() => {
+                self.set_care(task, &run.id, Care::Lingering { until: now.saturating_add(delay) });
+                self.note(task, EventKind::Lingering, format!("Stopping in {delay:?}: {why}"));
+            }
+            Care::Lingering { until } if !wake.is_due(until, now) => {}
+            _ if behind => {}
+            _ => {
+                let (signal, timeout) = (&task.kill_signal, task.kill_timeout);
+                let message = format!("Sent {signal}, with {timeout:?} to exit: {why}");
+                self.note(task, EventKind::Killing, message);
+                self.end_run(task, &run.id);
+            }
+        }
+    }
+}

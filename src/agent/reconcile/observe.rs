@@ -1,0 +1,212 @@
+//! What follows from news about a run, and from the agent's own start.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::lifecycle::Tasks;
+use super::{Effect, Order, Turn, retry};
+use crate::agent::state::{Care, EventKind, Phase, Run, RunKey, Verdict};
+use crate::executor::{Ending, Outcome};
+use crate::model::job::{JobKind, OnExecutorLoss, Task};
+use crate::model::{AllocId, BootId, Identity, RunId};
+use crate::os::Exit;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Observation {
+    /// The command has been started. Repeated whenever the run's executor changes.
+    Alive { main: Identity, executor: Option<Identity> },
+    /// The run has lost its executor, and nothing more is done about it until the next order.
+    ExecutorLost { frozen: bool },
+    /// The run cannot be given an executor. The attempts go on.
+    Trouble(String),
+    /// No process of the run is left.
+    Ended(Ending),
+}
+
+impl Turn<'_> {
+    pub fn observe(&mut self, key: &RunKey, observation: Observation) {
+        self.edit_run(key, |tasks, task, run| match observation {
+            Observation::Alive { main, executor } => tasks.alive(task, &run, main, executor),
+            Observation::ExecutorLost { frozen } => tasks.lost(task, &run, frozen),
+            Observation::Trouble(why) => {
+                tasks.change_run(task, &run.id, |it| it.trouble = Some(why))
+            }
+            Observation::Ended(ending) => tasks.ended(task, &run, ending, false),
+        });
+    }
+
+    /// Takes up a state that an earlier agent left. `endings` tells what is known of runs from
+    /// another boot: they are all over, and none of their PIDs means anything.
+    pub fn restore(&mut self, boot: BootId, endings: &BTreeMap<RunKey, Ending>) {
+        let rebooted = self.state.node.boot != boot;
+        self.edit_node(|node| node.boot = boot);
+        self.resume_after_shutdown(rebooted);
+        let ids: Vec<AllocId> = self.state.allocations.keys().cloned().collect();
+        if rebooted {
+            ids.iter().for_each(|id| _ = self.edit(id, |tasks| tasks.forget_deadlines()));
+        }
+        let runs: Vec<RunKey> = self.state.runs().map(|(key, _)| key).collect();
+        for key in runs {
+            self.edit_run(&key, |tasks, task, run| match rebooted {
+                true => {
+                    tasks.ended(task, &run, endings.get(&key).cloned().unwrap_or_default(), true)
+                }
+                false => tasks.order(task, &run.id, standing_order(run.care, Order::Run)),
+            });
+        }
+        // The node may have less memory than it had, so whatever is not running applies again.
+        for id in &ids {
+            self.edit(id, |tasks| {
+                let allocation = &mut tasks.allocation;
+                allocation.admitted &= allocation.tasks.values().any(|task| task.run().is_some());
+            });
+        }
+        self.agenda.restless.extend(ids);
+    }
+
+    pub(super) fn edit_run<T>(
+        &mut self,
+        key: &RunKey,
+        change: impl FnOnce(&mut Tasks, &Task, Run) -> T,
+    ) -> Option<T> {
+        let run = self.state.run(key)?.clone();
+        self.edit(&key.alloc, |tasks| Some(change(tasks, tasks.group.task(&key.task)?, run)))?
+    }
+}
+
+fn standing_order(care: Care, if_supervised: Order) -> Order {
+    match care {
+        Care::Supervised | Care::Lingering { .. } => if_supervised,
+        Care::Stopping => Order::Stop,
+        Care::Unattended | Care::Released | Care::Returning => Order::Leave,
+    }
+}
+
+impl Tasks<'_, '_> {
+    pub(super) fn change_run(&mut self, task: &Task, id: &RunId, change: impl FnOnce(&mut Run)) {
+        self.of_mut(task).runs_mut().find(|run| run.id == *id).map(change);
+    }
+
+    pub(super) fn is_current(&self, task: &Task, id: &RunId) -> bool {
+        self.of(task).run().is_some_and(|current| current.id == *id)
+    }
+
+    fn forget_deadlines(&mut self) {
+        let allocation = &mut self.allocation;
+        allocation.finished = allocation.finished.map(|_| Duration::ZERO);
+        allocation.reschedules.fill(Duration::ZERO);
+        for task in allocation.tasks.values_mut() {
+            task.attempts = task.attempts.map(|(_, made)| (Duration::ZERO, made));
+            if let Phase::Delayed { .. } = task.phase {
+                task.phase = Phase::Ready;
+            }
+        }
+    }
+
+    fn alive(&mut self, task: &Task, run: &Run, main: Identity, executor: Option<Identity>) {
+        let now = self.context.now;
+        if run.main.is_none() {
+            self.of_mut(task).started = Some(now.wall);
+            self.note(
+                task,
+                EventKind::Started,
+                format!("Run {} started as PID {}", run.id, main.pid),
+            );
+        } else if let Some(new) = executor.filter(|_| executor != run.executor)
+            && run.care != Care::Stopping
+        {
+            let message =
+                format!("Executor {} took over run {}, PID {}", new.pid, run.id, main.pid);
+            self.note(task, EventKind::Adopted, message);
+        }
+        self.change_run(task, &run.id, |run| {
+            (run.main, run.executor, run.trouble) = (Some(main), executor, None);
+            run.since.get_or_insert(now.uptime);
+        });
+    }
+
+    fn lost(&mut self, task: &Task, run: &Run, frozen: bool) {
+        let id = &run.id;
+        self.change_run(task, id, |run| run.executor = None);
+        if run.care != Care::Supervised {
+            return self.order(task, id, standing_order(run.care, Order::Adopt));
+        }
+        let policy = task.on_executor_loss;
+        let fate = if frozen { "froze and was killed" } else { "is gone" };
+        let message = format!("The executor of run {id} {fate}; the policy is {}", policy.as_str());
+        self.note(task, EventKind::ExecutorLost, message);
+        match policy {
+            OnExecutorLoss::Adopt => self.order(task, id, Order::Adopt),
+            OnExecutorLoss::Reap => self.end_run(task, id),
+            OnExecutorLoss::Hold | OnExecutorLoss::Restart => {
+                self.set_care(task, id, Care::Unattended);
+                self.order(task, id, Order::Leave);
+            }
+        }
+        if policy == OnExecutorLoss::Restart {
+            let state = self.of_mut(task);
+            state.abandoned.extend(state.run().cloned());
+            self.restart(task, Duration::ZERO, "a second copy is wanted beside the first");
+        }
+    }
+
+    fn ended(&mut self, task: &Task, run: &Run, ending: Ending, rebooted: bool) {
+        self.context.effects.push(Effect::Discard(self.key(task, &run.id)));
+        if !self.is_current(task, &run.id) {
+            return self.of_mut(task).abandoned.retain(|other| other.id != run.id);
+        }
+        let Ending { outcome, interrupted } = ending;
+        self.note_outcome(task, &outcome, rebooted);
+
+        let finite = self.runs_to_completion(task);
+        let succeeded = outcome == Outcome::Exited(Exit::Code(0));
+        let unseen = outcome == Outcome::Exited(Exit::Unknown);
+        let cut_short = interrupted || run.care == Care::Stopping || rebooted && !finite;
+        if finite && !interrupted && succeeded {
+            self.bury(task, Verdict::Succeeded);
+        } else if finite && !interrupted && unseen && self.job().kind == JobKind::Batch {
+            self.note(task, EventKind::NotRestarting, "The work may have been done");
+            self.bury(task, Verdict::Unknown);
+        } else if self.dismissal(task).is_some() {
+            self.note(task, EventKind::Killed, "No process of the task is left");
+            self.bury(task, Verdict::Stopped);
+        } else if cut_short || unseen && (rebooted || run.care != Care::Supervised) {
+            // Not the task's own failure, so it costs no attempt.
+            self.restart(task, Duration::ZERO, "its last run was ended from outside");
+        } else {
+            let now = self.context.now.uptime;
+            match retry::restart(&task.restart, &mut self.of_mut(task).attempts, now) {
+                Ok(delay) => self.restart(task, delay, "its restart policy allows it"),
+                Err(why) => {
+                    self.note(task, EventKind::NotRestarting, why);
+                    self.bury(task, Verdict::Failed);
+                }
+            }
+        }
+    }
+
+    fn note_outcome(&mut self, task: &Task, outcome: &Outcome, rebooted: bool) {
+        let (exit, message) = match outcome {
+            Outcome::Cancelled => return,
+            Outcome::Unstartable(why) => return self.note(task, EventKind::Unstartable, why),
+            Outcome::OutOfMemory => (Exit::Signal(9), "Killed for lack of memory".to_owned()),
+            Outcome::Exited(Exit::Unknown) if rebooted => {
+                (Exit::Unknown, "Ended by a reboot, with unknown exit status".to_owned())
+            }
+            Outcome::Exited(exit) => (*exit, format!("Ended with {exit}")),
+        };
+        self.note(task, EventKind::Terminated, message);
+        let now = self.context.now.wall;
+        let state = self.of_mut(task);
+        state.started.get_or_insert(now);
+        state.events.last_mut().into_iter().for_each(|event| event.exit = Some(exit));
+    }
+
+    fn restart(&mut self, task: &Task, delay: Duration, why: &str) {
+        let now = self.context.now;
+        self.note(task, EventKind::Restarting, format!("Restarting in {delay:?}: {why}"));
+        let state = self.of_mut(task);
+        state.phase = Phase::Delayed { until: now.uptime.saturating_add(delay) };
+        (state.restarts, state.last_restart) = (state.restarts.saturating_add(1), Some(now.wall));
+    }
+}

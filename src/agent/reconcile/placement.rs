@@ -1,0 +1,258 @@
+//! Which allocations a job should have.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::admission::{self, Claims};
+use super::{Turn, retry};
+use crate::agent::state::{
+    Allocation, Event, EventKind, JobKey, JobState, Revision, Slot, StopReason, TaskState, Uptime,
+    Verdict, Wish,
+};
+use crate::model::job::{Group, Job, JobKind};
+
+pub const STATE_LOST: &str =
+    "the agent's state was damaged; run or stop the job to say what you want";
+
+/// The current allocation of each slot of one job, by group and index.
+type Heads<'a> = BTreeMap<(&'a str, u32), &'a Arc<Allocation>>;
+
+/// The allocations that each job has, lowest rank first.
+pub fn by_job(allocations: &[Arc<Allocation>]) -> BTreeMap<&JobKey, Vec<&Arc<Allocation>>> {
+    let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for allocation in allocations {
+        jobs.entry(&allocation.slot.job).or_default().push(allocation);
+    }
+    jobs.values_mut().for_each(|all| all.sort_by_key(|allocation| allocation.rank));
+    jobs
+}
+
+pub fn heads<'a>(ranked: &[&'a Arc<Allocation>]) -> Heads<'a> {
+    let mut heads = Heads::new();
+    heads.extend(ranked.iter().map(|&it| ((it.slot.group.as_str(), it.slot.index), it)));
+    heads
+}
+
+pub fn count(job: &Job, group: &Group) -> u32 {
+    if job.kind == JobKind::System { group.count.min(1) } else { group.count }
+}
+
+/// Whether an allocation of one could carry on as an allocation of the other.
+fn runs_alike((old_job, old): (&Job, &Group), (job, new): (&Job, &Group)) -> bool {
+    (old_job.kind, &old_job.name, &old_job.meta) == (job.kind, &job.name, &job.meta)
+        && (&old.meta, &old.ports, &old.tasks) == (&new.meta, &new.ports, &new.tasks)
+}
+
+impl Turn<'_> {
+    pub(super) fn settle_jobs(&mut self) {
+        let allocations: Vec<_> = self.state.allocations.values().cloned().collect();
+        let by_job = by_job(&allocations);
+        for job in self.state.jobs.values().cloned().collect::<Vec<_>>() {
+            let waiting = self.settle_job(&job, by_job.get(&job.key).map_or(&[], Vec::as_slice));
+            if waiting != job.waiting {
+                self.edit_job(&job.key, |job| job.waiting = waiting);
+            }
+        }
+    }
+
+    /// Returns what the job is waiting for.
+    fn settle_job(&mut self, job: &JobState, ranked: &[&Arc<Allocation>]) -> Option<String> {
+        if job.wish == Wish::Unknown {
+            return Some(STATE_LOST.to_owned());
+        }
+        let revision = self.state.revision(job.revision).clone();
+        let heads = heads(ranked);
+        for allocation in ranked {
+            let Slot { group, index, .. } = &allocation.slot;
+            let slots = revision.job.group(group).map_or(0, |group| count(&revision.job, group));
+            if job.wish != Wish::Run || *index >= slots {
+                self.dismiss(allocation, StopReason::NotNeeded);
+            } else if heads[&(group.as_str(), *index)].id != allocation.id {
+                self.dismiss(allocation, StopReason::Replaced);
+            }
+        }
+        let groups = revision.job.groups.iter().filter(|_| job.wish == Wish::Run);
+        groups.fold(None, |waiting, group| waiting.or(self.settle_group(&revision, group, &heads)))
+    }
+
+    /// Stops an allocation. An operator's reason outranks `Replaced`, which spares abandoned runs.
+    pub(super) fn dismiss(&mut self, allocation: &Allocation, reason: StopReason) {
+        let outranked = |old| old == StopReason::Replaced && old != reason && !allocation.is_gone();
+        if allocation.stop.is_none_or(outranked) {
+            self.edit(&allocation.id, |tasks| tasks.allocation.stop = Some(reason));
+        }
+    }
+
+    fn settle_group(
+        &mut self,
+        revision: &Revision,
+        group: &Group,
+        heads: &Heads,
+    ) -> Option<String> {
+        let job = &revision.job;
+        let mut waiting = None;
+        let mut outdated = Vec::new();
+        let mut unproven = 0;
+        for index in 0..count(job, group) {
+            let head = heads.get(&(group.name.as_str(), index)).map(|head| head.as_ref());
+            let mut reschedules = Vec::new();
+            if let Some(head) = head {
+                let current = self.update_in_place(head, revision, group);
+                if head.stop.is_none() && head.finished.is_none() {
+                    unproven += u32::from(current && !head.healthy);
+                    outdated.extend((!current).then_some(head));
+                    continue;
+                }
+                if current
+                    && !self.needs_successor(head, job, group, &mut reschedules, &mut waiting)
+                {
+                    unproven += u32::from(!head.healthy);
+                    continue;
+                }
+            }
+            unproven += 1;
+            match self.state.node.ineligible {
+                true => waiting = Some("the node is ineligible".to_owned()),
+                false => self.place(revision, group, index, head, reschedules),
+            }
+        }
+        self.roll(revision, group, outdated, unproven).or(waiting)
+    }
+
+    /// Whether the allocation is, or could be made, one of this revision.
+    fn update_in_place(&mut self, head: &Allocation, revision: &Revision, group: &Group) -> bool {
+        if head.revision == revision.index {
+            return true;
+        }
+        let old_job = &self.state.revision(head.revision).job;
+        let alike = self.state.group_of(head).is_some_and(|old| {
+            runs_alike((old_job, old), (&revision.job, group))
+                && (old_job.constraints_of(old).eq(revision.job.constraints_of(group))
+                    || self.violation(revision, group).is_none())
+        });
+        if alike {
+            self.edit(&head.id, |tasks| tasks.allocation.revision = revision.index);
+        }
+        alike
+    }
+
+    fn violation(&self, revision: &Revision, group: &Group) -> Option<String> {
+        admission::violation(self.context.facts, &self.state, &revision.job, group)
+    }
+
+    /// For an up-to-date allocation that is stopped or finished.
+    fn needs_successor(
+        &mut self,
+        head: &Allocation,
+        job: &Job,
+        group: &Group,
+        reschedules: &mut Vec<Uptime>,
+        waiting: &mut Option<String>,
+    ) -> bool {
+        let verdict = |name: &String| head.tasks.get(name).and_then(TaskState::verdict);
+        let unknown = head.tasks.keys().any(|name| verdict(name) == Some(Verdict::Unknown));
+        match (head.stop, head.finished) {
+            // Batch work can finish by itself just as a drain comes for it.
+            (Some(StopReason::Drained), finished) if job.kind == JobKind::Batch => {
+                let mut mains = group.tasks.iter().filter(|task| task.lifecycle.is_none());
+                let done = mains.all(|task| verdict(&task.name) == Some(Verdict::Succeeded));
+                finished.is_some() && !done && !unknown
+            }
+            (Some(_), _) => true,
+            (None, Some(failed)) if head.has_failed() && !unknown => {
+                let recent = retry::recent(&group.reschedule, &head.reschedules, failed);
+                let Some(delay) = retry::reschedule(&group.reschedule, recent.len()) else {
+                    return false;
+                };
+                *reschedules = [recent, &[self.context.now.uptime]].concat();
+                let due = self.is_due(failed.saturating_add(delay));
+                if !due {
+                    let id = head.id.short();
+                    *waiting =
+                        Some(format!("allocation {id} is replaced {delay:?} after it failed"));
+                }
+                due
+            }
+            (None, _) => false,
+        }
+    }
+
+    /// Replaces outdated allocations, so many at a time. Returns what the rest are waiting for.
+    fn roll(
+        &mut self,
+        revision: &Revision,
+        group: &Group,
+        mut outdated: Vec<&Allocation>,
+        mut unproven: u32,
+    ) -> Option<String> {
+        if outdated.is_empty() {
+            return None;
+        }
+        if self.state.node.ineligible {
+            return Some("the node is ineligible".to_owned());
+        }
+        let limit = match group.update.max_parallel {
+            limit @ 1.. if revision.job.kind != JobKind::Batch => limit,
+            _ => u32::MAX,
+        };
+        let claims = Claims::of(&self.state);
+        let mut waiting = None;
+        outdated.sort_by_key(|old| old.healthy);
+        for old in outdated {
+            if old.tasks.values().any(|task| task.run().is_some()) {
+                // What serves is never given up for something that could not start.
+                let leaving = self.state.group_of(old).map(|group| (&old.id, group));
+                let shortage = || claims.shortage(self.context.facts, group, leaving);
+                if let Some(why) = self.violation(revision, group).or_else(shortage) {
+                    waiting = Some(format!("version {} does not fit: {why}", revision.version));
+                    continue;
+                }
+                if unproven >= limit {
+                    waiting = Some("the update waits for new allocations to be healthy".to_owned());
+                    continue;
+                }
+            }
+            unproven += 1;
+            self.stop(&old.id, StopReason::Updated);
+            self.place(revision, group, old.slot.index, Some(old), Vec::new());
+        }
+        waiting
+    }
+
+    fn place(
+        &mut self,
+        revision: &Revision,
+        group: &Group,
+        index: u32,
+        previous: Option<&Allocation>,
+        reschedules: Vec<Uptime>,
+    ) {
+        let (id, time) = (self.context.new_alloc_id(), self.context.now.wall);
+        if let Some(previous) = previous {
+            self.edit(&previous.id, |tasks| tasks.allocation.next = Some(id.clone()));
+        }
+        let message = "Task received by the agent".to_owned();
+        let events = vec![Event { time, kind: EventKind::Received, message, exit: None }];
+        let fresh = TaskState { events, ..TaskState::default() };
+        self.put(Allocation {
+            id,
+            slot: Slot { job: JobKey::of(&revision.job), group: group.name.clone(), index },
+            revision: revision.index,
+            rank: self.state.index + 1,
+            previous: previous.map(|previous| previous.id.clone()),
+            next: None,
+            stop: None,
+            admitted: false,
+            ports: BTreeMap::new(),
+            healthy: false,
+            waiting: None,
+            tasks: group.tasks.iter().map(|task| (task.name.clone(), fresh.clone())).collect(),
+            finished: None,
+            reschedules,
+            created: time,
+            modified: time,
+            create_index: self.state.index + 1,
+            modify_index: 0,
+        });
+    }
+}

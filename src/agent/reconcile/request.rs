@@ -1,0 +1,335 @@
+//! What an operator can ask. A request that is refused changes nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lifecycle::Tasks;
+use super::{Order, Turn};
+use crate::agent::state::{
+    Allocation, Care, DrainOutcome, DrainSpec, EventKind, JobKey, JobState, Phase, Revision,
+    RunKey, StopReason, Verdict, Wish,
+};
+use crate::model::job::{Hook, Job, Task};
+use crate::model::{AllocId, RunId, Signal};
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// The job must have been validated. With `if_revision`, only if that is the job's current
+    /// revision, 0 meaning that there is no such job.
+    RunJob {
+        job: Box<Job>,
+        if_revision: Option<u64>,
+    },
+    StopJob {
+        job: JobKey,
+        purge: bool,
+    },
+    /// A replacement follows. Asked of a stopped allocation, it cuts short the shutdown delays and
+    /// ends the poststop tasks.
+    StopAllocation(AllocId),
+    /// One task or all that run; with `hooks`, finished prestart and poststart tasks too.
+    Restart {
+        alloc: AllocId,
+        task: Option<String>,
+        hooks: bool,
+    },
+    Signal {
+        alloc: AllocId,
+        task: Option<String>,
+        signal: Signal,
+    },
+    Drain(DrainSpec),
+    /// A drain that the agent's next start undoes.
+    DrainForShutdown(Duration),
+    CancelDrain {
+        mark_eligible: bool,
+    },
+    SetEligible(bool),
+    /// With `replace`, a rival in the run's slot is stopped first.
+    Adopt {
+        run: RunId,
+        replace: bool,
+    },
+    Release(RunId),
+    /// Forget all that is over.
+    Collect,
+}
+
+/// The request is on disk. What follows from it may take longer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Accepted {
+    pub changed: bool,
+    /// Any view with at least this index shows the request.
+    pub index: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0} not found")]
+    NotFound(String),
+    #[error("{0}")]
+    Conflict(String),
+    /// The state cannot be saved, or the agent is stopping.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+fn conflict<T>(message: String) -> Result<T, Refusal> {
+    Err(Refusal::Conflict(message))
+}
+
+impl Turn<'_> {
+    pub fn request(&mut self, request: Request) -> Result<Accepted, Refusal> {
+        let before = self.state.index;
+        match request {
+            Request::RunJob { job, if_revision } => self.run_job(*job, if_revision)?,
+            Request::StopJob { job, purge } => self.stop_job(&job, purge)?,
+            Request::StopAllocation(id) => self.on_allocation(&id, |tasks| {
+                tasks.stop();
+                Ok(())
+            })?,
+            Request::Restart { alloc, task, hooks } => {
+                self.on_allocation(&alloc, |tasks| tasks.restart_on_request(task, hooks))?;
+            }
+            Request::Signal { alloc, task, signal } => {
+                self.on_allocation(&alloc, |tasks| tasks.signal(task, signal))?;
+            }
+            Request::Drain(spec) => self.begin_drain(spec),
+            Request::DrainForShutdown(deadline) => {
+                self.edit_node(|node| node.eligible_at_next_start |= !node.ineligible);
+                let meta = [("message".to_owned(), "shutting down".to_owned())].into();
+                self.begin_drain(DrainSpec {
+                    deadline: Some(deadline),
+                    meta,
+                    ..DrainSpec::default()
+                });
+            }
+            Request::CancelDrain { mark_eligible } => {
+                self.end_drain(DrainOutcome::Cancelled);
+                self.edit_node(|node| node.ineligible &= !mark_eligible);
+            }
+            Request::SetEligible(true) if self.state.node.draining().is_some() => {
+                return conflict("the node is draining; cancel the drain first".to_owned());
+            }
+            Request::SetEligible(eligible) => self.edit_node(|node| node.ineligible = !eligible),
+            Request::Adopt { run, replace } => self.adopt(&run, replace)?,
+            Request::Release(run) => self.release(&run)?,
+            Request::Collect => self.collect_beyond(0, 0),
+        }
+        // The next request of this turn must meet the consequences of this one.
+        self.settle();
+        Ok(Accepted { changed: self.state.index != before, index: self.state.index })
+    }
+
+    fn run_job(&mut self, job: Job, if_revision: Option<u64>) -> Result<(), Refusal> {
+        let key = JobKey::of(&job);
+        let old = self.state.job(&key).cloned();
+        let current = old.as_ref().map(|old| self.state.revision(old.revision).clone());
+        let found = current.as_ref().map_or(0, |current| current.index);
+        if let Some(expected) = if_revision.filter(|expected| *expected != found) {
+            return conflict(format!("job {key} has the modify index {found}, not {expected}"));
+        }
+        if old.as_ref().is_some_and(|old| old.wish != Wish::Stop)
+            && current.as_ref().is_some_and(|current| current.job == job)
+        {
+            self.edit_job(&key, |job| job.wish = Wish::Run);
+            return Ok(());
+        }
+        self.state.index += 1;
+        let index = self.state.index;
+        let version = current.map_or(0, |current| current.version + 1);
+        let revision = Revision { index, version, submitted: self.context.now.wall, job };
+        self.state.revisions.insert(index, Arc::new(revision));
+        let job = JobState {
+            key: key.clone(),
+            revision: index,
+            wish: Wish::Run,
+            waiting: None,
+            create_index: old.map_or(index, |old| old.create_index),
+            modify_index: index,
+        };
+        self.state.jobs.insert(key, Arc::new(job));
+        Ok(())
+    }
+
+    fn stop_job(&mut self, key: &JobKey, purge: bool) -> Result<(), Refusal> {
+        self.state.job(key).ok_or_else(|| Refusal::NotFound(format!("job {key}")))?;
+        self.edit_job(key, |job| job.wish = if purge { Wish::Purge } else { Wish::Stop });
+        Ok(())
+    }
+
+    fn on_allocation(
+        &mut self,
+        id: &AllocId,
+        change: impl FnOnce(&mut Tasks) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        self.edit(id, change).unwrap_or_else(|| Err(Refusal::NotFound(format!("allocation {id}"))))
+    }
+
+    fn find_run(&self, id: &RunId) -> Result<(RunKey, Care), Refusal> {
+        let found = self.state.find_run(id).map(|(key, run)| (key, run.care));
+        match found.ok_or_else(|| Refusal::NotFound(format!("run {id}")))? {
+            (_, Care::Stopping | Care::Lingering { .. }) => {
+                conflict(format!("run {id} is stopping"))
+            }
+            found => Ok(found),
+        }
+    }
+
+    fn release(&mut self, id: &RunId) -> Result<(), Refusal> {
+        let (key, care) = self.find_run(id)?;
+        if self.state.run(&key).is_some_and(|run| run.main.is_none()) {
+            return conflict(format!("run {id} has not started yet"));
+        }
+        if care != Care::Released {
+            self.edit_run(&key, |tasks, task, _| {
+                tasks.set_care(task, id, Care::Released);
+                tasks.order(task, id, Order::Leave);
+                tasks.note(task, EventKind::Released, format!("Run {id} goes on unsupervised"));
+            });
+        }
+        Ok(())
+    }
+
+    fn adopt(&mut self, id: &RunId, replace: bool) -> Result<(), Refusal> {
+        let (key, care) = self.find_run(id)?;
+        if matches!(care, Care::Supervised | Care::Returning) {
+            return Ok(());
+        }
+        let home = self.state.allocations[&key.alloc].clone();
+        if home.tasks[&key.task].run().is_some_and(|current| current.id == *id) {
+            self.edit_run(&key, |tasks, task, _| {
+                tasks.set_care(task, id, Care::Supervised);
+                tasks.order(task, id, Order::Adopt);
+            });
+            return Ok(());
+        }
+        let rivals = self.rivals(&key, &home, replace)?;
+        for rival in rivals.iter().filter(|rival| rival.id != home.id) {
+            self.stop(&rival.id, StopReason::Replaced);
+        }
+        let rank = self.state.index + 1;
+        self.edit_run(&key, |tasks, task, _| tasks.take_back(task, id, rank));
+        Ok(())
+    }
+
+    /// The unfinished allocations in an abandoned run's slot, provided that the run can return.
+    fn rivals(
+        &self,
+        key: &RunKey,
+        home: &Allocation,
+        replace: bool,
+    ) -> Result<Vec<Arc<Allocation>>, Refusal> {
+        let id = &key.id;
+        if let Some(reason) = home.stop.filter(|reason| *reason != StopReason::Replaced) {
+            return conflict(format!("run {id} has no slot to return to: {}", reason.describe()));
+        }
+        if home.finished.is_none() && (home.stop.is_some() || home.has_failed()) {
+            return conflict(format!("the allocation of run {id} is stopping; try again shortly"));
+        }
+        let in_slot = self.state.allocations.values().filter(|other| other.slot == home.slot);
+        let rivals: Vec<_> = in_slot.filter(|other| other.finished.is_none()).cloned().collect();
+        for task in rivals.iter().filter_map(|rival| rival.tasks.get(&key.task)) {
+            let returning = task.abandoned.iter().find(|run| run.care == Care::Returning);
+            if let Some(rival) = returning.or(task.run().filter(|run| run.care == Care::Released)) {
+                let other = &rival.id;
+                return conflict(format!(
+                    "an operator has given the slot of run {id} to run {other}"
+                ));
+            }
+            if let Some(rival) = task.run().filter(|_| !replace) {
+                let other = &rival.id;
+                return conflict(format!(
+                    "run {other} fills the slot of run {id}; ask to replace it"
+                ));
+            }
+        }
+        Ok(rivals)
+    }
+}
+
+impl<'t> Tasks<'t, '_> {
+    fn stop(&mut self) {
+        if self.allocation.stop.is_none_or(|reason| reason == StopReason::Replaced) {
+            self.allocation.stop = Some(StopReason::Requested);
+            return;
+        }
+        for task in &self.group.tasks {
+            let run = self.of(task).run().cloned();
+            if let Some(run) =
+                run.filter(|run| !matches!(run.care, Care::Released | Care::Stopping))
+            {
+                self.note(task, EventKind::Killing, "An operator stopped it again");
+                self.end_run(task, &run.id);
+            }
+        }
+    }
+
+    fn chosen(&self, name: Option<&str>) -> Result<Vec<&'t Task>, Refusal> {
+        let Some(name) = name else { return Ok(self.group.tasks.iter().collect()) };
+        let task =
+            self.group.task(name).ok_or_else(|| Refusal::NotFound(format!("task {name:?}")))?;
+        Ok(vec![task])
+    }
+
+    fn restart_on_request(&mut self, name: Option<String>, hooks: bool) -> Result<(), Refusal> {
+        let mut chosen = self.chosen(name.as_deref())?;
+        chosen.retain(|task| {
+            self.dismissal(task).is_none()
+                && match (&self.of(task).phase, task.lifecycle) {
+                    (Phase::Live(run), _) => run.care != Care::Released,
+                    (Phase::Delayed { .. }, _) => true,
+                    (Phase::Dead(_), Some(lifecycle)) => hooks && lifecycle.hook != Hook::Poststop,
+                    (Phase::Dead(_), None) | (Phase::Ready, _) => false,
+                }
+        });
+        if chosen.is_empty() || self.allocation.finished.is_some() {
+            return conflict("no such task is running, so none was restarted".to_owned());
+        }
+        for task in chosen {
+            self.note(task, EventKind::RestartRequested, "An operator asked for a restart");
+            match self.of(task).run().map(|run| run.id.clone()) {
+                Some(id) => self.end_run(task, &id),
+                None => self.of_mut(task).phase = Phase::Ready,
+            }
+        }
+        Ok(())
+    }
+
+    fn signal(&mut self, name: Option<String>, signal: Signal) -> Result<(), Refusal> {
+        let attended = |task: &'t Task| {
+            let run = self.of(task).run().filter(|run| run.executor.is_some())?;
+            (run.care != Care::Released).then(|| (task, run.id.clone()))
+        };
+        let chosen: Vec<_> =
+            self.chosen(name.as_deref())?.into_iter().filter_map(attended).collect();
+        if chosen.is_empty() {
+            return conflict("no such task is running under an executor".to_owned());
+        }
+        for (task, id) in chosen {
+            self.note(task, EventKind::Signalled, format!("An operator sent {signal}"));
+            self.order(task, &id, Order::Signal(signal));
+        }
+        Ok(())
+    }
+
+    /// Makes room for an abandoned run. If its allocation has failed meanwhile, that is undone.
+    fn take_back(&mut self, task: &Task, id: &RunId, rank: u64) {
+        self.set_care(task, id, Care::Returning);
+        if let Some(rival) = self.of(task).run().map(|rival| rival.id.clone()) {
+            self.note(task, EventKind::Killing, format!("Run {rival} gives way to run {id}"));
+            return self.end_run(task, &rival);
+        }
+        self.of_mut(task).phase = Phase::Ready;
+        if self.allocation.finished.take().is_some() {
+            (self.allocation.stop, self.allocation.next, self.allocation.rank) = (None, None, rank);
+            for other in &self.group.tasks {
+                let poststop = other.lifecycle.is_some_and(|it| it.hook == Hook::Poststop);
+                let state = self.of_mut(other);
+                if poststop || state.verdict() != Some(Verdict::Succeeded) {
+                    (state.phase, state.finished, state.attempts) = (Phase::Ready, None, None);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Finding the state at start-up, or rebuilding it from the runs' folders when it cannot be trusted.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tracing::error;
+
+use super::layout::{Layout, StartError};
+use super::state::{
+    Allocation, Care, JobState, Node, Phase, Revision, RunKey, State, Verdict, Wish,
+};
+use super::store::{LoadError, Store};
+use crate::executor::Record;
+use crate::model::job::JobKind;
+use crate::model::{BootId, NodeId};
+use crate::os;
+
+/// What the state said of a run's allocation when the run began. Kept in the run's folder.
+#[derive(Serialize, Deserialize)]
+pub struct Origin {
+    pub node: NodeId,
+    pub boot: BootId,
+    #[serde(with = "shared")]
+    pub allocation: Arc<Allocation>,
+    #[serde(with = "shared")]
+    pub revision: Arc<Revision>,
+}
+
+mod shared {
+    use std::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<T: Serialize, S: Serializer>(
+        value: &Arc<T>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        T::serialize(value, to)
+    }
+
+    pub fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(
+        from: D,
+    ) -> Result<Arc<T>, D::Error> {
+        T::deserialize(from).map(Arc::new)
+    }
+}
+
+impl Origin {
+    fn read(layout: &Layout, key: &RunKey) -> Option<Self> {
+        serde_json::from_slice(&fs::read(layout.origin(key)).ok()?).ok()
+    }
+}
+
+pub fn open(layout: &Layout) -> Result<(Store, State), StartError> {
+    let path = layout.state();
+    let boot = os::boot_id().map_err(StartError::io("read the boot id"))?;
+    let folders = layout.list_runs();
+    let is_live = |key: &&RunKey| {
+        Origin::read(layout, key).is_some_and(|origin| origin.boot == boot)
+            && !Record::read(&layout.run(key)).is_ok_and(|record| record.ended)
+    };
+    let why = match Store::load(&path) {
+        Ok((store, state)) => {
+            let unknown = || folders.iter().filter(|key| state.run(key).is_none());
+            let Some(stranger) = unknown().find(is_live) else {
+                unknown().for_each(|key| layout.discard_run(key));
+                return Ok((store, state));
+            };
+            format!("it is older than run {}, which is alive", stranger.id)
+        }
+        Err(LoadError::Missing) if folders.is_empty() => {
+            return Ok((Store::new(&path), rebuild(layout, &[], boot)));
+        }
+        Err(LoadError::Missing) => "it is missing".to_owned(),
+        Err(LoadError::Damaged(why)) => why,
+        Err(LoadError::Newer(format)) => return Err(StartError::Newer { path, format }),
+        Err(LoadError::Io(error)) => {
+            return Err(StartError::io(format!("read {}", path.display()))(error));
+        }
+    };
+    let names = (1..).map(|number| path.with_extension(format!("damaged-{number}")));
+    let aside = names.into_iter().find(|name| !name.exists()).filter(|_| path.exists());
+    if let Some(aside) = &aside {
+        fs::rename(&path, aside).map_err(StartError::io(format!("move {}", path.display())))?;
+    }
+    let state = rebuild(layout, &folders, boot);
+    error!(
+        why,
+        kept_as = aside.map(|aside| aside.display().to_string()),
+        runs_found = state.runs().count(),
+        "the state cannot be trusted; what runs is kept, and a job starts nothing until it is run again",
+    );
+    Ok((Store::new(&path), state))
+}
+
+fn rebuild(layout: &Layout, folders: &[RunKey], boot: BootId) -> State {
+    let read = |key| Some((key, Origin::read(layout, key)?));
+    let mut origins: Vec<(&RunKey, Origin)> = folders.iter().filter_map(read).collect();
+    origins.sort_by_key(|(_, origin)| (origin.boot == boot, origin.allocation.modify_index));
+    let node = match origins.last() {
+        Some((_, newest)) => Node { id: newest.node.clone(), boot: newest.boot, ..Node::default() },
+        None => Node { id: NodeId(uuid::Uuid::new_v4().to_string()), boot, ..Node::default() },
+    };
+    origins.retain(|(_, origin)| origin.boot == node.boot);
+
+    let mut state = State { index: 1, node, ..State::default() };
+    let mut allocations = BTreeMap::new();
+    for (_, Origin { allocation, revision, .. }) in &origins {
+        state.index = state.index.max(allocation.modify_index);
+        state.revisions.insert(revision.index, revision.clone());
+        let (key, index) = (allocation.slot.job.clone(), revision.index);
+        if state.jobs.get(&key).is_none_or(|job| job.revision < index) {
+            let (wish, create_index, modify_index) = (Wish::Unknown, index, index);
+            let job =
+                JobState { key, revision: index, wish, waiting: None, create_index, modify_index };
+            state.jobs.insert(job.key.clone(), Arc::new(job));
+        }
+        allocations.insert(allocation.id.clone(), without_runs(allocation, revision.job.kind));
+    }
+    // Oldest first, so that a later run of a task pushes an earlier one aside.
+    for (key, origin) in &origins {
+        let run = origin.allocation.runs().find(|(found, _)| found == *key).map(|(_, run)| run);
+        let task = allocations.get_mut(&key.alloc).and_then(|it| it.tasks.get_mut(&key.task));
+        let (Some(mut run), Some(task)) = (run.cloned(), task) else { continue };
+        if Record::read(&layout.run(key)).is_ok_and(|record| record.stop) {
+            run.care = Care::Stopping;
+        }
+        if let Phase::Live(mut earlier) =
+            std::mem::replace(&mut task.phase, Phase::Live(run.into()))
+        {
+            earlier.care = Care::Unattended;
+            task.abandoned.push(*earlier);
+        }
+    }
+    state.allocations = allocations.into_iter().map(|(id, it)| (id, Arc::new(it))).collect();
+    state
+}
+
+/// The allocation less its runs. Batch work that is not found again is neither repeated nor counted
+/// as a failure, which would stop the tasks beside it.
+fn without_runs(allocation: &Allocation, kind: JobKind) -> Allocation {
+    let mut allocation = allocation.clone();
+    for task in allocation.tasks.values_mut() {
+        task.abandoned.clear();
+        if task.run().is_some() {
+            let batch = kind == JobKind::Batch;
+            task.phase = if batch { Phase::Dead(Verdict::Stopped) } else { Phase::Ready };
+        }
+    }
+    allocation
+}

@@ -1,0 +1,125 @@
+//! One instance of a job's group.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{JobKey, Run, RunKey, TaskState, Uptime, Verdict};
+use crate::model::AllocId;
+
+/// The place that one allocation at a time may fill.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Slot {
+    pub job: JobKey,
+    pub group: String,
+    pub index: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Allocation {
+    pub id: AllocId,
+    pub slot: Slot,
+    pub revision: u64,
+    /// Of the allocations of one slot, the one with the highest rank is the current one.
+    pub rank: u64,
+    pub previous: Option<AllocId>,
+    pub next: Option<AllocId>,
+    /// `None` while it is wanted.
+    pub stop: Option<StopReason>,
+    /// It has its slot, its memory and its ports, and keeps them until it is finished.
+    pub admitted: bool,
+    pub ports: BTreeMap<String, u16>,
+    /// Its tasks have all been running for the job's `min_healthy_time`, at some point.
+    pub healthy: bool,
+    /// What it, or one of its tasks, is waiting for.
+    pub waiting: Option<String>,
+    pub tasks: BTreeMap<String, TaskState>,
+    /// When its last task ended.
+    pub finished: Option<Uptime>,
+    /// When each of the failed allocations before it was replaced, oldest first.
+    pub reschedules: Vec<Uptime>,
+    pub created: Timestamp,
+    pub modified: Timestamp,
+    pub create_index: u64,
+    pub modify_index: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum StopReason {
+    /// Its job was stopped, or no longer has its slot.
+    NotNeeded,
+    Updated,
+    Requested,
+    Drained,
+    /// It failed and was rescheduled, or gave way to an adopted run.
+    Replaced,
+}
+
+impl StopReason {
+    pub fn describe(self) -> &'static str {
+        match self {
+            Self::NotNeeded => "its job no longer needs it",
+            Self::Updated => "its job has changed",
+            Self::Requested => "an operator stopped it",
+            Self::Drained => "the node is being drained",
+            Self::Replaced => "another allocation has taken its place",
+        }
+    }
+}
+
+/// Nomad's `ClientStatus`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    Pending,
+    Running,
+    Complete,
+    Failed,
+}
+
+impl Progress {
+    pub const ALL: [Self; 4] = [Self::Pending, Self::Running, Self::Complete, Self::Failed];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Running => "running",
+            Self::Complete => "complete",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl Allocation {
+    /// As Nomad names it: `job.group[index]`.
+    pub fn name(&self) -> String {
+        format!("{}.{}[{}]", self.slot.job.id, self.slot.group, self.slot.index)
+    }
+
+    pub fn progress(&self) -> Progress {
+        match self.finished {
+            Some(_) if self.has_failed() => Progress::Failed,
+            Some(_) => Progress::Complete,
+            None if self.tasks.values().any(TaskState::is_running) => Progress::Running,
+            None => Progress::Pending,
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.tasks.values().filter_map(TaskState::verdict).any(Verdict::is_failure)
+    }
+
+    /// Finished, with not even an abandoned run left.
+    pub fn is_gone(&self) -> bool {
+        self.finished.is_some() && self.tasks.values().all(|task| task.abandoned.is_empty())
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (RunKey, &Run)> {
+        self.tasks.iter().flat_map(move |(name, task)| {
+            task.runs().map(move |run| {
+                (RunKey { alloc: self.id.clone(), task: name.clone(), id: run.id.clone() }, run)
+            })
+        })
+    }
+}

@@ -1,0 +1,140 @@
+//! All that the agent knows: plain data, cheap to copy.
+//!
+//! These types are stored, so their serde names are the state format (`docs/state-format.md`). A
+//! field added later needs `#[serde(default)]`.
+
+mod allocation;
+mod node;
+mod task;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub use allocation::{Allocation, Progress, Slot, StopReason};
+pub use node::{Drain, DrainOutcome, DrainSpec, Node};
+pub use task::{Care, Event, EventKind, Phase, Run, RunKey, TaskState, Verdict};
+
+use crate::model::job::{Group, Job};
+use crate::model::{AllocId, RunId};
+
+/// A time since boot. Every deadline is one, so a step of the wall clock moves none.
+pub type Uptime = Duration;
+
+/// Records are shared between copies of the state, and replaced when they change.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct State {
+    /// Grows with every change. Blocking queries wait on it.
+    pub index: u64,
+    pub node: Node,
+    pub jobs: BTreeMap<JobKey, Arc<JobState>>,
+    /// By `Revision::index`: every revision that a job or an allocation refers to.
+    pub revisions: BTreeMap<u64, Arc<Revision>>,
+    pub allocations: BTreeMap<AllocId, Arc<Allocation>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct JobKey {
+    pub namespace: String,
+    pub id: String,
+}
+
+impl JobKey {
+    pub fn of(job: &Job) -> Self {
+        Self { namespace: job.namespace.clone(), id: job.id.clone() }
+    }
+}
+
+impl fmt::Display for JobKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.id)
+    }
+}
+
+/// A job as it was submitted once. It never changes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Revision {
+    /// The state's index when it was submitted, which also names it.
+    pub index: u64,
+    /// Counts the revisions of one job from 0.
+    pub version: u64,
+    pub submitted: Timestamp,
+    pub job: Job,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobState {
+    pub key: JobKey,
+    pub revision: u64,
+    pub wish: Wish,
+    /// Why an allocation is not being placed or replaced yet.
+    pub waiting: Option<String>,
+    pub create_index: u64,
+    pub modify_index: u64,
+}
+
+/// What the operator last asked of a job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Wish {
+    Run,
+    Stop,
+    /// Stop, and forget the job once nothing of it is left.
+    Purge,
+    /// Lost with a damaged state. What runs is kept, and nothing starts.
+    Unknown,
+}
+
+impl State {
+    /// The job, unless it has been purged.
+    pub fn job(&self, key: &JobKey) -> Option<&JobState> {
+        self.jobs.get(key).map(Arc::as_ref).filter(|job| job.wish != Wish::Purge)
+    }
+
+    /// The revision that a job or an allocation of this state refers to.
+    pub fn revision(&self, index: u64) -> &Arc<Revision> {
+        &self.revisions[&index]
+    }
+
+    /// The group that an allocation of this state is an instance of.
+    pub fn group_of(&self, allocation: &Allocation) -> Option<&Group> {
+        self.revision(allocation.revision).job.group(&allocation.slot.group)
+    }
+
+    pub fn allocations_of<'a>(&'a self, job: &'a JobKey) -> impl Iterator<Item = &'a Allocation> {
+        self.allocations.values().map(Arc::as_ref).filter(move |found| found.slot.job == *job)
+    }
+
+    /// Every run that the agent believes to be alive.
+    pub fn runs(&self) -> impl Iterator<Item = (RunKey, &Run)> {
+        self.allocations.values().flat_map(|allocation| allocation.runs())
+    }
+
+    pub fn find_run(&self, id: &RunId) -> Option<(RunKey, &Run)> {
+        self.runs().find(|(key, _)| key.id == *id)
+    }
+
+    pub fn run(&self, key: &RunKey) -> Option<&Run> {
+        let task = self.allocations.get(&key.alloc)?.tasks.get(&key.task)?;
+        task.runs().find(|run| run.id == key.id)
+    }
+
+    /// Whether everything that is referred to exists.
+    pub fn is_whole(&self) -> bool {
+        let has_its_tasks = |allocation: &Allocation| {
+            self.group_of(allocation).is_some_and(|group| {
+                group.tasks.iter().all(|task| allocation.tasks.contains_key(&task.name))
+            })
+        };
+        self.jobs.values().all(|job| self.revisions.contains_key(&job.revision))
+            && self.allocations.values().all(|allocation| {
+                self.jobs.contains_key(&allocation.slot.job)
+                    && self.revisions.contains_key(&allocation.revision)
+                    && has_its_tasks(allocation)
+            })
+    }
+}

@@ -1,0 +1,185 @@
+//! A task of an allocation, and its runs.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::Uptime;
+use crate::model::{AllocId, Identity, RunId};
+use crate::os::{Bounds, Exit};
+
+/// As many as Nomad keeps.
+const EVENTS_KEPT: usize = 10;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct TaskState {
+    pub phase: Phase,
+    /// Runs that lost their executor under the policy `restart`, and live on beside the current.
+    pub abandoned: Vec<Run>,
+    pub restarts: u32,
+    /// When the restart policy's current interval began, and the attempts made in it.
+    pub attempts: Option<(Uptime, u32)>,
+    pub started: Option<Timestamp>,
+    pub finished: Option<Timestamp>,
+    pub last_restart: Option<Timestamp>,
+    /// The latest few, oldest first.
+    pub events: Vec<Event>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// It starts as soon as its allocation and the other tasks allow.
+    #[default]
+    Ready,
+    Delayed {
+        until: Uptime,
+    },
+    Live(Box<Run>),
+    Dead(Verdict),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Succeeded,
+    /// It was ended, or never begun, because its allocation no longer needed it.
+    Stopped,
+    Failed,
+    /// Batch work whose exit nobody saw. It may have been done, so it is not tried again.
+    Unknown,
+}
+
+impl Verdict {
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Failed | Self::Unknown)
+    }
+}
+
+/// Names a run and its folder.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct RunKey {
+    pub alloc: AllocId,
+    pub task: String,
+    pub id: RunId,
+}
+
+/// A run that may have processes. It is on record before its first exists, and until its last is gone.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Run {
+    pub id: RunId,
+    pub care: Care,
+    pub bounds: Bounds,
+    pub executor: Option<Identity>,
+    pub main: Option<Identity>,
+    /// When the agent learnt that the command had started.
+    pub since: Option<Uptime>,
+    /// Why it cannot be given an executor just now.
+    pub trouble: Option<String>,
+}
+
+/// What the agent does about a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Care {
+    Supervised,
+    /// To be stopped once its `shutdown_delay` has passed.
+    Lingering {
+        until: Uptime,
+    },
+    Stopping,
+    /// Left without an executor by its policy.
+    Unattended,
+    /// Left without an executor by an operator. Nothing that happens to its job ends it.
+    Released,
+    /// Abandoned, and to be adopted as soon as its slot is free.
+    Returning,
+}
+
+impl TaskState {
+    /// The run that fills the task's slot.
+    pub fn run(&self) -> Option<&Run> {
+        match &self.phase {
+            Phase::Live(run) => Some(run),
+            _ => None,
+        }
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+        self.run().into_iter().chain(&self.abandoned)
+    }
+
+    pub fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
+        let current = match &mut self.phase {
+            Phase::Live(run) => Some(run.as_mut()),
+            _ => None,
+        };
+        current.into_iter().chain(&mut self.abandoned)
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.run().is_some_and(|run| run.main.is_some())
+    }
+
+    pub fn verdict(&self) -> Option<Verdict> {
+        match self.phase {
+            Phase::Dead(verdict) => Some(verdict),
+            _ => None,
+        }
+    }
+
+    pub fn record(&mut self, event: Event) {
+        self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT - 1));
+        self.events.push(event);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub time: Timestamp,
+    pub kind: EventKind,
+    pub message: String,
+    /// Of the main process, when the event is about its end.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit: Option<Exit>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum EventKind {
+    Received,
+    Started,
+    Unstartable,
+    Terminated,
+    Restarting,
+    NotRestarting,
+    RestartRequested,
+    Signalled,
+    Lingering,
+    Killing,
+    Killed,
+    ExecutorLost,
+    Adopted,
+    Released,
+}
+
+impl EventKind {
+    /// Nomad's name for it, where Nomad has one.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Received => "Received",
+            Self::Started => "Started",
+            Self::Unstartable => "Driver Failure",
+            Self::Terminated => "Terminated",
+            Self::Restarting => "Restarting",
+            Self::NotRestarting => "Not Restarting",
+            Self::RestartRequested => "Restart Signaled",
+            Self::Signalled => "Signaling",
+            Self::Lingering => "Waiting for shutdown delay",
+            Self::Killing => "Killing",
+            Self::Killed => "Killed",
+            Self::ExecutorLost => "Executor Lost",
+            Self::Adopted => "Adopted",
+            Self::Released => "Released",
+        }
+    }
+}

@@ -1,0 +1,280 @@
+//! The state on disk: a journal of changes, so that one sync saves a whole turn, all or nothing.
+//!
+//! The first line states how much of the file is known to be synced. That tells the torn end that a
+//! power cut leaves, which nobody was promised, from damage. See `docs/state-format.md`.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::state::{Allocation, JobKey, JobState, Node, Revision, State};
+use crate::executor::crash_point;
+use crate::model::AllocId;
+use crate::os;
+
+const FORMAT: u32 = 1;
+/// The header is padded to this, so that it can be overwritten in place.
+const HEADER_BYTES: usize = 64;
+/// The journal is rewritten once it is this much longer than twice what its last rewrite left.
+const SLACK_BYTES: u64 = 1 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    format: u32,
+    #[serde(default)]
+    synced: u64,
+}
+
+/// Records to put in place of those with the same key, and keys to drop.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Change {
+    index: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    node: Option<Node>,
+    revisions: Vec<Revision>,
+    jobs: Vec<JobState>,
+    allocations: Vec<Allocation>,
+    drop_revisions: Vec<u64>,
+    drop_jobs: Vec<JobKey>,
+    drop_allocations: Vec<AllocId>,
+}
+
+impl Change {
+    fn between(old: &State, new: &State) -> Self {
+        fn compare<K: Ord + Clone, V: Clone>(
+            old: &BTreeMap<K, Arc<V>>,
+            new: &BTreeMap<K, Arc<V>>,
+        ) -> (Vec<V>, Vec<K>) {
+            let put =
+                new.iter().filter(|(key, it)| old.get(key).is_none_or(|was| !Arc::ptr_eq(was, it)));
+            let dropped = old.keys().filter(|key| !new.contains_key(key));
+            (put.map(|(_, record)| V::clone(record)).collect(), dropped.cloned().collect())
+        }
+        let mut change = Self { index: new.index, ..Self::default() };
+        change.node = (old.node != new.node).then(|| new.node.clone());
+        (change.revisions, change.drop_revisions) = compare(&old.revisions, &new.revisions);
+        (change.jobs, change.drop_jobs) = compare(&old.jobs, &new.jobs);
+        (change.allocations, change.drop_allocations) = compare(&old.allocations, &new.allocations);
+        change
+    }
+
+    fn apply(self, state: &mut State) {
+        state.index = self.index;
+        state.node = self.node.unwrap_or_else(|| state.node.clone());
+        self.drop_revisions.iter().for_each(|key| _ = state.revisions.remove(key));
+        self.drop_jobs.iter().for_each(|key| _ = state.jobs.remove(key));
+        self.drop_allocations.iter().for_each(|key| _ = state.allocations.remove(key));
+        state.revisions.extend(self.revisions.into_iter().map(|it| (it.index, it.into())));
+        state.jobs.extend(self.jobs.into_iter().map(|it| (it.key.clone(), it.into())));
+        state.allocations.extend(self.allocations.into_iter().map(|it| (it.id.clone(), it.into())));
+    }
+
+    /// `["<checksum>",<change>]`
+    fn line(&self) -> io::Result<Vec<u8>> {
+        let json = serde_json::to_vec(self)?;
+        Ok([seal(&json).as_bytes(), &json, b"]\n"].concat())
+    }
+}
+
+fn seal(json: &[u8]) -> String {
+    let sum = Sha256::digest(json).iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte));
+    format!("[\"{sum:016x}\",")
+}
+
+/// The change in a line, if the line is whole.
+fn unseal(line: &[u8]) -> Option<&[u8]> {
+    let (found, json) = line.strip_suffix(b"]\n")?.split_at_checked(20)?;
+    (found == seal(json).as_bytes()).then_some(json)
+}
+
+fn header(synced: u64) -> io::Result<Vec<u8>> {
+    let json = serde_json::to_string(&Header { format: FORMAT, synced })?;
+    Ok(format!("{json:0$}\n", HEADER_BYTES - 1).into_bytes())
+}
+
+#[derive(Debug)]
+pub enum LoadError {
+    Missing,
+    Damaged(String),
+    Newer(u32),
+    Io(io::Error),
+}
+
+pub struct Store {
+    path: PathBuf,
+    /// `None`: the next save writes the whole file.
+    file: Option<File>,
+    length: u64,
+    rewrite_at: u64,
+    saved: State,
+}
+
+impl Store {
+    /// A store that replaces whatever is at `path` when it first saves.
+    pub fn new(path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            file: None,
+            length: 0,
+            rewrite_at: 0,
+            saved: State::default(),
+        }
+    }
+
+    pub fn load(path: &Path) -> Result<(Self, State), LoadError> {
+        let bytes = fs::read(path).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => LoadError::Missing,
+            _ => LoadError::Io(error),
+        })?;
+        let damaged = LoadError::Damaged;
+        let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
+        let first = lines.next().unwrap_or_default();
+        let synced = match serde_json::from_slice(first) {
+            Ok(Header { format: FORMAT, synced }) if first.len() == HEADER_BYTES => synced,
+            Ok(Header { format, .. }) if format > FORMAT => return Err(LoadError::Newer(format)),
+            _ => return Err(damaged("it has no header".to_owned())),
+        };
+        let (mut state, mut length, mut rewrite_at) = (State::default(), HEADER_BYTES as u64, None);
+        for (line, json) in lines.map_while(|line| Some((line, unseal(line)?))) {
+            let change = serde_json::from_slice::<Change>(json);
+            change
+                .map_err(|error| damaged(format!("at byte {length}: {error}")))?
+                .apply(&mut state);
+            length += line.len() as u64;
+            rewrite_at.get_or_insert(2 * length + SLACK_BYTES);
+        }
+        let Some(rewrite_at) = rewrite_at.filter(|_| length >= synced) else {
+            return Err(damaged(format!("only {length} of its {synced} bytes can be read")));
+        };
+        if !state.is_whole() {
+            return Err(damaged("it refers to records that it lacks".to_owned()));
+        }
+        // The last agent may have died before it synced its last change, which is now acted on.
+        let file = File::options().write(true).open(path).map_err(LoadError::Io)?;
+        file.set_len(length).and_then(|()| file.sync_data()).map_err(LoadError::Io)?;
+        let saved = state.clone();
+        Ok((Self { path: path.to_owned(), file: Some(file), length, rewrite_at, saved }, state))
+    }
+
+    pub fn has_saved(&self, state: &State) -> bool {
+        self.file.is_some() && self.saved.index == state.index
+    }
+
+    /// When this returns `Ok`, the state survives a power cut.
+    pub fn save(&mut self, state: &State) -> io::Result<()> {
+        crash_point("agent-saving");
+        if !self.path.exists() {
+            self.file = None;
+        }
+        // A disk with no room for a second copy may have room for one more line.
+        if self.length < self.rewrite_at || self.rewrite(state).is_err() {
+            match &mut self.file {
+                None => self.rewrite(state)?,
+                Some(file) => {
+                    let line = Change::between(&self.saved, state).line()?;
+                    append(file, self.length, &line)
+                        .inspect_err(|_| _ = file.set_len(self.length))?;
+                    self.length += line.len() as u64;
+                }
+            }
+        }
+        self.saved = state.clone();
+        crash_point("agent-saved");
+        Ok(())
+    }
+
+    fn rewrite(&mut self, state: &State) -> io::Result<()> {
+        let line = Change::between(&State::default(), state).line()?;
+        let length = (HEADER_BYTES + line.len()) as u64;
+        let draft = self.path.with_extension("new");
+        let mut file = os::create_file(&draft, File::options().write(true).truncate(true), None)?;
+        let written =
+            file.write_all(&[header(length)?, line].concat()).and_then(|()| file.sync_all());
+        written.inspect_err(|_| _ = fs::remove_file(&draft))?;
+        crash_point("agent-rewriting");
+        fs::rename(&draft, &self.path)?;
+        // Until the new name is safe, neither file may be added to.
+        self.file = None;
+        self.path.parent().map_or(Ok(()), os::sync_folder)?;
+        (self.file, self.length, self.rewrite_at) = (Some(file), length, 2 * length + SLACK_BYTES);
+        Ok(())
+    }
+}
+
+fn append(file: &mut File, at: u64, line: &[u8]) -> io::Result<()> {
+    file.seek(SeekFrom::Start(at))?;
+    file.write_all(line)?;
+    crash_point("agent-appended");
+    file.sync_data()?;
+    // The next sync carries this along. Until then the disk has a lower figure, which is still true.
+    let header = header(at + line.len() as u64)?;
+    let _ = file.rewind().and_then(|()| file.write_all(&header));
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A file that has had three saves, with the indexes 1 to 3.
+    fn saved() -> (tempfile::TempDir, PathBuf, Vec<u8>) {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state");
+        let mut store = Store::new(&path);
+        for index in 1..=3 {
+            store.save(&State { index, ..State::default() }).unwrap();
+        }
+        let bytes = fs::read(&path).unwrap();
+        (folder, path, bytes)
+    }
+
+    #[test]
+    fn a_torn_end_is_dropped_and_written_over() {
+        let (_folder, path, bytes) = saved();
+        fs::write(&path, [&bytes[..], b"[\"0123\0\0\0\n\0"].concat()).unwrap();
+        let (mut store, state) = Store::load(&path).unwrap();
+        assert_eq!(state.index, 3);
+        store.save(&State { index: 4, ..state }).unwrap();
+        assert_eq!(Store::load(&path).unwrap().1.index, 4);
+    }
+
+    #[test]
+    fn every_truncation_and_every_zeroed_byte_is_damage() {
+        let (_folder, path, bytes) = saved();
+        for at in 0..bytes.len() {
+            let mut zeroed = bytes.clone();
+            zeroed[at] = 0;
+            for damaged in [&bytes[..at], &zeroed] {
+                fs::write(&path, damaged).unwrap();
+                assert!(matches!(Store::load(&path), Err(LoadError::Damaged(_))), "at {at}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_later_format_is_not_mistaken_for_damage() {
+        let (_folder, path, _) = saved();
+        fs::write(&path, "{\"format\":2}\nanything").unwrap();
+        assert!(matches!(Store::load(&path), Err(LoadError::Newer(2))));
+    }
+
+    #[test]
+    fn the_journal_is_rewritten_when_it_grows_or_is_deleted() {
+        let (_folder, path, _) = saved();
+        let (mut store, mut state) = Store::load(&path).unwrap();
+        for index in 4..40 {
+            (state.index, state.node.id) = (index, format!("{index:>50000}").as_str().into());
+            store.save(&state).unwrap();
+        }
+        assert!(fs::metadata(&path).unwrap().len() < SLACK_BYTES);
+        fs::remove_file(&path).unwrap();
+        store.save(&state).unwrap();
+        assert_eq!(Store::load(&path).unwrap().1, state);
+    }
+}

@@ -1,0 +1,248 @@
+//! An executor's life, from taking the run's lock to recording its end.
+
+use std::io;
+use std::time::Duration;
+
+use super::logs::{self, Stream};
+use super::progress::{Action, Left, Stage};
+use super::{Entry, Outcome, Record, RecordFile, RunFolder, Spec, crash_point};
+use crate::model::{Identity, Signal};
+use crate::os::{self, Bell, Exit, Pinned, Reaped};
+
+/// While output flows it is copied this often, rather than at every write.
+const COPY_EVERY: Duration = Duration::from_millis(50);
+/// For what failed, and for kernels that cannot announce output.
+const RETRY_EVERY: Duration = Duration::from_millis(500);
+
+/// Does whatever is left to do for the run in `folder`, unless another executor is doing it.
+pub fn run(folder: &RunFolder) -> io::Result<()> {
+    let me = os::become_executor()?;
+    let bell = Bell::new(folder.path())?;
+    let spec = folder.read_spec()?;
+    let file = RecordFile::open(folder)?;
+    crash_point("executor-born");
+    file.append(&Entry::Executor(me))?;
+    if !file.lock()? {
+        return Ok(());
+    }
+    crash_point("executor-locked");
+    let mut record = file.read()?;
+    if record.ended {
+        return Ok(());
+    }
+    let streams = logs::open(folder, &spec);
+    let first = record.main.is_none();
+    if first && record.outcome.is_none() {
+        let failure = match record.stop {
+            true => Some(Outcome::Cancelled),
+            false => start(folder, &spec, &file).err().map(Outcome::Unstartable),
+        };
+        crash_point("executor-spawned");
+        record = file.read()?;
+        record.outcome = failure;
+        if let Some(outcome) = &record.outcome {
+            let _ = file.append(&Entry::Outcome(outcome.clone()));
+        }
+    }
+    let main = match (&record.main, &record.outcome) {
+        (Some(main), None) => Pinned::open(main)?,
+        _ => None,
+    };
+    crash_point("executor-pinned");
+    if record.has_started() {
+        let _ = file.append(&Entry::Supervising(me));
+    }
+    crash_point("executor-supervising");
+    let root = if first { Some(me) } else { record.main };
+    Executor { spec, file, bell, streams, first, root, main, record }.keep();
+    Ok(())
+}
+
+/// Copies the last output of a run that has no processes, as after a reboot.
+pub fn flush_logs(folder: &RunFolder) {
+    if let Ok(spec) = folder.read_spec() {
+        logs::open(folder, &spec).iter_mut().for_each(Stream::flush);
+    }
+}
+
+fn start(folder: &RunFolder, spec: &Spec, file: &RecordFile) -> Result<(), String> {
+    let launch = &spec.launch;
+    for template in &spec.templates {
+        let (contents, owner) = (template.contents.as_bytes(), launch.account.as_ref());
+        os::write_beneath(&spec.alloc_folder, &template.path, contents, template.mode, owner)
+            .map_err(|error| format!("cannot write {}: {error}", template.path.display()))?;
+    }
+    if !launch.directory.is_dir() {
+        return Err(format!("cannot work in {}: no such folder", launch.directory.display()));
+    }
+    let outputs = logs::outputs(folder, spec).map_err(|e| format!("cannot open the logs: {e}"))?;
+    let contained = spec.bounds.prepare(spec.memory_limit);
+    contained.map_err(|error| format!("cannot create the run's cgroup: {error}"))?;
+    crash_point("executor-prepared");
+    let spawned = file.try_clone().and_then(|file| {
+        launch.spawn(&spec.bounds, outputs, move |main| file.append(&Entry::Main(main)))
+    });
+    spawned.map_err(|error| format!("cannot run {}: {error}", launch.program.display()))
+}
+
+struct Executor {
+    spec: Spec,
+    file: RecordFile,
+    bell: Bell,
+    streams: Vec<Stream>,
+    /// This executor started the run, so every process of it is a descendant.
+    first: bool,
+    /// The process whose descendants belong to the run.
+    root: Option<Identity>,
+    /// `None` once it has ended.
+    main: Option<Pinned>,
+    record: Record,
+}
+
+impl Executor {
+    fn keep(mut self) {
+        let mut stage = Stage::Running;
+        let mut pause = Duration::ZERO;
+        loop {
+            self.take_orders();
+            let left = self.look();
+            let action;
+            (stage, action) =
+                stage.next(left, self.record.stop, os::uptime(), self.spec.kill_timeout);
+            match action {
+                Action::Wait => {}
+                Action::AskMain => self.ask_main(),
+                Action::AskOthers => self.ask_others(),
+                Action::KillAll => self.signal_all(&[Signal::Kill]),
+                Action::Finish => return self.finish(),
+            }
+            // Nothing announces the exit of a process that is not a child.
+            let next_look = (left == Left::Others || stage == Stage::Killing).then(|| {
+                pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(100));
+                pause
+            });
+            let deadline = stage.deadline().map(|deadline| deadline.saturating_sub(os::uptime()));
+            let timeout = [next_look, deadline, self.copy_output()].into_iter().flatten().min();
+            self.bell.wait(self.main.as_ref(), timeout);
+        }
+    }
+
+    fn take_orders(&mut self) {
+        let Ok(Record { stop, signals, .. }) = self.file.read() else { return };
+        if let Some(main) = &self.main {
+            for signal in signals.iter().skip(self.record.signals.len()) {
+                let _ = main.signal(*signal);
+            }
+        }
+        (self.record.stop, self.record.signals) = (stop, signals);
+    }
+
+    fn look(&mut self) -> Left {
+        // Asked before reaping, so that a child's status is taken from `wait`.
+        let mut exit = self
+            .main
+            .as_ref()
+            .filter(|main| main.has_exited().unwrap_or(false))
+            .map(|main| if self.first { Exit::Unknown } else { os::exit_of(main) });
+        let childless = loop {
+            match os::reap_child() {
+                Reaped::Child(pid, status) => {
+                    if self.main.as_ref().is_some_and(|main| main.identity().pid == pid) {
+                        exit = Some(status);
+                    }
+                }
+                Reaped::AllRunning => break false,
+                Reaped::NoChildren => break true,
+            }
+        };
+        if let Some(exit) = exit {
+            self.note_exit(exit);
+        }
+        if self.main.is_some() {
+            return Left::Main;
+        }
+        let bounds = &self.spec.bounds;
+        // Twice, because a process that forks and exits can slip through one reading of /proc.
+        let unseen =
+            || (0..2).all(|_| bounds.members(self.root.as_ref()).is_ok_and(|m| m.is_empty()));
+        match childless && !bounds.is_populated() && (self.first || unseen()) {
+            true => Left::Nothing,
+            false => Left::Others,
+        }
+    }
+
+    fn note_exit(&mut self, exit: Exit) {
+        crash_point("executor-reaped");
+        let outcome = match exit {
+            Exit::Signal(9) if self.spec.bounds.saw_oom_kill() => Outcome::OutOfMemory,
+            _ => Outcome::Exited(exit),
+        };
+        let _ = self.file.append(&Entry::Outcome(outcome.clone()));
+        self.record.outcome = Some(outcome);
+        self.main = None;
+        crash_point("executor-noted-exit");
+    }
+
+    fn ask_main(&self) {
+        let _ = self.file.append(&Entry::Interrupted);
+        crash_point("executor-interrupting");
+        if let Some(main) = &self.main {
+            let _ = main.signal(self.spec.kill_signal).and_then(|()| main.signal(Signal::Cont));
+        }
+        crash_point("executor-interrupted");
+    }
+
+    fn ask_others(&self) {
+        // A shell starts its background commands with SIGINT ignored.
+        let signal = match self.spec.kill_signal {
+            Signal::Int => Signal::Term,
+            signal => signal,
+        };
+        self.signal_all(&[signal, Signal::Cont]);
+    }
+
+    fn signal_all(&self, signals: &[Signal]) {
+        // What this misses is killed at the deadline, and again until nothing is left.
+        let _ = self.spec.bounds.signal(self.root.as_ref(), signals);
+        crash_point("executor-signalled-all");
+    }
+
+    /// Returns how soon to copy again, or `None` if the bell will tell.
+    fn copy_output(&mut self) -> Option<Duration> {
+        let mut copy = || self.streams.iter_mut().filter_map(Stream::copy).min();
+        let pause = |flow| match flow {
+            logs::Flow::Behind => Duration::ZERO,
+            logs::Flow::CaughtUp => COPY_EVERY,
+            logs::Flow::Failed => RETRY_EVERY,
+        };
+        if let Some(flow) = copy() {
+            return Some(pause(flow));
+        }
+        // Once more after asking, for what was written just before.
+        let watching = self.bell.watch_folder();
+        copy().map(pause).or((!watching).then_some(RETRY_EVERY))
+    }
+
+    fn finish(mut self) {
+        crash_point("executor-emptied");
+        self.streams.iter_mut().for_each(Stream::flush);
+        self.spec.bounds.remove();
+        crash_point("executor-cleaned");
+        // On a full disk this process is the only place where the outcome is known.
+        while self.record_end().is_err() {
+            std::thread::sleep(RETRY_EVERY);
+        }
+        crash_point("executor-ended");
+    }
+
+    fn record_end(&self) -> io::Result<()> {
+        if let (None, Some(outcome)) = (self.file.read()?.outcome, &self.record.outcome) {
+            self.file.append(&Entry::Outcome(outcome.clone()))?;
+        }
+        self.file.append(&Entry::Ended)?;
+        if self.spec.sync_outcome {
+            let _ = self.file.sync();
+        }
+        Ok(())
+    }
+}

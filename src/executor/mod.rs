@@ -1,0 +1,17 @@
+//! Keeps one run: starts it or takes it over, copies its output, and ends its whole tree.
+//!
+//! An executor is one thread that sleeps until something happens. It talks to the agent only
+//! through the run's folder, so either can die, or be of another version, at any moment. Every
+//! executor of a run is started the same way, and finds out from the [`Record`] what is left to do.
+
+mod crash;
+mod keep;
+mod logs;
+mod progress;
+mod record;
+mod spec;
+
+pub use crash::{crash_point, crash_variables};
+pub use keep::{flush_logs, run};
+pub use record::{Ending, Entry, Outcome, Record, RecordFile};
+pub use spec::{Logs, RunFolder, Spec, TemplateFile};

@@ -1,0 +1,174 @@
+//! The story of one run, which the agent and its executors append to a single file.
+//!
+//! One file, because a short append needs no new block and so still works on a full disk. A reader
+//! skips lines that it does not understand: torn ones, and those of a later version.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, Read, Seek, Write};
+
+use serde::{Deserialize, Serialize};
+
+use super::RunFolder;
+use crate::model::{Identity, Signal};
+use crate::os::{self, Exit};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Entry {
+    /// An executor is about to try for the lock.
+    Executor(Identity),
+    /// The main process is about to run the command. It writes this itself.
+    Main(Identity),
+    /// This executor has the lock, and the command has been started.
+    Supervising(Identity),
+    /// From the agent: end the run.
+    Stop,
+    /// From the agent: pass this on to the main process.
+    Signal(Signal),
+    /// The main process was alive when it was told to stop.
+    Interrupted,
+    /// The main process has ended, or will never start.
+    Outcome(Outcome),
+    /// No process of the run is left, and none can start.
+    Ended,
+}
+
+/// What became of a run's main process.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Exited(Exit),
+    /// On the kernel's word.
+    OutOfMemory,
+    /// The command could not be started, for this reason.
+    Unstartable(String),
+    /// It was told to stop before it had started.
+    Cancelled,
+}
+
+/// How a run ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub outcome: Outcome,
+    /// It did not end of its own accord.
+    pub interrupted: bool,
+}
+
+/// That of a run of which nothing is known.
+impl Default for Ending {
+    fn default() -> Self {
+        Record::default().ending()
+    }
+}
+
+/// What the entries add up to.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Record {
+    /// Every executor that the run has had, oldest first.
+    pub executors: Vec<Identity>,
+    pub supervisor: Option<Identity>,
+    pub main: Option<Identity>,
+    pub stop: bool,
+    pub signals: Vec<Signal>,
+    pub interrupted: bool,
+    pub outcome: Option<Outcome>,
+    pub ended: bool,
+}
+
+impl Record {
+    /// A run with no file has an empty record.
+    pub fn read(folder: &RunFolder) -> io::Result<Self> {
+        match std::fs::read(folder.record()) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
+            bytes => Ok(Self::parse(&bytes?)),
+        }
+    }
+
+    fn parse(bytes: &[u8]) -> Self {
+        let lines = bytes.split(|&byte| byte == b'\n');
+        let mut record = Self::default();
+        for entry in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
+            match entry {
+                Entry::Executor(executor) => record.executors.push(executor),
+                Entry::Main(main) => record.main = Some(main),
+                Entry::Supervising(executor) => record.supervisor = Some(executor),
+                Entry::Stop => record.stop = true,
+                Entry::Signal(signal) => record.signals.push(signal),
+                Entry::Interrupted => record.interrupted = true,
+                Entry::Outcome(outcome) => drop(record.outcome.get_or_insert(outcome)),
+                Entry::Ended => record.ended = true,
+            }
+        }
+        record
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.main.is_some() && !matches!(self.outcome, Some(Outcome::Unstartable(_)))
+    }
+
+    /// How the run ended, given that it has.
+    pub fn ending(&self) -> Ending {
+        let outcome = self.outcome.clone().unwrap_or(Outcome::Exited(Exit::Unknown));
+        Ending { interrupted: self.interrupted || outcome == Outcome::Cancelled, outcome }
+    }
+}
+
+/// The record's file, which is also the lock that makes one executor the run's only one.
+pub struct RecordFile(File);
+
+impl RecordFile {
+    pub fn open(folder: &RunFolder) -> io::Result<Self> {
+        os::create_file(&folder.record(), File::options().read(true).append(true), None).map(Self)
+    }
+
+    pub fn append(&self, entry: &Entry) -> io::Result<()> {
+        // The newline comes first so that a torn entry cannot swallow the next.
+        let mut line = vec![b'\n'];
+        serde_json::to_writer(&mut line, entry)?;
+        match (&self.0).write(&line)? == line.len() {
+            true => Ok(()),
+            false => Err(io::ErrorKind::StorageFull.into()),
+        }
+    }
+
+    pub(super) fn read(&self) -> io::Result<Record> {
+        let mut bytes = Vec::new();
+        (&self.0).rewind()?;
+        (&self.0).read_to_end(&mut bytes)?;
+        Ok(Record::parse(&bytes))
+    }
+
+    /// A new process shares the lock until it runs its command, by when it has written `Main`. So
+    /// whoever gets the lock and finds no `Main` knows that the command has never run.
+    pub(super) fn lock(&self) -> io::Result<bool> {
+        match self.0.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub(super) fn try_clone(&self) -> io::Result<Self> {
+        self.0.try_clone().map(Self)
+    }
+
+    pub(super) fn sync(&self) -> io::Result<()> {
+        self.0.sync_all()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn torn_and_unknown_entries_hide_no_other() {
+        let record = Record::parse(b"\n{\"main\":{\"bo\n\"stop\"\n{\"later\":1}\n\0\0\n\"ended\"");
+        assert_eq!(record, Record { stop: true, ended: true, ..Record::default() });
+    }
+
+    #[test]
+    fn an_exit_that_nobody_recorded_is_unknown() {
+        assert_eq!(Record::parse(b"\n\"ended\"").ending().outcome, Outcome::Exited(Exit::Unknown));
+    }
+}

@@ -1,0 +1,66 @@
+//! A run's folder, and the instructions that the agent leaves in it.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Signal;
+use crate::os::{Bounds, Launch};
+
+/// `<data dir>/runs/<alloc id>/<task>/<run id>`.
+#[derive(Clone, Debug)]
+pub struct RunFolder(pub PathBuf);
+
+impl RunFolder {
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn spec(&self) -> PathBuf {
+        self.0.join("spec.json")
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.0.join("record")
+    }
+
+    pub fn read_spec(&self) -> io::Result<Spec> {
+        Ok(serde_json::from_slice(&fs::read(self.spec())?)?)
+    }
+}
+
+/// All that an executor needs to know. It never changes once the run has begun.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Spec {
+    pub launch: Launch,
+    pub bounds: Bounds,
+    /// In bytes.
+    pub memory_limit: Option<u64>,
+    pub alloc_folder: PathBuf,
+    pub templates: Vec<TemplateFile>,
+    pub kill_signal: Signal,
+    pub kill_timeout: Duration,
+    /// `None`: the output is thrown away.
+    pub logs: Option<Logs>,
+    /// The outcome must survive a power cut, because the work is not to be done twice.
+    pub sync_outcome: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TemplateFile {
+    /// Relative to the allocation's folder.
+    pub path: PathBuf,
+    pub contents: String,
+    pub mode: u32,
+}
+
+/// Output goes to `<folder>/<task>.stdout.N` and `<folder>/<task>.stderr.N`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Logs {
+    pub folder: PathBuf,
+    pub task: String,
+    pub max_files: u32,
+    pub max_file_bytes: u64,
+}

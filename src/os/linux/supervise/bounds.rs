@@ -1,0 +1,167 @@
+//! Which processes belong to a run.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::{fs, io};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde::{Deserialize, Serialize};
+
+use super::Cgroup;
+use crate::model::{Identity, Pid, Signal};
+use crate::os::{Pinned, process, process_table};
+
+/// What holds a run's processes together, beyond their descent from its first executor.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bounds {
+    Cgroup(Cgroup),
+    /// A number that the run carries as its soft limit on file locks. Linux has not enforced that
+    /// limit since 2.4, and unlike a session, a variable or a descriptor it outlasts `setsid`,
+    /// `env -i` and everything else that a daemon does to detach itself.
+    Mark(u64),
+}
+
+type Members = BTreeMap<Pid, Identity>;
+
+impl Bounds {
+    /// A mark made of random bits, too large for anybody to have chosen as a limit.
+    pub fn mark(random: u64) -> Self {
+        Self::Mark(random >> 2 | 1 << 62)
+    }
+
+    pub fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.create(memory_limit),
+            Self::Mark(_) => Ok(()),
+        }
+    }
+
+    /// Puts the calling process inside.
+    pub(super) fn enter(&self) -> io::Result<()> {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.enter(),
+            Self::Mark(mark) => {
+                // Under a finite hard limit the run goes unmarked.
+                let limit = Rlimit { current: Some(*mark), ..getrlimit(Resource::Locks) };
+                let _ = setrlimit(Resource::Locks, limit);
+                Ok(())
+            }
+        }
+    }
+
+    /// The live processes that are inside, are `root`, or descend from either. Never the caller.
+    ///
+    /// Each is identified first and proved a member afterwards, so that the proof cannot be about
+    /// an earlier holder of its PID.
+    pub fn members(&self, root: Option<&Identity>) -> io::Result<Vec<Identity>> {
+        let mut members = Members::new();
+        match self {
+            Self::Cgroup(cgroup) => {
+                let mut listed = Members::new();
+                for pid in cgroup.pids() {
+                    listed.extend(identify(pid)?.map(|identity| (pid, identity)));
+                }
+                members.extend(cgroup.pids().iter().filter_map(|pid| listed.remove_entry(pid)));
+            }
+            Self::Mark(mark) => {
+                for entry in fs::read_dir("/proc")? {
+                    if let Some(pid) = entry?.file_name().to_str().and_then(|pid| pid.parse().ok())
+                        && mark_of(pid) == Some(*mark)
+                        && let Some(identity) = identify(pid)?
+                        && mark_of(pid) == Some(*mark)
+                    {
+                        members.insert(pid, identity);
+                    }
+                }
+            }
+        }
+        if let Some(root) = root
+            && identify(root.pid)?.is_some_and(|holder| holder.is(root))
+        {
+            members.insert(root.pid, *root);
+        }
+        add_descendants(&mut members)?;
+        members.remove(&Pid(std::process::id()));
+        Ok(members.into_values().collect())
+    }
+
+    /// Sends signals to every member that may be signalled.
+    pub fn signal(&self, root: Option<&Identity>, signals: &[Signal]) -> io::Result<()> {
+        let members = self.members(root);
+        if let (Self::Cgroup(cgroup), [Signal::Kill]) = (self, signals) {
+            cgroup.kill();
+        }
+        for member in members? {
+            if let Some(pinned) = Pinned::open(&member)? {
+                // One that refuses stays a member, and keeps the run from ending.
+                let _ = signals.iter().try_for_each(|signal| pinned.signal(*signal));
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether the kernel counts a process inside, even one that is still exiting.
+    pub fn is_populated(&self) -> bool {
+        matches!(self, Self::Cgroup(cgroup) if cgroup.is_populated())
+    }
+
+    pub fn saw_oom_kill(&self) -> bool {
+        matches!(self, Self::Cgroup(cgroup) if cgroup.saw_oom_kill())
+    }
+
+    /// Removes what `prepare` made, provided that nothing is inside.
+    pub fn remove(&self) {
+        if let Self::Cgroup(cgroup) = self {
+            cgroup.remove();
+        }
+    }
+}
+
+/// The live process that has this PID now.
+fn identify(pid: Pid) -> io::Result<Option<Identity>> {
+    let Some(pinned) = Pinned::open_pid(pid)? else { return Ok(None) };
+    Ok((!pinned.has_exited()?).then(|| pinned.identity()))
+}
+
+fn mark_of(pid: Pid) -> Option<u64> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    let raw = pid.0.try_into().ok()?;
+    // SAFETY: with no new limit the call only fills in `limit`.
+    let status = unsafe { libc::prlimit64(raw, libc::RLIMIT_LOCKS, std::ptr::null(), &mut limit) };
+    (status == 0).then_some(limit.rlim_cur)
+}
+
+/// Without recursion, and visiting no PID twice: reused PIDs can make parent links loop.
+fn add_descendants(members: &mut Members) -> io::Result<()> {
+    let table = match Path::new("/proc/thread-self/children").exists() {
+        true => None,
+        false => Some(process_table()?),
+    };
+    let mut parents: Vec<Identity> = members.values().copied().collect();
+    while let Some(parent) = parents.pop() {
+        let listed = table.as_ref().map_or_else(
+            || children_of(parent.pid),
+            |table| table.iter().filter(|p| p.parent == parent.pid).map(|p| p.pid()).collect(),
+        );
+        for pid in listed {
+            if !members.contains_key(&pid)
+                && let Some(child) = identify(pid)?
+                && process(pid)?.is_some_and(|process| process.parent == parent.pid)
+                && Pinned::open(&parent)?.is_some()
+            {
+                members.insert(pid, child);
+                parents.push(child);
+            }
+        }
+    }
+    Ok(())
+}
+
+fn children_of(pid: Pid) -> Vec<Pid> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let lists: String = threads
+        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
+        .collect();
+    lists.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+}

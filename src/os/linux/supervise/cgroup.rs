@@ -1,0 +1,121 @@
+//! A cgroup v2 for each run, under one parent for each agent.
+
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+use serde::{Deserialize, Serialize};
+
+use crate::model::Pid;
+
+/// A place in the cgroup v2 tree. It need not exist.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Cgroup(PathBuf);
+
+impl Cgroup {
+    /// The top of the part of the tree that this process may manage, if there is one.
+    ///
+    /// The top, because a service manager empties and removes the agent's own cgroup, and because
+    /// a cgroup that holds a process cannot pass the memory controller on.
+    pub fn delegated() -> Option<Self> {
+        let mount = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
+            .into_iter()
+            .map(Path::new)
+            .find(|mount| mount.join("cgroup.controllers").exists())?;
+        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+        let own = mount.join(memberships.lines().find_map(|line| line.strip_prefix("0::/"))?);
+        let writable = |path: &Path| rustix::fs::access(path, Access::WRITE_OK).is_ok();
+        own.ancestors()
+            .take_while(|path| path.starts_with(mount))
+            .filter(|path| writable(path) && writable(&path.join("cgroup.procs")))
+            .last()
+            .map(|path| Self(path.to_owned()))
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Whether cgroups made below this one can have a memory limit.
+    pub fn can_limit_memory(&self) -> bool {
+        self.read("cgroup.subtree_control").split_whitespace().any(|name| name == "memory")
+    }
+
+    /// Creates this leaf and its parent, with a limit in bytes where the kernel allows one.
+    pub(super) fn create(&self, memory_limit: Option<u64>) -> io::Result<()> {
+        // Whoever removes the last leaf removes the parent too, perhaps between our two steps.
+        if !(0..100).any(|_| fs::create_dir_all(&self.0).is_ok()) {
+            fs::create_dir_all(&self.0)?;
+        }
+        if let Some(bytes) = memory_limit
+            && self.write("../cgroup.subtree_control", "+memory").is_ok()
+        {
+            self.write("memory.max", &bytes.to_string())?;
+            // Absent where swap is not accounted.
+            let _ = self.write("memory.swap.max", "0");
+        }
+        Ok(())
+    }
+
+    pub(super) fn enter(&self) -> io::Result<()> {
+        self.write("cgroup.procs", "0")
+    }
+
+    /// The processes in this cgroup and in any that the task made below it.
+    pub(super) fn pids(&self) -> Vec<Pid> {
+        let lists: Vec<String> =
+            self.subtree().iter().map(|cgroup| cgroup.read("cgroup.procs")).collect();
+        lists.iter().flat_map(|list| list.lines()).filter_map(|pid| pid.parse().ok()).collect()
+    }
+
+    pub(super) fn is_populated(&self) -> bool {
+        self.read("cgroup.events").lines().any(|line| line == "populated 1")
+    }
+
+    /// Kills every member at once, where the kernel can (5.14 and later).
+    pub(super) fn kill(&self) {
+        let _ = self.write("cgroup.kill", "1");
+    }
+
+    pub(super) fn saw_oom_kill(&self) -> bool {
+        let events = self.read("memory.events");
+        events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
+    }
+
+    /// Removes this leaf if it is empty, and its parent if that was its last.
+    pub fn remove(&self) {
+        for cgroup in self.subtree().iter().rev() {
+            let _ = fs::remove_dir(&cgroup.0);
+        }
+        if let Some(parent) = self.0.parent() {
+            let _ = fs::remove_dir(parent);
+        }
+    }
+
+    /// This cgroup and all below it, parents first.
+    fn subtree(&self) -> Vec<Self> {
+        let mut all = vec![self.clone()];
+        let mut next = 0;
+        while let Some(cgroup) = all.get(next) {
+            let entries = fs::read_dir(&cgroup.0).into_iter().flatten().flatten();
+            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+            all.extend(folders.map(|entry| Self(entry.path())));
+            next += 1;
+        }
+        all
+    }
+
+    fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.0.join(file)).unwrap_or_default()
+    }
+
+    fn write(&self, file: &str, value: &str) -> io::Result<()> {
+        fs::File::options().write(true).open(self.0.join(file))?.write_all(value.as_bytes())
+    }
+}

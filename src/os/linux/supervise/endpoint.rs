@@ -1,0 +1,126 @@
+//! How the agent is reached: its socket, the signals that stop it, and its service manager.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use tokio::net::{UnixListener, UnixStream};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+/// A local socket that only this user and root can talk to.
+pub struct Endpoint {
+    path: PathBuf,
+    listener: UnixListener,
+    inode: u64,
+}
+
+/// How soon a socket file that somebody deleted is put back.
+const REPAIR_WITHIN: Duration = Duration::from_secs(5);
+
+impl Endpoint {
+    /// Listens at `path`, in place of whatever is there. The path may be of any length.
+    pub fn bind(path: &Path) -> io::Result<Self> {
+        let folder = File::open(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
+        let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+        let _ = fs::remove_file(path);
+        let listener = match UnixListener::bind(path) {
+            // A socket's address holds 107 bytes. The folder's descriptor has a short name.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => UnixListener::bind(
+                Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name),
+            ),
+            bound => bound,
+        }?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
+        Ok(Self { path: path.to_owned(), listener, inode: fs::metadata(path)?.ino() })
+    }
+
+    fn is_in_place(&self) -> bool {
+        fs::metadata(&self.path).is_ok_and(|file| file.ino() == self.inode)
+    }
+}
+
+impl axum::serve::Listener for Endpoint {
+    type Io = UnixStream;
+    type Addr = ();
+
+    async fn accept(&mut self) -> (UnixStream, ()) {
+        let me = rustix::process::geteuid().as_raw();
+        loop {
+            match tokio::time::timeout(REPAIR_WITHIN, self.listener.accept()).await {
+                // The file's mode is set a moment after it appears, so it is not enough.
+                Ok(Ok((stream, _))) => {
+                    if stream.peer_cred().is_ok_and(|peer| [0, me].contains(&peer.uid())) {
+                        return (stream, ());
+                    }
+                }
+                // Out of descriptors, most likely.
+                Ok(Err(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
+                Err(_) if self.is_in_place() => {}
+                Err(_) => {
+                    if let Ok(again) = Self::bind(&self.path) {
+                        *self = again;
+                    }
+                }
+            }
+        }
+    }
+
+    fn local_addr(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for Endpoint {
+    fn drop(&mut self) {
+        if self.is_in_place() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Requests to shut down: SIGTERM and SIGINT.
+pub struct Shutdown {
+    terminate: Signal,
+    interrupt: Signal,
+}
+
+impl Shutdown {
+    pub fn listen() -> io::Result<Self> {
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
+    }
+
+    pub async fn requested(&mut self) {
+        tokio::select! {
+            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => {}
+        }
+    }
+}
+
+/// Tells the service manager, if there is one, that the agent answers requests.
+pub fn notify_ready() {
+    let _ = notify("READY=1");
+}
+
+/// Asks the service manager, if there is one, to allow this long for the shutdown.
+pub fn notify_stopping(within: Duration) {
+    let _ = notify(&format!("STOPPING=1\nEXTEND_TIMEOUT_USEC={}", within.as_micros()));
+}
+
+fn notify(message: &str) -> io::Result<usize> {
+    let name = std::env::var_os("NOTIFY_SOCKET").ok_or(io::ErrorKind::NotFound)?;
+    let address = match name.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name),
+        None => SocketAddr::from_pathname(name),
+    }?;
+    UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address)
+}

@@ -1,0 +1,112 @@
+//! Learning that a process has ended, and how.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+use std::{fmt, fs};
+
+use rustix::io::Errno;
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions, wait, waitid};
+use serde::{Deserialize, Serialize};
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use crate::model::Pid;
+use crate::os::Pinned;
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// Nobody who could have seen it was there.
+    Unknown,
+}
+
+impl Exit {
+    fn from_status(status: i32) -> Self {
+        match libc::WIFSIGNALED(status) {
+            true => Self::Signal(libc::WTERMSIG(status)),
+            false => Self::Code(libc::WEXITSTATUS(status)),
+        }
+    }
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+            Self::Unknown => f.write_str("unknown exit status"),
+        }
+    }
+}
+
+pub enum Reaped {
+    Child(Pid, Exit),
+    AllRunning,
+    NoChildren,
+}
+
+/// Collects one child that has ended, without waiting.
+pub fn reap_child() -> Reaped {
+    match wait(WaitOptions::NOHANG) {
+        Ok(Some((pid, status))) => {
+            let pid = Pid(pid.as_raw_nonzero().get().unsigned_abs());
+            Reaped::Child(pid, Exit::from_status(status.as_raw()))
+        }
+        Err(Errno::CHILD) => Reaped::NoChildren,
+        Ok(None) | Err(_) => Reaped::AllRunning,
+    }
+}
+
+/// Collects an executor that has ended, if it is the caller's child.
+pub fn collect_executor(executor: &Pinned) {
+    let _ = waitid(WaitId::PidFd(executor.as_fd()), WaitIdOptions::EXITED | WaitIdOptions::NOHANG);
+}
+
+/// Completes when the process has ended.
+pub async fn exited(process: &Pinned) {
+    // SAFETY: the borrow keeps the descriptor open, and the same, for as long as it is registered.
+    let watched = unsafe { AsyncFd::register_with_interest(process.as_fd(), Interest::READABLE) };
+    if let Ok(watched) = watched
+        && watched.readable().await.is_ok()
+    {
+        return;
+    }
+    while !process.has_exited().unwrap_or(false) {
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// How a process that is not the caller's child has ended.
+///
+/// A zombie shows its status. Once it is collected, only Linux 6.15 and later still know.
+pub fn exit_of(process: &Pinned) -> Exit {
+    let status = status_of_zombie(process).or_else(|| status_kept_by_pidfd(process));
+    status.map_or(Exit::Unknown, Exit::from_status)
+}
+
+fn status_of_zombie(process: &Pinned) -> Option<i32> {
+    let pid = process.identity().pid;
+    let line = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(line.rsplit(|&byte| byte == b')').next()?).ok()?;
+    let field = |number: usize| after_name.split_ascii_whitespace().nth(number - 3);
+    let status = field(52)?.parse().ok()?;
+    // A reader who may not trace the process is shown a status of 0. Field 35 and the file `io`
+    // are withheld under the same rule.
+    let shown = status != 0 || field(35)? != "0" || fs::read(format!("/proc/{pid}/io")).is_ok();
+    let same = Pinned::open(&process.identity()).ok()?.is_some();
+    (shown && same).then_some(status)
+}
+
+fn status_kept_by_pidfd(process: &Pinned) -> Option<i32> {
+    const EXIT: u64 = libc::PIDFD_INFO_EXIT as u64;
+    // SAFETY: the structure is all integers, and the request's number encodes its size.
+    let (result, info) = unsafe {
+        let mut info: libc::pidfd_info = std::mem::zeroed();
+        info.mask = EXIT;
+        (libc::ioctl(process.as_fd().as_raw_fd(), libc::PIDFD_GET_INFO, &mut info), info)
+    };
+    (result == 0 && info.mask & EXIT != 0).then_some(info.exit_code)
+}

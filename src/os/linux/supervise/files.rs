@@ -1,0 +1,144 @@
+//! Files with owners and modes, in folders that a task may be able to write to.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+use std::path::{Component, Path};
+
+use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
+use rustix::io::Errno;
+
+use super::Account;
+
+/// Who may use a folder besides its owner.
+#[derive(Clone, Copy, Debug)]
+pub enum Access {
+    Private,
+    /// Others can reach what is inside if they know its name.
+    Passage,
+    Readable,
+    /// Anyone can add files, and remove only their own.
+    Shared,
+}
+
+const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// Creates a folder unless it exists. Its parent must.
+pub fn create_folder(path: &Path, access: Access, owner: Option<&Account>) -> io::Result<()> {
+    match fs::DirBuilder::new().mode(0o700).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
+        created => created?,
+    }
+    let folder = File::from(rustix::fs::open(path, FOLDER, Mode::empty())?);
+    folder.set_permissions(Permissions::from_mode(match access {
+        Access::Private => 0o700,
+        Access::Passage => 0o711,
+        Access::Readable => 0o755,
+        Access::Shared => 0o1777,
+    }))?;
+    give(&folder, owner)
+}
+
+/// Whether this user owns the folder, and strangers cannot change what is in it.
+pub fn is_own_folder(path: &Path) -> io::Result<bool> {
+    let folder = fs::metadata(path)?;
+    Ok(folder.uid() == rustix::process::geteuid().as_raw() && folder.mode() & 0o002 == 0)
+}
+
+/// Opens a file that only its owner can read, creating it if need be. Follows no link.
+pub fn create_file(
+    path: &Path,
+    options: &mut OpenOptions,
+    owner: Option<&Account>,
+) -> io::Result<File> {
+    let file = options.create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)?;
+    give(&file, owner)?;
+    Ok(file)
+}
+
+/// Opens a log, which other tasks may read, for appending. Follows no link.
+pub fn open_shared(path: &Path) -> io::Result<File> {
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    File::options().read(true).append(true).create(true).mode(0o644).custom_flags(flags).open(path)
+}
+
+/// Writes a new file at `relative` inside `root`, whatever links a task has planted on the way.
+pub fn write_beneath(
+    root: &Path,
+    relative: &Path,
+    contents: &[u8],
+    mode: u32,
+    owner: Option<&Account>,
+) -> io::Result<()> {
+    let outside = || io::Error::other("the path leads out of the allocation's folder");
+    let mut names = Vec::new();
+    for component in relative.components() {
+        match component {
+            Component::Normal(name) => names.push(name),
+            Component::CurDir => {}
+            Component::ParentDir => drop(names.pop().ok_or_else(outside)?),
+            Component::RootDir | Component::Prefix(_) => return Err(outside()),
+        }
+    }
+    let name = names.pop().ok_or_else(outside)?;
+    let mut folder = File::from(rustix::fs::open(root, FOLDER, Mode::empty())?);
+    for step in names {
+        let created = rustix::fs::mkdirat(&folder, step, Mode::from_raw_mode(0o755)).is_ok();
+        folder = rustix::fs::openat(&folder, step, FOLDER, Mode::empty())?.into();
+        if created {
+            give(&folder, owner)?;
+        }
+    }
+    match rustix::fs::unlinkat(&folder, name, AtFlags::empty()) {
+        Ok(()) | Err(Errno::NOENT) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?);
+    file.write_all(contents)?;
+    give(&file, owner)?;
+    file.set_permissions(Permissions::from_mode(mode))
+}
+
+fn give(file: &File, owner: Option<&Account>) -> io::Result<()> {
+    match owner {
+        Some(owner) if rustix::process::geteuid().is_root() => {
+            fchown(file, Some(owner.uid), Some(owner.gid))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Makes the names in a folder survive a power cut.
+pub fn sync_folder(path: &Path) -> io::Result<()> {
+    File::open(path)?.sync_all()
+}
+
+/// Frees the disk space of a file's first `length` bytes, which then read as zeros.
+pub fn discard_range(file: &File, length: u64) -> io::Result<()> {
+    let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+    Ok(rustix::fs::fallocate(file, flags, 0, length)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writing_beneath_a_folder_follows_no_link_and_stays_inside() {
+        let (root, other) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+        let precious = other.path().join("file");
+        fs::write(&precious, "precious").unwrap();
+        std::os::unix::fs::symlink(other.path(), root.path().join("folder")).unwrap();
+        std::os::unix::fs::symlink(&precious, root.path().join("file")).unwrap();
+        let write = |path: &str| write_beneath(root.path(), Path::new(path), b"new", 0o644, None);
+
+        assert!(write("folder/file").is_err());
+        assert!(write("a/../../file").is_err());
+        assert!(write(precious.to_str().unwrap()).is_err());
+        write("a/../file").unwrap();
+
+        assert_eq!(fs::read_to_string(root.path().join("file")).unwrap(), "new");
+        assert_eq!(fs::read_to_string(precious).unwrap(), "precious");
+    }
+}
