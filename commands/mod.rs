@@ -3,11 +3,14 @@
 #![allow(dead_code, reason = "the commands that use the rest are on their way")]
 
 mod agent;
+mod alloc;
 mod connection;
 mod console;
 mod context;
 mod executor;
 mod failure;
+mod job;
+mod session;
 
 use std::process::ExitCode;
 
@@ -42,6 +45,12 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Look at allocations, read their logs, and act on one
+    #[command(subcommand)]
+    Alloc(alloc::Command),
+    /// Run, check, list and stop jobs
+    #[command(subcommand)]
+    Job(job::Command),
     Agent(agent::Args),
     #[command(hide = true)]
     Executor(executor::Args),
@@ -49,6 +58,8 @@ enum Command {
 
 fn run(command: Command, context: &Context) -> Outcome {
     match command {
+        Command::Alloc(command) => alloc::run(command, context),
+        Command::Job(command) => job::run(command, context),
         Command::Agent(args) => agent::run(args, context),
         Command::Executor(args) => executor::run(args),
     }

@@ -3,13 +3,17 @@
 //! `transport` makes requests; the other files add the calls for one topic each.
 
 mod address;
+mod allocation;
 mod error;
+mod job;
 mod node;
 mod tls;
 mod transport;
 
 pub use address::{Address, BadAddress};
+pub use allocation::Log;
 pub use error::ClientError;
+pub use job::JobRef;
 pub use reqwest::Method;
 pub use tls::Tls;
 pub use transport::{Client, Reply, Request, Settings};

@@ -21,6 +21,8 @@ pub struct Allocation {
     namespace: String,
     #[serde(rename = "JobID")]
     job_id: String,
+    /// Only in a list, where there is no `job`.
+    job_version: Option<u64>,
     task_group: String,
     #[serde(rename = "NodeID", default)]
     node_id: NodeId,
@@ -160,7 +162,7 @@ impl From<Allocation> for model::Allocation {
             group: wire.task_group,
             node_id: wire.node_id,
             scheduler: wire.job.r#type.unwrap_or_default(),
-            job_version: wire.job.version.unwrap_or(0),
+            job_version: wire.job.version.or(wire.job_version).unwrap_or(0),
             count: group.count.unwrap_or(1),
             desired_status: wire.desired_status,
             client_status: wire.client_status,

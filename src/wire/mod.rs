@@ -5,3 +5,4 @@ pub mod allocation;
 pub mod job;
 mod lenient;
 pub mod node;
+pub mod rollout;

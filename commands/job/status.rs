@@ -1,0 +1,100 @@
+use std::cmp::Reverse;
+
+use jiff::Timestamp;
+use opsctl::model::text::{printable, span};
+use opsctl::model::{Allocation, ClientStatus, JobListing, explain};
+use serde_json::{Value, json};
+
+use super::{find, reference};
+use crate::commands::session::{Session, describe};
+use crate::commands::{Context, Outcome};
+
+/// List the jobs, or show one with its allocations
+///
+/// This is the agent's word alone. `opsctl alloc status` sets it beside the processes.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The job's id. Without it, the jobs of every namespace, or of the one that is chosen
+    job: Option<String>,
+}
+
+pub async fn run(args: Args, context: &Context) -> Outcome {
+    let session = Session::open(context).await?;
+    match args.job {
+        Some(id) => show(&session, &id).await,
+        None => list(&session).await,
+    }
+}
+
+async fn list(session: &Session) -> Outcome {
+    let jobs = session.client.jobs(session.client.namespace().unwrap_or("*")).await?;
+    let row = |job: &JobListing| {
+        let words = [&job.id, &job.namespace, job.kind.as_str(), status(&job.status, job.stopped)];
+        let numbers = [job.pending, job.running, job.complete, job.failed];
+        words.map(str::to_owned).into_iter().chain(numbers.map(|number| number.to_string()))
+    };
+    let header = ["JOB", "NAMESPACE", "TYPE", "STATUS", "PENDING", "RUNNING", "COMPLETE", "FAILED"];
+    let body = match jobs.is_empty() {
+        true => "No jobs. Start one with `opsctl job run FILE`.".to_owned(),
+        false => session.console.table(&header, jobs.iter().map(row)),
+    };
+    session.finish(
+        json!({"jobs": jobs}),
+        Ok(format!("Jobs on {}\n\n{body}", printable(&session.name()))),
+    )
+}
+
+async fn show(session: &Session, id: &str) -> Outcome {
+    let job = find(session, id).await?;
+    let mut allocations = session.client.job_allocations(reference(&job)).await?;
+    allocations.sort_by_key(|it| (!it.is_wanted(), Reverse(it.created), it.name.clone()));
+
+    let state = status(&job.status, job.stopped);
+    let mut lines = vec![
+        format!("On {}", session.name()),
+        format!(
+            "{} job {} in {}, version {}: {state}",
+            job.kind, job.id, job.namespace, job.version
+        ),
+    ];
+    lines.extend(Some(job.description.clone()).filter(|said| !said.is_empty()));
+    for group in &job.groups {
+        let runs =
+            |it: &&Allocation| it.group == group.name && it.client_status == ClientStatus::Running;
+        let running = allocations.iter().filter(runs).count();
+        lines.push(format!("group {}: count {}, {running} running", group.name, group.count));
+    }
+    let mut text = lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n");
+    if !allocations.is_empty() {
+        let header = ["ALLOC", "NAME", "NODE", "VERSION", "STATUS", "RESTARTS", "AGE"];
+        text += &format!("\n\n{}", session.console.table(&header, allocations.iter().map(row)));
+    }
+    let troubles = allocations.iter().filter_map(|allocation| {
+        let reason = explain(allocation);
+        let waits = allocation.is_wanted() && allocation.client_status == ClientStatus::Pending;
+        (waits || reason.culprit.is_some()).then(|| format!("\n{}", printable(&reason.text)))
+    });
+    let troubles: String = troubles.take(5).collect();
+    if !troubles.is_empty() {
+        text += &format!("\n{troubles}");
+    }
+    let allocations: Value = allocations.iter().map(describe).collect();
+    session.finish(json!({"job": job, "allocations": allocations}), Ok(text))
+}
+
+fn row(allocation: &Allocation) -> [String; 7] {
+    let age = Timestamp::now().duration_since(allocation.created).try_into().unwrap_or_default();
+    [
+        allocation.id.short().to_owned(),
+        allocation.name.clone(),
+        allocation.node_id.short().to_owned(),
+        allocation.job_version.to_string(),
+        allocation.status(),
+        allocation.tasks.iter().map(|task| task.restarts).sum::<u64>().to_string(),
+        span(age),
+    ]
+}
+
+fn status(status: &str, stopped: bool) -> &str {
+    if stopped { "stopped" } else { status }
+}

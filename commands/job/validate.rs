@@ -1,0 +1,51 @@
+use opsctl::model::text::printable;
+use serde_json::{Value, json};
+
+use super::file::{JobFile, show_warnings};
+use crate::commands::session::{self, Session};
+use crate::commands::{Context, Outcome};
+
+/// Check a job file, and run nothing
+///
+/// The file is checked for the agent that `job run` would use. With no agent named and none on this
+/// host, it is checked for the embedded agent.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    file: JobFile,
+
+    /// Check it for the embedded agent, and ask no agent
+    #[arg(long)]
+    offline: bool,
+}
+
+pub async fn run(args: Args, context: &Context) -> Outcome {
+    let files = args.file.read()?;
+    let target = context.connection.target()?;
+    let session = match args.offline || target.address.is_none() && target.connect().is_err() {
+        true => None,
+        false => Some(Session::open(context).await?),
+    };
+    let checked = match &session {
+        Some(session) => files.check(session).await,
+        None => files.check_for_embedded(super::namespace(target.settings.namespace.as_deref())),
+    };
+    let (job, diagnostics, result) = match checked {
+        Ok(job) => {
+            let agent = session.as_ref().map_or("the embedded agent".to_owned(), Session::name);
+            let line = format!("{}: job {} is valid for {agent}", files.source.name, job.id);
+            let name = json!({"namespace": job.namespace, "id": job.id});
+            (name, job.warnings, Ok(printable(&line).into_owned()))
+        }
+        Err(unfit) => {
+            let (diagnostics, failure) = unfit.into_parts();
+            (Value::Null, diagnostics, Err(failure))
+        }
+    };
+    show_warnings(context.console, &diagnostics);
+    let details = json!({"valid": result.is_ok(), "job": job, "diagnostics": diagnostics});
+    match session {
+        Some(session) => session.finish(details, result),
+        None => session::finish(context.console, Value::Null, details, result),
+    }
+}

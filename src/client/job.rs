@@ -1,0 +1,104 @@
+//! Registering, watching and stopping jobs.
+
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{Client, ClientError, Method, Request};
+use crate::model::{Allocation, Deployment, Evaluation, JobListing, JobStatus};
+use crate::wire;
+use crate::wire::rollout::Receipt;
+
+/// What names a job.
+#[derive(Clone, Copy, Debug)]
+pub struct JobRef<'a> {
+    pub namespace: &'a str,
+    pub id: &'a str,
+}
+
+impl Client {
+    /// Nomad tells anyone who leads its servers. The embedded agent answers nobody without its token.
+    pub async fn answers_like_nomad(&self) -> bool {
+        self.get(&["status", "leader"]).json::<String>().await.is_ok()
+    }
+
+    /// `*` lists every namespace that the token can read.
+    pub async fn jobs(&self, namespace: &str) -> Result<Vec<JobListing>, ClientError> {
+        let request = self.get(&["jobs"]).query("namespace", namespace);
+        Ok(request.pages::<wire::rollout::Job>().await?.into_iter().map(Into::into).collect())
+    }
+
+    pub async fn job(&self, job: JobRef<'_>) -> Result<Option<JobStatus>, ClientError> {
+        Ok(if_found::<wire::rollout::Job>(self.about(job, &[])).await?.map(Into::into))
+    }
+
+    /// The job as the agent holds it, with any secrets in it.
+    pub async fn job_json(&self, job: JobRef<'_>) -> Result<Option<Value>, ClientError> {
+        if_found(self.about(job, &[])).await
+    }
+
+    /// On every node. They have their tasks' states, but nothing of their definitions.
+    pub async fn job_allocations(&self, job: JobRef<'_>) -> Result<Vec<Allocation>, ClientError> {
+        let listed = self.about(job, &["allocations"]).pages::<wire::allocation::Allocation>();
+        Ok(listed.await?.into_iter().map(Into::into).collect())
+    }
+
+    /// The latest one.
+    pub async fn deployment(&self, job: JobRef<'_>) -> Result<Option<Deployment>, ClientError> {
+        let latest =
+            if_found::<Option<wire::rollout::Deployment>>(self.about(job, &["deployment"]));
+        Ok(latest.await?.flatten().map(Into::into))
+    }
+
+    pub async fn evaluation(&self, id: &str) -> Result<Option<Evaluation>, ClientError> {
+        let found = if_found::<wire::rollout::Evaluation>(self.get(&["evaluation", id])).await?;
+        Ok(found.map(Into::into))
+    }
+
+    /// Has Nomad turn HCL, and the text of a variable file, into JSON.
+    pub async fn parse_job(
+        &self,
+        namespace: &str,
+        text: &str,
+        variables: &str,
+    ) -> Result<Value, ClientError> {
+        let request = self.request(Method::POST, &["jobs", "parse"]).query("namespace", namespace);
+        request.body(&json!({"JobHCL": text, "Variables": variables})).json().await
+    }
+
+    pub async fn validate_job(&self, namespace: &str, job: &Value) -> Result<Receipt, ClientError> {
+        self.submit(&["validate", "job"], namespace, job).await
+    }
+
+    /// `job` is Nomad's JSON, such as `wire::job::encode` makes.
+    pub async fn register_job(&self, namespace: &str, job: &Value) -> Result<Receipt, ClientError> {
+        self.submit(&["jobs"], namespace, job).await
+    }
+
+    /// Returns before the tasks have ended. After a purge their allocations may no longer be listed.
+    pub async fn stop_job(&self, job: JobRef<'_>, purge: bool) -> Result<(), ClientError> {
+        let request = self.request(Method::DELETE, &["job", job.id]);
+        let request = request.query("namespace", job.namespace).query("purge", &purge.to_string());
+        request.bytes().await.map(drop)
+    }
+
+    async fn submit(
+        &self,
+        path: &[&str],
+        namespace: &str,
+        job: &Value,
+    ) -> Result<Receipt, ClientError> {
+        let request = self.request(Method::PUT, path).query("namespace", namespace);
+        request.body(&json!({"Job": job})).json().await
+    }
+
+    fn about(&self, job: JobRef<'_>, topic: &[&str]) -> Request<'_> {
+        self.get(&[&["job", job.id], topic].concat()).query("namespace", job.namespace)
+    }
+}
+
+async fn if_found<T: DeserializeOwned>(request: Request<'_>) -> Result<Option<T>, ClientError> {
+    match request.json().await {
+        Err(error) if error.is_not_found() => Ok(None),
+        other => other.map(Some),
+    }
+}

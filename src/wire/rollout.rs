@@ -1,0 +1,196 @@
+//! Registered jobs, evaluations and deployments, reduced to what `opsctl job` reads.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::lenient::{nonempty, or_default};
+use crate::model::{self, Scheduler};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Job {
+    #[serde(rename = "ID")]
+    id: String,
+    namespace: String,
+    r#type: Scheduler,
+    status: String,
+    status_description: Option<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    stop: bool,
+    version: Option<u64>,
+    /// Absent from a list, which has `job_summary` instead.
+    task_groups: Option<Vec<Group>>,
+    job_summary: Option<JobSummary>,
+    periodic: Option<IgnoredAny>,
+    parameterized_job: Option<IgnoredAny>,
+    #[serde(default)]
+    dispatched: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Group {
+    name: String,
+    count: u32,
+    tasks: Vec<Task>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Task {
+    name: String,
+    lifecycle: Option<IgnoredAny>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct JobSummary {
+    summary: Option<BTreeMap<String, GroupSummary>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct GroupSummary {
+    queued: u32,
+    starting: u32,
+    running: u32,
+    complete: u32,
+    failed: u32,
+}
+
+impl From<Job> for model::JobStatus {
+    fn from(wire: Job) -> Self {
+        let group = |group: Group| {
+            let main = group.tasks.into_iter().filter(|task| task.lifecycle.is_none());
+            let main_tasks = main.map(|task| task.name).collect();
+            model::GroupStatus { name: group.name, count: group.count, main_tasks }
+        };
+        Self {
+            namespace: wire.namespace,
+            id: wire.id,
+            kind: wire.r#type,
+            status: wire.status,
+            description: wire.status_description.unwrap_or_default(),
+            stopped: wire.stop,
+            version: wire.version.unwrap_or(0),
+            groups: wire.task_groups.into_iter().flatten().map(group).collect(),
+            is_parent: wire.periodic.is_some()
+                || wire.parameterized_job.is_some() && !wire.dispatched,
+        }
+    }
+}
+
+impl From<Job> for model::JobListing {
+    fn from(wire: Job) -> Self {
+        let groups = wire.job_summary.and_then(|it| it.summary).unwrap_or_default();
+        let sum =
+            |of: fn(&GroupSummary) -> u32| groups.values().map(of).map(u64::from).sum::<u64>();
+        Self {
+            namespace: wire.namespace,
+            id: wire.id,
+            kind: wire.r#type,
+            status: wire.status,
+            stopped: wire.stop,
+            pending: sum(|it| it.queued) + sum(|it| it.starting),
+            running: sum(|it| it.running),
+            complete: sum(|it| it.complete),
+            failed: sum(|it| it.failed),
+        }
+    }
+}
+
+/// The answer to a registration or to a validation.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Receipt {
+    /// Empty if the scheduler has nothing to do.
+    #[serde(rename = "EvalID", default, deserialize_with = "or_default")]
+    pub eval_id: String,
+    #[serde(default, deserialize_with = "or_default")]
+    pub validation_errors: Vec<String>,
+    #[serde(default, deserialize_with = "or_default")]
+    warnings: String,
+}
+
+impl Receipt {
+    /// Nomad joins them into one text: a line that counts them, then `* ` before each.
+    pub fn warnings(&self) -> Vec<String> {
+        let lines = self.warnings.lines().map(|line| line.trim().trim_start_matches("* "));
+        let is_heading = |line: &str| line.ends_with(':') && line.starts_with(char::is_numeric);
+        lines.filter(|line| !line.is_empty() && !is_heading(line)).map(str::to_owned).collect()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Evaluation {
+    status: String,
+    status_description: Option<String>,
+    #[serde(rename = "FailedTGAllocs")]
+    unplaced: Option<BTreeMap<String, Placement>>,
+}
+
+/// How many nodes were passed over, by reason.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Placement {
+    constraint_filtered: Option<BTreeMap<String, u64>>,
+    dimension_exhausted: Option<BTreeMap<String, u64>>,
+    quota_exhausted: Option<Vec<String>>,
+}
+
+impl Placement {
+    fn explain(self) -> String {
+        let filtered = self.constraint_filtered.unwrap_or_default().into_keys();
+        let exhausted = self.dimension_exhausted.unwrap_or_default().into_keys();
+        let exhausted = exhausted.chain(self.quota_exhausted.unwrap_or_default());
+        let reasons: Vec<_> =
+            filtered.chain(exhausted.map(|it| format!("exhausted: {it}"))).collect();
+        nonempty(Some(reasons.join("; ")))
+            .unwrap_or("no eligible node is in its datacenters".into())
+    }
+}
+
+impl From<Evaluation> for model::Evaluation {
+    fn from(wire: Evaluation) -> Self {
+        let said = wire.status_description.unwrap_or_default();
+        let unplaced = wire.unplaced.into_iter().flatten();
+        Self {
+            pending: wire.status == "pending",
+            failure: (wire.status == "failed").then(|| format!("the scheduler failed: {said}")),
+            unplaced: unplaced.map(|(group, placement)| (group, placement.explain())).collect(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct Deployment {
+    job_version: u64,
+    status: String,
+    status_description: Option<String>,
+    task_groups: Option<BTreeMap<String, DeployedGroup>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct DeployedGroup {
+    desired_canaries: u32,
+    auto_promote: bool,
+    promoted: bool,
+}
+
+impl From<Deployment> for model::Deployment {
+    fn from(wire: Deployment) -> Self {
+        let groups = wire.task_groups.unwrap_or_default().into_values();
+        let waiting = groups.filter(|group| !group.promoted && !group.auto_promote);
+        let said = wire.status_description.unwrap_or_default();
+        Self {
+            job_version: wire.job_version,
+            failure: (wire.status == "failed").then(|| format!("its deployment failed: {said}")),
+            canaries_to_promote: waiting.map(|group| group.desired_canaries as usize).sum(),
+        }
+    }
+}
