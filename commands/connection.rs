@@ -5,13 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use opsctl::client::{Settings, Tls};
+use opsctl::client::{Address, Settings, Tls};
 use opsctl::model::duration;
 use opsctl::survey::Target;
 
 use super::Failure;
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Connection {
     /// The agent: HOST:PORT, http://, https:// or unix:///PATH
@@ -42,6 +42,12 @@ pub struct Connection {
 }
 
 impl Connection {
+    /// What a suggested command needs in order to reach the same agent.
+    pub fn flags(&self) -> Vec<String> {
+        let address = self.address.as_ref().and_then(|text| text.parse::<Address>().ok());
+        address.into_iter().flat_map(|it| ["--address".to_owned(), it.to_string()]).collect()
+    }
+
     pub fn target(&self) -> Result<Target, Failure> {
         let named = [
             ("--address", self.address.clone()),

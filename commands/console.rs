@@ -11,7 +11,7 @@ use comfy_table::{ContentArrangement, Table};
 use crossterm::style::{Color, Stylize};
 use indicatif::ProgressBar;
 use opsctl::model::Problem;
-use opsctl::model::text::printable;
+use opsctl::model::text::{printable, printable_json};
 use serde::Serialize;
 use serde_json::json;
 
@@ -31,6 +31,10 @@ impl Console {
         Self { json, colour: !unwanted && io::stdout().is_terminal() }
     }
 
+    pub fn without_colour(self) -> Self {
+        Self { colour: false, ..self }
+    }
+
     /// Prints a result and a line break. Others' text in it must already be `printable`.
     pub fn say(&self, text: impl Display) {
         let _ = writeln!(io::stdout().lock(), "{text}");
@@ -43,9 +47,7 @@ impl Console {
 
     /// Prints the command's one JSON document.
     pub fn document(&self, document: &impl Serialize) {
-        let text = serde_json::to_string_pretty(document).unwrap_or_default();
-        // JSON escapes only the first 32 control characters, but a terminal obeys more.
-        self.say(opsctl::model::text::printable_json(&text));
+        self.say(json(document));
     }
 
     pub fn failure(&self, problem: &Problem) {
@@ -107,4 +109,9 @@ impl Console {
         spinner.enable_steady_tick(Duration::from_millis(120));
         spinner
     }
+}
+
+pub fn json(document: &impl Serialize) -> String {
+    // JSON escapes only the first 32 control characters, but a terminal obeys more.
+    printable_json(&serde_json::to_string_pretty(document).unwrap_or_default()).into_owned()
 }

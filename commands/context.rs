@@ -1,18 +1,26 @@
 //! What every command is given.
 
 use opsctl::client::Client;
+use opsctl::remedy::AuditLog;
 
 use super::{Connection, Console, Exit, Failure};
 
+#[derive(Clone)]
 pub struct Context {
     pub console: Console,
     pub read_only: bool,
+    pub audit: AuditLog,
     pub connection: Connection,
 }
 
 impl Context {
     pub fn client(&self) -> Result<Client, Failure> {
         self.connection.target()?.connect().map_err(Failure::blind)
+    }
+
+    /// For text that is not going to stdout.
+    pub fn without_colour(&self) -> Self {
+        Self { console: self.console.without_colour(), ..self.clone() }
     }
 
     /// Every command that changes something calls this, or [`Self::confirm`], first.

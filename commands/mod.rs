@@ -2,19 +2,29 @@
 //! output.
 #![allow(dead_code, reason = "the commands that use the rest are on their way")]
 
+mod action;
 mod agent;
 mod alloc;
 mod connection;
 mod console;
 mod context;
+mod doctor;
+mod document;
 mod executor;
+mod explain;
 mod failure;
+mod findings;
 mod job;
+mod processes;
+mod reap;
 mod session;
+mod source;
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use opsctl::remedy::AuditLog;
 
 use self::connection::Connection;
 use self::console::Console;
@@ -39,12 +49,20 @@ struct Cli {
     #[arg(value_parser = connection::switch, hide_env_values = true)]
     read_only: bool,
 
+    /// Record actions here [default: /var/log/opsctl/audit.jsonl, or in ~/.local/state/opsctl]
+    #[arg(long, global = true, help_heading = "Global options", env = "OPSCTL_AUDIT_LOG")]
+    #[arg(value_name = "FILE", hide_short_help = true)]
+    audit_log: Option<PathBuf>,
+
     #[command(flatten)]
     connection: Connection,
 }
 
 #[derive(Subcommand)]
 enum Command {
+    Doctor(doctor::Args),
+    Explain(explain::Args),
+    Reap(reap::Args),
     /// Look at allocations, read their logs, and act on one
     #[command(subcommand)]
     Alloc(alloc::Command),
@@ -58,6 +76,9 @@ enum Command {
 
 fn run(command: Command, context: &Context) -> Outcome {
     match command {
+        Command::Doctor(args) => doctor::run(args, context),
+        Command::Explain(args) => explain::run(args, context),
+        Command::Reap(args) => reap::run(args, context),
         Command::Alloc(command) => alloc::run(command, context),
         Command::Job(command) => job::run(command, context),
         Command::Agent(args) => agent::run(args, context),
@@ -67,9 +88,15 @@ fn run(command: Command, context: &Context) -> Outcome {
 
 pub fn main() -> ExitCode {
     let (console, outcome) = match Cli::try_parse() {
-        Ok(Cli { command, json, read_only, connection }) => {
+        Ok(Cli { command, json, read_only, audit_log, connection }) => {
             let console = Console::new(json);
-            (console, run(command, &Context { console, read_only, connection }))
+            (
+                console,
+                run(
+                    command,
+                    &Context { console, read_only, audit: AuditLog::new(audit_log), connection },
+                ),
+            )
         }
         Err(error) => unparsed(&error),
     };

@@ -5,10 +5,15 @@
 #![doc(hidden)]
 
 pub mod agent;
+pub mod attribute;
 pub mod client;
+pub mod diagnose;
 pub mod executor;
 pub mod jobspec;
 pub mod model;
 pub mod os;
+pub mod remedy;
+#[cfg(test)]
+mod stage;
 pub mod survey;
 pub mod wire;

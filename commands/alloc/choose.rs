@@ -25,7 +25,7 @@ pub async fn allocation(session: &Session, query: &str) -> Result<Allocation, Fa
         None => Vec::new(),
     };
     let namespace = client.namespace().filter(|namespace| *namespace != "*");
-    by_name.retain(|it| is_named(it, query) && namespace.is_none_or(|name| name == it.namespace));
+    by_name.retain(|it| it.is_named(query) && namespace.is_none_or(|name| name == it.namespace));
     by_id.extend(narrow(by_name));
 
     match &by_id[..] {
@@ -36,11 +36,6 @@ pub async fn allocation(session: &Session, query: &str) -> Result<Allocation, Fa
             Err(Failure::usage(format!("{query:?} could mean {names}"), "name one by its id"))
         }
     }
-}
-
-fn is_named(allocation: &Allocation, query: &str) -> bool {
-    let unindexed = allocation.name.rsplit_once('[').map(|(name, _)| name);
-    [Some(&*allocation.name), unindexed, Some(&*allocation.job)].contains(&Some(query))
 }
 
 /// A name outlives its allocations. It means the live ones, or else the last one of each place.

@@ -4,6 +4,7 @@ mod choose;
 mod logs;
 mod restart;
 mod signal;
+mod status;
 mod stop;
 
 use clap::Subcommand;
@@ -12,6 +13,7 @@ use super::{Context, Outcome};
 
 #[derive(Subcommand)]
 pub enum Command {
+    Status(status::Args),
     Logs(logs::Args),
     Restart(restart::Args),
     Signal(signal::Args),
@@ -20,6 +22,7 @@ pub enum Command {
 
 pub fn run(command: Command, context: &Context) -> Outcome {
     match command {
+        Command::Status(args) => status::run(args, context),
         Command::Logs(args) => logs::run(args, context),
         Command::Restart(args) => restart::run(args, context),
         Command::Signal(args) => signal::run(args, context),

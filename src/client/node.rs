@@ -24,6 +24,14 @@ impl Client {
         Ok(listed.into_iter().map(Into::into).collect())
     }
 
+    /// Every allocation that the token can read, in less detail: their tasks' definitions are
+    /// missing.
+    pub async fn cluster_allocations(&self) -> Result<Vec<Allocation>, ClientError> {
+        let request = self.get(&["allocations"]).query("namespace", "*").query("per_page", "1000");
+        let listed = request.pages::<wire::allocation::Allocation>().await?;
+        Ok(listed.into_iter().map(Into::into).collect())
+    }
+
     /// `None`: the cluster has no such allocation.
     pub async fn allocation(&self, id: &AllocId) -> Result<Option<Allocation>, ClientError> {
         match self.get(&["allocation", id.as_str()]).json::<wire::allocation::Allocation>().await {

@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 use super::Diagnostic;
+use crate::model::encoding::decode;
 use crate::wire::job::Level;
 
 /// For a job file, a variable file, and each file that a job reads.
@@ -76,28 +77,6 @@ pub(super) fn read_limited(reader: impl Read) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
     Ok(bytes)
-}
-
-/// The text, or as much of it as comes before the first bad byte.
-fn decode(bytes: &[u8]) -> Result<String, String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => {
-            let good = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            let good = good.split('\0').next().unwrap_or_default().to_owned();
-            return if good.len() == bytes.len() { Ok(good) } else { Err(good) };
-        }
-    };
-    let (pairs, rest) = bytes.as_chunks();
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        match decoded {
-            Ok('\0') | Err(_) => return Err(text),
-            Ok(character) => text.push(character),
-        }
-    }
-    if rest.is_empty() { Ok(text) } else { Err(text) }
 }
 
 fn line_at(text: &str, offset: usize) -> usize {

@@ -102,11 +102,20 @@ impl Allocation {
         format!("{}/{}", self.desired_status, self.client_status)
     }
 
-    /// Whether an operator who types `query` may mean this allocation.
-    pub fn answers_to(&self, query: &str) -> bool {
+    /// What a drain is waiting for while this allocation is unfinished.
+    pub fn why_not_drained(&self) -> &'static str {
+        match self.scheduler {
+            _ if self.desired_status != DesiredStatus::Run => "it has been told to stop",
+            Scheduler::Batch | Scheduler::Sysbatch => "batch work may run until the deadline",
+            Scheduler::System => "system jobs stop after all other work",
+            _ => "its job's earlier replacements are not healthy yet",
+        }
+    }
+
+    /// By `JOB`, `JOB.GROUP` or `JOB.GROUP[INDEX]`.
+    pub fn is_named(&self, query: &str) -> bool {
         let unindexed = self.name.rsplit_once('[').map(|(name, _)| name);
-        self.id.as_str().starts_with(&query.to_ascii_lowercase())
-            || [Some(&*self.name), unindexed, Some(&*self.job)].contains(&Some(query))
+        [Some(&*self.name), unindexed, Some(&*self.job)].contains(&Some(query))
     }
 }
 

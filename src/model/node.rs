@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::NodeId;
+use super::{Allocation, NodeId, Scheduler};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,6 +63,13 @@ pub struct Drain {
     /// When what is left gets stopped regardless. `None`: never, or at once.
     pub deadline: Option<Timestamp>,
     pub ignore_system_jobs: bool,
+}
+
+impl Drain {
+    /// Whether this drain is to stop that allocation.
+    pub fn covers(&self, allocation: &Allocation) -> bool {
+        !(self.ignore_system_jobs && allocation.scheduler == Scheduler::System)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

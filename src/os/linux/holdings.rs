@@ -2,12 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use super::pinned::Pinned;
 use super::sockets::{self, SocketInode};
 use super::table::{is_device, read_entries, read_link};
 use crate::model::{
-    Holdings, LocalSocket, Lock, LockState, MARKS, Pid, Port, Process, Protocol, UserId,
+    Holdings, LocalSocket, Lock, LockState, MARKS, Pid, Port, Process, ProcessState, Protocol,
+    UserId,
 };
 
 const ENVIRONMENT_LIMIT: u64 = 2 * 1024 * 1024;
@@ -37,27 +40,40 @@ impl HoldingsReader {
         Self { networks: HashMap::new(), locks: locks.lines().filter_map(parse_lock).collect() }
     }
 
-    /// Fills in `holdings`, the real user and the pidfs inode, unless the kernel refuses or the
-    /// PID has meanwhile gone to another process.
+    /// Fills in the real user, the pidfs inode and, unless the kernel refuses, `holdings`. A
+    /// process that has ended meanwhile is marked as a zombie.
     pub fn read(&mut self, process: &mut Process) {
         let pid = process.pid();
         let (user, holdings) = (real_user(pid), self.holdings(pid));
-        let Ok(Some(pinned)) = Pinned::open(&process.identity) else { return };
-        process.identity = pinned.identity();
+        match Pinned::open(&process.identity) {
+            Ok(Some(pinned)) if !pinned.has_exited().unwrap_or(false) => {
+                process.identity = pinned.identity()
+            }
+            Ok(_) => return process.state = ProcessState::Zombie,
+            // Before Linux 5.3 nothing can be pinned, but all else can be read.
+            Err(_) => {}
+        }
         process.user = user.unwrap_or(process.user);
         process.holdings = holdings.map(Box::new);
     }
 
     fn holdings(&mut self, pid: Pid) -> Option<Holdings> {
         let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?;
-        let network = self.networks.entry(read_link(pid, "ns/net")?).or_insert_with(|| {
-            let net = format!("/proc/{pid}/net");
-            let ports = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(&net, kind));
-            Network {
-                ports: ports.into_iter().flatten().map(|(inode, port, _)| (inode, port)).collect(),
-                local: sockets::local_sockets(&net),
-            }
-        });
+        let network = self
+            .networks
+            .entry(read_link(pid, "ns/net").unwrap_or_default())
+            .or_insert_with(|| {
+                let net = format!("/proc/{pid}/net");
+                let ports = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(&net, kind));
+                Network {
+                    ports: ports
+                        .into_iter()
+                        .flatten()
+                        .map(|(inode, port, _)| (inode, port))
+                        .collect(),
+                    local: sockets::local_sockets(&net),
+                }
+            });
         let mut holdings = Holdings {
             program: read_link(pid, "exe"),
             directory: read_link(pid, "cwd"),
@@ -87,6 +103,18 @@ impl HoldingsReader {
         distinct(&mut holdings.sockets);
         Some(holdings)
     }
+}
+
+/// Whether a TCP or UDP socket of this network namespace has the port.
+pub fn is_port_taken(number: u16) -> bool {
+    let bound = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports("/proc/self/net", kind));
+    bound.iter().flatten().any(|(_, port, _)| port.number() == number)
+}
+
+/// Whether anybody holds a lock on the file. Asking takes no lock.
+pub fn is_locked(path: &Path) -> bool {
+    let is_on = |inode| HoldingsReader::start().locks.iter().any(|row| row.inode == inode);
+    fs::metadata(path).is_ok_and(|file| is_on(file.ino()))
 }
 
 fn distinct<T: Ord>(items: &mut Vec<T>) {

@@ -1,7 +1,7 @@
 //! Who answers at an address. This is how the agent's process is found: by what the kernel says
 //! of its socket, and not by its name.
 
-use std::net::{SocketAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::Path;
 use std::{fs, io};
@@ -39,11 +39,20 @@ impl Listener {
     }
 }
 
+pub fn is_own_address(ip: IpAddr) -> bool {
+    // Only an address of this host can be bound. Nothing is sent.
+    UdpSocket::bind((ip.to_canonical(), 0)).is_ok()
+}
+
 /// The socket that a connection to `address` would reach, if it is on this host.
 pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
-    let ip = address.ip().to_canonical();
-    // Only an address of this host can be bound. Nothing is sent.
-    UdpSocket::bind((ip, 0)).ok()?;
+    let ip = match address.ip().to_canonical() {
+        // A connection to "any address" goes to loopback.
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
+        ip if is_own_address(ip) => ip,
+        _ => return None,
+    };
     sockets::ports("/proc/self/net", Protocol::Tcp)
         .into_iter()
         .filter(|(_, port, _)| {

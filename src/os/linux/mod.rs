@@ -1,5 +1,6 @@
 //! The Linux back end: `/proc`, pidfds and cgroups.
 
+mod file;
 mod holdings;
 mod host;
 mod listener;
@@ -8,9 +9,10 @@ mod sockets;
 mod supervise;
 mod table;
 
-pub use holdings::{HoldingsReader, compare_outputs};
+pub use file::{Readers, default_audit_log, open_own_log, replace_file};
+pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
 pub use host::{boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered};
-pub use listener::{Listener, tcp_listener, unix_listener};
+pub use listener::{Listener, is_own_address, tcp_listener, unix_listener};
 pub use pinned::{Pinned, wait_for_exits};
 pub use supervise::*;
 pub use table::{describe, process, process_table};

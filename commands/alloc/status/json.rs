@@ -1,0 +1,72 @@
+//! The `allocations` of `alloc status --json`.
+
+use opsctl::attribute::{Run, TaskRef};
+use opsctl::model::{Allocation, RunId, TaskStatus};
+use serde_json::{Value, json};
+
+use super::View;
+use crate::commands::processes;
+
+pub fn body(view: &View, allocations: &[&Allocation]) -> Value {
+    let allocations: Value = allocations.iter().map(|it| allocation(view, it)).collect();
+    // At the top too, because an orphan can outlive its allocation.
+    json!({ "allocations": allocations, "findings": view.report.findings })
+}
+
+fn allocation(view: &View, allocation: &Allocation) -> Value {
+    json!({
+        "id": allocation.id,
+        "name": allocation.name,
+        "namespace": allocation.namespace,
+        "job": allocation.job,
+        "group": allocation.group,
+        "job_version": allocation.job_version,
+        "node_id": allocation.node_id,
+        "desired_status": allocation.desired_status,
+        "client_status": allocation.client_status,
+        "description": allocation.description,
+        "canary": allocation.canary,
+        "created": allocation.created,
+        "ports": allocation.ports,
+        "tasks": allocation.tasks.iter().map(|it| task(view, allocation, it)).collect::<Value>(),
+    })
+}
+
+fn task(view: &View, allocation: &Allocation, status: &TaskStatus) -> Value {
+    let task = TaskRef::of(allocation, status);
+    let attribution = &view.report.attribution;
+    let current = view.current(&task);
+    let is_its = |id: &RunId| attribution.runs_of(&task).any(|run| run.id == *id);
+    let ambiguous = attribution.ambiguous.iter().filter(|family| is_its(&family.healthy));
+    let members = (attribution
+        .runs_of(&task)
+        .flat_map(|run| run.pids().map(|pid| (pid, Some(&run.id)))))
+    .chain(ambiguous.flat_map(|family| family.members.iter().map(|member| (member.pid, None))));
+    let members =
+        members.filter_map(|(pid, run)| Some(processes::json(view.look, view.tree.get(pid)?, run)));
+    json!({
+        "name": status.name,
+        "driver": status.driver,
+        "state": status.state,
+        "failed": status.failed,
+        "restarts": status.restarts,
+        "started": status.started,
+        "run": current.map(|run| &run.id),
+        "pid": current.and_then(|run| run.main),
+        "executor_pid": current.and_then(|run| run.executor),
+        "runs": attribution.runs_of(&task).map(|it| run(view, it)).collect::<Value>(),
+        "processes": members.collect::<Value>(),
+        "events": status.events,
+        "findings": view.findings(allocation, Some(&status.name)),
+    })
+}
+
+fn run(view: &View, run: &Run) -> Value {
+    json!({
+        "id": run.id,
+        "supervision": run.supervision.to_string(),
+        "pid": run.main,
+        "executor_pid": run.executor,
+        "age_seconds": view.look.host.since(run.began).as_secs(),
+    })
+}

@@ -1,0 +1,141 @@
+//! `opsctl alloc status`
+
+mod json;
+mod text;
+
+use opsctl::attribute::{Run, TaskRef};
+use opsctl::diagnose::Report;
+use opsctl::model::text::list;
+use opsctl::model::{Allocation, Finding, Look, ProcessTree};
+use opsctl::survey::Depth;
+
+use crate::commands::document::Document;
+use crate::commands::source::Source;
+use crate::commands::{Context, Exit, Failure, Outcome};
+
+/// Show this node's allocations, each with its executors and live processes
+#[derive(clap::Args)]
+pub struct Args {
+    /// The start of an id, or a name: JOB, JOB.GROUP or JOB.GROUP[INDEX]. Shown in full
+    #[arg(value_name = "ALLOC")]
+    allocation: Option<String>,
+
+    /// Only this job's
+    #[arg(long)]
+    job: Option<String>,
+
+    /// Only those with one of these client statuses
+    #[arg(long, value_delimiter = ',')]
+    #[arg(value_parser = ["pending", "running", "complete", "failed", "lost", "unknown"])]
+    status: Vec<String>,
+
+    /// Show every allocation in full, not one line for each task
+    #[arg(long, short)]
+    verbose: bool,
+
+    #[command(flatten)]
+    source: Source,
+}
+
+/// What both forms of the output read from.
+struct View<'a> {
+    look: &'a Look,
+    tree: ProcessTree<'a>,
+    report: &'a Report,
+}
+
+impl View<'_> {
+    /// Without a task: those about the allocation as a whole, or any of its tasks.
+    fn findings(&self, allocation: &Allocation, task: Option<&str>) -> Vec<&Finding> {
+        let is_about = |finding: &&Finding| {
+            finding.alloc_id.as_ref() == Some(&allocation.id)
+                && task.zip(finding.task.as_deref()).is_none_or(|(wanted, its)| wanted == its)
+        };
+        self.report.findings.iter().filter(is_about).collect()
+    }
+
+    /// The supervised run, or else the orphan that is all there is of the task.
+    fn current(&self, task: &TaskRef) -> Option<&Run> {
+        let attribution = &self.report.attribution;
+        attribution
+            .current(task)
+            .or_else(|| attribution.runs_of(task).rfind(|run| run.main.is_some()))
+    }
+}
+
+pub fn run(args: Args, context: &Context) -> Outcome {
+    let (look, report, failure) = match args.source.survey(context, Depth::Tasks) {
+        Ok((snapshot, report)) => (snapshot.latest, report, None),
+        Err(failure) => (Look::default(), Report::default(), Some(failure)),
+    };
+    let selected = failure.map_or_else(|| select(&args, &look, &report), Err);
+    let view = View { look: &look, tree: ProcessTree::new(&look.processes), report: &report };
+    if context.console.json {
+        let body = json::body(&view, selected.as_deref().unwrap_or_default());
+        let failure = selected.as_ref().err();
+        context
+            .console
+            .document(&Document::new(&report, body).failing(failure.map(|it| &it.problem)));
+        return Ok(failure.map_or(Exit::Ok, |failure| failure.exit));
+    }
+    let in_full = args.verbose || args.allocation.is_some();
+    context.console.say(text::render(&view, &selected?, in_full, context));
+    Ok(Exit::Ok)
+}
+
+fn select<'a>(
+    args: &Args,
+    look: &'a Look,
+    report: &Report,
+) -> Result<Vec<&'a Allocation>, Failure> {
+    if let Some(problem) = report.error.clone().filter(|_| look.allocations.is_none()) {
+        return Err(Failure::blind(problem));
+    }
+    let mut selected: Vec<_> = look.listed().iter().collect();
+    if let Some(query) = &args.allocation {
+        selected.retain(|allocation| allocation.is_named(query));
+        if selected.is_empty() {
+            selected = vec![by_id(query, look, report)?];
+        }
+    }
+    selected.retain(|allocation| {
+        args.job.as_ref().is_none_or(|job| *job == allocation.job)
+            && (args.status.is_empty()
+                || args.status.contains(&allocation.client_status.to_string()))
+    });
+    selected.sort_by_key(|it| {
+        (
+            it.client_status.is_finished(),
+            &it.namespace,
+            &it.job,
+            it.name.len(),
+            &it.name,
+            it.created,
+        )
+    });
+    Ok(selected)
+}
+
+fn by_id<'a>(query: &str, look: &'a Look, report: &Report) -> Result<&'a Allocation, Failure> {
+    let prefix = query.to_ascii_lowercase();
+    let found: Vec<_> =
+        look.listed().iter().filter(|it| it.id.as_str().starts_with(&prefix)).collect();
+    match found[..] {
+        [only] => Ok(only),
+        [] => {
+            // What the token may not read is not known to be absent.
+            let exit =
+                if report.is_complete() || !look.is_local() { Exit::Usage } else { Exit::Blind };
+            let message = format!("no allocation {query:?} is listed by {}", report.agent);
+            Err(Failure::new(
+                exit,
+                message,
+                "`opsctl alloc status` lists them, and what could not be seen",
+            ))
+        }
+        _ => {
+            let ids = list(found.iter().map(|it| format!("{} ({})", it.id.short(), it.name)));
+            Err(Failure::usage(format!("{query:?} could mean {ids}"), "give more of the id"))
+        }
+    }
+}

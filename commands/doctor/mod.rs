@@ -1,0 +1,125 @@
+//! `opsctl doctor`
+
+mod nagios;
+mod prometheus;
+
+use std::path::PathBuf;
+
+use clap::ValueEnum;
+use opsctl::diagnose::Report;
+use opsctl::model::{Code, Finding, Look};
+use opsctl::os::{self, Readers};
+use opsctl::survey::{Depth, stored};
+use serde::Serialize;
+
+use super::document::Document;
+use super::source::Source;
+use super::{Context, Exit, Failure, Outcome, findings};
+
+/// Check a node: does what runs match what the agent says?
+///
+/// Exits 0 if the node is healthy and all was checked, 1 for warnings, 2 for critical findings, and
+/// 3 if it could not see enough. It changes nothing.
+#[derive(clap::Args)]
+#[command(after_long_help = catalogue())]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+
+    /// Also write what was seen, without secrets, for --from
+    #[arg(long, value_name = "SNAPSHOT")]
+    save: Option<PathBuf>,
+
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t = Format::Text)]
+    format: Format,
+
+    /// Replace this file with the report in one step, also when the check fails
+    #[arg(long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Print nothing; the exit code tells
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Prometheus,
+    Nagios,
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    findings: &'a [Finding],
+    ignored: &'a [Finding],
+}
+
+fn catalogue() -> String {
+    let lines = Code::ALL.iter().map(|code| format!("\n  {code:<17} {}", code.meaning()));
+    lines.fold("Findings:".to_owned(), |text, line| text + &line)
+}
+
+pub fn run(args: Args, context: &Context) -> Outcome {
+    let (look, mut report, mut exit) = match args.source.survey(context, Depth::Tasks) {
+        Ok((snapshot, mut report)) => {
+            let mut exit = report.verdict().into();
+            if let Some(Err(problem)) = args.save.as_ref().map(|path| stored::save(path, &snapshot))
+            {
+                (report.error, exit) = (Some(problem), Exit::Failed);
+            }
+            (snapshot.latest, report, exit)
+        }
+        // Whoever monitors the node must hear of this too, in the form that they read.
+        Err(Failure { exit, problem }) => {
+            let look = Look { taken: jiff::Timestamp::now(), ..Look::default() };
+            (look, Report { error: Some(problem), ..Report::default() }, exit)
+        }
+    };
+    let format = match args.format {
+        Format::Text if context.console.json => Format::Json,
+        chosen => chosen,
+    };
+    if let Some(path) = &args.output {
+        let text = render(format, &context.without_colour(), &look, &report) + "\n";
+        if let Err(error) = os::replace_file(path, text.as_bytes(), Readers::Everyone) {
+            let message = format!("cannot write {}: {error}", path.display());
+            report.error = Some(opsctl::model::Problem::new(
+                message,
+                "choose a writable folder with free space",
+            ));
+            exit = Exit::Failed;
+        }
+    }
+    let shown = if context.console.json {
+        Some(Format::Json)
+    } else {
+        args.output.is_none().then_some(format)
+    };
+    let has_nothing = look.processes.is_empty() && look.agent.is_none() && report.error.is_some();
+    match shown.filter(|_| !args.quiet) {
+        Some(Format::Text) if has_nothing => {}
+        Some(format) => context.console.say(render(format, context, &look, &report)),
+        None => {}
+    }
+    let is_in_report = matches!(shown, Some(Format::Json | Format::Nagios)) && !args.quiet;
+    let is_news = !args.quiet || matches!(exit, Exit::Failed | Exit::Usage);
+    if let Some(problem) = report.error.as_ref().filter(|_| is_news && !is_in_report) {
+        context.console.problem(problem);
+    }
+    Ok(exit)
+}
+
+fn render(format: Format, context: &Context, look: &Look, report: &Report) -> String {
+    match format {
+        Format::Text => findings::report(context, report),
+        Format::Json => {
+            let body = Body { findings: &report.findings, ignored: &report.ignored };
+            super::console::json(&Document::new(report, body))
+        }
+        Format::Prometheus => prometheus::render(look, report),
+        Format::Nagios => nagios::render(report),
+    }
+}

@@ -1,0 +1,37 @@
+//! The report as a Nagios plugin prints it. `doctor`'s exit codes are a plugin's already.
+
+use opsctl::diagnose::{Report, Verdict};
+use opsctl::model::Severity;
+use opsctl::model::text::printable;
+
+use crate::commands::findings;
+
+pub fn render(report: &Report) -> String {
+    let status = match report.verdict() {
+        Verdict::Healthy => "OK",
+        Verdict::Warnings => "WARNING",
+        Verdict::Critical => "CRITICAL",
+        Verdict::Incomplete => "UNKNOWN",
+    };
+    let incidents =
+        report.incidents().map(|it| format!("{}: {}", it.headline.id, it.headline.summary));
+    let gaps = report.unchecked.iter().filter(|entry| entry.in_scope);
+    let gaps = gaps.map(|gap| format!("unchecked: {}: {}", gap.what, gap.reason));
+    let unknowns: Vec<_> = report.error.iter().map(ToString::to_string).chain(gaps).collect();
+    let lines: Vec<_> = match report.verdict() {
+        Verdict::Incomplete => unknowns.into_iter().chain(incidents).collect(),
+        Verdict::Healthy => [findings::verdict(report).2].into_iter().chain(incidents).collect(),
+        Verdict::Warnings | Verdict::Critical => incidents.chain(unknowns).collect(),
+    };
+    // A bar would start the performance data.
+    let mut lines = lines.iter().map(|line| printable(line).replace('|', "/"));
+    let tally = |severity| report.incidents().filter(|it| it.headline.severity == severity).count();
+    let first = format!(
+        "OPSCTL {status} - {} | critical={};;0 warning={};0 runs={}",
+        lines.next().unwrap_or_default(),
+        tally(Severity::Critical),
+        tally(Severity::Warning),
+        report.attribution.runs.len(),
+    );
+    lines.fold(first, |text, line| text + "\n" + &line)
+}

@@ -1,0 +1,48 @@
+//! `opsctl reap`
+
+use clap::ArgGroup;
+use opsctl::model::{FindingId, Pid};
+use opsctl::remedy::{Action, Reap, Selection};
+
+use super::action::{self, Consent};
+use super::{Context, Outcome};
+
+/// End strays: orphans, duplicates, frozen executors and leaked helpers
+///
+/// Each run gets its task's kill signal, its kill timeout, then SIGKILL. Healthy runs and processes
+/// that are not the agent's are refused, whatever the flags.
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("target").required(true).args(["findings", "pid", "all"]))]
+pub struct Args {
+    /// Ids from `opsctl doctor`, such as orphan-4f2a9c1e
+    #[arg(value_name = "FINDING")]
+    findings: Vec<String>,
+
+    /// The whole stray run that this process is part of
+    #[arg(long, value_name = "N")]
+    pid: Option<Pid>,
+
+    /// Every proven stray that the agent is replacing or no longer wants
+    #[arg(long)]
+    all: bool,
+
+    /// Refuse --all if it would end more runs and helpers than this
+    #[arg(long, value_name = "N", default_value_t = Selection::DEFAULT_LIMIT)]
+    max_victims: usize,
+
+    /// Go straight to SIGKILL. No check is skipped
+    #[arg(long)]
+    force: bool,
+
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub fn run(args: Args, context: &Context) -> Outcome {
+    let selection = match args.pid {
+        Some(pid) => Selection::Pid(pid),
+        None if args.all => Selection::All { limit: args.max_victims },
+        None => Selection::Findings(args.findings.into_iter().map(FindingId).collect()),
+    };
+    action::perform(Action::Reap(Reap { selection, force: args.force }), args.consent, context)
+}

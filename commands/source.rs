@@ -1,0 +1,71 @@
+//! Where a command that only reads gets its report: from the node, or from a saved snapshot.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use opsctl::client::Address;
+use opsctl::diagnose::{Ignore, Options, Report, diagnose};
+use opsctl::model::{Snapshot, duration};
+use opsctl::survey::{Depth, Surveyor, stored};
+
+use super::context::block_on;
+use super::{Context, Exit, Failure};
+
+#[derive(Args, Default)]
+pub struct Source {
+    /// Replay a snapshot that `doctor --save` wrote, instead of looking at a node
+    #[arg(long, value_name = "SNAPSHOT")]
+    pub from: Option<PathBuf>,
+
+    /// Do not report this code, or this code for one job. Can be repeated
+    #[arg(long, value_name = "CODE[:JOB]", value_delimiter = ',')]
+    ignore: Vec<Ignore>,
+
+    /// How long an allocation or a drain may wait with no cause [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pending_after: Option<Duration>,
+
+    /// If the node's agent is down, ask this Nomad server what became of its allocations
+    #[arg(long, value_name = "ADDRESS", conflicts_with = "from")]
+    server: Option<Address>,
+
+    /// Give up on whatever has not answered by then
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with = "from")]
+    timeout: Option<Duration>,
+}
+
+impl Source {
+    pub fn options(&self) -> Options {
+        let pending_after = self.pending_after.unwrap_or(Options::default().pending_after);
+        Options { pending_after, ignore: self.ignore.clone() }
+    }
+
+    pub fn saved(&self) -> Result<Option<Snapshot>, Failure> {
+        let loaded = self.from.as_deref().map(stored::load).transpose();
+        loaded.map_err(|problem| Failure { exit: Exit::Usage, problem })
+    }
+
+    pub fn surveyor(&self, context: &Context) -> Result<Surveyor, Failure> {
+        let mut target = context.connection.target()?;
+        target.settings.timeout = self.timeout.unwrap_or(target.settings.timeout);
+        let mut surveyor = Surveyor::new(target);
+        surveyor.server = self.server.clone();
+        Ok(surveyor)
+    }
+
+    pub fn survey(&self, context: &Context, depth: Depth) -> Result<(Snapshot, Report), Failure> {
+        if let Some(snapshot) = self.saved()? {
+            let report = diagnose(&snapshot, &self.options());
+            return Ok((snapshot, report));
+        }
+        let mut surveyor = self.surveyor(context)?;
+        surveyor.depth = depth;
+        block_on(async {
+            if let Some(limit) = self.timeout {
+                surveyor.give_up_after(limit);
+            }
+            Ok(surveyor.survey(&self.options()).await)
+        })
+    }
+}

@@ -1,0 +1,152 @@
+//! What attribution concludes.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use crate::model::{
+    AllocId, Allocation, Pid, Process, ProcessTree, RunId, RunStanding, TaskStatus, Ticks,
+};
+
+/// One task of one allocation.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct TaskRef {
+    pub alloc: AllocId,
+    pub name: String,
+}
+
+impl TaskRef {
+    pub fn of(allocation: &Allocation, task: &TaskStatus) -> Self {
+        Self { alloc: allocation.id.clone(), name: task.name.clone() }
+    }
+}
+
+/// One start of a task, as far as it is still alive.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Run {
+    pub id: RunId,
+    /// `None`: its cgroup is Nomad's, but nothing names the task any more.
+    pub task: Option<TaskRef>,
+    /// The allocation folder that its executor or its logs lie in.
+    pub alloc_dir: Option<String>,
+    pub supervision: Supervision,
+    /// Alive, though perhaps frozen.
+    pub executor: Option<Pid>,
+    /// The PID that its dead executor had, which lives on as the run's session.
+    pub lost_executor: Option<Pid>,
+    pub main: Option<Pid>,
+    /// Oldest first; neither the executor nor zombies.
+    pub members: Vec<Member>,
+    pub began: Ticks,
+    /// What the embedded agent is doing about it.
+    pub standing: Option<RunStanding>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Supervision {
+    /// Its executor runs, and is not known to be cut off from the agent.
+    Supervised,
+    /// Its executor is stopped.
+    Frozen,
+    /// Its executor runs, but the agent does not hold it.
+    Unmanaged,
+    /// Its executor is gone, and its main process runs on.
+    Lost,
+    /// Its executor and main process are gone; these are what they left.
+    Over,
+    /// Its driver has no executor. It is shown, but never judged.
+    OtherDriver,
+}
+
+impl fmt::Display for Supervision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Supervised => "supervised",
+            Self::Frozen => "frozen",
+            Self::Unmanaged => "unmanaged",
+            Self::Lost => "orphaned",
+            Self::Over => "left-over",
+            Self::OtherDriver => "unchecked",
+        })
+    }
+}
+
+impl Run {
+    pub fn pids(&self) -> impl Iterator<Item = Pid> {
+        self.members.iter().map(|member| member.pid)
+    }
+
+    /// The members, each after its parent, with its depth below the run's topmost.
+    pub fn outline<'a>(&self, tree: &ProcessTree<'a>) -> Vec<(&'a Process, usize)> {
+        let members: HashSet<_> = self.pids().collect();
+        let is_top = |pid: &Pid| tree.parent(*pid).is_none_or(|it| !members.contains(&it.pid()));
+        let tops = self.pids().filter(is_top).filter_map(|pid| tree.get(pid));
+        tops.flat_map(|top| std::iter::once((top, 0)).chain(tree.descendants(top.pid())))
+            .filter(|(process, _)| members.contains(&process.pid()))
+            .collect()
+    }
+
+    pub fn is_orphan(&self) -> bool {
+        matches!(self.supervision, Supervision::Lost | Supervision::Over)
+    }
+
+    /// Whether the agent waits for it to end, and cannot make it.
+    pub fn blocks_its_slot(&self) -> bool {
+        self.supervision == Supervision::Frozen || self.standing == Some(RunStanding::Held)
+    }
+
+    /// Whether it runs beyond the agent's control.
+    pub fn is_stray(&self) -> bool {
+        !matches!(self.supervision, Supervision::Supervised | Supervision::OtherDriver)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub pid: Pid,
+    pub link: Link,
+}
+
+/// Why a process is taken to be part of a run.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Link {
+    ChildOf(Pid),
+    Session(Pid),
+    Cgroup(String),
+    /// Its standard output or error is this log of the task.
+    Log(String),
+    /// The agent or a stand-in names it by its identity.
+    Named,
+    /// Its environment names the task. Good enough to show it, never to end it.
+    Marks,
+}
+
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::ChildOf(parent) => write!(f, "is a child of pid {parent}"),
+            Self::Session(leader) => write!(f, "is in the run's session, {leader}"),
+            Self::Cgroup(path) => write!(f, "is in the task's cgroup, {path}"),
+            Self::Log(path) => write!(f, "writes to the task's log, {path}"),
+            Self::Named => f.write_str("is on record as the run's main process"),
+            Self::Marks => f.write_str("names the task in its environment"),
+        }
+    }
+}
+
+/// Detached processes that either of two runs could have started.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ambiguous {
+    pub members: Vec<Member>,
+    pub orphaned: RunId,
+    pub healthy: RunId,
+}
+
+/// Nomad's log collector for one task.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Logmon {
+    pub pid: Pid,
+    /// `None`: it has no log open.
+    pub task: Option<TaskRef>,
+    /// `None`: its sockets could not be read.
+    pub connected: Option<bool>,
+}

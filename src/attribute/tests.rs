@@ -1,0 +1,171 @@
+use super::Supervision::{Frozen, Lost, OtherDriver, Over, Supervised, Unmanaged};
+use super::*;
+use crate::model::{Locality, ProcessState};
+use crate::stage::{ALLOC, NOBODY, Stage};
+
+fn attribution(stage: &Stage) -> Attribution {
+    attribute(&stage.0, &ProcessTree::new(&stage.0.processes))
+}
+
+fn runs(stage: &Stage) -> Vec<(Supervision, Vec<u32>)> {
+    let pids = |run: &Run| run.pids().map(|pid| pid.0).collect();
+    attribution(stage).runs.iter().map(|run| (run.supervision, pids(run))).collect()
+}
+
+/// A run with a child and a daemon, whose executor has died, and its replacement.
+fn replaced() -> Stage {
+    let mut stage = Stage::new();
+    stage.run(100);
+    stage.member(102, 101, 100).group = Pid(101);
+    stage.member(104, 1, 103);
+    stage.kill(100);
+    stage.run(200);
+    stage
+}
+
+#[test]
+fn an_orphan_is_told_from_its_replacement_in_one_cgroup() {
+    assert_eq!(runs(&replaced()), [(Lost, vec![101, 102, 104]), (Supervised, vec![201])]);
+}
+
+#[test]
+fn a_run_keeps_its_id_when_its_executor_dies() {
+    let mut stage = Stage::new();
+    stage.run(100);
+    assert_eq!(attribution(&stage).runs[0].id, attribution(&replaced()).runs[0].id);
+}
+
+#[test]
+fn a_daemon_that_either_run_could_have_started_is_in_neither() {
+    let mut stage = replaced();
+    stage.member(300, 1, 300);
+    assert_eq!(runs(&stage), runs(&replaced()));
+    assert_eq!(attribution(&stage).ambiguous[0].members[0].pid, Pid(300));
+}
+
+#[test]
+fn an_inherited_log_settles_which_run_a_daemon_comes_from() {
+    let mut stage = replaced();
+    stage.member(300, 1, 300);
+    stage.member(400, 1, 400);
+    for (pid, opening) in [(101, 1), (201, 2), (300, 2), (400, 1)] {
+        stage.log(pid, opening);
+    }
+    assert_eq!(runs(&stage), [(Lost, vec![101, 102, 104, 400]), (Supervised, vec![201, 300])]);
+}
+
+#[test]
+fn a_daemon_is_left_over_only_if_it_is_older_than_the_current_run() {
+    let mut stage = Stage::new();
+    stage.run(200);
+    stage.member(300, 1, 300);
+    // A job that was sent to the background in a shell of the task looks like a lost main process.
+    stage.member(401, 1, 400).group = Pid(401);
+    assert_eq!(runs(&stage), [(Supervised, vec![201, 300, 401])]);
+    stage.kill(200);
+    stage.kill(201);
+    stage.kill(401);
+    stage.run(500);
+    assert_eq!(runs(&stage), [(Over, vec![300]), (Supervised, vec![501])]);
+}
+
+#[test]
+fn copied_variables_make_nobody_a_member() {
+    let mut stage = Stage::new();
+    stage.run(200);
+    stage.process(51, 1, 50).group = Pid(51);
+    stage.marks(51);
+    assert_eq!(runs(&stage), [(Supervised, vec![201])]);
+    assert_eq!(attribution(&stage).unproven, []);
+}
+
+#[test]
+fn with_neither_cgroups_nor_logs_a_likely_orphan_is_only_a_suspect() {
+    let mut stage = replaced();
+    stage.0.processes.iter_mut().for_each(|process| process.cgroups.clear());
+    stage.marks(101);
+    assert_eq!(runs(&stage), [(Supervised, vec![201])]);
+    assert_eq!(attribution(&stage).unproven[0].1, Pid(101));
+}
+
+#[test]
+fn a_shell_is_not_condemned_for_what_its_child_has_open() {
+    let mut stage = Stage::new();
+    stage.process(50, 1, 50);
+    stage.member(51, 50, 50);
+    stage.log(51, 1);
+    assert_eq!(runs(&stage), []);
+}
+
+#[test]
+fn an_imitated_executor_neither_shields_nor_displaces_a_run() {
+    let mut stage = replaced();
+    stage.executor(900).user = NOBODY;
+    stage.executor(20).user = NOBODY;
+    assert_eq!(runs(&stage), runs(&replaced()));
+}
+
+#[test]
+fn an_agent_condemns_nothing_that_its_user_could_not_signal() {
+    let mut stage = replaced();
+    stage.0.locality = Locality::Local { process: stage.get(10).identity, user: NOBODY };
+    stage.get(201).user = NOBODY;
+    assert_eq!(runs(&stage), []);
+}
+
+#[test]
+fn another_agents_runs_are_left_to_it() {
+    let mut stage = replaced();
+    stage.marks(101);
+    stage.0.allocations = Some(Vec::new());
+    assert_eq!(runs(&stage).len(), 2);
+    stage.0.alloc_dirs = vec!["/other/alloc".into()];
+    assert_eq!(runs(&stage), []);
+}
+
+#[test]
+fn a_nameless_leftover_is_disputed_while_two_agents_run() {
+    let mut stage = Stage::new();
+    stage.process(100, 1, 100).cgroups = vec![format!("/nomad/{ALLOC}")];
+    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    let rival = stage.get(10).clone();
+    let other = stage.process(11, 1, 11);
+    (other.name, other.command) = (rival.name, rival.command);
+    assert_eq!((runs(&stage), attribution(&stage).disputed), (vec![], vec![Pid(100)]));
+}
+
+#[test]
+fn an_executor_is_unmanaged_only_while_its_agent_is_up() {
+    let mut stage = Stage::new();
+    stage.run(100);
+    stage.holdings(100).sockets.pop();
+    assert_eq!(runs(&stage), [(Unmanaged, vec![101])]);
+    (stage.0.agent, stage.0.locality) = (None, Locality::Unproven);
+    assert_eq!(runs(&stage), [(Supervised, vec![101])]);
+    stage.get(100).state = ProcessState::Stopped;
+    assert_eq!(runs(&stage), [(Frozen, vec![101])]);
+}
+
+#[test]
+fn a_container_is_shown_but_never_an_orphan() {
+    let mut stage = Stage::new();
+    stage.allocation().tasks[0].driver = "docker".into();
+    stage.process(50, 1, 50).name = "containerd-shim".into();
+    stage.process(51, 50, 51);
+    stage.marks(51);
+    stage.process(52, 51, 51);
+    assert_eq!(runs(&stage), [(OtherDriver, vec![51, 52])]);
+
+    stage.0.allocations = None;
+    stage.get(51).cgroups = vec![format!("/nomad.slice/{ALLOC}.web.scope")];
+    assert_eq!(runs(&stage), [(OtherDriver, vec![51, 52])]);
+}
+
+#[test]
+fn a_zombie_is_no_member_and_no_executor() {
+    let mut stage = Stage::new();
+    stage.run(100);
+    stage.member(102, 101, 100).state = ProcessState::Zombie;
+    stage.get(100).state = ProcessState::Zombie;
+    assert_eq!(runs(&stage), [(Lost, vec![101])]);
+}

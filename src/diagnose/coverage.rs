@@ -1,0 +1,130 @@
+//! What a report does not vouch for.
+
+use std::collections::BTreeMap;
+
+use super::Case;
+use super::draft::pids;
+use crate::attribute::{Supervision, in_task_cgroup};
+use crate::model::text::{count, list, span};
+use crate::model::{AgentKind, Containment, Unchecked, Unlisted};
+
+pub fn unchecked(case: &Case) -> Vec<Unchecked> {
+    let mut entries = case.look.unchecked.clone();
+    entries.extend(out_of_touch(case));
+    entries.extend(hidden_allocations(case));
+    entries.extend(unreadable(case));
+    entries.extend(unattributed(case));
+    entries.extend(without_agent(case));
+    entries.extend(other_drivers(case));
+    entries.extend(weak_containment(case));
+    entries
+}
+
+fn out_of_touch(case: &Case) -> Option<Unchecked> {
+    let silence = span(case.look.agent.as_ref()?.out_of_touch?);
+    let reason = format!("the agent has not reached its servers for {silence}");
+    Some(Unchecked::gap("what the scheduler wants now", reason))
+}
+
+fn hidden_allocations(case: &Case) -> Vec<Unchecked> {
+    let unknown = case.look.unlisted.iter().filter_map(|(id, fate)| match fate {
+        Unlisted::Unknown(reason) => {
+            Some(Unchecked::gap(format!("allocation {}", id.short()), reason))
+        }
+        Unlisted::Gone | Unlisted::Elsewhere(_) => None,
+    });
+    unknown.collect()
+}
+
+/// Without an executor's sockets there is no telling whether the agent holds it.
+fn unreadable(case: &Case) -> Option<Unchecked> {
+    let executors = case.attribution.runs.iter().filter_map(|run| case.tree.get(run.executor?));
+    let hidden = executors.filter(|it| it.holdings.is_none());
+    let hidden: Vec<_> = hidden.map(|it| it.pid()).collect();
+    (case.look.is_local() && !hidden.is_empty()).then(|| {
+        Unchecked::gap(
+            format!("the open files of {}", pids(hidden)),
+            "the kernel refused; run as root",
+        )
+    })
+}
+
+fn unattributed(case: &Case) -> Vec<Unchecked> {
+    let unproven = case.attribution.unproven.iter().map(|(task, pid)| {
+        let reason = format!(
+            "it looks like an orphan of {}/{}, but that task has neither a cgroup nor logs to prove it by",
+            task.alloc.short(),
+            task.name
+        );
+        Unchecked::gap(case.describe(*pid), reason)
+    });
+    let disputed = Some(&case.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
+        let reason =
+            "they come from a task, but nothing tells which of this host's agents started it";
+        Unchecked::gap(pids(disputed.iter().copied()), reason)
+    });
+    unproven.chain(disputed).collect()
+}
+
+fn without_agent(case: &Case) -> Option<Unchecked> {
+    let runs = case
+        .attribution
+        .runs
+        .iter()
+        .filter(|run| run.supervision == Supervision::Supervised)
+        .count();
+    (case.look.agent.is_none() && case.look.node.is_none() && runs > 0).then(|| {
+        let reason = "they have executors, and outliving a restart of the agent is healthy. If it left \
+                      during a drain they are left over: --server ADDRESS asks its servers";
+        Unchecked::gap(format!("whether the agent still wants {}", count(runs, "run")), reason)
+    })
+}
+
+fn other_drivers(case: &Case) -> Vec<Unchecked> {
+    let mut by_driver: BTreeMap<&str, usize> = BTreeMap::new();
+    let live =
+        case.look.listed().iter().filter(|allocation| !allocation.client_status.is_finished());
+    for task in live.flat_map(|allocation| &allocation.tasks).filter(|task| !task.has_executor()) {
+        *by_driver.entry(&task.driver).or_default() += 1;
+    }
+    let entry = |(driver, tasks)| {
+        let what = format!("{} of the {driver} driver", count(tasks, "task"));
+        Unchecked::note(what, "only raw_exec and exec tasks are diagnosed")
+    };
+    by_driver.into_iter().map(entry).collect()
+}
+
+fn weak_containment(case: &Case) -> Option<Unchecked> {
+    let (names, reason): (Vec<_>, _) = match case.look.kind()? {
+        AgentKind::Embedded => {
+            let weak = case
+                .look
+                .records
+                .iter()
+                .flatten()
+                .filter(|it| it.containment != Containment::Cgroup);
+            (
+                weak.map(|record| &*record.task).collect(),
+                "the agent has no cgroup to put them in. A process that detaches, closes its output and \
+                 clears its environment is lost track of if its executor dies while the agent is down",
+            )
+        }
+        AgentKind::Nomad => {
+            let runs = case
+                .attribution
+                .runs
+                .iter()
+                .filter(|run| run.supervision == Supervision::Supervised);
+            let weak = runs.filter(|run| {
+                run.main.and_then(|pid| case.tree.get(pid)).is_some_and(|it| !in_task_cgroup(it))
+            });
+            (
+                weak.filter_map(|run| Some(&*run.task.as_ref()?.name)).collect(),
+                "the agent puts them in no cgroup, so a process that detaches and closes its output cannot be traced",
+            )
+        }
+    };
+    let names: std::collections::BTreeSet<_> = names.into_iter().collect();
+    (!names.is_empty())
+        .then(|| Unchecked::note(format!("hidden daemons of {}", list(names)), reason))
+}

@@ -1,0 +1,143 @@
+//! Putting a finding together, and the lines of evidence that several checks give.
+
+use std::time::Duration;
+
+use super::{Case, Wanted};
+use crate::attribute::{Member, Run};
+use crate::model::text::{list, shorten, span};
+use crate::model::{
+    Allocation, Code, Finding, FindingId, Pid, RunStanding, Severity, TaskStatus, digest,
+};
+
+/// Beyond this many, `pids` still has them all.
+const MEMBERS_SHOWN: usize = 6;
+
+impl Finding {
+    /// `subject` is what makes it this finding and no other, in every call.
+    pub(super) fn new(code: Code, severity: Severity, subject: &str, summary: String) -> Self {
+        Self {
+            id: FindingId(format!("{code}-{}", digest(subject))),
+            code,
+            severity,
+            namespace: None,
+            job: None,
+            alloc_id: None,
+            task: None,
+            run: None,
+            pids: Vec::new(),
+            summary,
+            evidence: Vec::new(),
+            age_seconds: None,
+            cause: None,
+            next: Vec::new(),
+        }
+    }
+
+    /// A critical finding about a whole run, which `reap` repairs.
+    pub(super) fn of_run<'a>(code: Code, case: &Case<'a>, run: &'a Run, summary: String) -> Self {
+        let id = FindingId(format!("{code}-{}", run.id));
+        Self { id, ..Self::new(code, Severity::Critical, "", summary) }
+            .about_run(case, run)
+            .reaped()
+    }
+
+    pub(super) fn about_run<'a>(self, case: &Case<'a>, run: &'a Run) -> Self {
+        let namespace = case.allocation_of(run).map(|allocation| &*allocation.namespace);
+        Self {
+            namespace: namespace.or_else(|| case.mark(run, "NOMAD_NAMESPACE")).map(str::to_owned),
+            job: case.job(run).map(str::to_owned),
+            alloc_id: run.task.as_ref().map(|task| task.alloc.clone()),
+            task: run.task.as_ref().map(|task| task.name.clone()),
+            run: Some(run.id.clone()),
+            pids: run.pids().collect(),
+            ..self.aged(case.look.host.since(run.began))
+        }
+    }
+
+    pub(super) fn about(self, allocation: &Allocation, task: Option<&TaskStatus>) -> Self {
+        Self {
+            namespace: Some(allocation.namespace.clone()),
+            job: Some(allocation.job.clone()),
+            alloc_id: Some(allocation.id.clone()),
+            task: task.map(|task| task.name.clone()),
+            ..self
+        }
+    }
+
+    pub(super) fn with_pids(self, pids: impl IntoIterator<Item = Pid>) -> Self {
+        Self { pids: pids.into_iter().collect(), ..self }
+    }
+
+    pub(super) fn seen(mut self, evidence: impl IntoIterator<Item = String>) -> Self {
+        self.evidence.extend(evidence);
+        self
+    }
+
+    pub(super) fn aged(self, age: Duration) -> Self {
+        Self { age_seconds: Some(age.as_secs()), ..self }
+    }
+
+    pub(super) fn caused_by(self, cause: impl Into<String>) -> Self {
+        Self { cause: Some(cause.into()), ..self }
+    }
+
+    pub(super) fn then(self, words: &[&str]) -> Self {
+        let next = ["opsctl"].iter().chain(words).map(|&word| word.to_owned()).collect();
+        Self { next, ..self }
+    }
+
+    pub(super) fn reaped(self) -> Self {
+        let id = self.id.clone();
+        self.then(&["reap", id.as_str()])
+    }
+}
+
+/// `pid 7`, `pids 7, 8`
+pub(super) fn pids(pids: impl IntoIterator<Item = Pid>) -> String {
+    let pids: Vec<_> = pids.into_iter().collect();
+    format!("pid{} {}", if pids.len() == 1 { "" } else { "s" }, list(pids))
+}
+
+impl<'a> Case<'a> {
+    /// `pid 7 (sleep 60)`
+    pub(super) fn describe(&self, pid: Pid) -> String {
+        let command = self.tree.get(pid).map(|process| process.command_line()).unwrap_or_default();
+        format!("pid {pid} ({})", shorten(&command, 40))
+    }
+
+    /// Why each of these is taken for a member.
+    pub(super) fn links(&self, members: &[Member]) -> Vec<String> {
+        let shown = members.iter().take(MEMBERS_SHOWN);
+        let mut lines: Vec<_> =
+            shown.map(|it| format!("{} {}", self.describe(it.pid), it.link)).collect();
+        if let Some(more) = members.len().checked_sub(MEMBERS_SHOWN).filter(|&more| more > 0) {
+            lines.push(format!("and {more} more"));
+        }
+        lines
+    }
+
+    /// What the agent makes of a stray run.
+    pub(super) fn agents_view(&self, run: &'a Run) -> String {
+        if let Some(replacement) = self.replacement(run) {
+            let age = span(self.look.host.since(replacement.began));
+            return format!("the supervised run is {}, started {age} ago", pids(replacement.main));
+        }
+        let status =
+            self.allocation_of(run).map(|it| format!("{} is {}", it.id.short(), it.status()));
+        match (self.wanted(run), status) {
+            (Wanted::Still, _) if run.standing == Some(RunStanding::Held) => {
+                "the agent holds its slot, and starts nothing until it is adopted or reaped"
+                    .to_owned()
+            }
+            (Wanted::Still, _) => {
+                "nothing replaces it, so it may be the only copy that serves".to_owned()
+            }
+            (Wanted::Replaced, _) => {
+                "the agent has given it up, and starts the task anew".to_owned()
+            }
+            (Wanted::NoLonger, Some(status)) => format!("allocation {status}"),
+            (Wanted::NoLonger, None) => "the agent knows of no such allocation".to_owned(),
+            (Wanted::Unknown, _) => "the API did not say what the agent wants of it".to_owned(),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Whose is this process, why do we think so, and what is to be done?
+
+use serde::Serialize;
+
+use super::{Case, Report};
+use crate::attribute::{Run, Supervision, is_helper};
+use crate::model::{Code, Finding, Locality, Pid, Process};
+
+/// Its serde names are public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Agent,
+    Executor,
+    Logmon,
+    /// A process of a run.
+    Task,
+    Ambiguous,
+    Zombie,
+    /// Not this agent's.
+    Foreign,
+    /// Nothing ties it to the agent, but too little could be seen to clear it.
+    Unknown,
+}
+
+pub struct Explanation<'a> {
+    pub process: &'a Process,
+    pub role: Role,
+    pub run: Option<&'a Run>,
+    pub summary: String,
+    pub reasons: Vec<String>,
+    /// Those that would go if it did, or that are about it.
+    pub findings: Vec<&'a Finding>,
+}
+
+const LEFT_OVER: &str = "systemd calls it \"left-over\" when the agent restarts, because it is in the unit's \
+                         cgroup. That is normal, and ending it is what makes an orphan";
+
+pub fn explain<'a>(case: &Case<'a>, report: &'a Report, process: &'a Process) -> Explanation<'a> {
+    let pid = process.pid();
+    let run = case.attribution.run_of(pid);
+    let is_about = |finding: &&Finding| match (finding.code, run) {
+        (Code::Zombie, _) => {
+            finding.pids.contains(&if process.is_alive() { pid } else { process.parent })
+        }
+        (Code::Ambiguous, _) | (_, None) => finding.pids.contains(&pid),
+        // The healthy half of a duplicate is among its `pids`, but is not at fault.
+        (_, Some(run)) => finding.run.as_ref() == Some(&run.id),
+    };
+    let findings: Vec<_> = report.findings.iter().filter(is_about).collect();
+    let (role, summary, mut reasons) = match run {
+        _ if !process.is_alive() => {
+            let why = "no signal removes a zombie; it goes when its parent collects it, or ends";
+            (
+                Role::Zombie,
+                format!("has ended, and waits for its parent, {}", case.describe(process.parent)),
+                vec![why.to_owned()],
+            )
+        }
+        Some(run) if run.executor == Some(pid) => {
+            let summary = format!(
+                "is the executor of the {} run {} of {}",
+                run.supervision,
+                run.id,
+                case.name(run)
+            );
+            (
+                Role::Executor,
+                summary,
+                vec!["it leads the run's session, as the agent's user".to_owned()],
+            )
+        }
+        Some(run) => member(case, run, pid),
+        None => outsider(case, report, process),
+    };
+    let is_healthy_helper = matches!(role, Role::Executor | Role::Logmon) && findings.is_empty();
+    if is_healthy_helper && process.cgroups.iter().any(|path| path.contains(".service")) {
+        reasons.push(LEFT_OVER.to_owned());
+    }
+    Explanation { process, role, run, summary, reasons, findings }
+}
+
+fn member<'a>(case: &Case<'a>, run: &'a Run, pid: Pid) -> (Role, String, Vec<String>) {
+    let part = if run.main == Some(pid) { "is the main process" } else { "is part" };
+    let summary = format!("{part} of the {} run {} of {}", run.supervision, run.id, case.name(run));
+    let link = run
+        .members
+        .iter()
+        .find(|member| member.pid == pid)
+        .map(|member| format!("it {}", member.link));
+    let state = match (run.supervision, run.executor) {
+        (Supervision::OtherDriver, _) => {
+            "its driver has no executor, so opsctl does not judge it".to_owned()
+        }
+        (Supervision::Supervised, Some(executor)) => {
+            format!("the run's executor, pid {executor}, is alive")
+        }
+        _ => case.agents_view(run),
+    };
+    let in_unit = case
+        .tree
+        .get(pid)
+        .is_some_and(|it| it.cgroups.iter().any(|path| path.contains(".service")));
+    let unnamed =
+        "systemd's \"left-over process\" warnings never name it: it is outside the agent's unit";
+    let unnamed =
+        (run.is_orphan() && !in_unit && runs_under_systemd(case)).then(|| unnamed.to_owned());
+    (Role::Task, summary, link.into_iter().chain([state]).chain(unnamed).collect())
+}
+
+fn runs_under_systemd(case: &Case) -> bool {
+    case.tree.get(Pid::INIT).is_some_and(|init| init.name == "systemd")
+}
+
+fn outsider(case: &Case, report: &Report, process: &Process) -> (Role, String, Vec<String>) {
+    let pid = process.pid();
+    let attribution = case.attribution;
+    if matches!(case.look.locality, Locality::Local { process: agent, .. } if agent.pid == pid) {
+        return (
+            Role::Agent,
+            "is the agent".to_owned(),
+            vec!["it owns the API's socket".to_owned()],
+        );
+    }
+    if let Some(logmon) = attribution.logmons.iter().find(|logmon| logmon.pid == pid) {
+        let task =
+            logmon.task.as_ref().map(|task| format!(" of {}/{}", task.alloc.short(), task.name));
+        let why = "a task whose logmon ends dies at its next write";
+        return (
+            Role::Logmon,
+            format!("collects the logs{}", task.unwrap_or_default()),
+            vec![why.to_owned()],
+        );
+    }
+    if let Some(family) =
+        attribution.ambiguous.iter().find(|it| it.members.iter().any(|it| it.pid == pid))
+    {
+        let summary = format!(
+            "comes from the orphaned run {} or the healthy run {}",
+            family.orphaned, family.healthy
+        );
+        return (Role::Ambiguous, summary, case.links(&family.members));
+    }
+    let mut reasons =
+        vec!["no descent, session, cgroup or log ties it to a run of this agent".to_owned()];
+    if process.mark("NOMAD_ALLOC_ID").is_some() || is_helper(process) {
+        reasons.push(
+            "it speaks of an allocation, but that is another agent's, or only its own word"
+                .to_owned(),
+        );
+    }
+    reasons.extend(
+        case.tree
+            .parent(pid)
+            .map(|parent| format!("its parent is {}", case.describe(parent.pid()))),
+    );
+    reasons.extend(process.cgroups.last().map(|path| format!("it is in cgroup {path}")));
+    match report.is_complete() {
+        true => {
+            (Role::Foreign, "is not this agent's, so opsctl will not end it".to_owned(), reasons)
+        }
+        false => (
+            Role::Unknown,
+            "is not known to be this agent's, so opsctl will not end it".to_owned(),
+            reasons,
+        ),
+    }
+}

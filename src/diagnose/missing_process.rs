@@ -1,0 +1,48 @@
+//! The API says running; nothing runs.
+
+use std::time::Duration;
+
+use super::Case;
+use super::case::task_name;
+use crate::attribute::{Supervision, TaskRef};
+use crate::model::text::span;
+use crate::model::{AgentKind, Code, Finding, Locality, Severity, TaskState};
+
+/// A Nomad agent that has just started can take half a minute to report a change.
+const REPORTS_LATE_FOR: Duration = Duration::from_secs(45);
+
+pub fn check(case: &Case) -> Vec<Finding> {
+    let Locality::Local { process: agent, .. } = case.look.locality else { return Vec::new() };
+    let agent_age = case.look.host.since(agent.started);
+    let may_lag = case.look.kind() == Some(AgentKind::Nomad) && agent_age < REPORTS_LATE_FOR;
+    let severity = if may_lag { Severity::Warning } else { Severity::Critical };
+    case.wanted_tasks()
+        .filter(|(_, task)| task.state == TaskState::Running)
+        .filter_map(|(allocation, task)| {
+            let runs: Vec<_> = case.attribution.runs_of(&TaskRef::of(allocation, task)).collect();
+            if runs
+                .iter()
+                .any(|run| run.supervision != Supervision::Over && !run.members.is_empty())
+            {
+                return None;
+            }
+            let idle = runs.iter().rfind(|run| run.executor.is_some());
+            let subject = format!("{}/{}/{:?}", allocation.id, task.name, task.started);
+            let name = task_name(&allocation.job, &task.name);
+            let summary = format!("{name} is reported as running, but has no process");
+            let finding = Finding::new(Code::MissingProcess, severity, &subject, summary)
+                .about(allocation, Some(task))
+                .seen([match idle.and_then(|run| run.executor) {
+                    Some(executor) => format!("its executor, pid {executor}, has no child"),
+                    None => "it has no executor".to_owned(),
+                }])
+                .seen(may_lag.then(|| {
+                    format!("the agent started {} ago and may yet catch up", span(agent_age))
+                }))
+                // A restart would answer 200 and start nothing: the agent has nothing to restart.
+                .then(&["alloc", "stop", allocation.id.as_str()]);
+            let age_seconds = task.started.map(|started| case.look.since(started).as_secs());
+            Some(Finding { run: idle.map(|run| run.id.clone()), age_seconds, ..finding })
+        })
+        .collect()
+}

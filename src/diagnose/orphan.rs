@@ -1,0 +1,28 @@
+//! Processes of a run that is over or has lost its executor.
+
+use super::Case;
+use super::draft::pids;
+use crate::attribute::Supervision;
+use crate::model::{Code, Finding};
+
+pub fn check(case: &Case) -> Vec<Finding> {
+    let orphans = case.attribution.runs.iter().filter(|run| run.is_orphan());
+    orphans
+        .map(|run| {
+            let (name, pids) = (case.name(run), pids(run.pids()));
+            let (summary, cause) = match run.supervision {
+                Supervision::Lost => {
+                    (format!("{name} runs without an executor: {pids}"), "its executor died")
+                }
+                _ => (
+                    format!("an earlier run of {name} left {pids} behind"),
+                    "the run ended, and its detached processes were not stopped",
+                ),
+            };
+            Finding::of_run(Code::Orphan, case, run, summary)
+                .seen(case.links(&run.members))
+                .seen([case.agents_view(run)])
+                .caused_by(cause)
+        })
+        .collect()
+}

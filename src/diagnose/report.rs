@@ -1,0 +1,172 @@
+//! What diagnosis concludes.
+
+use std::cmp::Reverse;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::attribute::Attribution;
+use crate::model::{
+    AgentKind, Code, Finding, FindingId, Look, NodeId, Problem, RunId, Severity, Unchecked,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    pub agent: AgentSummary,
+    pub unchecked: Vec<Unchecked>,
+    pub error: Option<Problem>,
+    /// By incident, the worst first.
+    pub findings: Vec<Finding>,
+    /// Findings that the operator has asked not to hear of.
+    pub ignored: Vec<Finding>,
+    /// Suspicions too young to be findings.
+    pub suspected: Vec<FindingId>,
+    pub attribution: Attribution,
+}
+
+/// Which agent a report is about. Its serde names are public.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AgentSummary {
+    pub kind: Option<AgentKind>,
+    pub address: Option<String>,
+    pub node_id: Option<NodeId>,
+    pub version: Option<String>,
+    pub node_name: Option<String>,
+    /// The host that looked.
+    pub host: String,
+    /// Whether the agent is proved to run on that host.
+    pub local: bool,
+}
+
+impl AgentSummary {
+    pub fn of(look: &Look) -> Self {
+        let agent = look.agent.as_ref();
+        Self {
+            kind: look.kind(),
+            address: look.address.clone(),
+            node_id: agent.and_then(|agent| agent.node_id.clone()),
+            version: agent.map(|agent| agent.version.clone()),
+            node_name: look.node.as_ref().map(|node| node.name.clone()),
+            host: look.host.name.clone(),
+            local: look.is_local(),
+        }
+    }
+
+    /// Where an action on this agent takes effect.
+    pub fn place(&self) -> &str {
+        self.node_name.as_deref().unwrap_or(&self.host)
+    }
+}
+
+/// `Nomad 1.11.3 at http://127.0.0.1:4646, node web-3 (6f1c2a9e)`
+impl std::fmt::Display for AgentSummary {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.kind, &self.version) {
+            (Some(kind), Some(version)) => write!(f, "{kind} {version}")?,
+            _ => f.write_str("no agent")?,
+        }
+        if let Some(address) = &self.address {
+            write!(f, " at {address}")?;
+        }
+        match (&self.node_name, &self.node_id) {
+            (Some(name), Some(id)) => write!(f, ", node {name} ({})", id.short()),
+            (None, Some(id)) => write!(f, ", node {}", id.short()),
+            (_, None) => Ok(()),
+        }
+    }
+}
+
+/// In the order in which one overrides another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Verdict {
+    Healthy,
+    Warnings,
+    Incomplete,
+    Critical,
+}
+
+impl Verdict {
+    pub fn of<'a>(complete: bool, findings: impl IntoIterator<Item = &'a Finding>) -> Self {
+        let of_findings = findings.into_iter().map(|finding| match finding.severity {
+            Severity::Critical => Self::Critical,
+            Severity::Warning => Self::Warnings,
+            Severity::Info => Self::Healthy,
+        });
+        of_findings.fold(if complete { Self::Healthy } else { Self::Incomplete }, Ord::max)
+    }
+}
+
+/// The findings that share a run, the most telling first. Never empty.
+#[derive(Clone, Copy, Debug)]
+pub struct Incident<'a> {
+    pub headline: &'a Finding,
+    pub findings: &'a [Finding],
+}
+
+impl Report {
+    pub(super) fn new(
+        look: &Look,
+        unchecked: Vec<Unchecked>,
+        mut findings: Vec<Finding>,
+        attribution: Attribution,
+    ) -> Self {
+        let rank = |it: &Finding| (Reverse(it.severity), it.code, it.job.clone(), it.id.clone());
+        findings.sort_by_cached_key(rank);
+        // Each finding then moves up behind the first of its run.
+        let mut first_of = std::collections::HashMap::new();
+        let mut placed: Vec<_> = (findings.into_iter().enumerate())
+            .map(|(at, it)| {
+                (it.run.clone().map_or(at, |run| *first_of.entry(run).or_insert(at)), it)
+            })
+            .collect();
+        placed.sort_by_key(|(at, _)| *at);
+        Self {
+            agent: AgentSummary::of(look),
+            unchecked,
+            error: look.error.clone(),
+            findings: placed.into_iter().map(|(_, finding)| finding).collect(),
+            attribution,
+            ..Self::default()
+        }
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.error.is_none() && !self.unchecked.iter().any(|entry| entry.in_scope)
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        Verdict::of(self.is_complete(), &self.findings)
+    }
+
+    pub fn incidents(&self) -> impl Iterator<Item = Incident<'_>> {
+        let groups = self.findings.chunk_by(|one, other| one.run.is_some() && one.run == other.run);
+        groups.filter_map(|findings| Some(Incident { headline: findings.first()?, findings }))
+    }
+
+    pub fn findings_of<'a>(&'a self, run: &'a RunId) -> impl Iterator<Item = &'a Finding> {
+        self.findings.iter().filter(move |finding| finding.run.as_ref() == Some(run))
+    }
+}
+
+/// `CODE` or `CODE:JOB`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ignore {
+    code: Code,
+    job: Option<String>,
+}
+
+impl Ignore {
+    pub(super) fn covers(&self, finding: &Finding) -> bool {
+        self.code == finding.code && (self.job.is_none() || self.job == finding.job)
+    }
+}
+
+impl FromStr for Ignore {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (code, job) =
+            text.split_once(':').map_or((text, None), |(code, job)| (code, Some(job)));
+        Ok(Self { code: code.parse()?, job: job.map(str::to_owned) })
+    }
+}

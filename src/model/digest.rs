@@ -1,0 +1,16 @@
+//! Short names derived from what they name.
+
+use sha2::{Digest, Sha256};
+
+/// Eight hex digits that are the same for the same text in every release.
+pub fn digest(text: &str) -> String {
+    Sha256::digest(text).iter().take(4).map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn it_is_the_start_of_sha_256() {
+        assert_eq!(super::digest("abc"), "ba7816bf");
+    }
+}

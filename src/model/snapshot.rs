@@ -1,0 +1,94 @@
+//! Everything that was seen of a node. Diagnosis needs nothing else, so it can be replayed.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Agent, AgentKind, AllocId, Allocation, Host, Identity, Node, Problem, Process, RunRecord,
+    Unchecked, UserId,
+};
+
+/// One look, or two if the first raised a suspicion. Its serde names are a stored format.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    pub earlier: Option<Look>,
+    pub latest: Look,
+}
+
+/// The API's view and the kernel's, taken within a moment of each other.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Look {
+    pub taken: Timestamp,
+    pub host: Host,
+    /// `None`: no agent was named or found.
+    pub address: Option<String>,
+    /// `None`: it did not answer.
+    pub agent: Option<Agent>,
+    pub locality: Locality,
+    /// The agent's allocation folder, as configured and with links resolved. Empty if unknown.
+    pub alloc_dirs: Vec<String>,
+    pub node: Option<Node>,
+    /// `None`: they could not be listed.
+    pub allocations: Option<Vec<Allocation>>,
+    /// What became of allocations that processes point at but that are not in the list.
+    pub unlisted: BTreeMap<AllocId, Unlisted>,
+    /// The embedded agent's runs. `None` on Nomad.
+    pub records: Option<Vec<RunRecord>>,
+    pub processes: Vec<Process>,
+    pub unchecked: Vec<Unchecked>,
+    /// Why the API's view is missing.
+    pub error: Option<Problem>,
+}
+
+/// Whether the agent's tasks are processes of this host.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Locality {
+    /// This process owns the API's socket.
+    Local { process: Identity, user: UserId },
+    /// The agent is down, or the owner of its socket cannot be seen.
+    #[default]
+    Unproven,
+    /// A server, a proxy or another host. No process of this host is looked at.
+    Remote,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Unlisted {
+    Gone,
+    /// It is on another node, which is what a client that lost its identity leaves behind.
+    Elsewhere(Box<Allocation>),
+    /// The API would not say, for this reason.
+    Unknown(String),
+}
+
+impl Look {
+    pub fn kind(&self) -> Option<AgentKind> {
+        self.agent.as_ref().map(|agent| agent.kind)
+    }
+
+    /// The user of the agent's process, if that process is known.
+    pub fn agent_user(&self) -> Option<UserId> {
+        match self.locality {
+            Locality::Local { user, .. } => Some(user),
+            Locality::Unproven | Locality::Remote => None,
+        }
+    }
+
+    pub fn is_local(&self) -> bool {
+        self.agent_user().is_some()
+    }
+
+    /// This node's allocations; none if they could not be listed.
+    pub fn listed(&self) -> &[Allocation] {
+        self.allocations.as_deref().unwrap_or_default()
+    }
+
+    /// How long before this look `time` was, by the wall clock; zero if it was later.
+    pub fn since(&self, time: Timestamp) -> std::time::Duration {
+        self.taken.duration_since(time).try_into().unwrap_or_default()
+    }
+}

@@ -1,0 +1,79 @@
+//! Files that opsctl writes for people: reports, snapshots and the audit log.
+
+use std::fs::{DirBuilder, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::host::{current_user, default_data_dir};
+use crate::model::UserId;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readers {
+    Owner,
+    Everyone,
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A reader sees the old content or the new, never a part. A link at `path` is replaced, not
+/// followed; a device or pipe, such as `/dev/stdout`, is written to.
+pub fn replace_file(path: &Path, content: &[u8], readers: Readers) -> io::Result<()> {
+    let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
+    if is_device || path.symlink_metadata().is_ok_and(|it| !(it.is_file() || it.is_symlink())) {
+        return File::options().append(true).open(path)?.write_all(content);
+    }
+    let mut file = tempfile::Builder::new().prefix(".opsctl-").tempfile_in(folder_of(path))?;
+    if readers == Readers::Everyone {
+        file.as_file().set_permissions(Permissions::from_mode(0o644))?;
+    }
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
+pub fn default_audit_log() -> PathBuf {
+    let folder =
+        if current_user() == UserId::ROOT { "/var/log/opsctl".into() } else { default_data_dir() };
+    folder.join("audit.jsonl")
+}
+
+/// Opens for reading and appending a file that nobody else can have planted or can change.
+pub fn open_own_log(path: &Path) -> io::Result<File> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder_of(path))?;
+    let mut options = File::options();
+    options.read(true).append(true).create(true).mode(0o600);
+    let file = options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let found = file.metadata()?;
+    let is_own = found.is_file() && found.nlink() == 1 && UserId(found.uid()) == current_user();
+    if !is_own || found.mode() & 0o022 != 0 {
+        return Err(io::Error::other("it is not a plain file that only this user can write"));
+    }
+    Ok(file)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn a_planted_link_leads_no_write_astray() {
+        let folder = tempfile::tempdir().unwrap();
+        let [target, soft, hard] = ["target", "soft", "hard"].map(|name| folder.path().join(name));
+        fs::write(&target, "precious").unwrap();
+        std::os::unix::fs::symlink(&target, &soft).unwrap();
+        fs::hard_link(&target, &hard).unwrap();
+
+        for planted in [soft, hard] {
+            assert!(open_own_log(&planted).is_err());
+            replace_file(&planted, b"report", Readers::Owner).unwrap();
+            assert_eq!(fs::read(&planted).unwrap(), b"report");
+        }
+        assert_eq!(fs::read(&target).unwrap(), b"precious");
+    }
+}

@@ -1,0 +1,102 @@
+//! The audit log: one line of JSON before an action, and one after.
+//!
+//! Its lock also makes actions take turns, so that one cannot reap what another is adopting.
+
+use std::fs::{File, TryLockError};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+use super::{Outcome, Plan, Progress};
+use crate::model::Problem;
+use crate::os;
+
+const FORMAT: u32 = 1;
+const LONGEST_TURN: Duration = Duration::from_mins(10);
+
+#[derive(Clone, Debug)]
+pub struct AuditLog {
+    path: PathBuf,
+}
+
+/// An action on record, whose turn it is.
+pub(super) struct Entry<'a> {
+    log: &'a AuditLog,
+    file: File,
+    id: String,
+}
+
+impl AuditLog {
+    pub fn new(path: Option<PathBuf>) -> Self {
+        Self { path: path.unwrap_or_else(os::default_audit_log) }
+    }
+
+    pub(super) async fn begin(
+        &self,
+        plan: &Plan,
+        progress: Progress<'_>,
+    ) -> Result<Entry<'_>, Problem> {
+        let file = os::open_own_log(&self.path).map_err(|error| self.unwritable(&error))?;
+        let start = Instant::now();
+        while let Err(error) = file.try_lock() {
+            if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LONGEST_TURN {
+                return Err(self.unwritable(&error.into()));
+            }
+            progress("waiting for another opsctl action to end");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        let mut entry = Entry { log: self, file, id: uuid::Uuid::new_v4().to_string() };
+        let host = os::host().unwrap_or_default();
+        entry.append(json!({
+            "event": "begin",
+            "user": host.user_name(os::current_user()),
+            "sudo_user": std::env::var("SUDO_USER").ok(),
+            "agent": plan.agent,
+            "plan": plan,
+        }))?;
+        Ok(entry)
+    }
+
+    /// Whether an action has been taken on this finding id or PID. That tells a rerun, which is
+    /// harmless, from a typing error.
+    pub fn remembers(&self, target: &str) -> bool {
+        let mentions = |record: Value| {
+            let findings = record["plan"]["findings"].as_array().into_iter().flatten();
+            let pids =
+                record["plan"]["processes"].as_array().into_iter().flatten().map(|it| &it["pid"]);
+            findings.chain(pids).any(|it| it.to_string().trim_matches('"') == target)
+        };
+        let file = self.path.exists().then(|| os::open_own_log(&self.path).ok()).flatten();
+        let lines = file
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
+        lines.filter_map(|line| serde_json::from_slice(&line).ok()).any(mentions)
+    }
+
+    fn unwritable(&self, error: &io::Error) -> Problem {
+        Problem::new(
+            format!("cannot write the audit log {}: {error}", self.path.display()),
+            "make it writable, or name another file with --audit-log",
+        )
+    }
+}
+
+impl Entry<'_> {
+    pub fn end(&mut self, outcome: &Outcome) -> Result<(), Problem> {
+        self.append(json!({ "event": "end", "outcome": outcome, "error": outcome.problem }))
+    }
+
+    fn append(&mut self, mut record: Value) -> Result<(), Problem> {
+        record["format"] = FORMAT.into();
+        record["action"] = self.id.as_str().into();
+        record["time"] = jiff::Timestamp::now().to_string().into();
+        // A full disk may have cut the last line short, and must not spoil this one too.
+        let mut last = [b'\n'];
+        let _ = self.file.seek(SeekFrom::End(-1)).and_then(|_| self.file.read(&mut last));
+        let line = format!("{}{record}\n", if last == [b'\n'] { "" } else { "\n" });
+        let written = self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data());
+        written.map_err(|error| self.log.unwritable(&error))
+    }
+}

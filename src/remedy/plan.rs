@@ -1,0 +1,155 @@
+//! What an action will do, and what came of it. The serde names are public, and in the audit log.
+
+use serde::Serialize;
+
+use super::reap::Victim;
+use crate::diagnose::{AgentSummary, Report};
+use crate::model::{FindingId, Identity, Look, Pid, Problem, Process};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Plan {
+    /// Also the question that confirms it: "Reap 2 runs".
+    pub title: String,
+    /// The command line that does the same.
+    pub command: Vec<String>,
+    #[serde(skip)]
+    pub agent: AgentSummary,
+    /// What is done, in order. Empty if there is nothing to do.
+    pub steps: Vec<String>,
+    pub processes: Vec<Touched>,
+    /// The findings that it answers.
+    pub findings: Vec<FindingId>,
+    pub left_alone: Vec<String>,
+    /// What will happen next, without opsctl.
+    pub follows: Vec<String>,
+    #[serde(skip)]
+    pub(super) work: Work,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Work {
+    Reap(Vec<Victim>),
+}
+
+impl Plan {
+    pub(super) fn new(title: String, words: Vec<String>, report: &Report, work: Work) -> Self {
+        let address = report
+            .agent
+            .address
+            .iter()
+            .flat_map(|address| ["--address".to_owned(), address.clone()]);
+        Self {
+            title,
+            command: ["opsctl".to_owned()].into_iter().chain(words).chain(address).collect(),
+            agent: report.agent.clone(),
+            steps: Vec::new(),
+            processes: Vec::new(),
+            findings: Vec::new(),
+            left_alone: Vec::new(),
+            follows: Vec::new(),
+            work,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty()
+    }
+}
+
+/// A process that an action is about.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Touched {
+    pub pid: Pid,
+    #[serde(serialize_with = "as_text")]
+    pub identity: Identity,
+    pub user: String,
+    pub command: String,
+}
+
+fn as_text<S: serde::Serializer>(identity: &Identity, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(identity)
+}
+
+impl Touched {
+    pub(super) fn of(look: &Look, process: &Process) -> Self {
+        let (user, command) = (look.host.user_name(process.user), process.command_line());
+        Self { pid: process.pid(), identity: process.identity, user, command }
+    }
+}
+
+/// Why there is no plan. Nothing has changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub kind: RefusalKind,
+    pub problem: Problem,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum RefusalKind {
+    /// Too little could be seen to act safely.
+    Blind,
+    /// The target is known, and must not be treated so.
+    Forbidden,
+    /// Nothing has this finding id, PID or name.
+    Unknown(String),
+}
+
+impl Refusal {
+    pub(super) fn forbidden(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self { kind: RefusalKind::Forbidden, problem: Problem::new(message, hint) }
+    }
+
+    pub(super) fn blind(report: &Report) -> Self {
+        let gap = report.unchecked.iter().find(|entry| entry.in_scope);
+        let problem = report.error.clone().unwrap_or_else(|| {
+            let why = gap.map(|gap| format!(": {}", gap.reason)).unwrap_or_default();
+            Problem::new(
+                format!("too little can be seen to act safely{why}"),
+                "run `opsctl doctor` on the node itself",
+            )
+        });
+        Self { kind: RefusalKind::Blind, problem }
+    }
+
+    /// What could not be seen is not known to be absent.
+    pub(super) fn unknown(report: &Report, noun: &str, name: impl ToString) -> Self {
+        if !report.is_complete() {
+            return Self::blind(report);
+        }
+        let name = name.to_string();
+        let problem = Problem::new(
+            format!("there is no {noun} {name}"),
+            "`opsctl doctor` lists what there is now",
+        );
+        Self { kind: RefusalKind::Unknown(name), problem }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Outcome {
+    pub changed: bool,
+    pub ending: Ending,
+    /// What was done and verified.
+    pub notes: Vec<String>,
+    pub survivors: Vec<Touched>,
+    /// Set unless the ending is `Done`.
+    #[serde(skip)]
+    pub problem: Option<Problem>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ending {
+    /// Done and verified, or nothing was left to do.
+    #[default]
+    Done,
+    Survived,
+    GaveUp,
+    Failed,
+}
+
+impl Outcome {
+    pub(super) fn ends(self, ending: Ending, problem: impl Into<Problem>) -> Self {
+        Self { ending, problem: Some(problem.into()), ..self }
+    }
+}

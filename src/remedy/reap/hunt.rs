@@ -1,0 +1,313 @@
+//! Ending one victim after another, and checking with the kernel that each is gone.
+//!
+//! A tree may fork while it is being ended, so the table is read again between the steps. Before
+//! SIGKILL the tree is stopped, until a look finds nobody new: a stopped process cannot fork.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use super::Victim;
+use super::choose::protection;
+use crate::attribute::{Supervision, attribute};
+use crate::diagnose::{Case, Wanted};
+use crate::model::text::{count, list, span};
+use crate::model::{
+    Identity, Lock, LockState, Look, Pid, Problem, Process, ProcessState, ProcessTree, Signal,
+    StopPolicy,
+};
+use crate::os::{self, Pinned};
+use crate::remedy::{Ending, Outcome, Progress, Touched};
+use crate::survey::Surveyor;
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(40);
+/// What outlasts SIGKILL by this much is stuck in the kernel.
+const KILL_PATIENCE: Duration = Duration::from_secs(15);
+
+pub async fn apply(victims: &[Victim], surveyor: &mut Surveyor, progress: Progress<'_>) -> Outcome {
+    let mut outcome = Outcome::default();
+    for victim in victims {
+        progress(&format!("ending {}", victim.name));
+        let look = surveyor.look().await;
+        if let Err(why) = still_holds(victim, &look) {
+            outcome.notes.push(format!("left {}: {why}", victim.name));
+            if !look.is_local() {
+                let problem = Problem::new(
+                    "the agent went away during the reap",
+                    "run it again once the agent is back",
+                );
+                return outcome.ends(Ending::Failed, problem);
+            }
+            continue;
+        }
+        let mut hunt = Hunt::new(victim, look);
+        let ended = hunt.run(surveyor, progress).await;
+        outcome.changed |= hunt.has_signalled;
+        if let Err(problem) = ended {
+            return outcome.ends(Ending::Failed, problem);
+        }
+        hunt.report(&mut outcome);
+    }
+    if outcome.survivors.is_empty() {
+        return outcome;
+    }
+    let message = format!(
+        "{} survived: {}",
+        count(outcome.survivors.len(), "process"),
+        list(outcome.survivors.iter().map(|it| it.pid))
+    );
+    let hint = "run as root; a process in state D waits for the kernel, as on a hung mount, and ends when that does";
+    outcome.ends(Ending::Survived, Problem::new(message, hint))
+}
+
+/// The plan may have waited long for its confirmation.
+fn still_holds(victim: &Victim, look: &Look) -> Result<(), &'static str> {
+    let tree = ProcessTree::new(&look.processes);
+    let attribution = attribute(look, &tree);
+    let case = Case::new(look, &tree, &attribution, Duration::ZERO);
+    let alive: Vec<_> = victim.identities().filter_map(|it| find(&tree, it)).collect();
+    let runs = || alive.iter().filter_map(|process| attribution.run_of(process.pid()));
+    if !look.is_local() {
+        Err("its agent no longer answers")
+    } else if alive.is_empty() {
+        Err("it has ended by itself")
+    } else if victim.run.is_some() && runs().any(|run| !run.is_stray()) {
+        Err("it is supervised again")
+    } else if victim.was_spare && runs().any(|run| case.wanted(run) == Wanted::Still) {
+        Err("its replacement has gone, so it may now be the only copy that serves")
+    } else {
+        Ok(())
+    }
+}
+
+fn find<'a>(tree: &ProcessTree<'a>, identity: &Identity) -> Option<&'a Process> {
+    tree.get(identity.pid).filter(|process| process.identity.is(identity) && process.is_alive())
+}
+
+struct Hunt<'a> {
+    victim: &'a Victim,
+    look: Look,
+    /// Every member there has been, with what it was when last seen.
+    known: HashMap<Pid, Process>,
+    /// Their sessions, which catch a child whose parent ends between two looks.
+    sessions: HashSet<Pid>,
+    alive: Vec<Identity>,
+    has_signalled: bool,
+    refusals: BTreeSet<String>,
+}
+
+impl<'a> Hunt<'a> {
+    fn new(victim: &'a Victim, look: Look) -> Self {
+        let planned: HashMap<_, _> = victim.members.iter().map(|it| (it.pid, it)).collect();
+        let is_planned = |process: &&Process| {
+            planned.get(&process.pid()).is_some_and(|it| process.identity.is(it))
+        };
+        let known =
+            look.processes.iter().filter(is_planned).map(|it| (it.pid(), it.clone())).collect();
+        let (sessions, alive, refusals) = Default::default();
+        let mut hunt =
+            Self { victim, look, known, sessions, alive, has_signalled: false, refusals };
+        hunt.follow();
+        hunt
+    }
+
+    async fn run(
+        &mut self,
+        surveyor: &mut Surveyor,
+        progress: Progress<'_>,
+    ) -> Result<(), Problem> {
+        if let Some(stop) = self.victim.stop {
+            self.ask(stop, surveyor, progress).await?;
+        }
+        let start = Instant::now();
+        let mut stopped = HashSet::new();
+        // One empty look can have missed a process that forked and ended while it was read.
+        let mut empty_looks = 0;
+        while empty_looks < 2 && start.elapsed() < KILL_PATIENCE {
+            let new: Vec<_> = self.alive.iter().copied().filter(|it| stopped.insert(*it)).collect();
+            if new.is_empty() || start.elapsed() > KILL_PATIENCE / 3 {
+                self.send(&self.alive.clone(), Signal::Kill);
+                tokio::time::sleep(BETWEEN_LOOKS).await;
+            } else {
+                self.send(&new, Signal::Stop);
+            }
+            if let Err(problem) = self.look_again(surveyor).await {
+                // Nothing may be left stopped.
+                self.send(&self.alive.clone(), Signal::Kill);
+                return Err(problem);
+            }
+            empty_looks = if self.alive.is_empty() { empty_looks + 1 } else { 0 };
+            if !self.refusals.is_empty() && new.is_empty() {
+                break;
+            }
+        }
+        if self.alive.is_empty() {
+            self.end_helpers(surveyor).await?;
+        }
+        Ok(())
+    }
+
+    /// Signals only the top of each tree, which may want to stop its workers in its own order.
+    async fn ask(
+        &mut self,
+        stop: StopPolicy,
+        surveyor: &mut Surveyor,
+        progress: Progress<'_>,
+    ) -> Result<(), Problem> {
+        let start = Instant::now();
+        let mut asked = HashSet::new();
+        while !self.alive.is_empty() && self.refusals.is_empty() {
+            let alive: HashSet<_> = self.alive.iter().map(|it| it.pid).collect();
+            let members = || self.alive.iter().filter_map(|it| self.known.get(&it.pid));
+            let tops = members().filter(|it| !alive.contains(&it.parent)).map(|it| it.identity);
+            let tops: Vec<_> = tops.filter(|it| asked.insert(*it)).collect();
+            let stopped: Vec<_> = members()
+                .filter(|it| it.state == ProcessState::Stopped)
+                .map(|it| it.identity)
+                .collect();
+            self.send(&tops, stop.signal);
+            self.send(&stopped, Signal::Cont);
+            let Some(left) = stop.timeout.checked_sub(start.elapsed()) else { break };
+            progress(&format!(
+                "waiting for {} to end; SIGKILL in {}",
+                count(alive.len(), "process"),
+                span(left)
+            ));
+            tokio::time::sleep(BETWEEN_LOOKS.max(start.elapsed() / 20).min(left)).await;
+            self.look_again(surveyor).await?;
+        }
+        Ok(())
+    }
+
+    async fn end_helpers(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
+        self.send(&self.victim.helpers, Signal::Kill);
+        let start = Instant::now();
+        while self.helpers_alive().next().is_some()
+            && self.refusals.is_empty()
+            && start.elapsed() < KILL_PATIENCE
+        {
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+            self.look_again(surveyor).await?;
+        }
+        Ok(())
+    }
+
+    fn helpers_alive(&self) -> impl Iterator<Item = &Process> {
+        let is_helper =
+            |process: &&Process| self.victim.helpers.iter().any(|it| process.identity.is(it));
+        self.look.processes.iter().filter(is_helper).filter(|process| process.is_alive())
+    }
+
+    fn send(&mut self, targets: &[Identity], signal: Signal) {
+        for target in targets {
+            match Pinned::open(target)
+                .and_then(|pinned| pinned.map(|it| it.signal(signal)).transpose())
+            {
+                Ok(sent) => self.has_signalled |= sent.is_some(),
+                Err(error) => {
+                    self.refusals.insert(format!("cannot signal pid {}: {error}", target.pid));
+                }
+            }
+        }
+    }
+
+    async fn look_again(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
+        self.look = surveyor.look_at_processes(&self.look).await?;
+        self.follow();
+        Ok(())
+    }
+
+    /// Brings `alive` up to date: the known members, what they have started, and the rest of their
+    /// run for as long as that run is a stray.
+    fn follow(&mut self) {
+        let tree = ProcessTree::new(&self.look.processes);
+        let attribution = attribute(&self.look, &tree);
+        let case = Case::new(&self.look, &tree, &attribution, Duration::ZERO);
+        let is_known = |it: &Process| {
+            self.known.get(&it.pid()).is_some_and(|known| known.identity.is(&it.identity))
+        };
+        // A session with a leader that is not a member is somebody else's.
+        self.sessions
+            .extend(self.known.values().map(|member| member.session).filter(|&it| it != Pid(0)));
+        self.sessions
+            .retain(|&session| tree.get(session).is_none_or(|it| is_known(it) || !it.is_alive()));
+
+        let is_seed = |it: &&Process| is_known(it) || self.sessions.contains(&it.session);
+        let mut waiting: Vec<_> = self.look.processes.iter().filter(is_seed).collect();
+        let (mut members, mut runs) = (HashMap::new(), HashSet::new());
+        while let Some(process) = waiting.pop() {
+            let run = attribution.run_of(process.pid());
+            let is_executor = run.is_some_and(|run| run.executor == Some(process.pid()));
+            let is_fair =
+                process.is_alive() && !is_executor && protection(&case, process).is_none();
+            if is_fair && members.insert(process.pid(), process.clone()).is_none() {
+                waiting.extend(tree.children(process.pid()));
+                let is_whole_run = self.victim.run.is_some();
+                let stray =
+                    run.filter(|run| is_whole_run && run.is_stray() && runs.insert(&run.id));
+                let same = stray.filter(|run| {
+                    run.supervision == Supervision::Over
+                        || Some(&run.id) == self.victim.run.as_ref()
+                });
+                waiting.extend(
+                    same.into_iter().flat_map(|run| run.pids()).filter_map(|pid| tree.get(pid)),
+                );
+            }
+        }
+        self.alive = members.values().map(|member| member.identity).collect();
+        self.alive.sort_by_key(|it| (it.started, it.pid));
+        for (pid, mut member) in members {
+            // An ending process has closed its files; what it held is still to be checked.
+            if let Some(before) = self.known.get(&pid).filter(|it| it.identity.is(&member.identity))
+            {
+                member.holdings = before.holdings.clone().or(member.holdings);
+            }
+            self.known.insert(pid, member);
+        }
+    }
+
+    fn report(&self, outcome: &mut Outcome) {
+        let survivors =
+            self.alive.iter().filter_map(|it| self.known.get(&it.pid)).chain(self.helpers_alive());
+        let survivors: Vec<_> = survivors.map(|process| Touched::of(&self.look, process)).collect();
+        outcome.notes.extend(self.refusals.iter().cloned());
+        if survivors.is_empty() {
+            let ended: BTreeSet<_> = self
+                .known
+                .keys()
+                .copied()
+                .chain(self.victim.helpers.iter().map(|it| it.pid))
+                .collect();
+            outcome.notes.push(format!("ended {}: {}", count(ended.len(), "process"), list(ended)));
+            outcome.notes.extend(self.freed());
+        }
+        outcome.survivors.extend(survivors);
+    }
+
+    /// What has become of the ports and locks that the victim held.
+    fn freed(&self) -> BTreeSet<String> {
+        let fate = |thing: String, holder: Option<Pid>, is_taken: bool| match holder {
+            Some(pid) => format!("{thing} is now held by pid {pid}"),
+            None if is_taken => {
+                format!("{thing} is still taken; `opsctl explain` names its holder")
+            }
+            None => format!("{thing} is free"),
+        };
+        let holder = |holds: &dyn Fn(&Process) -> bool| {
+            self.look.processes.iter().find(|it| holds(it)).map(Process::pid)
+        };
+        let ports = self.known.values().flat_map(Process::ports).map(|port| {
+            fate(
+                format!("port {port}"),
+                holder(&|it| it.ports().contains(port)),
+                os::is_port_taken(port.number()),
+            )
+        });
+        let held = |lock: &&Lock| lock.state != LockState::Waiting;
+        let locks = self.known.values().flat_map(Process::locks).filter(held).map(|lock| {
+            let holder =
+                holder(&|it| it.locks().iter().filter(held).any(|it| it.path == lock.path));
+            fate(format!("the lock on {}", lock.path), holder, os::is_locked(lock.path.as_ref()))
+        });
+        ports.chain(locks).collect()
+    }
+}

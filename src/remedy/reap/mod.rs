@@ -1,0 +1,96 @@
+//! Ending strays: which (`choose`), what the operator is told (here), and how (`hunt`).
+
+mod choose;
+mod hunt;
+#[cfg(test)]
+mod tests;
+mod victim;
+
+pub(super) use self::hunt::apply;
+pub(super) use self::victim::Victim;
+use super::plan::Work;
+use super::{Plan, Refusal, Touched};
+use crate::diagnose::{Case, Report};
+use crate::model::text::{count, list, span};
+use crate::model::{FindingId, Pid};
+
+#[derive(Clone, Debug)]
+pub struct Reap {
+    pub selection: Selection,
+    /// Straight to SIGKILL. It skips no check.
+    pub force: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Selection {
+    Findings(Vec<FindingId>),
+    /// The stray run, helper or ambiguous family that holds this process.
+    Pid(Pid),
+    /// Every proven stray that the agent is replacing or no longer wants, if there are no more
+    /// than this many.
+    All {
+        limit: usize,
+    },
+}
+
+impl Selection {
+    pub const DEFAULT_LIMIT: usize = 10;
+}
+
+impl Reap {
+    pub(super) fn plan(&self, case: &Case, report: &Report) -> Result<Plan, Refusal> {
+        if !case.look.is_local() {
+            return Err(Refusal::blind(report));
+        }
+        let (mut victims, left_alone) = choose::choose(&self.selection, case, report)?;
+        if self.force {
+            victims.iter_mut().for_each(|victim| victim.stop = None);
+        }
+        let title = format!("Reap {}", count(victims.len(), "stray"));
+        let mut plan = Plan::new(title, self.words(), report, Work::Reap(victims.clone()));
+        for victim in &victims {
+            let processes = || victim.identities().filter_map(|it| case.tree.get(it.pid));
+            plan.steps.push(step(victim));
+            plan.processes.extend(processes().map(|process| Touched::of(case.look, process)));
+            plan.findings.extend(victim.findings(report));
+            plan.left_alone.extend(victim.spared.clone());
+            plan.follows.extend(victim.follows.clone());
+        }
+        plan.left_alone.extend(left_alone);
+        Ok(plan)
+    }
+
+    fn words(&self) -> Vec<String> {
+        let mut words = vec!["reap".to_owned()];
+        match &self.selection {
+            Selection::Findings(ids) => words.extend(ids.iter().map(ToString::to_string)),
+            Selection::Pid(pid) => words.extend(["--pid".to_owned(), pid.to_string()]),
+            Selection::All { limit: Selection::DEFAULT_LIMIT } => words.push("--all".to_owned()),
+            Selection::All { limit } => {
+                words.extend(["--all".to_owned(), format!("--max-victims={limit}")])
+            }
+        }
+        words.extend(self.force.then(|| "--force".to_owned()));
+        words
+    }
+}
+
+fn step(victim: &Victim) -> String {
+    let pids = |identities: &[crate::model::Identity]| list(identities.iter().map(|it| it.pid));
+    let mut moves = Vec::new();
+    if !victim.members.is_empty() {
+        moves.push(match victim.stop {
+            Some(stop) => format!(
+                "{} to {}, SIGKILL after {}",
+                stop.signal,
+                pids(&victim.members),
+                span(stop.timeout)
+            ),
+            None => format!("SIGKILL to {}", pids(&victim.members)),
+        });
+    }
+    if !victim.helpers.is_empty() {
+        moves.push(format!("SIGKILL to helper {}", pids(&victim.helpers)));
+    }
+    format!("end {}: {}", victim.name, moves.join(", then "))
+}

@@ -1,0 +1,100 @@
+use super::*;
+use crate::model::{DesiredStatus, Locality, ProcessState, TaskState, Unlisted};
+use crate::remedy::{Action, RefusalKind};
+use crate::stage::{ALLOC, Stage};
+
+const ALL: Selection = Selection::All { limit: Selection::DEFAULT_LIMIT };
+
+fn reaped(stage: &Stage, selection: Selection) -> Result<Vec<u32>, RefusalKind> {
+    let plan = Action::Reap(Reap { selection, force: true }).plan(&stage.0, &stage.report());
+    Ok(plan.map_err(|refusal| refusal.kind)?.processes.iter().map(|it| it.pid.0).collect())
+}
+
+fn orphaned() -> Stage {
+    let mut stage = Stage::new();
+    stage.run(100);
+    stage.kill(100);
+    stage
+}
+
+fn replaced() -> Stage {
+    let mut stage = orphaned();
+    stage.run(200);
+    stage
+}
+
+#[test]
+fn every_finding_of_a_duplicate_leads_to_the_unsupervised_copy() {
+    let stage = replaced();
+    let ids: Vec<_> = stage.report().findings.into_iter().map(|finding| finding.id).collect();
+    assert_eq!(ids.len(), 3);
+    for id in &ids {
+        assert_eq!(reaped(&stage, Selection::Findings(vec![id.clone()])), Ok(vec![101]));
+    }
+    assert_eq!(reaped(&stage, Selection::Findings(ids)), Ok(vec![101]));
+}
+
+#[test]
+fn all_leaves_the_only_copy_until_the_agent_moves_on() {
+    let mut stage = orphaned();
+    assert_eq!(reaped(&stage, ALL), Ok(vec![]));
+    assert_eq!(reaped(&stage, Selection::Pid(Pid(101))), Ok(vec![101]));
+    stage.allocation().tasks[0].state = TaskState::Pending;
+    assert_eq!(reaped(&stage, ALL), Ok(vec![101]));
+    assert_eq!(reaped(&stage, Selection::All { limit: 0 }), Err(RefusalKind::Forbidden));
+}
+
+#[test]
+fn all_never_takes_an_unmanaged_run() {
+    let mut stage = Stage::new();
+    stage.run(100);
+    stage.holdings(100).sockets.pop();
+    stage.allocation().desired_status = DesiredStatus::Stop;
+    assert_eq!(reaped(&stage, ALL), Ok(vec![]));
+    assert_eq!(reaped(&stage, Selection::Pid(Pid(101))), Ok(vec![101, 100]));
+}
+
+#[test]
+fn an_ambiguous_process_goes_only_by_its_pid() {
+    let mut stage = replaced();
+    stage.member(300, 1, 300);
+    let id = stage.report().findings.pop().unwrap().id;
+    assert!(id.as_str().starts_with("ambiguous-"));
+    assert_eq!(reaped(&stage, ALL), Ok(vec![101]));
+    assert_eq!(reaped(&stage, Selection::Findings(vec![id])), Err(RefusalKind::Forbidden));
+    assert_eq!(reaped(&stage, Selection::Pid(Pid(300))), Ok(vec![300]));
+}
+
+#[test]
+fn nothing_but_a_stray_can_be_named() {
+    let mut stage = replaced();
+    stage.process(50, 1, 50);
+    stage.member(102, 101, 100).state = ProcessState::Zombie;
+    for pid in [1, 10, 50, 102, 200, 201] {
+        assert_eq!(reaped(&stage, Selection::Pid(Pid(pid))), Err(RefusalKind::Forbidden), "{pid}");
+    }
+    assert_eq!(reaped(&stage, Selection::Pid(Pid(7))), Err(RefusalKind::Unknown("7".into())));
+}
+
+#[test]
+fn a_run_that_opsctl_descends_from_is_left_whole() {
+    let mut stage = replaced();
+    stage.0.host.observer = stage.member(150, 101, 100).pid();
+    assert_eq!(reaped(&stage, ALL), Ok(vec![]));
+    assert_eq!(reaped(&stage, Selection::Pid(Pid(101))), Err(RefusalKind::Forbidden));
+}
+
+#[test]
+fn what_is_unknown_makes_no_victim() {
+    let mut hidden = replaced();
+    hidden.marks(101);
+    hidden.0.allocations = Some(Vec::new());
+    hidden.0.unlisted.insert(ALLOC.into(), Unlisted::Unknown("refused".into()));
+    let mut unproven = replaced();
+    unproven.0.locality = Locality::Unproven;
+    for stage in [hidden, unproven] {
+        assert!(!stage.report().findings.is_empty());
+        assert_eq!(reaped(&stage, ALL), Err(RefusalKind::Blind));
+        assert_eq!(reaped(&stage, Selection::Pid(Pid(101))), Err(RefusalKind::Blind));
+    }
+}

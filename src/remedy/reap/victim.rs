@@ -1,0 +1,122 @@
+//! One thing to end: a stray run, a leaked helper or an ambiguous family.
+
+use std::collections::BTreeSet;
+
+use crate::attribute::{Ambiguous, Run, Supervision};
+use crate::diagnose::{Case, Report, Wanted};
+use crate::model::text::list;
+use crate::model::{AgentKind, Code, FindingId, Identity, Pid, Process, RunId, StopPolicy};
+
+#[derive(Clone, Debug, Default)]
+pub struct Victim {
+    pub name: String,
+    pub run: Option<RunId>,
+    pub members: Vec<Identity>,
+    /// Ended last, so that the agent starts no replacement beside the members.
+    pub helpers: Vec<Identity>,
+    /// `None`: straight to SIGKILL.
+    pub stop: Option<StopPolicy>,
+    /// Whether it was chosen as something that the agent had no more use for.
+    pub was_spare: bool,
+    pub spared: Option<String>,
+    pub follows: Option<String>,
+}
+
+impl Victim {
+    pub fn of_run<'a>(case: &Case<'a>, run: &'a Run) -> Self {
+        let is_its_logmon = |it: &&crate::attribute::Logmon| {
+            let is_alone =
+                it.task.as_ref().is_some_and(|task| case.attribution.runs_of(task).count() == 1);
+            it.task == run.task && it.connected == Some(false) && is_alone
+        };
+        let logmons = case.attribution.logmons.iter().filter(is_its_logmon).map(|it| it.pid);
+        let status = run.task.as_ref().and_then(|task| case.status(task));
+        let wanted = case.wanted(run);
+        Self {
+            name: format!(
+                "the {} run {} of {}{}",
+                run.supervision,
+                run.id,
+                case.name(run),
+                serving(case, run)
+            ),
+            run: Some(run.id.clone()),
+            members: identities(case, run.pids()),
+            helpers: identities(case, run.executor.into_iter().chain(logmons)),
+            stop: Some(status.map(|status| status.stop).unwrap_or_default()),
+            was_spare: wanted != Wanted::Still,
+            spared: case.replacement(run).map(|other| {
+                format!(
+                    "the supervised run {} of {}{}: {}",
+                    other.id,
+                    case.name(other),
+                    serving(case, other),
+                    list(other.pids())
+                )
+            }),
+            follows: follows(case, run, wanted),
+        }
+    }
+
+    pub fn of_helper(case: &Case, pid: Pid) -> Self {
+        Self {
+            name: format!("the leaked helper {pid}"),
+            helpers: identities(case, [pid]),
+            ..Self::default()
+        }
+    }
+
+    pub fn of_ambiguous(case: &Case, family: &Ambiguous) -> Self {
+        Self {
+            name: "a detached process of either run".to_owned(),
+            members: identities(case, family.members.iter().map(|member| member.pid)),
+            stop: Some(StopPolicy::default()),
+            follows: Some(format!(
+                "if it is the healthy run's ({}), that run loses it",
+                family.healthy
+            )),
+            ..Self::default()
+        }
+    }
+
+    pub fn identities(&self) -> impl Iterator<Item = &Identity> {
+        self.members.iter().chain(&self.helpers)
+    }
+
+    /// The findings that go with it.
+    pub fn findings<'a>(&'a self, report: &'a Report) -> impl Iterator<Item = FindingId> {
+        let findings = report.findings.iter().filter(|finding| match &self.run {
+            Some(run) => finding.run.as_ref() == Some(run) && finding.code != Code::Ambiguous,
+            None => self.identities().any(|it| finding.pids.contains(&it.pid)),
+        });
+        findings.map(|finding| finding.id.clone())
+    }
+}
+
+fn identities(case: &Case, pids: impl IntoIterator<Item = Pid>) -> Vec<Identity> {
+    pids.into_iter().filter_map(|pid| Some(case.tree.get(pid)?.identity)).collect()
+}
+
+/// Tells which of two copies has the ports.
+fn serving<'a>(case: &Case<'a>, run: &'a Run) -> String {
+    let ports: BTreeSet<_> =
+        case.processes(run).flat_map(Process::ports).map(ToString::to_string).collect();
+    if ports.is_empty() { String::new() } else { format!(", which serves {}", list(ports)) }
+}
+
+fn follows<'a>(case: &Case<'a>, run: &'a Run, wanted: Wanted) -> Option<String> {
+    let name = case.name(run);
+    let will_not_notice =
+        case.look.kind() == Some(AgentKind::Nomad) && run.supervision != Supervision::Frozen;
+    match wanted {
+        Wanted::NoLonger | Wanted::Unknown => None,
+        _ if run.main.is_none() || case.replacement(run).is_some() => None,
+        Wanted::Still if will_not_notice => Some(format!(
+            "{name} is down, and Nomad will not notice: `opsctl alloc stop {}` has it replaced",
+            run.task.as_ref()?.alloc.short()
+        )),
+        Wanted::Still | Wanted::Replaced => {
+            Some(format!("{name} is down until the agent starts it again, by its restart policy"))
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! Builds looks for tests, in the shapes that real Nomad was seen to make.
+
+use jiff::Timestamp;
+
+use crate::diagnose::{Options, Report, diagnose};
+use crate::model::{
+    Agent, Allocation, ClientStatus, DesiredStatus, Holdings, Host, Identity, LocalSocket,
+    Locality, Look, Output, Pid, Process, Scheduler, Snapshot, TaskState, TaskStatus, Ticks,
+    UserId,
+};
+
+pub const ALLOC: &str = "aaaaaaaa-0000-4000-8000-000000000000";
+pub const NOBODY: UserId = UserId(65534);
+
+/// A local root agent, pid 10, with one running allocation of one task, `web`. Every process
+/// starts at the tick that is its PID.
+pub struct Stage(pub Look);
+
+impl Stage {
+    pub fn new() -> Self {
+        let task =
+            TaskStatus { name: "web".into(), state: TaskState::Running, ..TaskStatus::default() };
+        let taken = Timestamp::from_second(1_000_000).unwrap();
+        let allocation = Allocation {
+            id: ALLOC.into(),
+            name: "shop.front[0]".into(),
+            namespace: "default".into(),
+            job: "shop".into(),
+            group: "front".into(),
+            scheduler: Scheduler::Service,
+            count: 1,
+            desired_status: DesiredStatus::Run,
+            client_status: ClientStatus::Running,
+            created: taken,
+            modified: taken,
+            tasks: vec![task],
+            ..Allocation::default()
+        };
+        let mut stage = Self(Look {
+            taken,
+            host: Host { now: Ticks(100_000), ticks_per_second: 100, ..Host::default() },
+            agent: Some(Agent::default()),
+            alloc_dirs: vec!["/data/alloc".into()],
+            allocations: Some(vec![allocation]),
+            ..Look::default()
+        });
+        stage.process(1, 0, 1);
+        let agent = stage.process(10, 1, 10);
+        (agent.name, agent.command) = ("nomad".into(), vec!["nomad".into(), "agent".into()]);
+        stage.0.locality = Locality::Local { process: agent.identity, user: UserId::ROOT };
+        stage
+    }
+
+    /// The report when two looks, ten seconds apart, both show this.
+    pub fn report(&self) -> Report {
+        let mut earlier = self.0.clone();
+        earlier.host.now.0 -= 1000;
+        diagnose(&Snapshot { earlier: Some(earlier), latest: self.0.clone() }, &Options::default())
+    }
+
+    pub fn allocation(&mut self) -> &mut Allocation {
+        &mut self.0.allocations.as_mut().unwrap()[0]
+    }
+
+    /// In its session's process group.
+    pub fn process(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
+        self.0.processes.push(Process {
+            identity: Identity { pid: Pid(pid), started: Ticks(pid.into()), ..Identity::default() },
+            parent: Pid(parent),
+            group: Pid(session),
+            session: Pid(session),
+            holdings: Some(Box::default()),
+            ..Process::default()
+        });
+        self.get(pid)
+    }
+
+    pub fn get(&mut self, pid: u32) -> &mut Process {
+        self.0.processes.iter_mut().find(|process| process.pid() == Pid(pid)).unwrap()
+    }
+
+    pub fn holdings(&mut self, pid: u32) -> &mut Holdings {
+        self.get(pid).holdings.as_mut().unwrap()
+    }
+
+    pub fn executor(&mut self, pid: u32) -> &mut Process {
+        let config = format!(r#"{{"LogFile":"/data/alloc/{ALLOC}/web/executor.out"}}"#);
+        self.process(pid, 10, pid).command = vec!["nomad".into(), "executor".into(), config];
+        let socket = |listening| LocalSocket { path: "/tmp/plugin1".into(), listening };
+        self.holdings(pid).sockets = vec![socket(true), socket(false)];
+        self.get(pid)
+    }
+
+    /// In the cgroup that all runs of the task share.
+    pub fn member(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
+        let process = self.process(pid, parent, session);
+        process.cgroups = vec![format!("/nomad/{ALLOC}.web")];
+        process
+    }
+
+    /// An executor, and the main process with the next PID.
+    pub fn run(&mut self, executor: u32) {
+        self.executor(executor);
+        self.member(executor + 1, executor, executor).group = Pid(executor + 1);
+    }
+
+    pub fn log(&mut self, pid: u32, opening: u32) {
+        let path = format!("/data/alloc/{ALLOC}/alloc/logs/.web.stdout.fifo");
+        self.get(pid).outputs = vec![Output { descriptor: 1, path, opening: Some(opening) }];
+    }
+
+    pub fn marks(&mut self, pid: u32) {
+        let shared = format!("/data/alloc/{ALLOC}/alloc");
+        let marks =
+            [("NOMAD_ALLOC_ID", ALLOC), ("NOMAD_TASK_NAME", "web"), ("NOMAD_ALLOC_DIR", &shared)];
+        self.holdings(pid).marks = marks.map(|(name, value)| (name.into(), value.into())).into();
+        self.holdings(pid).directory = Some(format!("/data/alloc/{ALLOC}/web"));
+    }
+
+    pub fn kill(&mut self, pid: u32) {
+        self.0.processes.retain(|process| process.pid() != Pid(pid));
+        let children = self.0.processes.iter_mut().filter(|process| process.parent == Pid(pid));
+        children.for_each(|child| child.parent = Pid::INIT);
+    }
+}

@@ -1,0 +1,155 @@
+//! The API's part of a look.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use tokio::time::Instant;
+
+use crate::attribute::attribute;
+use crate::client::{Client, ClientError};
+use crate::model::{AgentKind, AllocId, Look, NodeId, Problem, ProcessTree, Unchecked, Unlisted};
+
+/// Nomad refuses an address that has more than a hundred connections.
+const AT_ONCE: usize = 8;
+/// Any user can make a process point at an allocation; each one costs a request.
+const LOOKUP_LIMIT: usize = 1000;
+
+#[derive(Clone, Copy)]
+pub struct Deadline(pub Option<Instant>);
+
+impl Deadline {
+    /// The deadline, but with a moment for work that has yet to begin; without one, `usual`.
+    pub fn or_after(self, usual: Duration) -> Instant {
+        let now = Instant::now();
+        self.0.map_or(now + usual, |deadline| deadline.max(now + Duration::from_secs(1)))
+    }
+
+    async fn meet<T>(
+        self,
+        call: impl Future<Output = Result<T, ClientError>>,
+    ) -> Result<T, Problem> {
+        let Some(deadline) = self.0 else { return Ok(call.await?) };
+        let late = |_| {
+            Problem::new(
+                "the agent did not answer within --timeout",
+                "look at its process, or raise --timeout",
+            )
+        };
+        Ok(tokio::time::timeout_at(deadline, call).await.map_err(late)??)
+    }
+}
+
+pub async fn ask_agent(client: &Client, deadline: Deadline, look: &mut Look) {
+    let agent = match deadline.meet(client.agent()).await {
+        Ok(agent) => look.agent.insert(agent).clone(),
+        Err(problem) => return look.error = Some(problem),
+    };
+    let Some(node_id) = &agent.node_id else {
+        let listing = deadline.meet(client.cluster_allocations()).await;
+        look.allocations = listing.map_err(|problem| look.error = Some(problem)).ok();
+        return;
+    };
+    let records = async {
+        if agent.kind == AgentKind::Embedded {
+            deadline.meet(client.runs()).await.map(Some)
+        } else {
+            Ok(None)
+        }
+    };
+    let reach = async {
+        if agent.acls { deadline.meet(client.reads_every_namespace()).await } else { Ok(true) }
+    };
+    let ((), records, reach) =
+        tokio::join!(ask_about_node(client, node_id, deadline, look), records, reach);
+    match records {
+        Ok(records) => look.records = records,
+        Err(problem) => look.unchecked.push(Unchecked::gap("the agent's runs", problem.message)),
+    }
+    if reach != Ok(true) && look.allocations.is_some() {
+        let lacking = || {
+            "the token lacks read-job in namespace \"*\", and Nomad leaves out what it cannot read"
+                .to_owned()
+        };
+        let reason = reach.err().map_or_else(lacking, |problem| problem.message);
+        look.unchecked.push(Unchecked::gap("allocations of other namespaces", reason));
+    }
+}
+
+async fn ask_about_node(client: &Client, id: &NodeId, deadline: Deadline, look: &mut Look) {
+    let (node, allocations) =
+        tokio::join!(deadline.meet(client.node(id)), deadline.meet(client.node_allocations(id)));
+    // A node that the servers do not know has an empty list, so the list counts only with the node.
+    match node.and_then(|node| Ok((node, allocations?))) {
+        Ok((node, allocations)) => (look.node, look.allocations) = (Some(node), Some(allocations)),
+        Err(problem) => {
+            look.unchecked.push(Unchecked::gap("the node and its allocations", &problem.message));
+            look.error.get_or_insert(problem);
+        }
+    }
+}
+
+/// The allocations that this host's processes belong to, and that the list lacks.
+fn unlisted(look: &Look) -> BTreeSet<AllocId> {
+    let attribution = attribute(look, &ProcessTree::new(&look.processes));
+    let tasks = attribution.runs.into_iter().map(|run| run.task);
+    let tasks = tasks.chain(attribution.logmons.into_iter().map(|logmon| logmon.task));
+    let mut ids: BTreeSet<_> = tasks.flatten().map(|task| task.alloc).collect();
+    for allocation in look.listed() {
+        ids.remove(&allocation.id);
+    }
+    ids
+}
+
+/// Being absent from the list proves nothing: ACLs filter it, and it is a moment old.
+pub async fn ask_about_unlisted(client: &Client, deadline: Deadline, look: &mut Look) {
+    let Some(node_id) = look.node.as_ref().map(|node| node.id.clone()) else { return };
+    let lookup = |(at, id)| async move {
+        let too_many =
+            Problem::new(format!("more than {LOOKUP_LIMIT} allocations are unlisted"), "");
+        let answer = if at < LOOKUP_LIMIT {
+            deadline.meet(client.allocation(&id)).await
+        } else {
+            Err(too_many)
+        };
+        (id, answer)
+    };
+    let lookups = stream::iter(unlisted(look).into_iter().enumerate().map(lookup));
+    for (id, answer) in lookups.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+        let fate = match answer {
+            Ok(Some(allocation)) if allocation.node_id == node_id => {
+                look.allocations.get_or_insert_default().push(allocation);
+                continue;
+            }
+            Ok(Some(allocation)) => Unlisted::Elsewhere(allocation.into()),
+            Ok(None) => Unlisted::Gone,
+            Err(problem) => Unlisted::Unknown(problem.message),
+        };
+        look.unlisted.insert(id, fate);
+    }
+}
+
+/// With the agent down, its node is found through an allocation that still has processes here.
+pub async fn ask_server(server: Result<Client, Problem>, deadline: Deadline, look: &mut Look) {
+    let find_node = async |server: &Client| {
+        for id in unlisted(look).iter().take(AT_ONCE) {
+            if let Some(allocation) = deadline.meet(server.allocation(id)).await? {
+                return Ok(Some(allocation.node_id));
+            }
+        }
+        Ok::<_, Problem>(None)
+    };
+    let found = async {
+        let server = server?;
+        Ok::<_, Problem>((find_node(&server).await?, server))
+    }
+    .await;
+    match found {
+        Ok((Some(node_id), server)) => {
+            ask_about_node(&server, &node_id, deadline, look).await;
+            ask_about_unlisted(&server, deadline, look).await;
+        }
+        Ok((None, _)) => {}
+        Err(problem) => look.unchecked.push(Unchecked::gap("the servers' view", problem.message)),
+    }
+}

@@ -1,0 +1,67 @@
+//! Whether the agent that answered runs on this host, and which process it is.
+
+use std::path::Path;
+
+use super::connect::listeners;
+use crate::attribute::is_agent;
+use crate::client::{Address, Client};
+use crate::model::{Agent, Locality, Process, UserId};
+use crate::os::{self, Listener};
+
+/// Where an address leads.
+pub enum Place {
+    /// An address of this host; the list is empty while nothing listens there.
+    Here(Vec<Listener>),
+    Elsewhere,
+}
+
+pub fn place_of(client: &Client) -> Place {
+    let is_here = matches!(client.address(), Address::Socket(_))
+        || client.endpoints().iter().any(|endpoint| os::is_own_address(endpoint.ip()));
+    if is_here { Place::Here(listeners(client)) } else { Place::Elsewhere }
+}
+
+/// The locality, and the reason if it is not `Local`. `processes` must have their commands.
+pub fn locate(
+    agent: Option<&Agent>,
+    place: &Place,
+    processes: &[Process],
+) -> Result<Locality, (Locality, String)> {
+    let remote = |reason: &str| {
+        Err((Locality::Remote, format!("{reason}, so this is the API's view alone")))
+    };
+    let Place::Here(listeners) = place else { return remote("the address is another host's") };
+    let Some(agent) = agent else { return Ok(Locality::Unproven) };
+    if agent.node_id.is_none() {
+        return remote("the agent is a server that runs no tasks");
+    }
+    let owns = |process: &Process| listeners.iter().find(|listener| listener.is_held_by(process));
+    let mut agents = processes.iter().filter(|process| is_agent(process));
+    let Some((process, &Listener { user, .. })) = agents.find_map(|it| Some((it, owns(it)?)))
+    else {
+        if listeners.is_empty() || processes.iter().any(|process| owns(process).is_some()) {
+            return remote("a proxy or a forwarded port stands before the agent");
+        }
+        let reason = match os::current_user() {
+            UserId::ROOT => "no process in this PID namespace owns the agent's socket",
+            _ => "the owner of the agent's socket cannot be seen; run as root",
+        };
+        return Err((Locality::Unproven, reason.to_owned()));
+    };
+    // Otherwise anybody could listen on the port and name the real agent's folder as their own.
+    let owner = agent.alloc_dir.as_ref().and_then(|dir| os::file_owner(Path::new(dir)).ok());
+    if owner.is_some_and(|owner| !user.may_signal(owner)) {
+        return remote("the user that answers does not own the allocation folder that it names");
+    }
+    Ok(Locality::Local { process: process.identity, user })
+}
+
+/// Executors have the folder as it was configured; open files have it with links resolved.
+pub fn alloc_dirs(agent: &Agent) -> Vec<String> {
+    let configured = agent.alloc_dir.iter().map(|dir| dir.trim_end_matches('/').to_owned());
+    let resolved = agent.alloc_dir.iter().filter_map(|dir| std::fs::canonicalize(dir).ok());
+    let mut dirs: Vec<_> =
+        configured.chain(resolved.map(|dir| dir.to_string_lossy().into_owned())).collect();
+    dirs.dedup();
+    dirs
+}

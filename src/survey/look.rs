@@ -1,0 +1,94 @@
+//! One look: the API, then the OS, then the API again for whatever the OS turned up.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::api::{self, Deadline};
+use super::{Depth, Target, locality, processes};
+use crate::client::{Address, Client};
+use crate::model::{Locality, Look, Problem, Unchecked};
+
+pub struct Surveyor {
+    target: Target,
+    client: Option<Client>,
+    pub depth: Depth,
+    /// Asked about this host's allocations when their own agent does not answer.
+    pub server: Option<Address>,
+    deadline: Deadline,
+}
+
+impl Surveyor {
+    pub fn new(target: Target) -> Self {
+        Self { target, client: None, depth: Depth::Tasks, server: None, deadline: Deadline(None) }
+    }
+
+    /// Stops waiting for the API and for `/proc` this long from now.
+    pub fn give_up_after(&mut self, limit: Duration) {
+        self.deadline = Deadline(Instant::now().checked_add(limit));
+    }
+
+    /// Once an agent has been found, it stays the one.
+    pub fn client(&mut self) -> Result<Client, Problem> {
+        let client = self.client.clone().map_or_else(|| self.target.connect(), Ok)?;
+        Ok(self.client.insert(client).clone())
+    }
+
+    /// The OS's part of `look` read anew, with the API's part as it was.
+    pub async fn look_at_processes(&mut self, look: &Look) -> Result<Look, Problem> {
+        let (mut look, depth) = (Look { processes: Vec::new(), ..look.clone() }, self.depth);
+        let reading = tokio::task::spawn_blocking(move || {
+            processes::read_again(&mut look, depth).map(|()| look)
+        });
+        let failed = |cause: String| {
+            Problem::new(format!("cannot read /proc: {cause}"), "run `opsctl doctor`")
+        };
+        match tokio::time::timeout(processes::PATIENCE, reading).await {
+            Ok(Ok(read)) => read.map_err(|error| failed(error.to_string())),
+            _ => Err(failed("it did not finish in time".to_owned())),
+        }
+    }
+
+    /// Never fails: what could not be seen is part of the look.
+    pub async fn look(&mut self) -> Look {
+        let address = self.target.address.as_ref().map(Address::to_string);
+        let mut look = Look { address, ..Look::default() };
+        let client = self.client().map_err(|problem| look.error = Some(problem)).ok();
+        if let Some(client) = &client {
+            look.address = Some(client.address().to_string());
+            api::ask_agent(client, self.deadline, &mut look).await;
+        }
+        let place = client.as_ref().map(locality::place_of);
+        let mut unseen = look.clone();
+        let depth = self.depth;
+        // Reading /proc can block on a process that is stuck in the kernel.
+        let reading = tokio::task::spawn_blocking(move || {
+            processes::read(&mut look, place, depth);
+            look
+        });
+        let limit = self.deadline.or_after(self.target.settings.timeout.max(processes::PATIENCE));
+        let mut look = match tokio::time::timeout_at(limit, reading).await {
+            Ok(Ok(look)) => look,
+            _ => {
+                let reason =
+                    "reading /proc did not finish in time; a process may be stuck in the kernel";
+                unseen.unchecked.push(Unchecked::gap("this host's processes", reason));
+                unseen
+            }
+        };
+        match (&client, &look.agent, &self.server) {
+            _ if look.locality == Locality::Remote => {}
+            (Some(client), Some(_), _) => {
+                api::ask_about_unlisted(client, self.deadline, &mut look).await
+            }
+            (_, None, Some(server)) => {
+                let target = Target { address: Some(server.clone()), ..self.target.clone() };
+                api::ask_server(target.connect(), self.deadline, &mut look).await;
+            }
+            _ => {}
+        }
+        look.taken = Timestamp::now();
+        look
+    }
+}

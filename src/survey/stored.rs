@@ -1,0 +1,98 @@
+//! Snapshots as files.
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use crate::attribute::{attribute, is_agent, is_helper};
+use crate::model::{Look, Problem, ProcessTree, Snapshot};
+use crate::os;
+
+const FORMAT: u32 = 1;
+/// Two looks at a hundred thousand processes take a quarter of this.
+const SIZE_LIMIT: u64 = 256 * 1024 * 1024;
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    opsctl_snapshot: u32,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    opsctl_snapshot: u32,
+    /// Set by hand on a snapshot that is no longer what was seen, to say what was changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    edited: Option<String>,
+    earlier: Option<Look>,
+    latest: Look,
+}
+
+/// Replaces `path` in one step, with a file that only its owner can read.
+pub fn save(path: &Path, snapshot: &Snapshot) -> Result<(), Problem> {
+    let Snapshot { earlier, latest } = snapshot.clone();
+    let stored = Stored {
+        opsctl_snapshot: FORMAT,
+        edited: None,
+        earlier: earlier.map(discreet),
+        latest: discreet(latest),
+    };
+    let json = serde_json::to_vec(&stored).map_err(std::io::Error::other);
+    json.and_then(|json| os::replace_file(path, &json, os::Readers::Owner)).map_err(|error| {
+        Problem::new(
+            format!("cannot write {}: {error}", path.display()),
+            "choose a writable folder with free space",
+        )
+    })
+}
+
+/// A snapshot gets sent to others, so it keeps no command line that is not the agent's business.
+fn discreet(mut look: Look) -> Look {
+    let attribution = attribute(&look, &ProcessTree::new(&look.processes));
+    let unproven = attribution.unproven.iter().map(|(_, pid)| *pid);
+    let ours: HashSet<_> =
+        attribution.pids().chain(attribution.disputed.iter().copied()).chain(unproven).collect();
+    for process in
+        look.processes.iter_mut().filter(|it| !ours.contains(&it.pid()) && !is_helper(it))
+    {
+        process.command.truncate(if is_agent(process) { 2 } else { 0 });
+    }
+    let users: HashSet<_> = look.processes.iter().map(|process| process.user).collect();
+    look.host.users.retain(|user, _| users.contains(user));
+    look
+}
+
+pub fn load(path: &Path) -> Result<Snapshot, Problem> {
+    let problem =
+        |what: String, hint: &str| Problem::new(format!("{}: {what}", path.display()), hint);
+    let remake = "use a file that `opsctl doctor --save` wrote, copied whole";
+    let mut bytes = Vec::new();
+    let size = File::open(path).and_then(|file| match file.metadata()?.len() {
+        size if size > SIZE_LIMIT => Ok(size),
+        _ => file.take(SIZE_LIMIT + 1).read_to_end(&mut bytes).map(|size| size as u64),
+    });
+    if size.map_err(|error| problem(error.to_string(), "check the path"))? > SIZE_LIMIT {
+        return Err(problem(format!("a snapshot is at most {} MiB", SIZE_LIMIT >> 20), remake));
+    }
+    let text = crate::model::encoding::decode(&bytes).map_err(|_| {
+        problem("this is not an opsctl snapshot (it is not text)".to_owned(), remake)
+    })?;
+    let text = text.trim_start_matches('\u{feff}');
+    let malformed = |error: serde_json::Error| match error.is_eof() {
+        true => problem("the snapshot is cut short".to_owned(), remake),
+        false => problem(format!("this is not an opsctl snapshot ({error})"), remake),
+    };
+    match serde_json::from_str::<Header>(text).map_err(malformed)?.opsctl_snapshot {
+        FORMAT => {}
+        other => {
+            return Err(problem(
+                format!("its format is {other}, and this opsctl reads {FORMAT}"),
+                "upgrade opsctl",
+            ));
+        }
+    }
+    let Stored { earlier, latest, .. } = serde_json::from_str(text).map_err(malformed)?;
+    Ok(Snapshot { earlier, latest })
+}
