@@ -281,6 +281,16 @@ impl NomadAgent {
         });
     }
 
+    /// Waits until the servers have heard that this many of the node's allocations run.
+    pub fn wait_until_running(&self, number: usize) -> Vec<Value> {
+        let path = format!("node/{}/allocations", self.node_id());
+        eventually("running allocations", || {
+            let mut running = self.api(&path).as_array()?.clone();
+            running.retain(|it| it["ClientStatus"] == "running" && it["DesiredStatus"] == "run");
+            (running.len() == number).then_some(running)
+        })
+    }
+
     /// Runs Nomad's own command line against this agent.
     pub fn cli(&self, arguments: &[&str]) -> Finished {
         Finished::of(self.lab.command(Nomad::program()).args(arguments))

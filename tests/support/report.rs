@@ -1,0 +1,97 @@
+//! Reading what `doctor --json` says.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::{Lab, eventually};
+
+#[derive(Debug)]
+pub struct Doctor {
+    pub exit: i32,
+    pub document: Value,
+}
+
+impl Lab {
+    pub fn doctor(&self) -> Doctor {
+        self.doctor_with(&[])
+    }
+
+    pub fn doctor_with(&self, flags: &[&str]) -> Doctor {
+        let finished = self.opsctl(&[&["doctor", "--json"], flags].concat());
+        Doctor { exit: finished.code.unwrap(), document: finished.json() }
+    }
+
+    /// Waits until the codes are exactly these: an agent takes its time to react to a fault.
+    #[track_caller]
+    pub fn diagnosed(&self, codes: &[&str]) -> Doctor {
+        self.diagnosed_with(&[], codes)
+    }
+
+    #[track_caller]
+    pub fn diagnosed_with(&self, flags: &[&str], codes: &[&str]) -> Doctor {
+        let mut shown = None;
+        eventually(&format!("the findings {codes:?}"), || {
+            let doctor = self.doctor_with(flags);
+            let seen = Some(doctor.codes().join(" "));
+            if doctor.codes().into_iter().collect::<BTreeSet<_>>()
+                == codes.iter().copied().collect()
+            {
+                return Some(doctor);
+            }
+            if std::mem::replace(&mut shown, seen) != Some(doctor.codes().join(" ")) {
+                println!("not yet: {:#}", doctor.document);
+            }
+            None
+        })
+    }
+
+    /// Asserts, with no waiting, that the node is healthy and that all was checked.
+    #[track_caller]
+    pub fn assert_healthy(&self) {
+        let doctor = self.doctor();
+        assert_eq!((doctor.exit, doctor.codes()), (0, vec![]), "{:#}", doctor.document);
+    }
+}
+
+impl Doctor {
+    pub fn findings(&self) -> &[Value] {
+        self.document["findings"].as_array().unwrap()
+    }
+
+    pub fn codes(&self) -> Vec<&str> {
+        self.findings().iter().map(|finding| finding["code"].as_str().unwrap()).collect()
+    }
+
+    #[track_caller]
+    pub fn finding(&self, code: &str) -> &Value {
+        let found = self.findings().iter().find(|finding| finding["code"] == code);
+        found.unwrap_or_else(|| panic!("no {code} in {:#}", self.document))
+    }
+
+    #[track_caller]
+    pub fn id(&self, code: &str) -> &str {
+        self.finding(code)["id"].as_str().unwrap()
+    }
+
+    /// The arguments of the command that the finding suggests, with `--yes`.
+    #[track_caller]
+    pub fn next(&self, code: &str) -> Vec<&str> {
+        let words = self.finding(code)["next"].as_array().unwrap().iter().skip(1);
+        words.map(|word| word.as_str().unwrap()).chain(["--yes"]).collect()
+    }
+
+    /// Those of all findings with this code, sorted.
+    pub fn pids(&self, code: &str) -> Vec<u64> {
+        let findings = self.findings().iter().filter(|finding| finding["code"] == code);
+        pids(findings.flat_map(|finding| finding["pids"].as_array().unwrap()))
+    }
+}
+
+/// Sorted. Each value is a PID, or an object with one.
+pub fn pids<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<u64> {
+    let mut pids: Vec<_> =
+        values.into_iter().map(|it| it.get("pid").unwrap_or(it).as_u64().unwrap()).collect();
+    pids.sort_unstable();
+    pids
+}
