@@ -12,7 +12,7 @@ pub fn crash_point(name: &str) {
         && let Some(folder) = std::env::var_os(VARIABLE)
         && fs::remove_file(Path::new(&folder).join(name)).is_ok()
     {
-        std::process::abort();
+        crate::os::die();
     }
 }
 

@@ -39,7 +39,8 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
         };
         crash_point("executor-spawned");
         record = file.read()?;
-        record.outcome = failure;
+        let stillborn = || Outcome::Unstartable("its process was killed at birth".to_owned());
+        record.outcome = failure.or_else(|| record.main.is_none().then(stillborn));
         if let Some(outcome) = &record.outcome {
             let _ = file.append(&Entry::Outcome(outcome.clone()));
         }

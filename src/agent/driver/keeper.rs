@@ -27,6 +27,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(4);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// An executor that is this late in ending its run is stuck in some way that does not show.
 const STOP_OVERDUE: Duration = Duration::from_secs(30);
+/// Executors that keep dying sooner than this are replaced less and less often.
+const SHORT_LIFE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// What a run's folder is made from.
@@ -245,12 +247,13 @@ impl Keeper {
 
     async fn launch(&mut self, record: Record) -> io::Result<Wait> {
         let (made, last) = self.attempts;
-        let made =
-            if last.elapsed() > 2 * pause_after(made).max(LOOK_AGAIN_AFTER) { 0 } else { made };
+        let worked =
+            record.supervisor.is_some() && record.supervisor.as_ref() == record.executors.last();
+        let made = if worked && last.elapsed() > SHORT_LIFE { 0 } else { made };
         if let Some(left) = pause_after(made).checked_sub(last.elapsed()) {
             return Ok(Wait::For(left));
         }
-        if pause_after(made) >= LOOK_AGAIN_AFTER {
+        if pause_after(made) == LONGEST_PAUSE {
             self.report(Observation::Trouble("each new one dies at once".to_owned()));
         }
         if let Some(main) = self.main.filter(|_| record.main.is_none()) {

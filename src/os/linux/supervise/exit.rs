@@ -110,3 +110,9 @@ fn status_kept_by_pidfd(process: &Pinned) -> Option<i32> {
     };
     (result == 0 && info.mask & EXIT != 0).then_some(info.exit_code)
 }
+
+/// Ends the calling process as SIGKILL does: at once, and with no core dump.
+pub fn die() -> ! {
+    let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+    std::process::abort()
+}

@@ -15,7 +15,7 @@ pub use bell::{Bell, ring};
 pub use bounds::Bounds;
 pub use cgroup::Cgroup;
 pub use endpoint::{Endpoint, Shutdown, notify_ready, notify_stopping};
-pub use exit::{Exit, Reaped, collect_executor, exit_of, exited, reap_child};
+pub use exit::{Exit, Reaped, collect_executor, die, exit_of, exited, reap_child};
 pub use files::{
     Access, create_file, create_folder, discard_range, is_own_folder, open_shared, sync_folder,
     write_beneath,

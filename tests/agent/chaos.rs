@@ -1,0 +1,263 @@
+//! Kills and freezes agents, executors and tasks at random, and judges the result from outside.
+//!
+//! `OPSCTL_CHAOS_FAULTS` and `OPSCTL_CHAOS_SEED` choose a longer or another run.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+use opsctl::model::{Identity, Signal};
+use opsctl::os::{self, Pinned};
+use serde_json::{Value, json};
+
+use super::crashes::{arm, points, with_crash_points};
+use super::harness::{Agent, SECOND, job_of, kill, service, task, with};
+use crate::support::{Lab, is_alive, isolated, wait_until};
+
+const SERVICES: [&str; 3] = ["adopt", "reap", "again"];
+const COUNT: usize = 2;
+
+/// Every process of a run holds its slot's lock. A line is witnessed once it has been written.
+const WORKER: &str = r#"
+    exec 9>>"$HOME/locks/$NOMAD_JOB_ID$NOMAD_ALLOC_INDEX"; flock -n 9; [ $? = 1 ] && echo $$ >>"$HOME/overlaps"
+    until [ -e "$HOME/logs/$NOMAD_ALLOC_ID" ]; do ln "$NOMAD_ALLOC_DIR/logs/t.stdout.0" "$HOME/logs/$NOMAD_ALLOC_ID"; done
+    sleep 1000 &
+    (setsid env -i /bin/sleep 1000 >/dev/null 2>&1 &)
+    n=0
+    while n=$((n + 1)); do echo $OPSCTL_RUN_ID $n; echo $OPSCTL_RUN_ID $n >>"$HOME/witness"; sleep 0.1; done"#;
+
+struct Chaos {
+    agent: Agent,
+    random: u64,
+    points: Vec<String>,
+    faults: BTreeMap<&'static str, usize>,
+    frozen: Vec<(Instant, Identity)>,
+    /// What the agent has acknowledged: each service's version unless it is stopped, and batch jobs.
+    services: BTreeMap<&'static str, Option<usize>>,
+    batches: Vec<String>,
+    requests: usize,
+}
+
+impl Chaos {
+    fn below(&mut self, bound: usize) -> usize {
+        self.random =
+            self.random.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        (self.random >> 33) as usize % bound
+    }
+
+    fn pick<T: Clone>(&mut self, among: &[T]) -> Option<T> {
+        among.get(self.below(among.len().max(1))).cloned()
+    }
+
+    fn hit(&mut self, fault: &'static str, victims: &[Identity], signal: Signal) {
+        let Some(victim) = self.pick(victims).filter(is_alive) else { return };
+        send(&victim, signal);
+        *self.faults.entry(fault).or_default() += 1;
+        if signal == Signal::Stop {
+            // Now and then for long enough that the agent gives up on an executor.
+            let long = fault != "agent frozen" && self.below(8) == 0;
+            let thaw = Duration::from_millis(if long { 6000 } else { self.below(200) as u64 });
+            self.frozen.push((Instant::now() + thaw, victim));
+        }
+    }
+
+    fn thaw(&mut self, all: bool) {
+        for (_, process) in self.frozen.extract_if(.., |(at, _)| all || *at < Instant::now()) {
+            send(&process, Signal::Cont);
+        }
+    }
+
+    /// The processes that write to a service's logs.
+    fn workers(&self) -> Vec<Identity> {
+        let mut table = os::process_table().unwrap();
+        table.iter_mut().for_each(os::describe);
+        let ours = |path: &str| {
+            path.starts_with(self.agent.data.to_str().unwrap()) && path.contains("/t/")
+        };
+        table.retain(|process| process.outputs.iter().any(|output| ours(&output.path)));
+        table.iter().map(|process| process.identity).collect()
+    }
+
+    fn step(&mut self) {
+        let agent = [self.agent.process];
+        match self.below(20) {
+            0..2 => self.hit("agent killed", &agent, Signal::Kill),
+            2 => self.hit("agent frozen", &agent, Signal::Stop),
+            3..7 => self.hit("executor killed", &self.agent.executors(), Signal::Kill),
+            7..9 => self.hit("executor frozen", &self.agent.executors(), Signal::Stop),
+            9..13 => self.hit("task process killed", &self.workers(), Signal::Kill),
+            13 => self.hit("task process frozen", &self.workers(), Signal::Stop),
+            14 => {
+                self.hit("agent and all executors killed", &agent, Signal::Kill);
+                kill(&self.agent.executors());
+            }
+            15..17 => {
+                let point = self.below(self.points.len());
+                arm(&self.agent.lab, &self.points[point]);
+            }
+            _ => self.request(),
+        }
+        self.thaw(false);
+        if !is_alive(&self.agent.process) && self.below(3) > 0 {
+            self.agent.spawn();
+        }
+        sleep(Duration::from_millis(self.below(60) as u64));
+    }
+
+    fn request(&mut self) {
+        let name = self.pick(&SERVICES).unwrap();
+        match self.below(6) {
+            0 => {
+                self.insist("DELETE", &format!("job/{name}"), Value::Null);
+                self.services.insert(name, None);
+            }
+            1 => {
+                let id = format!("batch{}", self.requests);
+                let script = r#"echo $NOMAD_JOB_ID >>"$HOME/batches"; sleep 0.1"#;
+                let job = job_of(&id, "batch", vec![task("b", script)]);
+                self.insist("PUT", "jobs", json!({ "Job": job }));
+                self.batches.push(id);
+            }
+            _ => self.run_service(name),
+        }
+        if self.batches.len() == 50 {
+            // The agent remembers only so many finished jobs.
+            self.judge_jobs();
+        }
+    }
+
+    fn run_service(&mut self, name: &'static str) {
+        let policy = if name == "reap" { "reap" } else { "adopt" };
+        let meta = json!({ "on_executor_loss": policy, "version": self.requests.to_string() });
+        let job = with(with(service(name, WORKER), "Meta", meta), "Count", COUNT);
+        let job = with(job, "Update", json!({ "MaxParallel": 1, "MinHealthyTime": SECOND / 10 }));
+        self.services.insert(name, Some(self.requests));
+        self.insist("PUT", "jobs", json!({ "Job": with(job, "Tasks/0/KillTimeout", SECOND / 5) }));
+    }
+
+    /// Repeats a request until the agent has answered it.
+    fn insist(&mut self, method: &str, path: &str, body: Value) {
+        wait_until("an answer", || {
+            match is_alive(&self.agent.process) {
+                true => send(&self.agent.process, Signal::Cont),
+                false => self.agent.spawn(),
+            }
+            self.agent.try_call(method, path, &body).is_ok_and(|(status, reply)| {
+                assert!(status == 200 || method == "DELETE" && status == 404, "{reply}");
+                true
+            })
+        });
+        self.requests += 1;
+    }
+
+    /// Lets the agent recover, and checks that it does all that it has acknowledged.
+    fn judge_jobs(&mut self) {
+        self.thaw(true);
+        let armed = fs::read_dir(self.agent.lab.dir().join("crash")).unwrap();
+        armed.for_each(|point| _ = fs::remove_file(point.unwrap().path()));
+        kill(&[self.agent.process]);
+        self.agent.revive();
+
+        for id in std::mem::take(&mut self.batches) {
+            let statuses = self.agent.wait_finished(&id);
+            let done = self.agent.lab.read("batches").lines().filter(|line| *line == id).count();
+            let unseen = || self.agent.allocations(&id)[0].to_string().contains("unknown exit");
+            assert!(done == 1 && statuses == ["complete"] || done <= 1 && unseen(), "{id}: {done}");
+        }
+        for (name, version) in &self.services {
+            let job = self.agent.get(&format!("job/{name}"));
+            let Some(version) = version else {
+                assert_eq!(job["Stop"], true);
+                self.agent.wait_finished(name);
+                continue;
+            };
+            assert_eq!(job["TaskGroups"][0]["Meta"]["version"], version.to_string());
+            wait_until("the service to be up to date", || {
+                let mut live = self.agent.allocations(name);
+                live.retain(|allocation| allocation["ClientStatus"] != "complete");
+                let is_new = |it: &Value| {
+                    it["JobVersion"] == job["Version"] && it["ClientStatus"] == "running"
+                };
+                live.len() == COUNT && live.iter().all(is_new)
+            });
+        }
+    }
+
+    fn judge_leftovers(&self) {
+        SERVICES.iter().for_each(|name| self.agent.stop(name));
+        let lab = &self.agent.lab;
+        assert_eq!(lab.read("overlaps"), "", "two runs of one slot were alive");
+        for lock in fs::read_dir(lab.dir().join("locks")).unwrap() {
+            File::open(lock.unwrap().path()).unwrap().try_lock().expect("a process has leaked");
+        }
+        wait_until("the executors to go", || self.agent.executors().is_empty());
+        assert!(!self.agent.log().contains("cannot be trusted"));
+    }
+
+    /// Returns how many runs wrote how many lines.
+    fn judge_logs(&self) -> (usize, usize) {
+        let lab = &self.agent.lab;
+        let mut logged = BTreeMap::<String, usize>::new();
+        for log in fs::read_dir(lab.dir().join("logs")).unwrap() {
+            for line in fs::read_to_string(log.unwrap().path()).unwrap().lines() {
+                let (run, number) = line.split_once(' ').unwrap();
+                let count = logged.entry(run.to_owned()).or_default();
+                *count += 1;
+                assert_eq!(number, count.to_string(), "a line of run {run} is lost or doubled");
+            }
+        }
+        for (run, number) in lab.read("witness").lines().filter_map(|line| line.split_once(' ')) {
+            assert!(
+                logged.get(run) >= Some(&number.parse().unwrap()),
+                "run {run} lost line {number}"
+            );
+        }
+        (logged.len(), logged.values().sum())
+    }
+}
+
+fn send(process: &Identity, signal: Signal) {
+    Pinned::open(process).unwrap().map(|pinned| pinned.signal(signal).unwrap());
+}
+
+fn chaos(lab: &Lab, flags: &[&str]) {
+    let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
+    let (faults, seed) = (setting("OPSCTL_CHAOS_FAULTS", 120), setting("OPSCTL_CHAOS_SEED", 1));
+    let lab = with_crash_points(lab);
+    lab.command("mkdir").args(["locks", "logs"]).status().unwrap();
+    let mut chaos = Chaos {
+        agent: Agent::start_with(&lab, flags),
+        random: seed as u64,
+        points: points(),
+        faults: BTreeMap::new(),
+        frozen: Vec::new(),
+        services: BTreeMap::new(),
+        batches: Vec::new(),
+        requests: 0,
+    };
+    SERVICES.iter().for_each(|name| chaos.run_service(name));
+    wait_until("a first line", || !lab.read("witness").is_empty());
+    while chaos.faults.values().sum::<usize>() < faults {
+        chaos.step();
+    }
+    chaos.judge_jobs();
+    chaos.judge_leftovers();
+    let (runs, lines) = chaos.judge_logs();
+    let batches = lab.read("batches").lines().count();
+    println!("seed {seed}: {:?}", chaos.faults);
+    println!(
+        "{} requests, {batches} batch jobs, {runs} service runs, {lines} lines",
+        chaos.requests
+    );
+}
+
+#[test]
+fn random_faults_cause_no_overlap_leak_or_loss() {
+    isolated(|lab| chaos(lab, &[]));
+}
+
+#[test]
+fn random_faults_cause_no_overlap_leak_or_loss_for_an_ordinary_user_without_cgroups() {
+    isolated(|lab| chaos(&lab.unprivileged(), &["--no-cgroups"]));
+}
