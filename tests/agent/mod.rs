@@ -5,4 +5,7 @@ mod crashes;
 mod draining;
 mod faults;
 pub mod harness;
+mod incidents;
 mod policies;
+mod state;
+mod tasks;
