@@ -168,7 +168,8 @@ fn a_stranger_with_a_saved_pid_is_never_signalled() {
             signal(&agent.process, Signal::Kill);
             wait_gone(&[agent.process]);
             kill(&[executor, main, child]);
-            let strangers = [executor, main, child].map(|process| bystander(lab, process.pid));
+            // Highest first, because whatever starts next takes the PID above.
+            let strangers = [child, main, executor].map(|process| bystander(lab, process.pid));
 
             agent.revive();
             agent.stop("family");

@@ -3,12 +3,13 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixDatagram;
+use std::path::Path;
 
 use opsctl::model::Signal;
 use serde_json::{Value, json};
 
 use super::harness::{Agent, alive, batch, family, kill, service, wait_gone};
-use crate::support::{isolated, isolated_as_root, wait_until};
+use crate::support::{Lab, isolated, isolated_as_root, wait_until};
 
 const UNTIL_TOLD: &str =
     r#"echo >>"$HOME/$NOMAD_JOB_ID"; until [ -e "$HOME/go" ]; do sleep 0.02; done"#;
@@ -190,5 +191,50 @@ fn the_agent_reports_to_systemd_to_prometheus_and_to_a_json_log() {
             agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         let lost = log.iter().find(|line| line["message"] == "Executor Lost").unwrap();
         assert_eq!((&lost["level"], &lost["alloc"]), (&json!("WARN"), &json!(run.alloc_id)));
+    });
+}
+
+/// A copy of a data folder that an earlier version left on another boot.
+fn unpack(lab: &Lab, fixture: &str) {
+    let from = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/state").join(fixture);
+    let script = r#"cp -R "$0" data && chmod -R go-w data && sed -i "s|/var/lib/opsctl|$PWD/data|g" data/runs/*/*/*/spec.json"#;
+    assert!(lab.command("sh").args(["-c", script]).arg(from).status().unwrap().success());
+}
+
+#[test]
+fn a_data_folder_of_format_1_opens_with_all_that_it_held() {
+    isolated(|lab| {
+        unpack(lab, "1");
+        let agent = Agent::start(lab);
+        agent.wait_supervised(3);
+        for (job, statuses) in [
+            ("web", &["complete", "complete", "running", "running"][..]),
+            ("held", &["running"]),
+            ("stopped", &["complete"]),
+            ("done", &["complete"]),
+            ("done-meanwhile", &["complete"]),
+            ("interrupted", &["failed"]),
+        ] {
+            assert_eq!(agent.statuses(job), statuses, "{job}");
+        }
+        assert_eq!(agent.get("job/web")["Version"], 1);
+        assert!(agent.events("interrupted").contains("Ended by a reboot"));
+        let held = agent.allocations("held")[0]["ID"].as_str().unwrap().to_owned();
+        wait_until("the log", || agent.stdout(&held) == "up\nunattended\nup\n");
+        assert!(!agent.log().contains("cannot be trusted"));
+    });
+}
+
+#[test]
+fn the_run_folders_of_format_1_are_enough_to_find_their_jobs() {
+    isolated(|lab| {
+        unpack(lab, "1");
+        fs::remove_file(lab.dir().join("data/state.jsonl")).unwrap();
+        let agent = Agent::start(lab);
+        assert_eq!(agent.statuses("web"), ["pending"; 2]);
+        assert_eq!(
+            (agent.statuses("done-meanwhile"), agent.runs()),
+            (vec!["complete".into()], vec![])
+        );
     });
 }

@@ -7,7 +7,9 @@ use opsctl::model::Signal;
 use serde_json::{Value, json};
 
 use super::harness::{Agent, SECOND, alive, batch, job_of, kill, service, task, with};
-use crate::support::{eventually, identity_of, isolated, isolated_as_root, signal, wait_until};
+use crate::support::{
+    eventually, identity_of, isolated, isolated_as_root, signal, skip, wait_until,
+};
 
 /// Runs batch work to its end, and returns its output.
 fn output_of(agent: &Agent, job: &Value) -> String {
@@ -84,7 +86,7 @@ fn a_task_inherits_no_secret_descriptor_or_signal_setting() {
         wait_until("only three descriptors", || {
             fs::read_dir(format!("/proc/{main}/fd")).unwrap().count() == 3
         });
-        assert!(!read("environ").contains("secret"));
+        assert!(!read("environ").contains("NOMAD_TOKEN"));
         assert!(read("status").contains("SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000"));
         assert_eq!(read("oom_score_adj"), "0\n");
         assert!(read("limits").contains("Max open files            500 "));
@@ -185,14 +187,16 @@ fn a_stop_waits_its_delay_sends_the_kill_signal_and_escalates_for_a_stubborn_chi
             sh -c 'trap "" USR1 TERM; echo $$ >"$HOME/child"; exec sleep 1000' & wait"#;
         let job = with(service("web", script), "Tasks/0/KillSignal", "SIGUSR1");
         let job = with(job, "Tasks/0/KillTimeout", 2 * SECOND);
-        agent.run(&with(job, "Tasks/0/ShutdownDelay", 3600 * SECOND));
+        agent.run(&with(job, "Tasks/0/ShutdownDelay", SECOND));
         let child = identity_of(eventually("the child", || lab.read("child").trim().parse().ok()));
         let run = agent.only_run();
 
         agent.call("DELETE", "job/web", Value::Null);
-        assert!(agent.waiting("web").contains("shutdown delay"));
-        agent.call("PUT", &format!("allocation/{}/stop", run.alloc_id), Value::Null);
         agent.wait_finished("web");
+        let events = agent.events("web");
+        assert!(
+            events.find("Waiting for shutdown delay").unwrap() < events.find("Killing").unwrap()
+        );
         assert_eq!((alive(&[child]), &*agent.stdout(run.alloc_id.as_str())), (0, "got it\n"));
     });
 }
@@ -254,5 +258,23 @@ fn logs_rotate_and_the_tasks_own_file_takes_no_room() {
         assert!(kept.lines().eq((1_262_144..=1_500_000).map(|number| number.to_string())));
         let stdout = agent.run_folder(&run).join("stdout");
         wait_until("the space to be freed", || stdout.metadata().unwrap().blocks() < 256);
+    });
+}
+
+#[test]
+fn a_task_that_outgrows_its_memory_is_killed_and_the_kernel_is_quoted() {
+    let node = |agent: &Agent| agent.get(&format!("node/{}", agent.node_id()));
+    if !fs::read_to_string("/sys/fs/cgroup/cgroup.subtree_control")
+        .is_ok_and(|it| it.contains("memory"))
+    {
+        return skip("agent::tasks (memory limits)", "cgroup v2 has no memory controller here");
+    }
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        let limited = node(&agent)["Attributes"]["opsctl.memory_limits"] == "true";
+        let job = batch("greedy", r#"exec perl -e '$x = "x" x $ARGV[0]' 64000000"#);
+        agent.run(&with(job, "RestartPolicy/Attempts", 0));
+        assert_eq!(agent.wait_finished("greedy"), [if limited { "failed" } else { "complete" }]);
+        assert_eq!(agent.events("greedy").contains("lack of memory"), limited);
     });
 }

@@ -67,8 +67,11 @@ impl Tasks<'_, '_> {
             return Err(format!("the processes of allocation {} are not gone yet", holder.short()));
         }
         let facts = self.context.facts;
-        violation(facts, self.state, self.job(), self.group).map_or(Ok(()), Err)?;
-        claims.shortage(facts, self.group, None).map_or(Ok(()), Err)?;
+        // One that is stopped has only its poststop tasks to run, and others are waiting for that.
+        if self.allocation.stop.is_none() {
+            violation(facts, self.state, self.job(), self.group).map_or(Ok(()), Err)?;
+            claims.shortage(facts, self.group, None).map_or(Ok(()), Err)?;
+        }
 
         let mut ports = BTreeMap::new();
         for port in &self.group.ports {

@@ -104,9 +104,7 @@ impl<'t> Tasks<'t, '_> {
         if hook(task) == Some(Hook::Poststop) {
             let began = tasks().any(|task| self.of(task).started.is_some());
             let over = self.first_alive(|task| hook(task) != Some(Hook::Poststop)).is_none();
-            let cut_short = self.of(task).run().is_some_and(|run| run.care == Care::Stopping)
-                && self.allocation.stop.is_some();
-            (over && !began || cut_short).then(|| "it has nothing more to clean up".to_owned())
+            (over && !began).then(|| "no task ever started".to_owned())
         } else if let Some(reason) = self.allocation.stop {
             Some(reason.describe().to_owned())
         } else if let Some(failed) = tasks().find(|t| verdict(t).is_some_and(Verdict::is_failure)) {
@@ -228,7 +226,7 @@ impl<'t> Tasks<'t, '_> {
             return (hook(task) != Some(Hook::Poststop))
                 .then(|| format!("waits for {:?}", other.name));
         }
-        if let Some(obstacle) = self.obstacle() {
+        if let Some(obstacle) = self.obstacle(task) {
             wake.on_any_change = true;
             return Some(format!("cannot start: {obstacle}"));
         }
@@ -249,11 +247,13 @@ impl<'t> Tasks<'t, '_> {
         None
     }
 
-    fn obstacle(&self) -> Option<String> {
+    fn obstacle(&self, task: &Task) -> Option<String> {
         let wish = self.state.jobs.get(&self.allocation.slot.job).map(|job| job.wish);
         match self.context.unsaved {
             Some(error) => Some(format!("the agent cannot save its state: {error}")),
             None if wish == Some(Wish::Unknown) => Some(super::placement::STATE_LOST.to_owned()),
+            // Cleaning up is owed whether or not the node still suits the job.
+            None if hook(task) == Some(Hook::Poststop) => None,
             None => admission::violation(self.context.facts, self.state, self.job(), self.group),
         }
     }

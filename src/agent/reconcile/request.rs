@@ -24,8 +24,7 @@ pub enum Request {
         job: JobKey,
         purge: bool,
     },
-    /// A replacement follows. Asked of a stopped allocation, it cuts short the shutdown delays and
-    /// ends the poststop tasks.
+    /// A replacement follows.
     StopAllocation(AllocId),
     /// One task or all that run; with `hooks`, finished prestart and poststart tasks too.
     Restart {
@@ -74,6 +73,10 @@ pub enum Refusal {
     Unavailable(String),
 }
 
+fn no_such(id: &AllocId) -> Refusal {
+    Refusal::NotFound(format!("allocation {id}"))
+}
+
 fn conflict<T>(message: String) -> Result<T, Refusal> {
     Err(Refusal::Conflict(message))
 }
@@ -84,10 +87,11 @@ impl Turn<'_> {
         match request {
             Request::RunJob { job, if_revision } => self.run_job(*job, if_revision)?,
             Request::StopJob { job, purge } => self.stop_job(&job, purge)?,
-            Request::StopAllocation(id) => self.on_allocation(&id, |tasks| {
-                tasks.stop();
-                Ok(())
-            })?,
+            Request::StopAllocation(id) => {
+                let allocation =
+                    self.state.allocations.get(&id).cloned().ok_or_else(|| no_such(&id))?;
+                self.dismiss(&allocation, StopReason::Requested);
+            }
             Request::Restart { alloc, task, hooks } => {
                 self.on_allocation(&alloc, |tasks| tasks.restart_on_request(task, hooks))?;
             }
@@ -163,7 +167,7 @@ impl Turn<'_> {
         id: &AllocId,
         change: impl FnOnce(&mut Tasks) -> Result<(), Refusal>,
     ) -> Result<(), Refusal> {
-        self.edit(id, change).unwrap_or_else(|| Err(Refusal::NotFound(format!("allocation {id}"))))
+        self.edit(id, change).unwrap_or_else(|| Err(no_such(id)))
     }
 
     fn find_run(&self, id: &RunId) -> Result<(RunKey, Care), Refusal> {
@@ -249,22 +253,6 @@ impl Turn<'_> {
 }
 
 impl<'t> Tasks<'t, '_> {
-    fn stop(&mut self) {
-        if self.allocation.stop.is_none_or(|reason| reason == StopReason::Replaced) {
-            self.allocation.stop = Some(StopReason::Requested);
-            return;
-        }
-        for task in &self.group.tasks {
-            let run = self.of(task).run().cloned();
-            if let Some(run) =
-                run.filter(|run| !matches!(run.care, Care::Released | Care::Stopping))
-            {
-                self.note(task, EventKind::Killing, "An operator stopped it again");
-                self.end_run(task, &run.id);
-            }
-        }
-    }
-
     fn chosen(&self, name: Option<&str>) -> Result<Vec<&'t Task>, Refusal> {
         let Some(name) = name else { return Ok(self.group.tasks.iter().collect()) };
         let task =

@@ -406,3 +406,18 @@ fn thousands_of_failures_leave_a_short_record_and_a_reboot_revives_none() {
         (2, 2004)
     );
 }
+
+#[test]
+fn a_task_is_not_signalled_before_its_shutdown_delay_has_passed() {
+    let mut web = job(JobKind::Service, 1, 2, OnExecutorLoss::Adopt, false);
+    web.groups[0].shutdown_delay = Duration::from_secs(3);
+    let mut node = Node::new();
+    node.run(web.clone());
+    node.calm_down();
+    node.request(Request::StopJob { job: JobKey::of(&web), purge: false });
+    let orders = [4, 1].map(|seconds| {
+        node.wait(seconds);
+        node.alive.values().next().unwrap().order
+    });
+    assert_eq!(orders, [Order::Run, Order::Stop]);
+}
