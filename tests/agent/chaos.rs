@@ -218,7 +218,9 @@ impl Chaos {
 }
 
 fn send(process: &Identity, signal: Signal) {
-    Pinned::open(process).unwrap().map(|pinned| pinned.signal(signal).unwrap());
+    if let Some(pinned) = Pinned::open(process).unwrap() {
+        pinned.signal(signal).unwrap();
+    }
 }
 
 fn chaos(lab: &Lab, flags: &[&str]) {

@@ -114,10 +114,12 @@ impl Launch {
 
 /// Undoes what would otherwise pass from the agent to a task across `exec`.
 fn shed_inheritance(open_files: Option<u64>) {
-    // SAFETY: default dispositions run no code, and an all-zero set is the empty one.
+    // SAFETY: all zeros are the default disposition, which runs no code, and the empty set.
     unsafe {
+        // Not through libc, which leaves two signals of its own ignored and refuses to reset them.
+        let (default, set_bytes) = ([0u64; 8], size_of::<u64>());
         for signal in 1..=libc::SIGRTMAX() {
-            libc::signal(signal, libc::SIG_DFL);
+            libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0usize, set_bytes);
         }
         libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
     }
