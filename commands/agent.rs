@@ -1,11 +1,11 @@
 //! `opsctl agent`
 
 use std::io;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use opsctl::agent::{self, Config, Farewell, StartError};
+use opsctl::agent::{self, Config, Farewell, StartError, Tcp};
 use opsctl::model::duration;
 use opsctl::os;
 
@@ -46,6 +46,22 @@ pub struct Args {
     /// Use no cgroups, even where they are writable
     #[arg(long)]
     no_cgroups: bool,
+
+    /// Also listen on TCP, where every request needs the token. Beyond loopback it needs TLS
+    #[arg(long, value_name = "IP:PORT")]
+    listen: Option<SocketAddr>,
+
+    /// The file that holds the token [default: DIR/agent.token, made if it is not there]
+    #[arg(long, value_name = "FILE", requires = "listen")]
+    token_file: Option<PathBuf>,
+
+    /// The certificate chain for --listen, as PEM
+    #[arg(long, value_name = "FILE", requires_all = ["listen", "tls_key"])]
+    tls_cert: Option<PathBuf>,
+
+    /// The certificate's key, as PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
 }
 
 fn pair(text: &str) -> Result<(String, String), &'static str> {
@@ -69,6 +85,11 @@ pub fn run(args: Args, context: &Context) -> Outcome {
         memory_mb: args.memory,
         task_ip: args.task_ip,
         cgroups: !args.no_cgroups,
+        tcp: args.listen.map(|address| Tcp {
+            address,
+            token_file: args.token_file,
+            tls: args.tls_cert.zip(args.tls_key),
+        }),
     };
     Ok(match block_on(async { agent::run(config).await.map_err(failure) })? {
         Farewell::Clean => Exit::Ok,
@@ -77,6 +98,10 @@ pub fn run(args: Args, context: &Context) -> Outcome {
 }
 
 fn failure(error: StartError) -> Failure {
-    let exit = if matches!(error, StartError::Io { .. }) { Exit::Failed } else { Exit::Refused };
+    let exit = match error {
+        StartError::Io { .. } => Exit::Failed,
+        StartError::Setting { .. } => Exit::Usage,
+        _ => Exit::Refused,
+    };
     Failure::new(exit, error.to_string(), error.hint())
 }

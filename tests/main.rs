@@ -3,6 +3,6 @@
 #![allow(clippy::redundant_closure, reason = "`isolated` learns the test's name from the closure")]
 
 mod agent;
-mod job_files;
+mod jobs;
 mod nomad;
 mod support;

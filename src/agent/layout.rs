@@ -18,6 +18,8 @@ pub enum StartError {
     Exposed(PathBuf),
     #[error("{path} has the state format {format}, which this version cannot read")]
     Newer { path: PathBuf, format: u32 },
+    #[error("{message}")]
+    Setting { message: String, hint: &'static str },
     #[error("cannot {action}: {source}")]
     Io { action: String, source: io::Error },
 }
@@ -34,6 +36,7 @@ impl StartError {
                 "whoever can write there can run commands as you; use a --data-dir of your own"
             }
             Self::Newer { .. } => "run the version of opsctl that wrote it, or a later one",
+            Self::Setting { hint, .. } => hint,
             Self::Io { .. } => {
                 "check the permissions and the free space, or use another --data-dir"
             }

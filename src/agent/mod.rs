@@ -19,10 +19,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::task::JoinSet;
 use tracing::{info, warn};
 
+pub use self::api::Tcp;
 pub use self::layout::StartError;
 
+use self::api::TcpServer;
 use self::driver::Driver;
 use self::facts::Facts;
 use self::handle::Handle;
@@ -42,6 +45,8 @@ pub struct Config {
     pub memory_mb: Option<u64>,
     pub task_ip: IpAddr,
     pub cgroups: bool,
+    /// Where to listen besides the socket.
+    pub tcp: Option<Tcp>,
 }
 
 /// What stays the same while one agent runs.
@@ -64,6 +69,10 @@ pub enum Farewell {
 pub async fn run(config: Config) -> Result<Farewell, StartError> {
     let mut shutdown = Shutdown::listen().map_err(StartError::io("listen for signals"))?;
     let (layout, _lock) = Layout::claim(&config.data_dir).await?;
+    let tcp = match &config.tcp {
+        Some(tcp) => Some(TcpServer::bind(tcp, layout.root()).await?),
+        None => None,
+    };
     let (store, state) = recover::open(&layout)?;
     let socket = layout.socket();
     let endpoint = Endpoint::bind(&socket);
@@ -73,7 +82,13 @@ pub async fn run(config: Config) -> Result<Farewell, StartError> {
     let open_files = os::raise_open_files();
     let setup = Arc::new(Setup { facts: facts(&config), config, layout, open_files });
     let (mut driver, handle) = Driver::start(setup.clone(), store, state, boot).await;
-    let server = tokio::spawn(axum::serve(endpoint, api::router(handle.clone())).into_future());
+    let router = api::router(handle.clone());
+    let mut servers = JoinSet::new();
+    if let Some(tcp) = tcp {
+        info!(address = tcp.url, token_file = ?tcp.token_file, "the agent also listens on TCP");
+        servers.spawn(tcp.serve(router.clone()));
+    }
+    servers.spawn(async { drop(axum::serve(endpoint, router).await) });
     info!(
         version = VERSION,
         address = format!("unix://{}", socket.display()),
@@ -85,8 +100,7 @@ pub async fn run(config: Config) -> Result<Farewell, StartError> {
     os::notify_ready();
 
     let farewell = driver.run_until(leave(&handle, &mut shutdown)).await;
-    server.abort();
-    let _ = server.await;
+    servers.shutdown().await;
     match handle.view().runs().count() {
         0 => info!("the agent has stopped; no task is running"),
         runs => {

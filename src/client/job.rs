@@ -16,7 +16,7 @@ pub struct JobRef<'a> {
 }
 
 impl Client {
-    /// Nomad tells anyone who leads its servers. The embedded agent answers nobody without its token.
+    /// Nomad tells anyone who leads its servers; the embedded agent has none.
     pub async fn answers_like_nomad(&self) -> bool {
         self.get(&["status", "leader"]).json::<String>().await.is_ok()
     }

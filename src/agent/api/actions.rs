@@ -5,19 +5,16 @@ use std::time::Duration;
 
 use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{self, Path};
+use axum::extract::{Path, Query};
 use axum::routing::put;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::{Answer, Failure, answer};
+use super::{Agent, Answer, Failure, answer, answer_at, evaluations, parse};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::Request;
 use crate::agent::state::DrainSpec;
 use crate::model::{AllocId, NodeId, Signal};
-
-type Agent = extract::State<Handle>;
 
 pub fn routes() -> Router<Handle> {
     Router::new()
@@ -30,20 +27,34 @@ pub fn routes() -> Router<Handle> {
 }
 
 async fn submit(handle: &Handle, request: Request) -> Answer {
+    let before = handle.view().index;
     let index = handle.submit(request).await?.index;
-    answer(&handle.view(), json!({ "EvalID": "", "Index": index, "NodeModifyIndex": index }))
-}
-
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(Failure::bad_request)
+    // Nomad's client goes on to wait for a change after the index in this header. A drain can be
+    // over within its own request, and then no later change would come.
+    answer_at(before, json!({ "Index": index, "NodeModifyIndex": index }))
 }
 
 fn check_node(handle: &Handle, id: &NodeId) -> Result<(), Failure> {
     if handle.view().node.id == *id { Ok(()) } else { Err(Failure::not_found("node")) }
 }
 
-async fn stop(agent: Agent, Path(id): Path<AllocId>) -> Answer {
-    submit(&agent, Request::StopAllocation(id)).await
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stopping {
+    no_shutdown_delay: bool,
+}
+
+async fn stop(agent: Agent, Path(id): Path<AllocId>, Query(how): Query<Stopping>) -> Answer {
+    if how.no_shutdown_delay {
+        return Err(Failure::unsupported(
+            "no_shutdown_delay; stopping it a second time ends the delay",
+        ));
+    }
+    let before = agent.view();
+    let allocation = before.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?;
+    let evaluation = evaluations::id(&before, &allocation.slot.job, before.index);
+    let index = agent.submit(Request::StopAllocation(id)).await?.index;
+    answer(&agent.view(), json!({ "EvalID": evaluation, "Index": index }))
 }
 
 async fn restart(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer {

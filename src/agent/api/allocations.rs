@@ -1,51 +1,64 @@
 //! Allocations.
 
-use axum::extract::{self, Path, Query};
+use std::net::IpAddr;
+
+use axum::Router;
+use axum::extract::{Path, Query};
+use axum::routing::get;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::jobs::{self, Parameters};
-use super::{Answer, Failure, answer};
+use super::query::Scope;
+use super::{Agent, Answer, Failure, answer, jobs};
 use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, Event, State, StopReason, TaskState, Verdict};
 use crate::model::AllocId;
+use crate::model::job::{Group, Port, Task};
 use crate::os::Exit;
 
-pub async fn of_node(
-    extract::State(handle): extract::State<Handle>,
-    Path(id): Path<String>,
-) -> Answer {
-    let state = handle.view();
+pub fn routes() -> Router<Handle> {
+    Router::new()
+        .route("/v1/allocations", get(list))
+        .route("/v1/allocation/{id}", get(read))
+        .route("/v1/client/allocation/{id}/checks", get(checks))
+        .route("/v1/job/{id}/allocations", get(of_job))
+        .route("/v1/node/{id}/allocations", get(of_node))
+}
+
+async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
+    let state = agent.view();
+    let all = state.allocations.values();
+    let all = all.filter(|it| scope.has(&it.slot.job.namespace, it.id.as_str()));
+    answer(&state, all.map(|it| stub(&agent, &state, it)).collect::<Value>())
+}
+
+async fn of_node(agent: Agent, Path(id): Path<String>) -> Answer {
+    let state = agent.view();
     let all = state.allocations.values().filter(|_| id == state.node.id.as_str());
-    answer(&state, all.map(|allocation| whole(&handle, &state, allocation)).collect::<Value>())
+    answer(&state, all.map(|it| whole(&agent, &state, it)).collect::<Value>())
 }
 
-pub async fn of_job(
-    extract::State(handle): extract::State<Handle>,
-    Path(id): Path<String>,
-    Query(parameters): Query<Parameters>,
-) -> Answer {
-    let (state, key) = (handle.view(), parameters.key(id));
-    answer(
-        &state,
-        state.allocations_of(&key).map(|it| stub(&handle, &state, it)).collect::<Value>(),
-    )
+async fn of_job(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+    let (state, key) = (agent.view(), scope.key(id));
+    answer(&state, state.allocations_of(&key).map(|it| stub(&agent, &state, it)).collect::<Value>())
 }
 
-pub async fn read(
-    extract::State(handle): extract::State<Handle>,
-    Path(id): Path<AllocId>,
-) -> Answer {
-    let state = handle.view();
+async fn read(agent: Agent, Path(id): Path<AllocId>) -> Answer {
+    let state = agent.view();
     let allocation = state.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?;
-    answer(&state, whole(&handle, &state, allocation))
+    answer(&state, whole(&agent, &state, allocation))
+}
+
+/// The agent runs no service checks.
+async fn checks(agent: Agent) -> Answer {
+    answer(&agent.view(), json!({}))
 }
 
 pub fn nanos(time: Timestamp) -> i64 {
     time.as_nanosecond().try_into().unwrap_or(i64::MAX)
 }
 
-fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
+pub fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
     let revision = state.revision(allocation.revision);
     let tasks = allocation.tasks.iter().map(|(name, state)| (name.clone(), task(state)));
     json!({
@@ -74,13 +87,49 @@ fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
 }
 
 fn whole(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
-    let ip = handle.setup.facts.ip;
-    let port = |(label, value)| json!({ "Label": label, "Value": value, "HostIP": ip });
     let mut json = stub(handle, state, allocation);
     json["Job"] = jobs::revision(state.revision(allocation.revision));
-    json["AllocatedResources"] =
-        json!({ "Shared": { "Ports": allocation.ports.iter().map(port).collect::<Value>() } });
+    json["Metrics"] = json!({ "NodesEvaluated": 1 });
+    json["DesiredTransition"] = json!({ "Migrate": allocation.stop == Some(StopReason::Drained) });
+    let Some(group) = state.group_of(allocation) else { return json };
+    let by_task = |each: fn(&Task) -> Value| -> Map<_, _> {
+        group.tasks.iter().map(|task| (task.name.clone(), each(task))).collect()
+    };
+    json["AllocatedResources"] = json!({
+        "Shared": network(handle.setup.facts.ip, group, allocation),
+        "Tasks": by_task(|Task { resources, .. }| json!({
+            "Cpu": { "CpuShares": resources.cpu_mhz },
+            "Memory": { "MemoryMB": resources.memory_mb, "MemoryMaxMB": resources.memory_max_mb },
+        })),
+    });
+    // The older forms of the same, which Nomad's client still reads.
+    json["Resources"] = resources(&group.tasks);
+    json["TaskResources"] = by_task(|task| resources(std::slice::from_ref(task))).into();
     json
+}
+
+fn network(ip: IpAddr, group: &Group, allocation: &Allocation) -> Value {
+    let ports = |wanted: fn(&Port) -> bool| -> Value {
+        let given = group.ports.iter().filter(|port| wanted(port)).filter_map(|port| {
+            let number = allocation.ports.get(&port.label)?;
+            Some(json!({ "Label": port.label, "Value": number, "HostIP": ip }))
+        });
+        given.collect()
+    };
+    json!({
+        "Ports": ports(|_| true),
+        "Networks": [{
+            "IP": ip,
+            "ReservedPorts": ports(|port| port.fixed.is_some()),
+            "DynamicPorts": ports(|port| port.fixed.is_none()),
+        }],
+    })
+}
+
+fn resources(tasks: &[Task]) -> Value {
+    let sum = |of: fn(&Task) -> u32| tasks.iter().map(of).map(u64::from).sum::<u64>();
+    let (cpu, memory) = (sum(|it| it.resources.cpu_mhz), sum(|it| it.resources.memory_mb));
+    json!({ "CPU": cpu, "MemoryMB": memory, "DiskMB": 0 })
 }
 
 fn task(task: &TaskState) -> Value {

@@ -1,89 +1,152 @@
 //! Jobs.
 
+use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{self, Path, Query};
+use axum::extract::{Path, Query};
+use axum::routing::{get, put};
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::allocations::nanos;
-use super::{Answer, Failure, answer};
+use super::query::Scope;
+use super::{Agent, Answer, Failure, answer, evaluations, parse};
+use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::Request;
-use crate::agent::state::{JobKey, JobState, Revision, State, Wish};
-use crate::model::job::DEFAULT_NAMESPACE;
+use crate::agent::state::{JobKey, JobState, Progress, Revision, State, Wish};
+use crate::model::job::Group;
 use crate::wire;
+use crate::wire::job::{Accepted, Problem, Rejected};
+
+pub fn routes() -> Router<Handle> {
+    Router::new()
+        .route("/v1/jobs", get(list).put(run).post(run))
+        .route("/v1/job/{id}", get(read).put(update).post(update).delete(stop))
+        .route("/v1/job/{id}/summary", get(read_summary))
+        .route("/v1/validate/job", put(validate).post(validate))
+}
+
+async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
+    let state = agent.view();
+    let keys = state.jobs.keys().filter(|key| scope.has(&key.namespace, &key.id));
+    let stub = |job| {
+        let mut json = current(&state, job);
+        json["JobSummary"] = summary(&state, job);
+        json.as_object_mut().map(|fields| fields.remove("TaskGroups"));
+        json
+    };
+    answer(&state, keys.filter_map(|key| state.job(key)).map(stub).collect::<Value>())
+}
+
+async fn read(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+    let state = agent.view();
+    answer(&state, current(&state, find(&state, &scope.key(id))?))
+}
+
+async fn read_summary(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+    let state = agent.view();
+    answer(&state, summary(&state, find(&state, &scope.key(id))?))
+}
+
+fn find<'a>(state: &'a State, key: &JobKey) -> Result<&'a JobState, Failure> {
+    state.job(key).ok_or_else(|| Failure::not_found("job"))
+}
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Parameters {
-    namespace: Option<String>,
-    prefix: String,
-    purge: bool,
+#[serde(default, rename_all = "PascalCase")]
+struct Submission {
+    #[serde(alias = "job")]
+    job: Value,
+    enforce_index: bool,
+    job_modify_index: u64,
+    preserve_counts: bool,
+    preserve_resources: bool,
 }
 
-impl Parameters {
-    fn namespace(&self) -> &str {
-        self.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or(DEFAULT_NAMESPACE)
+impl Submission {
+    /// As in Nomad, a namespace in the request overrides the one in the job.
+    fn decode(&mut self, scope: &Scope) -> Result<Accepted, Rejected> {
+        if let (Some(namespace), Some(job)) = (scope.named(), self.job.as_object_mut()) {
+            job.retain(|key, _| !key.eq_ignore_ascii_case("Namespace"));
+            job.insert("Namespace".to_owned(), namespace.into());
+        }
+        wire::job::decode(&self.job)
     }
-
-    pub fn key(&self, id: String) -> JobKey {
-        JobKey { namespace: self.namespace().to_owned(), id }
-    }
 }
 
-pub async fn list(
-    extract::State(handle): extract::State<Handle>,
-    Query(parameters): Query<Parameters>,
-) -> Answer {
-    let state = handle.view();
-    let wanted = |key: &&JobKey| {
-        ["*", &key.namespace].contains(&parameters.namespace())
-            && key.id.starts_with(&parameters.prefix)
-    };
-    let stub = |job| {
-        let mut job = current(&state, job);
-        job.as_object_mut().map(|fields| fields.remove("TaskGroups"));
-        job
-    };
-    let jobs = state.jobs.keys().filter(wanted).filter_map(|key| state.job(key));
-    answer(&state, jobs.map(stub).collect::<Value>())
+async fn run(agent: Agent, Query(scope): Query<Scope>, body: Bytes) -> Answer {
+    register(&agent, &scope, None, &body).await
 }
 
-pub async fn read(
-    extract::State(handle): extract::State<Handle>,
+async fn update(
+    agent: Agent,
     Path(id): Path<String>,
-    Query(parameters): Query<Parameters>,
+    Query(scope): Query<Scope>,
+    body: Bytes,
 ) -> Answer {
-    let state = handle.view();
-    let job = state.job(&parameters.key(id)).ok_or_else(|| Failure::not_found("job"))?;
-    answer(&state, current(&state, job))
+    register(&agent, &scope, Some(&id), &body).await
 }
 
-pub async fn run(extract::State(handle): extract::State<Handle>, body: Bytes) -> Answer {
-    let body: Value = serde_json::from_slice(&body).map_err(Failure::bad_request)?;
-    let wire::job::Accepted { job, warnings } =
-        wire::job::decode(&body["Job"]).map_err(Failure::bad_request)?;
-    let key = JobKey::of(&job);
-    let if_revision = body["JobModifyIndex"].as_u64().filter(|_| body["EnforceIndex"] == true);
+async fn register(handle: &Handle, scope: &Scope, id: Option<&str>, body: &[u8]) -> Answer {
+    let mut submission: Submission = parse(body)?;
+    if submission.preserve_counts || submission.preserve_resources {
+        return Err(Failure::unsupported("keeping a job's counts or resources"));
+    }
+    let Accepted { job, warnings } = submission.decode(scope).map_err(Failure::bad_request)?;
+    if id.is_some_and(|id| id != job.id) {
+        return Err(Failure::bad_request("the job's ID is not the one in the path"));
+    }
+    let (key, before) = (JobKey::of(&job), handle.view().index);
+    let if_revision = submission.enforce_index.then_some(submission.job_modify_index);
     let accepted = handle.submit(Request::RunJob { job: Box::new(job), if_revision }).await?;
     let state = handle.view();
     let body = json!({
-        "EvalID": "",
+        "EvalID": evaluations::id(&state, &key, before),
         "JobModifyIndex": state.job(&key).map(|job| job.revision),
         "Index": accepted.index,
-        "Warnings": warnings.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"),
+        "Warnings": lines(&warnings),
     });
     answer(&state, body)
 }
 
-pub async fn stop(
-    extract::State(handle): extract::State<Handle>,
+async fn validate(agent: Agent, Query(scope): Query<Scope>, body: Bytes) -> Answer {
+    let body = match parse::<Submission>(&body)?.decode(&scope) {
+        Ok(accepted) => {
+            json!({"DriverConfigValidated": true, "Warnings": lines(&accepted.warnings)})
+        }
+        Err(rejected) => json!({
+            "DriverConfigValidated": true,
+            "ValidationErrors": rejected.errors().map(Problem::to_string).collect::<Value>(),
+            "Error": rejected.to_string(),
+        }),
+    };
+    answer(&agent.view(), body)
+}
+
+fn lines(problems: &[Problem]) -> String {
+    problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n")
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stopping {
+    purge: bool,
+    no_shutdown_delay: bool,
+}
+
+async fn stop(
+    agent: Agent,
     Path(id): Path<String>,
-    Query(parameters): Query<Parameters>,
+    Query(scope): Query<Scope>,
+    Query(how): Query<Stopping>,
 ) -> Answer {
-    let request = Request::StopJob { job: parameters.key(id), purge: parameters.purge };
-    let index = handle.submit(request).await?.index;
-    answer(&handle.view(), json!({ "EvalID": "", "JobModifyIndex": index, "Index": index }))
+    if how.no_shutdown_delay {
+        return Err(Failure::unsupported("no_shutdown_delay"));
+    }
+    let (job, before) = (scope.key(id), agent.view());
+    let evaluation = evaluations::id(&before, &job, before.index);
+    let index = agent.submit(Request::StopJob { job, purge: how.purge }).await?.index;
+    answer(&agent.view(), json!({ "EvalID": evaluation, "JobModifyIndex": index, "Index": index }))
 }
 
 /// A job as one revision had it.
@@ -92,21 +155,50 @@ pub fn revision(revision: &Revision) -> Value {
     job["Version"] = revision.version.into();
     job["SubmitTime"] = nanos(revision.submitted).into();
     job["JobModifyIndex"] = revision.index.into();
+    // Nomad's client takes these for granted.
+    job["Region"] = REGION.into();
+    job["NodePool"] = "default".into();
+    job["ParentID"] = "".into();
+    job["Stop"] = false.into();
     job
 }
 
 fn current(state: &State, job: &JobState) -> Value {
-    let stopped = job.wish == Wish::Stop;
-    let status = match state.allocations_of(&job.key).any(|it| it.finished.is_none()) {
-        true => "running",
-        false if job.waiting.is_some() => "pending",
-        false => "dead",
+    let unfinished = || state.allocations_of(&job.key).filter(|it| it.finished.is_none());
+    let status = if unfinished().any(|allocation| allocation.admitted) {
+        "running"
+    } else if job.waiting.is_some() || unfinished().next().is_some() {
+        "pending"
+    } else {
+        "dead"
     };
     let mut json = revision(state.revision(job.revision));
-    json["Stop"] = stopped.into();
+    json["Stop"] = (job.wish == Wish::Stop).into();
     json["Status"] = status.into();
     json["StatusDescription"] = job.waiting.as_deref().unwrap_or_default().into();
     json["CreateIndex"] = job.create_index.into();
     json["ModifyIndex"] = job.modify_index.into();
     json
+}
+
+/// Counts the allocations that are still on record, where Nomad counts all there ever were.
+fn summary(state: &State, job: &JobState) -> Value {
+    let of_group = |group: &Group| {
+        let all = || state.allocations_of(&job.key).filter(|it| it.slot.group == group.name);
+        let count = |progress| all().filter(|it| it.progress() == progress).count();
+        let queued = all().filter(|it| it.progress() == Progress::Pending && !it.admitted).count();
+        let counts = json!({
+            "Queued": queued,
+            "Starting": count(Progress::Pending) - queued,
+            "Running": count(Progress::Running),
+            "Complete": count(Progress::Complete),
+            "Failed": count(Progress::Failed),
+        });
+        (group.name.clone(), counts)
+    };
+    json!({
+        "JobID": job.key.id,
+        "Namespace": job.key.namespace,
+        "Summary": state.revision(job.revision).job.groups.iter().map(of_group).collect::<Map<_, _>>(),
+    })
 }

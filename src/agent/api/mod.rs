@@ -2,38 +2,57 @@
 
 mod actions;
 mod allocations;
+mod deployments;
+mod evaluations;
 mod jobs;
+mod logs;
 mod metrics;
 mod node;
+mod query;
 mod runs;
+mod tcp;
+mod ticket;
+mod usage;
 
-use axum::Router;
-use axum::extract::DefaultBodyLimit;
-use axum::http::StatusCode;
+use axum::extract::{self, DefaultBodyLimit};
+use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::{Extension, Router, middleware};
 use serde::Serialize;
+use serde::de::DeserializeOwned;
 
+pub use self::tcp::{Tcp, TcpServer};
+use self::usage::Capacity;
 use super::handle::Handle;
 use super::reconcile::Refusal;
 use super::state::State;
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 
+type Agent = extract::State<Handle>;
+
+/// Asks for no token: the socket lets in only its own user, and [`TcpServer`] adds the check.
 pub fn router(handle: Handle) -> Router {
     Router::new()
-        .route("/v1/agent/self", get(node::agent))
-        .route("/v1/node/{id}", get(node::read))
-        .route("/v1/node/{id}/allocations", get(allocations::of_node))
-        .route("/v1/allocation/{id}", get(allocations::read))
-        .route("/v1/jobs", get(jobs::list).put(jobs::run).post(jobs::run))
-        .route("/v1/job/{id}", get(jobs::read).delete(jobs::stop))
-        .route("/v1/job/{id}/allocations", get(allocations::of_job))
         .merge(actions::routes())
+        .merge(allocations::routes())
+        .merge(deployments::routes())
+        .merge(evaluations::routes())
+        .merge(jobs::routes())
+        .merge(logs::routes())
         .merge(metrics::routes())
+        .merge(node::routes())
         .merge(runs::routes())
+        .merge(usage::routes())
+        .fallback(unknown_route)
+        .layer(middleware::from_fn_with_state(handle.clone(), query::serve))
+        .layer(Extension(Capacity::measure(handle.setup.layout.root())))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .with_state(handle)
+}
+
+async fn unknown_route(uri: Uri) -> Failure {
+    Failure(StatusCode::NOT_FOUND, format!("the embedded agent does not serve {}", uri.path()))
 }
 
 /// An error as Nomad sends one: a status and plain text.
@@ -44,6 +63,10 @@ type Answer = Result<Response, Failure>;
 impl Failure {
     fn bad_request(error: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, error.to_string())
+    }
+
+    fn unsupported(what: &str) -> Self {
+        Self::bad_request(format!("the embedded agent does not support {what}"))
     }
 
     fn not_found(what: &str) -> Self {
@@ -68,6 +91,14 @@ impl IntoResponse for Failure {
     }
 }
 
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(Failure::bad_request)
+}
+
 fn answer(state: &State, body: impl Serialize) -> Answer {
-    Ok(([("X-Nomad-Index", state.index.to_string())], axum::Json(body)).into_response())
+    answer_at(state.index, body)
+}
+
+fn answer_at(index: u64, body: impl Serialize) -> Answer {
+    Ok(([("X-Nomad-Index", index.to_string())], axum::Json(body)).into_response())
 }

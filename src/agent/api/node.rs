@@ -1,15 +1,39 @@
 //! The agent and its node.
 
-use axum::extract::{self, Path};
+use axum::Router;
+use axum::extract::{Extension, Path, Query};
+use axum::http::StatusCode;
+use axum::routing::get;
 use serde_json::{Value, json};
 
-use super::{Answer, Failure, answer};
+use super::query::Scope;
+use super::usage::Capacity;
+use super::{Agent, Answer, Failure, answer};
 use crate::agent::VERSION;
 use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
-use crate::agent::state::{Drain, DrainOutcome};
+use crate::agent::state::{Drain, DrainOutcome, State};
 
-pub async fn agent(extract::State(handle): extract::State<Handle>) -> Answer {
+pub fn routes() -> Router<Handle> {
+    Router::new()
+        .route("/v1/agent/health", get(health))
+        .route("/v1/agent/self", get(agent))
+        .route("/v1/node/{id}", get(read))
+        .route("/v1/nodes", get(list))
+        .route("/v1/regions", get(async |agent: Agent| answer(&agent.view(), [REGION])))
+}
+
+async fn health(handle: Agent) -> Answer {
+    let trouble = handle.vitals().unsaved;
+    let client = json!({ "ok": trouble.is_none(), "message": trouble.as_deref().unwrap_or("ok") });
+    let mut response = answer(&handle.view(), json!({ "client": client }))?;
+    if trouble.is_some() {
+        *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
+    }
+    Ok(response)
+}
+
+async fn agent(handle: Agent) -> Answer {
     let (state, setup) = (handle.view(), &handle.setup);
     let drain = setup.config.drain_on_shutdown;
     let body = json!({
@@ -23,6 +47,7 @@ pub async fn agent(extract::State(handle): extract::State<Handle>) -> Answer {
             "Region": REGION,
             "Datacenter": setup.facts.datacenter,
             "DataDir": setup.layout.root(),
+            "UI": { "Enabled": false, "ShowCLIHints": false },
             "LeaveOnInt": true,
             "LeaveOnTerm": true,
             "Client": {
@@ -39,22 +64,45 @@ pub async fn agent(extract::State(handle): extract::State<Handle>) -> Answer {
     answer(&state, body)
 }
 
-pub async fn read(
-    extract::State(handle): extract::State<Handle>,
-    Path(id): Path<String>,
-) -> Answer {
-    let (state, facts) = (handle.view(), &handle.setup.facts);
-    let node = &state.node;
-    if id != node.id.as_str() {
+async fn list(handle: Agent, Query(scope): Query<Scope>, capacity: Extension<Capacity>) -> Answer {
+    let state = handle.view();
+    let only = scope.has_prefix(state.node.id.as_str()).then(|| node(&handle, &state, &capacity));
+    answer(&state, only.into_iter().collect::<Value>())
+}
+
+async fn read(handle: Agent, Path(id): Path<String>, capacity: Extension<Capacity>) -> Answer {
+    let state = handle.view();
+    if id != state.node.id.as_str() {
         return Err(Failure::not_found("node"));
     }
-    let body = json!({
+    answer(&state, node(&handle, &state, &capacity))
+}
+
+/// Has no `HTTPAddr`, so that Nomad's client asks for logs where it asked for this.
+fn node(handle: &Handle, state: &State, capacity: &Capacity) -> Value {
+    let (node, facts) = (&state.node, &handle.setup.facts);
+    let (cpu, disk) = (capacity.cores * capacity.core_mhz, capacity.disk.size >> 20);
+    let mut attributes = facts.attributes.clone();
+    attributes.insert("unique.storage.volume".to_owned(), capacity.disk.device.clone());
+    json!({
         "ID": node.id,
         "Name": facts.name,
         "Datacenter": facts.datacenter,
         "NodePool": "default",
         "Status": "ready",
-        "Attributes": facts.attributes,
+        "Version": VERSION,
+        "Address": facts.ip,
+        "Attributes": attributes,
+        "Drivers": { "raw_exec": { "Detected": true, "Healthy": true } },
+        "NodeResources": {
+            "Cpu": { "CpuShares": cpu },
+            "Memory": { "MemoryMB": facts.memory_mb },
+            "Disk": { "DiskMB": disk },
+        },
+        "ReservedResources": {},
+        // The older form of the same.
+        "Reserved": { "CPU": 0, "MemoryMB": 0, "DiskMB": 0 },
+        "Resources": { "CPU": cpu, "MemoryMB": facts.memory_mb, "DiskMB": disk },
         "Meta": facts.meta,
         "SchedulingEligibility": if node.ineligible { "ineligible" } else { "eligible" },
         "Drain": node.draining().is_some(),
@@ -62,8 +110,7 @@ pub async fn read(
         "LastDrain": node.drain.as_ref().map(last_drain),
         "CreateIndex": 1,
         "ModifyIndex": node.modify_index,
-    });
-    answer(&state, body)
+    })
 }
 
 fn strategy(drain: &Drain) -> Value {

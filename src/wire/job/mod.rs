@@ -32,6 +32,10 @@ pub const MAX_TASKS_PER_GROUP: usize = 100;
 pub const MAX_COUNT: u32 = 1000;
 /// Over all groups: count times tasks.
 pub const MAX_TASK_INSTANCES: usize = 10_000;
+/// As JSON.
+pub const MAX_JOB_BYTES: usize = 4 << 20;
+/// A job's size times its allocations, each of which carries a copy of it in Nomad's API.
+pub const MAX_LISTED_BYTES: usize = 64 << 20;
 pub const MAX_NAME_BYTES: usize = 128;
 
 /// A job that the embedded agent can run, and what it will ignore in it.
@@ -99,8 +103,20 @@ fn job(mut fields: Fields) -> Job {
         let limit = MAX_TASK_INSTANCES;
         fields.error("", format!("the job asks for {instances} tasks; the limit is {limit}"));
     }
+    check_size(&fields, &job);
     fields.finish(unsupported::JOB);
     job
+}
+
+fn check_size(fields: &Fields, job: &Job) {
+    let bytes = serde_json::to_vec(job).map_or(0, |json| json.len());
+    let allocations: usize = job.groups.iter().map(|group| group.count as usize).sum();
+    if bytes > MAX_JOB_BYTES {
+        fields.error("", "the job is larger than the limit of 4 MiB");
+    } else if bytes.saturating_mul(allocations) > MAX_LISTED_BYTES {
+        let size = format!("the job's {bytes} bytes times its {allocations} allocations");
+        fields.error("", format!("{size} exceed the limit of 64 MiB"));
+    }
 }
 
 const KINDS: [(&str, JobKind); 3] =

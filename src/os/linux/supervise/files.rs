@@ -45,6 +45,11 @@ pub fn is_own_folder(path: &Path) -> io::Result<bool> {
     Ok(folder.uid() == rustix::process::geteuid().as_raw() && folder.mode() & 0o002 == 0)
 }
 
+/// Whether every user may read or write the file.
+pub fn is_open_to_all(path: &Path) -> io::Result<bool> {
+    Ok(fs::metadata(path)?.mode() & 0o006 != 0)
+}
+
 /// Opens a file that only its owner can read, creating it if need be. Follows no link.
 pub fn create_file(
     path: &Path,

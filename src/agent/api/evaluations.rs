@@ -1,0 +1,95 @@
+//! Evaluations, which Nomad's client watches after each change.
+//!
+//! The agent schedules within the request itself and stores no evaluation. An id says which job it
+//! is about and since when, and the rest is read off the state.
+
+use std::collections::BTreeMap;
+
+use axum::Router;
+use axum::extract::{Path, Query};
+use axum::routing::get;
+use serde_json::{Map, Value, json};
+
+use super::query::Scope;
+use super::ticket::Ticket;
+use super::{Agent, Answer, Failure, allocations, answer, deployments};
+use crate::agent::handle::Handle;
+use crate::agent::state::{Allocation, JobKey, JobState, State, Wish};
+
+pub fn routes() -> Router<Handle> {
+    Router::new()
+        .route("/v1/evaluation/{id}", get(read))
+        .route("/v1/evaluation/{id}/allocations", get(list_allocations))
+        .route("/v1/job/{id}/evaluations", get(of_job))
+}
+
+/// For what has become of a job after the index `since`.
+pub fn id(state: &State, job: &JobKey, since: u64) -> String {
+    Ticket { job: state.jobs.get(job).map_or(0, |job| job.create_index), index: since }.to_string()
+}
+
+fn ticket(id: &str) -> Result<Ticket, Failure> {
+    Ticket::parse(id).ok_or_else(|| Failure::not_found("eval"))
+}
+
+async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
+    let state = agent.view();
+    answer(&state, evaluation(&state, ticket(&id)?))
+}
+
+async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
+    let (state, ticket) = (agent.view(), ticket(&id)?);
+    let all = ticket.job(&state).into_iter().flat_map(|job| state.allocations_of(&job.key));
+    let placed = all.filter(|it| it.create_index > ticket.index && it.admitted);
+    answer(&state, placed.map(|it| allocations::stub(&agent, &state, it)).collect::<Value>())
+}
+
+/// Only what Nomad would call a blocked one, which is how its client shows why a job waits.
+async fn of_job(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+    let state = agent.view();
+    let job = state.job(&scope.key(id)).filter(|job| !unplaced(&state, job).is_empty());
+    let blocked = job.map(|job| {
+        let mut json = evaluation(&state, Ticket { job: job.create_index, index: job.revision });
+        json["Status"] = "blocked".into();
+        json
+    });
+    answer(&state, blocked.into_iter().collect::<Value>())
+}
+
+fn evaluation(state: &State, ticket: Ticket) -> Value {
+    let mut json =
+        json!({"ID": ticket.to_string(), "Status": "complete", "CreateIndex": ticket.index});
+    let Some(job) = ticket.job(state) else { return json };
+    json["JobID"] = job.key.id.as_str().into();
+    json["Namespace"] = job.key.namespace.as_str().into();
+    let unplaced = unplaced(state, job);
+    if !unplaced.is_empty() {
+        let metrics = |why: &str| json!({"NodesEvaluated": 1, "ConstraintFiltered": {why: 1}});
+        let groups = unplaced.into_iter().map(|(group, why)| (group.to_owned(), metrics(why)));
+        json["FailedTGAllocs"] = groups.collect::<Map<_, _>>().into();
+    } else if job.revision > ticket.index {
+        json["DeploymentID"] = deployments::id(state, job).unwrap_or_default().into();
+    }
+    json
+}
+
+/// The groups that cannot get on until somebody makes room for them, and why.
+fn unplaced<'a>(state: &'a State, job: &'a JobState) -> BTreeMap<&'a str, &'a str> {
+    // What is on its way out may be about to free what is needed.
+    let is_leaving = |it: &Allocation| it.admitted && it.stop.is_some() && it.finished.is_none();
+    if job.wish != Wish::Run || state.allocations.values().any(|it| is_leaving(it)) {
+        return BTreeMap::new();
+    }
+    let why = |group: &str| {
+        let all = || state.allocations_of(&job.key).filter(move |it| it.slot.group == group);
+        let live = || all().filter(|it| it.stop.is_none() && it.finished.is_none());
+        let unadmitted = live().filter(|it| !it.admitted).find_map(|it| it.waiting.as_deref());
+        let is_outdated = |it: &Allocation| it.revision != job.revision;
+        let is_update_stuck = live().any(is_outdated)
+            && all().all(|it| is_outdated(it) || it.healthy || it.stop.is_some());
+        let is_stuck = state.node.ineligible || is_update_stuck;
+        unadmitted.or(job.waiting.as_deref().filter(|_| is_stuck))
+    };
+    let groups = state.revision(job.revision).job.groups.iter();
+    groups.filter_map(|group| Some((group.name.as_str(), why(&group.name)?))).collect()
+}

@@ -1,0 +1,83 @@
+//! The query parameters and headers that Nomad's API has on every route.
+
+use std::time::Duration;
+
+use axum::extract::{self, Query, Request};
+use axum::http::{HeaderValue, Method, StatusCode};
+use axum::middleware::Next;
+use serde::Deserialize;
+
+use super::{Answer, Failure};
+use crate::agent::facts::REGION;
+use crate::agent::handle::Handle;
+use crate::agent::state::JobKey;
+use crate::model::duration;
+use crate::model::job::DEFAULT_NAMESPACE;
+
+/// Also the default.
+const LONGEST_WAIT: Duration = Duration::from_mins(5);
+
+/// Which jobs or allocations a request is about.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Scope {
+    namespace: String,
+    prefix: String,
+}
+
+impl Scope {
+    /// The namespace, if the request names one.
+    pub fn named(&self) -> Option<&str> {
+        Some(self.namespace.as_str()).filter(|name| !["", "*"].contains(name))
+    }
+
+    pub fn key(&self, id: String) -> JobKey {
+        JobKey { namespace: self.named().unwrap_or(DEFAULT_NAMESPACE).to_owned(), id }
+    }
+
+    pub fn has(&self, namespace: &str, id: &str) -> bool {
+        let wanted = self.named().unwrap_or(DEFAULT_NAMESPACE);
+        (self.namespace == "*" || wanted == namespace) && self.has_prefix(id)
+    }
+
+    pub fn has_prefix(&self, id: &str) -> bool {
+        id.starts_with(&self.prefix)
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Common {
+    region: String,
+    filter: String,
+    index: Option<u64>,
+    wait: Option<String>,
+}
+
+/// Holds a blocking query back until the state has changed, and adds the headers that Nomad's own
+/// client insists on.
+pub async fn serve(
+    extract::State(handle): extract::State<Handle>,
+    Query(common): Query<Common>,
+    request: Request,
+    next: Next,
+) -> Answer {
+    if !["", REGION].contains(&common.region.as_str()) {
+        return Err(Failure(StatusCode::INTERNAL_SERVER_ERROR, "No path to region".to_owned()));
+    }
+    // A caller that acts on a list must not be given more than it asked for.
+    if !common.filter.is_empty() {
+        return Err(Failure::unsupported("filter"));
+    }
+    if let Some(seen) = common.index.filter(|&index| index > 0 && request.method() == Method::GET) {
+        let wait = common.wait.as_deref().map(duration::parse).transpose();
+        let wait = wait.map_err(Failure::bad_request)?.filter(|wait| !wait.is_zero());
+        let wait = wait.map_or(LONGEST_WAIT, |wait| wait.min(LONGEST_WAIT));
+        // At the end of the wait the answer is the state as it is.
+        let _ = tokio::time::timeout(wait, handle.until(|state| state.index > seen)).await;
+    }
+    let mut response = next.run(request).await;
+    response.headers_mut().insert("X-Nomad-KnownLeader", HeaderValue::from_static("true"));
+    response.headers_mut().insert("X-Nomad-LastContact", HeaderValue::from_static("0"));
+    Ok(response)
+}

@@ -1,0 +1,166 @@
+//! What the host and each allocation use, measured when it is asked for.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::extract::{self, Extension};
+use axum::http::StatusCode;
+use axum::routing::get;
+use jiff::Timestamp;
+use serde_json::{Map, Value, json};
+use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, System};
+
+use super::allocations::nanos;
+use super::{Agent, Answer, Failure, answer};
+use crate::agent::handle::Handle;
+use crate::agent::state::{Allocation, Run};
+use crate::model::{AllocId, Process, ProcessTree};
+use crate::os;
+
+/// Use of the CPU is the difference between two looks.
+const SAMPLE: Duration = Duration::from_millis(200);
+
+pub fn routes() -> Router<Handle> {
+    Router::new()
+        .route("/v1/client/stats", get(of_host))
+        .route("/v1/client/allocation/{id}/stats", get(of_allocation))
+}
+
+/// Only shown: the agent shares out neither. Zero where the host does not say.
+#[derive(Clone, Default)]
+pub struct Capacity {
+    pub cores: u64,
+    pub core_mhz: u64,
+    /// That holds the data folder.
+    pub disk: Disk,
+}
+
+impl Capacity {
+    pub fn measure(data: &Path) -> Self {
+        let disk = Disk::holding(data).unwrap_or_default();
+        let Ok(mut system) = System::new() else { return Self { disk, ..Self::default() } };
+        system.refresh_cpu_list(CpuRefreshKind::nothing().with_frequency());
+        let core_mhz = system.cpus().first().map_or(0, sysinfo::Cpu::frequency);
+        Self { cores: system.cpus().len() as u64, core_mhz, disk }
+    }
+
+    /// `percent` of one core.
+    fn mhz(&self, percent: f64) -> f64 {
+        percent / 100.0 * self.core_mhz as f64
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Disk {
+    pub device: String,
+    pub size: u64,
+    available: u64,
+}
+
+impl Disk {
+    fn holding(path: &Path) -> Option<Self> {
+        // Only the one disk is asked for its size: another may be a network mount that hangs.
+        let mut disks =
+            Disks::new_with_refreshed_list_specifics(DiskRefreshKind::nothing()).ok()?;
+        let above = disks.iter_mut().filter(|disk| path.starts_with(disk.mount_point()));
+        let disk = above.max_by_key(|disk| disk.mount_point().as_os_str().len())?;
+        disk.refresh_specifics(DiskRefreshKind::nothing().with_storage());
+        let device = disk.name().to_string_lossy().into_owned();
+        Some(Self { device, size: disk.total_space(), available: disk.available_space() })
+    }
+}
+
+async fn of_host(agent: Agent, Extension(capacity): Extension<Capacity>) -> Answer {
+    let data = agent.setup.layout.root().to_owned();
+    let body = off_thread(move || {
+        let mut system = System::new().ok()?;
+        system.refresh_cpu_usage();
+        std::thread::sleep(SAMPLE.max(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL));
+        system.refresh_cpu_usage();
+        system.refresh_memory();
+        let percent = f64::from(system.global_cpu_usage()) * capacity.cores as f64;
+        let disk = Disk::holding(&data).map(|Disk { device, size, available }| {
+            let used = size.saturating_sub(available);
+            json!({"Device": device, "Size": size, "Used": used, "Available": available})
+        });
+        Some(json!({
+            "Uptime": os::uptime().as_secs(),
+            "CPUTicksConsumed": capacity.mhz(percent),
+            "DiskStats": disk.into_iter().collect::<Value>(),
+            "Memory": {
+                "Total": system.total_memory(),
+                "Used": system.used_memory(),
+                "Available": system.available_memory(),
+                "Free": system.free_memory(),
+            },
+        }))
+    });
+    answer(&agent.view(), body.await?)
+}
+
+async fn of_allocation(
+    agent: Agent,
+    extract::Path(id): extract::Path<AllocId>,
+    Extension(capacity): Extension<Capacity>,
+) -> Answer {
+    let state = agent.view();
+    let allocation = state.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?.clone();
+    answer(&state, off_thread(move || measure(&allocation, &capacity)).await?)
+}
+
+async fn off_thread(
+    work: impl FnOnce() -> Option<Value> + Send + 'static,
+) -> Result<Value, Failure> {
+    let measured = tokio::task::spawn_blocking(work).await.ok().flatten();
+    measured.ok_or(Failure(StatusCode::INTERNAL_SERVER_ERROR, "cannot measure this host".into()))
+}
+
+fn measure(allocation: &Allocation, capacity: &Capacity) -> Option<Value> {
+    let (table, start) = (os::process_table().ok()?, Instant::now());
+    let tree = ProcessTree::new(&table);
+    std::thread::sleep(SAMPLE);
+    let sample = |before: &Process| {
+        let now =
+            os::process(before.pid()).ok()?.filter(|now| now.started() == before.started())?;
+        let percent = now.cpu_ms.saturating_sub(before.cpu_ms) as f64 / 10.0;
+        Some((now.pid(), (now.memory_bytes, percent / start.elapsed().as_secs_f64())))
+    };
+    let usage = |samples: &[(u64, f64)]| {
+        let percent = samples.iter().fold(0.0, |sum, (_, percent)| sum + percent);
+        let bytes: u64 = samples.iter().map(|(bytes, _)| bytes).sum();
+        json!({
+            "MemoryStats": {"RSS": bytes, "Measured": ["RSS"]},
+            "CpuStats": {"Percent": percent, "TotalTicks": capacity.mhz(percent), "Measured": ["Percent"]},
+        })
+    };
+    let timestamp = nanos(Timestamp::now());
+    let (mut all, mut tasks) = (Vec::new(), Map::new());
+    for (name, task) in &allocation.tasks {
+        let Some(run) = task.run() else { continue };
+        let (pids, samples): (Vec<_>, Vec<_>) =
+            members(&tree, run).into_iter().filter_map(sample).unzip();
+        let each = pids.iter().zip(&samples).map(|(pid, one)| (pid.to_string(), usage(&[*one])));
+        let each: Map<_, _> = each.collect();
+        tasks.insert(
+            name.clone(),
+            json!({"ResourceUsage": usage(&samples), "Pids": each, "Timestamp": timestamp}),
+        );
+        all.extend(samples);
+    }
+    Some(json!({"ResourceUsage": usage(&all), "Tasks": tasks, "Timestamp": timestamp}))
+}
+
+/// The main process, and all that descends from it or from the executor. Good enough to add up,
+/// not to act on: a daemon that outlived an earlier executor is missing.
+fn members<'a>(tree: &ProcessTree<'a>, run: &Run) -> Vec<&'a Process> {
+    let find = |identity: &Option<crate::model::Identity>| {
+        identity.and_then(|it| tree.get(it.pid).filter(|found| found.started() == it.started))
+    };
+    let (executor, main) = (find(&run.executor), find(&run.main));
+    let below = executor.into_iter().chain(main).flat_map(|root| tree.descendants(root.pid()));
+    let mut members: Vec<_> = below.map(|(process, _)| process).chain(main).collect();
+    members.sort_by_key(|process| process.pid());
+    members.dedup_by_key(|process| process.pid());
+    members
+}
