@@ -122,6 +122,8 @@ impl Course {
                     .paint(if outcome.changed { "done" } else { "nothing changed" }, Color::Green));
                 return Ok(());
             }
+            Ending::Refused => Exit::Refused,
+            Ending::Unverified => Exit::Blind,
             Ending::Survived => Exit::Survived,
             Ending::GaveUp => Exit::GaveUp,
             Ending::Failed => Exit::Failed,

@@ -3,6 +3,7 @@
 #![allow(dead_code, reason = "the commands that use the rest are on their way")]
 
 mod action;
+mod adopt;
 mod agent;
 mod alloc;
 mod connection;
@@ -10,15 +11,19 @@ mod console;
 mod context;
 mod doctor;
 mod document;
+mod drain;
 mod executor;
 mod explain;
 mod failure;
 mod findings;
+mod guard;
 mod job;
 mod processes;
 mod reap;
+mod release;
 mod session;
 mod source;
+mod stand_in;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -63,6 +68,10 @@ enum Command {
     Doctor(doctor::Args),
     Explain(explain::Args),
     Reap(reap::Args),
+    Adopt(adopt::Args),
+    Release(release::Args),
+    Drain(drain::Args),
+    Guard(guard::Args),
     /// Look at allocations, read their logs, and act on one
     #[command(subcommand)]
     Alloc(alloc::Command),
@@ -72,6 +81,10 @@ enum Command {
     Agent(agent::Args),
     #[command(hide = true)]
     Executor(executor::Args),
+    #[command(hide = true)]
+    StandIn(stand_in::Args),
+    #[command(hide = true)]
+    Tap(stand_in::TapArgs),
 }
 
 fn run(command: Command, context: &Context) -> Outcome {
@@ -79,6 +92,12 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Doctor(args) => doctor::run(args, context),
         Command::Explain(args) => explain::run(args, context),
         Command::Reap(args) => reap::run(args, context),
+        Command::Adopt(args) => adopt::run(args, context),
+        Command::Release(args) => release::run(args, context),
+        Command::Drain(args) => drain::run(args, context),
+        Command::Guard(args) => guard::run(args, context),
+        Command::StandIn(args) => stand_in::run(args),
+        Command::Tap(args) => stand_in::run_tap(args),
         Command::Alloc(command) => alloc::run(command, context),
         Command::Job(command) => job::run(command, context),
         Command::Agent(args) => agent::run(args, context),

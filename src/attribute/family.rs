@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::helper::{self, ADOPTED_JOB_PREFIX};
+use super::helper;
 use super::scope::Scope;
 use super::sign::{Bond, Sign};
 use super::{Link, Member};
-use crate::model::{Pid, Process, Ticks};
+use crate::model::{DesiredStatus, Identity, Pid, Process, Ticks};
 
 pub struct Family<'a> {
     /// The live executor that they hang from.
@@ -37,6 +37,11 @@ pub fn families<'a>(scope: &Scope<'a>) -> Vec<Family<'a>> {
     let mut gatherer = Gatherer::new(scope);
     let executors = scope.executors.keys().filter_map(|&pid| scope.tree.get(pid));
     let mut families: Vec<_> = executors.map(|executor| gatherer.under(executor)).collect();
+
+    // An adoption stands while its stand-in is between two starts.
+    let adoptions = scope.look.listed().iter().filter(|it| it.desired_status == DesiredStatus::Run);
+    let adopted = gatherer.named(adoptions.flat_map(|it| it.adopted.iter().copied()));
+    gatherer.gather(adopted);
 
     let mut signed: Vec<_> = scope
         .alive()
@@ -90,26 +95,26 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         self.family(Some(executor), members)
     }
 
-    /// What the stand-in under this executor keeps, if the API confirms that the job is one of
-    /// `adopt`'s.
+    /// What the stand-in under this executor keeps.
     fn adopted(
         &self,
         executor: &Process,
         members: &[(&Process, Link)],
     ) -> Vec<(&'a Process, Link)> {
+        if self.scope.look.allocations.is_none() {
+            // While the API is away the stand-in's own word has to do.
+            let children = members.iter().filter(|(member, _)| member.parent == executor.pid());
+            return self.named(children.flat_map(|(stand_in, _)| helper::adopted_by(stand_in)));
+        }
         let task = self.scope.executors.get(&executor.pid()).map(|executor| &executor.task);
         let allocation = task.and_then(|task| self.scope.allocation(&task.alloc));
-        // While the API is away the stand-in's word has to do; nothing can be reaped then.
-        let is_adoption = allocation.map_or(self.scope.look.allocations.is_none(), |it| {
-            it.job.starts_with(ADOPTED_JOB_PREFIX)
-        });
-        members
-            .iter()
-            .filter(|(member, _)| is_adoption && member.parent == executor.pid())
-            .flat_map(|(stand_in, _)| helper::adopted_by(stand_in))
-            .filter_map(|named| self.scope.tree.get(named.pid).filter(|it| it.identity.is(&named)))
-            .map(|process| (process, Link::Named))
-            .collect()
+        self.named(allocation.into_iter().flat_map(|it| it.adopted.iter().copied()))
+    }
+
+    fn named(&self, identities: impl Iterator<Item = Identity>) -> Vec<(&'a Process, Link)> {
+        let find =
+            |named: Identity| self.scope.tree.get(named.pid).filter(|it| it.identity.is(&named));
+        identities.filter_map(find).map(|process| (process, Link::Named)).collect()
     }
 
     fn gather(&mut self, mut waiting: Vec<(&'a Process, Link)>) -> Vec<(&'a Process, Link)> {

@@ -5,9 +5,6 @@ use super::TaskRef;
 use super::sign::{self, Bond};
 use crate::model::{AgentKind, Identity, Process};
 
-/// Starts the id of every job that `adopt` registers on Nomad.
-pub const ADOPTED_JOB_PREFIX: &str = "opsctl-adopted-";
-
 /// What an executor's command line says.
 #[derive(Clone, Debug)]
 pub struct Executor {

@@ -19,7 +19,7 @@ mod tests;
 
 use std::collections::HashMap;
 
-pub use self::helper::{ADOPTED_JOB_PREFIX, is_agent, is_helper};
+pub use self::helper::{is_agent, is_helper};
 pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};
 use self::scope::Scope;
 pub use self::sign::in_task_cgroup;

@@ -116,6 +116,8 @@ pub enum Link {
     Log(String),
     /// The agent or a stand-in names it by its identity.
     Named,
+    /// It has inherited the limit by which the embedded agent marks the run.
+    Limit,
     /// Its environment names the task. Good enough to show it, never to end it.
     Marks,
 }
@@ -127,7 +129,8 @@ impl fmt::Display for Link {
             Self::Session(leader) => write!(f, "is in the run's session, {leader}"),
             Self::Cgroup(path) => write!(f, "is in the task's cgroup, {path}"),
             Self::Log(path) => write!(f, "writes to the task's log, {path}"),
-            Self::Named => f.write_str("is on record as the run's main process"),
+            Self::Named => f.write_str("is on the agent's record, by its identity"),
+            Self::Limit => f.write_str("has inherited the run's mark, a resource limit"),
             Self::Marks => f.write_str("names the task in its environment"),
         }
     }

@@ -6,7 +6,8 @@ use super::helper::{self, Executor};
 use super::sign::{self, Bond, Sign};
 use super::{Attribution, Link, Logmon, Run, TaskRef};
 use crate::model::{
-    AgentKind, AllocId, Allocation, Locality, Look, Pid, Process, ProcessTree, Unlisted, UserId,
+    AgentKind, AllocId, Allocation, Locality, Look, Pid, Process, ProcessTree, RunRecord, Unlisted,
+    UserId,
 };
 
 pub struct Scope<'a> {
@@ -16,7 +17,7 @@ pub struct Scope<'a> {
     pub executors: BTreeMap<Pid, Executor>,
     listed: HashMap<&'a AllocId, &'a Allocation>,
     alloc_dirs: HashSet<String>,
-    /// The main processes that the embedded agent has on record.
+    /// The processes that the embedded agent's records point at.
     named: HashMap<Pid, Sign>,
     has_rival_agent: bool,
 }
@@ -170,20 +171,24 @@ impl<'a> Scope<'a> {
 }
 
 fn named(look: &Look, tree: &ProcessTree) -> HashMap<Pid, Sign> {
-    let records = look.records.iter().flatten();
-    let entries = records.filter_map(|record| {
-        let main =
-            record.main.filter(|main| tree.get(main.pid).is_some_and(|p| p.identity.is(main)))?;
-        let sign = Sign {
-            kind: AgentKind::Embedded,
-            task: Some(TaskRef { alloc: record.alloc_id.clone(), name: record.task.clone() }),
-            alloc_dir: look.alloc_dirs.first().cloned(),
-            bond: Some(Bond::Run(record.id.clone())),
-            link: Link::Named,
-        };
-        Some((main.pid, sign))
+    let sign = |record: &RunRecord, link| Sign {
+        kind: AgentKind::Embedded,
+        task: Some(TaskRef { alloc: record.alloc_id.clone(), name: record.task.clone() }),
+        alloc_dir: look.alloc_dirs.first().cloned(),
+        bond: Some(Bond::Run(record.id.clone())),
+        link,
+    };
+    let records = || look.records.iter().flatten();
+    let by_mark: HashMap<_, _> = records().filter_map(|it| Some((it.mark?, it))).collect();
+    let marked = look.processes.iter().filter_map(|process| {
+        Some((process.pid(), sign(by_mark.get(&process.run_mark?)?, Link::Limit)))
     });
-    entries.collect()
+    let mains = records().filter_map(|record| {
+        let main =
+            record.main.filter(|main| tree.get(main.pid).is_some_and(|it| it.identity.is(main)))?;
+        Some((main.pid, sign(record, Link::Named)))
+    });
+    marked.chain(mains).collect()
 }
 
 /// Whether another agent of the same program, with tasks of its own, may be running here.

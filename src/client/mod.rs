@@ -7,6 +7,7 @@ mod allocation;
 mod error;
 mod job;
 mod node;
+mod repair;
 mod tls;
 mod transport;
 

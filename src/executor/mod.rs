@@ -5,13 +5,17 @@
 //! executor of a run is started the same way, and finds out from the [`Record`] what is left to do.
 
 mod crash;
+mod guard;
 mod keep;
 mod logs;
 mod progress;
 mod record;
 mod spec;
+pub mod stand_in;
+pub mod tap;
 
 pub use crash::{crash_point, crash_variables};
+pub use guard::{Guard, GuardError};
 pub use keep::{flush_logs, run};
 pub use record::{Ending, Entry, Outcome, Record, RecordFile};
 pub use spec::{Logs, RunFolder, Spec, TemplateFile};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{AllocId, NodeId, Signal};
+use super::{AllocId, Identity, NodeId, Signal};
 
 /// Declares the values that Nomad uses today, and `Unknown` for any that it adds.
 macro_rules! status {
@@ -85,6 +85,9 @@ pub struct Allocation {
     pub modified: Timestamp,
     pub ports: Vec<u16>,
     pub tasks: Vec<TaskStatus>,
+    /// For a job that `adopt` registered: the processes that it keeps, the main one first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adopted: Vec<Identity>,
 }
 
 impl Allocation {
@@ -95,6 +98,10 @@ impl Allocation {
 
     pub fn task(&self, name: &str) -> Option<&TaskStatus> {
         self.tasks.iter().find(|task| task.name == name)
+    }
+
+    pub fn has_adopted(&self, process: &Identity) -> bool {
+        self.adopted.iter().any(|adopted| adopted.is(process))
     }
 
     /// `run/running`

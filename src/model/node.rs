@@ -65,6 +65,29 @@ pub struct Drain {
     pub ignore_system_jobs: bool,
 }
 
+/// What a new drain is asked to do.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct DrainSpec {
+    pub deadline: DrainDeadline,
+    pub ignore_system_jobs: bool,
+    pub message: Option<String>,
+}
+
+/// When the work that has not moved is stopped regardless.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DrainDeadline {
+    Now,
+    After(Duration),
+    Never,
+}
+
+/// Nomad's default.
+impl Default for DrainDeadline {
+    fn default() -> Self {
+        Self::After(Duration::from_hours(1))
+    }
+}
+
 impl Drain {
     /// Whether this drain is to stop that allocation.
     pub fn covers(&self, allocation: &Allocation) -> bool {

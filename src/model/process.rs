@@ -74,6 +74,9 @@ pub struct Process {
     /// The files behind standard output and standard error.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Output>,
+    /// Set if its limit on file locks is the mark of one of the embedded agent's runs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run_mark: Option<u64>,
     /// `None` if nobody asked, or the kernel refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holdings: Option<Box<Holdings>>,

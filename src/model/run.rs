@@ -16,6 +16,9 @@ pub struct RunRecord {
     pub main: Option<Identity>,
     pub standing: RunStanding,
     pub containment: Containment,
+    /// Without a cgroup: the number that its processes carry as their limit on file locks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mark: Option<u64>,
 }
 
 /// What the agent is doing about a run.

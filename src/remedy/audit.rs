@@ -22,7 +22,7 @@ pub struct AuditLog {
 }
 
 /// An action on record, whose turn it is.
-pub(super) struct Entry<'a> {
+pub struct Entry<'a> {
     log: &'a AuditLog,
     file: File,
     id: String,
@@ -39,23 +39,9 @@ impl AuditLog {
         progress: Progress<'_>,
     ) -> Result<Entry<'_>, Problem> {
         let file = os::open_own_log(&self.path).map_err(|error| self.unwritable(&error))?;
-        let start = Instant::now();
-        while let Err(error) = file.try_lock() {
-            if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LONGEST_TURN {
-                return Err(self.unwritable(&error.into()));
-            }
-            progress("waiting for another opsctl action to end");
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
         let mut entry = Entry { log: self, file, id: uuid::Uuid::new_v4().to_string() };
-        let host = os::host().unwrap_or_default();
-        entry.append(json!({
-            "event": "begin",
-            "user": host.user_name(os::current_user()),
-            "sudo_user": std::env::var("SUDO_USER").ok(),
-            "agent": plan.agent,
-            "plan": plan,
-        }))?;
+        entry.take_turn(progress).await?;
+        entry.record(plan)?;
         Ok(entry)
     }
 
@@ -84,6 +70,35 @@ impl AuditLog {
 }
 
 impl Entry<'_> {
+    pub async fn take_turn(&self, progress: Progress<'_>) -> Result<(), Problem> {
+        let start = Instant::now();
+        while let Err(error) = self.file.try_lock() {
+            if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LONGEST_TURN {
+                return Err(self.log.unwritable(&error.into()));
+            }
+            progress("waiting for another opsctl action to end");
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(())
+    }
+
+    /// For as long as this action only watches.
+    pub fn step_aside(&self) {
+        // At worst the others wait until it ends.
+        let _ = self.file.unlock();
+    }
+
+    /// The action's plan, or one that it makes on its way.
+    pub fn record(&mut self, plan: &Plan) -> Result<(), Problem> {
+        self.append(json!({
+            "event": "begin",
+            "user": os::host().unwrap_or_default().user_name(os::current_user()),
+            "sudo_user": std::env::var("SUDO_USER").ok(),
+            "agent": plan.agent,
+            "plan": plan,
+        }))
+    }
+
     pub fn end(&mut self, outcome: &Outcome) -> Result<(), Problem> {
         self.append(json!({ "event": "end", "outcome": outcome, "error": outcome.problem }))
     }

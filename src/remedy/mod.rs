@@ -1,17 +1,27 @@
 //! Repairs. Every one goes the same way: plan, confirm, record, act, verify.
 //!
-//! Planning is pure, and confirming is the caller's. [`Plan::apply`] does the rest.
+//! Planning changes nothing, and confirming is the caller's. [`Plan::apply`] does the rest.
 
+mod acting;
+mod adopt;
+mod allocation;
 mod audit;
+mod drain;
 mod plan;
 mod reap;
+mod target;
 
 use std::time::Duration;
 
+use self::acting::{Acting, Stop};
+pub use self::adopt::Adopt;
+pub use self::allocation::Subject;
 pub use self::audit::AuditLog;
+pub use self::drain::Drain;
 use self::plan::Work;
 pub use self::plan::{Ending, Outcome, Plan, Refusal, RefusalKind, Touched};
 pub use self::reap::{Reap, Selection};
+pub use self::target::Target;
 use crate::diagnose::{Case, Report};
 use crate::model::{Look, Problem, ProcessTree};
 use crate::survey::Surveyor;
@@ -20,9 +30,17 @@ use crate::survey::Surveyor;
 #[derive(Clone, Debug)]
 pub enum Action {
     Reap(Reap),
+    Adopt(Adopt),
+    Release(Target),
+    Drain(Drain),
+    UndoDrain,
+    /// One task, or all that run.
+    Restart(Subject, Option<String>),
+    Stop(Subject),
 }
 
-/// Told what an action is doing or waiting for now. The same line may come many times.
+/// Told what an action is doing or waiting for now. The same line may come many times; what
+/// follows a semicolon in it is a clock.
 pub type Progress<'a> = &'a dyn Fn(&str);
 
 impl Action {
@@ -32,6 +50,12 @@ impl Action {
         let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
         match self {
             Self::Reap(reap) => reap.plan(&case, report),
+            Self::Adopt(adopt) => adopt.plan(&case, report),
+            Self::Release(target) => adopt::plan_release(target, &case, report),
+            Self::Drain(drain) => drain.plan(&case, report),
+            Self::UndoDrain => drain::plan_undo(&case, report),
+            Self::Restart(subject, task) => subject.plan_restart(task.as_deref(), &case, report),
+            Self::Stop(subject) => Ok(subject.plan_stop(&case, report)),
         }
     }
 
@@ -57,13 +81,37 @@ impl Plan {
         if self.is_empty() {
             return Ok(Outcome::default());
         }
-        let mut entry = audit.begin(self, progress).await?;
-        let mut outcome = match &self.work {
-            Work::Reap(victims) => reap::apply(victims, surveyor, progress).await,
-        };
+        let entry = audit.begin(self, progress).await?;
+        let mut acting = Acting { surveyor, entry, progress, outcome: Outcome::default() };
+        let ended = self.act(&mut acting).await;
+        let Acting { mut entry, mut outcome, .. } = acting;
+        if let Err(Stop(ending, problem)) = ended {
+            // A refusal promises that nothing has changed.
+            outcome.ending =
+                if ending == Ending::Refused && outcome.changed { Ending::Failed } else { ending };
+            outcome.problem = Some(problem);
+        }
         if let Err(problem) = entry.end(&outcome) {
             outcome.notes.push(problem.message);
         }
         Ok(outcome)
+    }
+
+    async fn act(&self, acting: &mut Acting<'_>) -> Result<(), Stop> {
+        match &self.work {
+            Work::Nothing => Ok(()),
+            Work::Reap(victims) => reap::apply(victims, acting).await,
+            Work::Return { run, main, replace } => {
+                adopt::take_back(run, main, *replace, acting).await
+            }
+            Work::Adopt(adoption) => adoption.apply(acting).await,
+            Work::Release(release) => release.apply(acting).await,
+            Work::Drain(drain) => drain::apply(drain, acting).await,
+            Work::UndoDrain(node) => drain::undo(node, acting).await,
+            Work::Restart(subject, task) => {
+                subject.restart(task.as_deref(), &self.processes, acting).await
+            }
+            Work::Stop(subject) => subject.stop(&self.processes, acting).await,
+        }
     }
 }

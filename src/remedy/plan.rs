@@ -2,9 +2,11 @@
 
 use serde::Serialize;
 
+use super::adopt::{Adoption, Release};
 use super::reap::Victim;
+use super::{Drain, Subject};
 use crate::diagnose::{AgentSummary, Report};
-use crate::model::{FindingId, Identity, Look, Pid, Problem, Process};
+use crate::model::{FindingId, Identity, Look, Node, Pid, Problem, Process, RunId};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Plan {
@@ -28,7 +30,20 @@ pub struct Plan {
 
 #[derive(Clone, Debug)]
 pub(super) enum Work {
+    Nothing,
     Reap(Vec<Victim>),
+    /// The embedded agent takes its own run back.
+    Return {
+        run: RunId,
+        main: Identity,
+        replace: bool,
+    },
+    Adopt(Adoption),
+    Release(Release),
+    Drain(Drain),
+    UndoDrain(Node),
+    Restart(Subject, Option<String>),
+    Stop(Subject),
 }
 
 impl Plan {
@@ -143,13 +158,11 @@ pub enum Ending {
     /// Done and verified, or nothing was left to do.
     #[default]
     Done,
+    /// The agent said no, and nothing has changed.
+    Refused,
+    /// Done as far as could be seen, which is not far enough.
+    Unverified,
     Survived,
     GaveUp,
     Failed,
-}
-
-impl Outcome {
-    pub(super) fn ends(self, ending: Ending, problem: impl Into<Problem>) -> Self {
-        Self { ending, problem: Some(problem.into()), ..self }
-    }
 }

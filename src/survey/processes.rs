@@ -78,6 +78,11 @@ fn table() -> io::Result<Vec<Process>> {
 
 /// What one round reads can bring more processes into a run, so there are two.
 fn read_holdings(look: &mut Look, depth: Depth) {
+    let marks: HashSet<_> =
+        look.records.iter().flatten().filter_map(|record| record.mark).collect();
+    for process in look.processes.iter_mut().filter(|_| !marks.is_empty()) {
+        process.run_mark = os::mark_of(process.pid()).filter(|mark| marks.contains(mark));
+    }
     let mut reader = HoldingsReader::start();
     let mut done = HashSet::new();
     for _ in 0..2 {

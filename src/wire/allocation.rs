@@ -12,6 +12,9 @@ use serde::Deserialize;
 use super::lenient::{from_nanos, nonempty, or_default, set_time};
 use crate::model::{self, AllocId, ClientStatus, DesiredStatus, NodeId, Scheduler, StopPolicy};
 
+/// The key in a job's `Meta` under which `adopt` lists the identities that the job keeps.
+pub const ADOPTED: &str = "opsctl_adopted";
+
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Allocation {
@@ -76,7 +79,13 @@ struct Port {
 struct Job {
     r#type: Option<Scheduler>,
     version: Option<u64>,
+    meta: Option<Meta>,
     task_groups: Option<Vec<Group>>,
+}
+
+#[derive(Deserialize)]
+struct Meta {
+    opsctl_adopted: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -153,6 +162,7 @@ impl From<Allocation> for model::Allocation {
         for (name, state) in wire.task_states {
             tasks.push(task_status(Task { name, ..Task::default() }, state, group_delay));
         }
+        let adopted = wire.job.meta.and_then(|meta| meta.opsctl_adopted).unwrap_or_default();
         let ports = wire.allocated_resources.shared.and_then(|shared| shared.ports);
         Self {
             id: wire.id,
@@ -176,6 +186,7 @@ impl From<Allocation> for model::Allocation {
             modified: from_nanos(wire.modify_time),
             ports: ports.into_iter().flatten().map(|port| port.value).collect(),
             tasks,
+            adopted: adopted.split(' ').filter_map(|identity| identity.parse().ok()).collect(),
         }
     }
 }

@@ -92,5 +92,9 @@ fn record(state: &State, key: RunKey, run: &Run) -> RunRecord {
             Bounds::Cgroup(_) => Containment::Cgroup,
             Bounds::Mark(_) => Containment::Subreaper,
         },
+        mark: match run.bounds {
+            Bounds::Cgroup(_) => None,
+            Bounds::Mark(mark) => Some(mark),
+        },
     }
 }

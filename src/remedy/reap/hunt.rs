@@ -16,47 +16,38 @@ use crate::model::{
     StopPolicy,
 };
 use crate::os::{self, Pinned};
-use crate::remedy::{Ending, Outcome, Progress, Touched};
+use crate::remedy::{Acting, Ending, Outcome, Progress, Stop, Touched};
 use crate::survey::Surveyor;
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(40);
 /// What outlasts SIGKILL by this much is stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(15);
 
-pub async fn apply(victims: &[Victim], surveyor: &mut Surveyor, progress: Progress<'_>) -> Outcome {
-    let mut outcome = Outcome::default();
+pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), Stop> {
+    let Acting { surveyor, progress, outcome, .. } = acting;
     for victim in victims {
         progress(&format!("ending {}", victim.name));
         let look = surveyor.look().await;
+        if !look.is_local() {
+            let hint = "run it again once the agent is back";
+            return Err(Stop(Ending::Unverified, Problem::new("the agent has gone away", hint)));
+        }
         if let Err(why) = still_holds(victim, &look) {
             outcome.notes.push(format!("left {}: {why}", victim.name));
-            if !look.is_local() {
-                let problem = Problem::new(
-                    "the agent went away during the reap",
-                    "run it again once the agent is back",
-                );
-                return outcome.ends(Ending::Failed, problem);
-            }
             continue;
         }
         let mut hunt = Hunt::new(victim, look);
         let ended = hunt.run(surveyor, progress).await;
         outcome.changed |= hunt.has_signalled;
-        if let Err(problem) = ended {
-            return outcome.ends(Ending::Failed, problem);
-        }
-        hunt.report(&mut outcome);
+        ended?;
+        hunt.report(outcome);
     }
     if outcome.survivors.is_empty() {
-        return outcome;
+        return Ok(());
     }
-    let message = format!(
-        "{} survived: {}",
-        count(outcome.survivors.len(), "process"),
-        list(outcome.survivors.iter().map(|it| it.pid))
-    );
+    let pids = list(outcome.survivors.iter().map(|survivor| survivor.pid));
     let hint = "run as root; a process in state D waits for the kernel, as on a hung mount, and ends when that does";
-    outcome.ends(Ending::Survived, Problem::new(message, hint))
+    Err(Stop(Ending::Survived, Problem::new(format!("pid {pids} survived"), hint)))
 }
 
 /// The plan may have waited long for its confirmation.
@@ -66,12 +57,15 @@ fn still_holds(victim: &Victim, look: &Look) -> Result<(), &'static str> {
     let case = Case::new(look, &tree, &attribution, Duration::ZERO);
     let alive: Vec<_> = victim.identities().filter_map(|it| find(&tree, it)).collect();
     let runs = || alive.iter().filter_map(|process| attribution.run_of(process.pid()));
-    if !look.is_local() {
-        Err("its agent no longer answers")
-    } else if alive.is_empty() {
+    if alive.is_empty() {
         Err("it has ended by itself")
     } else if victim.run.is_some() && runs().any(|run| !run.is_stray()) {
         Err("it is supervised again")
+    } else if alive
+        .iter()
+        .any(|it| look.listed().iter().any(|job| job.is_wanted() && job.has_adopted(&it.identity)))
+    {
+        Err("it has been adopted")
     } else if victim.was_spare && runs().any(|run| case.wanted(run) == Wanted::Still) {
         Err("its replacement has gone, so it may now be the only copy that serves")
     } else {

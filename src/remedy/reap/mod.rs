@@ -6,6 +6,7 @@ mod hunt;
 mod tests;
 mod victim;
 
+pub(super) use self::choose::protection;
 pub(super) use self::hunt::apply;
 pub(super) use self::victim::Victim;
 use super::plan::Work;

@@ -38,7 +38,7 @@ impl Bounds {
     }
 
     /// Puts the calling process inside.
-    pub(super) fn enter(&self) -> io::Result<()> {
+    pub(in crate::os) fn enter(&self) -> io::Result<()> {
         match self {
             Self::Cgroup(cgroup) => cgroup.enter(),
             Self::Mark(mark) => {
@@ -118,13 +118,24 @@ impl Bounds {
     }
 }
 
+/// Those of `roots` that are alive, and all that descend from them.
+pub fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
+    let mut members = Members::new();
+    for root in roots {
+        members.extend(identify(root.pid)?.filter(|holder| holder.is(root)).map(|it| (it.pid, it)));
+    }
+    add_descendants(&mut members)?;
+    Ok(members.into_values().collect())
+}
+
 /// The live process that has this PID now.
 fn identify(pid: Pid) -> io::Result<Option<Identity>> {
     let Some(pinned) = Pinned::open_pid(pid)? else { return Ok(None) };
     Ok((!pinned.has_exited()?).then(|| pinned.identity()))
 }
 
-fn mark_of(pid: Pid) -> Option<u64> {
+/// What [`Bounds::Mark`] a process carries. Without one, this is its ordinary limit.
+pub fn mark_of(pid: Pid) -> Option<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     let raw = pid.0.try_into().ok()?;
     // SAFETY: with no new limit the call only fills in `limit`.

@@ -12,7 +12,7 @@ mod spawn;
 
 pub use account::Account;
 pub use bell::{Bell, ring};
-pub use bounds::Bounds;
+pub use bounds::{Bounds, mark_of, trees};
 pub use cgroup::Cgroup;
 pub use endpoint::{Endpoint, Shutdown, notify_ready, notify_stopping};
 pub use exit::{Exit, Reaped, collect_executor, die, exit_of, exited, reap_child};

@@ -1,0 +1,40 @@
+//! `opsctl adopt`
+
+use clap::ArgGroup;
+use opsctl::model::{FindingId, Pid};
+use opsctl::remedy::{Action, Adopt, Target};
+
+use super::action::{self, Consent};
+use super::{Context, Outcome};
+
+/// Keep a process, with its PID, and bring it under supervision
+///
+/// The embedded agent takes its own orphan back into its slot. Any other process, and every orphan
+/// on Nomad, gets a small job on this node that lives as long as it does. `release` undoes either.
+#[derive(clap::Args)]
+#[command(group = ArgGroup::new("target").required(true).args(["finding", "pid"]))]
+pub struct Args {
+    /// An id from `opsctl doctor`, such as orphan-4f2a9c1e
+    finding: Option<String>,
+
+    /// An orphan's process, or any process that is no task's
+    #[arg(long, value_name = "N")]
+    pid: Option<Pid>,
+
+    /// Embedded agent: first stop the copy that has taken the orphan's slot
+    #[arg(long)]
+    replace: bool,
+
+    #[command(flatten)]
+    consent: Consent,
+
+    /// For a process that is no task's: what to run, as its user, once it has ended
+    #[arg(last = true)]
+    command: Vec<String>,
+}
+
+pub fn run(Args { finding, pid, replace, consent, command }: Args, context: &Context) -> Outcome {
+    let target =
+        pid.map_or_else(|| Target::Finding(FindingId(finding.unwrap_or_default())), Target::Pid);
+    action::perform(Action::Adopt(Adopt { target, replace, command }), consent, context)
+}

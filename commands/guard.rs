@@ -1,0 +1,63 @@
+//! `opsctl guard`
+
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use opsctl::executor::{Guard, GuardError};
+use opsctl::model::{Signal, StopPolicy, duration};
+use opsctl::os::{self, Exit};
+
+use super::Context;
+
+/// Run a Nomad raw_exec task so that it cannot be orphaned or run twice
+///
+/// In the task's config: command = "opsctl", args = ["guard", "--", "/bin/server", ...]. Signals,
+/// stdio and the exit status pass through. When Nomad's executor dies or the command exits, its whole
+/// tree ends, and a new run of the task starts only once the old one is gone.
+///
+/// Exits as the command did; 127 if that is not found, 126 if it cannot be run, 125 if guard fails.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    stop: Stopping,
+
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+#[derive(clap::Args)]
+pub struct Stopping {
+    /// What to ask the remaining processes to end with
+    #[arg(long, value_name = "SIGNAL", default_value = "SIGTERM")]
+    kill_signal: Signal,
+
+    /// How long they get before SIGKILL
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
+    kill_timeout: Duration,
+}
+
+impl From<Stopping> for StopPolicy {
+    fn from(Stopping { kill_signal, kill_timeout }: Stopping) -> Self {
+        Self { signal: kill_signal, timeout: kill_timeout }
+    }
+}
+
+pub fn run(Args { stop, command }: Args, context: &Context) -> ! {
+    let say = |line: &str| context.console.note(format!("opsctl guard: {line}"));
+    let mut words = command.into_iter();
+    let guard = Guard {
+        program: words.next().unwrap_or_default(),
+        arguments: words.collect(),
+        stop: stop.into(),
+        task_dir: std::env::var_os("NOMAD_TASK_DIR").map(Into::into),
+    };
+    os::exit_like(guard.run(say).unwrap_or_else(|error| {
+        say(&format!("{}: {error}", guard.program.display()));
+        Exit::Code(match error {
+            GuardError::Command(cause) if cause.kind() == ErrorKind::NotFound => 127,
+            GuardError::Command(_) => 126,
+            GuardError::Lock(..) | GuardError::System(_) => 125,
+        })
+    }))
+}

@@ -1,0 +1,22 @@
+//! `opsctl release`
+
+use opsctl::model::Pid;
+use opsctl::remedy::{Action, Target};
+
+use super::action::{self, Consent};
+use super::{Context, Outcome};
+
+/// Undo an adoption, and leave the process running
+#[derive(clap::Args)]
+pub struct Args {
+    /// The adopted process
+    #[arg(long, value_name = "N")]
+    pid: Pid,
+
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub fn run(Args { pid, consent }: Args, context: &Context) -> Outcome {
+    action::perform(Action::Release(Target::Pid(pid)), consent, context)
+}

@@ -1,0 +1,136 @@
+//! For a process that stands between a supervisor and a task: it takes every signal as an event,
+//! and ends the way the task did.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Read};
+use std::mem::{offset_of, zeroed};
+use std::os::fd::{AsFd, FromRawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Resource, Rlimit, setrlimit};
+
+use super::pinned::{Pinned, raw_signal};
+use super::{Bounds, Exit};
+use crate::model::{Pid, Signal};
+
+pub struct Relay {
+    signals: File,
+}
+
+/// A signal that has arrived, of any number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Received(i32);
+
+impl Received {
+    pub fn is(self, signal: Signal) -> bool {
+        self.0 == raw_signal(signal).as_raw()
+    }
+
+    pub fn forward(self, to: &Pinned) {
+        // SAFETY: the kernel has just delivered this number, and libc keeps its own from a signalfd.
+        let signal = unsafe { rustix::process::Signal::from_raw_unchecked(self.0) };
+        // It has ended, and its end is the next thing that the caller sees.
+        let _ = rustix::process::pidfd_send_signal(to, signal);
+    }
+}
+
+impl Relay {
+    /// Blocks every signal, and adopts every descendant that loses its parent. For a process with a
+    /// single thread.
+    pub fn start() -> io::Result<Self> {
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        // SAFETY: all zeros is a valid set, and a new descriptor has no other owner. Children of a
+        // process that ignores SIGCHLD leave no status.
+        let signals = unsafe {
+            let mut all = zeroed();
+            libc::sigfillset(&raw mut all);
+            libc::sigprocmask(libc::SIG_SETMASK, &raw const all, std::ptr::null_mut());
+            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            match libc::signalfd(-1, &raw const all, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
+                -1 => return Err(io::Error::last_os_error()),
+                descriptor => File::from_raw_fd(descriptor),
+            }
+        };
+        Ok(Self { signals })
+    }
+
+    /// Starts a command inside `bounds`, with this process's stdio. It dies if this process does.
+    pub fn spawn(
+        &self,
+        program: &OsString,
+        arguments: &[OsString],
+        bounds: &Bounds,
+    ) -> io::Result<Pinned> {
+        let (bounds, parent) = (bounds.clone(), rustix::process::getpid());
+        let prepare = move || {
+            bounds.enter()?;
+            rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+            unblock_signals();
+            let has_parent = rustix::process::getppid() == Some(parent);
+            if has_parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
+        };
+        let mut command = Command::new(program);
+        // SAFETY: the caller has one thread, so no lock is held in the child.
+        let child = unsafe { command.args(arguments).pre_exec(prepare) }.spawn()?;
+        // Until it is collected, its PID is its own.
+        Pinned::open_pid(Pid(child.id()))?.ok_or_else(|| io::Error::other("/proc does not show it"))
+    }
+
+    /// Sleeps until a signal arrives, one of `processes` ends or the time is up. Gives the signals
+    /// that are for the task: not SIGCHLD, nor what a terminal has sent to the whole group.
+    pub fn wait(&mut self, processes: &[&Pinned], timeout: Option<Duration>) -> Vec<Received> {
+        let sources = processes.iter().map(|process| process.as_fd()).chain([self.signals.as_fd()]);
+        let mut sources: Vec<_> =
+            sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+        // Whatever ends the sleep, the caller looks at everything again.
+        let _ = poll(&mut sources, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref());
+        let mut received = Vec::new();
+        let mut info = [0; size_of::<libc::signalfd_siginfo>()];
+        while self.signals.read_exact(&mut info).is_ok() {
+            let field = |at: usize| i32::from_ne_bytes(std::array::from_fn(|byte| info[at + byte]));
+            let number = field(offset_of!(libc::signalfd_siginfo, ssi_signo));
+            let origin = field(offset_of!(libc::signalfd_siginfo, ssi_code));
+            if number != libc::SIGCHLD && origin != libc::SI_KERNEL {
+                received.push(Received(number));
+            }
+        }
+        received
+    }
+}
+
+pub(super) fn unblock_signals() {
+    // SAFETY: all zeros is the empty set.
+    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &zeroed(), std::ptr::null_mut()) };
+}
+
+/// Ends this process with the same code, or by the same signal.
+pub fn exit_like(exit: Exit) -> ! {
+    let code = match exit {
+        Exit::Code(code) => code,
+        Exit::Unknown => 1,
+        Exit::Signal(signal) => {
+            // A core file of this process would only replace the task's.
+            let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+            // SAFETY: the default disposition runs no code, and all zeros is a valid set.
+            unsafe {
+                let mut only = zeroed();
+                libc::sigaddset(&raw mut only, signal);
+                libc::signal(signal, libc::SIG_DFL);
+                libc::sigprocmask(libc::SIG_UNBLOCK, &raw const only, std::ptr::null_mut());
+                libc::raise(signal);
+            }
+            // The first process of a PID namespace cannot be killed from inside.
+            128 + signal
+        }
+    };
+    std::process::exit(code)
+}
+
+/// Becomes this command. Returns only if that fails.
+pub fn become_command(program: &OsString, arguments: &[OsString]) -> io::Error {
+    Command::new(program).args(arguments).exec()
+}

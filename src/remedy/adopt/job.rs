@@ -1,0 +1,241 @@
+//! Adoption by a job of its own. Nomad has no call that hands it a process.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Adopt, until_supervised};
+use crate::attribute::{Run, in_task_cgroup};
+use crate::client::JobRef;
+use crate::diagnose::Case;
+use crate::executor::stand_in;
+use crate::model::job::{
+    Constraint, DEFAULT_NAMESPACE, Group, Job, JobKind, Operator, ReschedulePolicy, RestartMode,
+    RestartPolicy, Task,
+};
+use crate::model::text::{list, shell_words};
+use crate::model::{
+    AgentKind, Identity, Look, Problem, Process, Signal, StopPolicy, digest, explain,
+};
+use crate::remedy::plan::Work;
+use crate::remedy::{Acting, Plan, Refusal, Stop};
+use crate::wire;
+
+/// Nomad caps a task's kill timeout at 30 s, and the stand-in needs some of that for itself.
+const LONGEST_STOP: Duration = Duration::from_secs(25);
+
+#[derive(Clone, Debug)]
+pub struct Adoption {
+    namespace: String,
+    id: String,
+    job: Value,
+    main: Identity,
+    has_tap: bool,
+}
+
+impl Adoption {
+    /// `members` are those of `orphan`, or else a process that is no task's and its descendants.
+    pub(super) fn plan<'a>(
+        adopt: &Adopt,
+        case: &Case<'a>,
+        orphan: Option<&'a Run>,
+        members: &[&Process],
+        plan: &mut Plan,
+    ) -> Result<(), Refusal> {
+        let look = case.look;
+        let (Some(node), Some(&first)) = (&look.node, members.first()) else { return Ok(()) };
+        if !node.eligible {
+            let hint = "run `opsctl drain --undo` first, or reap the process";
+            return Err(Refusal::forbidden(
+                "the node is ineligible, so no job can be placed on it to adopt anything",
+                hint,
+            ));
+        }
+        if adopt.replace {
+            return Err(Refusal::forbidden(
+                "--replace is for the embedded agent's own orphans",
+                "adopt without it; the plan says how to stop the other copy",
+            ));
+        }
+        let program =
+            std::env::current_exe().ok().and_then(|path| path.into_os_string().into_string().ok());
+        let program = program.ok_or_else(|| {
+            Refusal::forbidden(
+                "opsctl cannot find its own program",
+                "install it, and run it from there",
+            )
+        })?;
+        let main = orphan.and_then(|run| case.tree.get(run.main?)).unwrap_or(first);
+        let others = members.iter().filter(|member| member.pid() != main.pid());
+        let identities: Vec<_> =
+            [&main].into_iter().chain(others).map(|it| it.identity.to_string()).collect();
+        let task = orphan.and_then(|run| run.task.as_ref());
+        let id = format!(
+            "opsctl-adopted-{}-{}",
+            plain(task.map_or(&main.name, |task| &task.name)),
+            digest(&main.identity.to_string())
+        );
+
+        let asked = task.and_then(|task| case.status(task)).map(|status| status.stop);
+        let stop = asked.unwrap_or(StopPolicy { signal: Signal::Term, ..StopPolicy::default() });
+        let timeout = stop.timeout.min(LONGEST_STOP);
+        let mut arguments = vec![
+            "stand-in".to_owned(),
+            format!("--kill-signal={}", stop.signal),
+            format!("--kill-timeout={timeout:?}"),
+        ];
+        let leaves_cgroups = members.iter().any(|member| in_task_cgroup(member));
+        arguments.extend(leaves_cgroups.then(|| "--leave-cgroups".to_owned()));
+        let writes_to_pipe =
+            members.iter().flat_map(|it| &it.outputs).any(|it| it.path.contains("/alloc/logs/"));
+        let alloc_dir = orphan.and_then(|run| run.alloc_dir.as_ref().or(look.alloc_dirs.first()));
+        let spool = alloc_dir
+            .filter(|_| writes_to_pipe)
+            .map(|folder| format!("{folder}/.opsctl-adopted/{id}"));
+        arguments.extend(spool.as_ref().map(|spool| format!("--spool={spool}")));
+        arguments.extend(identities.clone());
+        if !adopt.command.is_empty() {
+            arguments.extend(["--".to_owned()].into_iter().chain(adopt.command.clone()));
+        }
+
+        let mut task = Task::new("adopted", JobKind::Service, &program, arguments);
+        // Moving an orphan out of its cgroup takes the agent's own rights.
+        task.user = (orphan.is_none() && Some(main.user) != look.agent_user())
+            .then(|| look.host.user_name(main.user));
+        (task.kill_signal, task.kill_timeout) =
+            (stand_in::STOP.to_string(), timeout + Duration::from_secs(5));
+        let mut job = pinned_job(&id, task, node.id.as_str(), !adopt.command.is_empty());
+        job.namespace = orphan
+            .and_then(|run| case.allocation_of(run))
+            .map_or(DEFAULT_NAMESPACE, |it| &it.namespace)
+            .to_owned();
+        job.meta.insert(wire::allocation::ADOPTED.to_owned(), identities.join(" "));
+        let mut encoded = wire::job::encode(&job);
+        if look.kind() == Some(AgentKind::Nomad) {
+            encoded["NodePool"] = "all".into();
+        }
+
+        plan.steps.push(format!("register the job {id} on this node alone; its task, {program}, lives as long as pid {}", main.pid()));
+        if leaves_cgroups {
+            plan.steps.push(format!(
+                "move {} out of the old task's cgroup, and so out of its limits",
+                list(members.iter().map(|it| it.pid()))
+            ));
+        }
+        if let Some(spool) = &spool {
+            plan.steps.push(
+                "hold its output open, and collect it once its old logmon has gone".to_owned(),
+            );
+            plan.follows.push(format!("its output goes to the old task's log while that lasts, then to the new job's and to {spool}.stdout"));
+        }
+        plan.follows.push(match adopt.command.is_empty() {
+            true => format!(
+                "stopping {id} or draining the node ends it with {}; it is never started again",
+                stop.signal
+            ),
+            false => format!(
+                "once it ends, the job runs `{}` as {}",
+                shell_words(&adopt.command),
+                look.host.user_name(main.user)
+            ),
+        });
+        plan.follows.extend(orphan.into_iter().flat_map(|run| about_old_job(case, run)));
+        let (namespace, has_tap) = (job.namespace, spool.is_some());
+        plan.work = Work::Adopt(Self { namespace, id, job: encoded, main: main.identity, has_tap });
+        Ok(())
+    }
+
+    pub(in crate::remedy) async fn apply(&self, acting: &mut Acting<'_>) -> Result<(), Stop> {
+        let client = acting.surveyor.client()?;
+        // The id derives from the process, so a job of that name is an earlier try at this.
+        if client
+            .job(JobRef { namespace: &self.namespace, id: &self.id })
+            .await?
+            .is_some_and(|job| !job.stopped)
+        {
+            acting.outcome.notes.push(format!("the job {} was there already", self.id));
+        } else if crate::remedy::allocation::is_alive(&self.main) {
+            client.register_job(&self.namespace, &self.job).await?;
+            acting.outcome.changed = true;
+            acting.outcome.notes.push(format!("registered the job {}", self.id));
+        }
+        until_supervised(&self.main, acting, |look| self.waits_for(look)).await
+    }
+
+    fn waits_for(&self, look: &Look) -> Result<Option<String>, Problem> {
+        let ours =
+            look.listed().iter().filter(|it| it.job == self.id && it.namespace == self.namespace);
+        let Some(allocation) = ours.max_by_key(|it| (it.is_wanted(), it.created)) else {
+            return Ok(Some(format!("waiting for {} to be placed", self.id)));
+        };
+        if allocation.tasks.iter().any(|task| task.failed) {
+            let hint = format!(
+                "see `opsctl alloc logs --stderr {}`; `opsctl job stop --purge {}` clears it",
+                allocation.id.short(),
+                self.id
+            );
+            return Err(Problem::new(
+                format!("the stand-in failed: {}", explain(allocation).text),
+                hint,
+            ));
+        }
+        let is_tap = |it: &Process| {
+            it.command.get(1..3).is_some_and(|words| words == ["tap", &self.main.to_string()])
+                && !in_task_cgroup(it)
+        };
+        let is_tapped = !self.has_tap || look.processes.iter().any(is_tap);
+        let has_moved =
+            !look.processes.iter().any(|it| it.identity.is(&self.main) && in_task_cgroup(it));
+        let is_running = allocation.client_status == crate::model::ClientStatus::Running;
+        Ok((!(is_tapped && has_moved && is_running))
+            .then(|| format!("waiting for the stand-in: {}", explain(allocation).text)))
+    }
+}
+
+fn pinned_job(id: &str, mut task: Task, node: &str, restarts_for_real: bool) -> Job {
+    let mut group = Group::new("adopted", JobKind::Service, Vec::new());
+    if !restarts_for_real {
+        // A lost stand-in must come back at once. One whose process has ended fails these quickly.
+        task.restart = RestartPolicy {
+            attempts: 3,
+            interval: Duration::from_mins(1),
+            delay: Duration::from_millis(500),
+            mode: RestartMode::Fail,
+        };
+        group.reschedule = ReschedulePolicy::NEVER;
+    }
+    (task.resources.cpu_mhz, task.resources.memory_mb) =
+        (10, if restarts_for_real { 300 } else { 64 });
+    (group.tasks, group.update.max_parallel) = (vec![task], 0);
+    let mut job = Job::new(id, JobKind::Service, vec![group]);
+    job.constraints.push(Constraint {
+        attribute: "${node.unique.id}".to_owned(),
+        operator: Operator::Equal,
+        value: node.to_owned(),
+    });
+    job
+}
+
+fn about_old_job<'a>(case: &Case<'a>, run: &'a Run) -> Vec<String> {
+    let Some(old) = case.allocation_of(run) else { return Vec::new() };
+    let mut lines = vec![format!(
+        "its old task folder is deleted when allocation {} is collected",
+        old.id.short()
+    )];
+    if old.is_wanted() || case.replacement(run).is_some() {
+        let stop = shell_words(&["opsctl", "job", "stop", "--namespace", &old.namespace, &old.job]);
+        lines.insert(
+            0,
+            format!(
+                "Nomad keeps running its own copy of {}; `{stop}` stops that job, on every node",
+                case.name(run)
+            ),
+        );
+    }
+    lines
+}
+
+/// A process chooses its own name, so only harmless characters of it go into a job's.
+fn plain(name: &str) -> String {
+    name.chars().filter(|c| c.is_ascii_alphanumeric() || matches!(c, '-' | '_')).take(32).collect()
+}

@@ -1,0 +1,180 @@
+//! Bringing a process under supervision with its PID, and letting it go again.
+//!
+//! The embedded agent takes its own orphans back. Everything else gets a job whose task is a
+//! stand-in.
+
+mod job;
+mod release;
+
+use std::time::Duration;
+
+pub(super) use self::job::Adoption;
+pub(super) use self::release::{Release, plan_release};
+use super::plan::Work;
+use super::reap::protection;
+use super::{Acting, Plan, Refusal, Stop, Target, Touched};
+use crate::attribute::{Run, Supervision, attribute, is_helper};
+use crate::diagnose::{Case, Report};
+use crate::model::text::list;
+use crate::model::{Identity, Look, Problem, Process, ProcessTree, RunId};
+
+const PATIENCE: Option<Duration> = Some(Duration::from_mins(2));
+
+#[derive(Clone, Debug)]
+pub struct Adopt {
+    pub target: Target,
+    /// Stop the copy that has taken the orphan's slot.
+    pub replace: bool,
+    /// What to start once the process has ended. Its own arguments are never used: it can forge them.
+    pub command: Vec<String>,
+}
+
+impl Adopt {
+    pub(super) fn plan(&self, case: &Case, report: &Report) -> Result<Plan, Refusal> {
+        let process = self.target.resolve(case, report)?;
+        let pid = process.pid();
+        let run = case.attribution.run_of(pid);
+        let mut words = self.target.words("adopt");
+        words.extend(self.replace.then(|| "--replace".to_owned()));
+        let mut plan = Plan::new(format!("Adopt pid {pid}"), words, report, Work::Nothing);
+        if !self.command.is_empty() {
+            plan.command.extend(["--".to_owned()].into_iter().chain(self.command.clone()));
+        }
+        let is_ambiguous =
+            case.attribution.ambiguous.iter().any(|it| it.members.iter().any(|it| it.pid == pid));
+        let why_not = match run {
+            _ if is_helper(process) => Some("a helper of an agent"),
+            _ if is_ambiguous => Some("perhaps part of a healthy run"),
+            Some(run) if !run.is_stray() => {
+                plan.left_alone
+                    .push(format!("pid {pid} is supervised already, as {}", case.name(run)));
+                return Ok(plan);
+            }
+            Some(run) if !run.is_orphan() => Some("under an executor that is still alive"),
+            Some(run) if report.findings_of(&run.id).next().is_none() => {
+                Some("starting or stopping just now")
+            }
+            None if release::adoption_of(case.look, process).is_some() => {
+                Some("adopted already, by a job that is not running")
+            }
+            _ => None,
+        };
+        let members: Vec<_> = match run {
+            Some(run) => case.processes(run).collect(),
+            None => std::iter::once(process)
+                .chain(case.tree.descendants(pid).map(|(it, _)| it))
+                .filter(|it| it.is_alive())
+                .collect(),
+        };
+        // Whatever is adopted can later be stopped, so the same processes are off limits.
+        let is_others =
+            |it: &&&Process| run.is_none() && case.attribution.run_of(it.pid()).is_some();
+        let protected = members.iter().find_map(|it| Some((it.pid(), protection(case, it)?)));
+        let protected =
+            protected.or_else(|| Some((members.iter().find(is_others)?.pid(), "part of a run")));
+        if let Some((pid, why)) = why_not.map(|why| (pid, why)).or(protected) {
+            return Err(Refusal::forbidden(
+                format!("pid {pid} is {why}"),
+                format!("see `opsctl explain --pid {pid}`"),
+            ));
+        }
+        if run.is_some() && !self.command.is_empty() {
+            let message =
+                "a command is for a process that belongs to no job; an orphan has its task's";
+            return Err(Refusal::forbidden(message, "leave the command out"));
+        }
+
+        plan.processes = members.iter().map(|member| Touched::of(case.look, member)).collect();
+        plan.findings = run
+            .iter()
+            .flat_map(|run| report.findings_of(&run.id))
+            .map(|it| it.id.clone())
+            .collect();
+        match run.filter(|run| run.standing.is_some()) {
+            Some(run) => self.plan_return(case, run, &mut plan)?,
+            None => Adoption::plan(self, case, run, &members, &mut plan)?,
+        }
+        Ok(plan)
+    }
+
+    fn plan_return<'a>(
+        &self,
+        case: &Case<'a>,
+        run: &'a Run,
+        plan: &mut Plan,
+    ) -> Result<(), Refusal> {
+        let Some(main) = run.main.and_then(|pid| case.tree.get(pid)) else {
+            return Err(Refusal::forbidden(
+                format!("the main process of run {} has ended", run.id),
+                "reap what it left",
+            ));
+        };
+        if let Some(rival) = case.replacement(run) {
+            let rival = format!("run {} (pid {})", rival.id, list(rival.pids()));
+            if !self.replace {
+                let hint = "pass --replace to stop that copy and keep this one, or reap this one";
+                return Err(Refusal::forbidden(
+                    format!("{rival} fills the slot of {}", case.name(run)),
+                    hint,
+                ));
+            }
+            plan.steps.push(format!("stop the rival copy, {rival}"));
+        }
+        plan.steps.push(format!(
+            "give run {} of {} a new executor, in its own slot",
+            run.id,
+            case.name(run)
+        ));
+        plan.follows.push(
+            "it keeps its PIDs, its logs go on, and its job's policies apply again".to_owned(),
+        );
+        plan.work =
+            Work::Return { run: run.id.clone(), main: main.identity, replace: self.replace };
+        Ok(())
+    }
+}
+
+pub(super) async fn take_back(
+    run: &RunId,
+    main: &Identity,
+    replace: bool,
+    acting: &mut Acting<'_>,
+) -> Result<(), Stop> {
+    (acting.progress)("asking the agent to take the run back");
+    acting.surveyor.client()?.adopt_run(run, replace).await?;
+    acting.outcome.changed = true;
+    until_supervised(main, acting, |_| Ok(None)).await
+}
+
+/// Waits until the kernel shows the process in a supervised run, and `also` has nothing to add.
+async fn until_supervised(
+    main: &Identity,
+    acting: &mut Acting<'_>,
+    also: impl Fn(&Look) -> Result<Option<String>, Problem>,
+) -> Result<(), Stop> {
+    let waits_for = async |acting: &mut Acting| {
+        let look = acting.surveyor.look().await;
+        if !super::allocation::is_alive(main) {
+            return Err(Problem::new(
+                format!("pid {} has ended meanwhile", main.pid),
+                "see `opsctl doctor`",
+            )
+            .into());
+        }
+        let attribution = attribute(&look, &ProcessTree::new(&look.processes));
+        let run =
+            attribution.run_of(main.pid).filter(|run| run.supervision == Supervision::Supervised);
+        Ok(match (also(&look)?, run.and_then(|run| run.executor)) {
+            (Some(reason), _) => Some(reason),
+            (None, None) => Some(format!("waiting for an executor to take pid {}", main.pid)),
+            (None, Some(executor)) => {
+                acting
+                    .outcome
+                    .notes
+                    .push(format!("pid {} is supervised, by executor {executor}", main.pid));
+                None
+            }
+        })
+    };
+    acting.until(PATIENCE, waits_for).await
+}

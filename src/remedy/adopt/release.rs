@@ -1,0 +1,124 @@
+//! Ending the supervision of a process, and not the process.
+
+use super::PATIENCE;
+use crate::attribute::{Supervision, TaskRef};
+use crate::client::JobRef;
+use crate::diagnose::{Case, Report};
+use crate::executor::stand_in;
+use crate::model::{Allocation, Identity, Look, Problem, Process, RunId};
+use crate::os::Pinned;
+use crate::remedy::allocation::is_alive;
+use crate::remedy::plan::Work;
+use crate::remedy::{Acting, Plan, Refusal, Stop, Target, Touched};
+
+#[derive(Clone, Debug)]
+pub struct Release {
+    process: Identity,
+    /// The stand-in or the executor, whose end completes it.
+    keeper: Identity,
+    by: Means,
+}
+
+#[derive(Clone, Debug)]
+enum Means {
+    Job { namespace: String, id: String },
+    Run(RunId),
+}
+
+/// The allocation of the job that has adopted this process.
+pub fn adoption_of<'a>(look: &'a Look, process: &Process) -> Option<&'a Allocation> {
+    look.listed().iter().find(|it| it.is_wanted() && it.has_adopted(&process.identity))
+}
+
+pub fn plan_release(target: &Target, case: &Case, report: &Report) -> Result<Plan, Refusal> {
+    let process = target.resolve(case, report)?;
+    let pid = process.pid();
+    let mut plan =
+        Plan::new(format!("Release pid {pid}"), target.words("release"), report, Work::Nothing);
+    let identity = |pid| Some(case.tree.get(pid?)?.identity);
+    let run = case.attribution.run_of(pid).filter(|run| run.supervision == Supervision::Supervised);
+    let (keeper, by) = match (adoption_of(case.look, process), run) {
+        (Some(allocation), _) => {
+            let stand_in = allocation
+                .tasks
+                .iter()
+                .find_map(|task| case.attribution.current(&TaskRef::of(allocation, task))?.main);
+            plan.steps.push(format!(
+                "tell the stand-in to let go, then stop and purge the job {}",
+                allocation.job
+            ));
+            plan.follows.push("its output keeps working. If it was an orphan, it is one again, to `reap --all` too".to_owned());
+            (
+                identity(stand_in),
+                Means::Job { namespace: allocation.namespace.clone(), id: allocation.job.clone() },
+            )
+        }
+        (None, Some(run)) if run.standing.is_some() => {
+            plan.steps.push(format!(
+                "have the executor of run {} of {} leave",
+                run.id,
+                case.name(run)
+            ));
+            plan.follows.push("its output keeps working. It shows as an orphan, and its slot stays blocked until it is adopted or ends".to_owned());
+            (identity(run.executor), Means::Run(run.id.clone()))
+        }
+        (None, Some(run)) => {
+            let message = format!("pid {pid} is part of {}, which was not adopted", case.name(run));
+            return Err(Refusal::forbidden(
+                message,
+                "Nomad cannot let go of a task that it started",
+            ));
+        }
+        (None, None) if !report.is_complete() => return Err(Refusal::blind(report)),
+        (None, None) => {
+            plan.left_alone.push(format!("pid {pid} is not supervised"));
+            return Ok(plan);
+        }
+    };
+    // A stand-in that started after the word to let go would take the stop for an order to kill.
+    let keeper = keeper.ok_or_else(|| {
+        Refusal::forbidden("its stand-in is not running just now", "try again in a moment")
+    })?;
+    plan.processes.push(Touched::of(case.look, process));
+    plan.work = Work::Release(Release { process: process.identity, keeper, by });
+    Ok(plan)
+}
+
+impl Release {
+    pub(in crate::remedy) async fn apply(&self, acting: &mut Acting<'_>) -> Result<(), Stop> {
+        let client = acting.surveyor.client()?;
+        match &self.by {
+            Means::Run(run) => client.release_run(run).await?,
+            Means::Job { namespace, id } => {
+                let told = Pinned::open(&self.keeper).and_then(|pinned| {
+                    let pinned = pinned.filter(|it| !it.has_exited().unwrap_or(true));
+                    pinned.ok_or(std::io::ErrorKind::NotFound)?.signal(stand_in::RELEASE)
+                });
+                told.map_err(|error| {
+                    Problem::new(
+                        format!("cannot reach the stand-in, pid {}: {error}", self.keeper.pid),
+                        "try again, as root",
+                    )
+                })?;
+                // From here on a stop leaves the process alone, so the job must go: rerun on failure.
+                acting.outcome.changed = true;
+                client.stop_job(JobRef { namespace, id }, true).await?;
+            }
+        }
+        acting.outcome.changed = true;
+        let waits_for = async |_: &mut Acting| {
+            Ok(is_alive(&self.keeper)
+                .then(|| format!("waiting for pid {} to leave", self.keeper.pid)))
+        };
+        acting.until(PATIENCE, waits_for).await?;
+        if !is_alive(&self.process) {
+            return Err(Problem::new(
+                format!("pid {} has ended", self.process.pid),
+                "see its task's events and logs",
+            )
+            .into());
+        }
+        acting.outcome.notes.push(format!("pid {} runs on, unsupervised", self.process.pid));
+        Ok(())
+    }
+}

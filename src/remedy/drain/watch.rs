@@ -1,0 +1,202 @@
+//! Following a drain to its end. Nomad calls one complete while its tasks are still stopping.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use super::{Drain, was_eligible};
+use crate::attribute::{Run, attribute};
+use crate::diagnose::{Case, Options};
+use crate::model::text::{count, list, span};
+use crate::model::{self, AllocId, DrainDeadline, DrainSpec, Look, Problem, ProcessTree};
+use crate::remedy::plan::Work;
+use crate::remedy::{Acting, Action, Ending, Reap, Selection, Stop, Touched, reap};
+
+/// How long past the deadline the last tasks get for stopping.
+const AFTER_DEADLINE: Duration = Duration::from_mins(5);
+
+/// The runs with a live process that this drain is to end.
+pub fn runs_left<'a>(case: &Case<'a>, scope: &model::Drain) -> impl Iterator<Item = &'a Run> {
+    let stays = |run| case.allocation_of(run).is_some_and(|it| it.is_wanted() && !scope.covers(it));
+    case.attribution.runs.iter().filter(move |run| !run.members.is_empty() && !stays(run))
+}
+
+pub fn strays<'a>(case: &Case<'a>, scope: &model::Drain) -> impl Iterator<Item = &'a Run> {
+    runs_left(case, scope).filter(|run| run.is_stray())
+}
+
+/// What one look says of the drain.
+struct State {
+    /// What the agent can still bring about, in words; the first is the most telling.
+    waits: Vec<String>,
+    /// The allocations that are unfinished, or still have a supervised process.
+    open: BTreeSet<(String, AllocId)>,
+    /// A stray stands in the way of an allocation that has been told to stop.
+    is_blocked: bool,
+}
+
+fn state(look: &Look, scope: &model::Drain) -> State {
+    let tree = ProcessTree::new(&look.processes);
+    let attribution = attribute(look, &tree);
+    let case = Case::new(look, &tree, &attribution, Duration::ZERO);
+    let mut state = State { waits: Vec::new(), open: BTreeSet::new(), is_blocked: false };
+    let Some(node) = look.node.as_ref().filter(|_| look.is_local()) else {
+        state.waits.push(
+            look.error.as_ref().map_or("the node cannot be seen".to_owned(), Problem::to_string),
+        );
+        return state;
+    };
+    let runs: Vec<_> = runs_left(&case, scope).collect();
+    for allocation in look.listed().iter().filter(|it| scope.covers(it)) {
+        let its = || {
+            runs.iter()
+                .filter(|run| run.task.as_ref().is_some_and(|task| task.alloc == allocation.id))
+        };
+        let alive: Vec<_> =
+            its().filter(|run| !run.is_stray()).flat_map(|run| run.pids()).collect();
+        if allocation.client_status.is_finished() && alive.is_empty() {
+            continue;
+        }
+        state.open.insert((allocation.name.clone(), allocation.id.clone()));
+        match its().find(|run| run.blocks_its_slot()).filter(|_| !allocation.is_wanted()) {
+            Some(_) => state.is_blocked = true,
+            None if allocation.is_wanted() || alive.is_empty() => {
+                state.waits.push(format!("{}: {}", allocation.name, allocation.why_not_drained()));
+            }
+            None => state
+                .waits
+                .insert(0, format!("{}: still stopping, pid {}", allocation.name, list(alive))),
+        }
+    }
+    let unlisted = runs.iter().filter(|run| !run.is_stray() && case.allocation_of(run).is_none());
+    state.waits.extend(
+        unlisted.map(|run| format!("{}: still running, pid {}", case.name(run), list(run.pids()))),
+    );
+    if node.drain.is_some() && state.waits.is_empty() && !state.is_blocked {
+        state.waits.push("the servers to call the drain complete".to_owned());
+    }
+    state
+}
+
+pub async fn apply(drain: &Drain, acting: &mut Acting<'_>) -> Result<(), Stop> {
+    let (scope, limit) = start(drain, acting).await?;
+    let give_up_at = limit.map(|limit| std::time::Instant::now() + limit);
+    let mut open = BTreeSet::new();
+    loop {
+        // Others may act while this only watches.
+        acting.entry.step_aside();
+        let mut is_blocked = false;
+        let watch = async |acting: &mut Acting| {
+            let look = acting.surveyor.look().await;
+            if look.node.as_ref().is_some_and(|node| node.eligible) {
+                return Err(Problem::new(
+                    "somebody has undone the drain",
+                    "run it again if that was a mistake",
+                )
+                .into());
+            }
+            let now = state(&look, &scope);
+            if look.node.is_some() {
+                let ended = open.difference(&now.open).map(|(name, id): &(String, AllocId)| {
+                    format!("stopped {name} ({})", id.short())
+                });
+                acting.outcome.notes.extend(ended);
+                open = now.open;
+            }
+            is_blocked = now.is_blocked;
+            let deadline = look.node.and_then(|node| node.drain?.deadline);
+            let left = deadline.and_then(|it| it.duration_since(look.taken).try_into().ok());
+            let deadline =
+                left.map(|left| format!("; deadline in {}", span(left))).unwrap_or_default();
+            let wait = now.waits.first().filter(|_| !(is_blocked && drain.reap));
+            Ok(wait.map(|wait| {
+                format!("{} left, waiting for {wait}{deadline}", count(open.len(), "allocation"))
+            }))
+        };
+        let left = give_up_at.map(|at| at.saturating_duration_since(std::time::Instant::now()));
+        acting.until(left, watch).await?;
+        if !deal_with_strays(drain, &scope, acting).await? && !is_blocked {
+            return Ok(());
+        }
+    }
+}
+
+/// Gives the drain that is in force, and how long to wait for it.
+async fn start(
+    drain: &Drain,
+    acting: &mut Acting<'_>,
+) -> Result<(model::Drain, Option<Duration>), Stop> {
+    let client = acting.surveyor.client()?;
+    let id = client.agent().await?.node_id.unwrap_or_default();
+    let node = client.node(&id).await?;
+    let scope = drain.scope(&node);
+    let allocations = client.node_allocations(&id).await?;
+    let has_work = allocations.iter().any(|it| it.is_wanted() && scope.covers(it));
+    let is_forced = drain.spec.deadline == DrainDeadline::Now;
+    let until_deadline = match (&node.drain, drain.spec.deadline) {
+        (_, DrainDeadline::Now) => Some(Duration::ZERO),
+        (Some(under_way), _) => under_way
+            .deadline
+            .map(|it| it.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default()),
+        (None, DrainDeadline::After(time)) => Some(time),
+        (None, DrainDeadline::Never) => None,
+    };
+    if if node.drain.is_some() { is_forced } else { has_work || node.eligible } {
+        let spec = DrainSpec { ignore_system_jobs: scope.ignore_system_jobs, ..drain.spec.clone() };
+        client.start_drain(&id, &spec, was_eligible(&node)).await?;
+        acting.outcome.changed = true;
+    }
+    Ok((scope, drain.timeout.or(until_deadline.map(|time| time + AFTER_DEADLINE))))
+}
+
+/// `true`: there were some, and they are gone now.
+async fn deal_with_strays(
+    drain: &Drain,
+    scope: &model::Drain,
+    acting: &mut Acting<'_>,
+) -> Result<bool, Stop> {
+    acting.entry.take_turn(acting.progress).await?;
+    (acting.progress)("looking for strays");
+    let (snapshot, report) = acting.surveyor.survey(&Options::default()).await;
+    let look = &snapshot.latest;
+    let tree = ProcessTree::new(&look.processes);
+    let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+    // One whose allocation is still wanted may be serving, and gets its turn when that stops.
+    let is_given_up = |run: &&Run| case.allocation_of(run).is_none_or(|it| !it.is_wanted());
+    let strays: Vec<_> = strays(&case, scope).filter(is_given_up).collect();
+    if strays.is_empty() {
+        return match report.is_complete() {
+            true => Ok(false),
+            false => Err(Stop(Ending::Unverified, crate::remedy::Refusal::blind(&report).problem)),
+        };
+    }
+    let mut hint = "end them with `opsctl drain --reap`, or see `opsctl doctor`".to_owned();
+    let mut has_reaped = false;
+    for run in strays.iter().filter(|_| drain.reap) {
+        let Some(pid) = run.pids().next() else { continue };
+        match Action::Reap(Reap { selection: Selection::Pid(pid), force: false })
+            .plan(look, &report)
+        {
+            Ok(plan) => {
+                acting.entry.record(&plan)?;
+                if let Work::Reap(victims) = &plan.work {
+                    reap::apply(victims, acting).await?;
+                    has_reaped = true;
+                }
+            }
+            Err(refusal) => hint = format!("{}; {}", refusal.problem.message, refusal.problem.hint),
+        }
+    }
+    if has_reaped {
+        return Ok(true);
+    }
+    let survivors = strays.iter().flat_map(|run| case.processes(run));
+    acting.outcome.survivors.extend(survivors.map(|process| Touched::of(look, process)));
+    let names = list(strays.iter().map(|run| format!("{} ({})", case.name(run), run.supervision)));
+    Err(Stop(
+        Ending::Survived,
+        Problem::new(
+            format!("the drain cannot end {}: {names}", count(strays.len(), "stray run")),
+            hint,
+        ),
+    ))
+}
