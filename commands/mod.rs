@@ -24,6 +24,7 @@ mod release;
 mod session;
 mod source;
 mod stand_in;
+mod survivors;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -106,7 +107,7 @@ fn run(command: Command, context: &Context) -> Outcome {
 }
 
 pub fn main() -> ExitCode {
-    let (console, outcome) = match Cli::try_parse() {
+    let (console, outcome) = match Cli::try_parse_from(job::respell(std::env::args_os())) {
         Ok(Cli { command, json, read_only, audit_log, connection }) => {
             let console = Console::new(json);
             (

@@ -1,12 +1,14 @@
 use opsctl::model::{Allocation, DesiredStatus};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::choose;
 use crate::commands::context::block_on;
 use crate::commands::session::{Look, Session, Waiting, describe, not_done};
-use crate::commands::{Context, Outcome};
+use crate::commands::{Context, Failure, Outcome, survivors};
 
 /// Stop an allocation and wait until it has ended. Its job then replaces it
+///
+/// Exits 5 if processes of it are still alive on this host then.
 #[derive(clap::Args)]
 pub struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
@@ -23,39 +25,49 @@ pub struct Args {
 
 pub fn run(args: Args, context: &Context) -> Outcome {
     context.may_act()?;
-    block_on(stop(args, context))
+    block_on(async {
+        let session = Session::open(context).await?;
+        let mut allocation = choose::allocation(&session, &args.allocation).await?;
+        let mut details = json!({"changed": false, "findings": []});
+        let result = stop(&session, context, &args, &mut allocation, &mut details).await;
+        details["allocation"] = describe(&allocation);
+        session.conclude(details, result)
+    })
 }
 
-async fn stop(args: Args, context: &Context) -> Outcome {
-    let session = Session::open(context).await?;
-    let mut allocation = choose::allocation(&session, &args.allocation).await?;
+async fn stop(
+    session: &Session,
+    context: &Context,
+    args: &Args,
+    allocation: &mut Allocation,
+    details: &mut Value,
+) -> Result<String, Failure> {
     let subject = format!("allocation {} ({})", allocation.id.short(), allocation.name);
-    let details =
-        |changed, it: &Allocation| json!({"changed": changed, "allocation": describe(it)});
-    // Nomad would take this as a request to run finished batch work again.
-    if allocation.client_status.is_finished() {
-        return session
-            .conclude(details(false, &allocation), Ok(format!("{subject} had ended already")));
-    }
-    let question = match allocation.desired_status {
-        DesiredStatus::Run => format!("Stop {subject}, to be replaced?"),
-        _ => format!("Stop {subject}, which is stopping already?"),
-    };
-    context.confirm(&question, args.yes)?;
-    session.client.stop_allocation(&allocation.id).await.map_err(not_done)?;
-    if args.waiting.detach {
-        return session.conclude(details(true, &allocation), Ok(format!("{subject} is stopping")));
+    // Nomad would take the request as one to run finished batch work again.
+    let had_ended = allocation.client_status.is_finished();
+    if !had_ended {
+        let question = match allocation.desired_status {
+            DesiredStatus::Run => format!("Stop {subject}, to be replaced?"),
+            _ => format!("Stop {subject}, which is stopping already?"),
+        };
+        context.confirm(&question, args.yes)?;
+        session.client.stop_allocation(&allocation.id).await.map_err(not_done)?;
+        details["changed"] = true.into();
+        if args.waiting.detach {
+            return Ok(format!("{subject} is stopping"));
+        }
     }
     let look = async || {
         let Some(now) = session.client.allocation(&allocation.id).await? else {
             return Ok(Look::Done(()));
         };
-        allocation = now;
+        *allocation = now;
         Ok(match allocation.client_status.is_finished() {
             true => Look::Done(()),
             false => Look::Waiting(format!("{subject} has not ended yet")),
         })
     };
-    let ended = args.waiting.until(session.console, look).await;
-    session.conclude(details(true, &allocation), ended.map(|()| format!("{subject} is stopped")))
+    args.waiting.until(session.console, look).await?;
+    survivors::check(session, context, std::slice::from_ref(allocation), details).await?;
+    Ok(format!("{subject} {}", if had_ended { "had ended already" } else { "is stopped" }))
 }

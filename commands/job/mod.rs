@@ -6,6 +6,8 @@ mod status;
 mod stop;
 mod validate;
 
+use std::ffi::OsString;
+
 use clap::Subcommand;
 use opsctl::client::JobRef;
 use opsctl::model::JobStatus;
@@ -30,6 +32,21 @@ pub fn run(command: Command, context: &Context) -> Outcome {
             Command::Status(args) => status::run(args, context).await,
             Command::Stop(args) => stop::run(args, context).await,
             Command::Validate(args) => validate::run(args, context).await,
+        }
+    })
+}
+
+/// Lets `job` take `-var` and `-var-file` with one dash, as Nomad's users type them.
+pub fn respell(words: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
+    let (mut is_job, mut is_over) = (false, false);
+    words.map(move |word| {
+        is_job |= word == "job";
+        is_over |= word == "--";
+        match word.to_str().map(|text| (text, text.split('=').next())) {
+            Some((text, Some("-var" | "-var-file"))) if is_job && !is_over => {
+                format!("-{text}").into()
+            }
+            _ => word,
         }
     })
 }

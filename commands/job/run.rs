@@ -3,7 +3,7 @@ use std::time::{Duration, Instant};
 use opsctl::client::{ClientError, Log};
 use opsctl::jobspec;
 use opsctl::model::text::{count, shell_words};
-use opsctl::model::{AgentKind, JobStatus, Reason, Rollout, Stage};
+use opsctl::model::{AgentKind, JobStatus, Reason, Rollout, Stage, Steadiness};
 use opsctl::wire::job::Level;
 use serde_json::{Value, json};
 
@@ -144,20 +144,15 @@ async fn watch(
         AgentKind::Embedded => Duration::from_secs(1),
         AgentKind::Nomad => Duration::from_secs(2),
     };
-    let mut steady: Option<(Instant, u64)> = None;
+    let (start, mut steadiness) = (Instant::now(), Steadiness::default());
     let look = async || {
         refresh(session, evaluation, rollout).await?;
         let (ready, wanted) = rollout.tally();
         let progress = format!("job {}: {ready} of {wanted} running", rollout.job.id);
-        let tasks = rollout.current().into_iter().flat_map(|allocation| &allocation.tasks);
-        let restarts = tasks.map(|task| task.restarts).sum();
-        let since = steady.take().filter(|(_, before)| *before == restarts);
+        let steady_for = steadiness.observe(rollout, start.elapsed());
         Ok(match rollout.stage() {
             Stage::UnderWay(reason) => Look::Waiting(format!("{progress}; {}", reason.text)),
-            Stage::Running => {
-                let (since, _) = steady.insert(since.unwrap_or((Instant::now(), restarts)));
-                if since.elapsed() < settling { Look::Waiting(progress) } else { Look::Done(()) }
-            }
+            Stage::Running if steady_for < settling => Look::Waiting(progress),
             _ => Look::Done(()),
         })
     };

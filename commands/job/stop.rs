@@ -1,13 +1,15 @@
 use opsctl::client::{Client, ClientError};
 use opsctl::model::text::{count, list};
 use opsctl::model::{Allocation, JobStatus};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{find, reference};
 use crate::commands::session::{Look, Session, Waiting, not_done};
-use crate::commands::{Context, Failure, Outcome};
+use crate::commands::{Context, Failure, Outcome, survivors};
 
 /// Stop a job on every node, and wait until its allocations have ended
+///
+/// Exits 5 if processes of it are still alive on this host then.
 #[derive(clap::Args)]
 pub struct Args {
     /// The job's id
@@ -29,9 +31,9 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
     context.may_act()?;
     let session = Session::open(context).await?;
     let job = find(&session, &args.job).await?;
-    let mut changed = false;
-    let result = stop(&session, context, &job, &args, &mut changed).await;
-    let details = json!({"changed": changed, "job": {"namespace": job.namespace, "id": job.id}});
+    let name = json!({"namespace": job.namespace, "id": job.id});
+    let mut details = json!({"changed": false, "job": name, "findings": []});
+    let result = stop(&session, context, &job, &args, &mut details).await;
     session.conclude(details, result)
 }
 
@@ -40,7 +42,7 @@ async fn stop(
     context: &Context,
     job: &JobStatus,
     args: &Args,
-    changed: &mut bool,
+    details: &mut Value,
 ) -> Result<String, Failure> {
     let Args { purge, waiting, yes, .. } = args;
     let client = &session.client;
@@ -51,7 +53,7 @@ async fn stop(
         context.confirm(&question, *yes)?;
         // A purge would hide the allocations that are to be waited for, so it comes last.
         client.stop_job(reference(job), *purge && waiting.detach).await.map_err(not_done)?;
-        *changed = true;
+        details["changed"] = true.into();
     }
     if waiting.detach {
         return Ok(format!("job {} is stopping", job.id));
@@ -65,13 +67,16 @@ async fn stop(
         })
     };
     waiting.until(session.console, look).await?;
+    let ended = client.job_allocations(reference(job)).await?;
+    let verdict = survivors::check(session, context, &ended, details).await;
     if *purge {
         client.stop_job(reference(job), true).await.map_err(not_done)?;
     }
-    Ok(match (purge, changed) {
+    verdict?;
+    Ok(match (purge, job.stopped) {
         (true, _) => format!("job {} is stopped and purged", job.id),
-        (false, true) => format!("job {} is stopped", job.id),
-        (false, false) => format!("job {} was stopped already", job.id),
+        (false, false) => format!("job {} is stopped", job.id),
+        (false, true) => format!("job {} was stopped already", job.id),
     })
 }
 

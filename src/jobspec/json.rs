@@ -58,8 +58,12 @@ fn locate(
 ) -> Result<(), Diagnostic> {
     let offset_of = |part: &str| part.as_ptr().addr() - source.text.as_ptr().addr();
     let error = |part, message| source.diagnostic(Level::Error, Some(offset_of(part)), message);
-    if depth > MAX_DEPTH || path.len() > 4096 {
-        return Err(error(text, format!("this nests deeper than {MAX_DEPTH}, or has a huge key")));
+    if depth > MAX_DEPTH {
+        return Err(error(text, format!("this nests deeper than the limit of {MAX_DEPTH}")));
+    }
+    // No setting has such a path, and everything below would hold a copy of it.
+    if path.len() > 256 {
+        return Ok(());
     }
     offsets.record(path, offset_of(text));
     let members = if text.starts_with('[') {

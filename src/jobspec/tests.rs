@@ -73,6 +73,11 @@ fn each_mistake_is_named_with_its_line() {
         ("", "user = file(\"/\")", "f:6: file: \"/\" is not a regular file"),
         ("", "user = 1234567890123456789", "f:6: this number is too large"),
         ("", "logs {}\nlogs {}", "f:7: `logs` sets what is already set"),
+        (
+            "",
+            "user = <<A \nx\nA",
+            "f:6: this is not valid HCL: expected newline (remove the spaces",
+        ),
         ("", "logs = {}", "f:6: `logs`: this is a block"),
         ("", "vault {}", "f:6: group \"g\", task \"t\": `vault` is not supported"),
         ("", "artifact { source = \"x\" }", "f:6: group \"g\", task \"t\": `artifact` is not"),

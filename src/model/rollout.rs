@@ -1,6 +1,7 @@
 //! A registered job, and how far it is from running as asked.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -188,6 +189,24 @@ impl Rollout {
     }
 }
 
+/// How long a job has been running with no restart, over a series of looks.
+#[derive(Default)]
+pub struct Steadiness {
+    /// Since when, and the restarts so far.
+    running: Option<(Duration, u64)>,
+}
+
+impl Steadiness {
+    pub fn observe(&mut self, rollout: &Rollout, now: Duration) -> Duration {
+        let tasks = rollout.current().into_iter().flat_map(|allocation| &allocation.tasks);
+        let restarts = tasks.map(|task| task.restarts).sum();
+        let unbroken = self.running.filter(|(_, before)| *before == restarts);
+        self.running =
+            (rollout.stage() == Stage::Running).then(|| unbroken.unwrap_or((now, restarts)));
+        self.running.map_or(Duration::ZERO, |(since, _)| now.saturating_sub(since))
+    }
+}
+
 fn has_failed(allocation: &Allocation) -> bool {
     allocation.client_status == ClientStatus::Failed
 }
@@ -279,6 +298,21 @@ mod tests {
             rollout(Scheduler::Service, 1, vec![replacement, failed]).stage(),
             Stage::Running
         );
+    }
+
+    #[test]
+    fn a_task_that_restarts_between_two_looks_has_not_run_steadily() {
+        let mut steadiness = Steadiness::default();
+        let mut look = |second, state, restarts| {
+            let mut only = allocation(0, ClientStatus::Running, state);
+            only.tasks[0].restarts = restarts;
+            let rollout = rollout(Scheduler::Service, 1, vec![only]);
+            steadiness.observe(&rollout, Duration::from_secs(second)).as_secs()
+        };
+        let (up, down) = (TaskState::Running, TaskState::Pending);
+        let looks =
+            [look(1, up, 0), look(3, up, 0), look(4, up, 1), look(5, down, 1), look(6, up, 1)];
+        assert_eq!(looks, [0, 2, 0, 0, 0]);
     }
 
     #[test]

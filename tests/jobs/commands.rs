@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{CHATTY, job_file};
 use crate::agent::harness::Agent;
 use crate::support::{
-    Finished, Lab, Nomad, NomadOptions, is_alive, isolated, wait_until, with_nomad,
+    Finished, Lab, Nomad, NomadOptions, Task, is_alive, isolated, wait_until, with_nomad,
 };
 
 fn opsctl(lab: &Lab, line: &str) -> Finished {
@@ -59,7 +59,7 @@ fn a_service_is_run_changed_handled_and_stopped(lab: &Lab) {
     assert_eq!(json(lab, "alloc stop web -y", 0)["allocation"]["client_status"], "complete");
     assert_eq!(json(lab, &format!("alloc stop {id} -y"), 0)["changed"], false);
     opsctl(lab, &format!("alloc restart {id} -y")).exits(4);
-    assert_ne!(json(lab, "job run web.hcl --var greeting=${x}é", 0)["allocations"][0]["id"], id);
+    assert_ne!(json(lab, "job run web.hcl -var=greeting=${x}é", 0)["allocations"][0]["id"], id);
 
     opsctl(lab, "job stop we -y").exits(64).says("did you mean web?");
     assert_eq!(json(lab, "job stop web -y", 0)["changed"], true);
@@ -73,8 +73,18 @@ fn a_service_is_run_changed_handled_and_stopped(lab: &Lab) {
 }
 
 fn a_job_that_does_not_run_says_why(lab: &Lab) {
-    lab.write("crash.hcl", job_file("crash", "service", "echo no config >&2; exit 3", "", ""));
-    opsctl(lab, "job run crash.hcl").exits(7).says("task t: Terminated").says("3");
+    // Behind a hook the main task is never seen running, however slow the machine is.
+    let hook = |script: &str| {
+        let config = format!("config {{\n command = \"sh\"\n args = [\"-c\", {script:?}]\n}}");
+        format!(
+            "task \"p\" {{\n driver = \"raw_exec\"\n lifecycle {{ hook = \"prestart\" }}\n{config}\n}}"
+        )
+    };
+    lab.write(
+        "crash.hcl",
+        job_file("crash", "service", "true", &hook("echo no config >&2; exit 3"), ""),
+    );
+    opsctl(lab, "job run crash.hcl").exits(7).says("task p: Terminated").says(" 3;");
     wait_until("its last words", || {
         opsctl(lab, "job run crash.hcl").stderr.contains("stderr: no config")
     });
@@ -85,9 +95,7 @@ fn a_job_that_does_not_run_says_why(lab: &Lab) {
     assert_eq!((&unfit["changed"], &unfit["outcome"]), (&json!(true), &json!("unplaced")));
     assert!(unfit["error"]["message"].as_str().unwrap().contains("plan9"), "{unfit}");
 
-    let hook = "task \"p\" {\n driver = \"raw_exec\"\n lifecycle { hook = \"prestart\" }\n \
-                config {\n command = \"sleep\"\n args = [\"1000\"]\n}\n}";
-    lab.write("slow.hcl", job_file("slow", "service", "true", hook, ""));
+    lab.write("slow.hcl", job_file("slow", "service", "true", &hook("exec sleep 1000"), ""));
     opsctl(lab, "job run slow.hcl --timeout 1s").exits(6).says("0 of 1 running");
 
     lab.write("typo.hcl", job_file("typo", "service", "true", "cuont = 2", ""));
@@ -205,5 +213,30 @@ fn a_bad_job_or_one_that_does_not_fit_leaves_the_running_one_alone() {
         opsctl(&agent.lab, "job stop web -y").exits(64).says("--namespace shop web");
         opsctl(lab, "job stop web -y").exits(0);
         assert!(!is_alive(&main));
+    });
+}
+
+#[test]
+fn a_stop_that_leaves_an_orphan_behind_does_not_pass_for_done() {
+    with_nomad(|lab| {
+        // Without cgroups no release of Nomad ends an orphan when its job stops.
+        let lab = &lab.unprivileged();
+        let (nomad, task) = (Nomad::start(lab), Task::plain(lab, "web"));
+        let node = &nomad.client.lab;
+        nomad.submit(&task.hcl());
+        let old = task.run(1);
+        old.kill_executor();
+        let new = task.run(2);
+
+        let stopped = json(node, "job stop web -y", 5);
+        assert_eq!(
+            (&stopped["changed"], &stopped["findings"][0]["pids"]),
+            (&json!(true), &json!(old.pids()))
+        );
+        assert!(old.is_whole() && !new.is_whole());
+        let finding = stopped["findings"][0]["id"].as_str().unwrap();
+        opsctl(node, "alloc stop web -y").exits(5).says(&format!("opsctl reap {finding}"));
+        opsctl(node, &format!("reap {finding} -y")).exits(0);
+        assert_eq!(json(node, "job stop web -y", 0)["complete"], true);
     });
 }

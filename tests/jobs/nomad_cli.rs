@@ -93,7 +93,7 @@ fn every_listed_command_works_over_the_socket() {
 }
 
 #[test]
-fn job_run_fails_with_the_reason_if_the_job_is_refused_or_unfit_or_crashes() {
+fn job_run_fails_with_the_reason_if_the_job_is_refused_or_unfit_or_cannot_start() {
     with_nomad(|lab| {
         let (_agent, lab) = agent_on_tcp(lab, "http", &["--memory", "1000"]);
         let run = |id: &str, script: &str, task: &str| {
@@ -104,7 +104,7 @@ fn job_run_fails_with_the_reason_if_the_job_is_refused_or_unfit_or_crashes() {
             .exits(1)
             .says("`artifact` is not supported");
         run("b", "true", "resources { memory = 2000 }").exits(2).says("needs 2000 MB");
-        run("c", "exit 1", "service { name = \"c\" }")
+        run("c", "true", "service { name = \"c\" }\nuser = \"no-such-user\"")
             .exits(1)
             .says("`service` is ignored")
             .says("failed");

@@ -70,9 +70,8 @@ impl<'a> Evaluator<'a> {
         self.depth += 1;
         let value = self.eval_unmetered(expr);
         self.depth -= 1;
-        let value = value?;
-        self.spend(value.weight(), expr)?;
-        Ok(value)
+        self.spend(value.as_ref().map_or_else(|fault| fault.message.len(), Value::weight), expr)?;
+        value
     }
 
     pub fn spend(&mut self, bytes: usize, node: &impl Span) -> Evaluation<()> {

@@ -121,16 +121,26 @@ fn only_job<'a>(
 
 fn parse(source: &Source) -> Result<Body, Diagnostic> {
     parser::parse_body(&source.text).map_err(|cause| {
-        let mut message = format!("this is not valid HCL: {}", cause.message());
-        let line = cause.line();
-        if let Some(odd) =
-            line.chars().find(|c| "\u{a0}\u{200b}\u{feff}\u{201c}\u{201d}".contains(*c))
-        {
-            let code = u32::from(odd);
-            message += &format!(" (the line has U+{code:04X}; retype its spaces and quotes)");
-        } else if line.contains("${") {
-            message += " (write $${...} for a ${...} that is meant for a shell)";
-        }
+        let hint = likely_cause(cause.line()).map(|hint| format!(" ({hint})")).unwrap_or_default();
+        let message = format!("this is not valid HCL: {}{hint}", cause.message());
         source.error_on_line(cause.location().line(), message)
+    })
+}
+
+/// The parser says what it expected, which does not help with what cannot be seen.
+fn likely_cause(line: &str) -> Option<String> {
+    let is_odd = |c: &char| "\u{1b}\u{a0}\u{200b}\u{feff}\u{201c}\u{201d}".contains(*c);
+    Some(if let Some(odd) = line.chars().find(is_odd) {
+        format!("the line has the character U+{:04X}; retype it", u32::from(odd))
+    } else if line.starts_with("```") {
+        "remove the Markdown fence".to_owned()
+    } else if line.trim_start().starts_with('{') {
+        "if this is JSON, nothing may come before its first brace".to_owned()
+    } else if line.contains("<<") && line.ends_with([' ', '\t']) {
+        "remove the spaces at the end of the line".to_owned()
+    } else if line.contains("${") {
+        "write $${...} for a ${...} that is meant for a shell".to_owned()
+    } else {
+        return None;
     })
 }

@@ -205,7 +205,9 @@ impl Target<'_> {
         if found.is_some() || self.schema.open {
             return Ok(found);
         }
-        let is_close = |known: &&str| name.len() < 64 && strsim::osa_distance(known, name) <= 2;
+        let is_close = |known: &&str| {
+            name.len().abs_diff(known.len()) <= 2 && strsim::osa_distance(known, name) <= 2
+        };
         let close = settings.iter().map(|setting| setting.0).find(is_close);
         let hint = close.map(|close| format!("; did you mean `{close}`?")).unwrap_or_default();
         Err(format!("`{name}` is not a setting of `{}`{hint}", self.block))

@@ -17,6 +17,8 @@ use crate::model::job::Vars;
 
 /// Of each level. More would only bury the first ones.
 const MAX_PROBLEMS: usize = 50;
+/// Of one kind in one place: ports, templates, constraints.
+const MAX_BLOCKS: usize = 1000;
 
 pub struct Fields<'a> {
     unread: Vec<(&'a str, &'a Value)>,
@@ -114,7 +116,14 @@ impl<'a> Fields<'a> {
     }
 
     pub fn objects(&mut self, key: &str) -> Vec<Fields<'a>> {
-        let items = self.items(key).iter().enumerate();
+        let items = self.items(key);
+        if items.len() > MAX_BLOCKS {
+            self.error(
+                key,
+                format!("{key} has {} entries; the limit is {MAX_BLOCKS}", items.len()),
+            );
+        }
+        let items = items.iter().take(MAX_BLOCKS).enumerate();
         items.filter_map(|(index, item)| self.enter(&format!("{key}/{index}"), item)).collect()
     }
 
@@ -144,7 +153,7 @@ impl<'a> Fields<'a> {
     /// Names end up in paths, URLs and terminals.
     pub fn check_name(&self, key: &str, noun: &str, name: &str) {
         let fault = if name.is_empty() {
-            "be missing".to_owned()
+            "be empty or missing".to_owned()
         } else if name.len() > MAX_NAME_BYTES {
             format!("be longer than {MAX_NAME_BYTES} bytes")
         } else if name == "." || name == ".." {

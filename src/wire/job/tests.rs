@@ -84,6 +84,7 @@ fn a_bad_setting_is_refused_with_its_path() {
             "/Networks/0/ReservedPorts/1/Value",
         ),
         (GROUP, json!({"Services": [{"Checks": [{"CheckRestart": {}}]}]}), "/Services/0"),
+        (GROUP, json!({"Constraints": vec![json!({"LTarget": "a"}); 1001]}), "/Constraints"),
         (TASK, json!({"Name": ".."}), "/Name"),
         (TASK, json!({"Driver": "docker"}), "/Driver"),
         (TASK, json!({"Vault": {"Policies": null}}), "/Vault"),

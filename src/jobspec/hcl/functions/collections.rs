@@ -54,7 +54,8 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
         }
         ("element", [list, index]) => {
             let items = list.items()?;
-            items[index.to_index()?.checked_rem(items.len()).ok_or("the list is empty")?].clone()
+            let wrapped = index.to_integer()?.checked_rem_euclid(items.len() as i64);
+            items[wrapped.ok_or("the list is empty")? as usize].clone()
         }
         ("flatten", [list]) => {
             let mut flat = Vec::new();

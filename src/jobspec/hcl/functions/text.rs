@@ -41,8 +41,8 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
             replace(&text(1)?, "\n", &format!("\n{}", " ".repeat(width)))?.into()
         }
         ("regex_replace", 3) => regex_replace(&text(0)?, &text(1)?, &text(2)?)?.into(),
-        ("basename", 1) => split_path(text(0)?.trim_end_matches('/')).1.into(),
-        ("dirname", 1) => split_path(&text(0)?).0.into(),
+        ("basename", 1) => base_name(&text(0)?).into(),
+        ("dirname", 1) => dir_name(&text(0)?).into(),
         ("base64encode", 1) => BASE64.encode(text(0)?).into(),
         ("base64decode", 1) => {
             let decoded = BASE64.decode(text(0)?).ok().and_then(|b| String::from_utf8(b).ok());
@@ -98,11 +98,28 @@ fn regex_replace(text: &str, pattern: &str, replacement: &str) -> Outcome<String
     Ok(regex.replace_all(text, replacement).into_owned())
 }
 
-fn split_path(path: &str) -> (&str, &str) {
-    match path.rsplit_once('/') {
-        Some(("", name)) => ("/", name),
-        Some(parts) => parts,
-        None => (".", path),
+fn base_name(path: &str) -> &str {
+    let last = path.rsplit('/').find(|step| !step.is_empty());
+    last.unwrap_or(if path.is_empty() { "." } else { "/" })
+}
+
+/// Go tidies what is left: no `.`, no empty step, and no `..` that a name comes before.
+fn dir_name(path: &str) -> String {
+    let root = if path.starts_with('/') { "/" } else { "" };
+    let mut steps = Vec::new();
+    for step in path.rsplit_once('/').unwrap_or_default().0.split('/') {
+        match step {
+            "" | "." => {}
+            ".." if !root.is_empty() || steps.last().is_some_and(|last| *last != "..") => {
+                steps.pop();
+            }
+            _ => steps.push(step),
+        }
+    }
+    if root.is_empty() && steps.is_empty() {
+        ".".to_owned()
+    } else {
+        root.to_owned() + &steps.join("/")
     }
 }
 
