@@ -162,7 +162,7 @@ fn plan(
     }
 }
 
-fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
+pub fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
     let section = |title: &str, lines: &[String]| {
         let lines = lines.iter().map(|line| format!("\n  - {}", printable(line)));
         Some(lines.collect::<String>())

@@ -48,6 +48,11 @@ impl Connection {
         address.into_iter().flat_map(|it| ["--address".to_owned(), it.to_string()]).collect()
     }
 
+    /// With this address, whatever was named.
+    pub fn at(&self, address: &Address) -> Self {
+        Self { address: Some(address.to_string()), ..self.clone() }
+    }
+
     pub fn target(&self) -> Result<Target, Failure> {
         let named = [
             ("--address", self.address.clone()),

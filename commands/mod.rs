@@ -9,6 +9,7 @@ mod alloc;
 mod connection;
 mod console;
 mod context;
+mod demo;
 mod doctor;
 mod document;
 mod drain;
@@ -25,6 +26,7 @@ mod session;
 mod source;
 mod stand_in;
 mod survivors;
+mod tui;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -66,6 +68,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Demo(demo::Args),
+    Tui(tui::Args),
     Doctor(doctor::Args),
     Explain(explain::Args),
     Reap(reap::Args),
@@ -86,10 +90,16 @@ enum Command {
     StandIn(stand_in::Args),
     #[command(hide = true)]
     Tap(stand_in::TapArgs),
+    #[command(hide = true)]
+    DemoKeeper(demo::keeper::Args),
+    #[command(hide = true)]
+    DemoTask(demo::task::Args),
 }
 
 fn run(command: Command, context: &Context) -> Outcome {
     match command {
+        Command::Demo(args) => demo::run(args, context),
+        Command::Tui(args) => tui::run(args, context),
         Command::Doctor(args) => doctor::run(args, context),
         Command::Explain(args) => explain::run(args, context),
         Command::Reap(args) => reap::run(args, context),
@@ -103,6 +113,8 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Job(command) => job::run(command, context),
         Command::Agent(args) => agent::run(args, context),
         Command::Executor(args) => executor::run(args),
+        Command::DemoKeeper(_) => demo::keeper::run(),
+        Command::DemoTask(args) => demo::task::run(args),
     }
 }
 

@@ -2,6 +2,8 @@
 
 #[path = "../commands/mod.rs"]
 mod commands;
+#[path = "../ui/mod.rs"]
+mod ui;
 
 fn main() -> std::process::ExitCode {
     commands::main()

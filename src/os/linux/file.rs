@@ -55,6 +55,12 @@ pub fn open_own_log(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// Makes this program startable from `folder` under another name, and returns that path.
+pub fn alias_program(folder: &Path, name: &str) -> io::Result<PathBuf> {
+    let alias = folder.join(name);
+    std::os::unix::fs::symlink(std::env::current_exe()?, &alias).map(|()| alias)
+}
+
 #[cfg(test)]
 mod tests {
     use std::fs;

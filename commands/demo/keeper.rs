@@ -1,0 +1,148 @@
+//! The process that owns everything of a demo, and outlives it to clean up.
+//!
+//! Its standard input is a pipe from the demo, which closes however the demo ends, SIGKILL
+//! included. It is in a session of its own, out of the terminal's reach, and every process that
+//! loses its parent becomes its child. So "everything" is exactly its descendants.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::Duration;
+use std::{env, thread};
+
+use opsctl::model::{Identity, Pid, ProcessTree, Signal};
+use opsctl::os::{self, Pinned, Reaped, Shutdown};
+
+use crate::commands::context::block_on;
+use crate::commands::{Exit, Outcome};
+
+const DATA: &str = "data";
+const AGENT_LOG: &str = "agent.log";
+/// The demo must fit whatever the host has. Its tasks use a small part of what they declare.
+const MEMORY_MB: &str = "4096";
+
+/// Keep the agent and the folder of `opsctl demo` until standard input closes
+#[derive(clap::Args)]
+pub struct Args {}
+
+/// The demo's hold on its keeper. Dropping it waits for the cleaning up.
+pub struct Keeper {
+    child: Child,
+    folder: PathBuf,
+}
+
+impl Keeper {
+    pub fn start() -> io::Result<Self> {
+        let is_for_another_agent = |name: &str| {
+            name.starts_with("NOMAD_") || name.starts_with("OPSCTL_") || name == "NOTIFY_SOCKET"
+        };
+        let variables =
+            env::vars_os().filter(|(name, _)| !is_for_another_agent(&name.to_string_lossy()));
+        let mut child = Command::new(env::current_exe()?)
+            .arg("demo-keeper")
+            .env_clear()
+            .envs(variables)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
+        let mut keeper = Self { child, folder: PathBuf::new() };
+        let mut line = String::new();
+        BufReader::new(output).read_line(&mut line)?;
+        keeper.folder =
+            serde_json::from_str::<Result<_, String>>(&line)?.map_err(io::Error::other)?;
+        Ok(keeper)
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.folder.join(DATA).join("agent.sock")
+    }
+
+    pub fn identity(&self) -> io::Result<Identity> {
+        Ok(Pinned::open_pid(Pid(self.child.id()))?.ok_or(io::ErrorKind::NotFound)?.identity())
+    }
+
+    /// Why the agent has given up, if it has.
+    pub fn agents_complaint(&self) -> Option<String> {
+        let log = fs::read_to_string(self.folder.join(AGENT_LOG)).ok()?;
+        log.lines().find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        // This closes the keeper's input first.
+        let _ = self.child.wait();
+    }
+}
+
+pub fn run() -> Outcome {
+    let detached = os::become_executor();
+    block_on(async {
+        if let Err(error) = async { keep(detached?.pid).await }.await {
+            let _ = answer(Err(error.to_string()));
+        }
+        Ok(Exit::Ok)
+    })
+}
+
+async fn keep(me: Pid) -> io::Result<()> {
+    let mut shutdown = Shutdown::listen()?;
+    let (lifeline, mut demo_ended) = tokio::sync::oneshot::channel();
+    thread::Builder::new()
+        .spawn(move || lifeline.send(io::copy(&mut io::stdin(), &mut io::sink())))?;
+    let folder = tempfile::Builder::new().prefix("opsctl-demo-").tempdir()?;
+    let path = folder.path().canonicalize()?;
+    let log = File::create(path.join(AGENT_LOG))?;
+    let mut agent = Command::new(os::alias_program(&path, "opsctl")?);
+    // Without cgroups there is nothing to leave behind outside the folder.
+    agent.args(["agent", "--node-name", "demo", "--no-cgroups", "--memory", MEMORY_MB]);
+    agent.arg("--data-dir").arg(path.join(DATA));
+    agent.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn()?;
+
+    let mut is_wanted = answer(Ok(&path)).is_ok();
+    while is_wanted {
+        tokio::select! {
+            _ = &mut demo_ended => is_wanted = false,
+            () = shutdown.requested() => is_wanted = false,
+            () = tokio::time::sleep(Duration::from_millis(100)) => {}
+        }
+        collect_children();
+    }
+    while collect_children() {
+        kill_descendants(me);
+        thread::sleep(Duration::from_millis(10));
+    }
+    folder.close()
+}
+
+fn answer(folder: Result<&Path, String>) -> io::Result<()> {
+    writeln!(io::stdout(), "{}", serde_json::to_string(&folder)?)
+}
+
+/// Whether any are left.
+fn collect_children() -> bool {
+    loop {
+        match os::reap_child() {
+            Reaped::Child(..) => {}
+            Reaped::AllRunning => return true,
+            Reaped::NoChildren => return false,
+        }
+    }
+}
+
+/// Parents first, so that the agent restarts nothing.
+fn kill_descendants(me: Pid) {
+    let table = os::process_table().unwrap_or_default();
+    for (process, _) in ProcessTree::new(&table).descendants(me) {
+        if let Ok(Some(pinned)) = Pinned::open(&process.identity) {
+            let _ = pinned.signal(Signal::Kill);
+        }
+    }
+}

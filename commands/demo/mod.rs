@@ -1,0 +1,127 @@
+//! `opsctl demo`
+//!
+//! `keeper` owns the folder and the agent, and removes all when this process ends, however it does.
+//! `scenario` runs the jobs and causes the faults. `task` is the program that the jobs run.
+
+pub mod keeper;
+mod scenario;
+pub mod task;
+
+use opsctl::client::{Address, Settings};
+use opsctl::diagnose::{Report, Verdict};
+use opsctl::model::{Code, Finding};
+use opsctl::remedy::{self, Action, AuditLog, Plan, Reap, Selection};
+use opsctl::survey::{Surveyor, Target};
+use serde::Serialize;
+
+use self::keeper::Keeper;
+use super::context::block_on;
+use super::document::Document;
+use super::tui::{self, Screen};
+use super::{Context, Exit, Failure, Outcome, action, findings};
+use crate::ui::{Live, Setup, Subject};
+
+const WELCOME: &str = "Demo: real processes, two executors killed. Try r or a. q removes it all.";
+
+/// Try opsctl on a real agent with real faults, in a temporary folder
+///
+/// It starts the embedded agent and a few jobs, kills two executors, and opens the TUI. Without a
+/// terminal it prints the report, repairs the faults, and prints the clean report. It needs no
+/// root and no Nomad, touches no other agent, and leaves nothing behind.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    screen: Screen,
+}
+
+#[derive(Serialize)]
+struct Body<'a> {
+    /// Before the repair.
+    found: &'a [Finding],
+    plan: &'a Plan,
+    outcome: &'a remedy::Outcome,
+    findings: &'a [Finding],
+}
+
+pub fn run(Args { screen }: Args, context: &Context) -> Outcome {
+    context.may_act()?;
+    let spinner = context.console.spinner("starting an agent");
+    let keeper = Keeper::start().map_err(|error| failed(format!("cannot set up: {error}")))?;
+    let address = Address::Socket(keeper.socket());
+    let context = Context {
+        audit: AuditLog::new(Some(keeper.folder().join("audit.jsonl"))),
+        connection: context.connection.at(&address),
+        ..context.clone()
+    };
+    // Not from the connection, which would bring the user's token and certificates along.
+    let settings = Settings { timeout: scenario::PATIENCE, ..Settings::default() };
+    let target = Target { address: Some(address), settings, agent_user: None };
+    // One for each runtime, since connections do not outlive theirs.
+    let surveyor = || Surveyor::new(target.clone());
+    let staged = block_on(scenario::stage(&keeper, &mut surveyor(), &|it| spinner.set_message(it)));
+    spinner.finish_and_clear();
+    staged?;
+
+    if context.console.json || !tui::has_terminal() {
+        return block_on(narrate(surveyor(), &context));
+    }
+    let surveyor = surveyor();
+    let live = Live { surveyor, target, refresh: screen.refresh, audit: Some(context.audit) };
+    let setup = screen.setup(Subject::Live(live.into()));
+    let exit = tui::show(Setup { welcome: Some(WELCOME.to_owned()), ..setup })?;
+    drop(keeper);
+    context.console.note("The demo's processes and files are gone. On a real node: opsctl tui");
+    Ok(exit)
+}
+
+async fn narrate(mut surveyor: Surveyor, context: &Context) -> Outcome {
+    let say = |text: String| {
+        if !context.console.json {
+            context.console.say(text);
+        }
+    };
+    let shows_faults = |report: &Report| {
+        let has = |code| report.findings.iter().any(|finding| finding.code == code);
+        report.suspected.is_empty() && has(Code::Duplicate)
+    };
+    let (look, found) = scenario::until(&mut surveyor, "the faults", shows_faults).await?;
+    say(format!("{}\n", scenario::STORY));
+    say(format!("$ opsctl doctor\n{}\n", findings::report(context, &found)));
+
+    let orphans = found.findings.iter().filter(|finding| finding.code == Code::Orphan);
+    let ids: Vec<_> = orphans.map(|finding| finding.id.clone()).collect();
+    say(format!(
+        "$ opsctl reap {} --yes",
+        ids.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")
+    ));
+    let reap = Action::Reap(Reap { selection: Selection::Findings(ids), force: false });
+    let plan = reap.plan(&look, &found).map_err(|refusal| failed(refusal.problem.message))?;
+    say(action::describe(&plan, &found, context));
+    let outcome = plan.apply(&mut surveyor, &context.audit, &|_| {}).await;
+    let outcome = outcome.map_err(|problem| failed(problem.message))?;
+    if let Some(problem) = &outcome.problem {
+        return Err(failed(problem.message.clone()));
+    }
+    outcome.notes.iter().cloned().for_each(say);
+
+    let (_, clean) = scenario::until(&mut surveyor, "the node to recover", |report| {
+        report.verdict() == Verdict::Healthy && scenario::is_whole(report)
+    })
+    .await?;
+    say(format!("\n$ opsctl doctor\n{}", findings::report(context, &clean)));
+    if context.console.json {
+        let body = Body {
+            found: &found.findings,
+            plan: &plan,
+            outcome: &outcome,
+            findings: &clean.findings,
+        };
+        context.console.document(&Document::new(&clean, body));
+    }
+    Ok(Exit::Ok)
+}
+
+fn failed(why: String) -> Failure {
+    let hint = "it needs a writable temporary folder (TMPDIR), /proc and a loopback interface";
+    Failure::new(Exit::Failed, format!("the demo failed: {why}"), hint)
+}

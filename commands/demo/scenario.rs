@@ -1,0 +1,148 @@
+//! The demo's jobs, and what goes wrong with them.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use opsctl::attribute::Run;
+use opsctl::diagnose::{Options, Report, Suspicions};
+use opsctl::model::{Look, Signal};
+use opsctl::os::{self, Pinned};
+use opsctl::survey::Surveyor;
+use serde_json::{Value, json};
+
+use super::failed;
+use super::keeper::Keeper;
+use super::task::{KEEPER, Trade};
+use crate::commands::Failure;
+
+/// Only a demo that is failing waits this long.
+pub const PATIENCE: Duration = Duration::from_mins(1);
+
+pub const STORY: &str = "\
+This demo has started an agent and five jobs, and has killed the executors of two. The agent holds
+the slot of ledger, and has started mailer a second time, as Nomad would. The processes are real.";
+
+struct Job {
+    id: &'static str,
+    group: &'static str,
+    task: &'static str,
+    trade: Trade,
+    count: usize,
+    workers: usize,
+    /// Its `on_executor_loss`, if its executor is to be killed.
+    fault: Option<&'static str>,
+}
+
+#[rustfmt::skip]
+const JOBS: [Job; 5] = [
+    Job { id: "cache",      group: "shard",  task: "store",  trade: Trade::Cache, count: 1, workers: 0, fault: None },
+    Job { id: "checkout",   group: "api",    task: "server", trade: Trade::Web,   count: 1, workers: 1, fault: None },
+    Job { id: "ledger",     group: "db",     task: "writer", trade: Trade::Books, count: 1, workers: 1, fault: Some("hold") },
+    Job { id: "mailer",     group: "outbox", task: "sender", trade: Trade::Mail,  count: 1, workers: 1, fault: Some("restart") },
+    Job { id: "storefront", group: "web",    task: "http",   trade: Trade::Web,   count: 2, workers: 2, fault: None },
+];
+
+/// Returns once the executors are dead and the duplicate runs.
+pub async fn stage(
+    keeper: &Keeper,
+    surveyor: &mut Surveyor,
+    progress: &dyn Fn(&'static str),
+) -> Result<(), Failure> {
+    let client = surveyor.client().map_err(|problem| failed(problem.message))?;
+    let start = Instant::now();
+    while let Err(error) = client.agent().await {
+        let is_late = start.elapsed() > PATIENCE;
+        if let Some(why) = keeper.agents_complaint().or(is_late.then(|| error.to_string())) {
+            return Err(failed(why));
+        }
+        tokio::time::sleep(Duration::from_millis(20)).await;
+    }
+
+    progress("running five jobs");
+    for job in &JOBS {
+        let json = job.json(keeper).map_err(|error| failed(error.to_string()))?;
+        client.register_job("default", &json).await.map_err(|error| failed(error.to_string()))?;
+    }
+    let (look, _) = until(surveyor, "the jobs to start", is_whole).await?;
+
+    progress("killing two executors");
+    let is_doomed = |task: &str| JOBS.iter().any(|job| job.task == task && job.fault.is_some());
+    let doomed = look.records.iter().flatten().filter(|record| is_doomed(&record.task));
+    for executor in doomed.filter_map(|record| record.executor) {
+        let killed = Pinned::open(&executor)
+            .and_then(|pinned| pinned.ok_or(io::ErrorKind::NotFound)?.signal(Signal::Kill));
+        killed.map_err(|error| failed(format!("cannot kill pid {}: {error}", executor.pid)))?;
+    }
+    let has_duplicate = |report: &Report| complete_runs(report) > slots();
+    until(surveyor, "the duplicate to start", has_duplicate).await.map(drop)
+}
+
+/// Whether every slot has its run, with all of its workers, and nothing looks odd.
+pub fn is_whole(report: &Report) -> bool {
+    complete_runs(report) == slots() && report.suspected.is_empty()
+}
+
+fn slots() -> usize {
+    JOBS.iter().map(|job| job.count).sum()
+}
+
+fn complete_runs(report: &Report) -> usize {
+    let is_complete = |run: &&Run| {
+        let is_of = |job: &&Job| run.task.as_ref().is_some_and(|task| task.name == job.task);
+        JOBS.iter().find(is_of).is_some_and(|job| run.members.len() == 1 + job.workers)
+    };
+    report.attribution.runs.iter().filter(is_complete).count()
+}
+
+/// Looks until all can be seen and `holds` says yes.
+pub async fn until(
+    surveyor: &mut Surveyor,
+    what: &str,
+    holds: impl Fn(&Report) -> bool,
+) -> Result<(Look, Report), Failure> {
+    let (start, mut suspicions) = (Instant::now(), Suspicions::default());
+    loop {
+        let look = surveyor.look().await;
+        let report = suspicions.observe(&look, &Options::default());
+        if report.is_complete() && holds(&report) {
+            return Ok((look, report));
+        }
+        if start.elapsed() > PATIENCE {
+            let gap = report.unchecked.iter().find(|gap| gap.in_scope).map(|gap| &gap.reason);
+            let finding = report.findings.first().map(|finding| &finding.summary);
+            let why = report.error.as_ref().map(|it| &it.message).or(gap).or(finding);
+            let why = why.map(|why| format!(": {why}")).unwrap_or_default();
+            return Err(failed(format!("gave up waiting for {what}{why}")));
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+impl Job {
+    fn json(&self, keeper: &Keeper) -> io::Result<Value> {
+        // Two mailers can run side by side because they need no port. That is the harm.
+        let listens = self.trade != Trade::Mail;
+        let mut args = vec!["demo-task".to_owned(), self.trade.to_string()];
+        args.extend(listens.then(|| "--port=${NOMAD_PORT_main}".to_owned()));
+        args.extend((self.workers > 0).then(|| format!("--workers={}", self.workers)));
+        let task = json!({
+            "Name": self.task,
+            "Driver": "raw_exec",
+            "Config": { "command": os::alias_program(keeper.folder(), self.id)?, "args": args },
+            "Env": { KEEPER: keeper.identity()?.to_string() },
+            "Meta": { "on_executor_loss": self.fault.unwrap_or("adopt") },
+            "KillSignal": "SIGTERM",
+            "Resources": { "MemoryMB": 128 },
+        });
+        let networks = listens.then(|| json!({ "DynamicPorts": [{ "Label": "main" }] }));
+        let nanos = |seconds| Duration::from_secs(seconds).as_nanos() as u64;
+        let group = json!({
+            "Name": self.group,
+            "Count": self.count,
+            "Networks": Vec::from_iter(networks),
+            "RestartPolicy": { "Attempts": 100, "Interval": nanos(600), "Delay": 0, "Mode": "delay" },
+            "Tasks": [task],
+        });
+        Ok(json!({ "ID": self.id, "Type": "service", "TaskGroups": [group] }))
+    }
+}

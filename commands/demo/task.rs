@@ -1,0 +1,129 @@
+//! The program that the demo's jobs run. It plays a small service: it listens, has workers, uses a
+//! little CPU and memory, and logs made-up work.
+
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read, Write};
+use std::net::{Ipv4Addr, TcpListener};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fmt, process, thread};
+
+use clap::ValueEnum;
+use opsctl::os::{self, Pinned};
+
+use crate::commands::{Exit, Failure, Outcome};
+
+/// Holds the identity of the demo's keeper. Should even that be killed, the tasks end with it.
+pub const KEEPER: &str = "DEMO_KEEPER";
+
+/// Play a small service for `opsctl demo`
+#[derive(clap::Args)]
+pub struct Args {
+    trade: Trade,
+
+    /// Answer HTTP on this loopback port
+    #[arg(long)]
+    port: Option<u16>,
+
+    /// Start this many child processes
+    #[arg(long, default_value_t = 0)]
+    workers: u8,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Trade {
+    Books,
+    Cache,
+    Mail,
+    Web,
+    Worker,
+}
+
+impl fmt::Display for Trade {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().unwrap_or_default().get_name())
+    }
+}
+
+pub fn run(args: Args) -> Outcome {
+    play(args).map(|()| Exit::Ok).map_err(|error| {
+        Failure::new(Exit::Failed, format!("cannot play a task: {error}"), "run `opsctl demo`")
+    })
+}
+
+fn play(Args { trade, port, workers }: Args) -> io::Result<()> {
+    let keeper = env::var(KEEPER).ok().and_then(|text| text.parse().ok());
+    let keeper = keeper.map(|it| Pinned::open(&it)).transpose()?.flatten();
+    let keeper = keeper.ok_or_else(|| io::Error::other("no demo is running"))?;
+    if let Some(port) = port {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
+        thread::Builder::new().spawn(move || serve(&listener))?;
+        log(format_args!("listening on 127.0.0.1:{port}"));
+    }
+    for _ in 0..workers {
+        let program = env::args_os().next().unwrap_or_default();
+        let mut worker = Command::new(program).args(["demo-task", "worker"]).spawn()?;
+        log(format_args!("started worker {}", worker.id()));
+        thread::Builder::new().spawn(move || worker.wait())?;
+    }
+
+    let dice = RandomState::new();
+    let mut held = Vec::new();
+    for round in 0u64.. {
+        let roll = dice.hash_one(round);
+        // It swells and shrinks, so that the charts have something to show.
+        held.resize((round % 64) as usize * (64 << 10), 1u8);
+        held.shrink_to_fit();
+        let busy = Instant::now();
+        while busy.elapsed() < Duration::from_millis(roll % trade.appetite_ms()) {
+            std::hint::black_box(&held);
+        }
+        trade.report(round, roll >> 8);
+        if os::wait_for_exits([&keeper], Duration::from_millis(400 + (roll >> 32) % 600))? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+impl Trade {
+    fn appetite_ms(self) -> u64 {
+        match self {
+            Self::Books | Self::Mail => 40,
+            Self::Web => 20,
+            Self::Cache | Self::Worker => 8,
+        }
+    }
+
+    fn report(self, round: u64, roll: u64) {
+        let pick = |choices: &[&'static str]| choices[(roll % choices.len() as u64) as usize];
+        let (serial, millis) = (4800 + round, 2 + (roll >> 8) % 40);
+        match self {
+            Self::Books => log(format_args!("committed batch {serial}: {millis} entries")),
+            Self::Cache => log(format_args!("{serial} keys, hit rate {}%", 90 + roll % 10)),
+            Self::Mail => {
+                let kind = pick(&["receipt", "invoice", "shipping notice"]);
+                log(format_args!("sent {kind} for order {serial} in {millis} ms"));
+            }
+            Self::Web => {
+                let request = pick(&["GET /", "GET /cart", "GET /products/42", "POST /orders"]);
+                log(format_args!("{request} 200 {millis} ms"));
+            }
+            Self::Worker => {}
+        }
+    }
+}
+
+/// With the PID, which shows when two runs write to one log.
+fn log(message: fmt::Arguments) {
+    let time = jiff::ZonedDateTime::now();
+    let _ = writeln!(io::stdout(), "{} [{}] {message}", time.strftime("%H:%M:%S"), process::id());
+}
+
+fn serve(listener: &TcpListener) {
+    for mut stream in listener.incoming().flatten() {
+        let _ = stream.set_read_timeout(Some(Duration::from_secs(1)));
+        let _ = stream.read(&mut [0; 4096]);
+        let _ = write!(stream, "HTTP/1.0 200 OK\r\n\r\nopsctl demo, pid {}\n", process::id());
+    }
+}

@@ -1,0 +1,88 @@
+//! `opsctl tui`
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::time::Duration;
+
+use opsctl::model::duration;
+use opsctl::os;
+
+use super::source::Source;
+use super::{Context, Exit, Failure, Outcome};
+use crate::ui::{self, Live, Setup, Subject, Theme};
+
+const FASTEST_REFRESH: Duration = Duration::from_millis(100);
+
+/// Watch a node: its allocations beside its processes, and what is wrong between them
+///
+/// Repairs go through the same plans as the commands, and each is shown before it is carried out.
+/// Press ? for the keys.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+
+    #[command(flatten)]
+    screen: Screen,
+}
+
+#[derive(clap::Args)]
+pub struct Screen {
+    /// The pause between two looks at the node
+    #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = refresh)]
+    pub refresh: Duration,
+
+    /// Draw with ASCII only, as is done when the locale is not UTF-8
+    #[arg(long)]
+    ascii: bool,
+
+    /// Leave the mouse to the terminal
+    #[arg(long)]
+    no_mouse: bool,
+}
+
+fn refresh(text: &str) -> Result<Duration, String> {
+    match duration::parse(text).map_err(|error| error.to_string())? {
+        pause if pause < FASTEST_REFRESH => Err(format!("the least is {FASTEST_REFRESH:?}")),
+        pause => Ok(pause),
+    }
+}
+
+pub fn run(Args { source, screen }: Args, context: &Context) -> Outcome {
+    if context.console.json || !has_terminal() {
+        let hint = "`opsctl doctor` and `opsctl alloc status` print the same, also with --json";
+        return Err(Failure::usage("the TUI needs a terminal, and has no JSON", hint));
+    }
+    let subject = match source.saved()? {
+        Some(snapshot) => Subject::Saved(snapshot.into()),
+        None => Subject::Live(Box::new(Live {
+            surveyor: source.surveyor(context)?,
+            target: context.connection.target()?,
+            refresh: screen.refresh,
+            audit: (!context.read_only).then(|| context.audit.clone()),
+        })),
+    };
+    show(Setup { options: source.options(), ..screen.setup(subject) })
+}
+
+impl Screen {
+    pub fn setup(&self, subject: Subject) -> Setup {
+        let theme = Theme {
+            colour: env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+            unicode: !self.ascii && os::terminal_takes_utf8(),
+        };
+        Setup { subject, options: Default::default(), theme, mouse: !self.no_mouse, welcome: None }
+    }
+}
+
+pub fn has_terminal() -> bool {
+    let is_dumb = env::var_os("TERM").is_some_and(|term| term == "dumb");
+    io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb
+}
+
+pub fn show(setup: Setup) -> Outcome {
+    ui::run(setup).map(|()| Exit::Ok).map_err(|error| {
+        let hint = "`opsctl doctor` needs no terminal";
+        Failure::new(Exit::Failed, format!("cannot use the terminal: {error}"), hint)
+    })
+}

@@ -1,0 +1,92 @@
+//! An action's way through the dialog: plan, confirm, progress, result.
+
+use std::time::Instant;
+
+use jiff::Timestamp;
+use opsctl::model::Problem;
+use opsctl::remedy::{Ending, Outcome};
+
+use super::{App, Dialog, Effect, Verb};
+use crate::ui::scene::Change;
+use crate::ui::theme::Tone;
+
+pub type ActionId = u32;
+
+pub struct Underway {
+    pub id: ActionId,
+    pub title: String,
+    pub started: Instant,
+    /// Oldest first, each as it last read.
+    pub stages: Vec<String>,
+}
+
+impl App {
+    pub(super) fn open(&mut self, dialog: Dialog) {
+        (self.dialog, self.dialog_scroll, self.is_typing) = (Some(dialog), 0, false);
+        self.drawn.shows_plan = false;
+    }
+
+    /// Plans by the newest look, also while the screen is paused on an older one.
+    pub(super) fn propose(&mut self, verb: Verb) {
+        let action = match self.intent(verb) {
+            Ok(action) => action,
+            Err(why_not) => return self.notify(Tone::Warning, why_not),
+        };
+        let newest = self.held.as_ref().map_or(&self.scene, |(newest, _)| newest);
+        self.open(match action.plan(&newest.look, &newest.report) {
+            Ok(plan) => Dialog::Confirm { verb, plan: plan.into(), accept: false },
+            Err(refusal) => Dialog::Refused(verb, refusal.problem),
+        });
+    }
+
+    pub(super) fn close_dialog(&mut self, accept: bool) -> Option<Effect> {
+        if accept && !self.drawn.shows_plan {
+            return None;
+        }
+        let Some(Dialog::Confirm { plan, .. }) = self.dialog.take() else { return None };
+        if !accept || plan.is_empty() {
+            return None;
+        }
+        self.actions_started += 1;
+        let (id, title) = (self.actions_started, plan.title.clone());
+        self.note(Tone::Busy, format!("{title}: started"));
+        self.underway.push(Underway { id, title, started: self.now, stages: Vec::new() });
+        self.open(Dialog::Underway(id));
+        if self.held.is_some() {
+            self.toggle_pause();
+        }
+        Some(Effect::Apply(id, plan))
+    }
+
+    pub(super) fn progress(&mut self, id: ActionId, line: String) {
+        let Some(action) = self.underway.iter_mut().find(|it| it.id == id) else { return };
+        // What follows the semicolon is a ticking clock.
+        action.stages.pop_if(|last| last.split(';').next() == line.split(';').next());
+        action.stages.push(line);
+    }
+
+    pub(super) fn applied(&mut self, id: ActionId, result: Result<Outcome, Problem>) {
+        let Some(at) = self.underway.iter().position(|it| it.id == id) else { return };
+        let Underway { title, .. } = self.underway.remove(at);
+        let (tone, text) = match &result {
+            Ok(Outcome { ending: Ending::Done, .. }) => (Tone::Good, format!("{title}: done")),
+            Ok(Outcome { problem: Some(problem), .. }) | Err(problem) => {
+                (Tone::Critical, format!("{title}: {problem}"))
+            }
+            Ok(_) => (Tone::Critical, format!("{title}: it did not work")),
+        };
+        self.note(tone, text.clone());
+        match self.dialog {
+            Some(Dialog::Underway(shown)) if shown == id => {
+                self.open(Dialog::Ended { title, result })
+            }
+            // A failure must not go unseen, and a success need not interrupt.
+            None if tone == Tone::Critical => self.open(Dialog::Ended { title, result }),
+            _ => self.notify(tone, text),
+        }
+    }
+
+    fn note(&mut self, tone: Tone, text: String) {
+        self.record(Change { time: Timestamp::now(), tone, text });
+    }
+}

@@ -1,0 +1,113 @@
+//! What a verb means for the selection. Whether that is allowed is for the plan to say.
+
+use opsctl::model::{Code, Finding};
+use opsctl::remedy::{Action, Adopt, Drain, Reap, Selection, Subject, Target};
+
+use super::{App, Mode};
+use crate::ui::outline::{Key, Row};
+use crate::ui::scene::Scene;
+
+/// Why a verb does not apply.
+type Unfit = &'static str;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verb {
+    Reap,
+    Adopt,
+    Restart,
+    Stop,
+    Drain,
+    UndoDrain,
+}
+
+impl Verb {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Reap => "reap",
+            Self::Adopt => "adopt",
+            Self::Restart => "restart",
+            Self::Stop => "stop",
+            Self::Drain => "drain",
+            Self::UndoDrain => "undo drain",
+        }
+    }
+}
+
+impl App {
+    pub fn intent(&self, verb: Verb) -> Result<Action, Unfit> {
+        let scene = &*self.scene;
+        match self.mode {
+            Mode::ReadOnly => return Err("opsctl is read-only"),
+            Mode::Saved => return Err("this is a saved snapshot; nothing can be changed"),
+            Mode::Live if scene.look.agent.is_none() => {
+                return Err("nothing can be changed safely while the agent does not answer");
+            }
+            Mode::Live => {}
+        }
+        let row = || match self.selected() {
+            Some(row) if row.ended.is_none() => Ok(row),
+            Some(_) => Err("what is selected has ended"),
+            None => Err("nothing is selected"),
+        };
+        Ok(match verb {
+            Verb::Reap => Action::Reap(Reap { selection: victims(scene, row()?)?, force: false }),
+            Verb::Adopt => Action::Adopt(adoption(scene, row()?)?),
+            Verb::Restart => Action::Restart(subject(scene, row()?)?, task(scene, row()?)),
+            Verb::Stop => Action::Stop(subject(scene, row()?)?),
+            Verb::Drain => Action::Drain(Drain::default()),
+            Verb::UndoDrain if scene.look.node.as_ref().is_some_and(|node| !node.eligible) => {
+                Action::UndoDrain
+            }
+            Verb::UndoDrain => return Err("the node is neither draining nor drained"),
+        })
+    }
+}
+
+fn victims(scene: &Scene, row: &Row) -> Result<Selection, Unfit> {
+    let names_stray = |it: &&Finding| {
+        matches!(it.code, Code::Orphan | Code::DeadExecutor | Code::Unmanaged | Code::LeakedHelper)
+    };
+    let mut strays: Vec<_> = scene.findings_of(row).filter(names_stray).collect();
+    strays.dedup_by_key(|finding| Key::incident(finding));
+    match row.key {
+        Key::Process(pid, _) if row.mark.codes.contains(&Code::Ambiguous) => {
+            Ok(Selection::Pid(pid))
+        }
+        _ if strays.is_empty() => Err("there is no stray here to reap; n goes to the next finding"),
+        Key::Node => Ok(Selection::All { limit: Selection::DEFAULT_LIMIT }),
+        _ => Ok(Selection::Findings(strays.into_iter().map(|it| it.id.clone()).collect())),
+    }
+}
+
+fn adoption(scene: &Scene, row: &Row) -> Result<Adopt, Unfit> {
+    let with = |code| scene.findings_of(row).filter(move |finding| finding.code == code);
+    match with(Code::Orphan).collect::<Vec<_>>()[..] {
+        [] => Err("there is no orphan here to adopt; n goes to the next finding"),
+        [orphan] => Ok(Adopt {
+            target: Target::Finding(orphan.id.clone()),
+            // The only way to keep the orphan, and the plan says what it costs.
+            replace: with(Code::Duplicate).any(|duplicate| duplicate.run == orphan.run),
+            command: Vec::new(),
+        }),
+        _ => Err("there are several orphans here; select one"),
+    }
+}
+
+fn subject(scene: &Scene, row: &Row) -> Result<Subject, Unfit> {
+    let allocation = scene.lineage(row).find_map(|key| match key {
+        Key::Allocation(id) => scene.allocation(id),
+        _ => None,
+    });
+    match allocation {
+        Some(it) if it.client_status.is_finished() => Err("that allocation has finished"),
+        Some(it) => Ok(Subject::new(it.clone())),
+        None => Err("select an allocation, or something within one"),
+    }
+}
+
+fn task(scene: &Scene, row: &Row) -> Option<String> {
+    scene.lineage(row).find_map(|key| match key {
+        Key::Task(task) => Some(task.name.clone()),
+        _ => None,
+    })
+}

@@ -1,0 +1,276 @@
+//! The state of the screen, and what each event does to it. No I/O: that is asked for as effects.
+
+mod actions;
+mod input;
+mod intent;
+mod selection;
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use jiff::tz::TimeZone;
+use opsctl::attribute::TaskRef;
+use opsctl::model::Problem;
+use opsctl::os::Interruption;
+use opsctl::remedy::{Outcome, Plan};
+use opsctl::survey::Depth;
+use ratatui::layout::Rect;
+
+pub use self::actions::{ActionId, Underway};
+pub use self::intent::Verb;
+use super::keys::Command;
+use super::pane::{Lens, Pane};
+use super::scene::{Change, Scene};
+use super::theme::Tone;
+
+const TIMELINE_LIMIT: usize = 1000;
+const NOTICE_LASTS: Duration = Duration::from_secs(8);
+
+pub enum Event {
+    Input(crossterm::event::Event),
+    Interrupted(Interruption),
+    Tick,
+    Scene(Arc<Scene>),
+    Log(LogSource, Result<String, Problem>),
+    Progress(ActionId, String),
+    Applied(ActionId, Result<Outcome, Problem>),
+    Saved(Result<PathBuf, Problem>),
+}
+
+#[derive(Debug)]
+pub enum Effect {
+    Apply(ActionId, Box<Plan>),
+    Save(Arc<Scene>),
+    Repaint,
+    Suspend,
+    Quit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Live,
+    ReadOnly,
+    Saved,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum List {
+    Findings,
+    Allocations,
+    Processes,
+}
+
+impl List {
+    pub const ALL: [Self; 3] = [Self::Findings, Self::Allocations, Self::Processes];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Focus {
+    List(List),
+    Detail,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tab {
+    Details,
+    Logs,
+    Events,
+    Usage,
+    Timeline,
+}
+
+impl Tab {
+    pub const ALL: [Self; 5] =
+        [Self::Details, Self::Logs, Self::Events, Self::Usage, Self::Timeline];
+
+    /// Whether it is read from the bottom, where new lines appear.
+    pub fn follows(self) -> bool {
+        matches!(self, Self::Logs | Self::Events | Self::Timeline)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogSource {
+    pub task: TaskRef,
+    pub stderr: bool,
+}
+
+pub enum Dialog {
+    Help,
+    /// `accept`: the selected button is not Cancel.
+    Confirm {
+        verb: Verb,
+        plan: Box<Plan>,
+        accept: bool,
+    },
+    Refused(Verb, Problem),
+    Underway(ActionId),
+    Ended {
+        title: String,
+        result: Result<Outcome, Problem>,
+    },
+}
+
+/// A line above the key bar. It goes with the next key.
+pub struct Notice {
+    pub tone: Tone,
+    pub text: String,
+    until: Option<Instant>,
+}
+
+/// What is under the mouse.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Spot {
+    Pane(Focus),
+    Line(List, usize),
+    FoldMarker(List, usize),
+    Key(Command),
+    Button { accept: bool },
+}
+
+/// What the last frame found out about the screen.
+#[derive(Default)]
+pub struct Drawn {
+    /// The later lies on top.
+    pub spots: Vec<(Rect, Spot)>,
+    /// The lines of the dialog, or else of the focused pane.
+    pub page: usize,
+    pub shows_log: bool,
+    /// A plan that has not been on the screen cannot be accepted.
+    pub shows_plan: bool,
+}
+
+pub struct App {
+    pub mode: Mode,
+    pub zone: TimeZone,
+    pub now: Instant,
+    pub scene: Arc<Scene>,
+    /// When `scene` arrived. `None` until the first has.
+    pub scene_arrived: Option<Instant>,
+    /// While paused: the newest scene, and when it arrived.
+    pub held: Option<(Arc<Scene>, Option<Instant>)>,
+    pub timeline: VecDeque<Change>,
+
+    panes: [Pane; 3],
+    pub focus: Focus,
+    /// The list whose cursor is the selection. The other two follow it.
+    pub lead: List,
+    pub lens: Lens,
+    pub is_typing: bool,
+    pub is_zoomed: bool,
+    /// Until the user does something, the selection goes to the worst finding.
+    is_untouched: bool,
+
+    pub tab: Tab,
+    /// From the top, or from the bottom in a tab that follows.
+    pub detail_scroll: usize,
+    pub stderr: bool,
+    pub log: Option<(LogSource, Result<String, Problem>)>,
+
+    pub dialog: Option<Dialog>,
+    pub dialog_scroll: usize,
+    pub underway: Vec<Underway>,
+    actions_started: ActionId,
+    /// The last key asked to quit during an action.
+    wants_to_quit: bool,
+    pub notice: Option<Notice>,
+    pub drawn: Drawn,
+}
+
+impl App {
+    pub fn new(mode: Mode, zone: TimeZone, welcome: Option<String>) -> Self {
+        Self {
+            mode,
+            zone,
+            now: Instant::now(),
+            scene: Arc::default(),
+            scene_arrived: None,
+            held: None,
+            timeline: VecDeque::new(),
+            panes: Default::default(),
+            focus: Focus::List(List::Allocations),
+            lead: List::Allocations,
+            lens: Lens::default(),
+            is_typing: false,
+            is_zoomed: false,
+            is_untouched: true,
+            tab: Tab::Details,
+            detail_scroll: 0,
+            stderr: false,
+            log: None,
+            dialog: None,
+            dialog_scroll: 0,
+            underway: Vec::new(),
+            actions_started: 0,
+            wants_to_quit: false,
+            notice: welcome.map(|text| Notice { tone: Tone::Busy, text, until: None }),
+            drawn: Drawn::default(),
+        }
+    }
+
+    pub fn update(&mut self, event: Event, now: Instant) -> Option<Effect> {
+        self.now = now;
+        self.notice.take_if(|notice| notice.until.is_some_and(|until| until <= now));
+        match event {
+            Event::Input(input) => return self.input(input),
+            Event::Interrupted(Interruption::Leave) => return Some(Effect::Quit),
+            Event::Interrupted(Interruption::Suspend) => return Some(Effect::Suspend),
+            Event::Interrupted(Interruption::Resumed) => return Some(Effect::Repaint),
+            Event::Tick => {}
+            Event::Scene(scene) => self.receive(scene),
+            Event::Log(source, text) => {
+                let is_being_read = self.held.is_some() || self.detail_scroll > 0;
+                if !(is_being_read && self.log.as_ref().is_some_and(|(it, _)| *it == source)) {
+                    self.log = Some((source, text));
+                }
+            }
+            Event::Progress(id, line) => self.progress(id, line),
+            Event::Applied(id, result) => self.applied(id, result),
+            Event::Saved(Ok(path)) => self.notify(Tone::Good, format!("wrote {}", path.display())),
+            Event::Saved(Err(problem)) => self.notify(Tone::Critical, problem.message),
+        }
+        None
+    }
+
+    fn receive(&mut self, scene: Arc<Scene>) {
+        scene.changes.iter().cloned().for_each(|change| self.record(change));
+        match &mut self.held {
+            Some(held) => *held = (scene, Some(self.now)),
+            None => self.show(scene, Some(self.now)),
+        }
+    }
+
+    fn toggle_pause(&mut self) {
+        match self.held.take() {
+            Some((scene, arrived)) => self.show(scene, arrived),
+            None => self.held = Some((Arc::clone(&self.scene), self.scene_arrived)),
+        }
+    }
+
+    fn record(&mut self, change: Change) {
+        if self.timeline.len() == TIMELINE_LIMIT {
+            self.timeline.pop_front();
+        }
+        self.timeline.push_back(change);
+    }
+
+    fn notify(&mut self, tone: Tone, text: impl Into<String>) {
+        self.notice =
+            Some(Notice { tone, text: text.into(), until: Some(self.now + NOTICE_LASTS) });
+    }
+
+    pub fn depth(&self) -> Depth {
+        if self.lens.whole_host { Depth::Everyone } else { Depth::Tasks }
+    }
+
+    /// The log of the selected task.
+    pub fn log_source(&self) -> Option<LogSource> {
+        Some(LogSource { task: self.scene.task_of(self.selected()?)?, stderr: self.stderr })
+    }
+
+    pub fn wanted_log(&self) -> Option<LogSource> {
+        self.drawn.shows_log.then(|| self.log_source()).flatten()
+    }
+}

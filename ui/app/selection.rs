@@ -1,0 +1,145 @@
+//! One selection in three lists.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::{App, Focus, List};
+use crate::ui::outline::{Key, Outline, Row};
+use crate::ui::pane::{Lens, Pane};
+use crate::ui::scene::Scene;
+use crate::ui::theme::Tone;
+
+impl List {
+    pub fn of(self, scene: &Scene) -> &Outline {
+        match self {
+            Self::Findings => &scene.findings,
+            Self::Allocations => &scene.allocations,
+            Self::Processes => &scene.processes,
+        }
+    }
+}
+
+impl App {
+    pub fn pane(&self, list: List) -> &Pane {
+        &self.panes[list as usize]
+    }
+
+    pub fn pane_mut(&mut self, list: List) -> &mut Pane {
+        &mut self.panes[list as usize]
+    }
+
+    /// What keys act on, and the detail pane is about.
+    pub fn selected(&self) -> Option<&Row> {
+        self.pane(self.lead).selected(self.lead.of(&self.scene))
+    }
+
+    pub(super) fn show(&mut self, scene: Arc<Scene>, arrived: Option<Instant>) {
+        if self.scene_arrived.is_none() {
+            self.pane_mut(List::Allocations).cursor = Some(Key::Node);
+        }
+        let worst = scene.report.findings.first().filter(|_| self.is_untouched);
+        if let Some(finding) = worst {
+            self.pane_mut(List::Findings).cursor = Some(Key::incident(finding));
+            (self.focus, self.lead) = (Focus::List(List::Findings), List::Findings);
+            self.is_untouched = false;
+        }
+        for list in List::ALL {
+            self.pane_mut(list).forget_the_gone(list.of(&scene));
+        }
+        (self.scene, self.scene_arrived) = (scene, arrived);
+        self.settle();
+    }
+
+    /// Changes the leading list, and has the others follow.
+    pub(super) fn steer(&mut self, change: impl FnOnce(&mut Pane, &Outline)) {
+        let pane = &mut self.panes[self.lead as usize];
+        let before = pane.cursor.clone();
+        change(pane, self.lead.of(&self.scene));
+        if pane.cursor != before {
+            self.detail_scroll = 0;
+        }
+        self.settle();
+    }
+
+    pub(super) fn focus_on(&mut self, focus: Focus) {
+        self.focus = focus;
+        if let Focus::List(list) = focus {
+            self.lead = list;
+            self.steer(|pane, outline| pane.step(outline, 0));
+        }
+    }
+
+    pub(super) fn next_finding(&mut self, by: isize) {
+        let scene = Arc::clone(&self.scene);
+        let rows = &scene.findings.rows;
+        let open: Vec<_> = rows.iter().filter(|row| row.ended.is_none()).collect();
+        let cursor = &self.pane(List::Findings).cursor;
+        let next = match open.iter().position(|row| Some(&row.key) == cursor.as_ref()) {
+            _ if open.is_empty() => return self.notify(Tone::Plain, "there are no findings"),
+            Some(at) => (at + open.len()).saturating_add_signed(by) % open.len(),
+            None if by < 0 => open.len() - 1,
+            None => 0,
+        };
+        self.lens.filter.clear();
+        // In full-screen details, the reader stays there.
+        if !(self.is_zoomed && self.focus == Focus::Detail) {
+            self.focus = Focus::List(List::Findings);
+        }
+        self.lead = List::Findings;
+        self.steer(|pane, _| pane.cursor = Some(open[next].key.clone()));
+    }
+
+    /// After the filter has changed: the selection goes to the first row that it finds.
+    pub(super) fn refilter(&mut self) {
+        self.settle();
+        if self.lens.filter.trim().is_empty() {
+            return;
+        }
+        let first =
+            |list: List| Some((list, self.pane(list).lines.iter().position(|it| it.matches)?));
+        let lists = [self.lead, List::Allocations, List::Processes];
+        if let Some((list, line)) =
+            lists.into_iter().filter(|&it| it != List::Findings).find_map(first)
+        {
+            (self.focus, self.lead) = (Focus::List(list), list);
+            self.steer(|pane, outline| pane.select(outline, line));
+        }
+    }
+
+    /// Lays out the leading list, and then the others around what its cursor stands for.
+    pub(super) fn settle(&mut self) {
+        let lead = self.lead;
+        self.lay_out(lead);
+        let scene = Arc::clone(&self.scene);
+        let row = self.pane(lead).selected(lead.of(&scene));
+        for list in List::ALL.into_iter().filter(|&list| list != lead) {
+            self.pane_mut(list).cursor = row.and_then(|row| counterpart(&scene, row, list));
+            self.lay_out(list);
+        }
+    }
+
+    fn lay_out(&mut self, list: List) {
+        // No filter hides a finding, and no order moves the worst from the top.
+        let plain = Lens::default();
+        let lens = if list == List::Findings { &plain } else { &self.lens };
+        self.panes[list as usize].lay_out(list.of(&self.scene), lens);
+    }
+}
+
+fn counterpart(scene: &Scene, row: &Row, list: List) -> Option<Key> {
+    let home = scene.home(row);
+    let finding = scene.findings_of(row).next().filter(|_| row.key != Key::Node);
+    match list {
+        List::Findings => finding.map(Key::incident),
+        List::Allocations => home.map(|home| home.key.clone()),
+        List::Processes => {
+            // A leaked helper, for one, is not the process that its task stands for.
+            let named = finding.filter(|it| it.run.is_none() && row.key == Key::incident(it));
+            let named = named.and_then(|it| {
+                let pid = it.pids.first()?;
+                scene.look.processes.iter().find(|process| process.pid() == *pid)
+            });
+            named.map(Key::process).or_else(|| home?.link.clone())
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The Details tab: what is known of the selection, and the evidence against it.
+
+use std::time::Duration;
+
+use opsctl::attribute::TaskRef;
+use opsctl::diagnose::{Case, explain};
+use opsctl::model::text::{self, count, list, shell_words};
+use opsctl::model::{AllocId, Finding, Pid, ProcessTree, RunId};
+use ratatui::style::Style;
+
+use super::detail::MEASURES;
+use super::text::{Page, span};
+use crate::ui::app::App;
+use crate::ui::outline::{Key, Row};
+use crate::ui::scene::Scene;
+use crate::ui::theme::{ACCENT, FAINT, STRONG, Tone};
+
+/// A job with more incidents than this has the rest in the findings list.
+const INCIDENTS_SHOWN: usize = 5;
+
+pub fn describe(app: &App, page: &mut Page) {
+    let scene = &*app.scene;
+    let Some(row) = app.selected() else {
+        return page.text("Nothing is selected. An arrow key selects a line.", FAINT);
+    };
+    if row.ended.is_some() {
+        return page.text(format!("{}: {}", row.title, row.status), STRONG);
+    }
+    let findings: Vec<_> = scene.findings_of(row).collect();
+    let incidents = findings.chunk_by(|one, other| Key::incident(one) == Key::incident(other));
+    match &row.key {
+        Key::Incident(_) => {
+            incident(&findings, page);
+            return scene.home(row).into_iter().for_each(|home| usage(home, page));
+        }
+        Key::Gap(_) => return gap(row, page),
+        Key::Process(pid, _) => process(scene, row, *pid, page),
+        key => {
+            page.text(format!("{}: {}", row.title, row.status), STRONG);
+            match key {
+                Key::Node => node(scene, page),
+                Key::Job { namespace, .. } => page.field("namespace", [namespace]),
+                Key::Allocation(id) => allocation(scene, id, page),
+                Key::Task(it) => task(scene, it, page),
+                Key::Run(id) => run(scene, id, page),
+                Key::Process(..) | Key::Incident(_) | Key::Gap(_) => {}
+            }
+            page.field("age", row.age.map(text::span));
+        }
+    }
+    usage(row, page);
+    for findings in incidents.take(INCIDENTS_SHOWN).filter(|_| row.key != Key::Node) {
+        page.gap();
+        incident(findings, page);
+    }
+}
+
+fn usage(row: &Row, page: &mut Page) {
+    if row.usage_within.memory_kib > 0.0 {
+        page.lines.extend(MEASURES.iter().map(|measure| measure.line(&row.history, page.width)));
+    }
+}
+
+fn incident(findings: &[&Finding], page: &mut Page) {
+    let Some(headline) = findings.first() else { return };
+    let tone = Tone::from(headline.severity);
+    page.hang(span(format!("{} ", tone.symbol()), tone.style().bold()), &headline.summary, STRONG);
+    page.field("cause", findings.iter().find_map(|finding| finding.cause.as_ref()));
+    let mut evidence = Vec::new();
+    for line in findings.iter().flat_map(|finding| &finding.evidence) {
+        if !evidence.contains(&line) {
+            evidence.push(line);
+        }
+    }
+    page.field("evidence", evidence);
+    // The other findings' commands would do the same, unless they are of another kind.
+    let mut next: Vec<_> = findings.iter().map(|it| &it.next).filter(|it| !it.is_empty()).collect();
+    next.dedup_by_key(|words| words.get(1).cloned());
+    page.styled_field("next", next.into_iter().map(|words| shell_words(words)), ACCENT);
+}
+
+fn gap(row: &Row, page: &mut Page) {
+    page.hang(span("? ", row.tone.style().bold()), &row.name, STRONG);
+    page.field("hint", Some(&row.note).filter(|hint| !hint.is_empty()));
+    page.text("What could not be checked is not known to be healthy. opsctl keeps trying.", FAINT);
+}
+
+fn node(scene: &Scene, page: &mut Page) {
+    let (answer, report) = (&scene.answer, &scene.report);
+    page.field("agent", [opsctl::diagnose::AgentSummary::of(answer).to_string()]);
+    let drain = answer.node.as_ref().and_then(|node| node.drain.as_ref()).map(|drain| {
+        let left =
+            answer.listed().iter().filter(|it| !it.client_status.is_finished() && drain.covers(it));
+        let deadline = drain.deadline.map(|deadline| {
+            let left = deadline.duration_since(answer.taken).try_into().unwrap_or_default();
+            format!(", deadline in {}", text::span(left))
+        });
+        format!("{} left{}", count(left.count(), "allocation"), deadline.unwrap_or_default())
+    });
+    page.field("drain", drain);
+    page.field(
+        "host",
+        [format!("{}, {}", scene.look.host.name, count(scene.look.processes.len(), "process"))],
+    );
+    let notes = report.unchecked.iter().filter(|entry| !entry.in_scope);
+    page.styled_field("uncovered", notes.map(|it| format!("{}: {}", it.what, it.reason)), FAINT);
+}
+
+fn allocation(scene: &Scene, id: &AllocId, page: &mut Page) {
+    page.field("id", [id.as_str()]);
+    let Some(it) = scene.allocation(id) else { return };
+    let description = Some(&it.description).filter(|it| !it.is_empty()).map(|it| format!(": {it}"));
+    page.field("status", [it.status() + &description.unwrap_or_default()]);
+    page.field("job", [format!("{}, {}, version {}", it.job, it.scheduler, it.job_version)]);
+    page.field("ports", Some(list(&it.ports)).filter(|ports| !ports.is_empty()));
+    page.field("replaces", it.previous.as_ref().map(AllocId::short));
+}
+
+fn task(scene: &Scene, task: &TaskRef, page: &mut Page) {
+    let Some(it) = scene.allocation(&task.alloc).and_then(|it| it.task(&task.name)) else { return };
+    let runs = scene.report.attribution.runs_of(task);
+    page.field(
+        "runs",
+        runs.map(|run| format!("{} is {}: pid {}", run.id, run.supervision, list(run.pids()))),
+    );
+    page.field(
+        "latest",
+        it.events.last().map(|event| format!("{}: {}", event.kind, event.message)),
+    );
+    let (restarts, timeout) = (count(it.restarts as usize, "restart"), text::span(it.stop.timeout));
+    page.field("driver", [format!("{}, {} MB declared, {restarts}", it.driver, it.memory_mb)]);
+    page.field("stop", [format!("{}, then SIGKILL after {timeout}", it.stop.signal)]);
+}
+
+fn run(scene: &Scene, id: &RunId, page: &mut Page) {
+    let Some(run) = scene.report.attribution.run(id) else { return };
+    let executor = match (run.executor, run.lost_executor) {
+        (Some(pid), _) => format!("pid {pid}"),
+        (None, Some(pid)) => format!("none; it was pid {pid}"),
+        (None, None) => "none".to_owned(),
+    };
+    page.field("executor", [executor]);
+    page.field("processes", Some(list(run.pids())).filter(|pids| !pids.is_empty()));
+}
+
+fn process(scene: &Scene, row: &Row, pid: Pid, page: &mut Page) {
+    let (look, report) = (&scene.look, &scene.report);
+    let tree = ProcessTree::new(&look.processes);
+    let Some(process) = tree.get(pid) else { return };
+    let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+    let explanation = explain(&case, report, process);
+    page.text(format!("{} {}", row.title, explanation.summary), STRONG);
+    let facts = [
+        Some(process.state.to_string()),
+        Some(format!("user {}", look.host.user_name(process.user))),
+        row.age.map(|age| format!("{} old", text::span(age))),
+        Some(count(process.threads as usize, "thread")),
+        Some(format!("parent {}", process.parent)),
+        Some(list(process.ports())).filter(|it| !it.is_empty()).map(|it| format!("on {it}")),
+    ];
+    page.field("process", [facts.into_iter().flatten().collect::<Vec<_>>().join(", ")]);
+    page.styled_field("command", [text::shorten(&process.command_line(), 4000)], Style::new());
+    page.field("because", &explanation.reasons);
+    page.field("locks", process.locks().iter().map(|lock| &lock.path));
+}

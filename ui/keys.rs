@@ -1,0 +1,129 @@
+//! What each key means, and the help that says so.
+
+use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use super::app::{Tab, Verb};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Lines(isize),
+    Pages(isize),
+    Fold,
+    Unfold,
+    ToggleFold,
+    FoldAll(bool),
+    NextPane(isize),
+    NextFinding(isize),
+    Open,
+    Back,
+    Zoom,
+    Show(Tab),
+    OtherLog,
+    Filter,
+    Sort,
+    WholeHost,
+    Pause,
+    Save,
+    Act(Verb),
+    Help,
+    Repaint,
+    Suspend,
+    Quit,
+}
+
+pub const HELP: [(&str, &[(&str, &str)]); 4] = [
+    (
+        "Move",
+        &[
+            ("↑ ↓  k j", "one line"),
+            ("PgUp PgDn", "one page (also ^B ^F)"),
+            ("g G", "first, last line"),
+            ("Tab", "next pane"),
+            ("n N", "next, previous finding"),
+            ("← →  h l", "fold, unfold (also Space)"),
+            ("- +", "fold, unfold all"),
+        ],
+    ),
+    (
+        "Repair, after showing the plan",
+        &[
+            ("r", "reap the selected strays"),
+            ("a", "adopt the selected orphan"),
+            ("R", "restart the task"),
+            ("S", "stop the allocation"),
+            ("D U", "drain the node, undo that"),
+        ],
+    ),
+    (
+        "Look",
+        &[
+            ("1 to 5", "details, logs and more"),
+            ("Enter", "that pane, full screen"),
+            ("z", "this pane, full screen"),
+            ("e", "stdout or stderr"),
+            ("/", "filter; Esc clears"),
+            ("s", "sort: CPU, memory, newest"),
+            ("H", "the whole host's processes"),
+        ],
+    ),
+    (
+        "Other",
+        &[
+            ("p", "pause the screen"),
+            ("w", "write a snapshot file"),
+            ("mouse", "click, scroll; Shift copies"),
+            ("^Z ^L", "suspend, repaint"),
+            ("q ^C", "quit"),
+        ],
+    ),
+];
+
+pub fn command(key: KeyEvent) -> Option<Command> {
+    use KeyCode::Char;
+    if key.modifiers.contains(KeyModifiers::CONTROL) {
+        return match key.code {
+            Char('b' | 'u') => Some(Command::Pages(-1)),
+            Char('f' | 'd') => Some(Command::Pages(1)),
+            Char('l') => Some(Command::Repaint),
+            Char('z') => Some(Command::Suspend),
+            Char('c') => Some(Command::Quit),
+            _ => None,
+        };
+    }
+    Some(match key.code {
+        KeyCode::Up | Char('k') => Command::Lines(-1),
+        KeyCode::Down | Char('j') => Command::Lines(1),
+        KeyCode::Home | Char('g') => Command::Lines(-isize::MAX),
+        KeyCode::End | Char('G') => Command::Lines(isize::MAX),
+        KeyCode::PageUp => Command::Pages(-1),
+        KeyCode::PageDown => Command::Pages(1),
+        KeyCode::Left | Char('h') => Command::Fold,
+        KeyCode::Right | Char('l') => Command::Unfold,
+        Char(' ') => Command::ToggleFold,
+        Char('-') => Command::FoldAll(true),
+        Char('+' | '=') => Command::FoldAll(false),
+        KeyCode::Tab => Command::NextPane(1),
+        KeyCode::BackTab => Command::NextPane(-1),
+        Char('n') => Command::NextFinding(1),
+        Char('N') => Command::NextFinding(-1),
+        KeyCode::Enter => Command::Open,
+        KeyCode::Esc => Command::Back,
+        Char('z') => Command::Zoom,
+        Char(digit @ '1'..='5') => Command::Show(Tab::ALL[digit as usize - '1' as usize]),
+        Char('e') => Command::OtherLog,
+        Char('/') => Command::Filter,
+        Char('s') => Command::Sort,
+        Char('H') => Command::WholeHost,
+        Char('p') => Command::Pause,
+        Char('w') => Command::Save,
+        Char('r') => Command::Act(Verb::Reap),
+        Char('a') => Command::Act(Verb::Adopt),
+        Char('R') => Command::Act(Verb::Restart),
+        Char('S') => Command::Act(Verb::Stop),
+        Char('D') => Command::Act(Verb::Drain),
+        Char('U') => Command::Act(Verb::UndoDrain),
+        Char('?') | KeyCode::F(1) => Command::Help,
+        Char('q') => Command::Quit,
+        _ => return None,
+    })
+}

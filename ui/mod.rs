@@ -1,0 +1,102 @@
+//! The TUI.
+//!
+//! `work` does all that can be slow, on other threads, and turns each look into a `scene`. `app`
+//! is the state, and what each event does to it. `draw` puts that on the screen, with no I/O.
+
+mod app;
+mod draw;
+mod keys;
+mod outline;
+mod pane;
+mod scene;
+mod terminal;
+mod theme;
+mod work;
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver};
+use std::time::{Duration, Instant};
+
+use opsctl::diagnose::Options;
+use opsctl::model::Snapshot;
+use opsctl::remedy::AuditLog;
+use opsctl::survey::{Surveyor, Target};
+
+use self::app::{App, Effect, Event, Mode};
+use self::scene::Watcher;
+use self::terminal::Terminal;
+pub use self::theme::Theme;
+use self::work::Workers;
+
+/// Clocks and spinners move on this often.
+const TICK: Duration = Duration::from_millis(250);
+/// However many events are waiting, a frame is drawn after this long.
+const FRAME: Duration = Duration::from_millis(8);
+
+pub struct Setup {
+    pub subject: Subject,
+    pub options: Options,
+    pub theme: Theme,
+    pub mouse: bool,
+    /// Shown until the first key.
+    pub welcome: Option<String>,
+}
+
+pub enum Subject {
+    Live(Box<Live>),
+    Saved(Box<Snapshot>),
+}
+
+pub struct Live {
+    pub surveyor: Surveyor,
+    /// The surveyor's, for the connections that logs and actions make.
+    pub target: Target,
+    pub refresh: Duration,
+    /// `None`: read-only.
+    pub audit: Option<AuditLog>,
+}
+
+/// Takes over the terminal until the user leaves.
+pub fn run(setup: Setup) -> io::Result<()> {
+    let (sender, events) = mpsc::channel();
+    let mut watcher = Watcher::new(setup.options);
+    work::forward_interruptions(sender.clone())?;
+    let (mode, workers) = match setup.subject {
+        Subject::Live(live) => {
+            let mode = if live.audit.is_some() { Mode::Live } else { Mode::ReadOnly };
+            (mode, Some(Workers::start(*live, watcher, sender.clone())?))
+        }
+        Subject::Saved(snapshot) => {
+            let _ = sender.send(Event::Scene(watcher.replay(*snapshot)));
+            (Mode::Saved, None)
+        }
+    };
+    let mut terminal = Terminal::take(setup.mouse)?;
+    work::forward_input(sender)?;
+    let mut app = App::new(mode, jiff::tz::TimeZone::system(), setup.welcome);
+    loop {
+        terminal.draw(|buffer| draw::screen(&mut app, setup.theme, buffer))?;
+        if let Some(workers) = &workers {
+            workers.want(app.depth(), app.wanted_log());
+        }
+        for event in batch(&events) {
+            match (app.update(event, Instant::now()), &workers) {
+                (Some(Effect::Quit), _) => return Ok(()),
+                (Some(Effect::Suspend), _) => terminal.suspend()?,
+                (Some(Effect::Repaint), _) => terminal.retake()?,
+                (Some(Effect::Apply(id, plan)), Some(workers)) => workers.apply(id, *plan),
+                (Some(Effect::Save(scene)), Some(workers)) => workers.save(Arc::clone(&scene)),
+                (Some(Effect::Apply(..) | Effect::Save(_)), None) | (None, _) => {}
+            }
+        }
+    }
+}
+
+/// The next event, and those that have queued up behind it.
+fn batch(events: &Receiver<Event>) -> impl Iterator<Item = Event> {
+    let first = events.recv_timeout(TICK).unwrap_or(Event::Tick);
+    let start = Instant::now();
+    let queued = move || (start.elapsed() < FRAME).then(|| events.try_recv().ok()).flatten();
+    std::iter::once(first).chain(std::iter::from_fn(queued))
+}

@@ -1,0 +1,216 @@
+//! The one tree model behind all three lists: findings, allocations and processes.
+
+use std::collections::HashMap;
+use std::ops::AddAssign;
+use std::time::Duration;
+
+use opsctl::attribute::TaskRef;
+use opsctl::model::{AllocId, Code, Finding, Pid, Process, RunId, Severity, Ticks};
+
+use super::theme::Tone;
+
+/// For how many looks a row stays after what it shows has ended.
+const LINGER: u8 = 4;
+/// How many looks a row remembers the usage of.
+const HISTORY: usize = 120;
+
+/// What a row shows. A selection is a key, never a position.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Key {
+    #[default]
+    Node,
+    Job {
+        namespace: String,
+        id: String,
+    },
+    Allocation(AllocId),
+    Task(TaskRef),
+    Run(RunId),
+    Process(Pid, Ticks),
+    /// By its run, or by its only finding.
+    Incident(String),
+    /// Something that could not be checked.
+    Gap(String),
+}
+
+impl Key {
+    pub fn process(process: &Process) -> Self {
+        Self::Process(process.pid(), process.started())
+    }
+
+    pub fn incident(finding: &Finding) -> Self {
+        Self::Incident(incident_name(finding).to_owned())
+    }
+
+    /// Whether the finding is about this, or about something within it.
+    pub fn covers(&self, finding: &Finding) -> bool {
+        match self {
+            Self::Node => true,
+            Self::Job { namespace, id } => {
+                finding.job.as_ref() == Some(id)
+                    && finding.namespace.as_deref().unwrap_or_default() == namespace
+            }
+            Self::Allocation(id) => finding.alloc_id.as_ref() == Some(id),
+            Self::Task(task) => {
+                finding.alloc_id.as_ref() == Some(&task.alloc)
+                    && finding.task.as_ref() == Some(&task.name)
+            }
+            Self::Run(id) => finding.run.as_ref() == Some(id),
+            // The healthy half of a duplicate is among its PIDs, but is not at fault.
+            Self::Process(pid, _) => finding.code != Code::Duplicate && finding.pids.contains(pid),
+            Self::Incident(name) => incident_name(finding) == name,
+            Self::Gap(_) => false,
+        }
+    }
+}
+
+fn incident_name(finding: &Finding) -> &str {
+    finding.run.as_ref().map_or(finding.id.as_str(), RunId::as_str)
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Usage {
+    /// In percent of one core.
+    pub cpu: f32,
+    pub memory_kib: f32,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.cpu += other.cpu;
+        self.memory_kib += other.memory_kib;
+    }
+}
+
+/// The findings about a row, in brief. Empty if there are none.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    pub severity: Option<Severity>,
+    /// The most telling first.
+    pub codes: Vec<Code>,
+}
+
+impl Mark {
+    pub fn of<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Self {
+        let mut mark = Self::default();
+        for finding in findings {
+            mark.add(&Self { severity: Some(finding.severity), codes: vec![finding.code] });
+        }
+        mark
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        self.severity = self.severity.max(other.severity);
+        self.codes.extend(&other.codes);
+        self.codes.sort_unstable();
+        self.codes.dedup();
+    }
+}
+
+/// Its texts are as others wrote them; drawing makes them printable.
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub key: Key,
+    /// Always an earlier row.
+    pub parent: Option<usize>,
+    /// The row that stands for the same thing in the other tree.
+    pub link: Option<Key>,
+    pub name: String,
+    /// Follows the name, faintly.
+    pub note: String,
+    /// Names it away from its place in the tree.
+    pub title: String,
+    pub status: String,
+    pub tone: Tone,
+    pub mark: Mark,
+    /// With those of the rows below it.
+    pub marks_within: Mark,
+    pub usage: Usage,
+    pub usage_within: Usage,
+    /// Oldest first: a process's own usage, and of anything else all that is within it.
+    pub history: Vec<Usage>,
+    pub age: Option<Duration>,
+    pub process: Option<ProcessColumns>,
+    /// Its place among its siblings.
+    pub order: (String, u64),
+    /// What a filter looks through.
+    pub words: String,
+    pub starts_folded: bool,
+    /// It has nothing to do with the agent.
+    pub foreign: bool,
+    /// For how many looks it has been gone.
+    pub ended: Option<u8>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ProcessColumns {
+    pub pid: Pid,
+    pub user: String,
+    pub ports: String,
+    pub cpu_ms: u64,
+}
+
+#[derive(Debug, Default)]
+pub struct Outline {
+    pub rows: Vec<Row>,
+    /// All rows, by their `order`.
+    pub ordered: Vec<usize>,
+    index: HashMap<Key, usize>,
+}
+
+impl Outline {
+    /// The position of the row with this key, which is made if there is none.
+    pub fn entry(&mut self, key: Key, make: impl FnOnce() -> Row) -> usize {
+        *self.index.entry(key).or_insert_with_key(|key| {
+            self.rows.push(Row { key: key.clone(), ..make() });
+            self.rows.len() - 1
+        })
+    }
+
+    pub fn find(&self, key: &Key) -> Option<usize> {
+        self.index.get(key).copied()
+    }
+
+    pub fn get(&self, key: &Key) -> Option<&Row> {
+        self.find(key).map(|at| &self.rows[at])
+    }
+
+    /// That row, its parent, and so on.
+    pub fn lineage(&self, key: &Key) -> impl Iterator<Item = usize> {
+        std::iter::successors(self.find(key), |&at| self.rows[at].parent)
+    }
+
+    /// Sums up, carries on each row's history, and keeps what has just ended, labelled `ending`.
+    pub fn finish(&mut self, before: &Self, ending: &str) {
+        for at in (0..self.rows.len()).rev() {
+            let (above, rest) = self.rows.split_at_mut(at);
+            let row = &mut rest[0];
+            row.usage_within += row.usage;
+            row.marks_within.add(&row.mark);
+            if let Some(parent) = row.parent {
+                above[parent].usage_within += row.usage_within;
+                above[parent].marks_within.add(&row.marks_within);
+            }
+            let past = before.get(&row.key).map_or(&[][..], |it| &it.history);
+            let now = if row.process.is_some() { row.usage } else { row.usage_within };
+            row.history = [&past[past.len().saturating_sub(HISTORY - 1)..], &[now]].concat();
+            let codes: Vec<_> = row.mark.codes.iter().map(|code| code.as_str()).collect();
+            let Row { title, name, note, status, words, .. } = row;
+            *words = [title, name, note, status, words, &*codes.join(" ")].join(" ").to_lowercase();
+        }
+        for row in before.rows.iter().filter(|row| row.ended < Some(LINGER)) {
+            let parent = row.parent.and_then(|at| self.find(&before.rows[at].key));
+            self.entry(row.key.clone(), || Row {
+                parent,
+                status: ending.to_owned(),
+                tone: Tone::Past,
+                mark: Mark::default(),
+                marks_within: Mark::default(),
+                ended: Some(row.ended.map_or(1, |looks| looks + 1)),
+                ..row.clone()
+            });
+        }
+        self.ordered = (0..self.rows.len()).collect();
+        self.ordered.sort_by_key(|&at| &self.rows[at].order);
+    }
+}

@@ -1,0 +1,147 @@
+//! From looks to scenes: all that the screen shows of one moment, worked out ahead of drawing.
+
+mod allocations;
+mod findings;
+mod processes;
+mod timeline;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use opsctl::attribute::TaskRef;
+use opsctl::diagnose::{Case, Options, Report, Suspicions};
+use opsctl::model::{AllocId, Allocation, Finding, Look, ProcessTree, Snapshot};
+
+pub use self::allocations::node_status;
+pub use self::timeline::Change;
+use self::timeline::Timeline;
+use super::outline::{Key, Outline, Row};
+
+/// Longer than any suspicion takes to become a finding.
+const CONFIRMS_ALL: Duration = Duration::from_secs(4);
+
+#[derive(Debug, Default)]
+pub struct Scene {
+    pub look: Arc<Look>,
+    /// Of `look` alone: nothing is concluded from what the agent said earlier.
+    pub report: Report,
+    /// The latest look in which the agent listed its allocations, if there has been one.
+    pub answer: Arc<Look>,
+    pub findings: Outline,
+    pub allocations: Outline,
+    pub processes: Outline,
+    /// Since the scene before.
+    pub changes: Vec<Change>,
+    earlier: Option<Arc<Look>>,
+}
+
+impl Scene {
+    /// For how long the agent has not answered.
+    pub fn stale_for(&self) -> Option<Duration> {
+        (!Arc::ptr_eq(&self.look, &self.answer)).then(|| self.look.since(self.answer.taken))
+    }
+
+    /// Replays to the findings of this scene.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { earlier: self.earlier.as_deref().cloned(), latest: Look::clone(&self.look) }
+    }
+
+    pub fn allocation(&self, id: &AllocId) -> Option<&Allocation> {
+        self.answer.listed().iter().find(|allocation| allocation.id == *id)
+    }
+
+    /// The row of the allocation tree that a row of any list belongs to.
+    pub fn home<'a>(&'a self, row: &'a Row) -> Option<&'a Row> {
+        match row.key {
+            Key::Process(..) | Key::Incident(_) | Key::Gap(_) => {
+                self.allocations.get(row.link.as_ref()?)
+            }
+            _ => Some(row),
+        }
+    }
+
+    /// The keys from a row's home up to the node.
+    pub fn lineage<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Key> {
+        let lineage = self.home(row).into_iter().flat_map(|it| self.allocations.lineage(&it.key));
+        lineage.map(|at| &self.allocations.rows[at].key)
+    }
+
+    /// The task that a row is part of, or else the first main task within it.
+    pub fn task_of(&self, row: &Row) -> Option<TaskRef> {
+        self.lineage(row).find_map(|key| {
+            let allocation = match key {
+                Key::Task(task) => return Some(task.clone()),
+                Key::Allocation(id) => self.allocation(id)?,
+                Key::Job { namespace, id } => (self.answer.listed().iter())
+                    .filter(|it| it.job == *id && it.namespace == *namespace)
+                    .min_by_key(|it| (!it.is_wanted(), &it.name))?,
+                _ => return None,
+            };
+            let task = allocation.tasks.iter().min_by_key(|task| task.hook.is_some())?;
+            Some(TaskRef::of(allocation, task))
+        })
+    }
+
+    /// The worst first. A process that has ended has none, whoever has its PID now.
+    pub fn findings_of<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Finding> {
+        let run = row.link.as_ref().filter(|it| row.process.is_some() && matches!(it, Key::Run(_)));
+        self.report.findings.iter().filter(move |finding| {
+            row.ended.is_none()
+                && (row.key.covers(finding) || run.is_some_and(|run| run.covers(finding)))
+        })
+    }
+}
+
+/// Remembers what it takes to turn the next look into a scene.
+pub struct Watcher {
+    options: Options,
+    suspicions: Suspicions,
+    timeline: Timeline,
+    /// Oldest first. Holding them also means that they are freed here, and not between two keys.
+    recent: VecDeque<Arc<Scene>>,
+}
+
+impl Watcher {
+    pub fn new(options: Options) -> Self {
+        let (suspicions, timeline, recent) = Default::default();
+        Self { options, suspicions, timeline, recent }
+    }
+
+    pub fn replay(&mut self, Snapshot { earlier, latest }: Snapshot) -> Arc<Scene> {
+        if let Some(earlier) = earlier {
+            self.observe(earlier);
+        }
+        self.observe(latest)
+    }
+
+    pub fn observe(&mut self, look: Look) -> Arc<Scene> {
+        let before = self.recent.back().cloned().unwrap_or_default();
+        let confirms = |it: &Arc<Scene>| look.host.since(it.look.host.now) >= CONFIRMS_ALL;
+        while self.recent.len() > 2 && confirms(&self.recent[1]) {
+            self.recent.pop_front();
+        }
+        let look = Arc::new(look);
+        let is_stale = look.allocations.is_none() && before.answer.allocations.is_some();
+        let answer = Arc::clone(if is_stale { &before.answer } else { &look });
+        let report = self.suspicions.observe(&look, &self.options);
+
+        let tree = ProcessTree::new(&look.processes);
+        let case = Case::new(&look, &tree, &report.attribution, Duration::ZERO);
+        let mut processes = processes::outline(&case, &report, &answer, &before);
+        let mut allocations = allocations::outline(&case, &report, &answer, &processes);
+        let mut findings = findings::outline(&report, &allocations);
+        processes.finish(&before.processes, "ended");
+        allocations.finish(&before.allocations, "ended");
+        findings.finish(&before.findings, if report.is_complete() { "cleared" } else { "unseen" });
+
+        let earlier = self.recent.front().map(|scene| Arc::clone(&scene.look));
+        let changes = Vec::new();
+        let mut scene =
+            Scene { look, report, answer, findings, allocations, processes, changes, earlier };
+        scene.changes = self.timeline.changes(&before, &scene);
+        let scene = Arc::new(scene);
+        self.recent.push_back(Arc::clone(&scene));
+        scene
+    }
+}

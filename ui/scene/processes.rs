@@ -1,0 +1,124 @@
+//! The process tree.
+
+use std::collections::{HashMap, HashSet};
+
+use opsctl::diagnose::{Case, Report};
+use opsctl::model::text::shorten;
+use opsctl::model::{Code, Locality, Look, Pid, Process, ProcessState};
+
+use super::Scene;
+use crate::ui::outline::{Key, Mark, Outline, ProcessColumns, Row, Usage};
+use crate::ui::theme::Tone;
+
+/// Of a command line, a row keeps what the widest screen could show.
+const LONGEST_NOTE: usize = 400;
+
+pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> Outline {
+    let Case { tree, attribution, .. } = case;
+    let marks = marks(report);
+    let logmons: HashMap<_, _> = attribution.logmons.iter().map(|it| (it.pid, &it.task)).collect();
+    let ours: HashSet<_> = (attribution.pids().chain(marks.keys().copied()))
+        .chain(attribution.disputed.iter().copied())
+        .chain(attribution.unproven.iter().map(|(_, pid)| *pid))
+        .collect();
+    // By the last answer, so that an agent that hangs is still shown.
+    let is_agent = |it: &Process| match answer.locality {
+        Locality::Local { process, .. } => process.is(&it.identity),
+        Locality::Unproven | Locality::Remote => false,
+    };
+
+    let mut outline = Outline::default();
+    let below = |root: &Process| tree.descendants(root.pid()).map(|(process, _)| process);
+    for process in tree.roots().flat_map(|root| std::iter::once(root).chain(below(root))) {
+        let pid = process.pid();
+        let mut row = row(case.look, process, before);
+        row.parent = tree.parent(pid).and_then(|parent| outline.find(&Key::process(parent)));
+        row.mark = marks.get(&pid).cloned().unwrap_or_default();
+        let is_our_zombie = !process.is_alive() && ours.contains(&process.parent);
+        row.foreign = !(ours.contains(&pid) || is_our_zombie || is_agent(process));
+        if let Some(run) = attribution.run_of(pid) {
+            let name = case.name(run);
+            row.link = Some(Key::Run(run.id.clone()));
+            row.words += &format!(" {name} {}", run.id);
+            if run.executor == Some(pid) {
+                row.note = format!("executor of {name}");
+            }
+        } else if let Some(Some(task)) = logmons.get(&pid) {
+            row.link = Some(Key::Task(task.clone()));
+            row.note = format!("logmon of {}", task.name);
+        } else if is_agent(process) {
+            row.link = Some(Key::Node);
+        }
+        outline.entry(Key::process(process), || row);
+    }
+    outline
+}
+
+/// The healthy half of a duplicate is among the finding's PIDs, and gets no mark.
+fn marks(report: &Report) -> HashMap<Pid, Mark> {
+    let mut marks: HashMap<_, Mark> = HashMap::new();
+    for finding in &report.findings {
+        let is_main_of_its_run = |pid| {
+            let run = report.attribution.run_of(pid);
+            run.is_some_and(|run| run.main == Some(pid) && finding.run.as_ref() == Some(&run.id))
+        };
+        for &pid in &finding.pids {
+            if finding.code != Code::Duplicate || is_main_of_its_run(pid) {
+                marks.entry(pid).or_default().add(&Mark::of([finding]));
+            }
+        }
+    }
+    marks
+}
+
+fn row(look: &Look, process: &Process, before: &Scene) -> Row {
+    let pid = process.pid();
+    let bracketed = format!("[{}]", process.name);
+    let (name, note) = match process.command.split_first() {
+        Some((program, arguments)) => (without_folder(program), arguments.join(" ")),
+        None => (&*bracketed, String::new()),
+    };
+    let mut ports: Vec<_> = process.ports().iter().map(|port| port.number()).collect();
+    ports.sort_unstable();
+    ports.dedup();
+    let ports = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
+    let user = look.host.user_name(process.user);
+    let name = shorten(name, LONGEST_NOTE).into_owned();
+    Row {
+        title: format!("pid {pid} ({name})"),
+        name,
+        note: shorten(&note, LONGEST_NOTE).into_owned(),
+        status: process.state.to_string(),
+        tone: match process.state {
+            ProcessState::Running => Tone::Good,
+            ProcessState::Sleeping => Tone::Past,
+            ProcessState::Blocked | ProcessState::Stopped | ProcessState::Zombie => Tone::Warning,
+        },
+        usage: Usage {
+            cpu: cpu_percent(look, process, before),
+            memory_kib: process.memory_bytes as f32 / 1024.0,
+        },
+        age: Some(look.host.since(process.started())),
+        order: (String::new(), process.started().0 << 24 | u64::from(pid.0) & 0xff_ffff),
+        words: format!("{user} {ports}"),
+        process: Some(ProcessColumns { pid, user, ports, cpu_ms: process.cpu_ms }),
+        ..Row::default()
+    }
+}
+
+/// A title that a program gave itself, such as `sshd: me@pts/0`, is no path.
+fn without_folder(program: &str) -> &str {
+    let is_path = std::path::Path::new(program).is_absolute() && !program.contains(' ');
+    program.rsplit(std::path::is_separator).next().filter(|_| is_path).unwrap_or(program)
+}
+
+/// Since the look before; for a process that was not in it, over its life.
+fn cpu_percent(look: &Look, process: &Process, before: &Scene) -> f32 {
+    let known = before.processes.get(&Key::process(process)).filter(|row| row.ended.is_none());
+    let (used_ms, since) = match known.and_then(|row| row.process.as_ref()) {
+        Some(then) => (process.cpu_ms.saturating_sub(then.cpu_ms), before.look.host.now),
+        None => (process.cpu_ms, process.started()),
+    };
+    // Over less, the kernel's coarse clock would make a single tick look like a burst.
+    used_ms as f32 / 10.0 / look.host.since(since).as_secs_f32().max(0.25)
+}

@@ -1,0 +1,61 @@
+//! What changed from one scene to the next.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use opsctl::model::FindingId;
+
+use super::Scene;
+use crate::ui::outline::Key;
+use crate::ui::theme::Tone;
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub time: Timestamp,
+    pub tone: Tone,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Timeline {
+    /// Announced, and not yet seen to be gone.
+    open: BTreeSet<FindingId>,
+}
+
+impl Timeline {
+    pub fn changes(&mut self, before: &Scene, now: &Scene) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let mut note = |tone, text| changes.push(Change { time: now.look.taken, tone, text });
+        let is_first = before.allocations.rows.is_empty();
+        match (&before.report.error, &now.report.error) {
+            (None, Some(problem)) => note(Tone::Unknown, format!("lost the agent: {problem}")),
+            (Some(_), None) => note(Tone::Good, "the agent answers again".to_owned()),
+            (None, None) if is_first => note(Tone::Plain, format!("watching {}", now.report.agent)),
+            _ => {}
+        }
+        // A job's status only repeats those of its allocations.
+        let rows = now.allocations.rows.iter().filter(|row| !matches!(row.key, Key::Job { .. }));
+        for row in rows.filter(|_| !is_first) {
+            match before.allocations.get(&row.key) {
+                Some(was) if was.status == row.status => {}
+                Some(was) => {
+                    note(row.tone, format!("{}: {} → {}", row.title, was.status, row.status));
+                }
+                None => note(row.tone, format!("{}: new, {}", row.title, row.status)),
+            }
+        }
+        let report = &now.report;
+        for finding in report.findings.iter().filter(|it| self.open.insert(it.id.clone())) {
+            note(finding.severity.into(), format!("{}: {}", finding.id, finding.summary));
+        }
+        // What cannot be seen is not known to be gone.
+        if report.is_complete() {
+            let present: BTreeSet<_> =
+                report.findings.iter().map(|it| &it.id).chain(&report.suspected).collect();
+            for id in self.open.extract_if(.., |id| !present.contains(id)) {
+                note(Tone::Good, format!("{id} has cleared"));
+            }
+        }
+        changes
+    }
+}

@@ -1,0 +1,88 @@
+//! Taking over the terminal, and giving it back whatever happens.
+
+use std::io::{self, BufWriter, Stdout};
+use std::mem::ManuallyDrop;
+
+use crossterm::event::{
+    DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste, EnableMouseCapture,
+};
+use crossterm::terminal::{
+    BeginSynchronizedUpdate, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen,
+    disable_raw_mode, enable_raw_mode,
+};
+use crossterm::{cursor, execute, queue};
+use opsctl::os;
+use ratatui::backend::CrosstermBackend;
+use ratatui::buffer::Buffer;
+
+/// Holds a whole frame, so that it leaves in one write.
+const OUTPUT_BUFFER: usize = 256 * 1024;
+/// As Rust's own for a panic.
+const PANICKED: i32 = 101;
+
+pub struct Terminal {
+    /// Its destructor writes to stderr, which panics once the terminal has been closed.
+    screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
+    mouse: bool,
+}
+
+impl Terminal {
+    pub fn take(mouse: bool) -> io::Result<Self> {
+        let report = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            give_back();
+            report(panic);
+            // A screen that went on without one of its threads would show old data as new.
+            std::process::exit(PANICKED);
+        }));
+        let output = BufWriter::with_capacity(OUTPUT_BUFFER, io::stdout());
+        let screen = ManuallyDrop::new(ratatui::Terminal::new(CrosstermBackend::new(output))?);
+        let mut terminal = Self { screen, mouse };
+        terminal.retake()?;
+        Ok(terminal)
+    }
+
+    /// Sets the terminal up, and has the next frame drawn whole.
+    pub fn retake(&mut self) -> io::Result<()> {
+        // Otherwise crossterm would take the mode that it set earlier to be still in force.
+        disable_raw_mode()?;
+        enable_raw_mode()?;
+        execute!(io::stdout(), EnterAlternateScreen, cursor::Hide)?;
+        // Pasted text must not be taken for keys. Not every console can tell the two apart.
+        let _ = execute!(io::stdout(), EnableBracketedPaste);
+        if self.mouse {
+            execute!(io::stdout(), EnableMouseCapture)?;
+        }
+        let area = self.screen.size()?.into();
+        self.screen.resize(area)
+    }
+
+    pub fn suspend(&mut self) -> io::Result<()> {
+        give_back();
+        os::suspend();
+        self.retake()
+    }
+
+    pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        queue!(self.screen.backend_mut(), BeginSynchronizedUpdate)?;
+        self.screen.draw(|frame| draw(frame.buffer_mut()))?;
+        execute!(self.screen.backend_mut(), EndSynchronizedUpdate)?;
+        #[cfg(debug_assertions)]
+        assert!(std::env::var_os("OPSCTL_TEST_PANIC").is_none(), "a test asked for this panic");
+        Ok(())
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        give_back();
+    }
+}
+
+/// Each step is tried, whether or not the terminal is still there.
+fn give_back() {
+    let _ = execute!(io::stdout(), DisableMouseCapture);
+    let _ = execute!(io::stdout(), DisableBracketedPaste);
+    let _ = execute!(io::stdout(), EndSynchronizedUpdate, LeaveAlternateScreen, cursor::Show);
+    let _ = disable_raw_mode();
+}

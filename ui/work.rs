@@ -1,0 +1,236 @@
+//! All that can be slow. Each job has a thread, and reports by sending events.
+
+use std::io;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::sync::Arc;
+use std::sync::mpsc::Sender;
+use std::time::{Duration, Instant};
+
+use opsctl::client::Log;
+use opsctl::model::{Locality, Look, Problem};
+use opsctl::os::{Interruption, Interruptions};
+use opsctl::remedy::{AuditLog, Plan};
+use opsctl::survey::{Depth, Surveyor, Target, stored};
+use tokio::runtime::Runtime;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
+
+use super::Live;
+use super::app::{ActionId, Event, LogSource};
+use super::scene::{Scene, Watcher};
+
+/// A look that takes this much longer than the last has met an agent that hangs.
+const OVERDUE: Duration = Duration::from_secs(2);
+const LOG_LINES: usize = 500;
+const LOG_BYTES: usize = 128 * 1024;
+/// A selection that is only passing through a task asks for no log.
+const LOG_DELAY: Duration = Duration::from_millis(80);
+
+pub struct Workers {
+    events: Sender<Event>,
+    /// With the address of the agent on the screen, once one has been found.
+    target: watch::Receiver<Target>,
+    audit: Option<AuditLog>,
+    depth: watch::Sender<Depth>,
+    log: watch::Sender<Option<LogSource>>,
+    /// Asks for a look now.
+    hurry: watch::Sender<()>,
+}
+
+impl Workers {
+    pub fn start(live: Live, watcher: Watcher, events: Sender<Event>) -> io::Result<Self> {
+        let Live { surveyor, target, refresh, audit } = live;
+        let (found, target) = watch::channel(target);
+        let (depth, wanted_depth) = watch::channel(Depth::Tasks);
+        let (log, wanted_log) = watch::channel(None);
+        let (hurry, hurried) = watch::channel(());
+        let lookout =
+            Lookout { watcher, refresh, found, wanted_depth, hurried, events: events.clone() };
+        spawn(runtime()?, async move || lookout.run(surveyor).await)?;
+        let (agent, sender) = (target.clone(), events.clone());
+        spawn(runtime()?, async move || follow_logs(agent, wanted_log, refresh, sender).await)?;
+        Ok(Self { events, target, audit, depth, log, hurry })
+    }
+
+    pub fn want(&self, depth: Depth, log: Option<LogSource>) {
+        if self.depth.send_replace(depth) != depth {
+            self.hurry.send_replace(());
+        }
+        self.log.send_if_modified(|wanted| std::mem::replace(wanted, log) != *wanted);
+    }
+
+    pub fn apply(&self, id: ActionId, plan: Plan) {
+        let Some(audit) = self.audit.clone() else { return };
+        let (events, hurry) = (self.events.clone(), self.hurry.clone());
+        let mut surveyor = Surveyor::new(self.target.borrow().clone());
+        let apply = async move || {
+            let progress = |line: &str| drop(events.send(Event::Progress(id, line.to_owned())));
+            let result = plan.apply(&mut surveyor, &audit, &progress).await;
+            hurry.send_replace(());
+            let _ = events.send(Event::Applied(id, result));
+        };
+        if let Err(error) = runtime().and_then(|runtime| spawn(runtime, apply)) {
+            let _ = self.events.send(Event::Applied(id, Err(cannot_start(&error))));
+        }
+    }
+
+    pub fn save(&self, scene: Arc<Scene>) {
+        let events = self.events.clone();
+        let save = move || {
+            let time = scene.look.taken.strftime("%Y%m%dT%H%M%SZ");
+            let path = PathBuf::from(format!("opsctl-snapshot-{time}.json"));
+            let _ =
+                events.send(Event::Saved(stored::save(&path, &scene.snapshot()).map(|()| path)));
+        };
+        if let Err(error) = std::thread::Builder::new().spawn(save) {
+            let _ = self.events.send(Event::Saved(Err(cannot_start(&error))));
+        }
+    }
+}
+
+/// Looks at the node, again and again.
+struct Lookout {
+    watcher: Watcher,
+    refresh: Duration,
+    found: watch::Sender<Target>,
+    wanted_depth: watch::Receiver<Depth>,
+    hurried: watch::Receiver<()>,
+    events: Sender<Event>,
+}
+
+impl Lookout {
+    async fn run(mut self, mut surveyor: Surveyor) {
+        let (mut usual, mut last) = (Duration::ZERO, None);
+        loop {
+            surveyor.depth = *self.wanted_depth.borrow();
+            if let Ok(client) = surveyor.client() {
+                self.found.send_modify(|target| target.address = Some(client.address().clone()));
+            }
+            let start = Instant::now();
+            let look = self.look(&mut surveyor, usual * 2 + OVERDUE, last.as_deref()).await;
+            if look.error.is_none() {
+                usual = start.elapsed();
+            }
+            last = Some(self.show(look));
+            // A large node is looked at less often, so that watching does not add to its trouble.
+            if let Ok(Err(_)) = timeout(self.refresh.max(usual * 2), self.hurried.changed()).await {
+                return;
+            }
+        }
+    }
+
+    /// While the agent keeps the look waiting, the processes are shown without it.
+    async fn look(
+        &mut self,
+        surveyor: &mut Surveyor,
+        limit: Duration,
+        last: Option<&Look>,
+    ) -> Look {
+        let mut os_only = Surveyor::new(Target::default());
+        os_only.depth = surveyor.depth;
+        let mut looking = pin!(surveyor.look());
+        let Some(last) = last.filter(|last| last.locality != Locality::Remote) else {
+            return looking.await;
+        };
+        let silence = Problem::new("the agent is slow to answer", "look at its process");
+        let unanswered = Look {
+            address: last.address.clone(),
+            alloc_dirs: last.alloc_dirs.clone(),
+            error: last.error.clone().or(Some(silence)),
+            ..Look::default()
+        };
+        let mut limit = if last.error.is_some() { self.refresh.max(OVERDUE / 2) } else { limit };
+        loop {
+            if let Ok(look) = timeout(limit, &mut looking).await {
+                return look;
+            }
+            let meanwhile = tokio::select! {
+                look = &mut looking => return look,
+                meanwhile = os_only.look_at_processes(&unanswered) => meanwhile,
+            };
+            if let Ok(look) = meanwhile {
+                self.show(Look { taken: jiff::Timestamp::now(), ..look });
+            }
+            limit = self.refresh;
+        }
+    }
+
+    fn show(&mut self, look: Look) -> Arc<Look> {
+        let scene = self.watcher.observe(look);
+        let look = Arc::clone(&scene.look);
+        let _ = self.events.send(Event::Scene(scene));
+        look
+    }
+}
+
+/// Asks for the end of the log anew each time, which also gets over rotations and restarts.
+async fn follow_logs(
+    target: watch::Receiver<Target>,
+    mut wanted: watch::Receiver<Option<LogSource>>,
+    refresh: Duration,
+    events: Sender<Event>,
+) {
+    let mut client = None;
+    loop {
+        let source = wanted.borrow_and_update().clone();
+        let follow = async {
+            let Some(source) = source else { return std::future::pending().await };
+            sleep(LOG_DELAY).await;
+            let LogSource { task, stderr } = &source;
+            let log = Log { allocation: &task.alloc, task: &task.name, stderr: *stderr };
+            loop {
+                let connect = || target.borrow().connect();
+                let tail = match client.take().map_or_else(connect, Ok) {
+                    Ok(connected) => {
+                        let tail = client.insert(connected).log_tail(log, LOG_LINES, LOG_BYTES);
+                        tail.await.map_err(Problem::from)
+                    }
+                    Err(problem) => Err(problem),
+                };
+                let text = tail.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+                let _ = events.send(Event::Log(source.clone(), text));
+                sleep(refresh).await;
+            }
+        };
+        tokio::select! {
+            () = follow => {}
+            changed = wanted.changed() => if changed.is_err() { return },
+        }
+    }
+}
+
+pub fn forward_input(events: Sender<Event>) -> io::Result<()> {
+    let forward = move || {
+        while let Ok(input) = crossterm::event::read() {
+            let _ = events.send(Event::Input(input));
+        }
+        let _ = events.send(Event::Interrupted(Interruption::Leave));
+    };
+    std::thread::Builder::new().spawn(forward).map(drop)
+}
+
+/// The signals are caught from the moment that this returns.
+pub fn forward_interruptions(events: Sender<Event>) -> io::Result<()> {
+    let runtime = runtime()?;
+    let mut interruptions = runtime.block_on(async { Interruptions::listen() })?;
+    spawn(
+        runtime,
+        async move || {
+            while events.send(Event::Interrupted(interruptions.next().await)).is_ok() {}
+        },
+    )
+}
+
+fn runtime() -> io::Result<Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+fn spawn(runtime: Runtime, work: impl AsyncFnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().spawn(move || runtime.block_on(work())).map(drop)
+}
+
+fn cannot_start(error: &io::Error) -> Problem {
+    let hint = "check this host's limits on threads, open files and memory";
+    Problem::new(format!("cannot start: {error}"), hint)
+}
