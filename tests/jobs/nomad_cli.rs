@@ -2,7 +2,7 @@
 
 use super::{CHATTY, agent_on_tcp, job_file};
 use crate::agent::harness::Agent;
-use crate::support::{Finished, Lab, Nomad, is_alive, skip, wait_until, with_nomad};
+use crate::support::{Finished, Lab, Nomad, is_alive, wait_until, with_nomad, with_nomad_from};
 
 fn try_nomad(lab: &Lab, line: &str) -> Finished {
     Finished::of(lab.command(Nomad::program()).args(line.split(' ')))
@@ -79,13 +79,7 @@ fn every_listed_command_works_over_tcp_with_the_token() {
 
 #[test]
 fn every_listed_command_works_over_the_socket() {
-    with_nomad(|lab| {
-        if !Nomad::is_at_least(lab, 1, 7) {
-            return skip(
-                "nomad_cli::every_listed_command_works_over_the_socket",
-                "it needs Nomad 1.7",
-            );
-        }
+    with_nomad_from((1, 7), |lab| {
         let agent = Agent::start(lab);
         let address = format!("unix://{}/agent.sock", agent.data.display());
         every_listed_command_works(&agent, &lab.with("NOMAD_ADDR", address));

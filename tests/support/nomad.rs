@@ -35,6 +35,23 @@ pub fn with_nomad<F: FnOnce(&Lab)>(body: F) {
     }
 }
 
+/// As [`with_nomad`], for a test that needs this release or a later one.
+pub fn with_nomad_from<F: FnOnce(&Lab)>((major, minor): (u32, u32), body: F) {
+    let is_older = |program: &PathBuf| {
+        release(&Finished::of(Command::new(program).arg("version")).stdout) < (major, minor)
+    };
+    if !is_inner() && find_program().as_ref().is_ok_and(is_older) {
+        return skip(test_name::<F>(), &format!("it needs Nomad {major}.{minor} or later"));
+    }
+    with_nomad(body);
+}
+
+/// From what `nomad version` says.
+fn release(said: &str) -> (u32, u32) {
+    let mut parts = said.trim_start_matches("Nomad v").split('.').map(|p| p.parse().unwrap());
+    (parts.next().unwrap(), parts.next().unwrap())
+}
+
 pub fn with_nomad_as_root<F: FnOnce(&Lab)>(body: F) {
     if has_root::<F>() {
         with_nomad(body);
@@ -158,9 +175,7 @@ impl Nomad {
     /// Whether the Nomad under test is this release or a later one.
     pub fn is_at_least(lab: &Lab, major: u32, minor: u32) -> bool {
         let said = Finished::of(lab.command(Self::program()).arg("version")).stdout;
-        let mut parts =
-            said.trim_start_matches("Nomad v").split('.').map(|p| p.parse::<u32>().unwrap());
-        (parts.next().unwrap(), parts.next().unwrap()) >= (major, minor)
+        release(&said) >= (major, minor)
     }
 
     pub fn start(lab: &Lab) -> Self {
