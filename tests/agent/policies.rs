@@ -75,7 +75,7 @@ fn restart_makes_a_duplicate_and_the_first_copy_can_take_its_slot_back() {
         let first = agent.family(0);
         let abandoned = orphan(&agent, RunStanding::Abandoned);
         let second = agent.family(1);
-        assert_eq!(alive(&first), 3);
+        assert_eq!((alive(&first), lab.read("overlaps")), (3, format!("{}\n", second[0].pid)));
 
         assert_eq!(post(&agent, &abandoned, "adopt", json!({ "replace": false })), 409);
         assert_eq!(alive(&second), 3);
