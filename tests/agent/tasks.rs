@@ -3,7 +3,8 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use opsctl::model::Signal;
+use opsctl::model::{Signal, UserId};
+use opsctl::os;
 use serde_json::{Value, json};
 
 use super::harness::{Agent, SECOND, alive, batch, job_of, kill, service, task, with};
@@ -90,7 +91,7 @@ fn a_task_inherits_no_secret_descriptor_or_signal_setting() {
         assert!(read("status").contains("SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000"));
         assert_eq!(read("oom_score_adj"), "0\n");
         assert!(read("limits").contains("Max open files            500 "));
-        let process = opsctl::os::process(main).unwrap().unwrap();
+        let process = os::process(main).unwrap().unwrap();
         assert_eq!((process.parent, process.session, process.group), (executor, executor, main));
         let stdout = fs::read_link(format!("/proc/{main}/fd/1")).unwrap();
         assert_eq!(stdout, agent.run_folder(&run).join("stdout"));
@@ -263,18 +264,17 @@ fn logs_rotate_and_the_tasks_own_file_takes_no_room() {
 
 #[test]
 fn a_task_that_outgrows_its_memory_is_killed_and_the_kernel_is_quoted() {
-    let node = |agent: &Agent| agent.get(&format!("node/{}", agent.node_id()));
-    if !fs::read_to_string("/sys/fs/cgroup/cgroup.subtree_control")
-        .is_ok_and(|it| it.contains("memory"))
-    {
-        return skip("agent::tasks (memory limits)", "cgroup v2 has no memory controller here");
+    // Root's tests run in a sealed subtree, which cannot pass the controller on.
+    let delegated = os::Cgroup::delegated().is_some_and(|top| top.can_limit_memory());
+    if !delegated || os::current_user() == UserId::ROOT {
+        let why = "it needs an ordinary user to whom the memory controller is delegated";
+        return skip("agent::tasks (memory limits)", why);
     }
     isolated(|lab| {
         let agent = Agent::start(lab);
-        let limited = node(&agent)["Attributes"]["opsctl.memory_limits"] == "true";
         let job = batch("greedy", r#"exec perl -e '$x = "x" x $ARGV[0]' 64000000"#);
         agent.run(&with(job, "RestartPolicy/Attempts", 0));
-        assert_eq!(agent.wait_finished("greedy"), [if limited { "failed" } else { "complete" }]);
-        assert_eq!(agent.events("greedy").contains("lack of memory"), limited);
+        assert_eq!(agent.wait_finished("greedy"), ["failed"]);
+        assert!(agent.events("greedy").contains("lack of memory"));
     });
 }
