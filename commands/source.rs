@@ -61,11 +61,14 @@ impl Source {
         }
         let mut surveyor = self.surveyor(context)?;
         surveyor.depth = depth;
-        block_on(async {
-            if let Some(limit) = self.timeout {
-                surveyor.give_up_after(limit);
-            }
-            Ok(surveyor.survey(&self.options()).await)
-        })
+        block_on(async { Ok(self.survey_with(&mut surveyor).await) })
+    }
+
+    /// `--timeout` starts anew with each call.
+    pub async fn survey_with(&self, surveyor: &mut Surveyor) -> (Snapshot, Report) {
+        if let Some(limit) = self.timeout {
+            surveyor.give_up_after(limit);
+        }
+        surveyor.survey(&self.options()).await
     }
 }

@@ -16,4 +16,5 @@ pub mod remedy;
 #[cfg(test)]
 mod stage;
 pub mod survey;
+pub mod upgrade;
 pub mod wire;

@@ -6,3 +6,4 @@ mod agent;
 mod jobs;
 mod nomad;
 mod support;
+mod upgrade;

@@ -1,17 +1,20 @@
 //! `opsctl doctor`
 
+mod gate;
+mod gate_text;
 mod nagios;
 mod prometheus;
 
 use std::path::PathBuf;
 
 use clap::ValueEnum;
-use opsctl::diagnose::Report;
-use opsctl::model::{Code, Finding, Look};
+use opsctl::model::{Code, Finding};
 use opsctl::os::{self, Readers};
-use opsctl::survey::{Depth, stored};
+use opsctl::survey::stored;
+use opsctl::upgrade::{Assessment, Comparison};
 use serde::Serialize;
 
+use self::gate::{Examination, Gate};
 use super::document::Document;
 use super::source::Source;
 use super::{Context, Exit, Failure, Outcome, findings};
@@ -41,6 +44,9 @@ pub struct Args {
     /// Print nothing; the exit code tells
     #[arg(long, short)]
     quiet: bool,
+
+    #[command(flatten)]
+    gate: Gate,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -55,6 +61,10 @@ enum Format {
 struct Body<'a> {
     findings: &'a [Finding],
     ignored: &'a [Finding],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    upgrade: Option<&'a Assessment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    baseline: Option<&'a Comparison>,
 }
 
 fn catalogue() -> String {
@@ -63,19 +73,21 @@ fn catalogue() -> String {
 }
 
 pub fn run(args: Args, context: &Context) -> Outcome {
-    let (look, mut report, mut exit) = match args.source.survey(context, Depth::Tasks) {
-        Ok((snapshot, mut report)) => {
-            let mut exit = report.verdict().into();
-            if let Some(Err(problem)) = args.save.as_ref().map(|path| stored::save(path, &snapshot))
-            {
-                (report.error, exit) = (Some(problem), Exit::Failed);
+    let (mut found, mut exit) = match args.gate.examine(&args.source, context) {
+        Ok(mut found) => {
+            let mut exit = if found.unsteady { Exit::GaveUp } else { found.verdict().into() };
+            let saved = args.save.as_ref().map(|path| stored::save(path, &found.snapshot));
+            if let Some(Err(problem)) = saved {
+                (found.report.error, exit) = (Some(problem), Exit::Failed);
             }
-            (snapshot.latest, report, exit)
+            (found, exit)
         }
         // Whoever monitors the node must hear of this too, in the form that they read.
         Err(Failure { exit, problem }) => {
-            let look = Look { taken: jiff::Timestamp::now(), ..Look::default() };
-            (look, Report { error: Some(problem), ..Report::default() }, exit)
+            let mut found = Examination::default();
+            found.snapshot.latest.taken = jiff::Timestamp::now();
+            found.report.error = Some(problem);
+            (found, exit)
         }
     };
     let format = match args.format {
@@ -83,10 +95,10 @@ pub fn run(args: Args, context: &Context) -> Outcome {
         chosen => chosen,
     };
     if let Some(path) = &args.output {
-        let text = render(format, &context.without_colour(), &look, &report) + "\n";
+        let text = render(format, &context.without_colour(), &found) + "\n";
         if let Err(error) = os::replace_file(path, text.as_bytes(), Readers::Everyone) {
             let message = format!("cannot write {}: {error}", path.display());
-            report.error = Some(opsctl::model::Problem::new(
+            found.report.error = Some(opsctl::model::Problem::new(
                 message,
                 "choose a writable folder with free space",
             ));
@@ -98,10 +110,11 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     } else {
         args.output.is_none().then_some(format)
     };
+    let (look, report) = (&found.snapshot.latest, &found.report);
     let has_nothing = look.processes.is_empty() && look.agent.is_none() && report.error.is_some();
     match shown.filter(|_| !args.quiet) {
         Some(Format::Text) if has_nothing => {}
-        Some(format) => context.console.say(render(format, context, &look, &report)),
+        Some(format) => context.console.say(render(format, context, &found)),
         None => {}
     }
     let is_in_report = matches!(shown, Some(Format::Json | Format::Nagios)) && !args.quiet;
@@ -112,14 +125,24 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     Ok(exit)
 }
 
-fn render(format: Format, context: &Context, look: &Look, report: &Report) -> String {
+fn render(format: Format, context: &Context, found: &Examination) -> String {
+    let report = &found.report;
+    let is_gate = found.before.is_some() || found.after.is_some();
     match format {
+        Format::Text if is_gate => gate_text::report(context, found),
         Format::Text => findings::report(context, report),
         Format::Json => {
-            let body = Body { findings: &report.findings, ignored: &report.ignored };
+            let body = Body {
+                findings: &report.findings,
+                ignored: &report.ignored,
+                upgrade: found.before.as_ref(),
+                baseline: found.after.as_ref(),
+            };
             super::console::json(&Document::new(report, body))
         }
-        Format::Prometheus => prometheus::render(look, report),
-        Format::Nagios => nagios::render(report),
+        Format::Prometheus => prometheus::render(&found.snapshot.latest, report, found.verdict()),
+        Format::Nagios => {
+            nagios::render(report, found.verdict(), is_gate.then(|| gate_text::headline(found)))
+        }
     }
 }

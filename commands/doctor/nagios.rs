@@ -6,8 +6,9 @@ use opsctl::model::text::printable;
 
 use crate::commands::findings;
 
-pub fn render(report: &Report) -> String {
-    let status = match report.verdict() {
+/// `gate` is the line that an upgrade gate has to say, which comes first.
+pub fn render(report: &Report, verdict: Verdict, gate: Option<String>) -> String {
+    let status = match verdict {
         Verdict::Healthy => "OK",
         Verdict::Warnings => "WARNING",
         Verdict::Critical => "CRITICAL",
@@ -18,13 +19,13 @@ pub fn render(report: &Report) -> String {
     let gaps = report.unchecked.iter().filter(|entry| entry.in_scope);
     let gaps = gaps.map(|gap| format!("unchecked: {}: {}", gap.what, gap.reason));
     let unknowns: Vec<_> = report.error.iter().map(ToString::to_string).chain(gaps).collect();
-    let lines: Vec<_> = match report.verdict() {
+    let lines: Vec<_> = match verdict {
         Verdict::Incomplete => unknowns.into_iter().chain(incidents).collect(),
         Verdict::Healthy => [findings::verdict(report).2].into_iter().chain(incidents).collect(),
         Verdict::Warnings | Verdict::Critical => incidents.chain(unknowns).collect(),
     };
     // A bar would start the performance data.
-    let mut lines = lines.iter().map(|line| printable(line).replace('|', "/"));
+    let mut lines = gate.iter().chain(&lines).map(|line| printable(line).replace('|', "/"));
     let tally = |severity| report.incidents().filter(|it| it.headline.severity == severity).count();
     let first = format!(
         "OPSCTL {status} - {} | critical={};;0 warning={};0 runs={}",

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use opsctl::diagnose::Report;
+use opsctl::diagnose::{Report, Verdict};
 use opsctl::model::text::printable;
 use opsctl::model::{Code, Look};
 
 use crate::commands::Exit;
 
-pub fn render(look: &Look, report: &Report) -> String {
+pub fn render(look: &Look, report: &Report, verdict: Verdict) -> String {
     let mut by_job: BTreeMap<_, i64> = BTreeMap::new();
     for finding in &report.findings {
         let (namespace, job) = (finding.namespace.as_deref(), finding.job.as_deref());
@@ -37,7 +37,7 @@ pub fn render(look: &Look, report: &Report) -> String {
         gauge(
             "doctor_status",
             "0 healthy, 1 warnings, 2 critical, 3 could not see enough",
-            plain(Exit::from(report.verdict()) as i64),
+            plain(Exit::from(verdict) as i64),
         ),
         gauge(
             "doctor_complete",

@@ -4,6 +4,7 @@
 
 mod address;
 mod allocation;
+mod cluster;
 mod error;
 mod job;
 mod node;

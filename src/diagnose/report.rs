@@ -87,12 +87,18 @@ pub enum Verdict {
 
 impl Verdict {
     pub fn of<'a>(complete: bool, findings: impl IntoIterator<Item = &'a Finding>) -> Self {
-        let of_findings = findings.into_iter().map(|finding| match finding.severity {
+        let of_findings = findings.into_iter().map(|finding| finding.severity.into());
+        of_findings.fold(if complete { Self::Healthy } else { Self::Incomplete }, Ord::max)
+    }
+}
+
+impl From<Severity> for Verdict {
+    fn from(severity: Severity) -> Self {
+        match severity {
             Severity::Critical => Self::Critical,
             Severity::Warning => Self::Warnings,
             Severity::Info => Self::Healthy,
-        });
-        of_findings.fold(if complete { Self::Healthy } else { Self::Incomplete }, Ord::max)
+        }
     }
 }
 

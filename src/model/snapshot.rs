@@ -40,6 +40,12 @@ pub struct Look {
     pub unchecked: Vec<Unchecked>,
     /// Why the API's view is missing.
     pub error: Option<Problem>,
+    /// Read for the gate before an upgrade alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<super::RestartFacts>,
+    /// Read for the gate after an upgrade alone.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub departed: Vec<super::Whereabouts>,
 }
 
 /// Whether the agent's tasks are processes of this host.

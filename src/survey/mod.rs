@@ -5,6 +5,7 @@ mod connect;
 mod locality;
 mod look;
 mod processes;
+mod restart;
 pub mod stored;
 
 use std::time::Duration;

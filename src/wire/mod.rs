@@ -2,6 +2,7 @@
 
 pub mod agent;
 pub mod allocation;
+pub mod cluster;
 pub mod job;
 mod lenient;
 pub mod node;

@@ -10,7 +10,10 @@ mod wait;
 
 pub use isolation::{isolated, isolated_as_root, skip};
 pub use lab::{Finished, Lab, free_port, identity_of, is_alive, signal};
-pub use nomad::{Nomad, NomadAgent, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from};
+pub use nomad::{
+    Nomad, NomadAgent, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from,
+    with_two_nomads,
+};
 pub use report::{Doctor, pids};
 pub use tasks::{Family, Task};
 pub use wait::{eventually, wait_until};

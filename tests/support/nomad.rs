@@ -15,23 +15,48 @@ use super::{Finished, Lab, eventually, free_port, is_alive, signal, skip, wait_u
 const PROGRAM: &str = "OPSCTL_TEST_NOMAD";
 /// The last release under the MPL that conda-forge has.
 const DEFAULT_VERSION: &str = "1.6.3";
+/// The two ends of an upgrade.
+const OLDER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_OLDER";
+const NEWER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_NEWER";
+const NEWER_VERSION: &str = "1.11.3";
 
 /// As `isolated`, for a test that needs the `nomad` program.
 pub fn with_nomad<F: FnOnce(&Lab)>(body: F) {
+    with_programs(|| Ok(vec![(PROGRAM, find_program().clone()?)]), body);
+}
+
+/// For a test that starts on an old release and goes on to [`Nomad::newer_program`].
+pub fn with_two_nomads<F: FnOnce(&Lab)>(body: F) {
+    let find = |variable, version| match env::var_os(variable) {
+        Some(named) => Ok(fs::canonicalize(named).expect("the variable names no file")),
+        None => install(version),
+    };
+    let both = || {
+        let older = find(OLDER_PROGRAM, DEFAULT_VERSION)?;
+        Ok(vec![(PROGRAM, older), (NEWER_PROGRAM, find(NEWER_PROGRAM, NEWER_VERSION)?)])
+    };
+    with_programs(both, body);
+}
+
+fn with_programs<F: FnOnce(&Lab)>(
+    find: impl FnOnce() -> Result<Vec<(&'static str, PathBuf)>, String>,
+    body: F,
+) {
     if is_inner() {
         return isolated_with(&[], body);
     }
     let unsealed_root = opsctl::os::current_user() == UserId::ROOT && !can_seal();
     let found = match unsealed_root {
-        true => {
-            &Err("as root Nomad needs cgroups of its own, and none can be made here".to_owned())
-        }
-        false => find_program(),
+        true => Err("as root Nomad needs cgroups of its own, and none can be made here".to_owned()),
+        false => find(),
     };
     match found {
-        Ok(program) => isolated_with(&[(PROGRAM, program)], body),
+        Ok(programs) => {
+            let variables: Vec<_> = programs.iter().map(|(name, path)| (*name, &**path)).collect();
+            isolated_with(&variables, body);
+        }
         Err(reason) if env::var("CI").is_ok_and(|ci| ci == "true") => panic!("{reason}"),
-        Err(reason) => skip(test_name::<F>(), reason),
+        Err(reason) => skip(test_name::<F>(), &reason),
     }
 }
 
@@ -172,6 +197,10 @@ impl Nomad {
         env::var_os(PROGRAM).expect("use with_nomad").into()
     }
 
+    pub fn newer_program() -> PathBuf {
+        env::var_os(NEWER_PROGRAM).expect("use with_two_nomads").into()
+    }
+
     /// Whether the Nomad under test is this release or a later one.
     pub fn is_at_least(lab: &Lab, major: u32, minor: u32) -> bool {
         let said = Finished::of(lab.command(Self::program()).arg("version")).stdout;
@@ -278,14 +307,18 @@ impl NomadAgent {
         wait_until("the agent to end", || !is_alive(&self.process()));
     }
 
-    /// Starts a stopped client again.
+    /// Starts a stopped agent again.
     pub fn resume(&self) {
         self.resume_as(&Nomad::program());
     }
 
     pub fn resume_as(&self, program: &Path) {
         self.spawn(program);
-        self.wait_until_ready();
+        if self.name == "server" {
+            wait_until("a leader", || self.try_api("status/leader").is_some_and(|it| it != ""));
+        } else {
+            self.wait_until_ready();
+        }
     }
 
     fn wait_until_ready(&self) {

@@ -1,0 +1,179 @@
+//! The flags that make `doctor` a gate, and the looking and waiting that they ask for.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clap::ValueEnum;
+use opsctl::diagnose::{Report, Verdict};
+use opsctl::model::text::{printable, span};
+use opsctl::model::{Locality, Pid, Problem, Snapshot, duration};
+use opsctl::survey::{Depth, Surveyor, stored};
+use opsctl::upgrade::{self, Assessment, Baseline, Comparison, Fate, Version};
+
+use super::gate_text;
+use crate::commands::context::block_on;
+use crate::commands::source::Source;
+use crate::commands::{Context, Exit, Failure};
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Upgrade gates")]
+#[command(group = clap::ArgGroup::new("gate").multiple(true).args(["target_version", "baseline"]))]
+pub struct Gate {
+    /// Before an upgrade: say whether to restart in place (exit 0), drain first (1) or fix first (2)
+    ///
+    /// With --baseline: fail unless the agent runs this version.
+    #[arg(long, value_name = "VERSION")]
+    target_version: Option<Version>,
+
+    /// After an upgrade: say what became of each task since --save wrote this
+    #[arg(long, value_name = "SNAPSHOT")]
+    baseline: Option<PathBuf>,
+
+    /// Look again for up to this long while the result is critical or unknown
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with = "from")]
+    wait: Option<Duration>,
+
+    /// Pass only once this long has gone by with no fault and no further restart; else exit 6
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with = "from")]
+    stable_for: Option<Duration>,
+
+    /// Which findings fail a gate [default: any]
+    #[arg(long, value_enum, value_name = "WHICH", requires = "gate")]
+    fail_on: Option<FailOn>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum FailOn {
+    /// All of them
+    Any,
+    /// Those that were not there before the upgrade
+    New,
+}
+
+/// A look at the node, and all that was concluded from it.
+#[derive(Default)]
+pub struct Examination {
+    pub snapshot: Snapshot,
+    pub report: Report,
+    pub before: Option<Assessment>,
+    pub after: Option<Comparison>,
+    /// The node did not stay as it was for `--stable-for`.
+    pub unsteady: bool,
+}
+
+impl Examination {
+    pub fn verdict(&self) -> Verdict {
+        let verdict = match (&self.before, &self.after) {
+            (_, Some(comparison)) => comparison.verdict,
+            (Some(assessment), None) => assessment.verdict.into(),
+            (None, None) => self.report.verdict(),
+        };
+        if self.report.is_complete() { verdict } else { verdict.max(Verdict::Incomplete) }
+    }
+
+    /// What changes if the agent or a task of the baseline restarts.
+    fn processes(&self) -> (Locality, Vec<Pid>) {
+        let tasks = self.after.iter().flat_map(|comparison| &comparison.tasks);
+        let restarted = tasks.filter(|task| task.fate == Fate::Restarted);
+        (self.snapshot.latest.locality, restarted.flat_map(|task| task.pids.clone()).collect())
+    }
+}
+
+impl Gate {
+    pub fn examine(&self, source: &Source, context: &Context) -> Result<Examination, Failure> {
+        let load = |path| Baseline::new(stored::load(path)?, &source.options());
+        let baseline = self.baseline.as_deref().map(load).transpose().map_err(usage)?;
+        let baseline = baseline.as_ref();
+        if source.from.is_some() {
+            let (snapshot, report) = source.survey(context, Depth::Tasks)?;
+            return self.judge(snapshot, report, baseline);
+        }
+        let mut surveyor = source.surveyor(context)?;
+        let look = async || self.look(source, &mut surveyor, baseline).await;
+        block_on(self.settle(look, context))
+    }
+
+    async fn look(
+        &self,
+        source: &Source,
+        surveyor: &mut Surveyor,
+        baseline: Option<&Baseline>,
+    ) -> Result<Examination, Failure> {
+        let (mut snapshot, report) = source.survey_with(surveyor).await;
+        if let Some(baseline) = baseline {
+            surveyor.add_departures(&mut snapshot.latest, baseline.look()).await;
+        } else if self.target_version.is_some() {
+            surveyor.add_restart_facts(&mut snapshot.latest, &report.attribution).await;
+        }
+        self.judge(snapshot, report, baseline)
+    }
+
+    fn judge(
+        &self,
+        snapshot: Snapshot,
+        mut report: Report,
+        baseline: Option<&Baseline>,
+    ) -> Result<Examination, Failure> {
+        let (look, target) = (&snapshot.latest, self.target_version.as_ref());
+        let fail_on = match self.fail_on {
+            Some(FailOn::Any) | None => upgrade::FailOn::Any,
+            Some(FailOn::New) => upgrade::FailOn::New,
+        };
+        let after = baseline.map(|baseline| baseline.compare(look, &report, target, fail_on));
+        let after = after.transpose().map_err(usage)?;
+        let before = target.filter(|_| after.is_none());
+        let before = before.map(|target| upgrade::assess(look, &report, target, fail_on));
+        report.unchecked.extend(before.iter().flat_map(Assessment::unchecked));
+        report.unchecked.extend(after.iter().flat_map(Comparison::unchecked));
+        Ok(Examination { snapshot, report, before, after, unsteady: false })
+    }
+
+    /// A steady spell may begin until `--wait` is over, and is then seen through.
+    async fn settle(
+        &self,
+        mut look: impl AsyncFnMut() -> Result<Examination, Failure>,
+        context: &Context,
+    ) -> Result<Examination, Failure> {
+        let mut found = look().await?;
+        if self.wait.is_none() && self.stable_for.is_none() {
+            return Ok(found);
+        }
+        let (wait, stable_for) =
+            (self.wait.unwrap_or_default(), self.stable_for.unwrap_or_default());
+        let (start, spinner) = (Instant::now(), context.console.spinner(""));
+        let mut spell: Option<(Instant, _)> = None;
+        loop {
+            let is_late = start.elapsed() >= wait;
+            if found.verdict() > Verdict::Warnings {
+                if is_late {
+                    return Ok(found);
+                }
+                spell = None;
+                spinner.set_message(printable(&gate_text::headline(&found)).into_owned());
+            } else {
+                let processes = found.processes();
+                let changed = spell.take_if(|(_, earlier)| *earlier != processes).is_some();
+                if changed && is_late {
+                    found.report.error = Some(Problem::new(
+                        format!("the agent or a task restarted within {}", span(stable_for)),
+                        "look at the tasks that are listed as restarted, or raise --wait",
+                    ));
+                    return Ok(Examination { unsteady: true, ..found });
+                }
+                let steady = spell.get_or_insert((Instant::now(), processes)).0.elapsed();
+                if steady >= stable_for {
+                    return Ok(found);
+                }
+                spinner.set_message(format!("steady for {} of {}", span(steady), span(stable_for)));
+            }
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+            found = look().await?;
+        }
+    }
+}
+
+fn usage(problem: Problem) -> Failure {
+    Failure { exit: Exit::Usage, problem }
+}

@@ -1,0 +1,152 @@
+//! The gates' results, for people.
+
+use crossterm::style::Color;
+use opsctl::diagnose::Verdict;
+use opsctl::model::Severity;
+use opsctl::model::text::{count, list, printable, span};
+use opsctl::upgrade::{Advice, Assessment, Comparison, Fate, KnownBug, Outlook, TaskFate};
+
+use super::gate::Examination;
+use crate::commands::{Context, findings};
+
+/// The whole report, which ends in the one verdict.
+pub fn report(context: &Context, found: &Examination) -> String {
+    let mut blocks = vec![printable(&found.report.agent.to_string()).into_owned()];
+    blocks.extend(found.report.incidents().map(|entry| findings::incident(context, entry)));
+    if let Some(assessment) = &found.before {
+        blocks.extend([bugs(assessment), reasons(context, assessment)]);
+    }
+    if let Some(comparison) = &found.after {
+        blocks.extend([tasks(context, comparison), notes(context, found, comparison)]);
+    }
+    blocks.push(findings::unchecked(context, &found.report).join("\n"));
+    let (word, colour) = match found.verdict() {
+        Verdict::Healthy => ("passed", Color::Green),
+        Verdict::Warnings => ("warning", Color::Yellow),
+        Verdict::Incomplete => ("unknown", Color::Magenta),
+        Verdict::Critical => ("critical", Color::Red),
+    };
+    let word = found.before.as_ref().map_or(word, |assessment| assessment.verdict.as_str());
+    blocks.push(format!(
+        "{}: {}",
+        context.console.paint(word, colour),
+        printable(&headline(found))
+    ));
+    blocks.retain(|block| !block.is_empty());
+    blocks.join("\n\n")
+}
+
+/// Why the verdict is what it is, in one line.
+pub fn headline(found: &Examination) -> String {
+    if let Some(Assessment { verdict, target_version, reasons, .. }) = &found.before {
+        return match reasons.first().filter(|_| *verdict != Advice::RestartInPlace) {
+            Some(reason) => reason.summary.clone(),
+            None => format!("nothing stands in the way of {target_version}"),
+        };
+    }
+    let Some(comparison) = &found.after else { return findings::verdict(&found.report).2 };
+    let changes = comparison.changes.iter().map(|change| change.summary.clone());
+    let groups = comparison.tasks.chunk_by(|a, b| (a.fate, a.severity) == (b.fate, b.severity));
+    let tallies = groups.filter_map(|tasks| {
+        let TaskFate { fate, severity, .. } = tasks.first()?;
+        let names = list(tasks.iter().map(name));
+        let names = if *severity > Severity::Info { format!(" ({names})") } else { String::new() };
+        Some(format!("{} {fate}{names}", tasks.len()))
+    });
+    let is_new = |it: &opsctl::diagnose::Incident| {
+        it.findings.iter().any(|finding| !comparison.old_findings.contains(&finding.id))
+    };
+    let new = found.report.incidents().filter(is_new).count();
+    let incidents =
+        [(new, "new incident"), (found.report.incidents().count() - new, "old incident")];
+    let incidents = incidents.into_iter().filter(|(number, _)| *number > 0);
+    let none = comparison.tasks.is_empty().then(|| "no task ran at the baseline".to_owned());
+    let parts = changes.chain(tallies).chain(none);
+    parts.chain(incidents.map(|(number, noun)| count(number, noun))).collect::<Vec<_>>().join(", ")
+}
+
+fn name(task: &TaskFate) -> String {
+    format!("{}/{}", task.alloc_name, task.task)
+}
+
+fn reasons(context: &Context, assessment: &Assessment) -> String {
+    let rows = assessment.reasons.iter().map(|reason| {
+        let says =
+            if reason.verdict == Advice::RestartInPlace { "ok" } else { reason.verdict.as_str() };
+        [reason.check.to_owned(), says.to_owned(), reason.summary.clone()]
+    });
+    context.console.table(&["CHECK", "RESULT", "REASON"], rows)
+}
+
+fn bugs(assessment: &Assessment) -> String {
+    let target = &assessment.target_version;
+    let line = |bug: &KnownBug| {
+        let issue = bug.issue.map(|number| format!("GH-{number}"));
+        let fix = bug.fixed_in.first().filter(|_| bug.outlook != Outlook::Fixed);
+        let about: Vec<_> =
+            issue.into_iter().chain(fix.map(|it| format!("fixed in {it}"))).collect();
+        let about =
+            if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
+        format!("\n  - {}{about}", bug.effect)
+    };
+    let groups = assessment.known_bugs.chunk_by(|one, other| one.outlook == other.outlook);
+    let sections = groups.filter_map(|bugs| {
+        let verb = match bugs.first()?.outlook {
+            Outlook::Introduced => "brings",
+            Outlook::Remains => "keeps",
+            Outlook::Fixed => "fixes",
+        };
+        Some(format!(
+            "Known bugs that {target} {verb}:{}",
+            bugs.iter().map(line).collect::<String>()
+        ))
+    });
+    sections.collect::<Vec<_>>().join("\n")
+}
+
+fn tasks(context: &Context, comparison: &Comparison) -> String {
+    if comparison.tasks.is_empty() {
+        return String::new();
+    }
+    let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
+    let rows = comparison.tasks.iter().map(|task| {
+        let is_loud = task.severity > Severity::Info || task.fate == Fate::Unknown;
+        let fate = task.fate.to_string();
+        [
+            name(task),
+            task.alloc_id.short().to_owned(),
+            if is_loud { fate.to_uppercase() } else { fate },
+            or_dash(list(task.pid_before)),
+            or_dash(list(&task.pids)),
+            task.detail.clone(),
+        ]
+    });
+    context.console.table(&["TASK", "ALLOC", "FATE", "PID BEFORE", "PID NOW", "DETAIL"], rows)
+}
+
+fn notes(context: &Context, found: &Examination, comparison: &Comparison) -> String {
+    let age = span(found.snapshot.latest.since(comparison.taken));
+    let since = match comparison {
+        Comparison { rebooted: true, .. } => "the host has been rebooted since",
+        Comparison { agent_restarted: true, .. } => "the agent has been restarted since",
+        _ if found.snapshot.latest.is_local() => "the agent has not been restarted since",
+        _ => "the agent cannot be seen now",
+    };
+    let version = printable(&comparison.version_before);
+    let mut lines = vec![format!("The baseline is {age} old and of version {version}; {since}.")];
+    if !comparison.old_executors.is_empty() {
+        let executors =
+            comparison.old_executors.iter().map(|it| format!("{} ({})", it.pid, it.task));
+        let executors = list(executors);
+        lines.push(format!(
+            "Executors on an old binary until their tasks restart: {}",
+            printable(&executors)
+        ));
+    }
+    lines.extend(comparison.changes.iter().map(|change| {
+        let severity = change.severity.to_string().to_uppercase();
+        let severity = context.console.paint(&severity, findings::colour(change.severity));
+        format!("{severity}  {}", printable(&change.summary))
+    }));
+    lines.join("\n")
+}

@@ -1,0 +1,27 @@
+//! Questions about the cluster beyond one node.
+
+use super::{Client, ClientError, JobRef};
+use crate::model::{Allocation, Servers, Whereabouts};
+use crate::wire::cluster::{Members, Role};
+
+impl Client {
+    pub async fn servers(&self) -> Result<Servers, ClientError> {
+        let (members, role) = tokio::try_join!(
+            self.get(&["agent", "members"]).json::<Members>(),
+            self.get(&["agent", "self"]).json::<Role>(),
+        )?;
+        Ok(Servers { versions: members.versions(), include_agent: role.is_server() })
+    }
+
+    pub async fn whereabouts(&self, job: JobRef<'_>) -> Result<Whereabouts, ClientError> {
+        let (namespace, id) = (job.namespace.to_owned(), job.id.to_owned());
+        let ended = Whereabouts { namespace, job: id, ..Whereabouts::default() };
+        let Some(status) = self.job(job).await?.filter(|status| !status.stopped) else {
+            return Ok(ended);
+        };
+        let mut allocations = self.job_allocations(job).await?;
+        allocations.retain(Allocation::is_wanted);
+        let counts = status.groups.into_iter().map(|group| (group.name, group.count)).collect();
+        Ok(Whereabouts { version: status.version, counts, allocations, ..ended })
+    }
+}

@@ -1,0 +1,89 @@
+//! What the gates of an upgrade add to a look.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+
+use super::Surveyor;
+use crate::attribute::Attribution;
+use crate::client::JobRef;
+use crate::model::{AgentKind, Locality, Look, Pid, Process, RestartFacts};
+use crate::os;
+
+/// For systemd, and for a disk that may be a dead network mount.
+const PATIENCE: Duration = Duration::from_secs(30);
+const AT_ONCE: usize = 8;
+
+impl Surveyor {
+    /// Fills in `look.restart`, unless the agent is not known to run on this host.
+    pub async fn add_restart_facts(&mut self, look: &mut Look, attribution: &Attribution) {
+        let (Some(agent), Locality::Local { process, .. }) = (&look.agent, look.locality) else {
+            return;
+        };
+        let find = |pid| look.processes.iter().find(|it| it.pid() == pid).cloned();
+        let (Some(process), Ok(client)) = (find(process.pid), self.client()) else { return };
+        let executors = attribution.runs.iter().filter_map(|run| find(run.executor?));
+        let executors: Vec<_> = executors.collect();
+        let folders: Vec<_> = agent.data_dir.iter().chain(&agent.alloc_dir).cloned().collect();
+        let disk = |folder: &String| {
+            os::disk(folder).map_err(|error| io::Error::other(format!("{folder}: {error}")))
+        };
+        let servers = async {
+            match agent.kind {
+                AgentKind::Nomad => client.servers().await.map(Some).map_err(|it| it.to_string()),
+                AgentKind::Embedded => Ok(None),
+            }
+        };
+        let pid = process.pid();
+        let (unit, disks, unreachable, servers) = tokio::join!(
+            in_time(move || os::unit_of(&process)),
+            in_time(move || folders.iter().map(disk).collect()),
+            in_time(move || deleted_sockets(pid, &executors)),
+            servers,
+        );
+        let platform = std::env::consts::OS.to_owned();
+        look.restart = Some(RestartFacts { platform, unit, disks, servers, unreachable });
+    }
+
+    /// Fills in `look.departed` for the jobs of allocations that were live at `baseline` and are
+    /// not wanted here now. A job that cannot be asked about is left out.
+    pub async fn add_departures(&mut self, look: &mut Look, baseline: &Look) {
+        let (Ok(client), Some(listed)) = (self.client(), &look.allocations) else { return };
+        let staying: BTreeSet<_> =
+            listed.iter().filter(|it| it.is_wanted()).map(|it| &it.id).collect();
+        let departed = (baseline.listed().iter())
+            .filter(|it| !it.client_status.is_finished() && !staying.contains(&it.id));
+        let jobs: BTreeSet<_> = departed.map(|it| (&it.namespace, &it.job)).collect();
+        let asked = stream::iter(jobs).map(|(namespace, id)| {
+            let client = &client;
+            async move { client.whereabouts(JobRef { namespace, id }).await }
+        });
+        let answers: Vec<_> = asked.buffered(AT_ONCE).collect().await;
+        look.departed = answers.into_iter().flatten().collect();
+    }
+}
+
+async fn in_time<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> Result<T, String> {
+    match tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(work)).await {
+        Ok(Ok(result)) => result.map_err(|error| error.to_string()),
+        _ => Err(format!("there was no answer within {PATIENCE:?}")),
+    }
+}
+
+/// A socket goes on listening after a cleaner of `/tmp` has deleted its file.
+fn deleted_sockets(agent: Pid, executors: &[Process]) -> io::Result<BTreeMap<Pid, String>> {
+    let mut deleted = BTreeMap::new();
+    for executor in executors {
+        let sockets = executor.holdings.iter().flat_map(|holdings| &holdings.sockets);
+        for socket in sockets.filter(|socket| socket.listening) {
+            if !os::exists_for(agent, &socket.path)? {
+                deleted.insert(executor.pid(), socket.path.clone());
+            }
+        }
+    }
+    Ok(deleted)
+}

@@ -1,0 +1,231 @@
+//! The gate after: what has changed on the node since a baseline, and does it matter?
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Version;
+use super::fate::{Fate, Pair, TaskFate};
+use crate::diagnose::{Case, Options, Report, Verdict, diagnose};
+use crate::model::text::count;
+use crate::model::{
+    Code, Finding, FindingId, Identity, Locality, Look, NodeId, Pid, Problem, ProcessTree,
+    Severity, Snapshot, Unchecked,
+};
+
+/// Which findings count against a gate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FailOn {
+    #[default]
+    Any,
+    /// Those that came after the baseline. Before the upgrade there are none.
+    New,
+}
+
+/// A snapshot that is whole enough to compare with.
+pub struct Baseline {
+    look: Look,
+    report: Report,
+    node: NodeId,
+}
+
+/// Its serde names are public.
+#[derive(Clone, Debug, Serialize)]
+pub struct Comparison {
+    pub taken: Timestamp,
+    pub version_before: String,
+    pub rebooted: bool,
+    pub agent_restarted: bool,
+    /// The worst first.
+    pub tasks: Vec<TaskFate>,
+    pub changes: Vec<Change>,
+    pub old_executors: Vec<OldExecutor>,
+    /// Findings of now that the baseline has too.
+    pub old_findings: Vec<FindingId>,
+    #[serde(skip)]
+    pub verdict: Verdict,
+}
+
+/// Something about the node as a whole.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Change {
+    pub severity: Severity,
+    pub summary: String,
+}
+
+/// An executor that still runs a program which the agent no longer does. It stays until its task
+/// restarts, and does no harm.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct OldExecutor {
+    pub pid: Pid,
+    pub task: String,
+    pub program: String,
+}
+
+impl Baseline {
+    pub fn new(snapshot: Snapshot, options: &Options) -> Result<Self, Problem> {
+        let report = diagnose(&snapshot, options);
+        let look = snapshot.latest;
+        let is_whole = look.is_local() && look.allocations.is_some();
+        let node = report.agent.node_id.clone().filter(|_| is_whole).ok_or_else(|| {
+            Problem::new(
+                "the baseline lacks the agent's view or the kernel's, so it lists no tasks",
+                "save it on the node while the agent is up: opsctl doctor --save before.json",
+            )
+        })?;
+        Ok(Self { look, report, node })
+    }
+
+    pub fn look(&self) -> &Look {
+        &self.look
+    }
+
+    /// `report` must be of `look`. With a `target`, the agent must be running that version.
+    pub fn compare(
+        &self,
+        look: &Look,
+        report: &Report,
+        target: Option<&Version>,
+        fail_on: FailOn,
+    ) -> Result<Comparison, Problem> {
+        self.check_node(report)?;
+        let trees = [&self.look, look].map(|look| ProcessTree::new(&look.processes));
+        let is_seen = !look.processes.is_empty();
+        let pair = Pair {
+            before: Case::new(&self.look, &trees[0], &self.report.attribution, Duration::ZERO),
+            now: Case::new(look, &trees[1], &report.attribution, Duration::ZERO),
+            findings: report.findings.iter().chain(&report.ignored).collect(),
+            rebooted: is_seen && look.host.boot != self.look.host.boot,
+            drained: self.was_drained(look),
+        };
+        let tasks = self.look.listed().iter().flat_map(|allocation| {
+            allocation.tasks.iter().filter_map(|task| pair.follow(allocation, task))
+        });
+        let mut tasks: Vec<_> = tasks.collect();
+        for task in tasks.iter_mut().filter(|task| self.excuses(task, fail_on)) {
+            task.severity = Severity::Info;
+        }
+        tasks.sort_by_cached_key(|it| {
+            (std::cmp::Reverse(it.severity), it.fate, it.alloc_name.clone(), it.task.clone())
+        });
+        let agents = agent_process(&self.look).zip(agent_process(look));
+        let agent_restarted = agents.is_some_and(|(before, now)| !before.is(&now));
+        let changes = self.changes(look, target);
+
+        let counted = report.findings.iter().filter(|it| fail_on == FailOn::Any || !self.has(it));
+        let is_complete = report.is_complete() && tasks.iter().all(|it| it.fate != Fate::Unknown);
+        let severities =
+            tasks.iter().map(|it| it.severity).chain(changes.iter().map(|it| it.severity));
+        let verdict =
+            severities.map(Verdict::from).fold(Verdict::of(is_complete, counted), Ord::max);
+        let old_findings = report.findings.iter().filter(|it| self.has(it));
+        Ok(Comparison {
+            taken: self.look.taken,
+            version_before: self.report.agent.version.clone().unwrap_or_default(),
+            rebooted: pair.rebooted,
+            agent_restarted,
+            tasks,
+            changes,
+            old_executors: old_executors(&pair.now),
+            old_findings: old_findings.map(|finding| finding.id.clone()).collect(),
+            verdict,
+        })
+    }
+
+    /// While the agent is down, the host's name is all that there is to go by.
+    fn check_node(&self, report: &Report) -> Result<(), Problem> {
+        let (before, now) = (&self.report.agent, &report.agent);
+        let other = match &now.node_id {
+            Some(node) if *node != self.node => format!("{} ({})", now.place(), node.short()),
+            None if !now.host.is_empty() && now.host != before.host => now.host.clone(),
+            _ => return Ok(()),
+        };
+        Err(Problem::new(
+            format!(
+                "the baseline is of node {} ({}), and this is {other}",
+                before.place(),
+                self.node.short()
+            ),
+            "use this node's own. If that is it, the agent has lost its state: run `opsctl doctor`",
+        ))
+    }
+
+    fn has(&self, finding: &Finding) -> bool {
+        self.report
+            .findings
+            .iter()
+            .any(|old| old.id == finding.id && old.severity >= finding.severity)
+    }
+
+    /// Whether the task was in that trouble already, and the operator has accepted it.
+    fn excuses(&self, task: &TaskFate, fail_on: FailOn) -> bool {
+        let codes: &[Code] = match task.fate {
+            Fate::Duplicated => &[Code::Duplicate],
+            Fate::Missing | Fate::Restarted => &[Code::MissingProcess, Code::RestartLoop],
+            _ => &[],
+        };
+        let counted = self.report.findings.iter().filter(|_| fail_on == FailOn::New);
+        counted.chain(&self.report.ignored).any(|old| {
+            codes.contains(&old.code)
+                && old.alloc_id.as_ref() == Some(&task.alloc_id)
+                && old.task.as_ref() == Some(&task.task)
+        })
+    }
+
+    /// Records are compared, not times: they come from the servers' clock.
+    fn was_drained(&self, look: &Look) -> bool {
+        let nodes = self.look.node.as_ref().zip(look.node.as_ref());
+        nodes.is_some_and(|(before, now)| {
+            before.drain.is_some() || now.last_drain != before.last_drain
+        })
+    }
+
+    fn changes(&self, look: &Look, target: Option<&Version>) -> Vec<Change> {
+        let mut changes = Vec::new();
+        let mut add = |severity, summary| changes.push(Change { severity, summary });
+        if let Some((agent, target)) = look.agent.as_ref().zip(target)
+            && agent.version.parse().as_ref() != Ok(target)
+        {
+            add(Severity::Critical, format!("the agent runs {}, not {target}", agent.version));
+        }
+        if let Some((before, now)) = self.look.node.as_ref().zip(look.node.as_ref()) {
+            if now.status != "ready" {
+                add(Severity::Critical, format!("the servers take the node to be {}", now.status));
+            }
+            if before.eligible && !now.eligible {
+                let summary = "the node is no longer eligible; `opsctl drain --undo` opens it";
+                add(Severity::Warning, summary.to_owned());
+            }
+        }
+        changes
+    }
+}
+
+impl Comparison {
+    pub fn unchecked(&self) -> Option<Unchecked> {
+        let unknown: Vec<_> = self.tasks.iter().filter(|it| it.fate == Fate::Unknown).collect();
+        let what = format!("what became of {}", count(unknown.len(), "task"));
+        Some(Unchecked::gap(what, &unknown.first()?.detail))
+    }
+}
+
+fn agent_process(look: &Look) -> Option<Identity> {
+    match look.locality {
+        Locality::Local { process, .. } => Some(process),
+        Locality::Unproven | Locality::Remote => None,
+    }
+}
+
+fn old_executors(case: &Case) -> Vec<OldExecutor> {
+    let program_of = |pid| case.tree.get(pid)?.holdings.as_ref()?.program.as_ref();
+    let Some(agents) = agent_process(case.look).and_then(|agent| program_of(agent.pid)) else {
+        return Vec::new();
+    };
+    let old = case.attribution.runs.iter().filter_map(|run| {
+        let pid = run.executor?;
+        let program = program_of(pid).filter(|program| *program != agents)?.clone();
+        Some(OldExecutor { pid, task: case.name(run), program })
+    });
+    old.collect()
+}

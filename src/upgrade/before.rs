@@ -1,0 +1,361 @@
+//! The gate before: can this agent be restarted, as that version, under its tasks?
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::bugs::{Circumstance, KnownBug, Outlook, Table};
+use super::{FailOn, Version};
+use crate::attribute::{Run, Supervision};
+use crate::diagnose::{Case, Report, Verdict};
+use crate::model::text::{count, list, size, span};
+use crate::model::{Agent, AgentKind, Look, ProcessTree, RestartFacts, Severity, Unchecked, Unit};
+
+/// Room for the agent to rewrite its state, and for a restarted task to get its folder.
+const LEAST_BYTES: u64 = 256 << 20;
+const LEAST_INODES: u64 = 1000;
+const SIGINT: u8 = 2;
+const SIGTERM: u8 = 15;
+
+/// In the order in which one overrides another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Advice {
+    RestartInPlace,
+    DrainFirst,
+    Unknown,
+    FixFirst,
+}
+
+impl Advice {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::RestartInPlace => "restart in place",
+            Self::DrainFirst => "drain first",
+            Self::Unknown => "unknown",
+            Self::FixFirst => "fix first",
+        }
+    }
+}
+
+impl From<Advice> for Verdict {
+    fn from(advice: Advice) -> Self {
+        match advice {
+            Advice::RestartInPlace => Self::Healthy,
+            Advice::DrainFirst => Self::Warnings,
+            Advice::Unknown => Self::Incomplete,
+            Advice::FixFirst => Self::Critical,
+        }
+    }
+}
+
+/// What one check found. Its serde names, and the names of the checks, are public.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Reason {
+    pub check: &'static str,
+    pub verdict: Advice,
+    pub summary: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Assessment {
+    pub verdict: Advice,
+    pub target_version: Version,
+    /// The weightiest first. Checks that passed are here too.
+    pub reasons: Vec<Reason>,
+    pub known_bugs: Vec<KnownBug>,
+}
+
+impl Assessment {
+    /// The checks that could not be made.
+    pub fn unchecked(&self) -> impl Iterator<Item = Unchecked> {
+        let unknown = self.reasons.iter().filter(|it| it.verdict == Advice::Unknown);
+        unknown.map(|it| Unchecked::gap(format!("the upgrade's {} check", it.check), &it.summary))
+    }
+}
+
+/// `report` must be of `look`.
+pub fn assess(look: &Look, report: &Report, target: &Version, fail_on: FailOn) -> Assessment {
+    let mut reasons = named("faults", faults(report, fail_on));
+    let mut known_bugs = Vec::new();
+    if let (Some(agent), Some(facts)) = (&look.agent, &look.restart) {
+        let tree = ProcessTree::new(&look.processes);
+        let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+        let current = agent.version.parse().ok();
+        let node = Node { case, agent, facts, current, target };
+        known_bugs = node.known_bugs();
+        let checks = [
+            ("executors", node.executors()),
+            ("unit", node.unit()),
+            ("shutdown", node.shutdown(&known_bugs)),
+            ("servers", node.servers()),
+            ("version", node.version()),
+            ("disk", node.disks()),
+            ("memory", node.memory()),
+        ];
+        reasons.extend(checks.into_iter().flat_map(|(check, found)| named(check, found)));
+    } else if look.is_local() {
+        let why = "the snapshot was saved without --target-version, and lacks what that reads";
+        reasons.extend(named("unit", vec![(Advice::Unknown, why.to_owned())]));
+    }
+    let is_empty = report.attribution.runs.is_empty()
+        && look.listed().iter().all(|allocation| allocation.client_status.is_finished());
+    for reason in reasons.iter_mut().filter(|it| is_empty && it.verdict == Advice::DrainFirst) {
+        reason.verdict = Advice::RestartInPlace;
+        reason.summary.insert_str(0, "no task is left here, so it does no harm now that ");
+    }
+    reasons.sort_by_key(|reason| std::cmp::Reverse(reason.verdict));
+    let verdict = reasons.first().map_or(Advice::Unknown, |reason| reason.verdict);
+    Assessment { verdict, target_version: target.clone(), reasons, known_bugs }
+}
+
+type Found = Vec<(Advice, String)>;
+
+fn named(check: &'static str, found: Found) -> Vec<Reason> {
+    found.into_iter().map(|(verdict, summary)| Reason { check, verdict, summary }).collect()
+}
+
+fn or_passed(found: Found, passed: String) -> Found {
+    if found.is_empty() { vec![(Advice::RestartInPlace, passed)] } else { found }
+}
+
+fn faults(report: &Report, fail_on: FailOn) -> Found {
+    let advice = match fail_on {
+        FailOn::Any => Advice::FixFirst,
+        FailOn::New => Advice::RestartInPlace,
+    };
+    let incidents = report.incidents().filter(|it| it.headline.severity > Severity::Info);
+    let mut found: Found = incidents.map(|it| (advice, it.headline.summary.clone())).collect();
+    if !report.is_complete() {
+        found.push((Advice::Unknown, "not all of the node could be checked".to_owned()));
+    }
+    or_passed(found, "the agent and the kernel agree".to_owned())
+}
+
+struct Node<'a> {
+    case: Case<'a>,
+    agent: &'a Agent,
+    facts: &'a RestartFacts,
+    current: Option<Version>,
+    target: &'a Version,
+}
+
+impl Node<'_> {
+    fn service(&self) -> Option<&Unit> {
+        self.facts.unit.as_ref().ok()?.as_ref()
+    }
+
+    fn is_nomad(&self) -> bool {
+        self.agent.kind == AgentKind::Nomad
+    }
+
+    /// These hold whatever findings are ignored: a restart makes each of them worse.
+    fn executors(&self) -> Found {
+        let unreachable = match &self.facts.unreachable {
+            Ok(unreachable) => unreachable,
+            Err(why) => return vec![(Advice::Unknown, format!("their sockets: {why}"))],
+        };
+        let runs = &self.case.attribution.runs;
+        let troubles = runs.iter().filter_map(|run| {
+            let name = self.case.name(run);
+            let (advice, trouble) = match (run.supervision, unreachable.get(&run.executor?)) {
+                (Supervision::Frozen, _) => (Advice::FixFirst, "is frozen".to_owned()),
+                (Supervision::Supervised, Some(path)) => {
+                    (Advice::DrainFirst, format!("has lost its socket, {path}"))
+                }
+                _ => return None,
+            };
+            Some((advice, format!("the executor of {name} {trouble}; no agent can reattach to it")))
+        });
+        let held = runs.iter().filter(|run| run.supervision == Supervision::Supervised).count();
+        or_passed(troubles.collect(), format!("{} can be reattached", count(held, "executor")))
+    }
+
+    fn unit(&self) -> Found {
+        let unit = match &self.facts.unit {
+            Ok(Some(unit)) => unit,
+            Ok(None) => {
+                let note = "no systemd unit runs the agent; signal its process alone";
+                return vec![(Advice::RestartInPlace, note.to_owned())];
+            }
+            Err(why) => return vec![(Advice::Unknown, why.clone())],
+        };
+        let Unit { name, kill_mode, .. } = unit;
+        let mut found = Found::new();
+        if !matches!(&**kill_mode, "process" | "none") {
+            let harm = "which kills the tasks' helpers with the agent; set KillMode=process";
+            found.push((Advice::DrainFirst, format!("{name} has KillMode={kill_mode}, {harm}")));
+        }
+        if unit.private_tmp && self.has_sockets_in_tmp() {
+            let harm = "which deletes the executors' sockets when it stops";
+            found.push((Advice::DrainFirst, format!("{name} has PrivateTmp, {harm}")));
+        }
+        if unit.is_stale {
+            let cure = "run `systemctl daemon-reload`, and check again";
+            found.push((Advice::FixFirst, format!("{name} has changed on disk; {cure}")));
+        }
+        or_passed(found, format!("{name} has KillMode={kill_mode}, and leaves tasks alone"))
+    }
+
+    fn has_sockets_in_tmp(&self) -> bool {
+        let runs = self.case.attribution.runs.iter();
+        let holdings = runs.filter_map(|run| self.case.tree.get(run.executor?)?.holdings.as_ref());
+        let mut sockets = holdings.flat_map(|it| &it.sockets).filter(|socket| socket.listening);
+        sockets.any(|socket| ["/tmp/", "/var/tmp/"].iter().any(|it| socket.path.starts_with(it)))
+    }
+
+    /// The deadline of the drain that a restart would start. With no unit, either signal may come.
+    fn drains_for(&self) -> Option<Duration> {
+        let [on_int, on_term] = self.agent.leaves_on;
+        let leaves = match self.service().map(|unit| unit.kill_signal) {
+            Some(SIGINT) => on_int,
+            Some(SIGTERM) => on_term,
+            Some(_) => false,
+            None => on_int || on_term,
+        };
+        self.agent.drain_on_shutdown.filter(|_| leaves)
+    }
+
+    fn shutdown(&self, bugs: &[KnownBug]) -> Found {
+        let mut found = Vec::new();
+        if let Some(unit) = self.service().filter(|unit| unit.drains_on_stop) {
+            found.push(format!("{} drains the node in its ExecStop", unit.name));
+        }
+        if let Some(deadline) = self.drains_for() {
+            found.push("the agent drains its node when it is stopped".to_owned());
+            // The embedded agent asks for more time for as long as it drains.
+            let hurried = self.service().filter(|unit| self.is_nomad() || !unit.notifies);
+            if let Some(Unit { name, stop_timeout: Some(limit), .. }) = hurried
+                && *limit < deadline
+            {
+                let (limit, deadline) = (span(*limit), span(deadline));
+                found.push(format!("{name} kills the agent {limit} into a drain of {deadline}"));
+            }
+            let present = bugs.iter().filter(|bug| bug.outlook != Outlook::Introduced);
+            let spoiling = present.filter(|bug| bug.spoils_shutdown);
+            found.extend(spoiling.map(|bug| format!("in {}, {}", self.agent.version, bug.effect)));
+        }
+        let found = found.into_iter().map(|summary| (Advice::DrainFirst, summary));
+        or_passed(found.collect(), "stopping the agent starts no drain".to_owned())
+    }
+
+    fn servers(&self) -> Found {
+        let fix = |summary| vec![(Advice::FixFirst, summary)];
+        if let Some(silence) = self.agent.out_of_touch {
+            return fix(format!("the agent has not reached its servers for {}", span(silence)));
+        }
+        if let Some(node) = self.case.look.node.as_ref().filter(|node| node.status != "ready") {
+            return fix(format!("the servers take the node to be {}", node.status));
+        }
+        let servers = match &self.facts.servers {
+            Ok(Some(servers)) => servers,
+            Ok(None) => return Found::new(),
+            Err(why) => return vec![(Advice::Unknown, why.clone())],
+        };
+        if servers.include_agent {
+            let note = "the agent is a server itself: restart one server at a time";
+            return vec![(Advice::RestartInPlace, note.to_owned())];
+        }
+        let versions: Result<Vec<Version>, _> =
+            servers.versions.values().map(|version| version.parse()).collect();
+        let Some(oldest) = versions.ok().and_then(|all| all.into_iter().min()) else {
+            let listed = list(servers.versions.values());
+            return vec![(Advice::Unknown, format!("their versions cannot be read: {listed}"))];
+        };
+        if oldest.series() < self.target.series() {
+            return fix(format!("a server runs {oldest}; upgrade the servers before the clients"));
+        }
+        let number = count(servers.versions.len(), "server");
+        vec![(Advice::RestartInPlace, format!("in touch with {number}, on {oldest} or later"))]
+    }
+
+    fn version(&self) -> Found {
+        let Some(current) = &self.current else {
+            return vec![(Advice::Unknown, format!("{} is no version", self.agent.version))];
+        };
+        let target = self.target;
+        if target < current {
+            let why = "an older agent may not read this one's state";
+            return vec![(Advice::DrainFirst, format!("{target} is a downgrade, and {why}"))];
+        }
+        let mut notes = Vec::new();
+        if self.is_nomad() {
+            let ((major, minor), to) = (current.series(), target.series());
+            if to.0 == major && to.1 - minor > 2 {
+                let steps = format!("{current} to {target} is {} series at once", to.1 - minor);
+                notes.push(format!("{steps}, and Nomad aims at compatibility across two"));
+            }
+            if let Some(end) = Table::load().ends_before(target) {
+                let cure = "read Nomad's changelog for the rest";
+                notes.push(format!("{target} is newer than the table of bugs, {end}; {cure}"));
+            }
+        }
+        notes.into_iter().map(|note| (Advice::RestartInPlace, note)).collect()
+    }
+
+    fn disks(&self) -> Found {
+        let disks = match &self.facts.disks {
+            Ok(disks) => disks,
+            Err(why) => return vec![(Advice::Unknown, why.clone())],
+        };
+        let mut found = Found::new();
+        for disk in disks {
+            let inodes = disk.free_inodes.filter(|free| *free < LEAST_INODES);
+            let bytes = (disk.free_bytes < LEAST_BYTES).then(|| size(disk.free_bytes));
+            let scarce = bytes.into_iter().chain(inodes.map(|it| count(it as usize, "inode")));
+            let only = |free| (Advice::FixFirst, format!("{} has only {free} free", disk.path));
+            found.extend(scarce.map(only));
+        }
+        match disks.iter().min_by_key(|disk| disk.free_bytes) {
+            Some(disk) => or_passed(found, format!("{} is free", size(disk.free_bytes))),
+            None => found,
+        }
+    }
+
+    /// A drain is no cure here: the task meets the same limit on the next upgraded node.
+    fn memory(&self) -> Found {
+        let enforces = |version: &Version| version.series() >= (1, 7);
+        let begins = self.current.as_ref().is_some_and(|it| !enforces(it) && enforces(self.target));
+        if !(begins && self.is_nomad() && self.facts.platform == "linux") {
+            return Found::new();
+        }
+        let above = |run: &Run| {
+            let task = run.task.as_ref()?;
+            let status = self.case.status(task).filter(|status| status.driver == "raw_exec")?;
+            let used: u64 = self.case.processes(run).map(|process| process.memory_bytes).sum();
+            let declared = status.memory_mb.saturating_mul(1 << 20);
+            let summary = format!(
+                "{} uses {} and declares {}; from 1.7 its next run is killed for that",
+                self.case.name(run),
+                size(used),
+                size(declared),
+            );
+            (used > declared).then_some((Advice::FixFirst, summary))
+        };
+        let runs = self.case.attribution.runs.iter().filter(|run| !run.is_stray());
+        let passed = "raw_exec tasks are within their declared memory, which 1.7 enforces";
+        or_passed(runs.filter_map(above).collect(), passed.to_owned())
+    }
+
+    fn known_bugs(&self) -> Vec<KnownBug> {
+        let Some(current) = self.current.as_ref().filter(|_| self.is_nomad()) else {
+            return Vec::new();
+        };
+        let tasks = || self.case.look.listed().iter().flat_map(|allocation| &allocation.tasks);
+        let uses = |driver| tasks().any(|task| task.driver == driver);
+        let is_server = matches!(&self.facts.servers, Ok(Some(servers)) if servers.include_agent);
+        let circumstances = [
+            (Circumstance::Linux, self.facts.platform == "linux"),
+            (Circumstance::Windows, self.facts.platform == "windows"),
+            (Circumstance::Systemd, self.service().is_some()),
+            (Circumstance::Server, is_server),
+            (Circumstance::Acls, self.agent.acls),
+            (Circumstance::DrainOnShutdown, self.drains_for().is_some()),
+            (Circumstance::RawExec, uses("raw_exec")),
+            (Circumstance::Exec, uses("exec")),
+            (Circumstance::Docker, uses("docker")),
+        ];
+        let present = circumstances.into_iter().filter_map(|(it, holds)| holds.then_some(it));
+        Table::load().between(current, self.target, &present.collect::<Vec<_>>())
+    }
+}
