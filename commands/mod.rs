@@ -17,6 +17,8 @@ mod executor;
 mod explain;
 mod failure;
 mod findings;
+mod fleet;
+mod generate;
 mod guard;
 mod job;
 mod processes;
@@ -83,7 +85,13 @@ enum Command {
     /// Run, check, list and stop jobs
     #[command(subcommand)]
     Job(job::Command),
+    /// Check many nodes at once
+    #[command(subcommand)]
+    Fleet(fleet::Command),
     Agent(agent::Args),
+    /// Make man pages and shell completions
+    #[command(subcommand)]
+    Generate(generate::Command),
     #[command(hide = true)]
     Executor(executor::Args),
     #[command(hide = true)]
@@ -111,6 +119,8 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Tap(args) => stand_in::run_tap(args),
         Command::Alloc(command) => alloc::run(command, context),
         Command::Job(command) => job::run(command, context),
+        Command::Fleet(command) => fleet::run(command, context),
+        Command::Generate(command) => generate::run(command, context),
         Command::Agent(args) => agent::run(args, context),
         Command::Executor(args) => executor::run(args),
         Command::DemoKeeper(_) => demo::keeper::run(),

@@ -9,6 +9,7 @@ pub mod attribute;
 pub mod client;
 pub mod diagnose;
 pub mod executor;
+pub mod fleet;
 pub mod jobspec;
 pub mod model;
 pub mod os;

@@ -3,7 +3,9 @@
 #![allow(clippy::redundant_closure, reason = "`isolated` learns the test's name from the closure")]
 
 mod agent;
+mod fleet;
 mod jobs;
 mod nomad;
+mod packaging;
 mod support;
 mod upgrade;

@@ -8,6 +8,7 @@ mod prometheus;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use opsctl::fleet::{Instance, instances};
 use opsctl::model::{Code, Finding};
 use opsctl::os::{self, Readers};
 use opsctl::survey::stored;
@@ -61,6 +62,8 @@ enum Format {
 struct Body<'a> {
     findings: &'a [Finding],
     ignored: &'a [Finding],
+    taken: jiff::Timestamp,
+    instances: Vec<Instance>,
     #[serde(skip_serializing_if = "Option::is_none")]
     upgrade: Option<&'a Assessment>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -135,6 +138,8 @@ fn render(format: Format, context: &Context, found: &Examination) -> String {
             let body = Body {
                 findings: &report.findings,
                 ignored: &report.ignored,
+                taken: found.snapshot.latest.taken,
+                instances: instances(&found.snapshot.latest, report),
                 upgrade: found.before.as_ref(),
                 baseline: found.after.as_ref(),
             };

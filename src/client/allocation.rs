@@ -72,6 +72,11 @@ impl Client {
         request.patient(if follow { FOR_EVER } else { Duration::ZERO }).stream().await
     }
 
+    /// The last `limit` bytes.
+    pub async fn log_end(&self, log: Log<'_>, limit: usize) -> Result<Vec<u8>, ClientError> {
+        self.log(log, Some(limit)).bytes().await
+    }
+
     /// The last `lines` lines, or as much of them as fits in `limit` bytes.
     pub async fn log_tail(
         &self,

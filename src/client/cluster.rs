@@ -1,10 +1,15 @@
 //! Questions about the cluster beyond one node.
 
 use super::{Client, ClientError, JobRef};
-use crate::model::{Allocation, Servers, Whereabouts};
-use crate::wire::cluster::{Members, Role};
+use crate::model::{Allocation, NodeListing, Servers, Whereabouts};
+use crate::wire::cluster::{self, Members, Role};
 
 impl Client {
+    pub async fn nodes(&self) -> Result<Vec<NodeListing>, ClientError> {
+        let listed = self.get(&["nodes"]).pages::<cluster::NodeListing>().await?;
+        Ok(listed.into_iter().map(Into::into).collect())
+    }
+
     pub async fn servers(&self) -> Result<Servers, ClientError> {
         let (members, role) = tokio::try_join!(
             self.get(&["agent", "members"]).json::<Members>(),

@@ -74,6 +74,20 @@ impl Client {
         self.submit(&["jobs"], namespace, job).await
     }
 
+    /// Fails unless the job's `JobModifyIndex` is `index`; 0 stands for no such job.
+    pub async fn register_job_at(
+        &self,
+        namespace: &str,
+        job: &Value,
+        index: u64,
+    ) -> Result<Receipt, ClientError> {
+        let request = self.request(Method::PUT, &["jobs"]).query("namespace", namespace);
+        request
+            .body(&json!({"Job": job, "EnforceIndex": true, "JobModifyIndex": index}))
+            .json()
+            .await
+    }
+
     /// Returns before the tasks have ended. After a purge their allocations may no longer be listed.
     pub async fn stop_job(&self, job: JobRef<'_>, purge: bool) -> Result<(), ClientError> {
         let request = self.request(Method::DELETE, &["job", job.id]);

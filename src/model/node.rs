@@ -114,3 +114,32 @@ pub enum DrainStatus {
     #[serde(other)]
     Canceled,
 }
+
+/// A line in the list of a cluster's nodes.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeListing {
+    pub id: NodeId,
+    pub name: String,
+    pub datacenter: String,
+    pub pool: String,
+    pub class: String,
+    pub version: String,
+    pub status: String,
+    pub eligible: bool,
+    pub draining: bool,
+    pub has_raw_exec: bool,
+}
+
+impl NodeListing {
+    /// Why the scheduler would give it no `raw_exec` task.
+    pub fn obstacle(&self) -> Option<String> {
+        let state = match self {
+            Self { status, .. } if status != "ready" => status.as_str(),
+            Self { draining: true, .. } => "draining",
+            Self { eligible: false, .. } => "ineligible",
+            Self { has_raw_exec: false, .. } => "without the raw_exec driver",
+            _ => return None,
+        };
+        Some(format!("the node is {state}"))
+    }
+}

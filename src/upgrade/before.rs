@@ -102,7 +102,7 @@ pub fn assess(look: &Look, report: &Report, target: &Version, fail_on: FailOn) -
         && look.listed().iter().all(|allocation| allocation.client_status.is_finished());
     for reason in reasons.iter_mut().filter(|it| is_empty && it.verdict == Advice::DrainFirst) {
         reason.verdict = Advice::RestartInPlace;
-        reason.summary.insert_str(0, "no task is left here, so it does no harm now that ");
+        reason.summary.insert_str(0, "the node is empty, so no task suffers: ");
     }
     reasons.sort_by_key(|reason| std::cmp::Reverse(reason.verdict));
     let verdict = reasons.first().map_or(Advice::Unknown, |reason| reason.verdict);
@@ -275,7 +275,7 @@ impl Node<'_> {
         };
         let target = self.target;
         if target < current {
-            let why = "an older agent may not read this one's state";
+            let why = "an older agent may need an empty data folder";
             return vec![(Advice::DrainFirst, format!("{target} is a downgrade, and {why}"))];
         }
         let mut notes = Vec::new();

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::lenient::or_default;
+use super::lenient::{nonempty, or_default};
+use crate::model::{self, NodeId};
 
 /// The answer to `agent/members`. A client passes the question on to one of its servers.
 #[derive(Deserialize)]
@@ -51,5 +52,46 @@ struct RoleStats {
 impl Role {
     pub fn is_server(&self) -> bool {
         self.stats.raft.is_some()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub struct NodeListing {
+    #[serde(rename = "ID")]
+    id: NodeId,
+    name: String,
+    datacenter: String,
+    node_pool: Option<String>,
+    node_class: Option<String>,
+    version: String,
+    status: String,
+    scheduling_eligibility: String,
+    #[serde(default)]
+    drain: bool,
+    #[serde(default, deserialize_with = "or_default")]
+    drivers: BTreeMap<String, Driver>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Driver {
+    healthy: bool,
+}
+
+impl From<NodeListing> for model::NodeListing {
+    fn from(wire: NodeListing) -> Self {
+        Self {
+            id: wire.id,
+            name: wire.name,
+            datacenter: wire.datacenter,
+            pool: nonempty(wire.node_pool).unwrap_or_else(|| "default".to_owned()),
+            class: wire.node_class.unwrap_or_default(),
+            version: wire.version,
+            status: wire.status,
+            eligible: wire.scheduling_eligibility == "eligible",
+            draining: wire.drain,
+            has_raw_exec: wire.drivers.get("raw_exec").is_some_and(|driver| driver.healthy),
+        }
     }
 }

@@ -1,0 +1,51 @@
+//! `opsctl generate`
+
+use std::fs;
+use std::path::PathBuf;
+
+use clap::CommandFactory;
+use clap_complete::Shell;
+use serde_json::json;
+
+use super::console::SCHEMA;
+use super::{Cli, Context, Exit, Failure, Outcome};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the script that completes opsctl's commands in a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+    /// Write a manual page for each command
+    Man {
+        /// The folder, such as /usr/local/share/man/man1
+        #[arg(value_name = "DIR")]
+        folder: PathBuf,
+    },
+}
+
+pub fn run(command: Command, context: &Context) -> Outcome {
+    let (key, result) = match command {
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "opsctl", &mut script);
+            ("script", String::from_utf8_lossy(&script).trim_end().to_owned())
+        }
+        Command::Man { folder } => {
+            let written = fs::create_dir_all(&folder)
+                .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
+            written.map_err(|error| {
+                let message = format!("cannot write to {}: {error}", folder.display());
+                Failure::new(Exit::Failed, message, "choose a writable folder")
+            })?;
+            ("folder", folder.display().to_string())
+        }
+    };
+    if context.console.json {
+        context.console.document(&json!({"schema": SCHEMA, "error": null, key: result}));
+    } else {
+        context.console.say(result);
+    }
+    Ok(Exit::Ok)
+}

@@ -1,0 +1,109 @@
+//! What is alive on one node, in the little detail that cluster-wide checks need.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::attribute::{Run, Supervision};
+use crate::diagnose::{Case, Report};
+use crate::model::{AllocId, Allocation, Look, Pid, ProcessTree, Scheduler, TaskState};
+
+/// An allocation of which something runs. Its serde names are public: `doctor --json` lists these.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Instance {
+    pub alloc_id: AllocId,
+    pub namespace: String,
+    pub job: String,
+    /// `job.group[index]`
+    pub name: String,
+    #[serde(rename = "type")]
+    pub scheduler: Scheduler,
+    pub job_version: u64,
+    /// Its group's count in that version.
+    pub count: u32,
+    /// A canary, or placed by a deployment that has not judged it yet.
+    pub updating: bool,
+    pub previous: Option<AllocId>,
+    pub standing: Standing,
+    /// The main process of each of its runs.
+    pub pids: Vec<Pid>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Standing {
+    Wanted,
+    /// No longer wanted, and the agent is seeing to it.
+    Stopping,
+    /// It runs, and no agent is known to be in charge of it.
+    #[default]
+    #[serde(other)]
+    Stray,
+}
+
+impl Instance {
+    fn of(allocation: &Allocation, standing: Standing) -> Self {
+        Self {
+            alloc_id: allocation.id.clone(),
+            namespace: allocation.namespace.clone(),
+            job: allocation.job.clone(),
+            name: allocation.name.clone(),
+            scheduler: allocation.scheduler,
+            job_version: allocation.job_version,
+            count: allocation.count,
+            updating: allocation.canary || allocation.in_deployment,
+            previous: allocation.previous.clone(),
+            standing,
+            pids: Vec::new(),
+        }
+    }
+
+    /// `job.group`
+    pub(super) fn group(&self) -> &str {
+        self.name.rsplit_once('[').map_or(&self.name, |(group, _)| group)
+    }
+}
+
+/// `report` must be of `look`.
+pub fn instances(look: &Look, report: &Report) -> Vec<Instance> {
+    let tree = ProcessTree::new(&look.processes);
+    let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+    let mut by_allocation: BTreeMap<&AllocId, Vec<&Run>> = BTreeMap::new();
+    for run in report.attribution.runs.iter().filter(|run| run.main.is_some()) {
+        if let Some(task) = &run.task {
+            by_allocation.entry(&task.alloc).or_default().push(run);
+        }
+    }
+    // The tasks of other drivers are taken at the API's word.
+    for allocation in look.listed().iter().filter(|it| it.is_wanted() && look.is_local()) {
+        if allocation.tasks.iter().any(|it| !it.has_executor() && it.state == TaskState::Running) {
+            by_allocation.entry(&allocation.id).or_default();
+        }
+    }
+    let instance = |(id, runs): (&AllocId, Vec<&Run>)| {
+        let pids: Vec<_> = runs.iter().filter_map(|run| run.main).collect();
+        let Some(allocation) = case.allocation(id) else {
+            let mark = |name| Some(pids.iter().find_map(|pid| tree.get(*pid)?.mark(name))?.into());
+            return Some(Instance {
+                alloc_id: id.clone(),
+                namespace: mark("NOMAD_NAMESPACE")?,
+                job: mark("NOMAD_JOB_ID")?,
+                name: mark("NOMAD_ALLOC_NAME")?,
+                pids,
+                ..Instance::default()
+            });
+        };
+        let is_held = |run: &&Run| {
+            matches!(run.supervision, Supervision::Supervised | Supervision::OtherDriver)
+        };
+        let standing = match allocation.is_wanted() {
+            true => Standing::Wanted,
+            false if look.agent.is_some() && runs.iter().all(is_held) => Standing::Stopping,
+            false => Standing::Stray,
+        };
+        Some(Instance { pids, ..Instance::of(allocation, standing) })
+    };
+    by_allocation.into_iter().filter_map(instance).collect()
+}

@@ -1,0 +1,91 @@
+//! The job that runs `doctor` on the nodes.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+
+use crate::model::NodeListing;
+
+/// Always the same, because an ACL policy is attached to a job by its id.
+pub const JOB_ID: &str = "opsctl-fleet-doctor";
+pub(super) const TASK: &str = "doctor";
+
+/// Which nodes. An empty list stands for all.
+#[derive(Clone, Debug, Default)]
+pub struct Selection {
+    pub datacenters: Vec<String>,
+    pub pool: Option<String>,
+    pub classes: Vec<String>,
+}
+
+impl Selection {
+    pub fn covers(&self, node: &NodeListing) -> bool {
+        let among = |chosen: &[String], value| chosen.is_empty() || chosen.contains(value);
+        among(&self.datacenters, &node.datacenter)
+            && among(self.pool.as_slice(), &node.pool)
+            && among(&self.classes, &node.class)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct DoctorJob {
+    pub namespace: String,
+    pub selection: Selection,
+    /// Where the nodes have opsctl.
+    pub program: String,
+    /// How a task reaches its own node's agent.
+    pub agent_address: String,
+    /// More arguments for `doctor`.
+    pub flags: Vec<String>,
+    pub timeout: Duration,
+    /// Names this run's group. Nomad does not run a job again that it has run before.
+    pub nonce: String,
+}
+
+impl DoctorJob {
+    pub(super) fn group(&self) -> String {
+        format!("run-{}", self.nonce)
+    }
+
+    /// Nomad's JSON. It holds no token: the task uses the identity that Nomad gives it.
+    pub fn spec(&self, now: Timestamp) -> Value {
+        let Selection { datacenters, pool, classes } = &self.selection;
+        let of_class = (!classes.is_empty()).then(|| {
+            let classes = classes.join(",");
+            json!({"LTarget": "${node.class}", "Operand": "set_contains_any", "RTarget": classes})
+        });
+        // A node that cannot see everything in time should still report what it did see.
+        let limit = format!("{}s", (self.timeout / 2).as_secs().max(1));
+        let address = &self.agent_address;
+        let own = ["doctor", "--json", "--address", address, "--timeout", &limit];
+        let arguments: Vec<_> = own.into_iter().chain(self.flags.iter().map(|it| &**it)).collect();
+        let expires = now.checked_add(self.timeout.saturating_add(Duration::from_mins(1)));
+        json!({
+            "ID": JOB_ID,
+            "Name": JOB_ID,
+            "Namespace": self.namespace,
+            "Type": "sysbatch",
+            // The lowest, so that it never preempts the work that it came to look at.
+            "Priority": 1,
+            "Datacenters": if datacenters.is_empty() { json!(["*"]) } else { json!(datacenters) },
+            "NodePool": pool.as_deref().unwrap_or("all"),
+            "Constraints": of_class.as_slice(),
+            "Meta": {"expires": expires.unwrap_or(Timestamp::MAX)},
+            "TaskGroups": [{
+                "Name": self.group(),
+                "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
+                "EphemeralDisk": {"SizeMB": 40},
+                "Tasks": [{
+                    "Name": TASK,
+                    "Driver": "raw_exec",
+                    "Config": {"command": self.program, "args": arguments},
+                    "Env": {"OPSCTL_FLEET_RUN": self.nonce, "OPSCTL_REQUEST_TIMEOUT": limit},
+                    "Identity": {"Env": true},
+                    "Resources": {"CPU": 50, "MemoryMB": 128},
+                    "LogConfig": {"MaxFiles": 2, "MaxFileSizeMB": 16},
+                }],
+            }],
+        })
+    }
+}

@@ -1,0 +1,20 @@
+//! `doctor` across a cluster. Nomad runs it on the nodes, or somebody else has; this gathers the
+//! reports and checks what no single node can see.
+//!
+//! `gather` and `folder` get the reports. The rest is pure.
+
+mod checks;
+mod folder;
+mod gather;
+mod instance;
+mod job;
+mod report;
+#[cfg(test)]
+mod tests;
+
+pub use self::checks::{ClusterCode, ClusterFinding};
+pub use self::folder::read_folder;
+pub use self::gather::{Gathering, Submission, SubmitError};
+pub use self::instance::{Instance, Standing, instances};
+pub use self::job::{DoctorJob, JOB_ID, Selection};
+pub use self::report::{Fleet, NodeReport, NodeResult, Status};

@@ -1,0 +1,25 @@
+//! What the packages are made of.
+
+use crate::support::{Finished, isolated};
+
+#[test]
+fn every_public_command_has_a_man_page() {
+    isolated(|lab| {
+        lab.opsctl(&["generate", "man", "man1"]).exits(0);
+        assert!(lab.read("man1/opsctl-doctor.1").contains(r"\-\-target\-version"));
+        assert!(lab.read("man1/opsctl-fleet-doctor.1").contains(r"\-\-address"));
+        assert!(!lab.dir().join("man1/opsctl-executor.1").exists());
+        lab.opsctl(&["generate", "man", "man1/opsctl.1"]).exits(7).says("cannot write");
+    });
+}
+
+#[test]
+fn bash_completes_a_flag_of_a_subcommand() {
+    isolated(|lab| {
+        lab.write("script", lab.opsctl(&["generate", "completions", "bash"]).exits(0).stdout);
+        let press_tab = ". ./script; COMP_WORDS=(opsctl fleet doctor --data); COMP_CWORD=3
+                         _opsctl opsctl --data doctor; echo ${COMPREPLY[@]}";
+        let offered = Finished::of(lab.command("bash").args(["-c", press_tab])).exits(0);
+        assert_eq!(offered.stdout, "--datacenter\n");
+    });
+}
