@@ -25,7 +25,7 @@ use crate::os::{self, Bounds, Pinned};
 /// Nothing announces that a process which is not a child has been stopped, so keepers look.
 const LOOK_EVERY: Duration = Duration::from_secs(4);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
-/// An executor that is this late in ending its run is stuck in some way that does not show.
+/// An executor that is this late in ending its run, and idle, is stuck in a way that does not show.
 const STOP_OVERDUE: Duration = Duration::from_secs(30);
 /// Executors that keep dying sooner than this are replaced less and less often.
 const SHORT_LIFE: Duration = Duration::from_millis(50);
@@ -54,6 +54,8 @@ pub struct Keeper {
     supervisor: Option<Identity>,
     frozen: bool,
     overdue: Option<Instant>,
+    /// The executor's CPU time when `overdue` was set.
+    work_done: Option<u64>,
     /// How many attempts have followed closely on one another, and when the last was.
     attempts: (u32, Instant),
 }
@@ -93,6 +95,7 @@ impl Keeper {
             supervisor: run.executor,
             frozen: false,
             overdue: None,
+            work_done: None,
             attempts: (0, Instant::now()),
         })
     }
@@ -122,7 +125,7 @@ impl Keeper {
                 () = maybe(executor.or(member.as_ref()).map(os::exited)) => {}
                 () = maybe(pause.map(sleep)) => {}
                 () = maybe(executor.map(freezes)) => self.kill_frozen(),
-                () = maybe(overdue.map(sleep_until)) => self.kill_frozen(),
+                () = maybe(overdue.map(sleep_until)) => self.check_overdue(),
             }
         }
     }
@@ -149,6 +152,22 @@ impl Keeper {
         self.executor.as_ref().map_or(Ok(()), os::ring)
     }
 
+    fn cpu_ms(&self) -> Option<u64> {
+        Some(os::process(self.executor.as_ref()?.identity().pid).ok()??.cpu_ms)
+    }
+
+    fn allow(&mut self, time: Duration) {
+        (self.overdue, self.work_done) = (Instant::now().checked_add(time), self.cpu_ms());
+    }
+
+    /// One that is merely slow is spared: without cgroups, only the first sees every process.
+    fn check_overdue(&mut self) {
+        match self.cpu_ms() == self.work_done {
+            true => self.kill_frozen(),
+            false => self.allow(STOP_OVERDUE),
+        }
+    }
+
     fn kill_frozen(&mut self) {
         (self.frozen, self.overdue) = (true, None);
         let _ = self.executor.as_ref().map(|executor| executor.signal(Signal::Kill));
@@ -170,7 +189,7 @@ impl Keeper {
         }
         if self.order == Some(Order::Stop) && self.overdue.is_none() {
             self.tell(&Entry::Stop)?;
-            self.overdue = Instant::now().checked_add(self.kill_timeout + STOP_OVERDUE);
+            self.allow(self.kill_timeout + STOP_OVERDUE);
         }
         match (&self.executor, self.order) {
             (Some(executor), _) if self.supervisor == Some(executor.identity()) => {
