@@ -1,6 +1,5 @@
 //! The command line. Each command is one file: its arguments, its call into the library, and its
 //! output.
-#![allow(dead_code, reason = "the commands that use the rest are on their way")]
 
 mod action;
 mod adopt;

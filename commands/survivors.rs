@@ -1,8 +1,9 @@
 //! Whether the OS agrees that allocations have ended. Nomad says so while their orphans run on.
 
 use opsctl::diagnose::Options;
-use opsctl::model::text::{count, list, shell_words};
-use opsctl::model::{Allocation, Code, Finding, Unchecked};
+use opsctl::model::text::count;
+use opsctl::model::{Allocation, Unchecked};
+use opsctl::remedy::{left_behind, survival};
 use opsctl::survey::Surveyor;
 use serde_json::{Value, json};
 
@@ -36,23 +37,10 @@ pub async fn check(
                 session.console.note(warning);
             }
         }
-        let is_left = |finding: &Finding| matches!(finding.code, Code::Orphan | Code::Unmanaged);
-        let is_theirs =
-            |finding: &Finding| here.iter().any(|it| finding.alloc_id.as_ref() == Some(&it.id));
-        findings.extend(report.findings.into_iter().filter(|it| is_left(it) && is_theirs(it)));
+        findings.extend(left_behind(&report, |id| here.iter().any(|it| it.id == *id)));
         unchecked.extend(report.unchecked);
     }
     details["unchecked"] = json!(unchecked);
     details["findings"] = json!(findings);
-    if findings.is_empty() {
-        return Ok(());
-    }
-    let pids = list(findings.iter().flat_map(|finding| &finding.pids));
-    let ids = findings.iter().map(|finding| finding.id.as_str());
-    let reap: Vec<_> = ["opsctl", "reap"].into_iter().chain(ids).collect();
-    Err(Failure::new(
-        Exit::Survived,
-        format!("{} says that it has ended, but these processes live on: {pids}", session.name()),
-        format!("end them with `{}`", shell_words(&reap)),
-    ))
+    survival(&findings).map_or(Ok(()), |problem| Err(Failure { exit: Exit::Survived, problem }))
 }

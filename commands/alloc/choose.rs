@@ -2,9 +2,11 @@
 
 use opsctl::model::text::list;
 use opsctl::model::{Allocation, TaskState, TaskStatus};
+use opsctl::remedy::Subject;
 
-use crate::commands::session::Session;
-use crate::commands::{Exit, Failure};
+use crate::commands::context::block_on;
+use crate::commands::session::{Session, Waiting};
+use crate::commands::{Context, Exit, Failure};
 
 /// A shorter word is too likely to be a mistyped name that happens to start some id.
 const SHORTEST_PREFIX: usize = 4;
@@ -36,6 +38,12 @@ pub async fn allocation(session: &Session, query: &str) -> Result<Allocation, Fa
             Err(Failure::usage(format!("{query:?} could mean {names}"), "name one by its id"))
         }
     }
+}
+
+/// The allocation as the subject of an action.
+pub fn subject(context: &Context, query: &str, waiting: &Waiting) -> Result<Subject, Failure> {
+    let allocation = block_on(async { allocation(&Session::open(context).await?, query).await })?;
+    Ok(Subject { allocation, patience: (!waiting.detach).then_some(waiting.timeout) })
 }
 
 /// A name outlives its allocations. It means the live ones, or else the last one of each place.

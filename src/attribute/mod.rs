@@ -22,7 +22,7 @@ use std::collections::HashMap;
 pub use self::helper::{is_agent, is_helper};
 pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};
 use self::scope::Scope;
-pub use self::sign::in_task_cgroup;
+pub use self::sign::{in_task_cgroup, is_task_log};
 use crate::model::{Look, Pid, ProcessTree, RunId};
 
 /// This agent's processes, by run.

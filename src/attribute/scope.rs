@@ -117,8 +117,8 @@ impl<'a> Scope<'a> {
             Some(false) if is_listed => Some(false),
             _ if is_listed => Some(true),
             Some(is_ours) => Some(is_ours),
-            // With no agent to go by, what the OS proves is reported, whoever's it is.
-            None if self.look.agent.is_none() => Some(true),
+            // Nothing can be done about it then, so what the OS proves is reported, whoever's it is.
+            None if !self.look.is_local() => Some(true),
             None => (!self.has_rival_agent).then_some(true),
         }
     }

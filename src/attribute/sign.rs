@@ -33,6 +33,10 @@ pub fn signs(process: &Process) -> impl Iterator<Item = Sign> {
     process.cgroups.iter().filter_map(|path| of_cgroup(path)).chain(of_logs)
 }
 
+pub fn is_task_log(path: &str) -> bool {
+    of_log(path).is_some()
+}
+
 pub fn in_task_cgroup(process: &Process) -> bool {
     process.cgroups.iter().any(|path| of_cgroup(path).is_some())
 }

@@ -151,8 +151,7 @@ impl<'a> Case<'a> {
         let has_moved_on = match run.standing {
             Some(standing) => standing == RunStanding::Abandoned,
             None => {
-                self.status(task).is_some_and(|it| it.state != TaskState::Running)
-                    && run.is_orphan()
+                run.is_orphan() && self.status(task).is_some_and(|it| self.has_given_up(it, run))
             }
         };
         if !allocation.is_wanted() {
@@ -162,6 +161,13 @@ impl<'a> Case<'a> {
         } else {
             Wanted::Still
         }
+    }
+
+    /// In a crash loop the API often says running while no replacement does, so the events count too.
+    fn has_given_up(&self, task: &TaskStatus, orphan: &Run) -> bool {
+        let age = self.look.host.since(orphan.began);
+        let mut since_it_began = task.events.iter().filter(|it| self.look.since(it.time) < age);
+        task.state != TaskState::Running || since_it_began.any(|event| event.kind == "Terminated")
     }
 
     /// The tasks that the agent wants and that diagnosis understands.

@@ -107,11 +107,13 @@ impl<'c, 'a> Claimant<'c, 'a> {
             self.is_failing || (self.task.state == TaskState::Pending && self.task.hook.is_none());
         // A task need not declare what it uses, but it will want what its earlier run took.
         let wants_the_same = is_successor && is_down;
+        // One that waits or retries for its port is not failing, but listens on nothing.
+        let is_deaf = is_successor && self.own().all(|process| process.ports().is_empty());
         let mut held = holdings(self.case.processes(stray));
         held.retain(|held, _| match *held {
             Held::Port(port) if self.is_served(port) => false,
             Held::Port(port) if self.allocation.ports.contains(&port) => is_successor || is_down,
-            Held::Port(_) => wants_the_same && self.allocation.ports.is_empty(),
+            Held::Port(_) => (wants_the_same || is_deaf) && self.allocation.ports.is_empty(),
             Held::Lock(path) => {
                 match self.own().flat_map(Process::locks).find(|lock| lock.path == path) {
                     Some(own) => own.state == LockState::Waiting,

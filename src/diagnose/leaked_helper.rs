@@ -3,7 +3,7 @@
 use super::Case;
 use crate::attribute::{Logmon, Supervision, TaskRef};
 use crate::model::text::{size, span};
-use crate::model::{Code, Finding, Pid, Severity};
+use crate::model::{Code, Finding, Pid, Severity, TaskState};
 
 pub fn check(case: &Case) -> Vec<Finding> {
     // While an agent is down, all its helpers are cut off from it.
@@ -40,7 +40,10 @@ fn why_idle(case: &Case, logmon: &Logmon) -> Option<&'static str> {
     let has_successor = cut_off.is_some() && case.attribution.logmons.iter().any(is_successor);
     // Without a reader, a process that writes to the log dies of SIGPIPE.
     let has_writers = case.attribution.runs_of(task).any(|run| !run.members.is_empty());
-    if has_writers && !has_successor {
+    // A finished prestart task keeps its logmon, which a restarted agent does not connect to.
+    let is_resting = case.allocation(&task.alloc).is_some_and(|it| !it.client_status.is_finished())
+        && case.status(task).is_some_and(|status| status.state == TaskState::Dead);
+    if (has_writers || is_resting) && !has_successor {
         return None;
     }
     cut_off.or(case.is_gone(&task.alloc).then_some("its allocation is gone"))
@@ -56,7 +59,10 @@ fn leaked(case: &Case, kind: &str, pid: Pid, task: Option<&TaskRef>, why: &str) 
         Finding::new(Code::LeakedHelper, Severity::Warning, &helper.identity.to_string(), summary)
             .with_pids([pid])
             .aged(age)
-            .seen([why.to_owned(), format!("it is {} old and holds {memory} of memory", span(age))])
+            .seen([
+                why.to_owned(),
+                format!("pid {pid} is {} old and holds {memory} of memory", span(age)),
+            ])
             .reaped();
     let finding = match task.and_then(|task| case.allocation(&task.alloc)) {
         Some(allocation) => finding.about(allocation, None),

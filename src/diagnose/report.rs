@@ -54,7 +54,7 @@ impl AgentSummary {
 
     /// Where an action on this agent takes effect.
     pub fn place(&self) -> &str {
-        self.node_name.as_deref().unwrap_or(&self.host)
+        self.node_name.as_deref().or(self.address.as_deref()).unwrap_or(&self.host)
     }
 }
 

@@ -6,9 +6,12 @@ use super::plan::Work;
 use super::{Acting, Ending, Plan, Refusal, Stop, Touched};
 use crate::attribute::{Run, TaskRef};
 use crate::client::ClientError;
-use crate::diagnose::{Case, Report};
-use crate::model::text::{list, span};
-use crate::model::{Allocation, Identity, Problem, TaskState, TaskStatus, explain};
+use crate::diagnose::{Case, Options, Report};
+use crate::model::text::{list, shell_words, span};
+use crate::model::{
+    AllocId, Allocation, Code, Finding, Identity, Problem, Process, Snapshot, TaskState,
+    TaskStatus, explain,
+};
 use crate::os::Pinned;
 
 /// It may be on any node. On this one, the end of its processes is verified too.
@@ -48,14 +51,17 @@ impl Subject {
         let words = ["alloc", "stop", self.allocation.id.short()].map(str::to_owned).into();
         let mut plan =
             Plan::new(format!("Stop {}", self.name()), words, report, Work::Stop(self.clone()));
+        let tasks: Vec<_> = self.allocation.tasks.iter().collect();
+        self.survey(&tasks, case, &mut plan);
+        let is_revived = !plan.processes.is_empty();
         // Nomad would take this as a request to run finished batch work again.
-        if self.allocation.client_status.is_finished() {
+        if self.allocation.client_status.is_finished() && !is_revived {
             plan.left_alone.push(format!("{} had ended already", self.name()));
+            let has_left_some = !left_behind(report, |id| *id == self.allocation.id).is_empty();
+            plan.steps.extend(has_left_some.then(|| "check that nothing of it is left".to_owned()));
             return plan;
         }
-        let tasks: Vec<_> = self.allocation.tasks.iter().collect();
         plan.steps.push(format!("have the agent stop {}", how(&tasks)));
-        self.survey(&tasks, case, &mut plan);
         if self.allocation.is_wanted() {
             plan.follows.push("its job gets a new allocation in its place".to_owned());
         }
@@ -98,11 +104,29 @@ impl Subject {
 
     pub(super) async fn stop(&self, old: &[Touched], acting: &mut Acting<'_>) -> Result<(), Stop> {
         let (client, id) = (acting.surveyor.client()?, &self.allocation.id);
-        client.stop_allocation(id).await?;
-        self.verify("stopped", old, acting, |now| {
-            Ok(now.is_none_or(|it| it.client_status.is_finished()))
-        })
-        .await
+        if !self.allocation.client_status.is_finished() || !old.is_empty() {
+            client.stop_allocation(id).await?;
+            let has_ended =
+                |now: Option<&Allocation>| Ok(now.is_none_or(|it| it.client_status.is_finished()));
+            self.verify("stopped", old, acting, has_ended).await?;
+        }
+        if self.patience.is_none() {
+            return Ok(());
+        }
+        let (Snapshot { latest, .. }, report) = acting.surveyor.survey(&Options::default()).await;
+        if !report.is_complete() || report.agent.node_id.as_ref() != Some(&self.allocation.node_id)
+        {
+            acting
+                .outcome
+                .notes
+                .push("not all of its processes could be checked from here".to_owned());
+        }
+        let findings = left_behind(&report, |it| it == id);
+        let is_left =
+            |process: &&Process| findings.iter().any(|it| it.pids.contains(&process.pid()));
+        let survivors = latest.processes.iter().filter(is_left);
+        acting.outcome.survivors.extend(survivors.map(|process| Touched::of(&latest, process)));
+        survival(&findings).map_or(Ok(()), |problem| Err(Stop(Ending::Survived, problem)))
     }
 
     pub(super) async fn restart(
@@ -175,6 +199,24 @@ impl Subject {
         acting.outcome.notes.push(format!("{verb} {}", self.name()));
         Ok(())
     }
+}
+
+/// The findings about processes that have outlived these allocations. Nomad calls one complete
+/// while its orphans run on.
+pub fn left_behind(report: &Report, is_meant: impl Fn(&AllocId) -> bool) -> Vec<Finding> {
+    let left =
+        report.findings.iter().filter(|it| matches!(it.code, Code::Orphan | Code::Unmanaged));
+    left.filter(|finding| finding.alloc_id.as_ref().is_some_and(&is_meant)).cloned().collect()
+}
+
+/// What to say of those, if there are any.
+pub fn survival(left: &[Finding]) -> Option<Problem> {
+    let pids = list(left.iter().flat_map(|finding| &finding.pids));
+    let reap: Vec<_> =
+        ["opsctl", "reap"].into_iter().chain(left.iter().map(|it| it.id.as_str())).collect();
+    let message = format!("the agent says that it has ended, but these processes live on: {pids}");
+    (!left.is_empty())
+        .then(|| Problem::new(message, format!("end them with `{}`", shell_words(&reap))))
 }
 
 pub(super) fn is_alive(process: &Identity) -> bool {

@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use self::acting::{Acting, Stop};
 pub use self::adopt::Adopt;
-pub use self::allocation::Subject;
+pub use self::allocation::{Subject, left_behind, survival};
 pub use self::audit::AuditLog;
 pub use self::drain::Drain;
 use self::plan::Work;

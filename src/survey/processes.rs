@@ -83,7 +83,7 @@ fn read_holdings(look: &mut Look, depth: Depth) {
     for process in look.processes.iter_mut().filter(|_| !marks.is_empty()) {
         process.run_mark = os::mark_of(process.pid()).filter(|mark| marks.contains(mark));
     }
-    let mut reader = HoldingsReader::start();
+    let mut reader = HoldingsReader::default();
     let mut done = HashSet::new();
     for _ in 0..2 {
         let wanted = worth_reading(look, depth);

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::attribute::{attribute, is_agent, is_helper};
+use crate::attribute::{attribute, is_agent, is_helper, is_task_log};
 use crate::model::{Look, Problem, ProcessTree, Snapshot};
 use crate::os;
 
@@ -57,7 +57,13 @@ fn discreet(mut look: Look) -> Look {
     for process in
         look.processes.iter_mut().filter(|it| !ours.contains(&it.pid()) && !is_helper(it))
     {
-        process.command.truncate(if is_agent(process) { 2 } else { 0 });
+        let is_agent = is_agent(process);
+        process.command.truncate(if is_agent { 2 } else { 0 });
+        // Another agent's tasks are known by their logs.
+        process.outputs.retain(|output| is_task_log(&output.path));
+        if let Some(holdings) = process.holdings.as_mut().filter(|_| !is_agent) {
+            (holdings.program, holdings.directory, holdings.sockets) = Default::default();
+        }
     }
     let users: HashSet<_> = look.processes.iter().map(|process| process.user).collect();
     look.host.users.retain(|user, _| users.contains(user));

@@ -56,7 +56,11 @@ fn a_service_is_run_changed_handled_and_stopped(lab: &Lab) {
     opsctl(lab, "alloc restart web -y").exits(0);
     wait_until("a new run", || lab.read("followed") == "start ${x}é\nhup\nstart ${x}é\n");
 
-    assert_eq!(json(lab, "alloc stop web -y", 0)["allocation"]["client_status"], "complete");
+    assert_eq!(json(lab, "alloc stop web -y", 0)["changed"], true);
+    assert_eq!(
+        json(lab, &format!("alloc status {id}"), 0)["allocations"][0]["client_status"],
+        "complete"
+    );
     assert_eq!(json(lab, &format!("alloc stop {id} -y"), 0)["changed"], false);
     opsctl(lab, &format!("alloc restart {id} -y")).exits(4);
     assert_ne!(json(lab, "job run web.hcl -var=greeting=${x}é", 0)["allocations"][0]["id"], id);

@@ -1,5 +1,6 @@
 //! What a process has open. This is the costly part of a look, so it is read for few.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -16,9 +17,9 @@ use crate::model::{
 const ENVIRONMENT_LIMIT: u64 = 2 * 1024 * 1024;
 
 /// Reads holdings, sharing the kernel's tables between the processes of one look.
+#[derive(Default)]
 pub struct HoldingsReader {
     networks: HashMap<String, Network>,
-    locks: Vec<LockRow>,
 }
 
 /// The sockets of one network namespace.
@@ -27,19 +28,7 @@ struct Network {
     local: HashMap<SocketInode, LocalSocket>,
 }
 
-/// A line of `/proc/locks`.
-struct LockRow {
-    pid: Option<Pid>,
-    inode: u64,
-    state: LockState,
-}
-
 impl HoldingsReader {
-    pub fn start() -> Self {
-        let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
-        Self { networks: HashMap::new(), locks: locks.lines().filter_map(parse_lock).collect() }
-    }
-
     /// Fills in the real user, the pidfs inode and, unless the kernel refuses, `holdings`. A
     /// process that has ended meanwhile is marked as a zombie.
     pub fn read(&mut self, process: &mut Process) {
@@ -85,6 +74,7 @@ impl HoldingsReader {
                 .collect(),
             ..Holdings::default()
         };
+        let waits_on = OnceCell::new();
         for descriptor in descriptors.flatten() {
             let descriptor = descriptor.file_name().to_string_lossy().into_owned();
             let Some(link) = read_link(pid, &format!("fd/{descriptor}")) else { continue };
@@ -94,7 +84,11 @@ impl HoldingsReader {
             } else if link.contains("/alloc/logs/") {
                 holdings.logs.push(link);
             } else if link.starts_with('/') && !is_device(&link) {
-                let state = lock_state(&self.locks, pid, &descriptor);
+                let state = lock_state(
+                    pid,
+                    &descriptor,
+                    waits_on.get_or_init(|| awaited_descriptor(pid)).as_deref(),
+                );
                 holdings.locks.extend(state.map(|state| Lock { path: link, state }));
             }
         }
@@ -113,8 +107,9 @@ pub fn is_port_taken(number: u16) -> bool {
 
 /// Whether anybody holds a lock on the file. Asking takes no lock.
 pub fn is_locked(path: &Path) -> bool {
-    let is_on = |inode| HoldingsReader::start().locks.iter().any(|row| row.inode == inode);
-    fs::metadata(path).is_ok_and(|file| is_on(file.ino()))
+    // `1: FLOCK ADVISORY WRITE 412 fe:00:1573 0 EOF`
+    let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
+    fs::metadata(path).is_ok_and(|file| locks.contains(&format!(":{} ", file.ino())))
 }
 
 fn distinct<T: Ord>(items: &mut Vec<T>) {
@@ -130,29 +125,29 @@ fn real_user(pid: Pid) -> Option<UserId> {
 }
 
 /// `/proc/locks` names only the process that took a lock, which may be long gone; `fdinfo` also
-/// shows the children that inherited it. Neither touches the file, whose server may be hung.
-fn lock_state(locks: &[LockRow], pid: Pid, descriptor: &str) -> Option<LockState> {
+/// shows the children that inherited it. It does not touch the file, whose server may be hung.
+fn lock_state(pid: Pid, descriptor: &str, waits_on: Option<&str>) -> Option<LockState> {
     let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}")).ok()?;
-    let field = |name| info.lines().find_map(|line| line.strip_prefix(name));
-    if let Some(held) = field("lock:").and_then(parse_lock) {
-        return Some(held.state);
+    match info.lines().find(|line| line.starts_with("lock:")) {
+        Some(held) if held.contains(" WRITE ") => Some(LockState::Exclusive),
+        Some(_) => Some(LockState::Shared),
+        None => (waits_on == Some(descriptor)).then_some(LockState::Waiting),
     }
-    let inode: u64 = field("ino:")?.trim().parse().ok()?;
-    let waits =
-        |row: &LockRow| (row.pid, row.inode, row.state) == (Some(pid), inode, LockState::Waiting);
-    locks.iter().any(waits).then_some(LockState::Waiting)
 }
 
-/// `1: FLOCK ADVISORY WRITE 412 fe:00:1573 0 EOF`, with `->` after the number for a waiter.
-fn parse_lock(line: &str) -> Option<LockRow> {
-    let fields: Vec<_> = line.split_ascii_whitespace().collect();
-    let [.., access, pid, file, _, _] = fields[..] else { return None };
-    let state = match access {
-        _ if fields.contains(&"->") => LockState::Waiting,
-        "WRITE" => LockState::Exclusive,
-        _ => LockState::Shared,
-    };
-    Some(LockRow { pid: pid.parse().ok(), inode: file.rsplit(':').next()?.parse().ok()?, state })
+/// The descriptor that one of its threads is blocked on, trying to lock it. `/proc/locks` leaves
+/// out waiters in a PID namespace, and does not name those that wait by open file.
+fn awaited_descriptor(pid: Pid) -> Option<String> {
+    fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().find_map(|thread| {
+        let call = fs::read_to_string(thread.path().join("syscall")).ok()?;
+        let mut words = call.split(' ');
+        let number: libc::c_long = words.next()?.parse().ok()?;
+        let mut argument = || i64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
+        let (descriptor, command) = (argument()?, argument()?);
+        let waits = [libc::F_SETLKW, libc::F_OFD_SETLKW].map(i64::from).contains(&command);
+        (number == libc::SYS_flock || (number == libc::SYS_fcntl && waits))
+            .then(|| descriptor.to_string())
+    })
 }
 
 /// Numbers the `opening` of these processes' outputs. Where the kernel cannot compare two
@@ -199,7 +194,7 @@ mod tests {
         file.as_file().lock().unwrap();
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::start().read(&mut own);
+        HoldingsReader::default().read(&mut own);
 
         for (protocol, address) in
             [(Protocol::Tcp, tcp.local_addr()), (Protocol::Udp, udp.local_addr())]

@@ -32,7 +32,7 @@ pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), St
             let hint = "run it again once the agent is back";
             return Err(Stop(Ending::Unverified, Problem::new("the agent has gone away", hint)));
         }
-        if let Err(why) = still_holds(victim, &look) {
+        if let Some(why) = why_not_now(victim, &look)? {
             outcome.notes.push(format!("left {}: {why}", victim.name));
             continue;
         }
@@ -51,25 +51,26 @@ pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), St
 }
 
 /// The plan may have waited long for its confirmation.
-fn still_holds(victim: &Victim, look: &Look) -> Result<(), &'static str> {
+fn why_not_now(victim: &Victim, look: &Look) -> Result<Option<&'static str>, Stop> {
     let tree = ProcessTree::new(&look.processes);
     let attribution = attribute(look, &tree);
     let case = Case::new(look, &tree, &attribution, Duration::ZERO);
     let alive: Vec<_> = victim.identities().filter_map(|it| find(&tree, it)).collect();
     let runs = || alive.iter().filter_map(|process| attribution.run_of(process.pid()));
     if alive.is_empty() {
-        Err("it has ended by itself")
+        Ok(Some("it has ended by itself"))
     } else if victim.run.is_some() && runs().any(|run| !run.is_stray()) {
-        Err("it is supervised again")
+        Ok(Some("it is supervised again"))
     } else if alive
         .iter()
         .any(|it| look.listed().iter().any(|job| job.is_wanted() && job.has_adopted(&it.identity)))
     {
-        Err("it has been adopted")
+        Ok(Some("it has been adopted"))
     } else if victim.was_spare && runs().any(|run| case.wanted(run) == Wanted::Still) {
-        Err("its replacement has gone, so it may now be the only copy that serves")
+        let message = format!("{} may now be the only copy that serves", victim.name);
+        Err(Stop(Ending::Refused, Problem::new(message, "run the command again for a new plan")))
     } else {
-        Ok(())
+        Ok(None)
     }
 }
 

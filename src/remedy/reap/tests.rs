@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{DesiredStatus, Locality, ProcessState, TaskState, Unlisted};
+use crate::model::{DesiredStatus, Locality, ProcessState, TaskEvent, TaskState, Unlisted};
 use crate::remedy::{Action, RefusalKind};
 use crate::stage::{ALLOC, Stage};
 
@@ -42,6 +42,18 @@ fn all_leaves_the_only_copy_until_the_agent_moves_on() {
     stage.allocation().tasks[0].state = TaskState::Pending;
     assert_eq!(reaped(&stage, ALL), Ok(vec![101]));
     assert_eq!(reaped(&stage, Selection::All { limit: 0 }), Err(RefusalKind::Forbidden));
+}
+
+#[test]
+fn an_orphan_stays_replaced_between_two_starts_of_a_crash_loop() {
+    // The orphan is 999 s old.
+    for (ended_ago, victims) in [(1000, vec![]), (998, vec![101])] {
+        let mut stage = orphaned();
+        let time = stage.0.taken - std::time::Duration::from_secs(ended_ago);
+        stage.allocation().tasks[0].events =
+            vec![TaskEvent { time, kind: "Terminated".into(), ..TaskEvent::default() }];
+        assert_eq!(reaped(&stage, ALL), Ok(victims));
+    }
 }
 
 #[test]
