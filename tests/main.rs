@@ -3,9 +3,11 @@
 #![allow(clippy::redundant_closure, reason = "`isolated` learns the test's name from the closure")]
 
 mod agent;
+mod doctor;
 mod fleet;
 mod jobs;
 mod nomad;
 mod packaging;
+mod repair;
 mod support;
 mod upgrade;

@@ -17,6 +17,7 @@ fn only_the_old_run_is_found_and_reaped(lab: &Lab) {
     let new = task.run(2);
     let doctor = node.doctor();
     assert_eq!((doctor.exit, doctor.codes()), (2, vec!["duplicate", "orphan", "dead-executor"]));
+    node.record(if lab.is_root() { "dead-executor" } else { "dead-executor-rootless" }, &[]);
     assert_eq!(doctor.pids("orphan"), old.pids());
     assert_eq!(doctor.pids("duplicate"), [old.pids(), new.pids()].concat());
     assert_eq!(doctor.finding("orphan")["job"], "web");

@@ -1,3 +1,6 @@
-//! opsctl against real Nomad.
+//! Diagnosis on real Nomad.
 
+mod access;
 mod dead_executor;
+mod faults;
+mod healthy;

@@ -115,6 +115,8 @@ fn keep(name: &str, folder: &Path, sealed: bool) -> ! {
     rustix::process::setsid().unwrap();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
     let mut words = again(name);
+    // A runner that was started in the background ignores SIGINT, and every task would inherit that.
+    words.splice(..0, ["env".to_owned(), "--default-signal".to_owned()]);
     if sealed {
         words.splice(..0, ["bash".to_owned(), SEALED.to_owned()]);
     }

@@ -237,6 +237,27 @@ impl Nomad {
         self.server.cli(&["job", "run", "-detach", file.to_str().unwrap()]).exits(0);
     }
 
+    /// Returns once the client has deleted the job's folders, and the servers its allocations.
+    pub fn purge_and_collect(&self, job: &str) {
+        let listed = || self.server.api(&format!("job/{job}/allocations?all=true"));
+        let ids = listed()
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["ID"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>();
+        self.server.cli(&["job", "stop", "-purge", "-detach", job]).exits(0);
+        wait_until("the job to be collected", || {
+            self.server.cli(&["system", "gc"]);
+            self.client.cli(&["operator", "api", "/v1/client/gc"]);
+            let is_left = |id: &String| {
+                self.client.data_dir().join("alloc").join(id).exists()
+                    || self.server.try_api(&format!("allocation/{id}")).is_some()
+            };
+            !ids.iter().any(is_left)
+        });
+    }
+
     /// Runs opsctl against the client.
     pub fn opsctl(&self, arguments: &[&str]) -> Finished {
         self.client.lab.opsctl(arguments)

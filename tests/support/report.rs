@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Lab, eventually};
+use super::{Lab, Nomad, eventually};
 
 #[derive(Debug)]
 pub struct Doctor {
@@ -44,6 +44,25 @@ impl Lab {
             }
             None
         })
+    }
+
+    /// With `OPSCTL_TEST_RECORD` set, saves what is seen now in `fixtures/snapshots`, with this
+    /// host's names and folders replaced.
+    pub fn record(&self, name: &str, flags: &[&str]) {
+        if std::env::var_os("OPSCTL_TEST_RECORD").is_none() {
+            return;
+        }
+        let doctor = self.doctor_with(&[&["--save=recorded.json"], flags].concat());
+        let agent = |key: &str| doctor.document["agent"][key].as_str().unwrap();
+        let text = (self.read("recorded.json"))
+            .replace(Nomad::program().to_str().unwrap(), "/usr/bin/nomad")
+            .replace(self.dir().to_str().unwrap(), "/srv/lab")
+            .replace(
+                &format!("\"name\":\"{}\",\"boot\"", agent("host")),
+                "\"name\":\"lab\",\"boot\"",
+            );
+        let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/snapshots");
+        std::fs::write(format!("{folder}/{name}-{}.json", agent("version")), text + "\n").unwrap();
     }
 
     /// Asserts, with no waiting, that the node is healthy and that all was checked.

@@ -103,6 +103,10 @@ impl Task {
         Self { kind: "batch", ..self }
     }
 
+    pub fn system(self) -> Self {
+        Self { kind: "system", ..self }
+    }
+
     pub fn without_restarts(self) -> Self {
         Self { attempts: 0, ..self }
     }
