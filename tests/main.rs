@@ -3,6 +3,7 @@
 #![allow(clippy::redundant_closure, reason = "`isolated` learns the test's name from the closure")]
 
 mod agent;
+mod demo;
 mod doctor;
 mod fleet;
 mod jobs;
@@ -10,4 +11,5 @@ mod nomad;
 mod packaging;
 mod repair;
 mod support;
+mod tui;
 mod upgrade;

@@ -10,6 +10,8 @@ mod outline;
 mod pane;
 mod scene;
 mod terminal;
+#[cfg(test)]
+mod tests;
 mod theme;
 mod work;
 

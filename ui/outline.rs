@@ -198,7 +198,9 @@ impl Outline {
             let Row { title, name, note, status, words, .. } = row;
             *words = [title, name, note, status, words, &*codes.join(" ")].join(" ").to_lowercase();
         }
-        for row in before.rows.iter().filter(|row| row.ended < Some(LINGER)) {
+        // Nothing can be done to a gap, so one that has closed need not stay.
+        let lingers = |row: &&Row| row.ended < Some(LINGER) && !matches!(row.key, Key::Gap(_));
+        for row in before.rows.iter().filter(lingers) {
             let parent = row.parent.and_then(|at| self.find(&before.rows[at].key));
             self.entry(row.key.clone(), || Row {
                 parent,

@@ -194,7 +194,7 @@ fn columns(app: &App, list: List, body: Rect) -> Vec<(Column, &'static str, Rect
         .map(|&(column, heading, width, _)| match column {
             Column::Status => (column, heading, width.max(longest_status().unwrap_or(0))),
             Column::Codes => {
-                (column, heading, longest_codes(if is_wide { width.into() } else { 0 }))
+                (column, heading, longest_codes(if body.width >= 78 { width.into() } else { 0 }))
             }
             Column::Ports if is_wide => (column, heading, 2 * width),
             _ => (column, heading, width),
@@ -235,7 +235,7 @@ fn content(column: Column, row: &Row, line: Line, width: usize) -> Vec<Span<'sta
     let process = row.process.as_ref();
     let content = match column {
         Column::Tree => return tree(row, line, width),
-        Column::Summary => return vec![plain(&row.name), span(format!("  {}", row.note), FAINT)],
+        Column::Summary => return vec![plain(&row.name)],
         Column::Status => {
             let mark = if is_closed { &row.marks_within } else { &row.mark };
             badge(mark, width).or_else(|| Some(status(row)))
