@@ -114,7 +114,7 @@ impl Trade {
     }
 }
 
-/// With the PID, which shows when two runs write to one log.
+/// With the PID, which shows which run wrote it.
 fn log(message: fmt::Arguments) {
     let time = jiff::ZonedDateTime::now();
     let _ = writeln!(io::stdout(), "{} [{}] {message}", time.strftime("%H:%M:%S"), process::id());
