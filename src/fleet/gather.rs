@@ -18,6 +18,9 @@ use crate::model::{AllocId, Allocation, ClientStatus, NodeId, NodeListing};
 /// Nomad refuses an address that has more than a hundred connections.
 const AT_ONCE: usize = 16;
 const BETWEEN_LISTS: Duration = Duration::from_millis(500);
+/// Newer servers leave a pending allocation pending when its node goes down.
+const BETWEEN_ROLL_CALLS: Duration = Duration::from_secs(5);
+const WENT_DOWN: &str = "the node went down before it reported";
 /// A task can be reported finished just before the last of its output is in the log.
 const PAUSES_BEFORE_READING: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(300), Duration::from_secs(1)];
@@ -76,6 +79,7 @@ impl Submission<'_> {
     pub async fn gather(&self, evaluation: &str, into: &Gathering, progress: impl Fn(usize)) {
         let mut reading = FuturesUnordered::new();
         let mut listing = Box::pin(self.list(Duration::ZERO, evaluation));
+        let mut roll_call = Box::pin(self.nodes_down());
         let mut finished = Vec::new();
         while !into.is_done() {
             let room = (AT_ONCE - reading.len()).min(finished.len());
@@ -86,9 +90,20 @@ impl Submission<'_> {
                     finished.extend(into.observe(listed));
                     listing = Box::pin(self.list(BETWEEN_LISTS, evaluation));
                 }
+                down = &mut roll_call => {
+                    down.iter().for_each(|node| into.settle(&node.id, Err(WENT_DOWN.to_owned())));
+                    roll_call = Box::pin(self.nodes_down());
+                }
             }
             progress(into.results.borrow().len());
         }
+    }
+
+    async fn nodes_down(&self) -> Vec<NodeListing> {
+        tokio::time::sleep(BETWEEN_ROLL_CALLS).await;
+        let mut nodes = self.client.nodes().await.unwrap_or_default();
+        nodes.retain(|node| node.status == "down");
+        nodes
     }
 
     /// The evaluation is read first: once it is over, the list after it has all that were placed.
@@ -110,7 +125,7 @@ impl Submission<'_> {
         let events = allocation.tasks.iter().flat_map(|task| &task.events);
         let mut failures = events.filter(|event| event.kind.ends_with("Failure"));
         let report = match (failures.next_back(), allocation.client_status) {
-            (_, ClientStatus::Lost) => Err("the node went down before it reported".to_owned()),
+            (_, ClientStatus::Lost) => Err(WENT_DOWN.to_owned()),
             (Some(event), _) => Err(format!("opsctl did not start: {}", event.message)),
             (None, _) => self.read_report(&allocation.id).await,
         };

@@ -63,6 +63,7 @@ fn of_three_clients_behind_acls_one_has_an_orphan_and_one_is_stopped() {
         let found = fleet_doctor(operator, &["--yes"]).exits(2).json();
         let expected = json!({"client": "critical", "stopped": "unchecked", "calm": "healthy"});
         assert_eq!(statuses(&found), expected, "{found:#}");
+        assert_reason(&found, "stopped", "down");
         assert_eq!([&found["nodes"][0]["name"], &found["nodes"][1]["name"]], ["client", "stopped"]);
         let findings = node(&found, "client")["findings"].as_array().unwrap().iter();
         let orphans: Vec<_> = findings.filter(|finding| finding["code"] == "orphan").collect();
