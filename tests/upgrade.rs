@@ -57,6 +57,8 @@ fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_
         nomad.client.wait_until_running(2);
         assert_eq!(before(node, target).advice(), json!([2, "fix-first", ["servers"]]));
 
+        // A loaded machine may take longer over a restart than a node may be silent.
+        lab.write("server.d/patient.hcl", "server {\n heartbeat_grace = \"10m\"\n}");
         nomad.server.stop(Signal::Int);
         nomad.server.resume_as(&newer);
         node.opsctl(&["doctor", "--target-version", target, "--wait", "2m"]).exits(0);
@@ -91,6 +93,7 @@ fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_
         let text = node.opsctl(&["doctor", "--baseline", "before.json"]).exits(2).stdout;
         assert!(text.lines().last().unwrap().contains("1 duplicated (web.main[0]/web)"), "{text}");
 
+        node.diagnosed(&["duplicate", "orphan", "dead-executor"]);
         assert_eq!(before(node, target).advice(), json!([2, "fix-first", ["faults"]]));
         assert_eq!((after(node, &[]).exit, after(node, &["--fail-on", "new"]).exit), (2, 0));
     });

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use opsctl::diagnose::{Report, Verdict};
 use opsctl::model::text::{printable, span};
-use opsctl::model::{Locality, Pid, Problem, Snapshot, duration};
+use opsctl::model::{Finding, Locality, Pid, Problem, Severity, Snapshot, duration};
 use opsctl::survey::{Depth, Surveyor, stored};
 use opsctl::upgrade::{self, Assessment, Baseline, Comparison, Fate, Version};
 
@@ -31,7 +31,7 @@ pub struct Gate {
     #[arg(long, value_name = "SNAPSHOT")]
     baseline: Option<PathBuf>,
 
-    /// Look again for up to this long while the result is critical or unknown
+    /// Look again for up to this long while something is at fault or unknown
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with = "from")]
     wait: Option<Duration>,
 
@@ -130,6 +130,17 @@ impl Gate {
         Ok(Examination { snapshot, report, before, after, unsteady: false })
     }
 
+    /// A finding may pass, as while an agent is reattaching. A restart or a move stays a warning.
+    fn is_worth_waiting(&self, found: &Examination) -> bool {
+        let forgiving = found.after.as_ref().filter(|_| matches!(self.fail_on, Some(FailOn::New)));
+        let counts = |finding: &Finding| {
+            finding.severity > Severity::Info
+                && forgiving.is_none_or(|it| !it.old_findings.contains(&finding.id))
+        };
+        found.verdict() > Verdict::Warnings
+            || found.before.is_none() && found.report.findings.iter().any(counts)
+    }
+
     /// A steady spell may begin until `--wait` is over, and is then seen through.
     async fn settle(
         &self,
@@ -146,7 +157,7 @@ impl Gate {
         let mut spell: Option<(Instant, _)> = None;
         loop {
             let is_late = start.elapsed() >= wait;
-            if found.verdict() > Verdict::Warnings {
+            if self.is_worth_waiting(&found) {
                 if is_late {
                     return Ok(found);
                 }
