@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use opsctl::diagnose::{Report, Verdict};
-use opsctl::model::text::printable;
+use opsctl::model::text::labels;
 use opsctl::model::{Code, Look};
 
 use crate::commands::Exit;
@@ -66,19 +66,4 @@ fn gauge(name: &str, help: &str, samples: Vec<(String, i64)>) -> String {
     samples
         .iter()
         .fold(header, |text, (labels, value)| format!("{text}\nopsctl_{name}{labels} {value}"))
-}
-
-fn labels(pairs: &[(&str, &str)]) -> String {
-    let escape = |value| printable(value).replace('\\', "\\\\").replace('"', "\\\"");
-    let pairs: Vec<_> =
-        pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
-    format!("{{{}}}", pairs.join(","))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_name_cannot_end_its_label() {
-        assert_eq!(super::labels(&[("job_id", "a\"} 1\n\\")]), r#"{job_id="a\"} 1\\n\\"}"#);
-    }
 }

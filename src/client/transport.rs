@@ -1,6 +1,7 @@
 //! Requests: credentials, time limits, size limits, retries and paging.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ pub struct Settings {
     pub tls: Tls,
     /// For one whole request.
     pub timeout: Duration,
+    /// Another way to a socket whose own path is too long to connect to.
+    pub socket_route: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -42,6 +45,7 @@ impl Default for Settings {
             namespace: None,
             tls: Tls::default(),
             timeout: Duration::from_secs(5),
+            socket_route: None,
         }
     }
 }
@@ -72,7 +76,8 @@ impl Client {
         let mut endpoints = Vec::new();
         let mut base = match &address {
             Address::Socket(path) => {
-                builder = builder.unix_socket(path.clone());
+                builder =
+                    builder.unix_socket(settings.socket_route.as_ref().unwrap_or(path).clone());
                 Url::parse("http://localhost").map_err(|error| bad_setting("the address", error))?
             }
             Address::Web(url) => {

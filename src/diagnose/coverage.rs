@@ -105,8 +105,8 @@ fn weak_containment(case: &Case) -> Option<Unchecked> {
                 .filter(|it| it.containment != Containment::Cgroup);
             (
                 weak.map(|record| &*record.task).collect(),
-                "the agent has no cgroup to put them in. A process that detaches, closes its output and \
-                 clears its environment is lost track of if its executor dies while the agent is down",
+                "the agent has no cgroup for them. Once a run has lost its first executor, a detached \
+                 process that has also reset its limits or changed its user cannot be traced",
             )
         }
         AgentKind::Nomad => {

@@ -28,7 +28,8 @@ pub use self::case::{Case, Wanted};
 pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
 use crate::attribute::attribute;
-use crate::model::{Code, Finding, FindingId, Look, ProcessTree, Snapshot, Ticks};
+use crate::model::text::list;
+use crate::model::{Code, Finding, FindingId, Look, ProcessTree, Snapshot, Ticks, Unchecked};
 
 const CHECKS: [fn(&Case) -> Vec<Finding>; 13] = [
     ambiguous::check,
@@ -64,7 +65,12 @@ pub fn diagnose(snapshot: &Snapshot, options: &Options) -> Report {
     if let Some(earlier) = &snapshot.earlier {
         suspicions.observe(earlier, options);
     }
-    suspicions.observe(&snapshot.latest, options)
+    let mut report = suspicions.observe(&snapshot.latest, options);
+    if snapshot.earlier.is_none() && !report.suspected.is_empty() {
+        let reason = "there is only one look, which cannot tell a fault from a start or a stop";
+        report.unchecked.push(Unchecked::gap(list(&report.suspected), reason));
+    }
+    report
 }
 
 /// What has looked wrong in every look since some moment. Starts, stops and API lag all look like

@@ -47,6 +47,7 @@ fn a_fault_needs_two_looks_and_a_healthy_node_one() {
     assert_eq!((report.verdict(), report.suspected.len()), (Verdict::Healthy, 0));
     let report = once(blocked());
     assert!(report.findings.is_empty() && !report.suspected.is_empty());
+    assert_eq!(report.verdict(), Verdict::Incomplete);
 }
 
 #[test]

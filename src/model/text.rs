@@ -60,6 +60,14 @@ pub fn shell_words(words: &[impl AsRef<str>]) -> String {
     words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
 
+/// A Prometheus label set, out of which no value can break.
+pub fn labels(pairs: &[(&str, &str)]) -> String {
+    let escape = |value| printable(value).replace('\\', r"\\").replace('"', "\\\"");
+    let pairs: Vec<_> =
+        pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
+    format!("{{{}}}", pairs.join(","))
+}
+
 /// The two largest units of a span: `42s`, `3m05s`, `2h10m`, `4d07h`.
 pub fn span(duration: Duration) -> String {
     match duration.as_secs() {
@@ -116,6 +124,11 @@ mod tests {
     #[test]
     fn a_shell_sees_each_word_as_text() {
         assert_eq!(shell_words(&["stop", "it's $(x)", ""]), r"stop 'it'\''s $(x)' ''");
+    }
+
+    #[test]
+    fn a_name_cannot_end_its_label() {
+        assert_eq!(labels(&[("job", "a\"} 1\n\\")]), r#"{job="a\"} 1\\n\\"}"#);
     }
 
     #[test]

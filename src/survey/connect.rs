@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::client::{Address, Client, Settings};
 use crate::model::{Problem, UserId};
-use crate::os::{self, Listener};
+use crate::os::{self, Listener, SocketRoute};
 
 const NOMAD_DEFAULT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 4646);
 
@@ -23,8 +23,16 @@ impl Target {
     pub fn connect(&self) -> Result<Client, Problem> {
         let address = self.address.clone().map_or_else(discover, Ok)?;
         let agent_user = self.agent_user.clone();
-        let client = Client::new(address, self.settings.clone())?;
-        Ok(client.with_gate(move |client| refuse_strangers(client, agent_user.as_deref())))
+        let route = match &address {
+            Address::Socket(path) => Some(SocketRoute::to(path)),
+            Address::Web(_) => None,
+        };
+        let socket_route = route.as_ref().map(|route| route.path.clone());
+        let client = Client::new(address, Settings { socket_route, ..self.settings.clone() })?;
+        Ok(client.with_gate(move |client| {
+            let _open_as_long_as_the_client = &route;
+            refuse_strangers(client, agent_user.as_deref())
+        }))
     }
 }
 

@@ -142,3 +142,11 @@ fn with_no_address_it_says_what_it_tried_and_will_not_guess_between_two() {
         lab.opsctl(&["doctor"]).exits(3).says("two agents").says("--address");
     });
 }
+
+#[test]
+fn a_socket_with_a_long_path_is_reached_all_the_same() {
+    isolated(|lab| {
+        let data = lab.dir().join("long".repeat(40));
+        crate::agent::harness::Agent::start_in(lab, data, &[]).lab.assert_healthy();
+    });
+}

@@ -46,9 +46,7 @@ struct Stopping {
 
 async fn stop(agent: Agent, Path(id): Path<AllocId>, Query(how): Query<Stopping>) -> Answer {
     if how.no_shutdown_delay {
-        return Err(Failure::unsupported(
-            "no_shutdown_delay; stopping it a second time ends the delay",
-        ));
+        return Err(Failure::unsupported("no_shutdown_delay"));
     }
     let before = agent.view();
     let allocation = before.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?;

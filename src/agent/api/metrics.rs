@@ -12,6 +12,7 @@ use crate::agent::VERSION;
 use crate::agent::handle::{Handle, Vitals};
 use crate::agent::state::{EventKind, Progress, State};
 use crate::model::RunStanding;
+use crate::model::text::labels;
 
 pub fn routes() -> Router<Handle> {
     Router::new().route("/v1/metrics", get(metrics))
@@ -78,19 +79,4 @@ fn render(state: &State, vitals: &Vitals) -> String {
         family(name, help, plain(vitals.events.get(&kind).copied().unwrap_or(0)));
     }
     text
-}
-
-fn labels(pairs: &[(&str, &str)]) -> String {
-    let escape = |value: &str| value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-    let pairs: Vec<_> =
-        pairs.iter().map(|(name, value)| format!("{name}=\"{}\"", escape(value))).collect();
-    format!("{{{}}}", pairs.join(","))
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn a_name_cannot_break_out_of_its_label() {
-        assert_eq!(super::labels(&[("job", "a\"} 1\n\\")]), r#"{job="a\"} 1\n\\"}"#);
-    }
 }

@@ -3,7 +3,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
@@ -67,11 +67,33 @@ pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
         .map(|(inode, _, user)| Listener { user, owner: Owner::HolderOf(inode) })
 }
 
+/// A path to a socket that fits in an address, which holds 107 bytes.
+pub struct SocketRoute {
+    pub path: PathBuf,
+    /// A long path goes by way of this descriptor.
+    _folder: Option<fs::File>,
+}
+
+impl SocketRoute {
+    pub fn to(socket: &Path) -> Self {
+        let by_folder = || {
+            let folder =
+                fs::File::open(socket.parent().filter(|_| socket.as_os_str().len() > 107)?).ok()?;
+            let path = Path::new("/proc/self/fd")
+                .join(folder.as_raw_fd().to_string())
+                .join(socket.file_name()?);
+            Some(Self { path, _folder: Some(folder) })
+        };
+        by_folder().unwrap_or_else(|| Self { path: socket.to_owned(), _folder: None })
+    }
+}
+
 /// The socket at `path`. Connects to it, and sends nothing.
 pub fn unix_listener(path: &Path) -> io::Result<Listener> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    rustix::net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    let route = SocketRoute::to(path);
+    rustix::net::connect(&socket, &SocketAddrUnix::new(&route.path)?)?;
     let peer = peer_credentials(&socket)?;
     // The PID is 0, which no process has, if the peer is in another PID namespace.
     Ok(Listener { user: UserId(peer.uid), owner: Owner::Process(Pid(peer.pid.unsigned_abs())) })

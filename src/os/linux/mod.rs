@@ -16,7 +16,7 @@ mod terminal;
 pub use file::{Readers, alias_program, default_audit_log, open_own_log, replace_file};
 pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
 pub use host::{boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered};
-pub use listener::{Listener, is_own_address, tcp_listener, unix_listener};
+pub use listener::{Listener, SocketRoute, is_own_address, tcp_listener, unix_listener};
 pub use pinned::{Pinned, wait_for_exits};
 pub use rehome::{Tap, leave_cgroups, own_outputs, spawn_detached};
 pub use relay::{Received, Relay, become_command, exit_like};
