@@ -149,7 +149,7 @@ fn plan(
             Err(refusal) => refusal,
         };
         let exit = match kind {
-            RefusalKind::Unknown(target) if context.audit.remembers(&target) => {
+            RefusalKind::Unknown(target) if context.audit.has_settled(&action, &target) => {
                 let Some(rest) = action.without(&target) else { return Ok(None) };
                 action = rest;
                 continue;

@@ -1,10 +1,11 @@
 //! `opsctl guard`
 
+use std::env;
 use std::ffi::OsString;
 use std::io::ErrorKind;
 use std::time::Duration;
 
-use opsctl::executor::{Guard, GuardError};
+use opsctl::executor::{Guard, GuardError, GuardedTask};
 use opsctl::model::{Signal, StopPolicy, duration};
 use opsctl::os::{self, Exit};
 
@@ -43,6 +44,14 @@ impl From<Stopping> for StopPolicy {
     }
 }
 
+fn task() -> Option<GuardedTask> {
+    let (alloc, task) = (env::var("NOMAD_ALLOC_ID").ok()?, env::var("NOMAD_TASK_NAME").ok()?);
+    Some(GuardedTask {
+        folder: env::var_os("NOMAD_TASK_DIR")?.into(),
+        name: format!("{alloc}/{task}"),
+    })
+}
+
 pub fn run(Args { stop, command }: Args, context: &Context) -> ! {
     let say = |line: &str| context.console.note(format!("opsctl guard: {line}"));
     let mut words = command.into_iter();
@@ -50,7 +59,7 @@ pub fn run(Args { stop, command }: Args, context: &Context) -> ! {
         program: words.next().unwrap_or_default(),
         arguments: words.collect(),
         stop: stop.into(),
-        task_dir: std::env::var_os("NOMAD_TASK_DIR").map(Into::into),
+        task: task(),
     };
     os::exit_like(guard.run(say).unwrap_or_else(|error| {
         say(&format!("{}: {error}", guard.program.display()));

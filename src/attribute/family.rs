@@ -6,7 +6,7 @@ use super::helper;
 use super::scope::Scope;
 use super::sign::{Bond, Sign};
 use super::{Link, Member};
-use crate::model::{DesiredStatus, Identity, Pid, Process, Ticks};
+use crate::model::{Identity, Pid, Process, Ticks};
 
 pub struct Family<'a> {
     /// The live executor that they hang from.
@@ -39,9 +39,9 @@ pub fn families<'a>(scope: &Scope<'a>) -> Vec<Family<'a>> {
     let mut families: Vec<_> = executors.map(|executor| gatherer.under(executor)).collect();
 
     // An adoption stands while its stand-in is between two starts.
-    let adoptions = scope.look.listed().iter().filter(|it| it.desired_status == DesiredStatus::Run);
+    let adoptions = scope.look.listed().iter().filter(|it| it.is_wanted());
     let adopted = gatherer.named(adoptions.flat_map(|it| it.adopted.iter().copied()));
-    gatherer.gather(adopted);
+    gatherer.gather_adopted(adopted);
 
     let mut signed: Vec<_> = scope
         .alive()
@@ -91,7 +91,7 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         self.push_kin(executor, &mut seeds);
         let mut members = self.gather(seeds);
         let adopted = self.adopted(executor, &members);
-        members.extend(self.gather(adopted));
+        members.extend(self.gather_adopted(adopted));
         self.family(Some(executor), members)
     }
 
@@ -115,6 +115,16 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         let find =
             |named: Identity| self.scope.tree.get(named.pid).filter(|it| it.identity.is(&named));
         identities.filter_map(find).map(|process| (process, Link::Named)).collect()
+    }
+
+    /// An adopted process may come from a login session, whose other jobs are not its.
+    fn gather_adopted(&mut self, named: Vec<(&'a Process, Link)>) -> Vec<(&'a Process, Link)> {
+        let tree = self.scope.tree;
+        let below = named.iter().flat_map(|(root, _)| tree.descendants(root.pid()));
+        let below: Vec<_> = below.map(|(child, _)| (child, Link::ChildOf(child.parent))).collect();
+        let mut members = [named, below].concat();
+        members.retain(|(process, _)| process.is_alive() && self.taken.insert(process.pid()));
+        members
     }
 
     fn gather(&mut self, mut waiting: Vec<(&'a Process, Link)>) -> Vec<(&'a Process, Link)> {

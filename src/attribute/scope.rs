@@ -88,6 +88,14 @@ impl<'a> Scope<'a> {
             is_listed
                 && sign.alloc_dir.as_deref().and_then(|dir| self.is_our_dir(dir)) == Some(false)
         };
+        // The embedded agent keeps its cgroups in a folder that is named after its node.
+        let is_anothers = |sign: &Sign| match (&sign.link, &self.look.node) {
+            (Link::Cgroup(path), Some(node)) if sign.kind == AgentKind::Embedded => {
+                !path.contains(&format!("/opsctl-{}/", node.id.short()))
+            }
+            _ => false,
+        };
+        let counts = |it: &Sign| self.concerns(it.kind) && !is_forged(it) && !is_anothers(it);
         let marked = sign::claimed_task(process).filter(|(task, _)| self.has_other_driver(task));
         let marked = marked.map(|(task, _)| Sign {
             kind: AgentKind::Nomad,
@@ -97,7 +105,7 @@ impl<'a> Scope<'a> {
             link: Link::Marks,
         });
         (self.named.get(&process.pid()).cloned().into_iter())
-            .chain(sign::signs(process).filter(|sign| self.concerns(sign.kind) && !is_forged(sign)))
+            .chain(sign::signs(process).filter(counts))
             .chain(marked)
             .collect()
     }

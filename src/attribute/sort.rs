@@ -10,7 +10,9 @@ use super::helper;
 use super::scope::Scope;
 use super::sign::{self, Bond};
 use super::{Ambiguous, Link, Run, Supervision, TaskRef};
-use crate::model::{AgentKind, Process, ProcessState, RunId, RunRecord, digest};
+use crate::model::{
+    AgentKind, Identity, Process, ProcessState, RunId, RunRecord, Unlisted, digest,
+};
 
 /// The runs, oldest first, and the families that fit two of them.
 pub fn into_runs(scope: &Scope, families: Vec<Family>) -> (Vec<Run>, Vec<Ambiguous>) {
@@ -88,8 +90,7 @@ impl Sorter<'_> {
             alloc_dir: alloc_dir.clone(),
             ..self.run(run_id(family.bonds(), oldest), supervision, family)
         };
-        let is_foreign = task.as_ref().is_some_and(|task| self.scope.has_other_driver(task));
-        if is_foreign || self.is_in_container(oldest) {
+        if task.as_ref().is_some_and(|task| self.may_have_other_driver(task, family)) {
             let known = task.as_ref().and_then(|task| self.by_task.get(task)?.first().copied());
             let run = Run { main: Some(oldest.pid()), ..run(Supervision::OtherDriver) };
             let at = known.unwrap_or_else(|| self.begin(run));
@@ -134,15 +135,26 @@ impl Sorter<'_> {
         }
     }
 
-    fn recorded_main(&self, id: &RunId) -> Option<&crate::model::Identity> {
+    fn recorded_main(&self, id: &RunId) -> Option<&Identity> {
         self.records.get(id)?.main.as_ref()
     }
 
-    /// A container's first process looks like a daemon, and can be in a cgroup of Nomad's. This
-    /// is for when the API cannot name the driver.
-    fn is_in_container(&self, process: &Process) -> bool {
-        let parent = self.scope.tree.parent(process.pid());
-        parent.is_some_and(|it| it.name.starts_with("containerd-shim") || it.name == "conmon")
+    /// The process of a driver without executors looks like a daemon that was left behind. Where
+    /// the API cannot name the driver, it takes a trace of an executor to call it one.
+    fn may_have_other_driver(&self, task: &TaskRef, family: &Family) -> bool {
+        if self.scope.allocation(&task.alloc).is_some() {
+            return self.scope.has_other_driver(task);
+        }
+        let Some(&(oldest, _)) = family.members.first() else { return false };
+        let mut runs = self.by_task.get(task).into_iter().flatten().map(|&at| &self.runs[at]);
+        let had_executor = self.scope.is_detached_main(oldest)
+            || family.bonds().any(|bond| !matches!(bond, Bond::Opening(_)))
+            || runs.any(|run| run.supervision != Supervision::OtherDriver);
+        let parent = self.scope.tree.parent(oldest.pid());
+        let is_container =
+            parent.is_some_and(|it| it.name.starts_with("containerd-shim") || it.name == "conmon");
+        let is_gone = self.scope.look.unlisted.get(&task.alloc) == Some(&Unlisted::Gone);
+        !had_executor && (is_container || !is_gone)
     }
 
     fn run(&self, id: RunId, supervision: Supervision, family: &Family) -> Run {

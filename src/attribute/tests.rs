@@ -1,6 +1,6 @@
 use super::Supervision::{Frozen, Lost, OtherDriver, Over, Supervised, Unmanaged};
 use super::*;
-use crate::model::{Locality, ProcessState};
+use crate::model::{Allocation, ClientStatus, Locality, ProcessState};
 use crate::stage::{ALLOC, NOBODY, Stage};
 
 fn attribution(stage: &Stage) -> Attribution {
@@ -168,4 +168,47 @@ fn a_zombie_is_no_member_and_no_executor() {
     stage.member(102, 101, 100).state = ProcessState::Zombie;
     stage.get(100).state = ProcessState::Zombie;
     assert_eq!(runs(&stage), [(Lost, vec![101])]);
+}
+
+#[test]
+fn an_orphan_stays_one_under_the_shim_of_an_agent_in_a_container() {
+    let mut stage = replaced();
+    stage.process(5, 1, 5).name = "containerd-shim".into();
+    stage.get(101).parent = Pid(5);
+    assert_eq!(runs(&stage), runs(&replaced()));
+}
+
+#[test]
+fn a_lone_process_of_an_unknown_driver_is_no_orphan() {
+    let mut stage = Stage::new();
+    stage.member(100, 1, 100);
+    stage.log(100, 1);
+    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    stage.0.allocations = None;
+    assert_eq!(runs(&stage), [(OtherDriver, vec![100])]);
+}
+
+#[test]
+fn an_adoption_takes_in_descendants_but_not_the_other_jobs_of_a_login() {
+    let mut stage = Stage::new();
+    stage.run(200);
+    stage.allocation().adopted = vec![stage.process(51, 1, 50).identity];
+    stage.process(52, 1, 50);
+    stage.process(53, 51, 50);
+    assert_eq!(runs(&stage), [(Supervised, vec![51, 53, 201])]);
+}
+
+#[test]
+fn an_orphan_whose_adoption_has_failed_is_an_orphan_again() {
+    let mut stage = replaced();
+    let adoption = Allocation {
+        id: "adoption".into(),
+        adopted: vec![stage.get(101).identity],
+        ..stage.allocation().clone()
+    };
+    stage.kill(104);
+    stage.0.allocations.as_mut().unwrap().push(adoption);
+    assert_eq!(runs(&stage), [(Supervised, vec![201])]);
+    stage.0.allocations.as_mut().unwrap()[1].client_status = ClientStatus::Failed;
+    assert_eq!(runs(&stage), [(Lost, vec![101, 102]), (Supervised, vec![201])]);
 }

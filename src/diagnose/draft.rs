@@ -102,7 +102,10 @@ impl<'a> Case<'a> {
     /// `pid 7 (sleep 60)`
     pub(super) fn describe(&self, pid: Pid) -> String {
         let command = self.tree.get(pid).map(|process| process.command_line()).unwrap_or_default();
-        format!("pid {pid} ({})", shorten(&command, 40))
+        // The program's folder would take up the room.
+        let program = command.split(' ').next().filter(|program| program.starts_with('/'));
+        let name = program.and_then(|program| program.rfind('/')).map_or(0, |at| at + 1);
+        format!("pid {pid} ({})", shorten(&command[name..], 40))
     }
 
     /// Why each of these is taken for a member.

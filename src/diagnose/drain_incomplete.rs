@@ -70,8 +70,11 @@ fn survivor<'a>(case: &Case<'a>, run: &'a Run, record: &DrainRecord) -> Option<F
     let since = case.look.since(record.updated);
     let agent_has_left = case.look.agent.is_none();
     let is_stopping = !agent_has_left && !run.is_stray();
-    if is_stopping && since <= allocation.map(time_to_stop).unwrap_or_default() + case.pending_after
-    {
+    // On a node that is cordoned long after a drain, this is an ordinary stop.
+    let stopping_for = allocation.map_or(since, |it| since.min(case.look.since(it.modified)));
+    let allowed =
+        allocation.map(time_to_stop).unwrap_or_default().saturating_add(case.pending_after);
+    if is_stopping && stopping_for <= allowed {
         return None;
     }
     let summary = format!(

@@ -27,7 +27,7 @@ use std::time::Duration;
 pub use self::case::{Case, Wanted};
 pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
-use crate::attribute::attribute;
+use crate::attribute::{Supervision, TaskRef, attribute};
 use crate::model::text::list;
 use crate::model::{Code, Finding, FindingId, Look, ProcessTree, Snapshot, Ticks, Unchecked};
 
@@ -88,12 +88,13 @@ impl Suspicions {
         let earlier = std::mem::take(&mut self.since);
         let (mut findings, mut ignored, mut suspected) = (Vec::new(), Vec::new(), Vec::new());
         for finding in CHECKS.iter().flat_map(|check| check(&case)) {
-            let since = earlier.get(&finding.id).copied().unwrap_or(look.host.now);
-            self.since.insert(finding.id.clone(), since);
+            let suspicion = suspicion(&case, &finding);
+            let since = earlier.get(&suspicion).copied().unwrap_or(look.host.now);
+            self.since.insert(suspicion.clone(), since);
             let lasted = look.host.since(since) >= patience(finding.code);
             match (options.ignore.iter().any(|rule| rule.covers(&finding)), lasted) {
                 (false, true) => findings.push(finding),
-                (false, false) => suspected.push(finding.id),
+                (false, false) => suspected.push(suspicion),
                 (true, true) => ignored.push(finding),
                 (true, false) => {}
             }
@@ -101,6 +102,17 @@ impl Suspicions {
         let unchecked = coverage::unchecked(&case);
         Report { ignored, suspected, ..Report::new(look, unchecked, findings, attribution) }
     }
+}
+
+/// What must be seen again. That is the finding itself, except for what a run has left behind: such
+/// a process may keep replacing itself, and so be a new one in every look.
+fn suspicion(case: &Case, finding: &Finding) -> FindingId {
+    let run = finding.pids.first().and_then(|&pid| case.attribution.run_of(pid));
+    let left =
+        run.filter(|run| finding.code == Code::Orphan && run.supervision == Supervision::Over);
+    let of_task =
+        |task: &TaskRef| FindingId(format!("{}-{}/{}", finding.code, task.alloc, task.name));
+    left.and_then(|run| run.task.as_ref()).map_or_else(|| finding.id.clone(), of_task)
 }
 
 /// How long a suspicion must last.

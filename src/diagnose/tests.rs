@@ -164,3 +164,16 @@ fn critical_wins_over_incomplete_and_incomplete_over_warnings() {
     stage.get(100).state = ProcessState::Stopped;
     assert_eq!(stage.report().verdict(), Verdict::Critical);
 }
+
+#[test]
+fn a_leftover_that_keeps_replacing_itself_is_confirmed_all_the_same() {
+    let [mut earlier, latest] = [300, 301].map(|pid| {
+        let mut stage = Stage::new();
+        stage.allocation().desired_status = DesiredStatus::Stop;
+        stage.member(pid, 1, 200);
+        stage.0
+    });
+    earlier.host.now.0 -= 100;
+    let report = diagnose(&Snapshot { earlier: Some(earlier), latest }, &Options::default());
+    assert_eq!(report.findings[0].pids, [Pid(301)]);
+}

@@ -4,12 +4,12 @@
 //! what an earlier run left even if that run's guard was killed, and needs no record to find it.
 
 use std::ffi::OsString;
-use std::fs::{File, TryLockError};
-use std::io;
-use std::path::{Path, PathBuf};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use crate::model::{Identity, Pid, Signal, StopPolicy, digest};
+use crate::model::{Identity, Pid, ProcessState, Signal, StopPolicy, digest};
 use crate::os::{self, Bounds, Exit, Pinned, Reaped, Relay};
 
 const LOCK_FILE: &str = ".opsctl-guard.lock";
@@ -20,8 +20,15 @@ pub struct Guard {
     pub arguments: Vec<OsString>,
     /// For the processes that the guard itself has to end.
     pub stop: StopPolicy,
-    /// `NOMAD_TASK_DIR`. Without it there are no earlier runs.
-    pub task_dir: Option<PathBuf>,
+    /// `None` outside a task, where there are no earlier runs.
+    pub task: Option<GuardedTask>,
+}
+
+pub struct GuardedTask {
+    /// `NOMAD_TASK_DIR`, which is the same path for every task in a chroot.
+    pub folder: PathBuf,
+    /// The same for every run of the task, and for no other task.
+    pub name: String,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,17 +44,22 @@ pub enum GuardError {
 impl Guard {
     /// Returns how the command ended, once its whole tree has.
     pub fn run(&self, say: impl Fn(&str)) -> Result<Exit, GuardError> {
-        let Some(supervisor) = Supervisor::find(self.task_dir.is_some())? else {
+        let Some(supervisor) = Supervisor::find(self.task.is_some())? else {
             say("its executor has died already, so the command is not started");
             return Ok(Exit::Unknown);
         };
-        let bounds = self.bounds();
         // Signals still have their defaults here: a stop ends a guard that has started nothing.
-        let _lock = self
-            .task_dir
-            .as_deref()
-            .map(|folder| self.succeed(folder, &bounds, &say))
-            .transpose()?;
+        let lock = self
+            .task
+            .as_ref()
+            .map(|task| self.succeed(task, &supervisor, &say))
+            .transpose()?
+            .flatten();
+        // Only the guard with the lock uses the task's mark; another would end that one's tree.
+        let own_name = || uuid::Uuid::new_v4().to_string();
+        let bounds = marked(
+            &lock.as_ref().and(self.task.as_ref()).map_or_else(own_name, |it| it.name.clone()),
+        );
         if supervisor.is_gone() {
             return Ok(Exit::Unknown);
         }
@@ -72,25 +84,17 @@ impl Guard {
         Ok(collect(main.identity().pid).or(exit).unwrap_or(Exit::Unknown))
     }
 
-    fn bounds(&self) -> Bounds {
-        let name = self
-            .task_dir
-            .as_ref()
-            .map_or_else(|| uuid::Uuid::new_v4().to_string(), |it| it.display().to_string());
-        let bits = digest(&name) + &digest(&format!("guard {name}"));
-        Bounds::mark(u64::from_str_radix(&bits, 16).unwrap_or_default())
-    }
-
-    /// Takes the task's lock, and returns once nothing of an earlier run is left.
+    /// Takes the task's lock, and returns once nothing of an earlier run is left. `None`: another
+    /// guard of this same run has done that.
     fn succeed(
         &self,
-        folder: &Path,
-        bounds: &Bounds,
+        task: &GuardedTask,
+        supervisor: &Supervisor,
         say: impl Fn(&str),
-    ) -> Result<File, GuardError> {
-        let path = folder.join(LOCK_FILE);
+    ) -> Result<Option<File>, GuardError> {
+        let (path, bounds) = (task.folder.join(LOCK_FILE), marked(&task.name));
         let failed = |error| GuardError::Lock(path.clone(), error);
-        let lock = os::open_own_log(&path).map_err(failed)?;
+        let mut lock = os::open_own_log(&path).map_err(failed)?;
         let start = Instant::now();
         let mut has_spoken = false;
         loop {
@@ -99,21 +103,42 @@ impl Guard {
                 Err(TryLockError::WouldBlock) => false,
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
             };
-            // The guard that holds the lock ends its own tree, unless its executor is only frozen.
-            let is_overdue = start.elapsed() > self.stop.timeout + Duration::from_secs(1);
-            let left = bounds.members(None)?;
-            if !left.is_empty() && !std::mem::replace(&mut has_spoken, true) {
+            if is_ours {
+                lock.set_len(0).map_err(failed)?;
+            }
+            // A holder names its executor in the file once it has cleared the way.
+            let holder = fs::read_to_string(&path).ok().and_then(|it| it.parse::<Identity>().ok());
+            let under_holder = os::trees(holder.as_slice())?;
+            if under_holder.iter().any(|it| it.pid == Pid(std::process::id())) {
+                return Ok(None);
+            }
+            if !bounds.members(None)?.is_empty() && !std::mem::replace(&mut has_spoken, true) {
                 say("waiting for the end of the task's earlier run");
             }
-            if is_ours || is_overdue {
+            // The holder ends its own tree, unless it is stuck or its executor is only frozen.
+            let is_overdue = start.elapsed() > self.stop.timeout + Duration::from_secs(1);
+            let has_lost_executor = holder.is_some_and(|holder| {
+                let executor = os::process(holder.pid).ok().flatten();
+                under_holder.is_empty()
+                    || executor.is_some_and(|it| it.state == ProcessState::Stopped)
+            });
+            if is_ours || (is_overdue && has_lost_executor) {
                 end_all(self.stop, || bounds.members(None))?;
             }
             if is_ours {
-                return Ok(lock);
+                let executor = supervisor.0.as_ref().map(|it| it.identity().to_string());
+                lock.write_all(executor.unwrap_or_default().as_bytes()).map_err(failed)?;
+                return Ok(Some(lock));
             }
             std::thread::sleep(BETWEEN_LOOKS.max(start.elapsed() / 50).min(Duration::from_secs(1)));
         }
     }
+}
+
+/// The same mark for the same name.
+fn marked(name: &str) -> Bounds {
+    let bits = digest(name) + &digest(&format!("guard {name}"));
+    Bounds::mark(u64::from_str_radix(&bits, 16).unwrap_or_default())
 }
 
 /// The process whose end is the task's end, if there is one that can be seen.

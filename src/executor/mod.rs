@@ -15,7 +15,7 @@ pub mod stand_in;
 pub mod tap;
 
 pub use crash::{crash_point, crash_variables};
-pub use guard::{Guard, GuardError};
+pub use guard::{Guard, GuardError, GuardedTask};
 pub use keep::{flush_logs, run};
 pub use record::{Ending, Entry, Outcome, Record, RecordFile};
 pub use spec::{Logs, RunFolder, Spec, TemplateFile};

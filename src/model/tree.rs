@@ -4,6 +4,7 @@
 //! stranger or form a cycle. This forest has neither, and nothing here recurses.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::{Pid, Process};
 
@@ -11,6 +12,12 @@ use super::{Pid, Process};
 #[derive(Debug)]
 pub struct ProcessTree<'a> {
     processes: &'a [Process],
+    links: Arc<Links>,
+}
+
+/// The shape of a tree without its borrow, so that it can be kept beside its processes.
+#[derive(Debug, Default)]
+pub struct Links {
     index: HashMap<Pid, usize>,
     parents: Vec<Option<usize>>,
     children: Vec<Vec<usize>>,
@@ -35,7 +42,16 @@ impl<'a> ProcessTree<'a> {
                 children[parent].push(child);
             }
         }
-        Self { processes, index, parents, children }
+        Self { processes, links: Arc::new(Links { index, parents, children }) }
+    }
+
+    pub fn links(&self) -> Arc<Links> {
+        Arc::clone(&self.links)
+    }
+
+    /// `links` must come from a tree of these very processes.
+    pub fn with_links(processes: &'a [Process], links: &Arc<Links>) -> Self {
+        Self { processes, links: Arc::clone(links) }
     }
 
     pub fn processes(&self) -> &'a [Process] {
@@ -43,20 +59,20 @@ impl<'a> ProcessTree<'a> {
     }
 
     pub fn get(&self, pid: Pid) -> Option<&'a Process> {
-        self.index.get(&pid).map(|&at| &self.processes[at])
+        self.links.index.get(&pid).map(|&at| &self.processes[at])
     }
 
     pub fn parent(&self, pid: Pid) -> Option<&'a Process> {
-        self.parents[*self.index.get(&pid)?].map(|at| &self.processes[at])
+        self.links.parents[*self.links.index.get(&pid)?].map(|at| &self.processes[at])
     }
 
     pub fn children(&self, pid: Pid) -> impl DoubleEndedIterator<Item = &'a Process> {
-        let children = self.index.get(&pid).map_or(&[][..], |&at| &self.children[at]);
+        let children = self.links.index.get(&pid).map_or(&[][..], |&at| &self.links.children[at]);
         children.iter().map(|&at| &self.processes[at])
     }
 
     pub fn roots(&self) -> impl Iterator<Item = &'a Process> {
-        let pairs = self.processes.iter().zip(&self.parents);
+        let pairs = self.processes.iter().zip(&self.links.parents);
         pairs.filter(|(_, parent)| parent.is_none()).map(|(process, _)| process)
     }
 

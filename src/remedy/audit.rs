@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::{Outcome, Plan, Progress};
+use super::allocation::is_alive;
+use super::{Action, Outcome, Plan, Progress};
 use crate::model::Problem;
 use crate::os;
 
@@ -45,14 +46,20 @@ impl AuditLog {
         Ok(entry)
     }
 
-    /// Whether an action has been taken on this finding id or PID. That tells a rerun, which is
-    /// harmless, from a typing error.
-    pub fn remembers(&self, target: &str) -> bool {
+    /// Whether this action has been taken on this finding id or PID before, and its result still
+    /// stands. That tells a rerun, which is harmless, from a typing error.
+    pub fn has_settled(&self, action: &Action, target: &str) -> bool {
         let mentions = |record: Value| {
-            let findings = record["plan"]["findings"].as_array().into_iter().flatten();
-            let pids =
-                record["plan"]["processes"].as_array().into_iter().flatten().map(|it| &it["pid"]);
-            findings.chain(pids).any(|it| it.to_string().trim_matches('"') == target)
+            let list = |key: &str| record["plan"][key].as_array().into_iter().flatten();
+            let mut named = list("findings").chain(list("processes").map(|it| &it["pid"]));
+            let mut identities =
+                list("processes").filter_map(|it| it["identity"].as_str()?.parse().ok());
+            named.any(|it| it.to_string().trim_matches('"') == target)
+                && match (action, record["plan"]["command"][1].as_str()) {
+                    (Action::Reap(_), Some("reap")) => !identities.any(|it| is_alive(&it)),
+                    (Action::Adopt(_), Some("adopt")) => identities.any(|it| is_alive(&it)),
+                    _ => false,
+                }
         };
         let file = self.path.exists().then(|| os::open_own_log(&self.path).ok()).flatten();
         let lines = file

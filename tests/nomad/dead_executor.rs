@@ -46,6 +46,7 @@ fn only_the_old_run_is_found_and_reaped(lab: &Lab) {
             false
         );
     }
+    node.opsctl(&["adopt", doctor.id("orphan"), "--yes"]).exits(64);
     node.opsctl(&["reap", "orphan-00000000", "--yes"]).exits(64);
     let audit: Vec<serde_json::Value> =
         lab.read("audit.jsonl").lines().map(|it| it.parse().unwrap()).collect();

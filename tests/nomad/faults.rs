@@ -3,6 +3,7 @@
 use std::fs;
 
 use opsctl::model::Signal;
+use opsctl::os::Pinned;
 
 use crate::support::{
     Nomad, NomadOptions, Task, eventually, free_port, is_alive, signal, wait_until, with_nomad,
@@ -229,9 +230,10 @@ fn tasks_that_outlive_a_draining_shutdown_are_told_from_those_of_a_restart() {
             (nomad.server.api(&format!("node/{id}"))["LastDrain"]["Status"] == "complete")
                 .then_some(())
         });
-        // Before 1.10.1 the agent leaves by itself after 5 s. Later ones stay, until systemd does this.
-        if Nomad::is_at_least(lab, 1, 10) {
-            signal(&nomad.client.process(), Signal::Kill);
+        // Before 1.10.1 the agent leaves after 5 s. A later one may stay, until systemd does this.
+        let agent = Pinned::open(&nomad.client.process()).unwrap();
+        if let Some(agent) = agent.filter(|_| Nomad::is_at_least(lab, 1, 10)) {
+            agent.signal(Signal::Kill).unwrap();
         }
         wait_until("the agent to end", || !is_alive(&nomad.client.process()));
         let doctor = node.diagnosed_with(&[&server], &["drain-incomplete"]);

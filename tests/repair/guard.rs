@@ -102,3 +102,18 @@ fn stdio_signals_and_the_exit_status_pass_through() {
         assert!(lab.read("said").starts_with("ready\nhup\nint\n") && !is_alive(&daemon));
     });
 }
+
+#[test]
+fn two_guards_of_one_run_leave_each_other_alone() {
+    with_nomad(|lab| {
+        let nomad = Nomad::start(lab);
+        let guard = format!("{} guard --kill-timeout=0s -- /bin/sh -c", lab.program().display());
+        let script = format!(
+            r#"for _ in 1 2; do {guard} 'echo $$ >>"$0"; exec sleep 100000' "$1" & done; wait"#
+        );
+        let task = Task::of(lab, "pair", &script);
+        nomad.submit(&task.hcl());
+        let pair = [task.run(1), task.run(2)];
+        assert!(pair.iter().all(Family::is_whole));
+    });
+}

@@ -1,5 +1,4 @@
 //! What the end-to-end tests share.
-#![allow(dead_code, unused_imports, reason = "the tests that use the rest are on their way")]
 
 mod isolation;
 mod lab;
@@ -11,8 +10,7 @@ mod wait;
 pub use isolation::{isolated, isolated_as_root, skip};
 pub use lab::{Finished, Lab, free_port, identity_of, is_alive, signal};
 pub use nomad::{
-    Nomad, NomadAgent, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from,
-    with_two_nomads,
+    Nomad, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from, with_two_nomads,
 };
 pub use report::{Doctor, pids};
 pub use tasks::{Family, Task};

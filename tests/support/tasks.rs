@@ -198,11 +198,6 @@ impl Family {
         pids
     }
 
-    /// For each member, whether it is alive.
-    pub fn alive(&self) -> Vec<bool> {
-        self.members.iter().map(is_alive).collect()
-    }
-
     pub fn is_whole(&self) -> bool {
         self.members.iter().all(is_alive)
     }

@@ -145,7 +145,7 @@ fn run(scene: &Scene, id: &RunId, page: &mut Page) {
 
 fn process(scene: &Scene, row: &Row, pid: Pid, page: &mut Page) {
     let (look, report) = (&scene.look, &scene.report);
-    let tree = ProcessTree::new(&look.processes);
+    let tree = ProcessTree::with_links(&look.processes, &scene.links);
     let Some(process) = tree.get(pid) else { return };
     let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
     let explanation = explain(&case, report, process);

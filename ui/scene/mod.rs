@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use opsctl::attribute::TaskRef;
 use opsctl::diagnose::{Case, Options, Report, Suspicions};
-use opsctl::model::{AllocId, Allocation, Finding, Look, ProcessTree, Snapshot};
+use opsctl::model::{AllocId, Allocation, Finding, Links, Look, ProcessTree, Snapshot};
 
 pub use self::allocations::node_status;
 pub use self::timeline::Change;
@@ -24,6 +24,8 @@ const CONFIRMS_ALL: Duration = Duration::from_secs(4);
 #[derive(Debug, Default)]
 pub struct Scene {
     pub look: Arc<Look>,
+    /// Of `look`'s processes, so that no frame builds their tree again.
+    pub links: Arc<Links>,
     /// Of `look` alone: nothing is concluded from what the agent said earlier.
     pub report: Report,
     /// The latest look in which the agent listed its allocations, if there has been one.
@@ -127,6 +129,7 @@ impl Watcher {
         let report = self.suspicions.observe(&look, &self.options);
 
         let tree = ProcessTree::new(&look.processes);
+        let links = tree.links();
         let case = Case::new(&look, &tree, &report.attribution, Duration::ZERO);
         let mut processes = processes::outline(&case, &report, &answer, &before);
         let mut allocations = allocations::outline(&case, &report, &answer, &processes);
@@ -137,8 +140,17 @@ impl Watcher {
 
         let earlier = self.recent.front().map(|scene| Arc::clone(&scene.look));
         let changes = Vec::new();
-        let mut scene =
-            Scene { look, report, answer, findings, allocations, processes, changes, earlier };
+        let mut scene = Scene {
+            links,
+            look,
+            report,
+            answer,
+            findings,
+            allocations,
+            processes,
+            changes,
+            earlier,
+        };
         scene.changes = self.timeline.changes(&before, &scene);
         let scene = Arc::new(scene);
         self.recent.push_back(Arc::clone(&scene));

@@ -161,7 +161,10 @@ async fn deal_with_strays(
     let tree = ProcessTree::new(&look.processes);
     let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
     // One whose allocation is still wanted may be serving, and gets its turn when that stops.
-    let is_given_up = |run: &&Run| case.allocation_of(run).is_none_or(|it| !it.is_wanted());
+    let is_here =
+        |it: &&model::Allocation| look.node.as_ref().is_some_and(|node| node.id == it.node_id);
+    let is_given_up =
+        |run: &&Run| case.allocation_of(run).filter(is_here).is_none_or(|it| !it.is_wanted());
     let strays: Vec<_> = strays(&case, scope).filter(is_given_up).collect();
     if strays.is_empty() {
         return match report.is_complete() {

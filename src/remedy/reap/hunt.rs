@@ -55,7 +55,10 @@ fn why_not_now(victim: &Victim, look: &Look) -> Result<Option<&'static str>, Sto
     let tree = ProcessTree::new(&look.processes);
     let attribution = attribute(look, &tree);
     let case = Case::new(look, &tree, &attribution, Duration::ZERO);
-    let alive: Vec<_> = victim.identities().filter_map(|it| find(&tree, it)).collect();
+    let members =
+        look.processes.iter().filter(|it| it.is_alive() && victim.holds(it, &attribution));
+    let alive: Vec<_> =
+        members.chain(victim.helpers.iter().filter_map(|it| find(&tree, it))).collect();
     let runs = || alive.iter().filter_map(|process| attribution.run_of(process.pid()));
     if alive.is_empty() {
         Ok(Some("it has ended by itself"))
@@ -92,13 +95,10 @@ struct Hunt<'a> {
 
 impl<'a> Hunt<'a> {
     fn new(victim: &'a Victim, look: Look) -> Self {
-        let planned: HashMap<_, _> = victim.members.iter().map(|it| (it.pid, it)).collect();
-        let is_planned = |process: &&Process| {
-            planned.get(&process.pid()).is_some_and(|it| process.identity.is(it))
-        };
-        let known =
-            look.processes.iter().filter(is_planned).map(|it| (it.pid(), it.clone())).collect();
-        let (sessions, alive, refusals) = Default::default();
+        let attribution = attribute(&look, &ProcessTree::new(&look.processes));
+        let members = look.processes.iter().filter(|process| victim.holds(process, &attribution));
+        let known = members.map(|member| (member.pid(), member.clone())).collect();
+        let (sessions, (alive, refusals)) = (victim.sessions.clone(), Default::default());
         let mut hunt =
             Self { victim, look, known, sessions, alive, has_signalled: false, refusals };
         hunt.follow();
@@ -221,10 +221,13 @@ impl<'a> Hunt<'a> {
             self.known.get(&it.pid()).is_some_and(|known| known.identity.is(&it.identity))
         };
         // A session with a leader that is not a member is somebody else's.
-        self.sessions
-            .extend(self.known.values().map(|member| member.session).filter(|&it| it != Pid(0)));
-        self.sessions
-            .retain(|&session| tree.get(session).is_none_or(|it| is_known(it) || !it.is_alive()));
+        let last_seen = self.alive.iter().filter_map(|member| self.known.get(&member.pid));
+        self.sessions.extend(last_seen.filter(|it| it.leads_session()).map(Process::pid));
+        let is_helper =
+            |it: &Process| self.victim.helpers.iter().any(|helper| helper.is(&it.identity));
+        let is_ours =
+            |leader: &Process| is_known(leader) || is_helper(leader) || !leader.is_alive();
+        self.sessions.retain(|&session| session != Pid(0) && tree.get(session).is_none_or(is_ours));
 
         let is_seed = |it: &&Process| is_known(it) || self.sessions.contains(&it.session);
         let mut waiting: Vec<_> = self.look.processes.iter().filter(is_seed).collect();

@@ -1,8 +1,8 @@
 //! One thing to end: a stray run, a leaked helper or an ambiguous family.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
-use crate::attribute::{Ambiguous, Run, Supervision};
+use crate::attribute::{Ambiguous, Attribution, Run, Supervision, TaskRef};
 use crate::diagnose::{Case, Report, Wanted};
 use crate::model::text::list;
 use crate::model::{AgentKind, Code, FindingId, Identity, Pid, Process, RunId, StopPolicy};
@@ -11,7 +11,11 @@ use crate::model::{AgentKind, Code, FindingId, Identity, Pid, Process, RunId, St
 pub struct Victim {
     pub name: String,
     pub run: Option<RunId>,
+    pub task: Option<TaskRef>,
     pub members: Vec<Identity>,
+    /// Those of the members' sessions that hold nobody else. A child stays in its session when its
+    /// parent ends between two looks.
+    pub sessions: HashSet<Pid>,
     /// Ended last, so that the agent starts no replacement beside the members.
     pub helpers: Vec<Identity>,
     /// `None`: straight to SIGKILL.
@@ -41,7 +45,9 @@ impl Victim {
                 serving(case, run)
             ),
             run: Some(run.id.clone()),
+            task: run.task.clone(),
             members: identities(case, run.pids()),
+            sessions: own_sessions(case, &run.executor.into_iter().chain(run.pids()).collect()),
             helpers: identities(case, run.executor.into_iter().chain(logmons)),
             stop: Some(status.map(|status| status.stop).unwrap_or_default()),
             was_spare: wanted != Wanted::Still,
@@ -83,6 +89,16 @@ impl Victim {
         self.members.iter().chain(&self.helpers)
     }
 
+    /// Whether this process of a later look is a member, or has been born into the same stray's
+    /// session since.
+    pub fn holds(&self, process: &Process, attribution: &Attribution) -> bool {
+        let is_heir = self.sessions.contains(&process.session)
+            && attribution
+                .run_of(process.pid())
+                .is_some_and(|run| run.is_orphan() && run.task == self.task);
+        is_heir || self.members.iter().any(|member| member.is(&process.identity))
+    }
+
     /// The findings that go with it.
     pub fn findings<'a>(&'a self, report: &'a Report) -> impl Iterator<Item = FindingId> {
         let findings = report.findings.iter().filter(|finding| match &self.run {
@@ -91,6 +107,14 @@ impl Victim {
         });
         findings.map(|finding| finding.id.clone())
     }
+}
+
+fn own_sessions(case: &Case, members: &HashSet<Pid>) -> HashSet<Pid> {
+    let alive = case.tree.processes().iter().filter(|process| process.is_alive());
+    let (own, others): (Vec<_>, Vec<_>) = alive.partition(|it| members.contains(&it.pid()));
+    let sessions =
+        |processes: Vec<&Process>| processes.iter().map(|it| it.session).collect::<HashSet<_>>();
+    &sessions(own) - &sessions(others)
 }
 
 fn identities(case: &Case, pids: impl IntoIterator<Item = Pid>) -> Vec<Identity> {
