@@ -63,7 +63,14 @@ pub async fn stage(
         let json = job.json(keeper).map_err(|error| failed(error.to_string()))?;
         client.register_job("default", &json).await.map_err(|error| failed(error.to_string()))?;
     }
-    let (look, _) = until(surveyor, "the jobs to start", is_whole).await?;
+    let look = loop {
+        let (look, _) = until(surveyor, "the jobs to start", is_whole).await?;
+        // The API is asked before the OS is read, so it can be a step behind.
+        let reported = look.records.iter().flatten().filter(|record| record.executor.is_some());
+        if reported.count() == slots() {
+            break look;
+        }
+    };
 
     progress("killing two executors");
     let is_doomed = |task: &str| JOBS.iter().any(|job| job.task == task && job.fault.is_some());
