@@ -230,9 +230,8 @@ fn tasks_that_outlive_a_draining_shutdown_are_told_from_those_of_a_restart() {
             (nomad.server.api(&format!("node/{id}"))["LastDrain"]["Status"] == "complete")
                 .then_some(())
         });
-        // Before 1.10.1 the agent leaves after 5 s. A later one may stay, until systemd does this.
-        let agent = Pinned::open(&nomad.client.process()).unwrap();
-        if let Some(agent) = agent.filter(|_| Nomad::is_at_least(lab, 1, 10)) {
+        // The agent may have left by now, or may wait for the task until systemd does this.
+        if let Some(agent) = Pinned::open(&nomad.client.process()).unwrap() {
             agent.signal(Signal::Kill).unwrap();
         }
         wait_until("the agent to end", || !is_alive(&nomad.client.process()));
