@@ -42,6 +42,27 @@ fn a_frozen_executor_blocks_a_replacement_until_it_is_reaped() {
 }
 
 #[test]
+fn a_frozen_executor_that_a_restarted_agent_gives_up_on_makes_a_duplicate() {
+    with_nomad(|lab| {
+        let nomad = Nomad::start(lab);
+        let (node, task) = (&nomad.client.lab, Task::family(lab, "web"));
+        nomad.submit(&task.hcl());
+        let old = task.run(1);
+        nomad.client.wait_until_running(1);
+        signal(&old.executor, Signal::Stop);
+        nomad.client.stop(Signal::Kill);
+        nomad.client.resume();
+        let new = task.run(2);
+
+        // Some releases kill the frozen executor, and some leave it.
+        assert_eq!(node.doctor().pids("duplicate"), [old.pids(), new.pids()].concat());
+        node.opsctl(&["reap", "--all", "--yes"]).exits(0);
+        assert!(old.is_gone() && !is_alive(&old.executor) && new.is_whole());
+        node.diagnosed(&[]);
+    });
+}
+
+#[test]
 fn runs_that_an_agent_has_forgotten_are_unmanaged_and_then_missing() {
     with_nomad(|lab| {
         let nomad = Nomad::start(lab);
