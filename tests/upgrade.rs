@@ -6,8 +6,8 @@ use opsctl::model::Signal;
 use serde_json::{Value, json};
 
 use crate::support::{
-    Doctor, Finished, Lab, Nomad, NomadOptions, Task, eventually, is_alive, isolated, signal,
-    wait_until, with_nomad, with_two_nomads,
+    Doctor, Finished, Lab, Nomad, NomadOptions, Task, alone, eventually, is_alive, isolated,
+    signal, wait_until, with_nomad, with_two_nomads,
 };
 
 const AFTER: [&str; 2] = ["--baseline", "before.json"];
@@ -46,6 +46,7 @@ impl Doctor {
 
 #[test]
 fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_down() {
+    alone();
     with_two_nomads(|lab| {
         let nomad = Nomad::start(lab);
         let (node, newer) = (&nomad.client.lab, Nomad::newer_program());

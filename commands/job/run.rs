@@ -169,8 +169,9 @@ async fn refresh(
     if !evaluation.is_empty() {
         rollout.evaluation = client.evaluation(evaluation).await?.unwrap_or_default();
     }
-    rollout.allocations = client.job_allocations(reference(&rollout.job)).await?;
+    // So does the deployment: once it has failed, the allocation that says why is listed too.
     rollout.deployment = client.deployment(reference(&rollout.job)).await?;
+    rollout.allocations = client.job_allocations(reference(&rollout.job)).await?;
     match client.job(reference(&rollout.job)).await? {
         Some(job) => rollout.job = job,
         None => rollout.job.stopped = true,

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, channel};
 
-use crate::support::{Lab, free_port, isolated, isolated_as_root};
+use crate::support::{Lab, alone, free_port, isolated, isolated_as_root};
 
 /// Answers every request with `reply`, and passes on the requests' heads.
 fn serve(
@@ -36,12 +36,7 @@ fn assert_blind(lab: &Lab, why: &str) {
         &["reap", "--all", "--yes"],
         &["explain", "--port", "1"],
     ] {
-        let finished = lab.opsctl(command);
-        // On a shared host another test's orphans can show through, which is critical.
-        assert!(
-            finished.code == Some(3) || finished.code == Some(2) && !lab.is_root(),
-            "{finished:?}"
-        );
+        let finished = lab.opsctl(command).exits(3);
         assert!(!finished.says(why).says("hint: ").stderr.contains('\x1b'));
         let document = lab.opsctl(&[command, &["--json"]].concat()).json();
         assert!(
@@ -53,6 +48,7 @@ fn assert_blind(lab: &Lab, why: &str) {
 
 #[test]
 fn an_agent_that_is_down_or_slow_is_named_with_what_to_try() {
+    alone();
     isolated(|lab| {
         assert_blind(
             &lab.with("NOMAD_ADDR", format!("127.0.0.1:{}", free_port())),
@@ -72,6 +68,7 @@ fn an_agent_that_is_down_or_slow_is_named_with_what_to_try() {
 
 #[test]
 fn what_is_not_an_agent_is_told_from_one() {
+    alone();
     isolated(|lab| {
         let ok = "HTTP/1.1 200 OK\r\nConnection: close\r\n";
         for (reply, why) in [

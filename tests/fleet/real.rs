@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::{assert_reason, node, statuses};
 use crate::support::{
-    Finished, Lab, Nomad, NomadOptions, Task, eventually, is_alive, pids, signal, wait_until,
-    with_nomad,
+    Finished, Lab, Nomad, NomadOptions, Task, alone, eventually, is_alive, pids, signal,
+    wait_until, with_nomad,
 };
 
 /// The block of docs/fleet.md that starts with this comment, so that the manual is what is tested.
@@ -30,6 +30,7 @@ fn has_job(nomad: &Nomad) -> bool {
 
 #[test]
 fn of_three_clients_behind_acls_one_has_an_orphan_and_one_is_stopped() {
+    alone();
     with_nomad(|lab| {
         let nomad = Nomad::start_with(lab, NomadOptions { acls: true, ..NomadOptions::default() });
         let task = Task::family(lab, "web");

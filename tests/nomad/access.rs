@@ -51,7 +51,7 @@ fn a_token_sees_what_it_may_and_what_it_may_not_is_never_gone() {
         for token in ["", "0a1b2c3d-0000-4000-8000-00000000000f"] {
             reader
                 .with("NOMAD_TOKEN", token)
-                .opsctl(&["doctor"])
+                .opsctl(&["alloc", "status"])
                 .exits(3)
                 .says("403")
                 .says("NOMAD_TOKEN");
@@ -107,7 +107,7 @@ fn mutual_tls_works_with_nomads_own_keys_and_each_mistake_is_named() {
             (node.with("NOMAD_ADDR", plain), "https://"),
             (node.with("NOMAD_REGION", "atlantis"), "No path to region"),
         ] {
-            lab.opsctl(&["doctor"]).exits(3).says(advice);
+            lab.opsctl(&["alloc", "status"]).exits(3).says(advice);
         }
     });
 }

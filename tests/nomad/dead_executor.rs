@@ -3,7 +3,7 @@
 use opsctl::model::Signal;
 
 use crate::support::{
-    Lab, Nomad, Task, free_port, pids, wait_until, with_nomad, with_nomad_as_root,
+    Lab, Nomad, Task, alone, free_port, pids, wait_until, with_nomad, with_nomad_as_root,
 };
 
 fn only_the_old_run_is_found_and_reaped(lab: &Lab) {
@@ -113,6 +113,7 @@ fn an_orphan_that_holds_its_replacements_port_is_named_as_the_cause() {
 
 #[test]
 fn an_executor_killed_while_the_agent_is_down_is_seen_before_and_after_its_return() {
+    alone();
     with_nomad(|lab| {
         let nomad = Nomad::start(lab);
         let (node, task, bystander) =

@@ -4,6 +4,7 @@
 //! cleans up when the test ends or when the runner does, even by Ctrl-C or SIGKILL. For root the
 //! test also runs inside `sealed`.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
@@ -23,6 +24,14 @@ const SEALED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/sealed"
 /// `body` must be a closure written in the test function: that is how the test's name is known.
 pub fn isolated<F: FnOnce(&Lab)>(body: F) {
     isolated_with(&[], body);
+}
+
+thread_local!(static WANTS_HOST: Cell<bool> = const { Cell::new(false) });
+
+/// Call this first in a test whose agent cannot be asked. opsctl then reports every orphan on the
+/// host, so where the test cannot be sealed it waits until no other one runs.
+pub fn alone() {
+    WANTS_HOST.set(true);
 }
 
 /// For what needs cgroups, other users or a PID namespace.
@@ -85,6 +94,9 @@ fn again(name: &str) -> Vec<String> {
 }
 
 fn launch(name: &str, variables: &[(&str, &Path)]) {
+    // The one thing that all copies of the tests share.
+    let host = File::open(env::temp_dir()).unwrap();
+    if WANTS_HOST.take() && !can_seal() { host.lock() } else { host.lock_shared() }.unwrap();
     // Short, because socket paths are.
     let folder = tempfile::Builder::new().prefix("ot").tempdir().unwrap();
     let mut output = tempfile::tempfile().unwrap();

@@ -7,7 +7,7 @@ mod report;
 mod tasks;
 mod wait;
 
-pub use isolation::{isolated, isolated_as_root, skip};
+pub use isolation::{alone, isolated, isolated_as_root, skip};
 pub use lab::{Finished, Lab, free_port, identity_of, is_alive, signal};
 pub use nomad::{
     Nomad, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from, with_two_nomads,

@@ -22,10 +22,12 @@ const PLAIN: &str = r#"echo $$ >>"$1"; exec sleep 100000"#;
 
 const STUBBORN: &str = r#"trap '' INT TERM; echo $$ >>"$1"; exec sleep 100000"#;
 
-/// Fails if the port is taken. Otherwise it logs numbered lines, and greets whoever connects.
+/// Fails if the port is taken. Otherwise it logs numbered lines, and greets whoever connects. It
+/// ignores SIGPIPE, because Nomad's logmon reopens the pipe at every restart of the task.
 const LISTENER: &str = r#"exec perl -MIO::Socket::INET -e '
 my ($record, $port) = @ARGV;
 $| = 1;
+$SIG{PIPE} = "IGNORE";
 my $socket = IO::Socket::INET->new(LocalAddr => "127.0.0.1:$port", Listen => 5, ReuseAddr => 1, Timeout => 0.05)
   or die "cannot listen: $!";
 open(my $file, ">>", $record); print $file "$$\n"; close $file;

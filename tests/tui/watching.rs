@@ -6,10 +6,11 @@ use serde_json::json;
 use super::terminal::Terminal;
 use super::tui;
 use crate::agent::harness::{Agent, family, service, with};
-use crate::support::{identity_of, isolated, signal};
+use crate::support::{alone, identity_of, isolated, signal};
 
 #[test]
 fn the_processes_stay_live_while_the_agent_is_dead_or_frozen() {
+    alone();
     isolated(|lab| {
         let mut agent = Agent::start(lab);
         agent.run(&family("adopt"));
