@@ -3,7 +3,7 @@
 use opsctl::model::{Identity, Pid, Signal};
 use opsctl::os;
 
-use super::{Lab, eventually, identity_of, is_alive, signal};
+use super::{Lab, eventually, identity_of, is_alive, signal, wait_until};
 
 /// A main process, a plain child, and a double-forked daemon with an empty environment.
 const FAMILY: &str = r#"
@@ -22,12 +22,10 @@ const PLAIN: &str = r#"echo $$ >>"$1"; exec sleep 100000"#;
 
 const STUBBORN: &str = r#"trap '' INT TERM; echo $$ >>"$1"; exec sleep 100000"#;
 
-/// Fails if the port is taken. Otherwise it logs numbered lines, and greets whoever connects. It
-/// ignores SIGPIPE, because Nomad's logmon reopens the pipe at every restart of the task.
+/// Fails if the port is taken. Otherwise it logs numbered lines, and greets whoever connects.
 const LISTENER: &str = r#"exec perl -MIO::Socket::INET -e '
 my ($record, $port) = @ARGV;
 $| = 1;
-$SIG{PIPE} = "IGNORE";
 my $socket = IO::Socket::INET->new(LocalAddr => "127.0.0.1:$port", Listen => 5, ReuseAddr => 1, Timeout => 0.05)
   or die "cannot listen: $!";
 open(my $file, ">>", $record); print $file "$$\n"; close $file;
@@ -49,11 +47,13 @@ pub struct Task {
 }
 
 /// The processes of one run, as it recorded them: the main one first.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Family {
     pub members: Vec<Identity>,
     /// As it was when the run was first seen.
     pub executor: Identity,
+    /// The lab, the task's name and the run's number.
+    start: (Lab, String, usize),
 }
 
 impl Task {
@@ -185,7 +185,7 @@ impl Task {
         let members: Vec<_> =
             line.split(' ').map(|pid| identity_of(pid.parse().unwrap())).collect();
         let executor = identity_of(os::process(members[0].pid).unwrap().unwrap().session);
-        Family { members, executor }
+        Family { members, executor, start: (self.lab.clone(), self.name.clone(), number) }
     }
 }
 
@@ -208,7 +208,14 @@ impl Family {
         !self.members.iter().any(is_alive)
     }
 
+    /// Nomad takes an executor that dies before it has reported the start for a driver failure, and
+    /// fails the allocation. So this waits for that report, in the client's log.
     pub fn kill_executor(&self) {
+        let (lab, name, number) = &self.start;
+        let (log, event) = (|| lab.read("client.log"), format!(" task={name} type=Started "));
+        wait_until("the start to be reported", || {
+            log().is_empty() || log().matches(&event).count() >= *number
+        });
         signal(&self.executor, Signal::Kill);
     }
 }
