@@ -47,7 +47,8 @@ pub fn render(screen: &Screen, palette: &Palette, title: &str) -> String {
     let mut texts = String::new();
     for row in 0..rows {
         let y = TITLE_BAR + PADDING / 2 + u32::from(row) * CELL.1;
-        let mut letters = BTreeMap::<Ink, (String, String)>::new();
+        // One element for each word, since some viewers heed only the first of a list of places.
+        let mut words = Vec::<(Ink, Vec<u32>, String)>::new();
         for column in 0..columns {
             let (cell, x) =
                 (screen.cell(row, column).unwrap(), PADDING + u32::from(column) * CELL.0);
@@ -69,17 +70,24 @@ pub fn render(screen: &Screen, palette: &Palette, title: &str) -> String {
                         write!(strokes.entry(ink).or_default(), "M{x} {y}{path}").unwrap()
                     }
                     None => {
-                        let (places, text) = letters.entry(ink).or_default();
-                        write!(places, "{x} ").unwrap();
-                        *text += &escaped(&letter.to_string());
+                        let letter = escaped(&letter.to_string());
+                        match words.last_mut() {
+                            Some((its, places, text))
+                                if *its == ink && places.last() == Some(&(x - CELL.0)) =>
+                            {
+                                places.push(x);
+                                *text += &letter;
+                            }
+                            _ => words.push((ink, vec![x], letter)),
+                        }
                     }
                 },
             }
         }
-        for (ink, (places, text)) in letters {
+        for (ink, places, text) in words {
             let (paint, y) = (paint("fill", ink), y + 15);
             let weight = if ink.2 { r#" font-weight="bold""# } else { "" };
-            let places = places.trim_end();
+            let places = places.iter().map(u32::to_string).collect::<Vec<_>>().join(" ");
             writeln!(texts, r#"<text x="{places}" y="{y}" {paint}{weight}>{text}</text>"#).unwrap();
         }
     }
