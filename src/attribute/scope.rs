@@ -71,6 +71,10 @@ impl<'a> Scope<'a> {
         }
     }
 
+    pub fn driver(&self, task: &TaskRef) -> Option<&'a str> {
+        Some(&self.allocation(&task.alloc)?.task(&task.name)?.driver)
+    }
+
     /// Whether the API says that this task's driver has no executor.
     pub fn has_other_driver(&self, task: &TaskRef) -> bool {
         let status = self.allocation(&task.alloc).and_then(|it| it.task(&task.name));

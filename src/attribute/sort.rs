@@ -106,7 +106,7 @@ impl Sorter<'_> {
                 .max_by_key(|&at| self.runs[at].began)
         };
         let run = run(Supervision::Over);
-        let main = self.main_of(&run.id, family);
+        let main = self.main_of(&run, family);
         match (newest(|run| !run.is_orphan()), newest(Run::is_orphan)) {
             (Some(healthy), Some(orphaned)) => self.ambiguous.push(Ambiguous {
                 members: family.listing().collect(),
@@ -127,11 +127,15 @@ impl Sorter<'_> {
     }
 
     /// The main process of a run that has no executor, if it is in this family.
-    fn main_of<'f>(&self, id: &RunId, family: &Family<'f>) -> Option<&'f Process> {
+    fn main_of<'f>(&self, run: &Run, family: &Family<'f>) -> Option<&'f Process> {
         let mut members = family.members.iter().map(|(member, _)| *member);
-        match self.recorded_main(id) {
+        // Under the exec driver it leads a session, and a PID namespace that keeps its daemons below it.
+        let is_exec = run.task.as_ref().and_then(|task| self.scope.driver(task)) == Some("exec");
+        let is_main =
+            |it: &&Process| self.scope.is_detached_main(it) || (is_exec && it.leads_session());
+        match self.recorded_main(&run.id) {
             Some(recorded) => members.find(|member| member.identity.is(recorded)),
-            None => members.next().filter(|oldest| self.scope.is_detached_main(oldest)),
+            None => members.next().filter(is_main),
         }
     }
 

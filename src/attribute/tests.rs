@@ -212,3 +212,14 @@ fn an_orphan_whose_adoption_has_failed_is_an_orphan_again() {
     stage.0.allocations.as_mut().unwrap()[1].client_status = ClientStatus::Failed;
     assert_eq!(runs(&stage), [(Lost, vec![101, 102]), (Supervised, vec![201])]);
 }
+
+#[test]
+fn the_main_process_of_an_exec_task_leads_its_own_session() {
+    let mut stage = Stage::new();
+    stage.allocation().tasks[0].driver = "exec".into();
+    stage.member(101, 1, 101);
+    stage.member(102, 101, 102);
+    stage.executor(200);
+    stage.member(201, 200, 201);
+    assert_eq!(runs(&stage), [(Lost, vec![101, 102]), (Supervised, vec![201])]);
+}
