@@ -29,7 +29,7 @@ pub fn check(case: &Case) -> Vec<Finding> {
                 span(case.look.since(last.time)),
                 last.message
             )])
-            .then(&["alloc", "logs", "--stderr", allocation.id.as_str(), &task.name]);
+            .then(&["alloc", "logs", "--stderr", "--task", &task.name, allocation.id.as_str()]);
         // A stray in its way makes this a part of that incident.
         let run = super::held::in_the_way_of(case, allocation, task).map(|run| run.id.clone());
         Some(Finding { run, ..finding })

@@ -209,6 +209,8 @@ fn a_lock_a_strangers_port_and_a_zombie_are_each_traced() {
         assert_eq!(doctor.pids("lock-held"), holder.pids());
         assert_eq!(doctor.pids("port-held"), [u64::from(std::process::id())]);
         assert_eq!(doctor.pids("zombie"), [u64::from(parent.main().0)]);
+        let logs = doctor.next("restart-loop");
+        node.opsctl(logs.strip_suffix(&["--yes"]).unwrap()).exits(0).says("cannot listen");
         for hands_off in ["port-held", "zombie"] {
             assert_eq!(doctor.next(hands_off)[0], "explain");
             node.opsctl(&["reap", doctor.id(hands_off), "--yes", "--force"]).exits(4);
