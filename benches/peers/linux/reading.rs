@@ -1,0 +1,103 @@
+//! The rows about looking at a node.
+
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::Pid;
+use serde_json::Value;
+
+use super::meter::{self, Cost, millis};
+use super::rows::{Figures, Peer};
+use super::stage::{Stage, spawn, wait_until};
+use super::supervising::Running;
+use super::supervisors::{Nomad, Opsctl, Supervisor};
+use super::terminal::Terminal;
+
+const REPEATS: usize = 9;
+const PROCESSES_PER_TASK: usize = 100;
+/// Long enough that either program rests between two refreshes.
+const REFRESH_SECONDS: u32 = 3;
+const REFRESHES: u32 = 8;
+
+pub fn doctor(stage: &Stage) -> Figures {
+    crowd(stage);
+    let ps = Peer::Ps.program().map(|program| stage.command(program));
+    let ps = ps.map(|mut command| {
+        command.args(["-eo", "pid,ppid,lstart,args"]).stdout(Stdio::null());
+        command
+    });
+    // It exits 0 only if it has checked everything and found nothing.
+    in_turns(Opsctl::client(stage, &["doctor"]), ps, |cost| cost.cpu)
+}
+
+pub fn status(stage: &Stage) -> Figures {
+    let Some(nomad) = Peer::Nomad.program() else { return Figures::default() };
+    Running::start(stage, &Nomad, stage.size);
+    wait_until("Nomad to list its tasks", || Nomad.reports_running(stage, stage.size));
+    let id = Nomad::allocations().unwrap()[0]["ID"].as_str().unwrap().to_owned();
+    let [mut ours, mut peer] = [&stage.opsctl, &nomad].map(|program| stage.command(program));
+    ours.args(["alloc", "status", &id, "--json"]).env("NOMAD_ADDR", Nomad::url());
+    peer.args(["alloc", "status", "-json", &id]).env("NOMAD_ADDR", Nomad::url());
+
+    let said = ours.stdout(Stdio::piped()).output().unwrap().stdout;
+    let said: Value = serde_json::from_slice(&said).unwrap();
+    assert!(said["allocations"][0]["tasks"][0]["pid"].is_u64(), "no process is joined: {said}");
+    ours.stdout(Stdio::null());
+    peer.stdout(Stdio::null());
+    in_turns(ours, Some(peer), |cost| cost.wall)
+}
+
+pub fn tui(stage: &Stage) -> Figures {
+    crowd(stage);
+    let ours = Opsctl::client(stage, &["tui", "--refresh", &format!("{REFRESH_SECONDS}s")]);
+    let htop = |program| {
+        let tenths = (REFRESH_SECONDS * 10).to_string();
+        cpu_per_refresh(stage, stage.command(program).args(["--delay", &tenths]), "Tasks")
+    };
+    Figures {
+        ours: Some(cpu_per_refresh(stage, &ours, "HEALTHY")),
+        peer: Peer::Htop.program().map(htop),
+    }
+}
+
+/// A healthy node of the embedded agent, filled up with sleepers that are no tasks.
+fn crowd(stage: &Stage) {
+    Running::at_rest(stage, &Opsctl, stage.size.div_ceil(PROCESSES_PER_TASK));
+    let mut sleeper = stage.command("sleep");
+    sleeper.arg("86400").env("PADDING", "x".repeat(1024));
+    for _ in meter::processes().count()..stage.size {
+        spawn(&mut sleeper);
+    }
+}
+
+/// In turns, so that other load on the machine falls on both alike.
+fn in_turns(mut ours: Command, mut peer: Option<Command>, of: fn(Cost) -> Duration) -> Figures {
+    let time = |command: &mut Command| millis(of(meter::cost(command)));
+    let turns = (0..REPEATS).map(|_| (time(&mut ours), peer.as_mut().map(time)));
+    let (ours, peer): (Vec<_>, Vec<_>) = turns.unzip();
+    Figures { ours: meter::median(ours), peer: meter::median(peer.into_iter().flatten()) }
+}
+
+/// A mean, so that work which is done only now and then counts too.
+fn cpu_per_refresh(stage: &Stage, command: &Command, first_screen: &str) -> f64 {
+    let mut terminal = Terminal::start(command, 250, 70);
+    terminal.shows(first_screen);
+    let process = Pid::from_raw(terminal.pid().cast_signed()).unwrap();
+    let reads = || meter::field(&format!("/proc/{process}/io"), "syscr:").unwrap();
+    // A refresh reads something of every process, and is over when the program has come to rest.
+    let refresh = || {
+        let before = reads();
+        wait_until("a refresh", || {
+            let used = meter::cpu(process);
+            sleep(Duration::from_millis(300));
+            reads() - before >= stage.size as u64 / 2
+                && meter::cpu(process) - used < Duration::from_millis(5)
+        });
+        meter::cpu(process)
+    };
+    let warm = refresh();
+    let used = (0..REFRESHES).fold(warm, |_, _| refresh()) - warm;
+    terminal.press("q").ends();
+    millis(used / REFRESHES)
+}

@@ -1,0 +1,174 @@
+//! What is measured, against whom, and what is aimed at.
+
+use std::env;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::stage::Stage;
+use super::supervisors::Supervisor;
+use super::{reading, supervising};
+
+pub struct Row {
+    pub name: &'static str,
+    /// In tasks; in processes where the peer is `ps` or htop.
+    pub sizes: &'static [usize],
+    pub unit: &'static str,
+    pub peer: Peer,
+    pub target: Target,
+    /// How many fresh hosts the median is taken over.
+    pub trials: usize,
+    pub method: Method,
+}
+
+pub enum Target {
+    /// At most this multiple of the peer's figure.
+    Ratio(f64),
+    Under(f64),
+}
+
+pub enum Method {
+    /// Each supervisor has a host to itself.
+    Apart { ours: Measure, peer: Measure },
+    /// Both read the same host.
+    Together(fn(&Stage) -> Figures),
+}
+
+type Measure = fn(&Stage, &dyn Supervisor) -> f64;
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Figures {
+    pub ours: Option<f64>,
+    pub peer: Option<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    S6,
+    Supervisord,
+    Pm2,
+    Nomad,
+    Ps,
+    Htop,
+}
+
+impl Peer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::S6 => "s6-svscan",
+            Self::Supervisord => "supervisord",
+            Self::Pm2 => "pm2",
+            Self::Nomad => "nomad",
+            Self::Ps => "ps",
+            Self::Htop => "htop",
+        }
+    }
+
+    /// `None`: it is absent.
+    pub fn program(self) -> Option<PathBuf> {
+        let named = env::var_os("OPSCTL_TEST_NOMAD").filter(|_| self == Self::Nomad);
+        let path = env::var_os("PATH").unwrap_or_default();
+        let on_path = env::split_paths(&path).map(|folder| folder.join(self.name()));
+        let found =
+            named.map(PathBuf::from).or_else(|| on_path.into_iter().find(|it| it.is_file()));
+        std::path::absolute(found?).ok()
+    }
+}
+
+const fn alike(measure: Measure) -> Method {
+    Method::Apart { ours: measure, peer: measure }
+}
+
+pub const ROWS: [Row; 10] = [
+    Row {
+        name: "memory",
+        sizes: &[100, 1000],
+        unit: "KiB",
+        peer: Peer::S6,
+        target: Target::Ratio(1.0),
+        trials: 1,
+        method: alike(supervising::memory_per_task),
+    },
+    Row {
+        name: "agent",
+        sizes: &[100],
+        unit: "MiB",
+        peer: Peer::Supervisord,
+        target: Target::Ratio(0.5),
+        trials: 1,
+        method: alike(supervising::memory_of_daemon),
+    },
+    Row {
+        name: "idle",
+        sizes: &[100],
+        unit: "%",
+        peer: Peer::S6,
+        target: Target::Under(0.1),
+        trials: 1,
+        method: alike(supervising::idle_cpu),
+    },
+    Row {
+        name: "start",
+        sizes: &[1000],
+        unit: "s",
+        peer: Peer::S6,
+        target: Target::Ratio(1.5),
+        trials: 3,
+        method: alike(supervising::start),
+    },
+    Row {
+        name: "reattach",
+        sizes: &[100],
+        unit: "ms",
+        peer: Peer::Nomad,
+        target: Target::Ratio(0.05),
+        trials: 1,
+        method: alike(supervising::reattach),
+    },
+    Row {
+        name: "replace",
+        sizes: &[100],
+        unit: "ms",
+        peer: Peer::Pm2,
+        target: Target::Ratio(1.0),
+        trials: 1,
+        method: alike(supervising::replace),
+    },
+    Row {
+        name: "readopt",
+        sizes: &[100],
+        unit: "ms",
+        peer: Peer::Pm2,
+        target: Target::Ratio(1.0),
+        trials: 1,
+        // No peer adopts a task, so the mark is the time to replace one.
+        method: Method::Apart { ours: supervising::readopt, peer: supervising::replace },
+    },
+    Row {
+        name: "doctor",
+        sizes: &[10_000],
+        unit: "ms",
+        peer: Peer::Ps,
+        target: Target::Ratio(0.5),
+        trials: 1,
+        method: Method::Together(reading::doctor),
+    },
+    Row {
+        name: "status",
+        sizes: &[100],
+        unit: "ms",
+        peer: Peer::Nomad,
+        target: Target::Ratio(0.25),
+        trials: 1,
+        method: Method::Together(reading::status),
+    },
+    Row {
+        name: "tui",
+        sizes: &[10_000],
+        unit: "ms",
+        peer: Peer::Htop,
+        target: Target::Ratio(1.0 / 3.0),
+        trials: 1,
+        method: Method::Together(reading::tui),
+    },
+];

@@ -1,0 +1,65 @@
+//! How each supervisor is made to run a number of copies of the task.
+
+mod nomad;
+mod opsctl;
+mod others;
+
+use std::process::Command;
+
+use rustix::process::Pid;
+use serde_json::{Value, json};
+
+pub use self::nomad::Nomad;
+pub use self::opsctl::Opsctl;
+use super::rows::Peer;
+use super::stage::{Stage, spawn};
+
+pub trait Supervisor {
+    /// Writes its configuration, and gives the command that starts it.
+    fn prepare(&self, stage: &Stage, count: usize) -> Command;
+
+    /// Starts it and has it start the tasks. Gives the daemon's PID.
+    fn launch(&self, _: &Stage, command: &mut Command, _count: usize) -> Pid {
+        spawn(command)
+    }
+
+    /// Whether its API says that this many tasks run.
+    fn reports_running(&self, _: &Stage, _count: usize) -> bool {
+        unreachable!("it has no API")
+    }
+
+    /// Whether the daemon has hold of the helpers of this many tasks.
+    fn holds(&self, _: &Stage, _daemon: Pid, _count: usize) -> bool {
+        unreachable!("it does not reattach")
+    }
+}
+
+pub fn of(peer: Peer) -> &'static dyn Supervisor {
+    match peer {
+        Peer::S6 => &others::S6,
+        Peer::Supervisord => &others::Supervisord,
+        Peer::Pm2 => &others::Pm2,
+        Peer::Nomad => &Nomad,
+        Peer::Ps | Peer::Htop => unreachable!("it supervises nothing"),
+    }
+}
+
+/// The request that registers the tasks, with Nomad or the embedded agent.
+fn job(stage: &Stage, count: usize) -> Value {
+    const HOUR: u64 = 3_600_000_000_000;
+    let task = json!({
+        "Name": "task",
+        "Driver": "raw_exec",
+        "Config": { "command": stage.task },
+        "Resources": { "CPU": 10, "MemoryMB": 10 },
+        "LogConfig": { "MaxFiles": 1, "MaxFileSizeMB": 1 },
+    });
+    let group = json!({
+        "Name": "group",
+        "Count": count,
+        "RestartPolicy": { "Attempts": 1000, "Interval": HOUR, "Delay": 0, "Mode": "fail" },
+        "EphemeralDisk": { "SizeMB": 10 },
+        "Tasks": [task],
+    });
+    json!({ "Job": { "ID": "bench", "Type": "service", "TaskGroups": [group] } })
+}

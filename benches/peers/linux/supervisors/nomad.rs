@@ -1,0 +1,63 @@
+//! Nomad: a server and a client in one agent, with `raw_exec`.
+
+use std::fs;
+use std::net::TcpStream;
+use std::process::Command;
+
+use rustix::process::Pid;
+use serde_json::Value;
+
+use super::{Supervisor, job};
+use crate::linux::http;
+use crate::linux::rows::Peer;
+use crate::linux::stage::{Stage, eventually, spawn, wait_until};
+
+/// In the trial's own network namespace.
+const ADDRESS: &str = "127.0.0.1:4646";
+
+pub struct Nomad;
+
+impl Nomad {
+    pub fn url() -> String {
+        format!("http://{ADDRESS}")
+    }
+
+    pub fn allocations() -> Option<Vec<Value>> {
+        serde_json::from_value(call("allocations", None)?).ok()
+    }
+}
+
+impl Supervisor for Nomad {
+    fn prepare(&self, stage: &Stage, _: usize) -> Command {
+        let config = stage.write("nomad.hcl", include_str!("nomad.hcl"));
+        let mut command = stage.command(Peer::Nomad.program().unwrap());
+        command.args(["agent", "-config"]).arg(config);
+        command.arg("-data-dir").arg(stage.folder.join("data"));
+        command
+    }
+
+    fn launch(&self, stage: &Stage, command: &mut Command, count: usize) -> Pid {
+        let agent = spawn(command);
+        wait_until("Nomad's node", || {
+            call("nodes", None).is_some_and(|nodes| nodes[0]["Status"] == "ready")
+        });
+        eventually("Nomad to take the job", || call("jobs", Some(&job(stage, count))));
+        agent
+    }
+
+    fn reports_running(&self, _: &Stage, count: usize) -> bool {
+        let runs = |allocation: &&Value| allocation["ClientStatus"] == "running";
+        Self::allocations().is_some_and(|all| all.iter().filter(runs).count() == count)
+    }
+
+    /// Each task has an executor and a logmon, and each of those a socket that the agent connects to.
+    fn holds(&self, _: &Stage, _: Pid, count: usize) -> bool {
+        let sockets = fs::read_to_string("/proc/net/unix").unwrap();
+        let is_connected = |line: &&str| line.contains(" 0001 03 ") && line.contains("/plugin");
+        sockets.lines().filter(is_connected).count() >= 2 * count
+    }
+}
+
+fn call(path: &str, body: Option<&Value>) -> Option<Value> {
+    Some(http::call(TcpStream::connect(ADDRESS).ok()?, path, body)?.body)
+}

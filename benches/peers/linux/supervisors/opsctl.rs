@@ -1,0 +1,71 @@
+//! The embedded agent.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::process::Command;
+
+use opsctl::model::RunRecord;
+use rustix::process::Pid;
+use serde_json::Value;
+
+use super::{Supervisor, job};
+use crate::linux::http::{self, Reply};
+use crate::linux::stage::{Stage, eventually, spawn};
+
+pub struct Opsctl;
+
+impl Opsctl {
+    pub fn client(stage: &Stage, arguments: &[&str]) -> Command {
+        let mut command = stage.command(&stage.opsctl);
+        command.args(arguments).env("OPSCTL_ADDR", format!("unix://{}", socket(stage).display()));
+        command
+    }
+
+    /// The runs and the state's index, once that is beyond `seen`.
+    pub fn runs(stage: &Stage, seen: u64) -> Option<(Vec<RunRecord>, u64)> {
+        let reply = call(stage, &format!("opsctl/runs?index={seen}"), None)?;
+        Some((serde_json::from_value(reply.body).unwrap(), reply.index))
+    }
+}
+
+impl Supervisor for Opsctl {
+    fn prepare(&self, stage: &Stage, _: usize) -> Command {
+        let mut command = stage.command(&stage.opsctl);
+        command
+            .args(["agent", "--memory", "10000000", "--data-dir"])
+            .arg(stage.folder.join("data"));
+        command
+    }
+
+    fn launch(&self, stage: &Stage, command: &mut Command, count: usize) -> Pid {
+        let agent = spawn(command);
+        eventually("the agent to take the job", || call(stage, "jobs", Some(&job(stage, count))));
+        agent
+    }
+
+    fn reports_running(&self, stage: &Stage, count: usize) -> bool {
+        let supervised = |runs: Vec<RunRecord>| runs.iter().filter_map(|run| run.executor).count();
+        Self::runs(stage, 0).is_some_and(|(runs, _)| supervised(runs) == count)
+    }
+
+    /// The API alone would not do: a new agent lists what its predecessor has saved.
+    fn holds(&self, stage: &Stage, daemon: Pid, count: usize) -> bool {
+        let open = fs::read_dir(format!("/proc/{daemon}/fd")).into_iter().flatten().flatten();
+        let open: Vec<_> = open.map(|entry| entry.path()).collect();
+        let is_pidfd = |path: &&PathBuf| {
+            fs::read_link(path).is_ok_and(|link| link.to_string_lossy().contains("pidfd"))
+        };
+        open.len() >= count
+            && open.iter().filter(is_pidfd).count() >= count
+            && self.reports_running(stage, count)
+    }
+}
+
+fn socket(stage: &Stage) -> PathBuf {
+    stage.folder.join("data/agent.sock")
+}
+
+fn call(stage: &Stage, path: &str, body: Option<&Value>) -> Option<Reply> {
+    http::call(UnixStream::connect(socket(stage)).ok()?, path, body)
+}

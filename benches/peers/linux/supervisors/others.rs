@@ -1,0 +1,67 @@
+//! The supervisors that take their tasks from files.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use rustix::process::Pid;
+use serde_json::{Value, json};
+
+use super::Supervisor;
+use crate::linux::rows::Peer;
+use crate::linux::stage::Stage;
+
+/// Without loggers, which would double its processes.
+pub struct S6;
+
+impl Supervisor for S6 {
+    fn prepare(&self, stage: &Stage, count: usize) -> Command {
+        for number in 0..count {
+            let service = stage.folder.join(format!("services/{number}"));
+            fs::create_dir_all(&service).unwrap();
+            symlink(&stage.task, service.join("run")).unwrap();
+        }
+        let mut command = stage.command(Peer::S6.program().unwrap());
+        command.args(["-c", &(count + 4).to_string(), "services"]);
+        command
+    }
+}
+
+pub struct Supervisord;
+
+impl Supervisor for Supervisord {
+    fn prepare(&self, stage: &Stage, count: usize) -> Command {
+        let config = format!(
+            "[supervisord]\nnodaemon = true\n\n[program:task]\ncommand = {}\n\
+             numprocs = {count}\nprocess_name = %(process_num)d\nautorestart = true\n",
+            stage.task.display()
+        );
+        let mut command = stage.command(Peer::Supervisord.program().unwrap());
+        command.arg("--configuration").arg(stage.write("supervisord.conf", &config));
+        command
+    }
+}
+
+pub struct Pm2;
+
+impl Supervisor for Pm2 {
+    fn prepare(&self, stage: &Stage, count: usize) -> Command {
+        let app =
+            |n| json!({ "name": format!("t{n}"), "script": stage.task, "interpreter": "none" });
+        let apps = json!({ "apps": (0..count).map(app).collect::<Value>() });
+        // This file and these variables keep it from calling its makers.
+        stage.write(".pm2/touch", "");
+        let mut command = stage.command(Peer::Pm2.program().unwrap());
+        for name in ["PM2_DISABLE_VERSION_CHECK", "PM2_DISCRETE_MODE", "PM2_NO_INTERACTION"] {
+            command.env(name, "true");
+        }
+        command.arg("start").arg(stage.write("apps.json", &apps.to_string()));
+        command
+    }
+
+    fn launch(&self, stage: &Stage, command: &mut Command, _: usize) -> Pid {
+        assert!(command.status().unwrap().success(), "pm2 does not start");
+        let daemon = fs::read_to_string(stage.folder.join(".pm2/pm2.pid")).unwrap();
+        Pid::from_raw(daemon.trim().parse().unwrap()).unwrap()
+    }
+}

@@ -1,0 +1,10 @@
+//! opsctl beside its peers: `cargo bench --bench peers [-- ROW...]`. See docs/performance.md.
+#![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
+
+#[cfg(target_os = "linux")]
+mod linux;
+
+fn main() {
+    #[cfg(target_os = "linux")]
+    linux::main();
+}
