@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use opsctl::agent::{self, Config, Farewell, StartError, Tcp};
 use opsctl::model::duration;
-use opsctl::os;
+use opsctl::os::{self, Service};
 
 use super::context::block_on;
 use super::{Context, Exit, Failure, Outcome};
@@ -47,6 +47,10 @@ pub struct Args {
     #[arg(long)]
     no_cgroups: bool,
 
+    /// Run under the Windows service manager, and log to DIR/agent.log
+    #[arg(long)]
+    service: bool,
+
     /// Also listen on TCP, where every request needs the token. Beyond loopback it needs TLS
     #[arg(long, value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
@@ -71,6 +75,22 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(args: Args, context: &Context) -> Outcome {
     context.may_act()?;
+    if !args.service {
+        return serve(args, context);
+    }
+    let service = Service::connect(&args.data_dir.join("agent.log")).map_err(|error| {
+        Failure::usage(format!("cannot use --service: {error}"), "leave it out")
+    })?;
+    // The manager may end this process as soon as it is told, so the failure is logged first.
+    let exit = serve(args, context).unwrap_or_else(|failure| {
+        context.console.failure(&failure.problem);
+        failure.exit
+    });
+    service.finish(exit as u8);
+    Ok(exit)
+}
+
+fn serve(args: Args, context: &Context) -> Outcome {
     // A log that nobody reads any more must not end the agent.
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
     match (context.console.json, log.log_internal_errors(false)) {

@@ -80,7 +80,6 @@ impl Connection {
                 region: chosen(&self.region),
                 namespace: chosen(&self.namespace),
                 timeout: self.request_timeout,
-                socket_route: None,
                 tls: Tls {
                     ca_cert: path("NOMAD_CACERT"),
                     ca_path: path("NOMAD_CAPATH"),

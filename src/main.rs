@@ -6,5 +6,6 @@ mod commands;
 mod ui;
 
 fn main() -> std::process::ExitCode {
+    opsctl::os::run_if_helper();
     commands::main()
 }

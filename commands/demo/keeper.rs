@@ -1,8 +1,7 @@
 //! The process that owns everything of a demo, and outlives it to clean up.
 //!
 //! Its standard input is a pipe from the demo, which closes however the demo ends, SIGKILL
-//! included. It is in a session of its own, out of the terminal's reach, and every process that
-//! loses its parent becomes its child. So "everything" is exactly its descendants.
+//! included. It is out of the terminal's reach, and "everything" is exactly its [`Brood`].
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -11,8 +10,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
-use opsctl::model::{Identity, Pid, ProcessTree, Signal};
-use opsctl::os::{self, Pinned, Reaped, Shutdown};
+use opsctl::model::{Identity, Pid, Signal};
+use opsctl::os::{self, Brood, Pinned, Shutdown};
 
 use crate::commands::context::block_on;
 use crate::commands::{Exit, Outcome};
@@ -39,7 +38,7 @@ impl Keeper {
         };
         let variables =
             env::vars_os().filter(|(name, _)| !is_for_another_agent(&name.to_string_lossy()));
-        let mut child = Command::new(env::current_exe()?)
+        let mut child = Brood::detach(&mut Command::new(env::current_exe()?))
             .arg("demo-keeper")
             .env_clear()
             .envs(variables)
@@ -83,22 +82,22 @@ impl Drop for Keeper {
 }
 
 pub fn run() -> Outcome {
-    let detached = os::become_executor();
+    let brood = Brood::gather();
     block_on(async {
-        if let Err(error) = async { keep(detached?.pid).await }.await {
+        if let Err(error) = async { keep(&brood?).await }.await {
             let _ = answer(Err(error.to_string()));
         }
         Ok(Exit::Ok)
     })
 }
 
-async fn keep(me: Pid) -> io::Result<()> {
+async fn keep(brood: &Brood) -> io::Result<()> {
     let mut shutdown = Shutdown::listen()?;
     let (lifeline, mut demo_ended) = tokio::sync::oneshot::channel();
     thread::Builder::new()
         .spawn(move || lifeline.send(io::copy(&mut io::stdin(), &mut io::sink())))?;
     let folder = tempfile::Builder::new().prefix("opsctl-demo-").tempdir()?;
-    let path = folder.path().canonicalize()?;
+    let path = os::real_path(folder.path())?;
     let log = File::create(path.join(AGENT_LOG))?;
     let mut agent = Command::new(os::alias_program(&path, "opsctl")?);
     // Without cgroups there is nothing to leave behind outside the folder.
@@ -113,12 +112,13 @@ async fn keep(me: Pid) -> io::Result<()> {
             () = shutdown.requested() => is_wanted = false,
             () = tokio::time::sleep(Duration::from_millis(100)) => {}
         }
-        collect_children();
+        brood.collect();
     }
-    while collect_children() {
-        kill_descendants(me);
+    while brood.collect() {
+        kill(brood);
         thread::sleep(Duration::from_millis(10));
     }
+    drop(agent);
     folder.close()
 }
 
@@ -126,23 +126,11 @@ fn answer(folder: Result<&Path, String>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(&folder)?)
 }
 
-/// Whether any are left.
-fn collect_children() -> bool {
-    loop {
-        match os::reap_child() {
-            Reaped::Child(..) => {}
-            Reaped::AllRunning => return true,
-            Reaped::NoChildren => return false,
-        }
-    }
-}
-
-/// Parents first, so that the agent restarts nothing.
-fn kill_descendants(me: Pid) {
-    let table = os::process_table().unwrap_or_default();
-    for (process, _) in ProcessTree::new(&table).descendants(me) {
-        if let Ok(Some(pinned)) = Pinned::open(&process.identity) {
-            let _ = pinned.signal(Signal::Kill);
-        }
+/// The oldest first, so that the agent restarts nothing.
+fn kill(brood: &Brood) {
+    let mut members = brood.members().unwrap_or_default();
+    members.sort_by_key(|member| member.started);
+    for pinned in members.iter().filter_map(|member| Pinned::open(member).ok()?) {
+        let _ = pinned.signal(Signal::Kill);
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::model::NodeId;
 use crate::model::job::{Constraint, Operator, Vars};
-use crate::os::Cgroup;
+use crate::os::BoundsSource;
 
 #[derive(Clone, Debug)]
 pub struct Facts {
@@ -17,8 +17,7 @@ pub struct Facts {
     pub meta: Vars,
     /// What allocations may declare between them.
     pub memory_mb: u64,
-    /// Where runs get their cgroups, if anywhere.
-    pub cgroups: Option<Cgroup>,
+    pub bounds: BoundsSource,
     /// Whether some other program listens on a port. Asked only when choosing a dynamic one.
     pub is_port_taken: fn(u16) -> bool,
 }
@@ -139,7 +138,7 @@ impl Facts {
             attributes: Vars::from([("kernel.version".into(), "6.1.0-13-amd64".into())]),
             meta: Vars::from([("disks".into(), "ssd, hdd".into()), ("cores".into(), "16".into())]),
             memory_mb: 10_000,
-            cgroups: None,
+            bounds: BoundsSource::default(),
             is_port_taken: |port| port % 2 == 0,
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::{env, fs, io};
+use std::{fs, io};
 
 use super::Setup;
 use super::facts::REGION;
@@ -14,9 +14,19 @@ use crate::executor::{Logs, Spec, TemplateFile, crash_point};
 use crate::model::job::{Group, JobKind, Task, Vars};
 use crate::os::{self, Access, Account, Bounds, Launch};
 
-/// All that tasks get of the agent's environment. The rest may hold its secrets.
-const INHERITED: [&str; 8] = ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"];
-const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// A task's variables, each under the name that it was last set by.
+#[derive(Default)]
+struct Environment(BTreeMap<String, (String, String)>);
+
+impl Environment {
+    fn set(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+        self.0.extend(variables.into_iter().map(|it| (os::variable_key(&it.0), it)));
+    }
+
+    fn get(&self, name: &str) -> Option<String> {
+        self.0.get(&os::variable_key(name)).map(|(_, value)| value.clone())
+    }
+}
 
 /// Resolves everything about a run, or says why the task cannot be started.
 pub fn spec(setup: &Setup, origin: &Origin, key: &RunKey, bounds: &Bounds) -> Result<Spec, String> {
@@ -29,30 +39,31 @@ pub fn spec(setup: &Setup, origin: &Origin, key: &RunKey, bounds: &Bounds) -> Re
         |name: &String| Account::find(name).map_err(|e| format!("cannot run as {name}: {e}"));
     let account = task.user.as_ref().map(find).transpose()?;
 
-    let mut env = Vars::from([("PATH".to_owned(), USUAL_PATH.to_owned())]);
-    env.extend(INHERITED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?))));
+    let mut env = Environment::default();
+    env.set(os::inherited_variables());
     if let Some(Account { name, home, .. }) = &account {
         let own = [("HOME", home), ("LOGNAME", name), ("USER", name)];
-        env.extend(own.map(|(variable, value)| (variable.to_owned(), value.clone())));
+        env.set(own.map(|(variable, value)| (variable.to_owned(), value.clone())));
     }
-    let expand = |text: &str, env: &Vars| {
+    let expand = |text: &str, env: &Environment| {
         let node = |name: &str| setup.facts.variable(&origin.node, name);
-        interpolate(text, |name| env.get(name).cloned().or_else(|| node(name)))
+        interpolate(text, |name| env.get(name).or_else(|| node(name)))
     };
     let identifying = identifying_variables(setup, origin, key, group, task);
-    env.extend(identifying.clone());
+    env.set(identifying.clone());
+    let mut for_meta = Environment::default();
+    for_meta.set(identifying.clone());
     for (name, value) in origin.revision.job.meta_of(group, task) {
-        let (name, value) = (variable_name(&name), expand(&value, &identifying));
-        env.insert(format!("NOMAD_META_{}", name.to_uppercase()), value.clone());
-        env.insert(format!("NOMAD_META_{name}"), value);
+        let (name, value) = (variable_name(&name), expand(&value, &for_meta));
+        env.set([name.to_uppercase(), name].map(|it| (format!("NOMAD_META_{it}"), value.clone())));
     }
     let templated = task.templates.iter().filter(|template| template.env);
-    env.extend(templated.flat_map(|template| assignments(&template.data)));
+    env.set(templated.flat_map(|template| assignments(&template.data)));
     let own: Vars =
         task.env.iter().map(|(name, value)| (name.clone(), expand(value, &env))).collect();
-    env.extend(own);
+    env.set(own);
     // Diagnosis reads these.
-    env.extend(identifying);
+    env.set(identifying);
 
     let mut templates = Vec::new();
     for template in &task.templates {
@@ -68,12 +79,14 @@ pub fn spec(setup: &Setup, origin: &Origin, key: &RunKey, bounds: &Bounds) -> Re
     let exists = |path: &PathBuf| {
         path.is_file() || templates.iter().any(|it| alloc_folder.join(&it.path) == *path)
     };
-    let candidates = [task_folder.join("local").join(&command), task_folder.join(&command)];
+    let names = os::program_names(&command);
+    let folders = [task_folder.join("local"), task_folder.clone()];
+    let mut candidates = folders.iter().flat_map(|it| names.iter().map(move |name| it.join(name)));
     let launch = Launch {
-        program: candidates.into_iter().find(exists).unwrap_or_else(|| command.into()),
+        program: candidates.find(exists).unwrap_or_else(|| command.into()),
         args: task.args.iter().map(|argument| expand(argument, &env)).collect(),
         directory: task.work_dir.as_ref().map_or(task_folder, |path| expand(path, &env).into()),
-        env,
+        env: env.0.into_values().collect(),
         account,
         open_files: setup.open_files,
     };

@@ -64,7 +64,7 @@ impl Layout {
         let lock = lock.map_err(failed())?;
         // An agent that has just been killed takes a moment to let go.
         for _ in 0..100 {
-            match lock.try_lock() {
+            match os::try_lock(&lock) {
                 Ok(()) => {
                     return layout.create_folders().map(|()| (layout, lock)).map_err(failed());
                 }
@@ -167,7 +167,7 @@ fn create(path: &Path) -> io::Result<PathBuf> {
         os::create_folder(folder, Access::Passage, None)?;
         folder.parent().map_or(Ok(()), os::sync_folder)?;
     }
-    let path = path.canonicalize()?;
+    let path = os::real_path(&path)?;
     match path.to_str() {
         Some(_) => Ok(path),
         None => Err(io::Error::other("its path is not valid UTF-8")),
@@ -179,5 +179,5 @@ pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
     let draft = path.with_extension("new");
     let mut file = os::create_file(&draft, File::options().write(true).truncate(true), None)?;
     io::Write::write_all(&mut file, contents)?;
-    fs::rename(draft, path)
+    os::rename_over(&draft, path)
 }

@@ -32,7 +32,7 @@ use self::handle::Handle;
 use self::layout::Layout;
 use self::reconcile::Request;
 use crate::model::job::Vars;
-use crate::os::{self, Cgroup, Endpoint, Shutdown};
+use crate::os::{self, BoundsSource, Endpoint, Machine, Shutdown};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -139,16 +139,13 @@ async fn leave(handle: &Handle, shutdown: &mut Shutdown) -> Farewell {
 const CONTAINMENT: &str = "opsctl.containment";
 
 fn facts(config: &Config) -> Facts {
-    let machine = os::machine();
-    let cgroups = Cgroup::delegated().filter(|_| config.cgroups);
+    let machine = Machine::this();
+    let bounds = BoundsSource::find(config.cgroups);
     let own = [
         ("driver.raw_exec", "1".to_owned()),
         ("opsctl.version", VERSION.to_owned()),
-        (CONTAINMENT, if cgroups.is_some() { "cgroup" } else { "subreaper" }.to_owned()),
-        (
-            "opsctl.memory_limits",
-            cgroups.as_ref().is_some_and(Cgroup::can_limit_memory).to_string(),
-        ),
+        (CONTAINMENT, bounds.containment().to_string()),
+        ("opsctl.memory_limits", bounds.can_limit_memory().to_string()),
         ("unique.network.ip-address", config.task_ip.to_string()),
     ];
     let attributes = machine.attributes.into_iter().chain(own);
@@ -159,7 +156,7 @@ fn facts(config: &Config) -> Facts {
         attributes: attributes.map(|(name, value)| (name.to_owned(), value)).collect(),
         meta: config.meta.clone(),
         memory_mb: config.memory_mb.unwrap_or(machine.memory_mb),
-        cgroups,
+        bounds,
         is_port_taken: |port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_err(),
     }
 }

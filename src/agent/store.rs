@@ -198,9 +198,14 @@ impl Store {
             file.write_all(&[header(length)?, line].concat()).and_then(|()| file.sync_all());
         written.inspect_err(|_| _ = fs::remove_file(&draft))?;
         crash_point("agent-rewriting");
-        fs::rename(&draft, &self.path)?;
         // Until the new name is safe, neither file may be added to.
-        self.file = None;
+        let was_open = self.file.take().is_some();
+        os::rename_over(&draft, &self.path).inspect_err(|_| {
+            // On Windows another program's hold on the old file prevents this, but not an append.
+            self.file =
+                was_open.then(|| File::options().write(true).open(&self.path).ok()).flatten();
+            let _ = fs::remove_file(&draft);
+        })?;
         self.path.parent().map_or(Ok(()), os::sync_folder)?;
         (self.file, self.length, self.rewrite_at) = (Some(file), length, 2 * length + SLACK_BYTES);
         Ok(())

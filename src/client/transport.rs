@@ -1,7 +1,6 @@
 //! Requests: credentials, time limits, size limits, retries and paging.
 
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,6 +12,7 @@ use url::Url;
 
 use super::{Address, ClientError, Tls};
 use crate::model::Problem;
+use crate::os::SocketRoute;
 
 /// A thousand allocations with large inline templates stay well below this.
 const REPLY_LIMIT: usize = 256 * 1024 * 1024;
@@ -32,8 +32,6 @@ pub struct Settings {
     pub tls: Tls,
     /// For one whole request.
     pub timeout: Duration,
-    /// Another way to a socket whose own path is too long to connect to.
-    pub socket_route: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -45,7 +43,6 @@ impl Default for Settings {
             namespace: None,
             tls: Tls::default(),
             timeout: Duration::from_secs(5),
-            socket_route: None,
         }
     }
 }
@@ -62,6 +59,7 @@ pub struct Client {
     token: Option<HeaderValue>,
     settings: Settings,
     gate: Option<Arc<Gate>>,
+    _route: Option<Arc<SocketRoute>>,
 }
 
 impl Client {
@@ -73,11 +71,12 @@ impl Client {
             .redirect(reqwest::redirect::Policy::none())
             .pool_max_idle_per_host(4)
             .user_agent(concat!("opsctl/", env!("CARGO_PKG_VERSION")));
-        let mut endpoints = Vec::new();
+        let (mut endpoints, mut route) = (Vec::new(), None);
         let mut base = match &address {
             Address::Socket(path) => {
-                builder =
-                    builder.unix_socket(settings.socket_route.as_ref().unwrap_or(path).clone());
+                let found =
+                    SocketRoute::to(path).map_err(|error| bad_setting("the address", error));
+                builder = route.insert(Arc::new(found?)).lead(builder);
                 Url::parse("http://localhost").map_err(|error| bad_setting("the address", error))?
             }
             Address::Web(url) => {
@@ -101,7 +100,7 @@ impl Client {
         let token = settings.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         let token = token.map(secret_header).transpose()?;
         let http = builder.build().map_err(|error| bad_setting("the TLS configuration", error))?;
-        Ok(Self { http, base, address, endpoints, token, settings, gate: None })
+        Ok(Self { http, base, address, endpoints, token, settings, gate: None, _route: route })
     }
 
     pub fn with_gate(

@@ -102,7 +102,7 @@ fn weak_containment(case: &Case) -> Option<Unchecked> {
                 .records
                 .iter()
                 .flatten()
-                .filter(|it| it.containment != Containment::Cgroup);
+                .filter(|it| it.containment == Containment::Subreaper);
             (
                 weak.map(|record| &*record.task).collect(),
                 "the agent has no cgroup for them. Once a run has lost its first executor, a detached \

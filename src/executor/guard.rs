@@ -64,6 +64,7 @@ impl Guard {
             return Ok(Exit::Unknown);
         }
 
+        let _hold = bounds.hold()?;
         let mut relay = Relay::start()?;
         let main =
             relay.spawn(&self.program, &self.arguments, &bounds).map_err(GuardError::Command)?;
@@ -76,10 +77,10 @@ impl Guard {
         if exit.is_none() {
             say("its executor has died; ending the task");
         }
-        let own = Pinned::open_pid(Pid(std::process::id()))?.map(|own| own.identity());
+        let own = os::own_identity()?;
         end_all(self.stop, || {
             exit = collect(main.identity().pid).or(exit);
-            bounds.members(own.as_ref())
+            bounds.members(Some(&own))
         })?;
         Ok(collect(main.identity().pid).or(exit).unwrap_or(Exit::Unknown))
     }
@@ -98,13 +99,13 @@ impl Guard {
         let start = Instant::now();
         let mut has_spoken = false;
         loop {
-            let is_ours = match lock.try_lock() {
+            let is_ours = match os::try_lock(&lock) {
                 Ok(()) => true,
                 Err(TryLockError::WouldBlock) => false,
                 Err(TryLockError::Error(error)) => return Err(failed(error)),
             };
             if is_ours {
-                lock.set_len(0).map_err(failed)?;
+                os::truncate(&lock).map_err(failed)?;
             }
             // A holder names its executor in the file once it has cleared the way.
             let holder = fs::read_to_string(&path).ok().and_then(|it| it.parse::<Identity>().ok());
@@ -138,7 +139,7 @@ impl Guard {
 /// The same mark for the same name.
 fn marked(name: &str) -> Bounds {
     let bits = digest(name) + &digest(&format!("guard {name}"));
-    Bounds::mark(u64::from_str_radix(&bits, 16).unwrap_or_default())
+    Bounds::marked(u64::from_str_radix(&bits, 16).unwrap_or_default())
 }
 
 /// The process whose end is the task's end, if there is one that can be seen.
@@ -148,8 +149,7 @@ impl Supervisor {
     /// `None`: it has ended already.
     pub fn find(under_executor: bool) -> io::Result<Option<Self>> {
         let own = os::process(Pid(std::process::id()))?.ok_or(io::ErrorKind::NotFound)?;
-        // An executor leads the session, also when a shell stands in between.
-        let pid = if under_executor && !own.leads_session() { own.session } else { own.parent };
+        let pid = under_executor.then(|| os::executor_above(&own)).flatten().unwrap_or(own.parent);
         if pid == Pid(0) {
             return Ok(Some(Self(None)));
         }
@@ -187,13 +187,14 @@ pub(super) fn end_all(
         if left.is_empty() {
             return Ok(());
         }
-        let is_late = start.elapsed() >= stop.timeout;
-        for member in left.into_iter().filter(|member| asked.insert(*member) || is_late) {
-            let signals: &[_] =
-                if is_late { &[Signal::Kill] } else { &[stop.signal, Signal::Cont] };
-            if let Some(pinned) = Pinned::open(&member)? {
-                // One that refuses stays a member, and the wait goes on.
-                let _ = signals.iter().try_for_each(|&signal| pinned.signal(signal));
+        let new: Vec<_> = left.iter().copied().filter(|member| asked.insert(*member)).collect();
+        // One that refuses stays a member, and the wait goes on.
+        if start.elapsed() < stop.timeout {
+            let company = || left.iter().copied().chain(os::own_identity().ok()).collect();
+            os::ask_to_stop(&new, stop.signal, company);
+        } else {
+            for pinned in left.iter().filter_map(|member| Pinned::open(member).transpose()) {
+                let _ = pinned?.signal(Signal::Kill);
             }
         }
         std::thread::sleep(BETWEEN_LOOKS);

@@ -19,6 +19,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     let me = os::become_executor()?;
     let bell = Bell::new(folder.path())?;
     let spec = folder.read_spec()?;
+    let _hold = spec.bounds.hold()?;
     let file = RecordFile::open(folder)?;
     crash_point("executor-born");
     file.append(&Entry::Executor(me))?;
@@ -78,7 +79,7 @@ fn start(folder: &RunFolder, spec: &Spec, file: &RecordFile) -> Result<(), Strin
     }
     let outputs = logs::outputs(folder, spec).map_err(|e| format!("cannot open the logs: {e}"))?;
     let contained = spec.bounds.prepare(spec.memory_limit);
-    contained.map_err(|error| format!("cannot create the run's cgroup: {error}"))?;
+    contained.map_err(|error| format!("cannot contain the run: {error}"))?;
     crash_point("executor-prepared");
     let spawned = file.try_clone().and_then(|file| {
         launch.spawn(&spec.bounds, outputs, move |main| file.append(&Entry::Main(main)))
@@ -114,7 +115,7 @@ impl Executor {
                 Action::Wait => {}
                 Action::AskMain => self.ask_main(),
                 Action::AskOthers => self.ask_others(),
-                Action::KillAll => self.signal_all(&[Signal::Kill]),
+                Action::KillAll => self.kill_all(),
                 Action::Finish => return self.finish(),
             }
             // Nothing announces the exit of a process that is not a child.
@@ -132,7 +133,7 @@ impl Executor {
         let Ok(Record { stop, signals, .. }) = self.file.read() else { return };
         if let Some(main) = &self.main {
             for signal in signals.iter().skip(self.record.signals.len()) {
-                let _ = main.signal(*signal);
+                let _ = self.spec.bounds.signal_main(main, *signal);
             }
         }
         (self.record.stop, self.record.signals) = (stop, signals);
@@ -188,7 +189,7 @@ impl Executor {
         let _ = self.file.append(&Entry::Interrupted);
         crash_point("executor-interrupting");
         if let Some(main) = &self.main {
-            let _ = main.signal(self.spec.kill_signal).and_then(|()| main.signal(Signal::Cont));
+            os::ask_to_stop(&[main.identity()], self.spec.kill_signal, || self.members());
         }
         crash_point("executor-interrupted");
     }
@@ -199,13 +200,19 @@ impl Executor {
             Signal::Int => Signal::Term,
             signal => signal,
         };
-        self.signal_all(&[signal, Signal::Cont]);
+        // What this misses is killed at the deadline.
+        os::ask_to_stop(&self.members(), signal, Vec::new);
+        crash_point("executor-signalled-all");
     }
 
-    fn signal_all(&self, signals: &[Signal]) {
-        // What this misses is killed at the deadline, and again until nothing is left.
-        let _ = self.spec.bounds.signal(self.root.as_ref(), signals);
+    fn kill_all(&self) {
+        // Again and again, until nothing is left.
+        let _ = self.spec.bounds.kill(self.root.as_ref());
         crash_point("executor-signalled-all");
+    }
+
+    fn members(&self) -> Vec<Identity> {
+        self.spec.bounds.members(self.root.as_ref()).unwrap_or_default()
     }
 
     /// Returns how soon to copy again, or `None` if the bell will tell.

@@ -141,7 +141,7 @@ impl RecordFile {
     /// A new process shares the lock until it runs its command, by when it has written `Main`. So
     /// whoever gets the lock and finds no `Main` knows that the command has never run.
     pub(super) fn lock(&self) -> io::Result<bool> {
-        match self.0.try_lock() {
+        match os::try_lock(&self.0) {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),

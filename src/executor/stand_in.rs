@@ -85,7 +85,7 @@ impl StandIn {
         let open = |stream| os::open_own_log(&spool.with_added_extension(stream));
         let files = [open("stdout")?, open("stderr")?];
         // The tap inherits this lock, and so holds it for as long as it lives.
-        if files[0].try_lock().is_ok() {
+        if os::try_lock(&files[0]).is_ok() {
             let processes = self.processes.iter().map(Identity::to_string);
             let arguments: Vec<_> = ["tap".to_owned()].into_iter().chain(processes).collect();
             let tap = os::spawn_detached(&arguments, files)?;

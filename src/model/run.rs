@@ -1,5 +1,7 @@
 //! What the embedded agent remembers of a run. Nomad has no such record.
 
+use std::fmt;
+
 use serde::{Deserialize, Serialize};
 
 use super::{AllocId, Identity, RunId};
@@ -16,7 +18,8 @@ pub struct RunRecord {
     pub main: Option<Identity>,
     pub standing: RunStanding,
     pub containment: Containment,
-    /// Without a cgroup: the number that its processes carry as their limit on file locks.
+    /// Without a cgroup: the number that its processes carry as their limit on file locks, or that
+    /// names its job object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub mark: Option<u64>,
 }
@@ -41,4 +44,16 @@ pub enum Containment {
     Cgroup,
     /// Descent from the executor while it lives; after that, sessions, log files and marks.
     Subreaper,
+    /// A Windows job object, which no process leaves.
+    JobObject,
+}
+
+impl fmt::Display for Containment {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cgroup => "cgroup",
+            Self::Subreaper => "subreaper",
+            Self::JobObject => "job-object",
+        })
+    }
 }

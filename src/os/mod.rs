@@ -1,10 +1,26 @@
 //! Everything that differs between operating systems, behind safe types.
+//!
+//! Each back end exports the same names. The modules beside them hold what they share.
 #![expect(unsafe_code, reason = "the one place for system calls that no crate wraps")]
 
-#[cfg(not(target_os = "linux"))]
-compile_error!("opsctl has a back end for Linux only");
+mod access;
+mod event;
+mod launch;
+mod machine;
+mod net;
 
-#[cfg(target_os = "linux")]
-mod linux;
-#[cfg(target_os = "linux")]
-pub use linux::*;
+pub use self::access::{Access, Readers};
+pub use self::event::{Exit, Interruption, Reaped};
+pub use self::launch::Launch;
+pub use self::machine::Machine;
+pub use self::net::is_own_address;
+
+cfg_select! {
+    target_os = "linux" => {
+        mod linux;
+        pub use self::linux::*;
+    }
+    _ => {
+        compile_error!("opsctl runs on Linux only: it has no back end for this system");
+    }
+}

@@ -79,7 +79,7 @@ impl AuditLog {
 impl Entry<'_> {
     pub async fn take_turn(&self, progress: Progress<'_>) -> Result<(), Problem> {
         let start = Instant::now();
-        while let Err(error) = self.file.try_lock() {
+        while let Err(error) = os::try_lock(&self.file) {
             if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LONGEST_TURN {
                 return Err(self.log.unwritable(&error.into()));
             }
@@ -92,7 +92,7 @@ impl Entry<'_> {
     /// For as long as this action only watches.
     pub fn step_aside(&self) {
         // At worst the others wait until it ends.
-        let _ = self.file.unlock();
+        let _ = os::unlock(&self.file);
     }
 
     /// The action's plan, or one that it makes on its way.
@@ -100,7 +100,7 @@ impl Entry<'_> {
         self.append(json!({
             "event": "begin",
             "user": os::host().unwrap_or_default().user_name(os::current_user()),
-            "sudo_user": std::env::var("SUDO_USER").ok(),
+            "sudo_user": os::user_behind_root(),
             "agent": plan.agent,
             "plan": plan,
         }))

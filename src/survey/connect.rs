@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::client::{Address, Client, Settings};
 use crate::model::{Problem, UserId};
-use crate::os::{self, Listener, SocketRoute};
+use crate::os::{self, Listener};
 
 const NOMAD_DEFAULT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 4646);
 
@@ -23,22 +23,14 @@ impl Target {
     pub fn connect(&self) -> Result<Client, Problem> {
         let address = self.address.clone().map_or_else(discover, Ok)?;
         let agent_user = self.agent_user.clone();
-        let route = match &address {
-            Address::Socket(path) => Some(SocketRoute::to(path)),
-            Address::Web(_) => None,
-        };
-        let socket_route = route.as_ref().map(|route| route.path.clone());
-        let client = Client::new(address, Settings { socket_route, ..self.settings.clone() })?;
-        Ok(client.with_gate(move |client| {
-            let _open_as_long_as_the_client = &route;
-            refuse_strangers(client, agent_user.as_deref())
-        }))
+        let client = Client::new(address, self.settings.clone())?;
+        Ok(client.with_gate(move |client| refuse_strangers(client, agent_user.as_deref())))
     }
 }
 
 fn discover() -> Result<Address, Problem> {
     let path = os::default_data_dir().join("agent.sock");
-    let has_embedded = os::unix_listener(&path).is_ok();
+    let has_embedded = os::socket_listener(&path).is_ok();
     let has_nomad = os::tcp_listener(NOMAD_DEFAULT).is_some();
     let embedded = Address::Socket(path);
     let nomad = format!("http://{NOMAD_DEFAULT}");
@@ -62,7 +54,7 @@ fn discover() -> Result<Address, Problem> {
 /// The sockets on this host that the client's requests can end up at.
 pub fn listeners(client: &Client) -> Vec<Listener> {
     match client.address() {
-        Address::Socket(path) => os::unix_listener(path).into_iter().collect(),
+        Address::Socket(path) => os::socket_listener(path).into_iter().collect(),
         Address::Web(_) => {
             client.endpoints().iter().copied().filter_map(os::tcp_listener).collect()
         }

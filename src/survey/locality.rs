@@ -59,7 +59,7 @@ pub fn locate(
 /// Executors have the folder as it was configured; open files have it with links resolved.
 pub fn alloc_dirs(agent: &Agent) -> Vec<String> {
     let configured = agent.alloc_dir.iter().map(|dir| dir.trim_end_matches('/').to_owned());
-    let resolved = agent.alloc_dir.iter().filter_map(|dir| std::fs::canonicalize(dir).ok());
+    let resolved = agent.alloc_dir.iter().filter_map(|dir| os::real_path(Path::new(dir)).ok());
     let mut dirs: Vec<_> =
         configured.chain(resolved.map(|dir| dir.to_string_lossy().into_owned())).collect();
     dirs.dedup();

@@ -80,9 +80,7 @@ fn table() -> io::Result<Vec<Process>> {
 fn read_holdings(look: &mut Look, depth: Depth) {
     let marks: HashSet<_> =
         look.records.iter().flatten().filter_map(|record| record.mark).collect();
-    for process in look.processes.iter_mut().filter(|_| !marks.is_empty()) {
-        process.run_mark = os::mark_of(process.pid()).filter(|mark| marks.contains(mark));
-    }
+    os::find_marks(&mut look.processes, &marks);
     let mut reader = HoldingsReader::default();
     let mut done = HashSet::new();
     for _ in 0..2 {

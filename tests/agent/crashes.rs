@@ -21,6 +21,7 @@ pub fn points() -> Vec<String> {
         points.extend(text.split("crash_point(\"").skip(1).map(name));
     }
     points.sort();
+    points.dedup();
     points
 }
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
+use axum::http::StatusCode;
 use axum::routing::put;
 use serde::Deserialize;
 use serde_json::json;
@@ -75,6 +76,10 @@ async fn signal(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer
         signal: Signal,
     }
     let Body { task, signal } = parse(&body)?;
+    if !crate::os::can_send(signal) {
+        let why = format!("this system has nothing like {signal}; use SIGINT, SIGTERM or SIGKILL");
+        return Err(Failure(StatusCode::BAD_REQUEST, why));
+    }
     let task = task.filter(|name| !name.is_empty());
     submit(&agent, Request::Signal { alloc, task, signal }).await
 }

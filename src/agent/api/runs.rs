@@ -14,8 +14,7 @@ use super::{Answer, Failure, answer};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::{Refusal, Request};
 use crate::agent::state::{Care, Run, RunKey, State};
-use crate::model::{Containment, RunId, RunRecord, RunStanding};
-use crate::os::Bounds;
+use crate::model::{RunId, RunRecord, RunStanding};
 
 /// How long an answer waits for the request to take effect. A rival may take longer to stop.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -88,13 +87,7 @@ fn record(state: &State, key: RunKey, run: &Run) -> RunRecord {
         task: key.task,
         executor: run.executor,
         main: run.main,
-        containment: match run.bounds {
-            Bounds::Cgroup(_) => Containment::Cgroup,
-            Bounds::Mark(_) => Containment::Subreaper,
-        },
-        mark: match run.bounds {
-            Bounds::Cgroup(_) => None,
-            Bounds::Mark(mark) => Some(mark),
-        },
+        containment: run.bounds.containment(),
+        mark: run.bounds.mark(),
     }
 }

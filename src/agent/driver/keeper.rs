@@ -20,7 +20,7 @@ use crate::executor::{
     Ending, Entry, Outcome, Record, RecordFile, RunFolder, crash_point, crash_variables,
 };
 use crate::model::{Identity, ProcessState, Signal};
-use crate::os::{self, Bounds, Pinned};
+use crate::os::{self, Bounds, Hold, Pinned};
 
 /// Nothing announces that a process which is not a child has been stopped, so keepers look.
 const LOOK_EVERY: Duration = Duration::from_secs(4);
@@ -44,6 +44,8 @@ pub struct Keeper {
     folder: RunFolder,
     observer: mpsc::UnboundedSender<(RunKey, Observation)>,
     launches: Arc<Semaphore>,
+    /// Beside the executor's, so that the run survives the loss of either.
+    hold: Option<Hold>,
     kill_timeout: Duration,
     /// `None`: a loss has been reported, and the answer is awaited.
     order: Option<Order>,
@@ -89,6 +91,7 @@ impl Keeper {
             blueprint: Arc::new(Blueprint { setup, origin, key, bounds: run.bounds.clone() }),
             observer,
             launches,
+            hold: None,
             order: None,
             executor: None,
             main: run.main,
@@ -174,6 +177,9 @@ impl Keeper {
     }
 
     async fn step(&mut self) -> io::Result<Wait> {
+        if self.hold.is_none() {
+            self.hold = Some(self.blueprint.bounds.hold()?);
+        }
         let record = self.look()?;
         if record.ended && self.executor.is_none() {
             return Ok(Wait::Over(record.ending()));

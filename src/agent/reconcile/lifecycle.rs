@@ -8,7 +8,6 @@ use crate::agent::state::{
 };
 use crate::model::RunId;
 use crate::model::job::{Group, Hook, Job, JobKind, Task};
-use crate::os::Bounds;
 
 /// One allocation while it is being changed.
 pub struct Tasks<'t, 'c> {
@@ -231,15 +230,9 @@ impl<'t> Tasks<'t, '_> {
             return Some(format!("cannot start: {obstacle}"));
         }
         let id = self.context.new_run_id(self.state);
-        let bounds = match &self.context.facts.cgroups {
-            Some(top) => {
-                let parent = top.child(&format!("opsctl-{}", self.state.node.id.short()));
-                Bounds::Cgroup(
-                    parent.child(&format!("{}.{}.{id}.run", self.allocation.id, task.name)),
-                )
-            }
-            None => Bounds::mark(self.context.random()),
-        };
+        let agent = format!("opsctl-{}", self.state.node.id.short());
+        let name = format!("{}.{}.{id}.run", self.allocation.id, task.name);
+        let bounds = self.context.facts.bounds.bounds(&agent, &name, self.context.random());
         self.order(task, &id, Order::Run);
         let care = Care::Supervised;
         let run = Run { id, care, bounds, executor: None, main: None, since: None, trouble: None };

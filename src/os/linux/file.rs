@@ -1,22 +1,13 @@
 //! Files that opsctl writes for people: reports, snapshots and the audit log.
 
-use std::fs::{DirBuilder, File, Permissions};
+use std::fs::{DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::host::{current_user, default_data_dir};
 use crate::model::UserId;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Readers {
-    Owner,
-    Everyone,
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
+use crate::os::access::{Readers, folder_of};
 
 /// A reader sees the old content or the new, never a part. A link at `path` is replaced, not
 /// followed; a device or pipe, such as `/dev/stdout`, is written to.
@@ -53,6 +44,30 @@ pub fn open_own_log(path: &Path) -> io::Result<File> {
         return Err(io::Error::other("it is not a plain file that only this user can write"));
     }
     Ok(file)
+}
+
+/// Locks the file until it is closed, without keeping anybody from reading or writing it.
+pub fn try_lock(file: &File) -> Result<(), TryLockError> {
+    file.try_lock()
+}
+
+pub fn unlock(file: &File) -> io::Result<()> {
+    file.unlock()
+}
+
+/// Empties a file that is open for appending.
+pub fn truncate(file: &File) -> io::Result<()> {
+    file.set_len(0)
+}
+
+/// Puts `draft` in the place of `path`, which the caller must not have open.
+pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
+    std::fs::rename(draft, path)
+}
+
+/// Absolute, free of links, and spelt as other programs expect it.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    path.canonicalize()
 }
 
 /// Makes this program startable from `folder` under another name, and returns that path.

@@ -1,7 +1,7 @@
 //! Who answers at an address. This is how the agent's process is found: by what the kernel says
 //! of its socket, and not by its name.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -10,6 +10,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::sockets::{self, SocketInode};
 use crate::model::{Pid, Process, Protocol, UserId};
+use crate::os::net;
 
 /// A listening socket on this host.
 #[derive(Clone, Copy, Debug)]
@@ -39,43 +40,23 @@ impl Listener {
     }
 }
 
-pub fn is_own_address(ip: IpAddr) -> bool {
-    // Only an address of this host can be bound. Nothing is sent.
-    UdpSocket::bind((ip.to_canonical(), 0)).is_ok()
-}
-
 /// The socket that a connection to `address` would reach, if it is on this host.
 pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
-    let ip = match address.ip().to_canonical() {
-        // A connection to "any address" goes to loopback.
-        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => Ipv4Addr::LOCALHOST.into(),
-        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => Ipv6Addr::LOCALHOST.into(),
-        ip if is_own_address(ip) => ip,
-        _ => return None,
-    };
-    sockets::ports("/proc/self/net", Protocol::Tcp)
-        .into_iter()
-        .filter(|(_, port, _)| {
-            let bound = port.address.ip();
-            let covers = bound.is_unspecified() && (bound.is_ipv6() || ip.is_ipv4());
-            port.number() == address.port() && (bound == ip || covers)
-        })
-        // As the kernel chooses: the exact address first, then the same family.
-        .min_by_key(|(_, port, _)| {
-            (port.address.ip() != ip, port.address.is_ipv4() != ip.is_ipv4())
-        })
-        .map(|(inode, _, user)| Listener { user, owner: Owner::HolderOf(inode) })
+    let listening = sockets::ports("/proc/self/net", Protocol::Tcp).into_iter();
+    let listener = |inode, user| Listener { user, owner: Owner::HolderOf(inode) };
+    net::reached(address, listening.map(|(inode, port, user)| (port.address, listener(inode, user))))
 }
 
-/// A path to a socket that fits in an address, which holds 107 bytes.
+/// The way to a local socket. An address holds 107 bytes, and a path may be longer.
 pub struct SocketRoute {
-    pub path: PathBuf,
+    path: PathBuf,
     /// A long path goes by way of this descriptor.
     _folder: Option<fs::File>,
 }
 
 impl SocketRoute {
-    pub fn to(socket: &Path) -> Self {
+    /// Its folder guards the name, so nothing is checked here.
+    pub fn to(socket: &Path) -> io::Result<Self> {
         let by_folder = || {
             let folder =
                 fs::File::open(socket.parent().filter(|_| socket.as_os_str().len() > 107)?).ok()?;
@@ -84,15 +65,20 @@ impl SocketRoute {
                 .join(socket.file_name()?);
             Some(Self { path, _folder: Some(folder) })
         };
-        by_folder().unwrap_or_else(|| Self { path: socket.to_owned(), _folder: None })
+        Ok(by_folder().unwrap_or_else(|| Self { path: socket.to_owned(), _folder: None }))
+    }
+
+    /// The route must outlive the client.
+    pub fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+        client.unix_socket(self.path.clone())
     }
 }
 
 /// The socket at `path`. Connects to it, and sends nothing.
-pub fn unix_listener(path: &Path) -> io::Result<Listener> {
+pub fn socket_listener(path: &Path) -> io::Result<Listener> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    let route = SocketRoute::to(path);
+    let route = SocketRoute::to(path)?;
     rustix::net::connect(&socket, &SocketAddrUnix::new(&route.path)?)?;
     let peer = peer_credentials(&socket)?;
     // The PID is 0, which no process has, if the peer is in another PID namespace.
@@ -133,7 +119,7 @@ mod tests {
         let path = folder.path().join("socket");
         let (tcp, _unix) = (TcpListener::bind("127.0.0.1:0").unwrap(), UnixListener::bind(&path));
 
-        let found = [tcp_listener(tcp.local_addr().unwrap()), unix_listener(&path).ok()];
+        let found = [tcp_listener(tcp.local_addr().unwrap()), socket_listener(&path).ok()];
         for listener in found.map(Option::unwrap) {
             assert_eq!(listener.user, os::current_user());
             assert!(listener.is_held_by(&own));

@@ -1,5 +1,6 @@
 //! The Linux back end: `/proc`, pidfds and cgroups.
 
+mod brood;
 mod file;
 mod holdings;
 mod host;
@@ -13,14 +14,23 @@ mod supervise;
 mod table;
 mod terminal;
 
-pub use file::{Readers, alias_program, default_audit_log, open_own_log, replace_file};
+pub use brood::Brood;
+pub use file::{alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate, try_lock, unlock};
 pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
 pub use host::{boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered};
-pub use listener::{Listener, SocketRoute, is_own_address, tcp_listener, unix_listener};
-pub use pinned::{Pinned, wait_for_exits};
+pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
+pub use pinned::{Pinned, ask_to_stop, can_send, own_identity, wait_for_exits};
 pub use rehome::{Tap, leave_cgroups, own_outputs, spawn_detached};
-pub use relay::{Received, Relay, become_command, exit_like};
+pub use relay::{Received, Relay, become_command, executor_above, exit_like};
 pub use service::{disk, exists_for, unit_of};
 pub use supervise::*;
 pub use table::{describe, process, process_table};
-pub use terminal::{Interruption, Interruptions, suspend, terminal_takes_utf8};
+pub use terminal::{Interruptions, suspend, terminal_takes_utf8};
+
+/// Who is acting, if they have borrowed root's rights.
+pub fn user_behind_root() -> Option<String> {
+    std::env::var("SUDO_USER").ok()
+}
+
+/// Does the work, and exits, if the back end itself has started this process. Here it never does.
+pub fn run_if_helper() {}

@@ -71,6 +71,31 @@ impl AsFd for Pinned {
     }
 }
 
+pub fn own_identity() -> io::Result<Identity> {
+    let pinned = Pinned::open_pid(Pid(std::process::id()))?;
+    Ok(pinned.ok_or_else(|| io::Error::other("/proc does not show this process"))?.identity())
+}
+
+/// Sends `signal` to each of `targets`, and lets those go on that are stopped. Gives the refusals.
+///
+/// Where a system cannot address one process, the request may also reach the `company`. Here it can.
+pub fn ask_to_stop(
+    targets: &[Identity],
+    signal: Signal,
+    _company: impl FnOnce() -> Vec<Identity>,
+) -> Vec<(Pid, io::Error)> {
+    let ask = |target: &Identity| match Pinned::open(target)? {
+        Some(pinned) => pinned.signal(signal).and_then(|()| pinned.signal(Signal::Cont)),
+        None => Ok(()),
+    };
+    targets.iter().filter_map(|target| Some((target.pid, ask(target).err()?))).collect()
+}
+
+/// Whether this system has the signal, or something that means the same.
+pub fn can_send(_: Signal) -> bool {
+    true
+}
+
 /// Blocks until all have ended (`true`) or the time is up (`false`).
 pub fn wait_for_exits<'a>(
     processes: impl IntoIterator<Item = &'a Pinned>,

@@ -14,8 +14,9 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::pinned::{Pinned, raw_signal};
-use super::{Bounds, Exit};
-use crate::model::{Pid, Signal};
+use super::Bounds;
+use crate::model::{Pid, Process, Signal};
+use crate::os::Exit;
 
 pub struct Relay {
     signals: File,
@@ -100,6 +101,11 @@ impl Relay {
         }
         received
     }
+}
+
+/// The executor that this process runs under, perhaps with a shell in between. It leads the session.
+pub fn executor_above(process: &Process) -> Option<Pid> {
+    (!process.leads_session()).then_some(process.session)
 }
 
 pub(super) fn unblock_signals() {

@@ -4,14 +4,7 @@ use std::{env, io, mem, ptr};
 
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// What the world outside asks of a program that has taken over the terminal.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Interruption {
-    Leave,
-    Suspend,
-    /// It was stopped, and somebody else may have used the terminal meanwhile.
-    Resumed,
-}
+use crate::os::Interruption;
 
 /// The signals that would otherwise end or stop the program with its terminal unrestored.
 pub struct Interruptions(Vec<(Signal, Interruption)>);

@@ -4,6 +4,7 @@
 //! SIGKILL the tree is stopped, until a look finds nobody new: a stopped process cannot fork.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::io;
 use std::time::{Duration, Instant};
 
 use super::Victim;
@@ -159,7 +160,9 @@ impl<'a> Hunt<'a> {
                 .filter(|it| it.state == ProcessState::Stopped)
                 .map(|it| it.identity)
                 .collect();
-            self.send(&tops, stop.signal);
+            let refusals = os::ask_to_stop(&tops, stop.signal, || self.alive.clone());
+            self.has_signalled |= refusals.len() < tops.len();
+            refusals.into_iter().for_each(|(pid, error)| self.note_refusal(pid, &error));
             self.send(&stopped, Signal::Cont);
             let Some(left) = stop.timeout.checked_sub(start.elapsed()) else { break };
             progress(&format!(
@@ -193,16 +196,18 @@ impl<'a> Hunt<'a> {
     }
 
     fn send(&mut self, targets: &[Identity], signal: Signal) {
-        for target in targets {
+        for target in targets.iter().filter(|_| os::can_send(signal)) {
             match Pinned::open(target)
                 .and_then(|pinned| pinned.map(|it| it.signal(signal)).transpose())
             {
                 Ok(sent) => self.has_signalled |= sent.is_some(),
-                Err(error) => {
-                    self.refusals.insert(format!("cannot signal pid {}: {error}", target.pid));
-                }
+                Err(error) => self.note_refusal(target.pid, &error),
             }
         }
+    }
+
+    fn note_refusal(&mut self, pid: Pid, error: &io::Error) {
+        self.refusals.insert(format!("cannot signal pid {pid}: {error}"));
     }
 
     async fn look_again(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {

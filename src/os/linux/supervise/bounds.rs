@@ -1,6 +1,6 @@
 //! Which processes belong to a run.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::{fs, io};
 
@@ -8,7 +8,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::Cgroup;
-use crate::model::{Identity, Pid, Signal};
+use crate::model::{Containment, Identity, Pid, Process, Signal};
 use crate::os::{Pinned, process, process_table};
 
 /// What holds a run's processes together, beyond their descent from its first executor.
@@ -22,12 +22,57 @@ pub enum Bounds {
     Mark(u64),
 }
 
+/// Where an agent's runs get their bounds.
+#[derive(Clone, Debug, Default)]
+pub struct BoundsSource(Option<Cgroup>);
+
+impl BoundsSource {
+    pub fn find(may_use_cgroups: bool) -> Self {
+        Self(Cgroup::delegated().filter(|_| may_use_cgroups))
+    }
+
+    pub fn containment(&self) -> Containment {
+        if self.0.is_some() { Containment::Cgroup } else { Containment::Subreaper }
+    }
+
+    pub fn can_limit_memory(&self) -> bool {
+        self.0.as_ref().is_some_and(Cgroup::can_limit_memory)
+    }
+
+    /// `agent` and `run` name the two levels of a cgroup.
+    pub fn bounds(&self, agent: &str, run: &str, random: u64) -> Bounds {
+        let cgroup = self.0.as_ref().map(|top| top.child(agent).child(run));
+        cgroup.map_or_else(|| Bounds::marked(random), Bounds::Cgroup)
+    }
+}
+
+/// A run lasts only while somebody holds its bounds. Here they last anyway.
+pub struct Hold;
+
 type Members = BTreeMap<Pid, Identity>;
 
 impl Bounds {
     /// A mark made of random bits, too large for anybody to have chosen as a limit.
-    pub fn mark(random: u64) -> Self {
+    pub fn marked(random: u64) -> Self {
         Self::Mark(random >> 2 | 1 << 62)
+    }
+
+    pub fn mark(&self) -> Option<u64> {
+        match self {
+            Self::Cgroup(_) => None,
+            Self::Mark(mark) => Some(*mark),
+        }
+    }
+
+    pub fn containment(&self) -> Containment {
+        match self {
+            Self::Cgroup(_) => Containment::Cgroup,
+            Self::Mark(_) => Containment::Subreaper,
+        }
+    }
+
+    pub fn hold(&self) -> io::Result<Hold> {
+        Ok(Hold)
     }
 
     pub fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {
@@ -86,16 +131,20 @@ impl Bounds {
         Ok(members.into_values().collect())
     }
 
-    /// Sends signals to every member that may be signalled.
-    pub fn signal(&self, root: Option<&Identity>, signals: &[Signal]) -> io::Result<()> {
+    pub fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
+        main.signal(signal)
+    }
+
+    /// Kills every member that may be signalled.
+    pub fn kill(&self, root: Option<&Identity>) -> io::Result<()> {
         let members = self.members(root);
-        if let (Self::Cgroup(cgroup), [Signal::Kill]) = (self, signals) {
+        if let Self::Cgroup(cgroup) = self {
             cgroup.kill();
         }
         for member in members? {
             if let Some(pinned) = Pinned::open(&member)? {
                 // One that refuses stays a member, and keeps the run from ending.
-                let _ = signals.iter().try_for_each(|signal| pinned.signal(*signal));
+                let _ = pinned.signal(Signal::Kill);
             }
         }
         Ok(())
@@ -134,8 +183,15 @@ fn identify(pid: Pid) -> io::Result<Option<Identity>> {
     Ok((!pinned.has_exited()?).then(|| pinned.identity()))
 }
 
+/// Fills in `run_mark` for the processes that carry one of `marks`.
+pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) {
+    for process in processes.iter_mut().filter(|_| !marks.is_empty()) {
+        process.run_mark = mark_of(process.pid()).filter(|mark| marks.contains(mark));
+    }
+}
+
 /// What [`Bounds::Mark`] a process carries. Without one, this is its ordinary limit.
-pub fn mark_of(pid: Pid) -> Option<u64> {
+fn mark_of(pid: Pid) -> Option<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     let raw = pid.0.try_into().ok()?;
     // SAFETY: with no new limit the call only fills in `limit`.

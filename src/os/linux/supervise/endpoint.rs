@@ -106,6 +106,18 @@ impl Shutdown {
     }
 }
 
+/// A connection to the Windows service manager.
+pub enum Service {}
+
+impl Service {
+    pub fn connect(_log: &Path) -> io::Result<Self> {
+        let why = "it is for Windows; under systemd the agent needs no flag";
+        Err(io::Error::new(io::ErrorKind::Unsupported, why))
+    }
+
+    pub fn finish(self, _exit_code: u8) {}
+}
+
 /// Tells the service manager, if there is one, that the agent answers requests.
 pub fn notify_ready() {
     let _ = notify("READY=1");

@@ -2,26 +2,15 @@
 
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
-use std::{fmt, fs};
+use std::fs;
 
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions, wait, waitid};
-use serde::{Deserialize, Serialize};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
 
 use crate::model::Pid;
-use crate::os::Pinned;
-
-/// How a process ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Exit {
-    Code(i32),
-    Signal(i32),
-    /// Nobody who could have seen it was there.
-    Unknown,
-}
+use crate::os::{Exit, Pinned, Reaped};
 
 impl Exit {
     fn from_status(status: i32) -> Self {
@@ -30,22 +19,6 @@ impl Exit {
             false => Self::Code(libc::WEXITSTATUS(status)),
         }
     }
-}
-
-impl fmt::Display for Exit {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Code(code) => write!(f, "exit code {code}"),
-            Self::Signal(signal) => write!(f, "signal {signal}"),
-            Self::Unknown => f.write_str("unknown exit status"),
-        }
-    }
-}
-
-pub enum Reaped {
-    Child(Pid, Exit),
-    AllRunning,
-    NoChildren,
 }
 
 /// Collects one child that has ended, without waiting.

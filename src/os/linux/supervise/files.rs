@@ -3,23 +3,13 @@
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
-use std::path::{Component, Path};
+use std::path::Path;
 
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Account;
-
-/// Who may use a folder besides its owner.
-#[derive(Clone, Copy, Debug)]
-pub enum Access {
-    Private,
-    /// Others can reach what is inside if they know its name.
-    Passage,
-    Readable,
-    /// Anyone can add files, and remove only their own.
-    Shared,
-}
+use crate::os::access::{Access, steps_inside};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -75,17 +65,7 @@ pub fn write_beneath(
     mode: u32,
     owner: Option<&Account>,
 ) -> io::Result<()> {
-    let outside = || io::Error::other("the path leads out of the allocation's folder");
-    let mut names = Vec::new();
-    for component in relative.components() {
-        match component {
-            Component::Normal(name) => names.push(name),
-            Component::CurDir => {}
-            Component::ParentDir => drop(names.pop().ok_or_else(outside)?),
-            Component::RootDir | Component::Prefix(_) => return Err(outside()),
-        }
-    }
-    let name = names.pop().ok_or_else(outside)?;
+    let (names, name) = steps_inside(relative)?;
     let mut folder = File::from(rustix::fs::open(root, FOLDER, Mode::empty())?);
     for step in names {
         let created = rustix::fs::mkdirat(&folder, step, Mode::from_raw_mode(0o755)).is_ok();

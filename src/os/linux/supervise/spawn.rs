@@ -1,18 +1,16 @@
 //! Starting executors and tasks.
 
-use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use serde::{Deserialize, Serialize};
 
 use super::{Account, Bounds};
 use crate::model::{Identity, Pid};
-use crate::os::Pinned;
+use crate::os::{Launch, Pinned, own_identity};
 
 /// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`.
 pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<Pinned> {
@@ -58,23 +56,6 @@ pub fn become_executor() -> io::Result<Identity> {
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
     own_identity()
-}
-
-fn own_identity() -> io::Result<Identity> {
-    let pinned = Pinned::open_pid(Pid(std::process::id()))?;
-    Ok(pinned.ok_or_else(|| io::Error::other("/proc does not show this process"))?.identity())
-}
-
-/// A task's command, with everything about it resolved.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Launch {
-    pub program: PathBuf,
-    pub args: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub directory: PathBuf,
-    pub account: Option<Account>,
-    /// The limit on descriptors that the agent had before it raised its own.
-    pub open_files: Option<u64>,
 }
 
 impl Launch {

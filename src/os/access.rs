@@ -1,0 +1,42 @@
+//! Who may use a file, and where it may lie.
+
+use std::ffi::OsStr;
+use std::io;
+use std::path::{Component, Path};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readers {
+    Owner,
+    Everyone,
+}
+
+/// Who may use a folder besides its owner.
+#[derive(Clone, Copy, Debug)]
+pub enum Access {
+    Private,
+    /// Others can reach what is inside if they know its name.
+    Passage,
+    Readable,
+    /// Anyone can add files, and remove only their own.
+    Shared,
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// The folders on the way to a file, and its name, unless the path leaves the folder it starts in.
+pub(super) fn steps_inside(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)> {
+    let outside = || io::Error::other("the path leads out of the allocation's folder");
+    let mut names = Vec::new();
+    for component in relative.components() {
+        match component {
+            Component::Normal(name) => names.push(name),
+            Component::CurDir => {}
+            Component::ParentDir => drop(names.pop().ok_or_else(outside)?),
+            Component::RootDir | Component::Prefix(_) => return Err(outside()),
+        }
+    }
+    let name = names.pop().ok_or_else(outside)?;
+    Ok((names, name))
+}

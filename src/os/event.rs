@@ -1,0 +1,42 @@
+//! What the system reports of a process.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::Pid;
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// Nobody who could have seen it was there.
+    Unknown,
+}
+
+impl fmt::Display for Exit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Code(code) => write!(f, "exit code {code}"),
+            Self::Signal(signal) => write!(f, "signal {signal}"),
+            Self::Unknown => f.write_str("unknown exit status"),
+        }
+    }
+}
+
+pub enum Reaped {
+    Child(Pid, Exit),
+    AllRunning,
+    NoChildren,
+}
+
+/// What the world outside asks of a program that has taken over the terminal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Interruption {
+    Leave,
+    Suspend,
+    /// It was stopped, and somebody else may have used the terminal meanwhile.
+    Resumed,
+}

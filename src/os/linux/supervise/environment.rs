@@ -1,0 +1,23 @@
+//! The variables and program names that a task starts with.
+
+use std::env;
+
+/// All that tasks get of the agent's environment. The rest may hold its secrets.
+const INHERITED: [&str; 8] = ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"];
+const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// A later one overrides an earlier one.
+pub fn inherited_variables() -> Vec<(String, String)> {
+    let own = INHERITED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?)));
+    [("PATH".to_owned(), USUAL_PATH.to_owned())].into_iter().chain(own).collect()
+}
+
+/// Equal for two names of one variable.
+pub fn variable_key(name: &str) -> String {
+    name.to_owned()
+}
+
+/// The file names that a command can mean.
+pub fn program_names(command: &str) -> Vec<String> {
+    vec![command.to_owned()]
+}
