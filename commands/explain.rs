@@ -101,16 +101,22 @@ impl Args {
 
     /// Finding no holder must not pass for there being none.
     fn unseen(&self, look: &Look, holders: &[(&Process, Vec<String>)]) -> Option<Unchecked> {
+        let hidden = || {
+            let who = look.host.platform.superuser();
+            format!("it is taken, by a process that cannot be seen from here; run as {who}")
+        };
         let reason = match (self.port, &self.file) {
             _ if !holders.is_empty() => None,
             (None, None) => None,
             _ if self.source.from.is_some() => {
-                Some("a snapshot has the open files of the agent's processes only")
+                Some("a snapshot has the open files of the agent's processes only".to_owned())
             }
             _ if look.processes.is_empty() => None,
-            (Some(port), _) if !os::is_port_taken(port) => None,
-            (_, Some(file)) if !os::is_locked(file) => None,
-            _ => Some("it is taken, by a process that cannot be seen from here; run as root"),
+            (Some(port), _) => os::is_port_taken(port).then(hidden),
+            (None, Some(file)) => match os::is_locked(file) {
+                Some(is_locked) => is_locked.then(hidden),
+                None => Some("this system does not show who has a file locked".to_owned()),
+            },
         };
         Some(Unchecked::gap("the holder", reason?))
     }

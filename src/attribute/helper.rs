@@ -3,6 +3,7 @@
 
 use super::TaskRef;
 use super::sign::{self, Bond};
+use crate::model::path::with_slashes;
 use crate::model::{AgentKind, Identity, Process};
 
 /// What an executor's command line says.
@@ -32,10 +33,11 @@ pub fn is_logmon(process: &Process) -> bool {
 
 pub fn executor(process: &Process) -> Option<Executor> {
     let [_, subcommand, argument] = &process.command[..] else { return None };
-    if subcommand != "executor" || !process.leads_session() {
+    // Where there are logons, there are no sessions.
+    if subcommand != "executor" || !(process.leads_session() || process.logon.is_some()) {
         return None;
     }
-    if let Some((alloc_dir, task, run)) = sign::run_folder(argument) {
+    if let Some((alloc_dir, task, run)) = sign::run_folder(&with_slashes(argument)) {
         return Some(Executor {
             kind: AgentKind::Embedded,
             task,
@@ -44,7 +46,8 @@ pub fn executor(process: &Process) -> Option<Executor> {
         });
     }
     let config: serde_json::Value = serde_json::from_str(argument).ok()?;
-    let parts: Vec<_> = config["LogFile"].as_str()?.rsplitn(4, '/').collect();
+    let log = with_slashes(config["LogFile"].as_str()?);
+    let parts: Vec<_> = log.rsplitn(4, '/').collect();
     let ["executor.out", task, alloc, alloc_dir] = parts[..] else { return None };
     let task = sign::task_ref(alloc, task)?;
     Some(Executor { kind: AgentKind::Nomad, task, alloc_dir: alloc_dir.to_owned(), bond: None })
@@ -60,7 +63,10 @@ pub fn adopted_by(process: &Process) -> impl Iterator<Item = Identity> {
 /// `None`: it shows no such socket.
 pub fn is_connected(helper: &Process) -> Option<bool> {
     let sockets = &helper.holdings.as_ref()?.sockets;
-    let is_plugin = |path: &str| path.rsplit('/').next().is_some_and(|it| it.starts_with("plugin"));
+    let is_plugin = |path: &str| {
+        let is_port = path.parse::<std::net::SocketAddr>().is_ok();
+        is_port || path.rsplit('/').next().is_some_and(|it| it.starts_with("plugin"))
+    };
     let plugin = sockets.iter().find(|socket| socket.listening && is_plugin(&socket.path))?;
     Some(sockets.iter().any(|socket| !socket.listening && socket.path == plugin.path))
 }

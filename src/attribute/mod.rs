@@ -3,11 +3,13 @@
 //! An orphan and its healthy replacement share allocation, environment and often cgroup, so the
 //! unit here is the run. Only what the kernel vouches for makes a process a member of one:
 //!
-//! 1. `helper` finds the executors, and `sign` what ties other processes to a task.
+//! 1. `helper` finds the executors, and `sign` what ties other processes to a task. On Windows
+//!    that takes `birth`.
 //! 2. `family` groups processes by descent and session.
 //! 3. `sort` decides which run each family comes from.
 //! 4. `scope` keeps the runs of this agent.
 
+mod birth;
 mod family;
 mod helper;
 mod run;
@@ -16,6 +18,8 @@ mod sign;
 mod sort;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod windows_tests;
 
 use std::collections::HashMap;
 

@@ -31,7 +31,8 @@ pub struct Run {
     pub supervision: Supervision,
     /// Alive, though perhaps frozen.
     pub executor: Option<Pid>,
-    /// The PID that its dead executor had, which lives on as the run's session.
+    /// The PID that its dead executor had, which lives on as the run's session or as the parent of
+    /// its main process.
     pub lost_executor: Option<Pid>,
     pub main: Option<Pid>,
     /// Oldest first; neither the executor nor zombies.
@@ -118,6 +119,10 @@ pub enum Link {
     Named,
     /// It has inherited the limit by which the embedded agent marks the run.
     Limit,
+    /// It is in the job object that the embedded agent made for the run.
+    Job,
+    /// On Windows: its parent is gone, and its logon, creation time and environment are a task's.
+    Birth,
     /// Its environment names the task. Good enough to show it, never to end it.
     Marks,
 }
@@ -131,6 +136,11 @@ impl fmt::Display for Link {
             Self::Log(path) => write!(f, "writes to the task's log, {path}"),
             Self::Named => f.write_str("is on the agent's record, by its identity"),
             Self::Limit => f.write_str("has inherited the run's mark, a resource limit"),
+            Self::Job => f.write_str("is in the run's job object"),
+            Self::Birth => f.write_str(
+                "was created in the agent's logon while the task ran, with the task's variables, \
+                 and its parent is gone",
+            ),
             Self::Marks => f.write_str("names the task in its environment"),
         }
     }

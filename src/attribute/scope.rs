@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
+use super::birth::{Birth, birth};
 use super::helper::{self, Executor};
 use super::sign::{self, Bond, Sign};
 use super::{Attribution, Link, Logmon, Run, TaskRef};
+use crate::model::path::folder_key;
 use crate::model::{
     AgentKind, AllocId, Allocation, Locality, Look, Pid, Process, ProcessTree, RunRecord, Unlisted,
     UserId,
@@ -29,7 +31,7 @@ impl<'a> Scope<'a> {
             tree,
             executors: BTreeMap::new(),
             listed: look.listed().iter().map(|allocation| (&allocation.id, allocation)).collect(),
-            alloc_dirs: look.alloc_dirs.iter().cloned().collect(),
+            alloc_dirs: look.alloc_dirs.iter().map(|dir| folder_key(dir)).collect(),
             named: named(look, tree),
             has_rival_agent: has_rival_agent(look),
         };
@@ -41,7 +43,7 @@ impl<'a> Scope<'a> {
             // Nomad in dev mode does not say where its folder is, but its executors do.
             let ours =
                 scope.executors.values().filter(|it| scope.listed.contains_key(&it.task.alloc));
-            scope.alloc_dirs = ours.map(|executor| executor.alloc_dir.clone()).collect();
+            scope.alloc_dirs = ours.map(|executor| folder_key(&executor.alloc_dir)).collect();
         }
         scope
     }
@@ -61,7 +63,7 @@ impl<'a> Scope<'a> {
 
     /// `None`: where this agent keeps its allocations is not known.
     fn is_our_dir(&self, alloc_dir: &str) -> Option<bool> {
-        (!self.alloc_dirs.is_empty()).then(|| self.alloc_dirs.contains(alloc_dir))
+        (!self.alloc_dirs.is_empty()).then(|| self.alloc_dirs.contains(&folder_key(alloc_dir)))
     }
 
     pub fn allocation(&self, id: &AllocId) -> Option<&'a Allocation> {
@@ -111,7 +113,40 @@ impl<'a> Scope<'a> {
         (self.named.get(&process.pid()).cloned().into_iter())
             .chain(sign::signs(process).filter(counts))
             .chain(marked)
+            .chain(self.born_of_a_task(process).map(|(sign, _)| sign))
             .collect()
+    }
+
+    pub fn is_windows(&self) -> bool {
+        !self.look.host.platform.is_linux()
+    }
+
+    /// On Windows, the task of this Nomad that a process without a parent names.
+    fn claim_of_parentless(&self, process: &Process) -> Option<(TaskRef, String)> {
+        let has_parent = || self.tree.parent(process.pid()).is_some_and(Process::is_alive);
+        if !self.is_windows() || has_parent() || !self.concerns(AgentKind::Nomad) {
+            return None;
+        }
+        let (task, alloc_dir) = sign::claimed_task(process)?;
+        let is_nomads = process.mark("OPSCTL_RUN_ID").is_none() && !self.has_other_driver(&task);
+        Some((task, alloc_dir.filter(|dir| is_nomads && self.is_our_dir(dir) != Some(false))?))
+    }
+
+    /// Variables can be copied, so the system must vouch for the logon, and the agent for the time.
+    fn born_of_a_task(&self, process: &Process) -> Option<(Sign, Birth)> {
+        let (task, alloc_dir) = self.claim_of_parentless(process)?;
+        let Locality::Local { process: agent, .. } = self.look.locality else { return None };
+        process
+            .logon
+            .filter(|&own| Some(own) == self.tree.get(agent.pid).and_then(|it| it.logon))?;
+        let allocation = self.listed.get(&task.alloc)?;
+        let created = self.look.host.date_of(process.started())?;
+        let birth = birth(created, allocation, allocation.task(&task.name)?)?;
+        let (task, alloc_dir) = (Some(task), Some(alloc_dir));
+        Some((
+            Sign { kind: AgentKind::Nomad, task, alloc_dir, bond: None, link: Link::Birth },
+            birth,
+        ))
     }
 
     /// `None`: it may be this agent's or another's.
@@ -146,13 +181,22 @@ impl<'a> Scope<'a> {
             let connected = helper::is_connected(process);
             is_ours.then_some(Logmon { pid: process.pid(), task, connected })
         };
-        let is_logmon = |it: &&Process| helper::is_logmon(it) && self.concerns(AgentKind::Nomad);
+        // On Windows nothing shows whose logs one collects, and so whether it is still needed.
+        let are_judged = self.concerns(AgentKind::Nomad) && !self.is_windows();
+        let is_logmon = |it: &&Process| are_judged && helper::is_logmon(it);
         self.alive().filter(is_logmon).filter_map(logmon).collect()
     }
 
     /// With neither cgroups nor logs, the main process of a dead executor looks like anybody's
     /// background job with copied variables. It is no victim, but the node is not cleared either.
     pub fn unproven(&self, attribution: &Attribution) -> Vec<(TaskRef, Pid)> {
+        if self.is_windows() {
+            let placed: HashSet<_> = attribution.pids().collect();
+            let others = self.alive().filter(|process| !placed.contains(&process.pid()));
+            return others
+                .filter_map(|it| Some((self.claim_of_parentless(it)?.0, it.pid())))
+                .collect();
+        }
         let would_show = |task: &TaskRef| {
             let current = attribution.current(task).and_then(|run| self.tree.get(run.main?));
             current.is_some_and(|main| sign::signs(main).next().is_some())
@@ -173,7 +217,10 @@ impl<'a> Scope<'a> {
 
     /// An executor starts the main process in its own session, but in a new process group.
     pub fn is_detached_main(&self, process: &Process) -> bool {
-        process.group == process.pid() && self.leader(process).is_none()
+        match self.is_windows() {
+            true => self.born_of_a_task(process).is_some_and(|(_, it)| it == Birth::AtStart),
+            false => process.group == process.pid() && self.leader(process).is_none(),
+        }
     }
 
     /// The live leader of its session. A session's number is not reused while it has members.
@@ -192,8 +239,9 @@ fn named(look: &Look, tree: &ProcessTree) -> HashMap<Pid, Sign> {
     };
     let records = || look.records.iter().flatten();
     let by_mark: HashMap<_, _> = records().filter_map(|it| Some((it.mark?, it))).collect();
+    let link = if look.host.platform.is_linux() { Link::Limit } else { Link::Job };
     let marked = look.processes.iter().filter_map(|process| {
-        Some((process.pid(), sign(by_mark.get(&process.run_mark?)?, Link::Limit)))
+        Some((process.pid(), sign(by_mark.get(&process.run_mark?)?, link.clone())))
     });
     let mains = records().filter_map(|record| {
         let main =

@@ -1,6 +1,7 @@
 //! The names that agents give to cgroups and log files, and what they say of a process.
 
 use super::{Link, TaskRef};
+use crate::model::path::with_slashes;
 use crate::model::{AgentKind, Process, RunId};
 
 /// A fact that ties a process to some task.
@@ -99,8 +100,9 @@ pub fn run_folder(path: &str) -> Option<(String, TaskRef, RunId)> {
 /// The task and allocation folder that a process claims in its environment.
 pub fn claimed_task(process: &Process) -> Option<(TaskRef, Option<String>)> {
     let task = task_ref(process.mark("NOMAD_ALLOC_ID")?, process.mark("NOMAD_TASK_NAME")?)?;
-    let shared = process.mark("NOMAD_ALLOC_DIR");
-    let alloc_dir = shared.and_then(|path| path.strip_suffix(&format!("/{}/alloc", task.alloc)));
+    let shared = process.mark("NOMAD_ALLOC_DIR").map(with_slashes);
+    let alloc_dir =
+        shared.as_ref().and_then(|path| path.strip_suffix(&format!("/{}/alloc", task.alloc)));
     Some((task, alloc_dir.map(str::to_owned)))
 }
 

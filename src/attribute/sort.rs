@@ -53,7 +53,9 @@ impl Sorter<'_> {
         let Some(executor) = self.scope.executors.get(&process.pid()) else { return };
         let mut members = family.members.iter().map(|(member, _)| *member);
         // `alloc exec` and script checks are its children too, but stay in its process group.
-        let main = members.find(|it| it.parent == process.pid() && it.group == it.pid());
+        // Windows shows no groups, and there the oldest child has to do.
+        let has_own_group = |it: &Process| it.group == it.pid() || self.scope.is_windows();
+        let main = members.find(|it| it.parent == process.pid() && has_own_group(it));
         let id = run_id(executor.bond.iter().chain(family.bonds()), main.unwrap_or(process));
         let is_held = match executor.kind {
             AgentKind::Nomad => helper::is_connected(process) != Some(false),
@@ -207,7 +209,8 @@ impl Sorter<'_> {
         let run = &mut self.runs[at];
         run.supervision = Supervision::Lost;
         run.main = Some(main.pid());
-        run.lost_executor = self.scope.is_detached_main(main).then_some(main.session);
+        let executor = if self.scope.is_windows() { main.parent } else { main.session };
+        run.lost_executor = self.scope.is_detached_main(main).then_some(executor);
     }
 }
 

@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use url::Url;
 
+use crate::model::path;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
     Socket(PathBuf),
@@ -25,7 +27,9 @@ impl FromStr for Address {
         let url = match text.split_once("://") {
             Some(("unix", "")) => return Err(BadAddress("the path is empty".to_owned())),
             Some(("unix", path)) => return Ok(Self::Socket(path.into())),
-            None if text.starts_with(['/', '.']) => return Ok(Self::Socket(text.into())),
+            None if text.starts_with(['/', '.']) || path::is_windows(text) => {
+                return Ok(Self::Socket(text.into()));
+            }
             None => Url::parse(&format!("http://{text}")),
             Some(_) => Url::parse(text),
         };
@@ -60,6 +64,7 @@ mod tests {
             ("[::1]:4646\r\n", "http://[::1]:4646"),
             ("https://me:secret@nomad.test/under/", "https://nomad.test/under"),
             ("unix:///run/a b.sock", "unix:///run/a b.sock"),
+            (r"C:\a b\agent.sock", r"unix://C:\a b\agent.sock"),
             ("/run/agent.sock", "unix:///run/agent.sock"),
         ] {
             assert_eq!(typed.parse::<Address>().unwrap().to_string(), shown);

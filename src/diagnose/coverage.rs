@@ -6,7 +6,7 @@ use super::Case;
 use super::draft::pids;
 use crate::attribute::{Supervision, in_task_cgroup};
 use crate::model::text::{count, list, span};
-use crate::model::{AgentKind, Containment, Unchecked, Unlisted};
+use crate::model::{AgentKind, Containment, Platform, Unchecked, Unlisted};
 
 pub fn unchecked(case: &Case) -> Vec<Unchecked> {
     let mut entries = case.look.unchecked.clone();
@@ -44,18 +44,19 @@ fn unreadable(case: &Case) -> Option<Unchecked> {
     (case.look.is_local() && !hidden.is_empty()).then(|| {
         Unchecked::gap(
             format!("the open files of {}", pids(hidden)),
-            "the kernel refused; run as root",
+            format!("the kernel refused; run as {}", case.look.host.platform.superuser()),
         )
     })
 }
 
 fn unattributed(case: &Case) -> Vec<Unchecked> {
     let unproven = case.attribution.unproven.iter().map(|(task, pid)| {
-        let reason = format!(
-            "it looks like an orphan of {}/{}, but that task has neither a cgroup nor logs to prove it by",
-            task.alloc.short(),
-            task.name
-        );
+        let lack = match case.look.host.platform {
+            Platform::Linux => "that task has neither a cgroup nor logs to prove it by",
+            Platform::Windows => "its logon or its creation time does not prove it",
+        };
+        let (alloc, task) = (task.alloc.short(), &task.name);
+        let reason = format!("it looks like an orphan of {alloc}/{task}, but {lack}");
         Unchecked::gap(case.describe(*pid), reason)
     });
     let disputed = Some(&case.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
@@ -120,7 +121,16 @@ fn weak_containment(case: &Case) -> Option<Unchecked> {
             });
             (
                 weak.filter_map(|run| Some(&*run.task.as_ref()?.name)).collect(),
-                "the agent puts them in no cgroup, so a process that detaches and closes its output cannot be traced",
+                match case.look.host.platform {
+                    Platform::Linux => {
+                        "the agent puts them in no cgroup, so a process that detaches and closes \
+                         its output cannot be traced"
+                    }
+                    Platform::Windows => {
+                        "on Windows a process that has lost its parent and lacks the task's \
+                         variables cannot be traced, and neither can a leaked logmon"
+                    }
+                },
             )
         }
     };

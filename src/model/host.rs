@@ -3,13 +3,40 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{BootId, Pid, Ticks, UserId};
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Platform {
+    #[default]
+    Linux,
+    /// It has no sessions, process groups or cgroups. A process keeps its dead parent's PID, and
+    /// its start is a date.
+    Windows,
+}
+
+impl Platform {
+    pub fn is_linux(&self) -> bool {
+        *self == Self::Linux
+    }
+
+    /// Who may see and end every process.
+    pub fn superuser(self) -> &'static str {
+        match self {
+            Self::Linux => "root",
+            Self::Windows => "an administrator",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Host {
     pub name: String,
+    #[serde(default, skip_serializing_if = "Platform::is_linux")]
+    pub platform: Platform,
     pub boot: BootId,
     /// When the look was taken, on the clock of process starts.
     pub now: Ticks,
@@ -25,6 +52,12 @@ impl Host {
     pub fn since(&self, moment: Ticks) -> Duration {
         let ticks = self.now.0.saturating_sub(moment.0);
         Duration::from_millis(ticks.saturating_mul(1000) / self.ticks_per_second.max(1))
+    }
+
+    /// The date of a moment, where the clock of process starts is the wall clock.
+    pub fn date_of(&self, moment: Ticks) -> Option<Timestamp> {
+        let nanos = i128::from(moment.0) * 1_000_000_000 / i128::from(self.ticks_per_second.max(1));
+        Timestamp::from_nanosecond(nanos).ok().filter(|_| self.platform == Platform::Windows)
     }
 
     /// The user's name, or the number if it has none.

@@ -29,7 +29,8 @@ impl FromStr for Pid {
     }
 }
 
-/// A moment on the kernel's clock for process starts, which steps of the wall clock do not move.
+/// A moment on the kernel's clock for process starts. On Linux it counts from boot, and steps of the
+/// wall clock do not move it; on Windows it counts from 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize)]
 #[serde(transparent)]

@@ -10,6 +10,7 @@ mod id;
 mod identity;
 pub mod job;
 mod node;
+pub mod path;
 mod problem;
 mod process;
 mod redact;

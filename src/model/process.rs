@@ -18,12 +18,20 @@ pub struct UserId(pub u32);
 
 impl UserId {
     pub const ROOT: Self = Self(0);
+    /// The system would not say.
+    pub const UNKNOWN: Self = Self(u32::MAX);
 
     /// Whether the kernel would let this user signal a process of `other`.
     pub fn may_signal(self, other: Self) -> bool {
         self == Self::ROOT || self == other
     }
 }
+
+/// One logon to Windows. A process inherits it, and cannot choose another without a password or an
+/// administrator's rights.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct LogonId(pub u64);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -57,11 +65,15 @@ impl fmt::Display for ProcessState {
 pub struct Process {
     pub identity: Identity,
     pub parent: Pid,
+    /// Zero on Windows, as is the session.
     pub group: Pid,
     pub session: Pid,
     pub state: ProcessState,
     /// The real user once `holdings` are read; before that, the effective one.
     pub user: UserId,
+    /// On Windows alone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub logon: Option<LogonId>,
     pub name: String,
     pub cpu_ms: u64,
     pub memory_bytes: u64,
@@ -74,7 +86,7 @@ pub struct Process {
     /// The files behind standard output and standard error.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Output>,
-    /// Set if its limit on file locks is the mark of one of the embedded agent's runs.
+    /// Set if it carries the mark of one of the embedded agent's runs, or is in its job object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_mark: Option<u64>,
     /// `None` if nobody asked, or the kernel refused.
@@ -142,7 +154,7 @@ pub struct Holdings {
     pub locks: Vec<Lock>,
     /// Open files in an allocation's log folder.
     pub logs: Vec<String>,
-    /// Unix sockets with a path, listening or accepted.
+    /// Unix sockets with a path, listening or accepted. On Windows, TCP sockets on loopback.
     pub sockets: Vec<LocalSocket>,
 }
 

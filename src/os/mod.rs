@@ -20,7 +20,11 @@ cfg_select! {
         mod linux;
         pub use self::linux::*;
     }
+    windows => {
+        mod windows;
+        pub use self::windows::*;
+    }
     _ => {
-        compile_error!("opsctl runs on Linux only: it has no back end for this system");
+        compile_error!("opsctl runs on Linux and Windows only: it has no back end for this system");
     }
 }

@@ -43,10 +43,15 @@ pub fn locate(
             return remote("a proxy or a forwarded port stands before the agent");
         }
         let reason = match os::current_user() {
-            UserId::ROOT => "no process in this PID namespace owns the agent's socket",
-            _ => "the owner of the agent's socket cannot be seen; run as root",
+            UserId::ROOT => {
+                "no process that can be seen from here owns the agent's socket".to_owned()
+            }
+            _ => format!(
+                "the owner of the agent's socket cannot be seen; run as {}",
+                os::PLATFORM.superuser()
+            ),
         };
-        return Err((Locality::Unproven, reason.to_owned()));
+        return Err((Locality::Unproven, reason));
     };
     // Otherwise anybody could listen on the port and name the real agent's folder as their own.
     let owner = agent.alloc_dir.as_ref().and_then(|dir| os::file_owner(Path::new(dir)).ok());

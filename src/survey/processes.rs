@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::locality::{self, Place};
 use crate::attribute::{attribute, is_agent, is_helper};
-use crate::model::{Locality, Look, Pid, Process, ProcessTree, TaskState, Unchecked, redact};
+use crate::model::{
+    Locality, Look, Pid, Platform, Process, ProcessTree, TaskState, Unchecked, redact,
+};
 use crate::os::{self, HoldingsReader};
 
 /// A healthy host with a hundred thousand processes needs a tenth of this.
@@ -110,8 +112,12 @@ fn worth_reading(look: &Look, depth: Depth) -> HashSet<Pid> {
     let tree = ProcessTree::new(&look.processes);
     let attribution = attribute(look, &tree);
     let others = look.processes.iter().filter(|process| {
-        let may_be_lost_main =
-            process.group == process.pid() && tree.get(process.session).is_none();
+        let may_be_lost_main = match look.host.platform {
+            Platform::Linux => {
+                process.group == process.pid() && tree.get(process.session).is_none()
+            }
+            Platform::Windows => tree.parent(process.pid()).is_none(),
+        };
         (depth == Depth::Everyone || seeks_port || may_be_lost_main)
             || (seeks_containers && process.leads_session())
             || (is_agent(process) || is_helper(process))

@@ -174,6 +174,11 @@ impl Node<'_> {
     fn unit(&self) -> Found {
         let unit = match &self.facts.unit {
             Ok(Some(unit)) => unit,
+            Ok(None) if self.facts.platform == "windows" => {
+                let note = "a service's settings are not read; a wrapper such as NSSM may end the \
+                            agent's whole tree with it";
+                return vec![(Advice::RestartInPlace, note.to_owned())];
+            }
             Ok(None) => {
                 let note = "no systemd unit runs the agent; signal its process alone";
                 return vec![(Advice::RestartInPlace, note.to_owned())];

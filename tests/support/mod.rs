@@ -1,5 +1,6 @@
 //! What the end-to-end tests share.
 
+mod finished;
 mod isolation;
 mod lab;
 mod nomad;
@@ -7,8 +8,9 @@ mod report;
 mod tasks;
 mod wait;
 
+pub use finished::Finished;
 pub use isolation::{alone, isolated, isolated_as_root, skip};
-pub use lab::{Finished, Lab, free_port, identity_of, is_alive, signal};
+pub use lab::{Lab, free_port, identity_of, is_alive, signal};
 pub use nomad::{
     Nomad, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from, with_two_nomads,
 };

@@ -220,3 +220,17 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn the_release_of_a_key_is_no_second_press() {
+    use crossterm::event::{Event as Input, KeyCode, KeyEvent, KeyEventKind, KeyModifiers};
+
+    // Windows reports both, and a release that counted would confirm what its press had asked.
+    let mut rig = Rig::troubled(100, 30);
+    let before = rig.buffer.clone();
+    for key in ['j', 'r', 'y', 'q'].map(KeyCode::Char) {
+        let release = KeyEvent::new_with_kind(key, KeyModifiers::NONE, KeyEventKind::Release);
+        rig.event(Event::Input(Input::Key(release)));
+    }
+    assert!(rig.buffer == before && rig.effects.is_empty());
+}

@@ -105,11 +105,11 @@ pub fn is_port_taken(number: u16) -> bool {
     bound.iter().flatten().any(|(_, port, _)| port.number() == number)
 }
 
-/// Whether anybody holds a lock on the file. Asking takes no lock.
-pub fn is_locked(path: &Path) -> bool {
+/// Whether anybody holds a lock on the file. Asking takes no lock. `None`: there is no telling.
+pub fn is_locked(path: &Path) -> Option<bool> {
     // `1: FLOCK ADVISORY WRITE 412 fe:00:1573 0 EOF`
-    let locks = fs::read_to_string("/proc/locks").unwrap_or_default();
-    fs::metadata(path).is_ok_and(|file| locks.contains(&format!(":{} ", file.ino())))
+    let locks = fs::read_to_string("/proc/locks").ok()?;
+    Some(fs::metadata(path).is_ok_and(|file| locks.contains(&format!(":{} ", file.ino()))))
 }
 
 fn distinct<T: Ord>(items: &mut Vec<T>) {

@@ -7,7 +7,9 @@ use std::{env, fs, io};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::model::{BootId, Host, Pid, Ticks, UserId};
+use crate::model::{BootId, Host, Pid, Platform, Ticks, UserId};
+
+pub const PLATFORM: Platform = Platform::Linux;
 
 pub fn boot_id() -> io::Result<BootId> {
     static BOOT: OnceLock<BootId> = OnceLock::new();
@@ -46,6 +48,7 @@ pub fn host() -> io::Result<Host> {
     });
     Ok(Host {
         name: sysinfo::System::host_name().unwrap_or_default(),
+        platform: PLATFORM,
         boot: boot_id()?,
         now: Ticks((nanos * u128::from(ticks_per_second) / 1_000_000_000) as u64),
         ticks_per_second,

@@ -100,8 +100,18 @@ impl Adoption {
 
         let mut task = Task::new("adopted", JobKind::Service, &program, arguments);
         // Moving an orphan out of its cgroup takes the agent's own rights.
-        task.user = (orphan.is_none() && Some(main.user) != look.agent_user())
-            .then(|| look.host.user_name(main.user));
+        let is_anothers = orphan.is_none() && Some(main.user) != look.agent_user();
+        let can_become = look.host.platform.is_linux();
+        if is_anothers && !can_become && !adopt.command.is_empty() {
+            return Err(Refusal::forbidden(
+                format!(
+                    "on Windows the command would run as the agent's user, not as pid {}'s",
+                    main.pid()
+                ),
+                "adopt it without a command",
+            ));
+        }
+        task.user = (is_anothers && can_become).then(|| look.host.user_name(main.user));
         (task.kill_signal, task.kill_timeout) =
             (stand_in::STOP.to_string(), timeout + Duration::from_secs(5));
         let mut job = pinned_job(&id, task, node.id.as_str(), !adopt.command.is_empty());

@@ -97,7 +97,7 @@ impl Release {
                 told.map_err(|error| {
                     Problem::new(
                         format!("cannot reach the stand-in, pid {}: {error}", self.keeper.pid),
-                        "try again, as root",
+                        format!("try again, as {}", crate::os::PLATFORM.superuser()),
                     )
                 })?;
                 // From here on a stop leaves the process alone, so the job must go: rerun on failure.

@@ -47,7 +47,10 @@ pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), St
         return Ok(());
     }
     let pids = list(outcome.survivors.iter().map(|survivor| survivor.pid));
-    let hint = "run as root; a process in state D waits for the kernel, as on a hung mount, and ends when that does";
+    let hint = format!(
+        "run as {}; a process that waits for the kernel, as on a hung mount, ends when that wait does",
+        os::PLATFORM.superuser()
+    );
     Err(Stop(Ending::Survived, Problem::new(format!("pid {pids} survived"), hint)))
 }
 
@@ -89,6 +92,9 @@ struct Hunt<'a> {
     known: HashMap<Pid, Process>,
     /// Their sessions, which catch a child whose parent ends between two looks.
     sessions: HashSet<Pid>,
+    /// What does the same on Windows: a child keeps its dead parent's PID, and while that parent is
+    /// pinned, no other process gets the number.
+    parents: HashMap<Pid, Pinned>,
     alive: Vec<Identity>,
     has_signalled: bool,
     refusals: BTreeSet<String>,
@@ -99,9 +105,9 @@ impl<'a> Hunt<'a> {
         let attribution = attribute(&look, &ProcessTree::new(&look.processes));
         let members = look.processes.iter().filter(|process| victim.holds(process, &attribution));
         let known = members.map(|member| (member.pid(), member.clone())).collect();
-        let (sessions, (alive, refusals)) = (victim.sessions.clone(), Default::default());
+        let (sessions, (parents, alive, refusals)) = (victim.sessions.clone(), Default::default());
         let mut hunt =
-            Self { victim, look, known, sessions, alive, has_signalled: false, refusals };
+            Self { victim, look, known, sessions, parents, alive, has_signalled: false, refusals };
         hunt.follow();
         hunt
     }
@@ -234,7 +240,12 @@ impl<'a> Hunt<'a> {
             |leader: &Process| is_known(leader) || is_helper(leader) || !leader.is_alive();
         self.sessions.retain(|&session| session != Pid(0) && tree.get(session).is_none_or(is_ours));
 
-        let is_seed = |it: &&Process| is_known(it) || self.sessions.contains(&it.session);
+        let is_heir = |it: &Process| {
+            let parent = self.parents.get(&it.parent).map(Pinned::identity);
+            self.sessions.contains(&it.session)
+                || parent.is_some_and(|parent| parent.started <= it.started())
+        };
+        let is_seed = |it: &&Process| is_known(it) || is_heir(it);
         let mut waiting: Vec<_> = self.look.processes.iter().filter(is_seed).collect();
         let (mut members, mut runs) = (HashMap::new(), HashSet::new());
         while let Some(process) = waiting.pop() {
@@ -263,6 +274,10 @@ impl<'a> Hunt<'a> {
             if let Some(before) = self.known.get(&pid).filter(|it| it.identity.is(&member.identity))
             {
                 member.holdings = before.holdings.clone().or(member.holdings);
+            }
+            if !self.look.host.platform.is_linux() && !self.parents.contains_key(&pid) {
+                self.parents
+                    .extend(Pinned::open(&member.identity).ok().flatten().map(|it| (pid, it)));
             }
             self.known.insert(pid, member);
         }
@@ -309,7 +324,11 @@ impl<'a> Hunt<'a> {
         let locks = self.known.values().flat_map(Process::locks).filter(held).map(|lock| {
             let holder =
                 holder(&|it| it.locks().iter().filter(held).any(|it| it.path == lock.path));
-            fate(format!("the lock on {}", lock.path), holder, os::is_locked(lock.path.as_ref()))
+            fate(
+                format!("the lock on {}", lock.path),
+                holder,
+                os::is_locked(lock.path.as_ref()) != Some(false),
+            )
         });
         ports.chain(locks).collect()
     }

@@ -1,13 +1,6 @@
-//! How long the TUI takes to answer a key on a node with 1,000 allocations and 10,000 processes.
-//!
-//! It times the real program in a 250x70 pseudo-terminal, from the write of a key until the last
-//! byte of the frame that answers it has been read. Run it with `cargo bench --bench keys`.
-#![allow(clippy::unwrap_used, clippy::print_stdout)]
-#![allow(dead_code, reason = "the tests use the rest of what is shared with them")]
-
-#[path = "../tests/tui/staged.rs"]
+#[path = "../../tests/tui/staged.rs"]
 mod staged;
-#[path = "../tests/tui/terminal.rs"]
+#[path = "../../tests/tui/terminal.rs"]
 mod terminal;
 
 use std::process::Command;
@@ -51,7 +44,7 @@ fn node() -> Snapshot {
     Snapshot { earlier: Some(node.look()), latest: node.look() }
 }
 
-fn main() {
+pub fn main() {
     let (folder, snapshot) = (tempfile::tempdir().unwrap(), node());
     stored::save(&folder.path().join("node.json"), &snapshot).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_opsctl"));

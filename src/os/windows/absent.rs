@@ -1,0 +1,69 @@
+//! What Linux has and Windows has not: cgroups, systemd units, Unix sockets, and a view of other
+//! processes' open files. No look shows any of them here, so no plan asks to act on one.
+
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::model::{Identity, Pid, Process, Unit};
+
+fn unsupported<T>(what: &str) -> io::Result<T> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {what}")))
+}
+
+pub fn leave_cgroups(_: &Identity) -> io::Result<()> {
+    unsupported("cgroups")
+}
+
+pub fn spawn_detached(_: &[String], _: [File; 2]) -> io::Result<Identity> {
+    unsupported("log pipes to tap")
+}
+
+pub fn own_outputs() -> io::Result<[File; 2]> {
+    unsupported("log pipes to tap")
+}
+
+/// Never made.
+#[non_exhaustive]
+pub struct Tap {
+    pub pipe: File,
+}
+
+impl Tap {
+    pub fn open(_: &Identity, _descriptor: u8) -> Option<Self> {
+        None
+    }
+
+    pub fn has_data(&self) -> bool {
+        false
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        false
+    }
+
+    pub fn is_open_in(&self, _: Pid) -> bool {
+        false
+    }
+
+    pub fn wait(_: &[&Self], timeout: Duration) {
+        std::thread::sleep(timeout);
+    }
+}
+
+pub fn compare_outputs<'a>(_: impl IntoIterator<Item = &'a mut Process>) {}
+
+/// Whether anybody holds a lock on the file. `None`: there is no telling without taking one.
+pub fn is_locked(path: &Path) -> Option<bool> {
+    (!path.exists()).then_some(false)
+}
+
+pub fn unit_of(_: &Process) -> io::Result<Option<Unit>> {
+    Ok(None)
+}
+
+/// A helper's socket is a port here, which nobody can delete.
+pub fn exists_for(_: Pid, _path: &str) -> io::Result<bool> {
+    Ok(true)
+}

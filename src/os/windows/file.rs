@@ -1,0 +1,174 @@
+//! Files under Windows' rules: a lock keeps others from reading, and an open file keeps its name.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, Write};
+use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::AsRawHandle;
+use std::path::{Component, Path, PathBuf, Prefix};
+use std::time::{Duration, Instant};
+
+use windows_sys::Win32::Foundation::{
+    ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION, GENERIC_WRITE,
+};
+use windows_sys::Win32::Storage::FileSystem::{
+    BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_SHARE_DELETE, FILE_SHARE_READ,
+    FILE_SHARE_WRITE, GetFileInformationByHandle, LockFile, MOVEFILE_REPLACE_EXISTING,
+    MOVEFILE_WRITE_THROUGH, MoveFileExW, READ_CONTROL, ReOpenFile, UnlockFile,
+};
+
+use super::raw::{check, is_error, own, wide};
+use super::security::{CHANGE, Descriptor, Protection};
+use super::{create_file, create_folder, default_data_dir};
+use crate::os::access::{Access, Readers, folder_of};
+
+/// Virus scanners and indexers open a file that has changed, and close it again soon.
+const HELD_FOR: Duration = Duration::from_secs(2);
+/// The upper half of the offset of the one byte that is locked, far beyond any file's end.
+const LOCKED_BYTE: u32 = 1 << 30;
+
+/// A reader sees the old content or the new, never a part. A link at `path` is replaced, not
+/// followed.
+pub fn replace_file(path: &Path, content: &[u8], readers: Readers) -> io::Result<()> {
+    // Made here, because tempfile would mark it as one that need never reach the disk.
+    let create = |path: &Path| File::create_new(path);
+    let mut file = tempfile::Builder::new().prefix(".opsctl-").make_in(folder_of(path), create)?;
+    if readers == Readers::Owner {
+        Descriptor::private()?.apply(file.path())?;
+    }
+    file.write_all(content)?;
+    file.as_file().sync_all()?;
+    rename_over(&file.into_temp_path(), path)
+}
+
+/// Puts `draft` in the place of `path`, which the caller must not have open. Waits a while for
+/// others to close it.
+pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
+    // Only this form may be longer than 260 characters.
+    let verbatim = |path: &Path| wide(folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default()));
+    let (from, to, start) = (verbatim(draft)?, verbatim(path)?, Instant::now());
+    loop {
+        let flags = MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH;
+        // SAFETY: both paths are terminated.
+        let moved = check(unsafe { MoveFileExW(from.as_ptr(), to.as_ptr(), flags) });
+        let is_held = |error| is_error(error, ERROR_ACCESS_DENIED) || is_error(error, ERROR_SHARING_VIOLATION);
+        if !moved.as_ref().is_err_and(is_held) || start.elapsed() > HELD_FOR {
+            return moved;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn default_audit_log() -> PathBuf {
+    default_data_dir().join("audit.jsonl")
+}
+
+/// Opens for reading and appending a file that nobody else can have planted or can change.
+pub fn open_own_log(path: &Path) -> io::Result<File> {
+    let missing = folder_of(path).ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists());
+    for folder in missing.collect::<Vec<_>>().into_iter().rev() {
+        create_folder(folder, Access::Private, None)?;
+    }
+    let file = create_file(path, File::options().read(true).append(true), None)?;
+    let mut found = BY_HANDLE_FILE_INFORMATION::default();
+    // SAFETY: the handle is open, and the call fills in `found`.
+    check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut found) })?;
+    let protection = Protection::of_file(&file)?;
+    let is_own = found.nNumberOfLinks == 1 && protection.owner.is_trusted();
+    if !is_own || protection.admits_strangers(CHANGE) {
+        return Err(io::Error::other("it is not a plain file that only this user can write"));
+    }
+    Ok(file)
+}
+
+/// A file or a folder, for reading its access list.
+pub(super) fn open_to_inspect(path: &Path) -> io::Result<File> {
+    File::options().access_mode(READ_CONTROL).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
+}
+
+/// Locks the file until it is closed, without keeping anybody from reading or writing it.
+pub fn try_lock(file: &File) -> Result<(), TryLockError> {
+    // SAFETY: the handle is open.
+    let locked = check(unsafe { LockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) });
+    locked.map_err(|error| match is_error(&error, ERROR_LOCK_VIOLATION) {
+        true => TryLockError::WouldBlock,
+        false => TryLockError::Error(error),
+    })
+}
+
+pub fn unlock(file: &File) -> io::Result<()> {
+    // SAFETY: the handle is open.
+    check(unsafe { UnlockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) })
+}
+
+/// Empties a file that is open for appending.
+pub fn truncate(file: &File) -> io::Result<()> {
+    let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+    // SAFETY: the handle is open, and the call gives a new one.
+    File::from(unsafe { own(ReOpenFile(file.as_raw_handle(), GENERIC_WRITE, sharing, 0)) }?).set_len(0)
+}
+
+/// Absolute, free of links, and spelt as other programs expect it: `cmd.exe` cannot work in a
+/// folder that begins with `\\?\`.
+pub fn real_path(path: &Path) -> io::Result<PathBuf> {
+    let real = path.canonicalize()?;
+    let is_on_a_drive = matches!(
+        real.components().next(),
+        Some(Component::Prefix(prefix)) if matches!(prefix.kind(), Prefix::VerbatimDisk(_))
+    );
+    let plain = real.to_str().and_then(|text| text.strip_prefix(r"\\?\")).filter(|_| is_on_a_drive);
+    Ok(plain.map_or_else(|| real.clone(), PathBuf::from))
+}
+
+/// Makes this program startable from `folder` under another name, and returns that path.
+pub fn alias_program(folder: &Path, name: &str) -> io::Result<PathBuf> {
+    // A link to the running program could not be deleted for as long as it runs.
+    let (copy, alias) = (folder.join("program"), folder.join(name).with_added_extension("exe"));
+    if !copy.exists() {
+        fs::copy(std::env::current_exe()?, &copy)?;
+    }
+    fs::hard_link(&copy, &alias).or_else(|_| fs::copy(&copy, &alias).map(drop)).map(|()| alias)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lock_excludes_other_locks_and_nothing_else() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(r"new folder\log");
+        let [first, mut second] = [(); 2].map(|()| open_own_log(&path).unwrap());
+        try_lock(&first).unwrap();
+        assert!(matches!(try_lock(&second), Err(TryLockError::WouldBlock)));
+        second.write_all(b"line").unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"line");
+        truncate(&first).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"");
+        unlock(&first).unwrap();
+        try_lock(&second).unwrap();
+    }
+
+    #[test]
+    fn a_file_that_somebody_holds_stays_whole_and_is_replaced_afterwards() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("report");
+        replace_file(&path, b"old", Readers::Owner).unwrap();
+        let reader = File::options().read(true).share_mode(FILE_SHARE_READ).open(&path).unwrap();
+        assert!(replace_file(&path, b"new", Readers::Owner).is_err());
+        assert_eq!(fs::read(&path).unwrap(), b"old");
+        drop(reader);
+        replace_file(&path, b"new", Readers::Owner).unwrap();
+        assert_eq!(fs::read(&path).unwrap(), b"new");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+        assert!(!crate::os::is_open_to_all(&path).unwrap());
+    }
+
+    #[test]
+    fn a_planted_link_is_no_log() {
+        let folder = tempfile::tempdir().unwrap();
+        let [target, link] = ["target", "link"].map(|name| folder.path().join(name));
+        fs::write(&target, "precious").unwrap();
+        fs::hard_link(&target, &link).unwrap();
+        assert!(open_own_log(&link).is_err());
+    }
+}

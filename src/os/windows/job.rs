@@ -1,0 +1,132 @@
+//! Job objects. A process in one cannot leave it, and neither can what it starts.
+
+use std::io;
+use std::os::windows::io::{AsRawHandle, OwnedHandle};
+use std::ptr::{null, null_mut};
+
+use windows_sys::Win32::Foundation::{ERROR_FILE_NOT_FOUND, ERROR_MORE_DATA, HANDLE};
+use windows_sys::Win32::System::JobObjects::{
+    AssignProcessToJobObject, CreateJobObjectW, IsProcessInJob, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
+    JOBOBJECT_BASIC_PROCESS_ID_LIST, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
+    JobObjectBasicProcessIdList, JobObjectExtendedLimitInformation, OpenJobObjectW,
+    QueryInformationJobObject, SetInformationJobObject, TerminateJobObject,
+};
+use windows_sys::Win32::System::SystemServices::JOB_OBJECT_QUERY;
+use windows_sys::Win32::System::Threading::GetCurrentProcess;
+
+use super::pinned::{KILLED, Pinned};
+use super::raw::{check, is_error, own, wide};
+use super::security::{Descriptor, Protection};
+use super::table::is_console_host;
+use crate::model::{Identity, Pid};
+
+/// When its last handle closes, its processes are killed and its name goes.
+pub struct Job(OwnedHandle);
+
+impl Job {
+    pub fn unnamed() -> io::Result<Self> {
+        // SAFETY: both pointers may be null, and the call gives a new handle.
+        let job = Self(unsafe { own(CreateJobObjectW(null(), null())) }?);
+        job.kill_on_close(true).map(|()| job)
+    }
+
+    /// Creates it, unless it exists.
+    pub fn named(mark: u64) -> io::Result<Self> {
+        let (name, private) = (name_for(mark)?, Descriptor::private()?);
+        // SAFETY: both pointers outlive the call, which gives a new handle.
+        let job = Self(unsafe { own(CreateJobObjectW(&private.attributes(), name.as_ptr())) }?);
+        // Its maker could put any process of theirs in it, and end ours.
+        if !Protection::of_object(&job.0)?.owner.is_trusted() {
+            return Err(io::Error::other("another user has made a job object of its name"));
+        }
+        job.kill_on_close(true).map(|()| job)
+    }
+
+    /// For looking only.
+    pub fn find(mark: u64) -> io::Result<Option<Self>> {
+        // SAFETY: the name is terminated, and the call gives a new handle.
+        match unsafe { own(OpenJobObjectW(JOB_OBJECT_QUERY, 0, name_for(mark)?.as_ptr())) } {
+            Err(error) if is_error(&error, ERROR_FILE_NOT_FOUND) => Ok(None),
+            job => Ok(Some(Self(job?))),
+        }
+    }
+
+    pub fn kill_on_close(&self, kills: bool) -> io::Result<()> {
+        let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
+        limits.BasicLimitInformation.LimitFlags =
+            if kills { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
+        let (place, bytes) = ((&raw const limits).cast(), size_of_val(&limits) as u32);
+        // SAFETY: the handle is open, and `place` is of the type and size that this class takes.
+        check(unsafe {
+            SetInformationJobObject(self.raw(), JobObjectExtendedLimitInformation, place, bytes)
+        })
+    }
+
+    /// Puts the calling process inside.
+    pub fn enter(&self) -> io::Result<()> {
+        // SAFETY: both handles are open.
+        check(unsafe { AssignProcessToJobObject(self.raw(), GetCurrentProcess()) })
+    }
+
+    pub fn kill(&self) -> io::Result<()> {
+        // SAFETY: the handle is open.
+        check(unsafe { TerminateJobObject(self.raw(), KILLED) })
+    }
+
+    /// The live processes inside, without the caller and the console hosts.
+    ///
+    /// Each is pinned first and proved a member afterwards, so that the proof cannot be about an
+    /// earlier holder of its PID.
+    pub fn members(&self) -> io::Result<Vec<Identity>> {
+        let mut members = Vec::new();
+        for pid in self.pids()?.into_iter().filter(|pid| pid.0 != std::process::id()) {
+            if let Some(process) = Pinned::open_pid(pid)?
+                && self.holds(&process)?
+                && !process.has_exited()?
+                && !is_console_host(&process)
+            {
+                members.push(process.identity());
+            }
+        }
+        Ok(members)
+    }
+
+    fn holds(&self, process: &Pinned) -> io::Result<bool> {
+        let mut inside = 0;
+        // SAFETY: both handles are open, and the call fills in `inside`.
+        check(unsafe { IsProcessInJob(process.raw(), self.raw(), &mut inside) })?;
+        Ok(inside != 0)
+    }
+
+    pub fn pids(&self) -> io::Result<Vec<Pid>> {
+        // The first word holds two counts, and the others a PID each.
+        let mut words = vec![0usize; 64];
+        loop {
+            let (place, bytes) = (words.as_mut_ptr(), size_of_val(&words[..]) as u32);
+            // SAFETY: the handle is open, and `place` has room for `bytes`.
+            let (asked, list) = unsafe {
+                let class = JobObjectBasicProcessIdList;
+                let asked = QueryInformationJobObject(self.raw(), class, place.cast(), bytes, null_mut());
+                (check(asked), *place.cast::<JOBOBJECT_BASIC_PROCESS_ID_LIST>())
+            };
+            let (all, listed) = (list.NumberOfAssignedProcesses, list.NumberOfProcessIdsInList);
+            match asked {
+                Err(error) if !is_error(&error, ERROR_MORE_DATA) => return Err(error),
+                Ok(()) if listed == all || words.len() > all as usize => {
+                    let listed = words[1..].iter().take(listed as usize);
+                    return Ok(listed.map(|&pid| Pid(pid as u32)).collect());
+                }
+                _ => words.resize(2 * words.len(), 0),
+            }
+        }
+    }
+
+    pub fn raw(&self) -> HANDLE {
+        self.0.as_raw_handle()
+    }
+}
+
+/// Global, because a service and an operator are in different sessions.
+fn name_for(mark: u64) -> io::Result<Vec<u16>> {
+    wide(format!(r"Global\opsctl-run-{mark:016x}"))
+}

@@ -1,0 +1,49 @@
+//! The Windows back end: process handles, job objects, consoles and named pipes.
+//!
+//! `docs/windows.md` says what differs from Linux, and what has been run where.
+
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!("opsctl reads other processes' memory, and so needs a 64-bit build on Windows");
+
+mod absent;
+mod brood;
+mod command_line;
+mod console;
+mod event;
+mod file;
+mod holdings;
+mod host;
+mod job;
+mod listener;
+mod parameters;
+mod pinned;
+mod raw;
+mod relay;
+mod security;
+mod sockets;
+mod spawn;
+mod supervise;
+mod table;
+mod terminal;
+
+pub use absent::{
+    Tap, compare_outputs, exists_for, is_locked, leave_cgroups, own_outputs, spawn_detached,
+    unit_of,
+};
+pub use brood::Brood;
+pub use console::{ask_to_stop, run_if_helper};
+pub use file::{
+    alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate,
+    try_lock, unlock,
+};
+pub use holdings::{HoldingsReader, is_port_taken};
+pub use host::{
+    PLATFORM, boot_id, current_user, default_data_dir, disk, file_owner, host, table_is_filtered,
+    user_behind_root,
+};
+pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
+pub use pinned::{Pinned, can_send, own_identity, wait_for_exits};
+pub use relay::{Received, Relay, become_command, executor_above, exit_like};
+pub use supervise::*;
+pub use table::{describe, process, process_table};
+pub use terminal::{Interruptions, suspend, terminal_takes_utf8};

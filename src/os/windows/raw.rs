@@ -1,0 +1,75 @@
+//! The conventions of the Windows API: wide strings, handles, and results that are zero on failure.
+
+use std::ffi::OsStr;
+use std::io;
+use std::os::windows::ffi::OsStrExt;
+use std::os::windows::io::{FromRawHandle, OwnedHandle};
+use std::time::Duration;
+
+use windows_sys::Win32::Foundation::{FILETIME, HANDLE, INVALID_HANDLE_VALUE, WAIT_FAILED};
+use windows_sys::Win32::System::Threading::{INFINITE, WaitForMultipleObjects};
+
+use crate::model::Ticks;
+
+/// Ticks are microseconds since 1970, which a JSON reader's doubles still hold exactly.
+pub const TICKS_PER_SECOND: u64 = 1_000_000;
+/// In the system's units of 100 ns since 1601.
+const UNIX_EPOCH: u64 = 116_444_736_000_000_000;
+
+/// Terminated by a NUL, and so refused if it holds one.
+pub fn wide(text: impl AsRef<OsStr>) -> io::Result<Vec<u16>> {
+    let units: Vec<u16> = text.as_ref().encode_wide().chain([0]).collect();
+    match units[..units.len() - 1].contains(&0) {
+        true => Err(io::Error::new(io::ErrorKind::InvalidInput, "a name or value holds a NUL")),
+        false => Ok(units),
+    }
+}
+
+pub fn check(result: i32) -> io::Result<()> {
+    if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+/// For the functions that return their error, and zero on success.
+pub fn check_code(code: u32) -> io::Result<()> {
+    if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code.cast_signed())) }
+}
+
+pub fn is_error(error: &io::Error, code: u32) -> bool {
+    error.raw_os_error() == Some(code.cast_signed())
+}
+
+/// # Safety
+///
+/// `handle` is what the last call returned, and has no other owner.
+pub unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
+    if handle.is_null() || handle == INVALID_HANDLE_VALUE {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the caller vouches for it.
+    Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
+}
+
+/// Zeroed memory that is aligned for any of the system's structures.
+pub fn buffer(bytes: usize) -> Vec<u64> {
+    vec![0; bytes.div_ceil(size_of::<u64>())]
+}
+
+/// Which of at most 64 handles is signalled first. `None`: the time is up.
+pub fn wait_for_any(handles: &[HANDLE], timeout: Option<Duration>) -> io::Result<Option<usize>> {
+    let rounded_up = |it: Duration| it.as_micros().div_ceil(1000).min((INFINITE - 1).into()) as u32;
+    let millis = timeout.map_or(INFINITE, rounded_up);
+    // SAFETY: the list has the stated length. A handle that is not valid only fails the call.
+    match unsafe { WaitForMultipleObjects(handles.len() as u32, handles.as_ptr(), 0, millis) } {
+        WAIT_FAILED => Err(io::Error::last_os_error()),
+        index => Ok(Some(index as usize).filter(|&index| index < handles.len())),
+    }
+}
+
+/// In units of 100 ns.
+pub fn span(time: FILETIME) -> u64 {
+    u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)
+}
+
+pub fn ticks(since_1601: u64) -> Ticks {
+    Ticks(since_1601.saturating_sub(UNIX_EPOCH) / 10)
+}

@@ -1,0 +1,117 @@
+//! For a process that stands between a supervisor and a task: it takes every console event as
+//! news, and ends the way the task did.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::windows::io::AsHandle;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
+
+use super::event::Event;
+use super::job::Job;
+use super::pinned::{Pinned, wait_for_exits};
+use super::raw::{check, wait_for_any};
+use super::spawn::Spawn;
+use super::supervise::remember_child;
+use super::{Bounds, describe};
+use crate::model::{Pid, Process, Signal};
+use crate::os::Exit;
+
+static INTERRUPTED: OnceLock<Event> = OnceLock::new();
+
+pub struct Relay {
+    rung: Event,
+    interrupted: &'static Event,
+}
+
+/// SIGTERM for any console event, or SIGURG.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Received(Signal);
+
+impl Received {
+    pub fn is(self, signal: Signal) -> bool {
+        self.0 == signal
+    }
+
+    /// A task on the same console has had the event already.
+    pub fn forward(self, _to: &Pinned) {}
+}
+
+impl Relay {
+    pub fn start() -> io::Result<Self> {
+        unsafe extern "system" fn note(_: u32) -> i32 {
+            INTERRUPTED.get().is_some_and(|event| event.set().is_ok()).into()
+        }
+        let event = Event::unnamed()?;
+        let interrupted = INTERRUPTED.get_or_init(|| event);
+        // SAFETY: the handler lasts as long as the program.
+        check(unsafe { SetConsoleCtrlHandler(Some(note), 1) })?;
+        Ok(Self { rung: Event::listen()?, interrupted })
+    }
+
+    /// Starts a command inside `bounds`, which the caller holds, with this process's stdio. It dies
+    /// if this process does.
+    pub fn spawn(
+        &self,
+        program: &OsString,
+        arguments: &[OsString],
+        bounds: &Bounds,
+    ) -> io::Result<Pinned> {
+        let child = spawn_in(&bounds.hold()?.0, program, arguments)?;
+        remember_child(child.try_clone()?);
+        Ok(child)
+    }
+
+    /// Sleeps until an event arrives, one of `processes` ends or the time is up.
+    pub fn wait(&mut self, processes: &[&Pinned], timeout: Option<Duration>) -> Vec<Received> {
+        let children = super::supervise::children();
+        let others = processes.iter().copied().chain(children.iter()).map(Pinned::raw);
+        // The ring comes first, because it changes what a later interruption means.
+        let mut sources = vec![self.rung.raw(), self.interrupted.raw()];
+        sources.extend(others);
+        let woken_by = wait_for_any(&sources, timeout).ok().flatten();
+        let meaning = woken_by.and_then(|index| [Signal::Urg, Signal::Term].get(index).copied());
+        meaning.map(Received).into_iter().collect()
+    }
+}
+
+fn spawn_in(job: &Job, program: &OsString, arguments: &[OsString]) -> io::Result<Pinned> {
+    let (input, output, error) = (io::stdin(), io::stdout(), io::stderr());
+    let stdio = [input.as_handle(), output.as_handle(), error.as_handle()].map(Some);
+    let (program, arguments) = (program.into(), arguments.to_vec());
+    Spawn { program, arguments, stdio, job: Some(job), ..Spawn::default() }.start()
+}
+
+/// The executor that this process runs under, perhaps with a shell in between.
+pub fn executor_above(process: &Process) -> Option<Pid> {
+    let parent = |child: &Process| {
+        let mut parent = super::process(child.parent).ok()??;
+        describe(&mut parent);
+        (parent.started() <= child.started()).then_some(parent)
+    };
+    // Bounded, because reused PIDs can make parent links loop.
+    let mut ancestors = std::iter::successors(parent(process), parent).take(64);
+    ancestors.find(|it| it.command.get(1).is_some_and(|word| word == "executor")).map(|it| it.pid())
+}
+
+/// Ends this process with the same code.
+pub fn exit_like(exit: Exit) -> ! {
+    std::process::exit(match exit {
+        Exit::Code(code) => code,
+        Exit::Signal(signal) => 128 + signal,
+        Exit::Unknown => 1,
+    })
+}
+
+/// Runs this command, and ends as it does. Returns only if it cannot be started.
+pub fn become_command(program: &OsString, arguments: &[OsString]) -> io::Error {
+    let run = || {
+        let (_relay, job) = (Relay::start()?, Job::unnamed()?);
+        let child = spawn_in(&job, program, arguments)?;
+        while !wait_for_exits([&child], Duration::MAX)? {}
+        Ok(child.exit())
+    };
+    run().map_or_else(|error| error, |exit| exit_like(exit))
+}

@@ -1,0 +1,38 @@
+//! The one thing that an executor sleeps on.
+
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::os::Pinned;
+use crate::os::windows::event::Event;
+use crate::os::windows::raw::wait_for_any;
+
+/// Rings when the agent calls.
+pub struct Bell(Event);
+
+/// Wakes an executor. It does nothing to one that is not yet listening.
+pub fn ring(executor: &Pinned) -> io::Result<()> {
+    match Event::ring(&executor.identity()) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        rung => rung,
+    }
+}
+
+impl Bell {
+    pub fn new(_folder: &Path) -> io::Result<Self> {
+        Event::listen().map(Self)
+    }
+
+    /// Always `false`: NTFS announces a write only once it has left the cache.
+    pub fn watch_folder(&self) -> bool {
+        false
+    }
+
+    /// Sleeps until the bell rings, `process` ends or the time is up.
+    pub fn wait(&mut self, process: Option<&Pinned>, timeout: Option<Duration>) {
+        let sources: Vec<_> = [self.0.raw()].into_iter().chain(process.map(Pinned::raw)).collect();
+        // Whatever ends the sleep, the caller looks at everything again.
+        let _ = wait_for_any(&sources, timeout);
+    }
+}

@@ -1,0 +1,125 @@
+//! Which processes belong to a run: those in its job object.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Containment, Identity, Process, ProcessTree, Signal};
+use crate::os::windows::console;
+use crate::os::windows::job::Job;
+use crate::os::{Pinned, process_table};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Bounds {
+    /// The number in the job object's name.
+    Mark(u64),
+}
+
+/// Where an agent's runs get their bounds.
+#[derive(Clone, Debug, Default)]
+pub struct BoundsSource(());
+
+impl BoundsSource {
+    pub fn find(_may_use_cgroups: bool) -> Self {
+        Self(())
+    }
+
+    pub fn containment(&self) -> Containment {
+        Containment::JobObject
+    }
+
+    /// A job can limit only committed memory, which runtimes reserve far more of than they use.
+    pub fn can_limit_memory(&self) -> bool {
+        false
+    }
+
+    pub fn bounds(&self, _agent: &str, _run: &str, random: u64) -> Bounds {
+        Bounds::marked(random)
+    }
+}
+
+/// A run lasts only while somebody holds its bounds.
+pub struct Hold(pub(in crate::os::windows) Job);
+
+impl Bounds {
+    pub fn marked(random: u64) -> Self {
+        Self::Mark(random)
+    }
+
+    pub fn mark(&self) -> Option<u64> {
+        Some(self.number())
+    }
+
+    fn number(&self) -> u64 {
+        let Self::Mark(mark) = self;
+        *mark
+    }
+
+    pub fn containment(&self) -> Containment {
+        Containment::JobObject
+    }
+
+    pub fn hold(&self) -> io::Result<Hold> {
+        Job::named(self.number()).map(Hold)
+    }
+
+    /// Holding them has made them.
+    pub fn prepare(&self, _memory_limit: Option<u64>) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// The live processes that are inside. No descendant is outside, so `_root` adds none.
+    pub fn members(&self, _root: Option<&Identity>) -> io::Result<Vec<Identity>> {
+        Job::find(self.number())?.map_or(Ok(Vec::new()), |job| job.members())
+    }
+
+    /// A console event reaches the rest of the run too.
+    pub fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
+        match signal {
+            Signal::Int | Signal::Term => console::interrupt(main, &self.members(None)?),
+            _ => main.signal(signal),
+        }
+    }
+
+    pub fn kill(&self, _root: Option<&Identity>) -> io::Result<()> {
+        self.hold()?.0.kill()
+    }
+
+    /// Whether a process is inside. In doubt, one is.
+    pub fn is_populated(&self) -> bool {
+        !self.members(None).is_ok_and(|members| members.is_empty())
+    }
+
+    pub fn saw_oom_kill(&self) -> bool {
+        false
+    }
+
+    /// The job goes with its last holder.
+    pub fn remove(&self) {}
+}
+
+/// Fills in `run_mark` for the processes that are in the job of one of `marks`.
+pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) {
+    let members = |&mark| {
+        let members = Bounds::Mark(mark).members(None).unwrap_or_default();
+        members.into_iter().map(move |member| (member, mark))
+    };
+    let by_member: HashMap<_, _> = marks.iter().flat_map(members).collect();
+    for process in processes {
+        process.run_mark = by_member.get(&process.identity).copied();
+    }
+}
+
+/// Those of `roots` that are alive, and all that descend from them through live processes.
+pub fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
+    let table = process_table()?;
+    let tree = ProcessTree::new(&table);
+    let alive = roots.iter().filter_map(|root| tree.get(root.pid).filter(|it| it.identity.is(root)));
+    let whole = |root| std::iter::once(root).chain(tree.descendants(Process::pid(root)).map(|it| it.0));
+    let mut members: Vec<_> = alive.flat_map(whole).map(|process| process.identity).collect();
+    members.sort_by_key(|member| member.pid);
+    members.dedup();
+    Ok(members)
+}

@@ -1,0 +1,31 @@
+//! The variables and program names that a task starts with.
+
+use std::env;
+use std::path::Path;
+
+/// All that tasks get of the agent's environment. The rest may hold its secrets.
+#[rustfmt::skip]
+const INHERITED: [&str; 27] = [
+    "ALLUSERSPROFILE", "APPDATA", "CommonProgramFiles", "CommonProgramFiles(x86)", "COMPUTERNAME",
+    "ComSpec", "HOMEDRIVE", "HOMEPATH", "LOCALAPPDATA", "NUMBER_OF_PROCESSORS", "OS", "Path",
+    "PATHEXT", "PROCESSOR_ARCHITECTURE", "ProgramData", "ProgramFiles", "ProgramFiles(x86)",
+    "ProgramW6432", "PSModulePath", "SystemDrive", "SystemRoot", "TEMP", "TMP", "USERDOMAIN",
+    "USERNAME", "USERPROFILE", "windir",
+];
+
+/// A later one overrides an earlier one.
+pub fn inherited_variables() -> Vec<(String, String)> {
+    INHERITED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?))).collect()
+}
+
+/// Equal for two names of one variable.
+pub fn variable_key(name: &str) -> String {
+    name.to_uppercase()
+}
+
+/// The file names that a command can mean. A file without an extension is no program.
+pub fn program_names(command: &str) -> Vec<String> {
+    let as_given = Path::new(command).extension().map(|_| command.to_owned());
+    let extended = ["com", "exe", "bat", "cmd"].map(|extension| format!("{command}.{extension}"));
+    as_given.into_iter().chain(extended).collect()
+}

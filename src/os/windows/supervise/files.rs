@@ -1,0 +1,126 @@
+//! The agent's files. Tasks run as its own user here, so everything is that user's alone.
+
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Write};
+use std::os::windows::fs::OpenOptionsExt;
+use std::os::windows::io::AsRawHandle;
+use std::path::Path;
+use std::ptr::null_mut;
+
+use windows_sys::Win32::Storage::FileSystem::{CreateDirectoryW, FILE_FLAG_OPEN_REPARSE_POINT};
+use windows_sys::Win32::System::IO::DeviceIoControl;
+use windows_sys::Win32::System::Ioctl::{FSCTL_SET_SPARSE, FSCTL_SET_ZERO_DATA};
+
+use super::Account;
+use crate::os::access::{Access, folder_of, steps_inside};
+use crate::os::windows::file::open_to_inspect;
+use crate::os::windows::raw::{check, wide};
+use crate::os::windows::security::{CHANGE, Descriptor, Protection, READ};
+
+/// Creates a folder unless it exists. Its parent must.
+pub fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Result<()> {
+    // Only this form may be longer than 260 characters.
+    let path = folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default());
+    let (path, private) = (wide(path)?, Descriptor::private()?);
+    // SAFETY: both pointers outlive the call.
+    match check(unsafe { CreateDirectoryW(path.as_ptr(), &private.attributes()) }) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        created => created,
+    }
+}
+
+/// Whether this user owns the folder, and strangers cannot change what is in it.
+pub fn is_own_folder(path: &Path) -> io::Result<bool> {
+    let protection = Protection::of_file(&open_to_inspect(path)?)?;
+    Ok(protection.owner.is_trusted() && !protection.admits_strangers(CHANGE))
+}
+
+/// Whether other users may read or write the file.
+pub fn is_open_to_all(path: &Path) -> io::Result<bool> {
+    Ok(Protection::of_file(&open_to_inspect(path)?)?.admits_strangers(READ | CHANGE))
+}
+
+/// Opens a file that only its owner can read, creating it if need be. Follows no link.
+pub fn create_file(
+    path: &Path,
+    options: &mut OpenOptions,
+    _owner: Option<&Account>,
+) -> io::Result<File> {
+    let is_new = !path.exists();
+    let file = open_plain(path, options.create(true))?;
+    if is_new && is_open_to_all(path)? {
+        Descriptor::private()?.apply(path)?;
+    }
+    Ok(file)
+}
+
+/// Opens a log for appending. Follows no link.
+pub fn open_shared(path: &Path) -> io::Result<File> {
+    open_plain(path, File::options().read(true).append(true).create(true))
+}
+
+fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    let file = options.custom_flags(FILE_FLAG_OPEN_REPARSE_POINT).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
+}
+
+/// Writes a new file at `relative` inside `root`. Follows no link or junction on the way.
+pub fn write_beneath(
+    root: &Path,
+    relative: &Path,
+    contents: &[u8],
+    _mode: u32,
+    _owner: Option<&Account>,
+) -> io::Result<()> {
+    let ((names, name), mut path) = (steps_inside(relative)?, root.to_owned());
+    // Such a name would mean a drive, or a second stream of another file.
+    if relative.as_os_str().as_encoded_bytes().contains(&b':') {
+        return Err(io::Error::other("a name on Windows cannot hold a colon"));
+    }
+    for step in names {
+        path.push(step);
+        create_folder(&path, Access::Private, None)?;
+        if !path.symlink_metadata()?.is_dir() {
+            return Err(io::Error::other(format!("{} is not a plain folder", path.display())));
+        }
+    }
+    path.push(name);
+    match fs::remove_file(&path) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
+        _ => File::create_new(path)?.write_all(contents),
+    }
+}
+
+/// NTFS journals its names, and `rename_over` waits for the disk.
+pub fn sync_folder(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+/// Frees the disk space of a file's first `length` bytes, which then read as zeros.
+pub fn discard_range(file: &File, length: u64) -> io::Result<()> {
+    let control = |code, input: &[u64]| {
+        let (file, bytes, mut returned) = (file.as_raw_handle(), size_of_val(input) as u32, 0);
+        let input = if input.is_empty() { std::ptr::null() } else { input.as_ptr().cast() };
+        // SAFETY: the handle is open, the input has the stated size, and no output is asked for.
+        check(unsafe { DeviceIoControl(file, code, input, bytes, null_mut(), 0, &mut returned, null_mut()) })
+    };
+    control(FSCTL_SET_SPARSE, &[])?;
+    control(FSCTL_SET_ZERO_DATA, &[0, length])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn writing_beneath_a_folder_stays_inside() {
+        let root = tempfile::tempdir().unwrap();
+        let write = |path: &str| write_beneath(root.path(), Path::new(path), b"new", 0o644, None);
+        for outside in [r"a\..\..\file", r"C:\file", r"\file", r"a\C:file", "file:stream"] {
+            assert!(write(outside).is_err(), "{outside}");
+        }
+        write(r"a b/c\file").unwrap();
+        assert_eq!(fs::read(root.path().join(r"a b\c\file")).unwrap(), b"new");
+        assert!(is_own_folder(&root.path().join("a b")).unwrap());
+    }
+}

@@ -1,0 +1,72 @@
+//! Starting executors and tasks.
+
+use std::fs::File;
+use std::io;
+use std::os::windows::io::AsHandle;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
+use windows_sys::Win32::System::Threading::{CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW};
+
+use super::{Bounds, remember_child};
+use crate::model::Identity;
+use crate::os::windows::spawn::{Spawn, own_program};
+use crate::os::{Launch, Pinned, own_identity};
+
+/// The user that a task runs as. Here that is always the agent's, so there is never one.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Account {
+    pub name: String,
+    pub home: String,
+}
+
+impl Account {
+    pub fn find(_name: &str) -> io::Result<Self> {
+        let why = "on Windows a task runs as the agent's user; leave `user` out";
+        Err(io::Error::new(io::ErrorKind::Unsupported, why))
+    }
+}
+
+/// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`.
+pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<Pinned> {
+    let mut executor = own_program(&["executor".as_ref(), folder.as_os_str()], variables)?;
+    // A job that the agent was started in may end with it. Not every job lets a process go.
+    executor.flags |= CREATE_BREAKAWAY_FROM_JOB;
+    executor.start().or_else(|_| {
+        executor.flags &= !CREATE_BREAKAWAY_FROM_JOB;
+        executor.start()
+    })
+}
+
+/// It was started detached. This undoes what tasks would still inherit from the agent.
+pub fn become_executor() -> io::Result<Identity> {
+    // SAFETY: with no handler, the call only stops Ctrl-C from being ignored.
+    unsafe { SetConsoleCtrlHandler(None, 0) };
+    own_identity()
+}
+
+impl Launch {
+    /// Starts the command inside `bounds`, which the caller holds, on a console of its own.
+    ///
+    /// The command runs only if `announce` succeeds: whenever the caller dies, no command is
+    /// running that was not announced.
+    pub fn spawn(
+        &self,
+        bounds: &Bounds,
+        [stdout, stderr]: [Option<File>; 2],
+        announce: impl FnMut(Identity) -> io::Result<()> + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        let hold = bounds.hold()?;
+        let task = Spawn {
+            program: self.program.clone(),
+            arguments: self.args.iter().map(Into::into).collect(),
+            variables: Some(self.env.clone().into_iter().collect()),
+            directory: Some(self.directory.clone()),
+            stdio: [None, stdout.as_ref(), stderr.as_ref()].map(|file| file.map(File::as_handle)),
+            job: Some(&hold.0),
+            flags: CREATE_NO_WINDOW,
+        };
+        task.start_after(announce).map(remember_child)
+    }
+}

@@ -1,0 +1,28 @@
+//! The machine's memory, clock and limits.
+
+use std::time::Duration;
+
+use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
+use windows_sys::Win32::System::WindowsProgramming::QueryUnbiasedInterruptTime;
+
+/// In bytes.
+pub fn total_memory() -> u64 {
+    let length = size_of::<MEMORYSTATUSEX>() as u32;
+    let mut status = MEMORYSTATUSEX { dwLength: length, ..MEMORYSTATUSEX::default() };
+    // SAFETY: the structure states its size. On failure it stays zero.
+    unsafe { GlobalMemoryStatusEx(&mut status) };
+    status.ullTotalPhys
+}
+
+/// Time since boot: the same in every process, and unmoved by steps of the wall clock.
+pub fn uptime() -> Duration {
+    let mut hundreds_of_nanos = 0;
+    // SAFETY: the call fills in the number.
+    unsafe { QueryUnbiasedInterruptTime(&mut hundreds_of_nanos) };
+    Duration::from_micros(hundreds_of_nanos / 10)
+}
+
+/// Windows has no limit on handles to raise.
+pub fn raise_open_files() -> Option<u64> {
+    None
+}

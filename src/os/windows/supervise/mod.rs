@@ -1,0 +1,25 @@
+//! What the embedded agent and its executors need in order to keep processes.
+
+mod bell;
+mod bounds;
+mod endpoint;
+mod environment;
+mod exit;
+mod files;
+mod launch;
+mod machine;
+mod service;
+
+pub use bell::{Bell, ring};
+pub use bounds::{Bounds, BoundsSource, Hold, find_marks, trees};
+pub use endpoint::Endpoint;
+pub use environment::{inherited_variables, program_names, variable_key};
+pub(super) use exit::{children, remember_child};
+pub use exit::{collect_executor, die, exit_of, exited, reap_child};
+pub use files::{
+    create_file, create_folder, discard_range, is_open_to_all, is_own_folder, open_shared,
+    sync_folder, write_beneath,
+};
+pub use launch::{Account, become_executor, spawn_executor};
+pub use machine::{raise_open_files, total_memory, uptime};
+pub use service::{Service, Shutdown, notify_ready, notify_stopping};
