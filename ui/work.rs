@@ -42,7 +42,7 @@ impl Workers {
     pub fn start(live: Live, watcher: Watcher, events: Sender<Event>) -> io::Result<Self> {
         let Live { surveyor, target, refresh, audit } = live;
         let (found, target) = watch::channel(target);
-        let (depth, wanted_depth) = watch::channel(Depth::Tasks);
+        let (depth, wanted_depth) = watch::channel(Depth::Candidates);
         let (log, wanted_log) = watch::channel(None);
         let (hurry, hurried) = watch::channel(());
         let lookout =

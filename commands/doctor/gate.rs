@@ -82,7 +82,13 @@ impl Examination {
 }
 
 impl Gate {
-    pub fn examine(&self, source: &Source, context: &Context) -> Result<Examination, Failure> {
+    /// `is_saved`: the snapshot is kept, and may be asked about any process.
+    pub fn examine(
+        &self,
+        source: &Source,
+        is_saved: bool,
+        context: &Context,
+    ) -> Result<Examination, Failure> {
         let load = |path| Baseline::new(stored::load(path)?, &source.options());
         let baseline = self.baseline.as_deref().map(load).transpose().map_err(usage)?;
         let baseline = baseline.as_ref();
@@ -91,6 +97,7 @@ impl Gate {
             return self.judge(snapshot, report, baseline);
         }
         let mut surveyor = source.surveyor(context)?;
+        surveyor.depth = if is_saved { Depth::Tasks } else { Depth::Candidates };
         let look = async || self.look(source, &mut surveyor, baseline).await;
         block_on(self.settle(look, context))
     }

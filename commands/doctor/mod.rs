@@ -76,7 +76,8 @@ fn catalogue() -> String {
 }
 
 pub fn run(args: Args, context: &Context) -> Outcome {
-    let (mut found, mut exit) = match args.gate.examine(&args.source, context) {
+    let (mut found, mut exit) = match args.gate.examine(&args.source, args.save.is_some(), context)
+    {
         Ok(mut found) => {
             let mut exit = if found.unsteady { Exit::GaveUp } else { found.verdict().into() };
             let saved = args.save.as_ref().map(|path| stored::save(path, &found.snapshot));

@@ -1,6 +1,7 @@
 //! Looks at the agent and the OS, diagnoses, and looks again if it must.
 
 mod api;
+mod candidates;
 mod connect;
 mod locality;
 mod look;

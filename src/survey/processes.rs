@@ -4,21 +4,23 @@ use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
+use super::candidates::{Describer, Kernel};
 use super::locality::{self, Place};
-use crate::attribute::{attribute, is_agent, is_helper};
-use crate::model::{
-    Locality, Look, Pid, Platform, Process, ProcessTree, TaskState, Unchecked, redact,
-};
+use crate::attribute::{Attribution, attribute, is_agent, is_helper};
+use crate::model::{Locality, Look, Pid, Platform, ProcessTree, TaskState, Unchecked};
 use crate::os::{self, HoldingsReader};
 
 /// A healthy host with a hundred thousand processes needs a tenth of this.
 pub const PATIENCE: Duration = Duration::from_mins(1);
 
-/// Whose ports, locks and marks are read.
+/// How much is read beyond the process table. The report is the same at every depth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
-    /// Those that diagnosis needs.
+    /// All that can have a part in a finding, and nothing of other processes.
+    Candidates,
+    /// Also every process's command, cgroups and outputs.
     Tasks,
+    /// Also every process's ports, locks and marks.
     Everyone,
 }
 
@@ -31,9 +33,21 @@ pub fn read(look: &mut Look, place: Option<Place>, depth: Depth) {
 }
 
 fn try_read(look: &mut Look, place: Option<Place>, depth: Depth) -> io::Result<()> {
-    let processes = if matches!(place, Some(Place::Elsewhere)) { Vec::new() } else { table()? };
+    let is_elsewhere = matches!(place, Some(Place::Elsewhere));
+    let mut processes = if is_elsewhere { Vec::new() } else { os::process_table()? };
     look.host = os::host()?;
-    let located = place.map(|place| locality::locate(look.agent.as_ref(), &place, &processes));
+    let mut describer = Describer::new(Kernel);
+    let locate = |all: &[_]| Some(locality::locate(look.agent.as_ref(), place.as_ref()?, all));
+    let mut located = None;
+    if depth == Depth::Candidates {
+        describer.programs(&mut processes, look.host.observer);
+        located = locate(&processes).filter(|it| matches!(it, Ok(Locality::Local { .. })));
+    }
+    // Nobody is passed over unless the agent has been found.
+    if located.is_none() {
+        describer.everyone(&mut processes);
+        located = locate(&processes);
+    }
     look.locality =
         located.unwrap_or(Ok(Locality::Unproven)).unwrap_or_else(|(locality, reason)| {
             let what = if locality == Locality::Remote {
@@ -56,50 +70,64 @@ fn try_read(look: &mut Look, place: Option<Place>, depth: Depth) -> io::Result<(
     }
     look.alloc_dirs = look.agent.as_ref().map(locality::alloc_dirs).unwrap_or_default();
     look.processes = processes;
-    read_holdings(look, depth);
+    read_holdings(look, depth, describer);
     Ok(())
 }
 
 pub fn read_again(look: &mut Look, depth: Depth) -> io::Result<()> {
-    (look.processes, look.host) = (table()?, os::host()?);
-    read_holdings(look, depth);
+    (look.processes, look.host) = (os::process_table()?, os::host()?);
+    let mut describer = Describer::new(Kernel);
+    describer.everyone(&mut look.processes);
+    read_holdings(look, depth, describer);
     Ok(())
 }
 
-/// Secrets are masked here, so that no later output can show them.
-fn table() -> io::Result<Vec<Process>> {
-    let mut processes = os::process_table()?;
-    for process in &mut processes {
-        os::describe(process);
-        if !is_helper(process) {
-            redact(&mut process.command);
-        }
-    }
-    Ok(processes)
-}
-
 /// What one round reads can bring more processes into a run, so there are two.
-fn read_holdings(look: &mut Look, depth: Depth) {
+fn read_holdings(look: &mut Look, depth: Depth, mut describer: Describer<Kernel>) {
     let marks: HashSet<_> =
         look.records.iter().flatten().filter_map(|record| record.mark).collect();
     os::find_marks(&mut look.processes, &marks);
-    let mut reader = HoldingsReader::default();
-    let mut done = HashSet::new();
+    // Reading changes no link.
+    let links = ProcessTree::new(&look.processes).links();
+    if depth == Depth::Candidates {
+        describer.members(look, &links);
+    }
+    let assess = |look: &Look| {
+        let tree = ProcessTree::with_links(&look.processes, &links);
+        let attribution = attribute(look, &tree);
+        (worth_reading(look, &tree, &attribution, depth), attribution)
+    };
+    let (mut reader, mut done) = (HoldingsReader::default(), HashSet::new());
+    let (mut wanted, mut attribution) = assess(look);
     for _ in 0..2 {
-        let wanted = worth_reading(look, depth);
-        for process in &mut look.processes {
-            if wanted.contains(&process.pid()) && process.is_alive() && done.insert(process.pid()) {
+        wanted.retain(|&pid| done.insert(pid));
+        if wanted.is_empty() {
+            break;
+        }
+        describer.those(&mut look.processes, |it| wanted.contains(&it.pid()));
+        for process in look.processes.iter_mut().filter(|it| wanted.contains(&it.pid())) {
+            if process.is_alive() {
                 reader.read(process);
             }
         }
+        (wanted, attribution) = assess(look);
     }
-    let members: HashSet<_> = attribute(look, &ProcessTree::new(&look.processes)).pids().collect();
+    let members: HashSet<_> = attribution.pids().collect();
+    // An explanation names a process's parent.
+    let parents = look.processes.iter().filter(|it| done.contains(&it.pid())).map(|it| it.parent);
+    let named: HashSet<_> = parents.chain(members.iter().copied()).collect();
+    describer.those(&mut look.processes, |it| named.contains(&it.pid()));
     os::compare_outputs(
         look.processes.iter_mut().filter(|process| members.contains(&process.pid())),
     );
 }
 
-fn worth_reading(look: &Look, depth: Depth) -> HashSet<Pid> {
+fn worth_reading(
+    look: &Look,
+    tree: &ProcessTree,
+    attribution: &Attribution,
+    depth: Depth,
+) -> HashSet<Pid> {
     let live = || look.listed().iter().filter(|allocation| !allocation.client_status.is_finished());
     // Anybody may be holding the port of a task that is down.
     let seeks_port =
@@ -109,8 +137,6 @@ fn worth_reading(look: &Look, depth: Depth) -> HashSet<Pid> {
         });
     // A container is known only by the environment of its first process.
     let seeks_containers = live().flat_map(|it| &it.tasks).any(|task| !task.has_executor());
-    let tree = ProcessTree::new(&look.processes);
-    let attribution = attribute(look, &tree);
     let others = look.processes.iter().filter(|process| {
         let may_be_lost_main = match look.host.platform {
             Platform::Linux => {

@@ -262,7 +262,7 @@ impl App {
     }
 
     pub fn depth(&self) -> Depth {
-        if self.lens.whole_host { Depth::Everyone } else { Depth::Tasks }
+        if self.lens.whole_host { Depth::Everyone } else { Depth::Candidates }
     }
 
     /// The log of the selected task.

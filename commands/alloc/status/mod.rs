@@ -64,7 +64,7 @@ impl View<'_> {
 }
 
 pub fn run(args: Args, context: &Context) -> Outcome {
-    let (look, report, failure) = match args.source.survey(context, Depth::Tasks) {
+    let (look, report, failure) = match args.source.survey(context, Depth::Candidates) {
         Ok((snapshot, report)) => (snapshot.latest, report, None),
         Err(failure) => (Look::default(), Report::default(), Some(failure)),
     };

@@ -7,14 +7,15 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::pinned::Pinned;
+use super::procfs::Folder;
 use super::sockets::{self, SocketInode};
-use super::table::{is_device, read_entries, read_link};
+use super::table::is_device;
 use crate::model::{
     Holdings, LocalSocket, Lock, LockState, MARKS, Pid, Port, Process, ProcessState, Protocol,
     UserId,
 };
 
-const ENVIRONMENT_LIMIT: u64 = 2 * 1024 * 1024;
+const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
 
 /// Reads holdings, sharing the kernel's tables between the processes of one look.
 #[derive(Default)]
@@ -28,12 +29,27 @@ struct Network {
     local: HashMap<SocketInode, LocalSocket>,
 }
 
+impl Network {
+    fn of(pid: Pid, namespace: &str) -> Self {
+        let is_own =
+            fs::read_link("/proc/self/ns/net").is_ok_and(|own| own == Path::new(namespace));
+        let net = if is_own { sockets::OWN.to_owned() } else { format!("/proc/{pid}/net") };
+        let ports = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(&net, kind));
+        Self {
+            ports: ports.into_iter().flatten().map(|(inode, port, _)| (inode, port)).collect(),
+            local: sockets::local_sockets(&net),
+        }
+    }
+}
+
 impl HoldingsReader {
     /// Fills in the real user, the pidfs inode and, unless the kernel refuses, `holdings`. A
     /// process that has ended meanwhile is marked as a zombie.
     pub fn read(&mut self, process: &mut Process) {
         let pid = process.pid();
-        let (user, holdings) = (real_user(pid), self.holdings(pid));
+        let folder = Folder::of(pid).ok();
+        let user = folder.as_ref().and_then(real_user);
+        let holdings = folder.and_then(|folder| self.holdings(pid, &folder));
         match Pinned::open(&process.identity) {
             Ok(Some(pinned)) if !pinned.has_exited().unwrap_or(false) => {
                 process.identity = pinned.identity()
@@ -46,27 +62,15 @@ impl HoldingsReader {
         process.holdings = holdings.map(Box::new);
     }
 
-    fn holdings(&mut self, pid: Pid) -> Option<Holdings> {
-        let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).ok()?;
-        let network = self
-            .networks
-            .entry(read_link(pid, "ns/net").unwrap_or_default())
-            .or_insert_with(|| {
-                let net = format!("/proc/{pid}/net");
-                let ports = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(&net, kind));
-                Network {
-                    ports: ports
-                        .into_iter()
-                        .flatten()
-                        .map(|(inode, port, _)| (inode, port))
-                        .collect(),
-                    local: sockets::local_sockets(&net),
-                }
-            });
+    fn holdings(&mut self, pid: Pid, folder: &Folder) -> Option<Holdings> {
+        let descriptors = folder.below("fd").ok()?;
+        let network = (self.networks.entry(folder.link("ns/net").unwrap_or_default()))
+            .or_insert_with_key(|namespace| Network::of(pid, namespace));
         let mut holdings = Holdings {
-            program: read_link(pid, "exe"),
-            directory: read_link(pid, "cwd"),
-            marks: read_entries(pid, "environ", ENVIRONMENT_LIMIT)
+            program: folder.link("exe"),
+            directory: folder.link("cwd"),
+            marks: folder
+                .entries("environ", ENVIRONMENT_LIMIT)
                 .iter()
                 .filter_map(|entry| entry.split_once('='))
                 .filter(|(name, _)| MARKS.contains(name))
@@ -75,20 +79,17 @@ impl HoldingsReader {
             ..Holdings::default()
         };
         let waits_on = OnceCell::new();
-        for descriptor in descriptors.flatten() {
-            let descriptor = descriptor.file_name().to_string_lossy().into_owned();
-            let Some(link) = read_link(pid, &format!("fd/{descriptor}")) else { continue };
+        for descriptor in descriptors.numbers().unwrap_or_default() {
+            let Some(link) = descriptors.link(&descriptor.to_string()) else { continue };
             if let Some(inode) = sockets::socket_inode(&link) {
                 holdings.ports.extend(network.ports.get(&inode));
                 holdings.sockets.extend(network.local.get(&inode).cloned());
             } else if link.contains("/alloc/logs/") {
                 holdings.logs.push(link);
             } else if link.starts_with('/') && !is_device(&link) {
-                let state = lock_state(
-                    pid,
-                    &descriptor,
-                    waits_on.get_or_init(|| awaited_descriptor(pid)).as_deref(),
-                );
+                let is_awaited =
+                    || *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor);
+                let state = lock_state(folder, descriptor, is_awaited);
                 holdings.locks.extend(state.map(|state| Lock { path: link, state }));
             }
         }
@@ -101,7 +102,7 @@ impl HoldingsReader {
 
 /// Whether a TCP or UDP socket of this network namespace has the port.
 pub fn is_port_taken(number: u16) -> bool {
-    let bound = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports("/proc/self/net", kind));
+    let bound = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(sockets::OWN, kind));
     bound.iter().flatten().any(|(_, port, _)| port.number() == number)
 }
 
@@ -117,36 +118,40 @@ fn distinct<T: Ord>(items: &mut Vec<T>) {
     items.dedup();
 }
 
-fn real_user(pid: Pid) -> Option<UserId> {
-    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
+fn real_user(folder: &Folder) -> Option<UserId> {
+    let status = folder.text("status")?;
     let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
     ids.split_ascii_whitespace().next()?.parse().ok().map(UserId)
 }
 
 /// `/proc/locks` names only the process that took a lock, which may be long gone; `fdinfo` also
 /// shows the children that inherited it. It does not touch the file, whose server may be hung.
-fn lock_state(pid: Pid, descriptor: &str, waits_on: Option<&str>) -> Option<LockState> {
-    let info = fs::read_to_string(format!("/proc/{pid}/fdinfo/{descriptor}")).ok()?;
+fn lock_state(
+    folder: &Folder,
+    descriptor: u32,
+    is_awaited: impl Fn() -> bool,
+) -> Option<LockState> {
+    let info = folder.text(&format!("fdinfo/{descriptor}"))?;
     match info.lines().find(|line| line.starts_with("lock:")) {
         Some(held) if held.contains(" WRITE ") => Some(LockState::Exclusive),
         Some(_) => Some(LockState::Shared),
-        None => (waits_on == Some(descriptor)).then_some(LockState::Waiting),
+        None => is_awaited().then_some(LockState::Waiting),
     }
 }
 
 /// The descriptor that one of its threads is blocked on, trying to lock it. `/proc/locks` leaves
 /// out waiters in a PID namespace, and does not name those that wait by open file.
-fn awaited_descriptor(pid: Pid) -> Option<String> {
-    fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten().find_map(|thread| {
-        let call = fs::read_to_string(thread.path().join("syscall")).ok()?;
+fn awaited_descriptor(folder: &Folder) -> Option<u32> {
+    let threads = folder.below("task").ok()?;
+    threads.numbers().ok()?.into_iter().find_map(|thread| {
+        let call = threads.text(&format!("{thread}/syscall"))?;
         let mut words = call.split(' ');
         let number: libc::c_long = words.next()?.parse().ok()?;
         let mut argument = || i64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
         let (descriptor, command) = (argument()?, argument()?);
         let waits = [libc::F_SETLKW, libc::F_OFD_SETLKW].map(i64::from).contains(&command);
         (number == libc::SYS_flock || (number == libc::SYS_fcntl && waits))
-            .then(|| descriptor.to_string())
+            .then_some(descriptor as u32)
     })
 }
 
@@ -171,7 +176,7 @@ pub fn compare_outputs<'a>(processes: impl IntoIterator<Item = &'a mut Process>)
     }
 }
 
-fn share_opening(one: (Pid, u8), other: (Pid, u8)) -> bool {
+pub(super) fn share_opening(one: (Pid, u8), other: (Pid, u8)) -> bool {
     const KCMP_FILE: libc::c_ulong = 0;
     let [pid1, pid2] = [one.0, other.0].map(|pid| libc::c_ulong::from(pid.0));
     let [fd1, fd2] = [one.1, other.1].map(libc::c_ulong::from);

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::net::{IpAddr, SocketAddr};
 
+use super::listening;
 use crate::model::{LocalSocket, Port, Protocol, UserId};
 
 /// The number in a descriptor's `socket:[…]` link.
@@ -13,9 +14,18 @@ pub(super) fn socket_inode(link: &str) -> Option<SocketInode> {
     link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
+/// The tables of this process's network namespace.
+pub(super) const OWN: &str = "/proc/self/net";
+
 /// Listening TCP and unconnected UDP sockets of the network namespace behind `net`, with their
-/// creators. A table that is absent, as without IPv6, is empty.
+/// creators.
 pub(super) fn ports(net: &str, protocol: Protocol) -> Vec<(SocketInode, Port, UserId)> {
+    let has_shortcut = net == OWN && protocol == Protocol::Tcp;
+    has_shortcut.then(listening::tcp).flatten().unwrap_or_else(|| ports_in(net, protocol))
+}
+
+/// A table that is absent, as without IPv6, is empty.
+pub(super) fn ports_in(net: &str, protocol: Protocol) -> Vec<(SocketInode, Port, UserId)> {
     let (name, wanted_state) = match protocol {
         Protocol::Tcp => ("tcp", "0A"),
         Protocol::Udp => ("udp", "07"),

@@ -3,42 +3,38 @@
 //! `stat` is parsed here and not by a crate because it is read for every process on every look,
 //! and because identity needs the raw start ticks.
 
-use std::fs::{self, File};
-use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
+use std::io;
 
 use super::host::boot_id;
+use super::procfs::Folder;
 use crate::model::{BootId, Identity, Output, Pid, Process, ProcessState, Ticks, UserId};
 
 /// Longer command lines are cut; Nomad's executor, the longest that matters, needs under 1 KiB.
-const COMMAND_LIMIT: u64 = 16 * 1024;
+const COMMAND_LIMIT: usize = 16 * 1024;
 const KERNEL_THREAD_FLAG: u64 = 0x0020_0000;
 
 /// Every process but the kernel's own threads, with the cheap fields only.
 pub fn process_table() -> io::Result<Vec<Process>> {
-    let boot = boot_id()?;
-    let mut table = Vec::new();
-    for entry in fs::read_dir("/proc")? {
-        if let Some(pid) = entry?.file_name().to_str().and_then(|name| name.parse().ok()) {
-            table.extend(read_process(pid, boot)?);
-        }
+    let (proc, boot) = (Folder::root()?, boot_id()?);
+    let pids = proc.numbers()?;
+    let mut table = Vec::with_capacity(pids.len());
+    for pid in pids {
+        table.extend(read_process(&proc, Pid(pid), boot)?);
     }
     Ok(table)
 }
 
 /// Whichever process has this PID now, with the cheap fields only.
 pub fn process(pid: Pid) -> io::Result<Option<Process>> {
-    read_process(pid, boot_id()?)
+    read_process(&Folder::root()?, pid, boot_id()?)
 }
 
-fn read_process(pid: Pid, boot: BootId) -> io::Result<Option<Process>> {
-    let mut line = [0; 2048];
-    let read = File::open(format!("/proc/{pid}/stat")).and_then(|mut file| {
-        // The folder, unlike its files, keeps its owner when a process turns off core dumps.
-        Ok((file.read(&mut line)?, fs::metadata(format!("/proc/{pid}"))?.uid()))
-    });
-    match read {
-        Ok((length, user)) => Ok(parse_stat(&line[..length], pid, boot, UserId(user))),
+fn read_process(proc: &Folder, pid: Pid, boot: BootId) -> io::Result<Option<Process>> {
+    let path = format!("{pid}/stat");
+    // The folder, unlike its files, keeps its owner when a process turns off core dumps.
+    let owner = || proc.owner(path.trim_end_matches("/stat"));
+    match proc.read(&path, usize::MAX).and_then(|line| Ok((line, owner()?))) {
+        Ok((line, user)) => Ok(parse_stat(&line, pid, boot, user)),
         // `hidepid=1` refuses instead of hiding; `table_is_filtered` reports both.
         Err(error) if is_gone(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
             Ok(None)
@@ -89,15 +85,13 @@ fn parse_stat(line: &[u8], pid: Pid, boot: BootId, user: UserId) -> Option<Proce
 
 /// Fills in `command`, `cgroups` and `outputs`. What cannot be read stays empty.
 pub fn describe(process: &mut Process) {
-    let pid = process.pid();
-    process.command = read_entries(pid, "cmdline", COMMAND_LIMIT);
-    process.cgroups = fs::read(format!("/proc/{pid}/cgroup"))
-        .map(|text| parse_cgroups(&text))
-        .unwrap_or_default();
+    let Ok(folder) = Folder::of(process.pid()) else { return };
+    process.command = folder.entries("cmdline", COMMAND_LIMIT);
+    process.cgroups = parse_cgroups(&folder.text("cgroup").unwrap_or_default());
     process.outputs = [1, 2]
         .into_iter()
         .filter_map(|descriptor| {
-            let path = read_link(pid, &format!("fd/{descriptor}"))?;
+            let path = folder.link(&format!("fd/{descriptor}"))?;
             let is_file = path.starts_with('/') && !is_device(&path);
             is_file.then_some(Output { descriptor, path, opening: None })
         })
@@ -108,37 +102,12 @@ pub(super) fn is_device(path: &str) -> bool {
     path.starts_with("/dev/") && !path.starts_with("/dev/shm/")
 }
 
-pub(super) fn read_link(pid: Pid, name: &str) -> Option<String> {
-    let target = fs::read_link(format!("/proc/{pid}/{name}")).ok()?;
-    Some(target.to_string_lossy().into_owned())
-}
-
-/// The NUL-separated entries of a file such as `cmdline`.
-pub(super) fn read_entries(pid: Pid, name: &str, limit: u64) -> Vec<String> {
-    let mut bytes = Vec::with_capacity(1024);
-    let read = File::open(format!("/proc/{pid}/{name}"))
-        .and_then(|file| file.take(limit).read_to_end(&mut bytes));
-    if read.is_err() {
-        return Vec::new();
-    }
-    // A program that rewrites its title pads it with NULs.
-    String::from_utf8_lossy(&bytes)
-        .trim_end_matches('\0')
-        .split_terminator('\0')
-        .map(str::to_owned)
-        .collect()
-}
-
-fn parse_cgroups(text: &[u8]) -> Vec<String> {
-    let mut paths: Vec<_> = String::from_utf8_lossy(text)
-        .lines()
-        .filter_map(|line| line.splitn(3, ':').nth(2))
-        .filter(|path| *path != "/")
-        .map(str::to_owned)
-        .collect();
-    paths.sort();
+fn parse_cgroups(text: &str) -> Vec<String> {
+    let paths = text.lines().filter_map(|line| line.splitn(3, ':').nth(2));
+    let mut paths: Vec<_> = paths.filter(|path| *path != "/").collect();
+    paths.sort_unstable();
     paths.dedup();
-    paths
+    paths.into_iter().map(str::to_owned).collect()
 }
 
 #[cfg(test)]

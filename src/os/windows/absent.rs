@@ -1,6 +1,7 @@
 //! What Linux has and Windows has not: cgroups, systemd units, Unix sockets, and a view of other
 //! processes' open files. No look shows any of them here, so no plan asks to act on one.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::path::Path;
@@ -50,6 +51,11 @@ impl Tap {
     pub fn wait(_: &[&Self], timeout: Duration) {
         std::thread::sleep(timeout);
     }
+}
+
+/// Nobody: every process is described.
+pub fn rule_out(_: &[Pid], _: impl Fn(&str) -> bool, _: impl Fn(&str) -> bool) -> HashSet<Pid> {
+    HashSet::new()
 }
 
 pub fn compare_outputs<'a>(_: impl IntoIterator<Item = &'a mut Process>) {}

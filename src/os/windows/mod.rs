@@ -27,7 +27,7 @@ mod table;
 mod terminal;
 
 pub use absent::{
-    Tap, compare_outputs, exists_for, is_locked, leave_cgroups, own_outputs, spawn_detached,
+    Tap, compare_outputs, exists_for, is_locked, leave_cgroups, own_outputs, rule_out, spawn_detached,
     unit_of,
 };
 pub use brood::Brood;

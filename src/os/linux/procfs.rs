@@ -1,0 +1,107 @@
+//! Reading `/proc` with few system calls and short paths, which is where a look spends its time.
+
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir};
+
+use crate::model::{Pid, UserId};
+
+/// An open folder of `/proc`. That of a process never comes to stand for another with its PID.
+pub(super) struct Folder(OwnedFd);
+
+impl Folder {
+    const FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
+
+    pub fn root() -> io::Result<Self> {
+        Ok(Self(rustix::fs::openat(CWD, "/proc", Self::FLAGS, Mode::empty())?))
+    }
+
+    pub fn of(pid: Pid) -> io::Result<Self> {
+        Ok(Self(rustix::fs::openat(CWD, format!("/proc/{pid}"), Self::FLAGS, Mode::empty())?))
+    }
+
+    pub fn below(&self, name: &str) -> io::Result<Self> {
+        Ok(Self(rustix::fs::openat(&self.0, name, Self::FLAGS, Mode::empty())?))
+    }
+
+    /// The entries that are numbers: processes, threads or descriptors. It can be asked once.
+    pub fn numbers(&self) -> io::Result<Vec<u32>> {
+        let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
+        let (mut entries, mut numbers) = (RawDir::new(&self.0, &mut buffer), Vec::new());
+        while let Some(entry) = entries.next() {
+            numbers.extend(entry?.file_name().to_str().ok().and_then(|it| it.parse::<u32>().ok()));
+        }
+        Ok(numbers)
+    }
+
+    /// At most `limit` bytes of a file that the kernel hands out as fast as it is asked for, so that
+    /// a short read is the last. Its tables, such as `net/unix`, are not of that kind.
+    pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+        let file = rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?;
+        let (mut chunk, mut bytes) = ([MaybeUninit::uninit(); 4096], Vec::new());
+        loop {
+            let (filled, left) = rustix::io::retry_on_intr(|| {
+                let (filled, left) = rustix::io::read(&file, &mut chunk)?;
+                bytes.extend_from_slice(filled);
+                Ok((bytes.len(), left.len()))
+            })?;
+            if left > 0 || filled >= limit {
+                bytes.truncate(limit);
+                return Ok(bytes);
+            }
+        }
+    }
+
+    /// The whole of such a file.
+    pub fn text(&self, name: &str) -> Option<String> {
+        Some(text(self.read(name, usize::MAX).ok()?))
+    }
+
+    /// The NUL-separated entries of a file such as `cmdline`.
+    pub fn entries(&self, name: &str, limit: usize) -> Vec<String> {
+        let all = text(self.read(name, limit).unwrap_or_default());
+        // A program that rewrites its title pads it with NULs.
+        all.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect()
+    }
+
+    pub fn link(&self, name: &str) -> Option<String> {
+        Some(text(rustix::fs::readlinkat(&self.0, name, Vec::new()).ok()?.into_bytes()))
+    }
+
+    pub fn owner(&self, name: &str) -> io::Result<UserId> {
+        Ok(UserId(rustix::fs::statat(&self.0, name, AtFlags::empty())?.st_uid))
+    }
+}
+
+fn text(bytes: Vec<u8>) -> String {
+    String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn a_file_is_read_to_its_end_or_its_limit_whatever_its_length() {
+        for length in [1, 4095, 4096, 4097, 8192, 100_000] {
+            let entry = format!("A={}", "x".repeat(length.max(4) - 3));
+            let mut command = Command::new("/bin/cat");
+            command.env_clear().env("A", &entry[2..]).stdin(Stdio::piped()).stdout(Stdio::piped());
+            let mut child = command.spawn().unwrap();
+            // Its environment is in place once it echoes.
+            child.stdin.as_mut().unwrap().write_all(b".").unwrap();
+            child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+
+            let folder = Folder::of(Pid(child.id())).unwrap();
+            assert_eq!(folder.entries("environ", usize::MAX), [&*entry]);
+            assert_eq!(folder.entries("environ", 5000), [&entry[..entry.len().min(5000)]]);
+            child.wait().unwrap();
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! Ruling processes out for less than it costs to describe them.
+//!
+//! A process is ruled out only by something that was seen. Whatever fails here, the result is that
+//! more of them are described.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use super::holdings::share_opening;
+use super::procfs::Folder;
+use crate::model::Pid;
+
+/// Listing a cgroup costs about as much as asking this many processes for theirs.
+const PROCESSES_PER_CGROUP: usize = 4;
+
+/// Those of `pids` that are seen to be in no such cgroup v2 and to have no such output. What lies
+/// below a task's cgroup must count as a task's too.
+pub fn rule_out(
+    pids: &[Pid],
+    is_task_cgroup: impl Fn(&str) -> bool,
+    is_task_log: impl Fn(&str) -> bool,
+) -> HashSet<Pid> {
+    let (Ok(proc), Some(mount)) = (Folder::root(), cgroup_mount()) else { return HashSet::new() };
+    let outside = members(mount, 1 + pids.len() / PROCESSES_PER_CGROUP, is_task_cgroup);
+    // Neighbours in the table have mostly inherited one opening, and to compare two descriptors
+    // costs a third of naming one.
+    let mut harmless = [None; 2];
+    let mut writes_elsewhere = |pid: Pid| {
+        [1, 2].into_iter().zip(&mut harmless).all(|(descriptor, known)| {
+            if known.is_some_and(|known| share_opening((pid, descriptor), (known, descriptor))) {
+                return true;
+            }
+            let Some(path) = proc.link(&format!("{pid}/fd/{descriptor}")) else { return true };
+            *known = (!is_task_log(&path)).then_some(pid);
+            known.is_some()
+        })
+    };
+    pids.iter().copied().filter(|pid| outside.contains(pid) && writes_elsewhere(*pid)).collect()
+}
+
+/// The cgroup v2 tree, if its paths are those that `/proc` gives. In a container they need not be.
+fn cgroup_mount() -> Option<&'static Path> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].into_iter().map(Path::new).find(|mount| {
+        mount.join("cgroup.controllers").exists()
+            && listed(&mount.join(own)).contains(&Pid(std::process::id()))
+    })
+}
+
+/// The processes of at most `limit` cgroups, those left out that `is_excluded` and all below them.
+fn members(mount: &Path, limit: usize, is_excluded: impl Fn(&str) -> bool) -> HashSet<Pid> {
+    let (mut members, mut waiting) = (HashSet::new(), vec![String::new()]);
+    for _ in 0..limit {
+        let Some(path) = waiting.pop() else { break };
+        let folder = mount.join(path.trim_start_matches('/'));
+        members.extend(listed(&folder));
+        let entries = fs::read_dir(&folder).into_iter().flatten().flatten();
+        let below = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let below =
+            below.filter_map(|entry| Some(format!("{path}/{}", entry.file_name().to_str()?)));
+        waiting.extend(below.filter(|path| !is_excluded(path)));
+    }
+    members
+}
+
+fn listed(cgroup: &Path) -> Vec<Pid> {
+    let list = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    list.lines().filter_map(|pid| pid.parse().ok()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    #[test]
+    fn only_what_is_listed_outside_the_excluded_cgroups_is_a_member() {
+        let tree = tempfile::tempdir().unwrap();
+        for (path, pids) in [("", "1\n2\n"), ("a", "3\n"), ("a/task", "4\n"), ("a/task/own", "5\n")]
+        {
+            fs::create_dir_all(tree.path().join(path)).unwrap();
+            fs::write(tree.path().join(path).join("cgroup.procs"), pids).unwrap();
+        }
+        let found = |limit| members(tree.path(), limit, |path| path == "/a/task");
+        assert_eq!(found(100), [1, 2, 3].map(Pid).into());
+        assert_eq!(found(1), [1, 2].map(Pid).into());
+    }
+
+    #[test]
+    fn a_writer_of_a_log_is_not_ruled_out_with_its_neighbours() {
+        let folder = tempfile::tempdir().unwrap();
+        let [plain, log] =
+            ["plain", "log"].map(|name| File::create(folder.path().join(name)).unwrap());
+        let outputs = [(0, 0), (0, 0), (0, 1), (1, 0), (1, 1), (1, 1), (0, 0)];
+        let output = |which: usize| [&plain, &log][which].try_clone().unwrap();
+        let children = outputs.map(|(stdout, stderr)| {
+            let mut command = Command::new("cat");
+            command.stdin(Stdio::piped()).stdout(output(stdout)).stderr(output(stderr));
+            command.spawn().unwrap()
+        });
+        let pids = children.each_ref().map(|child| Pid(child.id()));
+
+        // Repeated, so that the whole tree of cgroups is worth listing.
+        let out = rule_out(&pids.repeat(1000), |_| false, |path| path.ends_with("/log"));
+        let expected = [0, 1, 6].map(|at| pids[at]).into();
+        assert_eq!(out, if cgroup_mount().is_some() { expected } else { HashSet::new() });
+        for mut child in children {
+            child.wait().unwrap();
+        }
+    }
+}

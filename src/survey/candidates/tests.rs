@@ -1,0 +1,164 @@
+//! A look of candidates alone is attributed as the full look is.
+
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::attribute::attribute;
+use crate::model::{Containment, Output, ProcessState, RunRecord, RunStanding};
+use crate::stage::{ALLOC, Stage};
+use crate::survey::stored;
+
+/// Answers from a look in which everybody is described.
+struct Recorded<'a>(ProcessTree<'a>);
+
+impl Source for Recorded<'_> {
+    fn describe(&self, process: &mut Process) {
+        *process = self.0.get(process.pid()).unwrap().clone();
+    }
+
+    fn rule_out(&self, pids: &[Pid]) -> HashSet<Pid> {
+        let is_plain = |it: &Process| {
+            !in_task_cgroup(it) && !it.outputs.iter().any(|output| is_task_log(&output.path))
+        };
+        pids.iter().copied().filter(|&pid| is_plain(self.0.get(pid).unwrap())).collect()
+    }
+}
+
+fn of_candidates(full: &Look) -> Look {
+    let mut look = full.clone();
+    for process in &mut look.processes {
+        (process.command, process.cgroups, process.outputs) = Default::default();
+    }
+    let mut describer = Describer::new(Recorded(ProcessTree::new(&full.processes)));
+    describer.programs(&mut look.processes, full.host.observer);
+    describer.members(&mut look, &ProcessTree::new(&full.processes).links());
+    look
+}
+
+#[track_caller]
+fn assert_nothing_is_lost(full: &Look) {
+    let lean = of_candidates(full);
+    let [all, found] = [full, &lean].map(|it| attribute(it, &ProcessTree::new(&it.processes)));
+    assert_eq!((&found.runs, &found.ambiguous), (&all.runs, &all.ambiguous));
+    assert_eq!((&found.logmons, &found.unproven), (&all.logmons, &all.unproven));
+    assert_eq!(found.disputed, all.disputed);
+    let members: HashSet<_> = all.pids().collect();
+    for (lean, full) in lean.processes.iter().zip(&full.processes) {
+        assert!(lean == full || !members.contains(&full.pid()), "{full:?}");
+    }
+}
+
+#[test]
+fn nothing_is_lost_of_the_recorded_incidents() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/snapshots");
+    let files = folder.read_dir().unwrap().map(|entry| entry.unwrap().path());
+    for file in files.filter(|file| file.extension().is_some_and(|it| it == "json")) {
+        assert_nothing_is_lost(&stored::load(&file).unwrap().latest);
+    }
+}
+
+#[test]
+fn the_workers_of_another_service_are_passed_over() {
+    for kind in [AgentKind::Nomad, AgentKind::Embedded] {
+        let mut stage = Stage::new();
+        stage.0.agent.as_mut().unwrap().kind = kind;
+        stage.process(50, 1, 50).command = vec!["server".into()];
+        stage.process(51, 50, 50).command = vec!["worker".into()];
+        stage.run(100);
+        stage.get(100).name = "nomad".into();
+        let look = of_candidates(&stage.0);
+        let worker = look.processes.iter().find(|process| process.pid() == Pid(51)).unwrap();
+        assert!(worker.command.is_empty());
+    }
+}
+
+/// Gives a process one of the things that can tie it to a task, or none.
+fn tie(stage: &mut Stage, pid: u32, how: u8, run: &str) {
+    let is_embedded = stage.0.kind() == Some(AgentKind::Embedded);
+    let data = if run.ends_with('2') { "/other" } else { "/data" };
+    let folder = format!("{data}/runs/{ALLOC}/web/{run}");
+    let config = format!(r#"{{"LogFile":"{data}/alloc/{ALLOC}/web/executor.out"}}"#);
+    let identity = stage.get(pid).identity;
+    let record = RunRecord {
+        id: run.into(),
+        alloc_id: ALLOC.into(),
+        task: "web".into(),
+        executor: None,
+        main: None,
+        standing: RunStanding::Held,
+        containment: Containment::Subreaper,
+        mark: None,
+    };
+    let command = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
+    match (how, is_embedded) {
+        (0, true) => stage.get(pid).command = command(&["opsctl", "executor", &folder]),
+        (0, false) => stage.get(pid).command = command(&["nomad", "executor", &config]),
+        (1, true) => stage.get(pid).cgroups = vec![format!("/opsctl-n/{ALLOC}.web.{run}.run")],
+        (1, false) => stage.get(pid).cgroups = vec![format!("/nomad/{ALLOC}.web")],
+        (2, true) => {
+            let path = format!("{folder}/stderr");
+            stage.get(pid).outputs = vec![Output { descriptor: 2, path, opening: None }];
+        }
+        (2, false) => stage.log(pid, pid % 2),
+        (3, true) => {
+            stage.get(pid).run_mark = Some(pid.into());
+            stage
+                .0
+                .records
+                .get_or_insert_default()
+                .push(RunRecord { mark: Some(pid.into()), ..record });
+        }
+        (3, false) => {
+            let logmon = stage.get(pid);
+            (logmon.command, logmon.threads) = (command(&["nomad", "logmon"]), 8);
+        }
+        (4, true) => {
+            stage
+                .0
+                .records
+                .get_or_insert_default()
+                .push(RunRecord { main: Some(identity), ..record });
+        }
+        (4, false) => stage.get(pid).cgroups = vec![format!("/nomad/{}", ALLOC.replace('a', "b"))],
+        (5, _) => stage.allocation().adopted.push(identity),
+        (6, _) => stage.get(pid).state = ProcessState::Zombie,
+        (7, _) => stage.get(pid).group = Pid(pid),
+        _ => {}
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(9),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn nothing_is_lost_of_any_table(
+        is_embedded: bool,
+        rows in prop::collection::vec((0..14u32, 0..20u32, 0..20u8, 0..20u8, 0..3u8), 0..12),
+    ) {
+        let mut stage = Stage::new();
+        if is_embedded {
+            stage.0.agent.as_mut().unwrap().kind = AgentKind::Embedded;
+        }
+        for (pid, (parent, session, one, another, run)) in (11..).zip(rows) {
+            let session = match session {
+                0 => 0,
+                1..14 => 10 + session,
+                _ => pid,
+            };
+            let process = stage.process(pid, 10 + parent, session);
+            (process.name, process.command) = (format!("p{pid}"), vec!["plain".into()]);
+            for how in [one, another] {
+                tie(&mut stage, pid, how, &format!("0000000{run}"));
+            }
+        }
+        assert_nothing_is_lost(&stage.0);
+    }
+}
