@@ -16,6 +16,8 @@ pub struct Source {
     pub name: String,
     /// With `\n` line ends and no byte-order mark.
     pub(super) text: String,
+    /// Their offsets. A file can have as many diagnostics as lines.
+    line_ends: Vec<usize>,
 }
 
 impl Source {
@@ -34,7 +36,7 @@ impl Source {
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let text = decode(bytes).map_err(|good| {
             let message = "this is not UTF-8 or UTF-16 text; save the file as UTF-8";
-            error(name, Some(line_at(&good, good.len())), message.to_owned())
+            error(name, Some(1 + good.matches('\n').count()), message.to_owned())
         })?;
         let text = text.trim_start_matches('\u{feff}');
         // Text that passed through two Windows tools ends its lines with "\r\r\n".
@@ -46,7 +48,8 @@ impl Source {
         if !text.ends_with('\n') {
             text.push('\n');
         }
-        Ok(Self { name: name.to_owned(), text })
+        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
+        Ok(Self { name: name.to_owned(), text, line_ends })
     }
 
     /// By content, not by name: no HCL file starts with a brace or a bracket.
@@ -60,7 +63,7 @@ impl Source {
         at: Option<usize>,
         message: String,
     ) -> Diagnostic {
-        let line = at.map(|offset| line_at(&self.text, offset));
+        let line = at.map(|offset| 1 + self.line_ends.partition_point(|&end| end < offset));
         Diagnostic { level, file: self.name.clone(), line, message }
     }
 
@@ -77,10 +80,6 @@ pub(super) fn read_limited(reader: impl Read) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is larger than the limit of 1 MiB"));
     }
     Ok(bytes)
-}
-
-fn line_at(text: &str, offset: usize) -> usize {
-    1 + text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
 }
 
 fn error(file: &str, line: Option<usize>, message: String) -> Diagnostic {

@@ -3,6 +3,7 @@
 
 mod eval;
 mod functions;
+mod long_maps;
 mod names;
 mod portable;
 mod schema;
@@ -120,7 +121,8 @@ fn only_job<'a>(
 }
 
 fn parse(source: &Source) -> Result<Body, Diagnostic> {
-    parser::parse_body(&source.text).map_err(|cause| {
+    let as_written = || parser::parse_body(&source.text);
+    long_maps::parse(&source.text).map_or_else(as_written, Ok).map_err(|cause| {
         let hint = likely_cause(cause.line()).map(|hint| format!(" ({hint})")).unwrap_or_default();
         let message = format!("this is not valid HCL: {}{hint}", cause.message());
         source.error_on_line(cause.location().line(), message)
