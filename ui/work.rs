@@ -11,7 +11,7 @@ use opsctl::client::Log;
 use opsctl::model::{Locality, Look, Problem};
 use opsctl::os::{Interruption, Interruptions};
 use opsctl::remedy::{AuditLog, Plan};
-use opsctl::survey::{Depth, Surveyor, Target, stored};
+use opsctl::survey::{Depth, Surveyor, Target, add_cgroups_of_bystanders, stored};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -80,8 +80,9 @@ impl Workers {
         let save = move || {
             let time = scene.look.taken.strftime("%Y%m%dT%H%M%SZ");
             let path = PathBuf::from(format!("opsctl-snapshot-{time}.json"));
-            let _ =
-                events.send(Event::Saved(stored::save(&path, &scene.snapshot()).map(|()| path)));
+            let mut snapshot = scene.snapshot();
+            add_cgroups_of_bystanders(&mut snapshot.latest);
+            let _ = events.send(Event::Saved(stored::save(&path, &snapshot).map(|()| path)));
         };
         if let Err(error) = std::thread::Builder::new().spawn(save) {
             let _ = self.events.send(Event::Saved(Err(cannot_start(&error))));

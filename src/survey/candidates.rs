@@ -101,6 +101,19 @@ impl<S: Source> Describer<S> {
     }
 }
 
+/// Adds the cgroups of those that were passed over, which `explain` names when the look is replayed.
+/// They are read now, so one that would change the look's findings is left out.
+pub fn add_cgroups_of_bystanders(look: &mut Look) {
+    for process in look.processes.iter_mut().filter(|it| it.cgroups.is_empty()) {
+        let mut described = process.clone();
+        os::describe(&mut described);
+        let now = os::process(process.pid()).ok().flatten();
+        if now.is_some_and(|it| it.identity.is(&process.identity)) && !in_task_cgroup(&described) {
+            process.cgroups = described.cgroups;
+        }
+    }
+}
+
 /// All that descent and sessions lead to from anything that has to do with a task, any agent's.
 fn kin(look: &Look, tree: &ProcessTree) -> HashSet<Pid> {
     let recorded = look.records.iter().flatten().filter_map(|record| record.main);

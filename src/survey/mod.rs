@@ -11,6 +11,7 @@ pub mod stored;
 
 use std::time::Duration;
 
+pub use self::candidates::add_cgroups_of_bystanders;
 pub use self::connect::Target;
 pub use self::look::Surveyor;
 pub use self::processes::Depth;
