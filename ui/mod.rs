@@ -31,8 +31,9 @@ use self::terminal::Terminal;
 pub use self::theme::Theme;
 use self::work::Workers;
 
-/// Clocks and spinners move on this often.
-const TICK: Duration = Duration::from_millis(250);
+/// Clocks move on this often, and spinners this often.
+const TICK: Duration = Duration::from_secs(1);
+const SPINNER_TICK: Duration = Duration::from_millis(250);
 /// However many events are waiting, a frame is drawn after this long.
 const FRAME: Duration = Duration::from_millis(8);
 
@@ -82,7 +83,7 @@ pub fn run(setup: Setup) -> io::Result<()> {
         if let Some(workers) = &workers {
             workers.want(app.depth(), app.wanted_log());
         }
-        for event in batch(&events) {
+        for event in batch(&events, if app.underway.is_empty() { TICK } else { SPINNER_TICK }) {
             match (app.update(event, Instant::now()), &workers) {
                 (Some(Effect::Quit), _) => return Ok(()),
                 (Some(Effect::Suspend), _) => terminal.suspend()?,
@@ -96,8 +97,8 @@ pub fn run(setup: Setup) -> io::Result<()> {
 }
 
 /// The next event, and those that have queued up behind it.
-fn batch(events: &Receiver<Event>) -> impl Iterator<Item = Event> {
-    let first = events.recv_timeout(TICK).unwrap_or(Event::Tick);
+fn batch(events: &Receiver<Event>, tick: Duration) -> impl Iterator<Item = Event> {
+    let first = events.recv_timeout(tick).unwrap_or(Event::Tick);
     let start = Instant::now();
     let queued = move || (start.elapsed() < FRAME).then(|| events.try_recv().ok()).flatten();
     std::iter::once(first).chain(std::iter::from_fn(queued))

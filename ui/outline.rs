@@ -159,6 +159,11 @@ pub struct Outline {
 }
 
 impl Outline {
+    pub fn with_capacity(rows: usize) -> Self {
+        let (index, rows) = (HashMap::with_capacity(rows), Vec::with_capacity(rows));
+        Self { rows, ordered: Vec::new(), index }
+    }
+
     /// The position of the row with this key, which is made if there is none.
     pub fn entry(&mut self, key: Key, make: impl FnOnce() -> Row) -> usize {
         *self.index.entry(key).or_insert_with_key(|key| {
@@ -169,6 +174,11 @@ impl Outline {
 
     pub fn find(&self, key: &Key) -> Option<usize> {
         self.index.get(key).copied()
+    }
+
+    /// As `find`, and quicker if the row is at `guess`, as it is from one look to the next.
+    pub fn find_near(&self, guess: usize, key: &Key) -> Option<usize> {
+        self.rows.get(guess).filter(|row| row.key == *key).map(|_| guess).or_else(|| self.find(key))
     }
 
     pub fn get(&self, key: &Key) -> Option<&Row> {
@@ -182,6 +192,7 @@ impl Outline {
 
     /// Sums up, carries on each row's history, and keeps what has just ended, labelled `ending`.
     pub fn finish(&mut self, before: &Self, ending: &str) {
+        let mut has_gone = vec![true; before.rows.len()];
         for at in (0..self.rows.len()).rev() {
             let (above, rest) = self.rows.split_at_mut(at);
             let row = &mut rest[0];
@@ -191,7 +202,10 @@ impl Outline {
                 above[parent].usage_within += row.usage_within;
                 above[parent].marks_within.add(&row.marks_within);
             }
-            let past = before.get(&row.key).map_or(&[][..], |it| &it.history);
+            let past = before.find_near(at, &row.key).map_or(&[][..], |then| {
+                has_gone[then] = false;
+                &before.rows[then].history
+            });
             let now = if row.process.is_some() { row.usage } else { row.usage_within };
             row.history = [&past[past.len().saturating_sub(HISTORY - 1)..], &[now]].concat();
             let codes: Vec<_> = row.mark.codes.iter().map(|code| code.as_str()).collect();
@@ -200,7 +214,8 @@ impl Outline {
         }
         // Nothing can be done to a gap, so one that has closed need not stay.
         let lingers = |row: &&Row| row.ended < Some(LINGER) && !matches!(row.key, Key::Gap(_));
-        for row in before.rows.iter().filter(lingers) {
+        let gone = before.rows.iter().zip(has_gone).filter_map(|(row, has)| has.then_some(row));
+        for row in gone.filter(lingers) {
             let parent = row.parent.and_then(|at| self.find(&before.rows[at].key));
             self.entry(row.key.clone(), || Row {
                 parent,

@@ -27,12 +27,17 @@ pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> O
         Locality::Unproven | Locality::Remote => false,
     };
 
-    let mut outline = Outline::default();
-    let below = |root: &Process| tree.descendants(root.pid()).map(|(process, _)| process);
-    for process in tree.roots().flat_map(|root| std::iter::once(root).chain(below(root))) {
-        let pid = process.pid();
-        let mut row = row(case.look, process, before);
-        row.parent = tree.parent(pid).and_then(|parent| outline.find(&Key::process(parent)));
+    let mut outline = Outline::with_capacity(case.look.processes.len());
+    // The rows of the process at hand's ancestors, from the top down.
+    let mut above = Vec::new();
+    let family = |root| std::iter::once((root, 0)).chain(tree.descendants(Process::pid(root)));
+    for (process, depth) in tree.roots().flat_map(family) {
+        let (pid, key) = (process.pid(), Key::process(process));
+        let then = before.processes.find_near(outline.rows.len(), &key);
+        let cpu = cpu_percent(case.look, process, before, then);
+        let mut row = row(case.look, process, cpu);
+        above.truncate(depth);
+        row.parent = above.last().copied();
         row.mark = marks.get(&pid).cloned().unwrap_or_default();
         let is_our_zombie = !process.is_alive() && ours.contains(&process.parent);
         row.foreign = !(ours.contains(&pid) || is_our_zombie || is_agent(process));
@@ -49,7 +54,7 @@ pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> O
         } else if is_agent(process) {
             row.link = Some(Key::Node);
         }
-        outline.entry(Key::process(process), || row);
+        above.push(outline.entry(key, || row));
     }
     outline
 }
@@ -71,7 +76,7 @@ fn marks(report: &Report) -> HashMap<Pid, Mark> {
     marks
 }
 
-fn row(look: &Look, process: &Process, before: &Scene) -> Row {
+fn row(look: &Look, process: &Process, cpu: f32) -> Row {
     let pid = process.pid();
     let bracketed = format!("[{}]", process.name);
     let (name, note) = match process.command.split_first() {
@@ -94,10 +99,7 @@ fn row(look: &Look, process: &Process, before: &Scene) -> Row {
             ProcessState::Sleeping => Tone::Past,
             ProcessState::Blocked | ProcessState::Stopped | ProcessState::Zombie => Tone::Warning,
         },
-        usage: Usage {
-            cpu: cpu_percent(look, process, before),
-            memory_kib: process.memory_bytes as f32 / 1024.0,
-        },
+        usage: Usage { cpu, memory_kib: process.memory_bytes as f32 / 1024.0 },
         age: Some(look.host.since(process.started())),
         order: (String::new(), process.started().0 << 24 | u64::from(pid.0) & 0xff_ffff),
         words: format!("{user} {ports}"),
@@ -112,9 +114,9 @@ fn without_folder(program: &str) -> &str {
     program.rsplit(std::path::is_separator).next().filter(|_| is_path).unwrap_or(program)
 }
 
-/// Since the look before; for a process that was not in it, over its life.
-fn cpu_percent(look: &Look, process: &Process, before: &Scene) -> f32 {
-    let known = before.processes.get(&Key::process(process)).filter(|row| row.ended.is_none());
+/// Since the look before, where its row was `then`; for a process that was not in it, over its life.
+fn cpu_percent(look: &Look, process: &Process, before: &Scene, then: Option<usize>) -> f32 {
+    let known = then.map(|at| &before.processes.rows[at]).filter(|row| row.ended.is_none());
     let (used_ms, since) = match known.and_then(|row| row.process.as_ref()) {
         Some(then) => (process.cpu_ms.saturating_sub(then.cpu_ms), before.look.host.now),
         None => (process.cpu_ms, process.started()),
