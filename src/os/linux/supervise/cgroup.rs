@@ -44,17 +44,28 @@ impl Cgroup {
 
     /// Whether cgroups made below this one can have a memory limit.
     pub fn can_limit_memory(&self) -> bool {
-        self.read("cgroup.subtree_control").split_whitespace().any(|name| name == "memory")
+        self.lists_memory("cgroup.subtree_control")
+    }
+
+    fn lists_memory(&self, file: &str) -> bool {
+        self.read(file).split_whitespace().any(|name| name == "memory")
     }
 
     /// Creates this leaf and its parent, with a limit in bytes where the kernel allows one.
     pub(super) fn create(&self, memory_limit: Option<u64>) -> io::Result<()> {
+        // Asked first, because the list names the controller before every leaf has its files.
+        let was_enabled = self.0.parent().is_some_and(|it| Self(it.into()).can_limit_memory());
         // Whoever removes the last leaf removes the parent too, perhaps between our two steps.
         if !(0..100).any(|_| fs::create_dir_all(&self.0).is_ok()) {
             fs::create_dir_all(&self.0)?;
         }
+        // This visits every other leaf, even when it changes nothing.
+        let enable = || {
+            self.lists_memory("../cgroup.controllers")
+                && self.write("../cgroup.subtree_control", "+memory").is_ok()
+        };
         if let Some(bytes) = memory_limit
-            && self.write("../cgroup.subtree_control", "+memory").is_ok()
+            && (was_enabled && self.lists_memory("cgroup.controllers") || enable())
         {
             self.write("memory.max", &bytes.to_string())?;
             // Absent where swap is not accounted.
