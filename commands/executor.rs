@@ -13,6 +13,16 @@ pub struct Args {
     folder: PathBuf,
 }
 
+impl Args {
+    /// Reads the agent's own spelling without clap, which would be most of an executor's memory.
+    pub fn from_agent() -> Option<Self> {
+        let words: Vec<_> = std::env::args_os().collect();
+        let [_, command, folder] = &words[..] else { return None };
+        let folder = PathBuf::from(folder);
+        (command == "executor" && folder.is_absolute()).then_some(Self { folder })
+    }
+}
+
 pub fn run(Args { folder }: Args) -> Outcome {
     let folder = RunFolder(folder);
     executor::run(&folder).map(|()| Exit::Ok).map_err(|error| {

@@ -128,7 +128,19 @@ fn run(command: Command, context: &Context) -> Outcome {
 }
 
 pub fn main() -> ExitCode {
-    let (console, outcome) = match Cli::try_parse_from(job::respell(std::env::args_os())) {
+    let (console, outcome) = match executor::Args::from_agent() {
+        Some(args) => (Console::new(false), executor::run(args)),
+        None => parse_and_run(),
+    };
+    let exit = outcome.unwrap_or_else(|failure| {
+        console.failure(&failure.problem);
+        failure.exit
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn parse_and_run() -> (Console, Outcome) {
+    match Cli::try_parse_from(job::respell(std::env::args_os())) {
         Ok(Cli { command, json, read_only, audit_log, connection }) => {
             let console = Console::new(json);
             (
@@ -140,12 +152,7 @@ pub fn main() -> ExitCode {
             )
         }
         Err(error) => unparsed(&error),
-    };
-    let exit = outcome.unwrap_or_else(|failure| {
-        console.failure(&failure.problem);
-        failure.exit
-    });
-    ExitCode::from(exit as u8)
+    }
 }
 
 /// Help, the version, or wrong usage. clap would exit 2 for that, which here means critical.

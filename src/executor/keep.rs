@@ -55,6 +55,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
         let _ = file.append(&Entry::Supervising(me));
     }
     crash_point("executor-supervising");
+    os::settle();
     let root = if first { Some(me) } else { record.main };
     Executor { spec, file, bell, streams, first, root, main, record }.keep();
     Ok(())

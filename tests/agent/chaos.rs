@@ -81,7 +81,7 @@ impl Chaos {
 
     fn step(&mut self) {
         let agent = [self.agent.process];
-        match self.below(20) {
+        match self.below(21) {
             0..2 => self.hit("agent killed", &agent, Signal::Kill),
             2 => self.hit("agent frozen", &agent, Signal::Stop),
             3..7 => self.hit("executor killed", &self.agent.executors(), Signal::Kill),
@@ -96,6 +96,7 @@ impl Chaos {
                 let point = self.below(self.points.len());
                 arm(&self.agent.lab, &self.points[point]);
             }
+            17 => self.hit("launcher killed", self.agent.launcher().as_slice(), Signal::Kill),
             _ => self.request(),
         }
         self.thaw(false);

@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
-use opsctl::model::{Identity, Pid, RunRecord, Signal};
+use opsctl::model::{Identity, Pid, Process, RunRecord, Signal};
 use opsctl::os::{self, Pinned};
 use serde_json::{Value, json};
 
@@ -184,14 +184,23 @@ impl Agent {
 
     /// The executors on this data folder that are alive.
     pub fn executors(&self) -> Vec<Identity> {
-        let mut table = os::process_table().unwrap();
-        table.iter_mut().for_each(os::describe);
         let ours = |folder: &String| folder.starts_with(self.data.to_str().unwrap());
-        table.retain(
-            |it| matches!(&it.command[..], [_, word, at] if word == "executor" && ours(at)),
-        );
-        table.iter().map(|process| process.identity).collect()
+        find(|it| matches!(&it.command[..], [_, word, at] if word == "executor" && ours(at)))
     }
+
+    /// The process that this agent has its executors forked from, once it has needed one.
+    pub fn launcher(&self) -> Option<Identity> {
+        find(|it| {
+            it.parent == self.process.pid && it.command.get(1).is_some_and(|w| w == "launcher")
+        })
+        .pop()
+    }
+}
+
+fn find(wanted: impl Fn(&Process) -> bool) -> Vec<Identity> {
+    let mut table = os::process_table().unwrap();
+    table.iter_mut().for_each(os::describe);
+    table.iter().filter(|process| wanted(process)).map(|process| process.identity).collect()
 }
 
 /// What a failing test leaves to go by.

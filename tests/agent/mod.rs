@@ -6,6 +6,7 @@ mod draining;
 mod faults;
 pub mod harness;
 mod incidents;
+mod launcher;
 mod policies;
 mod state;
 mod tasks;

@@ -35,6 +35,3 @@ pub use terminal::{Interruptions, suspend, terminal_takes_utf8};
 pub fn user_behind_root() -> Option<String> {
     std::env::var("SUDO_USER").ok()
 }
-
-/// Does the work, and exits, if the back end itself has started this process. Here it never does.
-pub fn run_if_helper() {}

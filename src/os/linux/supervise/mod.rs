@@ -8,6 +8,7 @@ mod endpoint;
 mod environment;
 mod exit;
 mod files;
+mod launcher;
 mod machine;
 mod spawn;
 
@@ -23,4 +24,5 @@ pub use files::{
     sync_folder, write_beneath,
 };
 pub use machine::{raise_open_files, total_memory, uptime};
-pub use spawn::{become_executor, spawn_executor};
+pub use launcher::{run_if_helper, settle, spawn_executor};
+pub use spawn::become_executor;

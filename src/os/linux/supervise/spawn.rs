@@ -1,54 +1,24 @@
-//! Starting executors and tasks.
+//! Becoming an executor, and starting a task.
 
+use std::convert::Infallible;
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Command, Stdio};
 
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
 use super::{Account, Bounds};
-use crate::model::{Identity, Pid};
-use crate::os::{Launch, Pinned, own_identity};
-
-/// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`.
-pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<Pinned> {
-    // The link still leads to this very program after an upgrade has replaced the file.
-    let mut child = Command::new("/proc/self/exe")
-        .arg0(std::env::args_os().next().unwrap_or_default())
-        .arg("executor")
-        .arg(folder)
-        .env_clear()
-        .envs(variables.iter().cloned())
-        .current_dir("/")
-        .stdin(Stdio::null())
-        .stdout(Stdio::null())
-        .stderr(Stdio::null())
-        .spawn()?;
-    let pinned = Pinned::open_pid(Pid(child.id()));
-    pinned.and_then(|pinned| pinned.ok_or(io::ErrorKind::NotFound.into())).inspect_err(|_| {
-        // Unwatched, it would end as a zombie. Whatever it has begun, its successor finds.
-        let _ = child.kill();
-        let _ = child.wait();
-    })
-}
+use crate::model::Identity;
+use crate::os::{Launch, own_identity};
 
 /// Detaches the calling process from whoever started it, and makes it the parent of every
 /// descendant that loses its own. Call it before opening anything.
 pub fn become_executor() -> io::Result<Identity> {
-    // Fails only for a process that already leads a group, as when a shell starts it.
-    let _ = rustix::process::setsid();
+    detach()?;
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    rustix::thread::set_name(c"opsctl")?;
-    // The agent may have been given descriptors, a pipe for example, that it passed on unawares.
-    let open: Vec<i32> = fs::read_dir("/proc/self/fd")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
-    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
-        // SAFETY: nothing in this process owns a descriptor yet.
-        unsafe { libc::close(descriptor) };
-    }
     // SAFETY: neither disposition runs code. Children of a process that ignores SIGCHLD leave
     // no status, and a log that outgrows a size limit must not kill its keeper.
     unsafe {
@@ -56,6 +26,27 @@ pub fn become_executor() -> io::Result<Identity> {
         libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
     }
     own_identity()
+}
+
+/// Leaves the session and the descriptors of whoever started this process.
+pub(super) fn detach() -> io::Result<()> {
+    // Fails only for a process that already leads a group, as when a shell starts it.
+    let _ = rustix::process::setsid();
+    rustix::thread::set_name(c"opsctl")?;
+    // The agent may have been given descriptors, a pipe for example, that it passed on unawares.
+    // SAFETY: nothing in this process owns a descriptor yet.
+    if unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) } == 0 {
+        return Ok(());
+    }
+    // Before Linux 5.9.
+    let open: Vec<i32> = fs::read_dir("/proc/self/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .collect();
+    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
+        // SAFETY: as above.
+        unsafe { libc::close(descriptor) };
+    }
+    Ok(())
 }
 
 impl Launch {
@@ -66,9 +57,28 @@ impl Launch {
     pub fn spawn(
         &self,
         bounds: &Bounds,
-        [stdout, stderr]: [Option<File>; 2],
-        mut announce: impl FnMut(Identity) -> io::Result<()> + Send + Sync + 'static,
+        mut outputs: [Option<File>; 2],
+        mut announce: impl FnMut(Identity) -> io::Result<()>,
     ) -> io::Result<()> {
+        let mut begin = |is_inside: bool| {
+            announce(own_identity()?)?;
+            if !is_inside {
+                bounds.enter()?;
+            }
+            Err(self.exec(std::mem::take(&mut outputs)))
+        };
+        // Moving a process into a cgroup takes the kernel many milliseconds.
+        if let Bounds::Cgroup(cgroup) = bounds
+            && let Ok(cgroup) = File::open(cgroup.path())
+            && let Ok(Some(result)) = fork(Some(&cgroup), || begin(true))
+        {
+            return result;
+        }
+        // The caller learns of a stillbirth by the lack of an announcement.
+        fork(None, || begin(false))?.unwrap_or(Ok(()))
+    }
+
+    fn exec(&self, [stdout, stderr]: [Option<File>; 2]) -> io::Error {
         let mut command = Command::new(&self.program);
         command
             .args(&self.args)
@@ -79,18 +89,59 @@ impl Launch {
             .stdin(Stdio::null())
             .stdout(stdout.map_or_else(Stdio::null, Stdio::from))
             .stderr(stderr.map_or_else(Stdio::null, Stdio::from));
-        let (bounds, account, open_files) = (bounds.clone(), self.account.clone(), self.open_files);
+        let (account, open_files) = (self.account.clone(), self.open_files);
         let prepare = move || {
-            announce(own_identity()?)?;
-            bounds.enter()?;
             shed_inheritance(open_files);
             account.as_ref().map_or(Ok(()), Account::assume)
         };
-        // SAFETY: the caller has one thread, so the child's copy of every lock is free and it may
-        // allocate.
-        unsafe { command.pre_exec(prepare) };
-        command.spawn().map(drop)
+        // SAFETY: `exec` does not fork, so this is an ordinary call.
+        unsafe { command.pre_exec(prepare) }.exec()
     }
+}
+
+/// Has a new process, born in `cgroup`, do `begin`, and waits until it has run a program or failed.
+///
+/// `begin` has not been called after an outer error or `None`, which is a death at birth.
+fn fork(
+    cgroup: Option<&File>,
+    begin: impl FnOnce() -> io::Result<Infallible>,
+) -> io::Result<Option<io::Result<()>>> {
+    const BORN: &str = "+";
+    let (reader, mut writer) = io::pipe()?;
+    // SAFETY: the caller has one thread, so the child's copy of every lock is free and it may
+    // allocate.
+    let pid = unsafe { cgroup.map_or_else(|| libc::fork(), |cgroup| fork_into(cgroup)) };
+    if pid == -1 {
+        return Err(io::Error::last_os_error());
+    }
+    if pid == 0 {
+        // Not even a panic may take the child back into the executor's code.
+        let _ = catch_unwind(AssertUnwindSafe(|| {
+            writer.write_all(BORN.as_bytes())?;
+            let Err(error) = begin();
+            write!(writer, "{error}")
+        }));
+        // SAFETY: the call takes no pointer.
+        unsafe { libc::_exit(1) }
+    }
+    drop(writer);
+    let result = match io::read_to_string(reader).as_deref() {
+        // After a failed read the command may be running, so it must not be tried again.
+        Ok(BORN) | Err(_) => return Ok(Some(Ok(()))),
+        Ok(report) => report.strip_prefix(BORN).map(|why| Err(io::Error::other(why))),
+    };
+    let _ = waitpid(Pid::from_raw(pid), WaitOptions::empty());
+    Ok(result)
+}
+
+/// As `fork`, and as unsafe. It fails before Linux 5.7, and in many containers.
+unsafe fn fork_into(cgroup: &File) -> libc::pid_t {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    let (signal, cgroup) = (libc::SIGCHLD as u64, cgroup.as_raw_fd() as u64);
+    // A `struct clone_args`, which libc lacks on some architectures.
+    let arguments = [CLONE_INTO_CGROUP, 0, 0, 0, signal, 0, 0, 0, 0, 0, cgroup];
+    // SAFETY: the structure has the stated size, and holds no pointer.
+    unsafe { libc::syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments)) as _ }
 }
 
 /// Undoes what would otherwise pass from the agent to a task across `exec`.

@@ -46,6 +46,9 @@ pub fn become_executor() -> io::Result<Identity> {
     own_identity()
 }
 
+/// Nobody waits for this here: the agent reads the record until it finds the executor there.
+pub fn settle() {}
+
 impl Launch {
     /// Starts the command inside `bounds`, which the caller holds, on a console of its own.
     ///

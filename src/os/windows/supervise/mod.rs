@@ -20,6 +20,6 @@ pub use files::{
     create_file, create_folder, discard_range, is_open_to_all, is_own_folder, open_shared,
     sync_folder, write_beneath,
 };
-pub use launch::{Account, become_executor, spawn_executor};
+pub use launch::{Account, become_executor, settle, spawn_executor};
 pub use machine::{raise_open_files, total_memory, uptime};
 pub use service::{Service, Shutdown, notify_ready, notify_stopping};

@@ -1,0 +1,190 @@
+//! Where executors come from.
+//!
+//! A process that loads this program spends over 300 KiB, and most of its start, on relocations. So
+//! the agent loads it once more, as `<this program> launcher`, and each executor is a fork of that.
+//! The launcher has one thread, knows no job, and ends with the agent. Any other can replace it.
+//!
+//! For each executor the agent passes the launcher one end of a new channel. On it the fork states
+//! its identity, and is told its folder once the agent has pinned it. So a launch that fails has
+//! started nothing. The executor closes the channel when it has settled.
+
+use std::ffi::{OsString, c_char};
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IoSlice, IoSliceMut, Read, Write};
+use std::mem::MaybeUninit;
+use std::net::Shutdown;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Command, Stdio, exit};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+use std::{env, slice, thread};
+
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+};
+
+use super::spawn::detach;
+use crate::model::{Pid, Signal};
+use crate::os::{Pinned, own_identity};
+
+/// Of one length, so that an executor can write its word over the launcher's.
+const LAUNCHER: &str = "launcher";
+const EXECUTOR: &[u8; LAUNCHER.len()] = b"executor";
+/// The launcher's last argument is this many blanks: room for any folder.
+const ROOM: usize = libc::PATH_MAX as usize;
+/// A launcher that takes longer to answer is frozen.
+const ANSWER_WITHIN: Duration = Duration::from_secs(5);
+/// An executor that takes longer to settle is left to it.
+const SETTLE_WITHIN: Duration = Duration::from_millis(100);
+
+/// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`, which
+/// must be the same in every call. Gives it a moment to [`settle`].
+pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<Pinned> {
+    let launch = || Launcher::current(variables)?.launch(folder);
+    // The first attempt may only find out that the launcher is lost.
+    launch().or_else(|_| launch())
+}
+
+/// Tells whoever has started this executor that its record is worth reading.
+pub fn settle() {
+    let _ = File::open("/dev/null").map(rustix::stdio::dup2_stdin);
+}
+
+struct Launcher {
+    process: Pinned,
+    socket: UnixStream,
+}
+
+static CURRENT: Mutex<Option<Arc<Launcher>>> = Mutex::new(None);
+
+impl Launcher {
+    fn current(variables: &[(&str, String)]) -> io::Result<Arc<Self>> {
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        match &*current {
+            Some(launcher) => Ok(launcher.clone()),
+            None => Ok(current.insert(Arc::new(Self::start(variables)?)).clone()),
+        }
+    }
+
+    fn start(variables: &[(&str, String)]) -> io::Result<Self> {
+        let (socket, theirs) = UnixStream::pair()?;
+        // The link still leads to this very program after an upgrade has replaced the file.
+        let mut child = Command::new("/proc/self/exe")
+            .arg0(env::args_os().next().unwrap_or_default())
+            .args([LAUNCHER, &" ".repeat(ROOM)])
+            .env_clear()
+            .envs(variables.iter().cloned())
+            .current_dir("/")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()?;
+        let process = Pinned::open_pid(Pid(child.id()));
+        thread::Builder::new().spawn(move || child.wait())?;
+        Ok(Self { process: process?.ok_or(io::ErrorKind::NotFound)?, socket })
+    }
+
+    fn launch(self: Arc<Self>, folder: &Path) -> io::Result<Pinned> {
+        let (mut channel, theirs) = UnixStream::pair()?;
+        let answer = self.ask(&channel, theirs).inspect_err(|_| self.dismiss())?;
+        let identity = answer.parse().map_err(|_| io::Error::other(answer))?;
+        let executor = Pinned::open(&identity)?.ok_or(io::ErrorKind::BrokenPipe)?;
+        channel.set_read_timeout(Some(SETTLE_WITHIN))?;
+        channel.write_all(folder.as_os_str().as_bytes())?;
+        let _ = channel.shutdown(Shutdown::Write);
+        let _ = channel.read(&mut [0]);
+        Ok(executor)
+    }
+
+    /// Returns the identity of a new fork, or why there is none.
+    fn ask(&self, channel: &UnixStream, theirs: UnixStream) -> io::Result<String> {
+        channel.set_read_timeout(Some(ANSWER_WITHIN))?;
+        send_channel(&self.socket, theirs)?;
+        let answer = BufReader::new(channel).lines().next().and_then(Result::ok);
+        answer.ok_or_else(|| io::Error::other("the launcher does not answer"))
+    }
+
+    fn dismiss(self: &Arc<Self>) {
+        let _ = self.process.signal(Signal::Kill);
+        let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
+        current.take_if(|current| Arc::ptr_eq(current, self));
+    }
+}
+
+/// Serves the agent, if this process is its launcher. Each fork returns from here, with the
+/// arguments of an executor.
+pub fn run_if_helper() {
+    let arguments: Vec<OsString> = env::args_os().collect();
+    if !matches!(&arguments[..], [_, word, room] if word == LAUNCHER && room.len() == ROOM) {
+        return;
+    }
+    let _ = detach();
+    // SAFETY: the disposition runs no code. It has the kernel collect executors that end.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
+    retitle(LAUNCHER.as_bytes(), b"");
+    // What this reads only once, no fork has to.
+    let _ = own_identity();
+    while let Some(mut channel) = receive_channel() {
+        // SAFETY: this process has one thread.
+        match unsafe { libc::fork() } {
+            -1 => _ = writeln!(channel, "{}", io::Error::last_os_error()),
+            0 if introduce(channel).is_ok() => return,
+            0 => exit(1),
+            _ => {}
+        }
+    }
+    exit(0)
+}
+
+fn introduce(mut channel: UnixStream) -> io::Result<()> {
+    rustix::stdio::dup2_stdin(&channel)?;
+    channel.write_all(format!("{}\n", own_identity()?).as_bytes())?;
+    let mut folder = Vec::new();
+    if channel.read_to_end(&mut folder)? == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    retitle(EXECUTOR, &folder);
+    Ok(())
+}
+
+/// Replaces the launcher's two arguments, both for this process and in `/proc`.
+fn retitle(word: &[u8], argument: &[u8]) {
+    unsafe extern "C" {
+        static program_invocation_name: *mut c_char;
+    }
+    // SAFETY: the kernel lays out the arguments one after another, each with a terminator, and
+    // `run_if_helper` has checked their lengths. Nothing holds a reference to them.
+    let title = unsafe {
+        let start = program_invocation_name.add(libc::strlen(program_invocation_name) + 1);
+        slice::from_raw_parts_mut(start.cast::<u8>(), LAUNCHER.len() + 1 + ROOM)
+    };
+    let new = word.iter().chain(&[0]).chain(argument).chain(std::iter::repeat(&0));
+    // A page that is not written to stays shared.
+    title.iter_mut().zip(new).filter(|(old, new)| old != new).for_each(|(old, new)| *old = *new);
+}
+
+fn send_channel(socket: &UnixStream, channel: UnixStream) -> io::Result<()> {
+    let descriptors = [channel.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
+    sendmsg(socket, &[IoSlice::new(&[0])], &mut control, SendFlags::NOSIGNAL)?;
+    Ok(())
+}
+
+/// `None`: the agent is gone.
+fn receive_channel() -> Option<UnixStream> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let (socket, flags) = (rustix::stdio::stdin(), RecvFlags::CMSG_CLOEXEC);
+    recvmsg(socket, &mut [IoSliceMut::new(&mut [0])], &mut control, flags).ok()?;
+    match control.drain().next()? {
+        RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next().map(Into::into),
+        _ => None,
+    }
+}
