@@ -112,19 +112,13 @@ pub struct Store {
     file: Option<File>,
     length: u64,
     rewrite_at: u64,
-    saved: State,
+    saved: Arc<State>,
 }
 
 impl Store {
     /// A store that replaces whatever is at `path` when it first saves.
     pub fn new(path: &Path) -> Self {
-        Self {
-            path: path.to_owned(),
-            file: None,
-            length: 0,
-            rewrite_at: 0,
-            saved: State::default(),
-        }
+        Self { path: path.to_owned(), file: None, length: 0, rewrite_at: 0, saved: Arc::default() }
     }
 
     pub fn load(path: &Path) -> Result<(Self, State), LoadError> {
@@ -158,7 +152,7 @@ impl Store {
         // The last agent may have died before it synced its last change, which is now acted on.
         let file = File::options().write(true).open(path).map_err(LoadError::Io)?;
         file.set_len(length).and_then(|()| file.sync_data()).map_err(LoadError::Io)?;
-        let saved = state.clone();
+        let saved = Arc::new(state.clone());
         Ok((Self { path: path.to_owned(), file: Some(file), length, rewrite_at, saved }, state))
     }
 
@@ -167,24 +161,24 @@ impl Store {
     }
 
     /// When this returns `Ok`, the state survives a power cut.
-    pub fn save(&mut self, state: &State) -> io::Result<()> {
+    pub fn save(&mut self, state: Arc<State>) -> io::Result<()> {
         crash_point("agent-saving");
         if !self.path.exists() {
             self.file = None;
         }
         // A disk with no room for a second copy may have room for one more line.
-        if self.length < self.rewrite_at || self.rewrite(state).is_err() {
+        if self.length < self.rewrite_at || self.rewrite(&state).is_err() {
             match &mut self.file {
-                None => self.rewrite(state)?,
+                None => self.rewrite(&state)?,
                 Some(file) => {
-                    let line = Change::between(&self.saved, state).line()?;
+                    let line = Change::between(&self.saved, &state).line()?;
                     append(file, self.length, &line)
                         .inspect_err(|_| _ = file.set_len(self.length))?;
                     self.length += line.len() as u64;
                 }
             }
         }
-        self.saved = state.clone();
+        self.saved = state;
         crash_point("agent-saved");
         Ok(())
     }
@@ -233,7 +227,7 @@ mod tests {
         let path = folder.path().join("state");
         let mut store = Store::new(&path);
         for index in 1..=3 {
-            store.save(&State { index, ..State::default() }).unwrap();
+            store.save(State { index, ..State::default() }.into()).unwrap();
         }
         let bytes = fs::read(&path).unwrap();
         (folder, path, bytes)
@@ -245,7 +239,7 @@ mod tests {
         fs::write(&path, [&bytes[..], b"[\"0123\0\0\0\n\0"].concat()).unwrap();
         let (mut store, state) = Store::load(&path).unwrap();
         assert_eq!(state.index, 3);
-        store.save(&State { index: 4, ..state }).unwrap();
+        store.save(State { index: 4, ..state }.into()).unwrap();
         assert_eq!(Store::load(&path).unwrap().1.index, 4);
     }
 
@@ -275,11 +269,11 @@ mod tests {
         let (mut store, mut state) = Store::load(&path).unwrap();
         for index in 4..40 {
             (state.index, state.node.id) = (index, format!("{index:>50000}").as_str().into());
-            store.save(&state).unwrap();
+            store.save(state.clone().into()).unwrap();
         }
         assert!(fs::metadata(&path).unwrap().len() < SLACK_BYTES);
         fs::remove_file(&path).unwrap();
-        store.save(&state).unwrap();
+        store.save(state.clone().into()).unwrap();
         assert_eq!(Store::load(&path).unwrap().1, state);
     }
 }

@@ -12,6 +12,7 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
+use super::patrol::Patrol;
 use crate::agent::reconcile::{Observation, Order};
 use crate::agent::recover::Origin;
 use crate::agent::state::{RunKey, State};
@@ -19,12 +20,9 @@ use crate::agent::{Setup, launch};
 use crate::executor::{
     Ending, Entry, Outcome, Record, RecordFile, RunFolder, crash_point, crash_variables,
 };
-use crate::model::{Identity, ProcessState, Signal};
+use crate::model::{Identity, Signal};
 use crate::os::{self, Bounds, Hold, Pinned};
 
-/// Nothing announces that a process which is not a child has been stopped, so keepers look.
-const LOOK_EVERY: Duration = Duration::from_secs(4);
-const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
 /// An executor that is this late in ending its run, and idle, is stuck in a way that does not show.
 const STOP_OVERDUE: Duration = Duration::from_secs(30);
 /// Executors that keep dying sooner than this are replaced less and less often.
@@ -39,11 +37,18 @@ struct Blueprint {
     bounds: Bounds,
 }
 
+/// What all keepers share.
+#[derive(Clone)]
+pub struct Commons {
+    pub observer: mpsc::UnboundedSender<(RunKey, Observation)>,
+    pub launches: Arc<Semaphore>,
+    pub patrol: Patrol,
+}
+
 pub struct Keeper {
     blueprint: Arc<Blueprint>,
     folder: RunFolder,
-    observer: mpsc::UnboundedSender<(RunKey, Observation)>,
-    launches: Arc<Semaphore>,
+    commons: Commons,
     /// Beside the executor's, so that the run survives the loss of either.
     hold: Option<Hold>,
     kill_timeout: Duration,
@@ -71,13 +76,7 @@ enum Wait {
 }
 
 impl Keeper {
-    pub fn new(
-        setup: Arc<Setup>,
-        state: &State,
-        key: RunKey,
-        observer: mpsc::UnboundedSender<(RunKey, Observation)>,
-        launches: Arc<Semaphore>,
-    ) -> Option<Self> {
+    pub fn new(setup: Arc<Setup>, state: &State, key: RunKey, commons: Commons) -> Option<Self> {
         let (run, allocation) = (state.run(&key)?, state.allocations.get(&key.alloc)?);
         let origin = Origin {
             node: state.node.id.clone(),
@@ -89,8 +88,7 @@ impl Keeper {
             folder: setup.layout.run(&key),
             kill_timeout: state.group_of(allocation)?.task(&key.task)?.kill_timeout,
             blueprint: Arc::new(Blueprint { setup, origin, key, bounds: run.bounds.clone() }),
-            observer,
-            launches,
+            commons,
             hold: None,
             order: None,
             executor: None,
@@ -111,6 +109,8 @@ impl Keeper {
             let (pause, member) = match self.step().await {
                 Ok(Wait::Over(ending)) => return self.report(Observation::Ended(ending)),
                 Ok(Wait::Nothing) => (None, None),
+                // Even a sleep of no length lasts until the next millisecond.
+                Ok(Wait::For(Duration::ZERO)) => continue,
                 Ok(Wait::For(pause)) => (Some(pause), None),
                 Ok(Wait::Exit(member)) => (None, Some(member)),
                 Err(error) => {
@@ -120,6 +120,7 @@ impl Keeper {
             };
             let executor = self.executor.as_ref();
             let overdue = self.overdue.filter(|_| executor.is_some());
+            let freezes = executor.map(|it| self.commons.patrol.freezes(it.identity().pid));
             tokio::select! {
                 order = orders.recv() => match order {
                     Some(order) => self.take(order),
@@ -127,14 +128,14 @@ impl Keeper {
                 },
                 () = maybe(executor.or(member.as_ref()).map(os::exited)) => {}
                 () = maybe(pause.map(sleep)) => {}
-                () = maybe(executor.map(freezes)) => self.kill_frozen(),
+                () = maybe(freezes) => self.kill_frozen(),
                 () = maybe(overdue.map(sleep_until)) => self.check_overdue(),
             }
         }
     }
 
     fn report(&self, observation: Observation) {
-        let _ = self.observer.send((self.blueprint.key.clone(), observation));
+        let _ = self.commons.observer.send((self.blueprint.key.clone(), observation));
     }
 
     fn take(&mut self, order: Order) {
@@ -203,7 +204,7 @@ impl Keeper {
                 self.order = self.order.map(|it| if it == Order::Adopt { Order::Run } else { it });
                 Ok(Wait::Nothing)
             }
-            // It is on its way to the lock, and has no means to say when it is there.
+            // It is slow on its way to the lock, or this system cannot say when it is there.
             (Some(_), _) => {
                 let pause = self.attempts.1.elapsed() / 4;
                 Ok(Wait::For(pause.clamp(Duration::from_millis(1), Duration::from_millis(250))))
@@ -284,7 +285,7 @@ impl Keeper {
         if let Some(main) = self.main.filter(|_| record.main.is_none()) {
             self.tell(&Entry::Main(main))?;
         }
-        let (launches, blueprint) = (self.launches.clone(), self.blueprint.clone());
+        let (launches, blueprint) = (self.commons.launches.clone(), self.blueprint.clone());
         let _turn = launches.acquire().await;
         let fresh = self.main.is_none() && record.executors.is_empty();
         let launched = spawn_blocking(move || blueprint.launch()).await?;
@@ -299,7 +300,7 @@ impl Keeper {
             }
             Err(why) => return Err(io::Error::other(why)),
         }
-        Ok(Wait::For(Duration::from_millis(1)))
+        Ok(Wait::For(Duration::ZERO))
     }
 }
 
@@ -325,25 +326,6 @@ fn pause_after(attempts: u32) -> Duration {
     match attempts {
         0..3 => Duration::ZERO,
         _ => Duration::from_millis(1 << attempts.min(16)).min(LONGEST_PAUSE),
-    }
-}
-
-/// Completes when a process has been found stopped twice running.
-async fn freezes(executor: &Pinned) {
-    let is_stopped = || {
-        let process = os::process(executor.identity().pid).ok().flatten();
-        process.is_some_and(|process| process.state == ProcessState::Stopped)
-    };
-    loop {
-        // All keepers look at the same moments, so that an idle agent wakes seldom.
-        let phase = os::uptime().as_millis() % LOOK_EVERY.as_millis();
-        sleep(LOOK_EVERY - Duration::from_millis(phase as u64)).await;
-        if is_stopped() {
-            sleep(LOOK_AGAIN_AFTER).await;
-            if is_stopped() {
-                return;
-            }
-        }
     }
 }
 

@@ -4,6 +4,8 @@
 
 mod keeper;
 mod log;
+mod pace;
+mod patrol;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,9 +16,12 @@ use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc, oneshot, watch};
 use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
-use self::keeper::Keeper;
+use self::keeper::{Commons, Keeper};
+use self::pace::Pace;
+use self::patrol::Patrol;
 use super::Setup;
 use super::handle::{Answer, Handle, Vitals};
 use super::reconcile::{Agenda, Context, Effect, Now, Observation, Order, Refusal, Request, Turn};
@@ -27,7 +32,8 @@ use crate::model::{AllocId, BootId};
 use crate::os;
 
 const REQUESTS_PER_TURN: usize = 64;
-const LAUNCHES_AT_ONCE: usize = 2;
+/// Each takes a thread, which mostly waits for its executor.
+const LAUNCHES_AT_ONCE: usize = 4;
 const RETRY_SAVE: Duration = Duration::from_secs(1);
 
 /// All that one turn is told.
@@ -46,9 +52,8 @@ pub struct Driver {
     vitals: watch::Sender<Vitals>,
     requests: mpsc::Receiver<(Request, oneshot::Sender<Answer>)>,
     observations: mpsc::UnboundedReceiver<(RunKey, Observation)>,
-    /// What every keeper is given.
-    observer: mpsc::UnboundedSender<(RunKey, Observation)>,
-    launches: Arc<Semaphore>,
+    pace: Pace,
+    commons: Commons,
     keepers: BTreeMap<RunKey, mpsc::UnboundedSender<Order>>,
     /// The folders of both are evidence until the state has been saved.
     ended_runs: Vec<RunKey>,
@@ -73,6 +78,7 @@ impl Driver {
         let (view, vitals) = (watch::Sender::new(Arc::new(state)), watch::Sender::default());
         let (submit, requests) = mpsc::channel(REQUESTS_PER_TURN);
         let (observer, observations) = mpsc::unbounded_channel();
+        let launches = Arc::new(Semaphore::new(LAUNCHES_AT_ONCE));
         let handle = Handle {
             setup: setup.clone(),
             requests: submit,
@@ -87,8 +93,8 @@ impl Driver {
             vitals,
             requests,
             observations,
-            observer,
-            launches: Arc::new(Semaphore::new(LAUNCHES_AT_ONCE)),
+            pace: Pace::default(),
+            commons: Commons { observer, launches, patrol: Patrol::start() },
             keepers: BTreeMap::new(),
             ended_runs: Vec::new(),
             forgotten: Vec::new(),
@@ -113,7 +119,12 @@ impl Driver {
                 }
                 Some(observation) = self.observations.recv() => batch.observations.push(observation),
                 Some(request) = self.requests.recv() => batch.requests.push(request),
-                () = tokio::time::sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+                () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+            }
+            let rest = self.pace.rest(os::uptime(), self.view.borrow().allocations.len());
+            if !rest.is_zero() && batch.requests.is_empty() {
+                // More news gathers meanwhile. A request waits for nobody.
+                batch.requests.extend(timeout(rest, self.requests.recv()).await.ok().flatten());
             }
             batch.observations.extend(std::iter::from_fn(|| self.observations.try_recv().ok()));
             batch.requests.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
@@ -125,12 +136,15 @@ impl Driver {
         let mut turn = self.begin(&batch, None);
         let mut answers: Vec<Answer> =
             batch.requests.iter().map(|(request, _)| turn.request(request.clone())).collect();
-        let (mut state, mut agenda, mut effects) = turn.finish();
+        let (state, mut agenda, mut effects) = turn.finish();
+        let mut state = Arc::new(state);
 
         let unsaved = self.save(&state).await.err().map(|error| error.to_string());
         if let Some(error) = &unsaved {
             // What runs stays supervised. Nothing starts, and nothing is promised.
-            (state, agenda, effects) = self.begin(&batch, Some(error)).finish();
+            let cautious;
+            (cautious, agenda, effects) = self.begin(&batch, Some(error)).finish();
+            state = Arc::new(cautious);
             answers.fill(Err(Refusal::Unavailable(format!(
                 "the agent cannot save its state: {error}"
             ))));
@@ -158,16 +172,16 @@ impl Driver {
         turn
     }
 
-    async fn save(&self, state: &State) -> io::Result<()> {
+    async fn save(&self, state: &Arc<State>) -> io::Result<()> {
         if self.store.lock().is_ok_and(|store| store.has_saved(state)) {
             return Ok(());
         }
         let (store, state) = (self.store.clone(), state.clone());
-        spawn_blocking(move || store.lock().unwrap_or_else(PoisonError::into_inner).save(&state))
+        spawn_blocking(move || store.lock().unwrap_or_else(PoisonError::into_inner).save(state))
             .await?
     }
 
-    fn publish(&mut self, state: State, unsaved: Option<String>) {
+    fn publish(&mut self, state: Arc<State>, unsaved: Option<String>) {
         let before = self.view.borrow().clone();
         self.vitals.send_modify(|vitals| {
             log::changes(&before, &state, &mut vitals.events);
@@ -181,7 +195,7 @@ impl Driver {
             vitals.unsaved = unsaved;
         });
         if state.index != before.index {
-            self.view.send_replace(Arc::new(state));
+            self.view.send_replace(state);
         }
     }
 
@@ -218,8 +232,7 @@ impl Driver {
         if !self.keepers.contains_key(&key) {
             let (orders, inbox) = mpsc::unbounded_channel();
             let (setup, state) = (self.setup.clone(), self.view.borrow().clone());
-            let (observer, launches) = (self.observer.clone(), self.launches.clone());
-            let Some(keeper) = Keeper::new(setup, &state, key.clone(), observer, launches) else {
+            let Some(keeper) = Keeper::new(setup, &state, key.clone(), self.commons.clone()) else {
                 return;
             };
             tokio::spawn(keeper.keep(inbox));

@@ -5,6 +5,8 @@ use std::time::Duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::model::Pid;
+
 /// In bytes.
 pub fn total_memory() -> u64 {
     // SAFETY: the call takes no pointer.
@@ -15,6 +17,16 @@ pub fn total_memory() -> u64 {
 /// Time since boot: the same in every process, and unmoved by steps of the wall clock.
 pub fn uptime() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
+}
+
+/// How long a process has run, exactly: the figure moves whenever it wakes. `None`: unknown.
+pub fn run_time(pid: Pid) -> Option<Duration> {
+    // As `clock_getcpuclockid` numbers it, which would spend a system call on checking the PID.
+    let clock = !i32::try_from(pid.0).ok()? << 3 | 2;
+    let mut time = libc::timespec::default();
+    // SAFETY: the call only fills in `time`.
+    let status = unsafe { libc::clock_gettime(clock, &mut time) };
+    (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
 /// Lifts the limit on descriptors as far as allowed, and returns what it was.

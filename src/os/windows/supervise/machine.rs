@@ -5,6 +5,8 @@ use std::time::Duration;
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 use windows_sys::Win32::System::WindowsProgramming::QueryUnbiasedInterruptTime;
 
+use crate::model::Pid;
+
 /// In bytes.
 pub fn total_memory() -> u64 {
     let length = size_of::<MEMORYSTATUSEX>() as u32;
@@ -20,6 +22,11 @@ pub fn uptime() -> Duration {
     // SAFETY: the call fills in the number.
     unsafe { QueryUnbiasedInterruptTime(&mut hundreds_of_nanos) };
     Duration::from_micros(hundreds_of_nanos / 10)
+}
+
+/// Windows counts in ticks, so its figure need not move when a process wakes.
+pub fn run_time(_: Pid) -> Option<Duration> {
+    None
 }
 
 /// Windows has no limit on handles to raise.

@@ -21,5 +21,5 @@ pub use files::{
     sync_folder, write_beneath,
 };
 pub use launch::{Account, become_executor, settle, spawn_executor};
-pub use machine::{raise_open_files, total_memory, uptime};
+pub use machine::{raise_open_files, run_time, total_memory, uptime};
 pub use service::{Service, Shutdown, notify_ready, notify_stopping};

@@ -1,0 +1,48 @@
+//! How often turns are taken.
+//!
+//! A turn looks at every allocation, so one turn for each of a thousand starts would cost a million
+//! looks and a thousand syncs. In a flood of news, turns get rarer as they get dearer.
+
+use std::time::Duration;
+
+use crate::agent::state::Uptime;
+
+/// The time between two turns of a flood, for each allocation.
+const INTERVAL: Duration = Duration::from_micros(100);
+/// So many turns in a row are no flood, and wait for nothing.
+const FREE_TURNS: u32 = 8;
+
+#[derive(Default)]
+pub struct Pace {
+    /// When the turns so far would be over, had each taken a whole interval.
+    booked_until: Uptime,
+}
+
+impl Pace {
+    /// Counts a turn, and says how long it should wait. That is never more than one interval.
+    pub fn rest(&mut self, now: Uptime, allocations: usize) -> Duration {
+        let interval = INTERVAL * u32::try_from(allocations).unwrap_or(u32::MAX);
+        let free_until = now + interval * FREE_TURNS;
+        self.booked_until = (self.booked_until.max(now) + interval).min(free_until + interval);
+        self.booked_until.saturating_sub(free_until)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_flood_waits() {
+        let (mut pace, mut now) = (Pace::default(), Duration::ZERO);
+        for _ in 0..2 {
+            now += Duration::from_secs(1);
+            let rests = [(); 11].map(|()| {
+                let rest = pace.rest(now, 1000);
+                now += rest;
+                rest.as_millis()
+            });
+            assert_eq!(rests, [0, 0, 0, 0, 0, 0, 0, 0, 100, 100, 100]);
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! Finds executors that are stopped, which nothing announces of a process that is not a child.
+
+use std::future::pending;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::sleep;
+
+use crate::model::{Pid, ProcessState};
+use crate::os;
+
+const ROUND_EVERY: Duration = Duration::from_secs(4);
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
+/// A kernel that counts in ticks can miss a short run, so a clock is trusted only so many times.
+const TRUSTED_ROUNDS: u8 = 30;
+
+/// One round for all executors, so that an idle agent wakes seldom and does little.
+#[derive(Clone)]
+pub struct Patrol(mpsc::UnboundedSender<Post>);
+
+struct Post {
+    pid: Pid,
+    alarm: oneshot::Sender<()>,
+    /// Its run time when it was last seen asleep, and the rounds since.
+    cleared: Option<(Duration, u8)>,
+}
+
+impl Patrol {
+    /// It lasts as long as the runtime.
+    pub fn start() -> Self {
+        let (sender, arrivals) = mpsc::unbounded_channel();
+        tokio::spawn(Self(sender.clone()).make_rounds(arrivals));
+        Self(sender)
+    }
+
+    /// Completes when the process has been found stopped twice running.
+    pub async fn freezes(&self, pid: Pid) {
+        let (alarm, raised) = oneshot::channel();
+        let _ = self.0.send(Post { pid, alarm, cleared: None });
+        if raised.await.is_err() {
+            pending().await
+        }
+    }
+
+    async fn make_rounds(self, mut arrivals: mpsc::UnboundedReceiver<Post>) {
+        let mut posts = Vec::new();
+        loop {
+            sleep(ROUND_EVERY).await;
+            posts.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
+            posts.retain(|post| !post.alarm.is_closed());
+            for suspect in posts.extract_if(.., Post::is_stopped) {
+                tokio::spawn(self.clone().confirm(suspect));
+            }
+        }
+    }
+
+    async fn confirm(self, mut suspect: Post) {
+        sleep(LOOK_AGAIN_AFTER).await;
+        match suspect.is_stopped() {
+            true => _ = suspect.alarm.send(()),
+            false => _ = self.0.send(suspect),
+        }
+    }
+}
+
+impl Post {
+    /// A process has to run in order to stop, and its clock is far cheaper to read than its state.
+    fn is_stopped(&mut self) -> bool {
+        let now = os::run_time(self.pid);
+        if let Some((then, rounds @ ..TRUSTED_ROUNDS)) = &mut self.cleared
+            && now == Some(*then)
+        {
+            *rounds += 1;
+            return false;
+        }
+        let state = os::process(self.pid).ok().flatten().map(|process| process.state);
+        self.cleared = now.filter(|_| state == Some(ProcessState::Sleeping)).map(|now| (now, 0));
+        state == Some(ProcessState::Stopped)
+    }
+}
