@@ -110,8 +110,11 @@ fn row(look: &Look, process: &Process, cpu: f32) -> Row {
 
 /// A title that a program gave itself, such as `sshd: me@pts/0`, is no path.
 fn without_folder(program: &str) -> &str {
-    let is_path = std::path::Path::new(program).is_absolute() && !program.contains(' ');
-    program.rsplit(std::path::is_separator).next().filter(|_| is_path).unwrap_or(program)
+    if opsctl::model::path::is_windows(program) {
+        return program.rsplit(['/', '\\']).next().unwrap_or(program);
+    }
+    let is_path = program.starts_with('/') && !program.contains(' ');
+    program.rsplit('/').next().filter(|_| is_path).unwrap_or(program)
 }
 
 /// Since the look before, where its row was `then`; for a process that was not in it, over its life.

@@ -193,9 +193,12 @@ pub struct Descriptor(PSECURITY_DESCRIPTOR);
 impl Descriptor {
     /// For this user, SYSTEM and administrators alone, whatever the parent folder grants.
     pub fn private() -> io::Result<Self> {
-        let allowed = [&own_token()?.sid.0, SYSTEM, ADMINISTRATORS];
+        let token = own_token()?;
+        // Named, because the default owner depends on the host's policy.
+        let owner = if token.user() == UserId::ROOT { ADMINISTRATORS } else { &token.sid.0 };
+        let allowed = [&token.sid.0, SYSTEM, ADMINISTRATORS];
         let entries: String = allowed.map(|sid| format!("(A;OICI;GA;;;{sid})")).concat();
-        let (text, mut descriptor) = (wide(format!("D:P{entries}"))?, null_mut());
+        let (text, mut descriptor) = (wide(format!("O:{owner}D:P{entries}"))?, null_mut());
         // SAFETY: the text is terminated, and on success the descriptor is ours to free.
         check(unsafe {
             ConvertStringSecurityDescriptorToSecurityDescriptorW(

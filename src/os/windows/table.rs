@@ -7,7 +7,7 @@ use std::ffi::OsString;
 use std::os::windows::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
-use std::{io, slice};
+use std::io;
 
 use windows_sys::Wdk::System::SystemInformation::{
     NtQuerySystemInformation, SystemProcessInformation,
@@ -74,14 +74,14 @@ fn snapshot() -> io::Result<Vec<Process>> {
 unsafe fn entries(mut entry: *const SYSTEM_PROCESS_INFORMATION) -> Vec<Process> {
     let mut table = Vec::new();
     loop {
-        // SAFETY: the caller vouches for the chain, and a name lies in the same memory.
+        // SAFETY: the caller vouches for the chain, and a name lies in the same memory. Nothing
+        // promises that an entry is aligned.
         unsafe {
-            let (found, name) = (&*entry, (*entry).ImageName);
-            let threads = slice::from_raw_parts(entry.add(1).cast(), found.NumberOfThreads as usize);
+            let found = entry.read_unaligned();
+            let (threads, name) = (entry.add(1).cast(), found.ImageName);
+            let threads = copy_of(threads, found.NumberOfThreads as usize);
             if !found.UniqueProcessId.is_null() && !threads.is_empty() {
-                let units = usize::from(name.Length / 2);
-                let name = (units > 0).then(|| slice::from_raw_parts(name.Buffer, units));
-                table.push(row(found, threads, name.unwrap_or_default()));
+                table.push(row(&found, &threads, &copy_of(name.Buffer, usize::from(name.Length / 2))));
             }
             match found.NextEntryOffset {
                 0 => return table,
@@ -89,6 +89,14 @@ unsafe fn entries(mut entry: *const SYSTEM_PROCESS_INFORMATION) -> Vec<Process> 
             }
         }
     }
+}
+
+/// # Safety
+///
+/// `first` points at `count` items, aligned or not.
+unsafe fn copy_of<T>(first: *const T, count: usize) -> Vec<T> {
+    // SAFETY: the caller vouches for them.
+    (0..count).map(|index| unsafe { first.add(index).read_unaligned() }).collect()
 }
 
 fn row(
