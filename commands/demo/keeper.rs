@@ -7,7 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use opsctl::model::{Identity, Pid, Signal};
@@ -20,6 +20,7 @@ const DATA: &str = "data";
 const AGENT_LOG: &str = "agent.log";
 /// The demo must fit whatever the host has. Its tasks use a small part of what they declare.
 const MEMORY_MB: &str = "4096";
+const LETTING_GO: Duration = Duration::from_secs(30);
 
 /// Keep the agent and the folder of `opsctl demo` until standard input closes
 #[derive(clap::Args)]
@@ -119,7 +120,12 @@ async fn keep(brood: &Brood) -> io::Result<()> {
         thread::sleep(Duration::from_millis(10));
     }
     drop(agent);
-    folder.close()
+    // Windows keeps a folder for as long as a console's host or a virus scanner is in it.
+    let start = Instant::now();
+    while fs::remove_dir_all(&path).is_err() && path.exists() && start.elapsed() < LETTING_GO {
+        thread::sleep(Duration::from_millis(20));
+    }
+    Ok(())
 }
 
 fn answer(folder: Result<&Path, String>) -> io::Result<()> {

@@ -1,12 +1,13 @@
 //! Job objects. A process in one cannot leave it, and neither can what it starts.
 
+use std::collections::HashMap;
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::ptr::{null, null_mut};
 
 use windows_sys::Win32::Foundation::{ERROR_FILE_NOT_FOUND, ERROR_MORE_DATA, HANDLE};
 use windows_sys::Win32::System::JobObjects::{
-    AssignProcessToJobObject, CreateJobObjectW, IsProcessInJob, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
+    AssignProcessToJobObject, CreateJobObjectW, JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE,
     JOBOBJECT_BASIC_PROCESS_ID_LIST, JOBOBJECT_EXTENDED_LIMIT_INFORMATION,
     JobObjectBasicProcessIdList, JobObjectExtendedLimitInformation, OpenJobObjectW,
     QueryInformationJobObject, SetInformationJobObject, TerminateJobObject,
@@ -73,32 +74,31 @@ impl Job {
         check(unsafe { TerminateJobObject(self.raw(), KILLED) })
     }
 
+    /// Whether any process is inside, by the system's own count. A console host is one, and ends
+    /// soon after the last of the others.
+    pub fn is_populated(&self) -> io::Result<bool> {
+        Ok(!self.pids()?.is_empty())
+    }
+
     /// The live processes inside, without the caller and the console hosts.
     ///
     /// Each is pinned first and proved a member afterwards, so that the proof cannot be about an
     /// earlier holder of its PID.
     pub fn members(&self) -> io::Result<Vec<Identity>> {
-        let mut members = Vec::new();
+        let mut pinned = HashMap::new();
         for pid in self.pids()?.into_iter().filter(|pid| pid.0 != std::process::id()) {
-            if let Some(process) = Pinned::open_pid(pid)?
-                && self.holds(&process)?
-                && !process.has_exited()?
-                && !is_console_host(&process)
-            {
+            pinned.extend(Pinned::open_pid(pid)?.map(|process| (pid, process)));
+        }
+        let mut members = Vec::new();
+        for process in self.pids()?.iter().filter_map(|pid| pinned.remove(pid)) {
+            if !process.has_exited()? && !is_console_host(&process) {
                 members.push(process.identity());
             }
         }
         Ok(members)
     }
 
-    fn holds(&self, process: &Pinned) -> io::Result<bool> {
-        let mut inside = 0;
-        // SAFETY: both handles are open, and the call fills in `inside`.
-        check(unsafe { IsProcessInJob(process.raw(), self.raw(), &mut inside) })?;
-        Ok(inside != 0)
-    }
-
-    pub fn pids(&self) -> io::Result<Vec<Pid>> {
+    fn pids(&self) -> io::Result<Vec<Pid>> {
         // The first word holds two counts, and the others a PID each.
         let mut words = vec![0usize; 64];
         loop {

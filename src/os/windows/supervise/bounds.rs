@@ -89,7 +89,8 @@ impl Bounds {
 
     /// Whether a process is inside. In doubt, one is.
     pub fn is_populated(&self) -> bool {
-        !self.members(None).is_ok_and(|members| members.is_empty())
+        let job = Job::find(self.number());
+        job.and_then(|job| job.map_or(Ok(false), |job| job.is_populated())).unwrap_or(true)
     }
 
     pub fn saw_oom_kill(&self) -> bool {
