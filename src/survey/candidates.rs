@@ -64,12 +64,10 @@ impl<S: Source> Describer<S> {
     }
 
     /// Whoever can be an agent or a helper. An executor leads a session, and Nomad always has
-    /// several threads. The embedded agent is an executor's parent, or has this program's name.
+    /// several threads. The embedded agent mostly has this program's name; if not, `locate` fails
+    /// and everyone is described.
     pub fn programs(&mut self, processes: &mut [Process], observer: Pid) {
         self.those(processes, |it| it.leads_session() || it.threads > 1);
-        let parents: HashSet<_> =
-            processes.iter().filter(|it| is_helper(it)).map(|helper| helper.parent).collect();
-        self.those(processes, |it| parents.contains(&it.pid()));
         let known = processes.iter().filter(|it| it.pid() == observer || is_agent(it));
         let names: HashSet<_> = known.map(|process| process.name.clone()).collect();
         self.those(processes, |it| names.contains(&it.name));
