@@ -1,6 +1,7 @@
 //! A stray process that holds a port or a file lock which a task needs.
 
-use std::collections::BTreeMap;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::case::{Slot, task_name};
 use super::draft::pids;
@@ -11,7 +12,7 @@ use crate::model::{
     Allocation, Code, Finding, LockState, Pid, Process, Severity, TaskState, TaskStatus,
 };
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Held<'a> {
     Port(u16),
     Lock(&'a str),
@@ -26,22 +27,58 @@ struct Claimant<'c, 'a> {
     is_failing: bool,
 }
 
+/// The strays by their slots and by what they hold, so that no task is compared with all of them.
+#[derive(Default)]
+struct Strays<'a> {
+    runs: Vec<&'a Run>,
+    by_slot: HashMap<Slot<'a>, Vec<usize>>,
+    by_held: HashMap<Held<'a>, Vec<usize>>,
+}
+
+impl<'a> Strays<'a> {
+    fn of(case: &Case<'a>) -> Self {
+        let mut all = Self { runs: strays(case).collect(), ..Self::default() };
+        for (at, &run) in all.runs.iter().enumerate() {
+            if let Some(slot) = case.slot(run) {
+                all.by_slot.entry(slot).or_default().push(at);
+            }
+            for held in holdings(case.processes(run)).into_keys() {
+                all.by_held.entry(held).or_default().push(at);
+            }
+        }
+        all
+    }
+
+    /// The task's earlier runs, and the holders of its ports and of the locks that it waits for.
+    fn around(&self, claimant: &Claimant<'_, 'a>) -> impl Iterator<Item = &'a Run> {
+        let ports = claimant.allocation.ports.iter().copied().map(Held::Port);
+        let awaited =
+            claimant.own().flat_map(Process::locks).filter(|it| it.state == LockState::Waiting);
+        let needs = ports.chain(awaited.map(|lock| Held::Lock(&lock.path)));
+        let earlier = self.by_slot.get(&Slot::of(claimant.allocation, &claimant.task.name));
+        let lists = needs.filter_map(|held| self.by_held.get(&held)).chain(earlier);
+        let found: BTreeSet<_> = lists.flatten().copied().collect();
+        found.into_iter().map(|at| self.runs[at])
+    }
+}
+
 pub fn check(case: &Case) -> Vec<Finding> {
-    let strays: Vec<_> = strays(case).collect();
+    let strays = Strays::of(case);
+    let is_stranger = |it: &&Process| case.attribution.run_of(it.pid()).is_none();
+    let strangers = LazyCell::new(|| holdings(case.tree.processes().iter().filter(is_stranger)));
     let mut findings = Vec::new();
     for (allocation, task) in case.wanted_tasks() {
         let claimant = Claimant::new(case, allocation, task);
-        for &run in &strays {
+        for run in strays.around(&claimant) {
             let held = claimant.blocked_by(run);
             findings.extend(
                 held.into_iter().map(|(held, holders)| claimant.finding(held, holders, Some(run))),
             );
         }
-        findings.extend(
-            claimant
-                .blocked_by_strangers()
-                .map(|(held, holders)| claimant.finding(held, holders, None)),
-        );
+        for held in claimant.lacking_ports() {
+            let holders = strangers.get(&held).cloned();
+            findings.extend(holders.map(|holders| claimant.finding(held, holders, None)));
+        }
     }
     // The tasks of an allocation share its ports.
     findings.sort_by(|one, other| one.id.cmp(&other.id));
@@ -124,14 +161,10 @@ impl<'c, 'a> Claimant<'c, 'a> {
         held
     }
 
-    /// Declared ports in the hands of processes that are none of the agent's.
-    fn blocked_by_strangers(&self) -> impl Iterator<Item = (Held<'a>, Vec<Pid>)> {
-        let suspects = if self.is_failing { self.case.tree.processes() } else { &[] };
-        let strangers =
-            suspects.iter().filter(|it| self.case.attribution.run_of(it.pid()).is_none());
-        holdings(strangers).into_iter().filter(|(held, _)| {
-            matches!(*held, Held::Port(port) if self.allocation.ports.contains(&port) && !self.is_served(port))
-        })
+    /// The declared ports that a failing task has not got, whoever has.
+    fn lacking_ports(&self) -> impl Iterator<Item = Held<'a>> {
+        let ports = self.allocation.ports.iter().copied();
+        ports.filter(|&port| self.is_failing && !self.is_served(port)).map(Held::Port)
     }
 
     fn finding(&self, held: Held, holders: Vec<Pid>, stray: Option<&'a Run>) -> Finding {
