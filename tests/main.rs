@@ -4,6 +4,7 @@
 #![allow(clippy::redundant_closure, reason = "`isolated` learns the test's name from the closure")]
 
 mod agent;
+mod architecture;
 mod demo;
 mod doctor;
 mod fleet;
