@@ -122,6 +122,6 @@ async fn narrate(mut surveyor: Surveyor, context: &Context) -> Outcome {
 }
 
 fn failed(why: String) -> Failure {
-    let hint = "it needs a writable temporary folder (TMPDIR), /proc and a loopback interface";
+    let hint = "it needs a writable temporary folder (TMPDIR, or TEMP on Windows) and a loopback interface";
     Failure::new(Exit::Failed, format!("the demo failed: {why}"), hint)
 }

@@ -4,6 +4,7 @@ use crossterm::style::Color;
 use jiff::Timestamp;
 use opsctl::diagnose::Verdict;
 use opsctl::fleet::{ClusterFinding, Fleet, JOB_ID, NodeResult, Status};
+use opsctl::model::duration;
 use opsctl::model::text::{count, printable, span};
 
 use crate::commands::{Context, findings};
@@ -30,7 +31,7 @@ fn row(node: &NodeResult) -> [String; 6] {
         all => format!("{} ({all} findings)", first.summary),
     });
     let detail: Vec<_> = finding.into_iter().chain(node.reason.clone()).collect();
-    let age = |taken| span(Timestamp::now().duration_since(taken).try_into().unwrap_or_default());
+    let age = |taken| span(duration::between(taken, Timestamp::now()));
     let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     [
         node.status.as_str().to_owned(),

@@ -2,7 +2,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use opsctl::model::text::{printable, span};
-use opsctl::model::{Allocation, ClientStatus, JobListing, explain};
+use opsctl::model::{Allocation, ClientStatus, JobListing, duration, explain};
 use serde_json::{Value, json};
 
 use super::{find, reference};
@@ -83,7 +83,7 @@ async fn show(session: &Session, id: &str) -> Outcome {
 }
 
 fn row(allocation: &Allocation) -> [String; 7] {
-    let age = Timestamp::now().duration_since(allocation.created).try_into().unwrap_or_default();
+    let age = duration::between(allocation.created, Timestamp::now());
     [
         allocation.id.short().to_owned(),
         allocation.name.clone(),

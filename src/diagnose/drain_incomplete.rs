@@ -6,7 +6,7 @@ use super::stuck_pending::time_to_stop;
 use crate::attribute::{Run, Supervision};
 use crate::model::text::span;
 use crate::model::{
-    Allocation, Code, DesiredStatus, Drain, DrainRecord, DrainStatus, Finding, Severity,
+    Allocation, Code, DesiredStatus, Drain, DrainRecord, DrainStatus, Finding, Severity, duration,
 };
 
 pub fn check(case: &Case) -> Vec<Finding> {
@@ -29,7 +29,7 @@ fn stalled(case: &Case, drain: &Drain, record: &DrainRecord) -> Vec<Finding> {
     let idle = case.look.since(moves.fold(record.started, Ord::max));
     let deadline = match drain.deadline {
         Some(deadline) => {
-            let left = deadline.duration_since(case.look.taken).try_into().unwrap_or_default();
+            let left = duration::between(case.look.taken, deadline);
             format!("the deadline is in {}", span(left))
         }
         None => "the drain has no deadline".to_owned(),

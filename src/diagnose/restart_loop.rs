@@ -6,7 +6,9 @@ use super::Case;
 use super::case::task_name;
 use crate::attribute::TaskRef;
 use crate::model::text::{count, span};
-use crate::model::{Allocation, Code, Finding, Severity, TaskEvent, TaskState, TaskStatus};
+use crate::model::{
+    Allocation, Code, Finding, Severity, TaskEvent, TaskState, TaskStatus, duration,
+};
 
 /// Failures further back than this are history.
 const RECENT: Duration = Duration::from_mins(30);
@@ -50,8 +52,7 @@ pub(super) fn failures_in_a_row<'a>(
             "Started" => (started, was_asked) = (Some(event.time), false),
             "Restart Signaled" | "Killing" => was_asked = true,
             "Terminated" | "Driver Failure" => {
-                let lasted = started.take().map(|started| event.time.duration_since(started));
-                let lasted = lasted.and_then(|lasted| lasted.try_into().ok()).unwrap_or_default();
+                let lasted = duration::between(started.take().unwrap_or(event.time), event.time);
                 if std::mem::take(&mut was_asked) || lasted > BRIEF {
                     failures.clear();
                 } else {

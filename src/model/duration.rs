@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 const UNITS: [(&str, u128); 8] = [
     ("ns", 1),
     ("us", 1_000),
@@ -25,6 +27,11 @@ pub fn parse(text: &str) -> Result<Duration, BadDuration> {
     nanos
         .map(|n| Duration::from_nanos(n.unsigned_abs()))
         .ok_or_else(|| BadDuration(text.to_owned()))
+}
+
+/// Zero if `end` comes first, as it can when the two are from different clocks.
+pub fn between(start: Timestamp, end: Timestamp) -> Duration {
+    end.duration_since(start).try_into().unwrap_or_default()
 }
 
 fn nanos(mut text: &str) -> Option<u128> {

@@ -95,6 +95,6 @@ impl Look {
 
     /// How long before this look `time` was, by the wall clock; zero if it was later.
     pub fn since(&self, time: Timestamp) -> std::time::Duration {
-        self.taken.duration_since(time).try_into().unwrap_or_default()
+        super::duration::between(time, self.taken)
     }
 }

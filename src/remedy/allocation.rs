@@ -219,9 +219,10 @@ pub fn survival(left: &[Finding]) -> Option<Problem> {
         .then(|| Problem::new(message, format!("end them with `{}`", shell_words(&reap))))
 }
 
+/// One that cannot be looked at is not known to have ended.
 pub(super) fn is_alive(process: &Identity) -> bool {
-    Pinned::open(process)
-        .is_ok_and(|pinned| pinned.is_some_and(|it| !it.has_exited().unwrap_or(true)))
+    let has_ended = Pinned::open(process).and_then(|it| it.map_or(Ok(true), |it| it.has_exited()));
+    !has_ended.unwrap_or(false)
 }
 
 fn how(tasks: &[&TaskStatus]) -> String {

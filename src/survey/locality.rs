@@ -39,7 +39,9 @@ pub fn locate(
     let mut agents = processes.iter().filter(|process| is_agent(process));
     let Some((process, &Listener { user, .. })) = agents.find_map(|it| Some((it, owns(it)?)))
     else {
-        if listeners.is_empty() || processes.iter().any(|process| owns(process).is_some()) {
+        // An owner whose command is hidden may be the agent after all.
+        let is_proxy = |process: &Process| !process.command.is_empty() && owns(process).is_some();
+        if listeners.is_empty() || processes.iter().any(is_proxy) {
             return remote("a proxy or a forwarded port stands before the agent");
         }
         let reason = match os::current_user() {

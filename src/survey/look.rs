@@ -42,7 +42,7 @@ impl Surveyor {
             processes::read_again(&mut look, depth).map(|()| look)
         });
         let failed = |cause: String| {
-            Problem::new(format!("cannot read /proc: {cause}"), "run `opsctl doctor`")
+            Problem::new(format!("cannot read the process table: {cause}"), "run `opsctl doctor`")
         };
         match tokio::time::timeout(processes::PATIENCE, reading).await {
             Ok(Ok(read)) => read.map_err(|error| failed(error.to_string())),
@@ -71,8 +71,7 @@ impl Surveyor {
         let mut look = match tokio::time::timeout_at(limit, reading).await {
             Ok(Ok(look)) => look,
             _ => {
-                let reason =
-                    "reading /proc did not finish in time; a process may be stuck in the kernel";
+                let reason = "reading them did not finish in time; one may be stuck in the kernel";
                 unseen.unchecked.push(Unchecked::gap("this host's processes", reason));
                 unseen
             }

@@ -27,8 +27,8 @@ pub enum Depth {
 /// `place` is `None` if no agent was named or found.
 pub fn read(look: &mut Look, place: Option<Place>, depth: Depth) {
     if let Err(error) = try_read(look, place, depth) {
-        look.unchecked
-            .push(Unchecked::gap("this host's processes", format!("cannot read /proc: {error}")));
+        let reason = format!("cannot read the process table: {error}");
+        look.unchecked.push(Unchecked::gap("this host's processes", reason));
     }
 }
 
@@ -63,10 +63,11 @@ fn try_read(look: &mut Look, place: Option<Place>, depth: Depth) -> io::Result<(
     }
     // The agent's own user sees all that the agent could have started.
     if os::table_is_filtered() && look.agent_user() != Some(look.host.observer_user) {
-        look.unchecked.push(Unchecked::gap(
-            "other users' processes",
-            "/proc is mounted with hidepid; run as root",
-        ));
+        let reason = match look.host.platform {
+            Platform::Linux => "/proc is mounted with hidepid; run as root",
+            Platform::Windows => "Windows shows them to administrators; use an elevated prompt",
+        };
+        look.unchecked.push(Unchecked::gap("other users' processes", reason));
     }
     look.alloc_dirs = look.agent.as_ref().map(locality::alloc_dirs).unwrap_or_default();
     look.processes = processes;

@@ -5,7 +5,7 @@ use std::time::Duration;
 use opsctl::attribute::TaskRef;
 use opsctl::diagnose::{Case, explain};
 use opsctl::model::text::{self, count, list, shell_words};
-use opsctl::model::{AllocId, Finding, Pid, ProcessTree, RunId};
+use opsctl::model::{AllocId, Finding, Pid, ProcessTree, RunId, duration};
 use ratatui::style::Style;
 
 use super::detail::MEASURES;
@@ -92,7 +92,7 @@ fn node(scene: &Scene, page: &mut Page) {
         let left =
             answer.listed().iter().filter(|it| !it.client_status.is_finished() && drain.covers(it));
         let deadline = drain.deadline.map(|deadline| {
-            let left = deadline.duration_since(answer.taken).try_into().unwrap_or_default();
+            let left = duration::between(answer.taken, deadline);
             format!(", deadline in {}", text::span(left))
         });
         format!("{} left{}", count(left.count(), "allocation"), deadline.unwrap_or_default())

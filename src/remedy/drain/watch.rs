@@ -7,7 +7,7 @@ use super::{Drain, was_eligible};
 use crate::attribute::{Run, attribute};
 use crate::diagnose::{Case, Options};
 use crate::model::text::{count, list, span};
-use crate::model::{self, AllocId, DrainDeadline, DrainSpec, Look, Problem, ProcessTree};
+use crate::model::{self, AllocId, DrainDeadline, DrainSpec, Look, Problem, ProcessTree, duration};
 use crate::remedy::plan::Work;
 use crate::remedy::{Acting, Action, Ending, Reap, Selection, Stop, Touched, reap};
 
@@ -134,9 +134,9 @@ async fn start(
     let is_forced = drain.spec.deadline == DrainDeadline::Now;
     let until_deadline = match (&node.drain, drain.spec.deadline) {
         (_, DrainDeadline::Now) => Some(Duration::ZERO),
-        (Some(under_way), _) => under_way
-            .deadline
-            .map(|it| it.duration_since(jiff::Timestamp::now()).try_into().unwrap_or_default()),
+        (Some(under_way), _) => {
+            under_way.deadline.map(|it| duration::between(jiff::Timestamp::now(), it))
+        }
         (None, DrainDeadline::After(time)) => Some(time),
         (None, DrainDeadline::Never) => None,
     };
