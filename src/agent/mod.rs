@@ -31,6 +31,7 @@ use self::facts::Facts;
 use self::handle::Handle;
 use self::layout::Layout;
 use self::reconcile::Request;
+use crate::model::Containment;
 use crate::model::job::Vars;
 use crate::os::{self, BoundsSource, Endpoint, Machine, Shutdown};
 
@@ -101,6 +102,10 @@ pub async fn run(config: Config) -> Result<Farewell, StartError> {
 
     let farewell = driver.run_until(leave(&handle, &mut shutdown)).await;
     servers.shutdown().await;
+    let unheld = handle.view().runs().filter(|(_, run)| run.executor.is_none()).count();
+    if unheld > 0 && setup.facts.bounds.containment() == Containment::JobObject {
+        warn!(runs = unheld, "runs that have no executor end with the agent");
+    }
     match handle.view().runs().count() {
         0 => info!("the agent has stopped; no task is running"),
         runs => {

@@ -4,7 +4,7 @@
 //! unit here is the run. Only what the kernel vouches for makes a process a member of one:
 //!
 //! 1. `helper` finds the executors, and `sign` what ties other processes to a task. On Windows
-//!    that takes `birth`.
+//!    that is `parentless`, with `birth`.
 //! 2. `family` groups processes by descent and session.
 //! 3. `sort` decides which run each family comes from.
 //! 4. `scope` keeps the runs of this agent.
@@ -12,6 +12,7 @@
 mod birth;
 mod family;
 mod helper;
+mod parentless;
 mod run;
 mod scope;
 mod sign;

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use super::birth::{Birth, birth};
+use super::birth::Birth;
 use super::helper::{self, Executor};
 use super::sign::{self, Bond, Sign};
 use super::{Attribution, Link, Logmon, Run, TaskRef};
@@ -57,12 +57,12 @@ impl<'a> Scope<'a> {
         self.look.agent_user().is_none_or(|user| [user, UserId::ROOT].contains(&process.user))
     }
 
-    fn concerns(&self, kind: AgentKind) -> bool {
+    pub fn concerns(&self, kind: AgentKind) -> bool {
         self.look.kind().is_none_or(|ours| ours == kind)
     }
 
     /// `None`: where this agent keeps its allocations is not known.
-    fn is_our_dir(&self, alloc_dir: &str) -> Option<bool> {
+    pub fn is_our_dir(&self, alloc_dir: &str) -> Option<bool> {
         (!self.alloc_dirs.is_empty()).then(|| self.alloc_dirs.contains(&folder_key(alloc_dir)))
     }
 
@@ -121,34 +121,6 @@ impl<'a> Scope<'a> {
         !self.look.host.platform.is_linux()
     }
 
-    /// On Windows, the task of this Nomad that a process without a parent names.
-    fn claim_of_parentless(&self, process: &Process) -> Option<(TaskRef, String)> {
-        let has_parent = || self.tree.parent(process.pid()).is_some_and(Process::is_alive);
-        if !self.is_windows() || has_parent() || !self.concerns(AgentKind::Nomad) {
-            return None;
-        }
-        let (task, alloc_dir) = sign::claimed_task(process)?;
-        let is_nomads = process.mark("OPSCTL_RUN_ID").is_none() && !self.has_other_driver(&task);
-        Some((task, alloc_dir.filter(|dir| is_nomads && self.is_our_dir(dir) != Some(false))?))
-    }
-
-    /// Variables can be copied, so the system must vouch for the logon, and the agent for the time.
-    fn born_of_a_task(&self, process: &Process) -> Option<(Sign, Birth)> {
-        let (task, alloc_dir) = self.claim_of_parentless(process)?;
-        let Locality::Local { process: agent, .. } = self.look.locality else { return None };
-        process
-            .logon
-            .filter(|&own| Some(own) == self.tree.get(agent.pid).and_then(|it| it.logon))?;
-        let allocation = self.listed.get(&task.alloc)?;
-        let created = self.look.host.date_of(process.started())?;
-        let birth = birth(created, allocation, allocation.task(&task.name)?)?;
-        let (task, alloc_dir) = (Some(task), Some(alloc_dir));
-        Some((
-            Sign { kind: AgentKind::Nomad, task, alloc_dir, bond: None, link: Link::Birth },
-            birth,
-        ))
-    }
-
     /// `None`: it may be this agent's or another's.
     pub fn owns(&self, run: &Run) -> Option<bool> {
         let executor = run.executor.and_then(|pid| self.tree.get(pid));
@@ -191,11 +163,7 @@ impl<'a> Scope<'a> {
     /// background job with copied variables. It is no victim, but the node is not cleared either.
     pub fn unproven(&self, attribution: &Attribution) -> Vec<(TaskRef, Pid)> {
         if self.is_windows() {
-            let placed: HashSet<_> = attribution.pids().collect();
-            let others = self.alive().filter(|process| !placed.contains(&process.pid()));
-            return others
-                .filter_map(|it| Some((self.claim_of_parentless(it)?.0, it.pid())))
-                .collect();
+            return self.unproven_parentless(attribution);
         }
         let would_show = |task: &TaskRef| {
             let current = attribution.current(task).and_then(|run| self.tree.get(run.main?));

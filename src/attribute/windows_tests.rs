@@ -101,6 +101,22 @@ fn variables_prove_nothing_in_another_logon_or_at_another_time() {
 }
 
 #[test]
+fn a_step_of_the_clock_makes_no_orphan_of_a_healthy_worker() {
+    let mut stage = replaced();
+    marked(&mut stage, 120, 201);
+    assert_eq!((runs(&stage), unproven(&stage)), (runs(&replaced()), vec![120]));
+}
+
+#[test]
+fn an_orphan_that_cannot_be_read_leaves_the_node_unchecked() {
+    let mut stage = replaced();
+    stage.0.processes.retain(|process| process.pid() != Pid(110));
+    stage.get(101).holdings = None;
+    process(&mut stage, 130, 129).holdings = None;
+    assert_eq!((runs(&stage), unproven(&stage)), (vec![(Supervised, vec![201])], vec![101]));
+}
+
+#[test]
 fn without_the_agent_an_orphan_is_named_but_not_proved() {
     let mut stage = replaced();
     stage.0.locality = Locality::Unproven;

@@ -53,7 +53,7 @@ fn unattributed(case: &Case) -> Vec<Unchecked> {
     let unproven = case.attribution.unproven.iter().map(|(task, pid)| {
         let lack = match case.look.host.platform {
             Platform::Linux => "that task has neither a cgroup nor logs to prove it by",
-            Platform::Windows => "its logon or its creation time does not prove it",
+            Platform::Windows => "what Windows shows of it does not prove it",
         };
         let (alloc, task) = (task.alloc.short(), &task.name);
         let reason = format!("it looks like an orphan of {alloc}/{task}, but {lack}");

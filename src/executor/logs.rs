@@ -236,7 +236,7 @@ mod tests {
     }
 
     #[test]
-    #[cfg_attr(windows, ignore = "it takes a /dev/stdout for a task to do that")]
+    #[cfg_attr(windows, ignore = "it takes sparse files, which Wine lacks")]
     fn output_goes_on_after_the_task_empties_the_file() {
         let bench = Bench::new();
         let mut stream = bench.stream();

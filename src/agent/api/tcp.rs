@@ -148,7 +148,7 @@ impl Token {
         let unreadable =
             |cause| unusable(&format!("cannot be read: {cause}"), "check --token-file");
         if os::is_open_to_all(path).map_err(unreadable)? {
-            let hint = "whoever has the token can run commands as you; run chmod o-rw on it";
+            let hint = "whoever has the token can run commands as you; keep other users from it (chmod o-rw, or icacls)";
             return Err(unusable("is open to every user", hint));
         }
         let text = File::open(path).and_then(|file| io::read_to_string(file.take(4096)));

@@ -5,6 +5,7 @@
 //! sends it, because a process must give up its own console to attach to another.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::io::{self, Write};
 use std::os::windows::io::AsHandle;
 use std::time::Duration;
@@ -18,44 +19,54 @@ use super::pinned::{Pinned, wait_for_exits};
 use super::raw::check;
 use super::spawn::{Spawn, own_program};
 use crate::model::{Identity, Pid, Signal};
+use crate::os::Exit;
 
 const HELPER: &str = "--interrupt-console";
 /// A console's host can hang.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Asks each of `targets` to stop, with SIGKILL or else by its console, unless a process that is
-/// neither a target nor of the `company` shares that. Gives the refusals.
+/// Asks each of `targets` to stop, with SIGKILL or else by its console. Gives the refusals; that of
+/// one with no console, or with a stranger to the `company` on it, is `Unsupported`.
 pub fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,
     company: impl FnOnce() -> Vec<Identity>,
 ) -> Vec<(Pid, io::Error)> {
-    let refusal = |target: &Identity, result: io::Result<()>| Some((target.pid, result.err()?));
-    let Some(first) = targets.first() else { return Vec::new() };
-    if signal != Signal::Kill {
-        return refusal(first, run_helper(targets, &company())).into_iter().collect();
+    if signal == Signal::Kill || targets.is_empty() {
+        let kill = |target| Pinned::open(target)?.map_or(Ok(()), |it| it.signal(Signal::Kill));
+        return targets.iter().filter_map(|target| Some((target.pid, kill(target).err()?))).collect();
     }
-    let kill = |target| Pinned::open(target)?.map_or(Ok(()), |it| it.signal(Signal::Kill));
-    targets.iter().filter_map(|target| refusal(target, kill(target))).collect()
+    let answer = run_helper(targets, &company());
+    let refusal = |target: &Identity| {
+        let why = match &answer {
+            Ok(passed_over) if !passed_over.contains(&target.pid) => return None,
+            Ok(_) => "it has no console to itself".to_owned(),
+            Err(error) => format!("its console cannot be reached: {error}"),
+        };
+        Some((target.pid, io::Error::new(io::ErrorKind::Unsupported, why)))
+    };
+    targets.iter().filter_map(refusal).collect()
 }
 
-pub(super) fn interrupt(target: &Pinned, company: &[Identity]) -> io::Result<()> {
-    run_helper(&[target.identity()], company)
+pub(super) fn interrupt(target: &Pinned, company: Vec<Identity>) -> io::Result<()> {
+    let refusal = ask_to_stop(&[target.identity()], Signal::Term, || company).pop();
+    refusal.map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// The helper reads two lines: the targets, and the company.
-fn run_helper(targets: &[Identity], company: &[Identity]) -> io::Result<()> {
-    let (input, mut orders) = io::pipe()?;
-    let stdio = [Some(input.as_handle()), None, None];
+/// The helper reads two lines, the targets and the company, and prints the PIDs that it passes over.
+fn run_helper(targets: &[Identity], company: &[Identity]) -> io::Result<HashSet<Pid>> {
+    let ((input, mut orders), (answer, output)) = (io::pipe()?, io::pipe()?);
+    let stdio = [Some(input.as_handle()), Some(output.as_handle()), None];
     let helper = Spawn { stdio, ..own_program(&[HELPER.as_ref()], &[])? }.start()?;
-    drop(input);
+    drop((input, output));
     for list in [targets, company] {
         writeln!(orders, "{}", list.iter().map(|it| format!("{it} ")).collect::<String>())?;
     }
-    match wait_for_exits([&helper], PATIENCE)? {
-        true => Ok(()),
-        false => helper.signal(Signal::Kill),
+    if !wait_for_exits([&helper], PATIENCE)? || helper.exit() != Exit::Code(0) {
+        helper.signal(Signal::Kill)?;
+        return Err(io::ErrorKind::TimedOut.into());
     }
+    Ok(io::read_to_string(answer)?.lines().filter_map(|pid| pid.parse().ok()).collect())
 }
 
 /// Does the work, and exits, if the back end itself has started this process.
@@ -72,16 +83,22 @@ pub fn run_if_helper() {
     let (targets, company) = (pinned(), pinned());
     let pid = |process: &Pinned| process.identity().pid.0;
     let allowed = targets.iter().chain(&company).map(pid).chain([std::process::id()]).collect();
-    let mut reached = HashSet::new();
-    for target in targets.iter().map(pid) {
-        if !reached.contains(&target) {
-            reached.extend(break_console(target, &allowed).unwrap_or_default());
+    let (mut reached, mut passed_over) = (HashSet::new(), String::new());
+    // Taken now, because attaching to a console replaces the standard handles.
+    let answer = io::stdout().as_handle().try_clone_to_owned().map(File::from);
+    for target in &targets {
+        if !reached.contains(&pid(target)) {
+            reached.extend(break_console(pid(target), &allowed).unwrap_or_default());
+        }
+        if !reached.contains(&pid(target)) && !target.has_exited().unwrap_or(false) {
+            passed_over += &format!("{}\n", pid(target));
         }
     }
-    std::process::exit(0)
+    let told = answer.and_then(|mut answer| answer.write_all(passed_over.as_bytes()));
+    std::process::exit(told.is_err().into())
 }
 
-/// Gives the processes on the console of `target`, whether or not they could be asked.
+/// Gives the processes that the event has reached.
 fn break_console(target: u32, allowed: &HashSet<u32>) -> io::Result<Vec<u32>> {
     unsafe extern "system" fn ignore(_: u32) -> i32 {
         1
@@ -95,11 +112,12 @@ fn break_console(target: u32, allowed: &HashSet<u32>) -> io::Result<Vec<u32>> {
         let count = GetConsoleProcessList(attached.as_mut_ptr(), attached.len() as u32) as usize;
         // A list that is too short stays all zeros, and nobody is allowed to be PID 0.
         attached.truncate(count);
-        let is_safe = count > 0 && attached.iter().all(|pid| allowed.contains(pid));
-        // Break first, as Nomad sends: a process in a group of its own ignores Ctrl-C.
-        if is_safe && GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, 0) == 0 {
-            GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0);
+        if count == 0 || !attached.iter().all(|pid| allowed.contains(pid)) {
+            return Ok(Vec::new());
         }
+        // Break first, as Nomad sends: a process in a group of its own ignores Ctrl-C.
+        check(GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, 0))
+            .or_else(|_| check(GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0)))?;
     }
     Ok(attached)
 }

@@ -1,14 +1,14 @@
 //! Files under Windows' rules: a lock keeps others from reading, and an open file keeps its name.
 
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
 use std::path::{Component, Path, PathBuf, Prefix};
 use std::time::{Duration, Instant};
 
 use windows_sys::Win32::Foundation::{
-    ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION, GENERIC_WRITE,
+    ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION, GENERIC_READ, GENERIC_WRITE,
 };
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, FILE_FLAG_BACKUP_SEMANTICS, FILE_SHARE_DELETE, FILE_SHARE_READ,
@@ -102,9 +102,16 @@ pub fn unlock(file: &File) -> io::Result<()> {
 
 /// Empties a file that is open for appending.
 pub fn truncate(file: &File) -> io::Result<()> {
+    for_writing(file)?.set_len(0)
+}
+
+/// The same file, at its end, with the rights that a handle for appending lacks.
+pub(super) fn for_writing(file: &File) -> io::Result<File> {
     let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
+    let rights = GENERIC_READ | GENERIC_WRITE;
     // SAFETY: the handle is open, and the call gives a new one.
-    File::from(unsafe { own(ReOpenFile(file.as_raw_handle(), GENERIC_WRITE, sharing, 0)) }?).set_len(0)
+    let mut file = File::from(unsafe { own(ReOpenFile(file.as_raw_handle(), rights, sharing, 0)) }?);
+    file.seek(SeekFrom::End(0)).map(|_| file)
 }
 
 /// Absolute, free of links, and spelt as other programs expect it: `cmd.exe` cannot work in a

@@ -81,10 +81,13 @@ impl Job {
     }
 
     /// The live processes inside, without the caller and the console hosts.
-    ///
+    pub fn members(&self) -> io::Result<Vec<Identity>> {
+        Ok(self.pinned_members()?.iter().map(Pinned::identity).collect())
+    }
+
     /// Each is pinned first and proved a member afterwards, so that the proof cannot be about an
     /// earlier holder of its PID.
-    pub fn members(&self) -> io::Result<Vec<Identity>> {
+    pub fn pinned_members(&self) -> io::Result<Vec<Pinned>> {
         let mut pinned = HashMap::new();
         for pid in self.pids()?.into_iter().filter(|pid| pid.0 != std::process::id()) {
             pinned.extend(Pinned::open_pid(pid)?.map(|process| (pid, process)));
@@ -92,7 +95,7 @@ impl Job {
         let mut members = Vec::new();
         for process in self.pids()?.iter().filter_map(|pid| pinned.remove(pid)) {
             if !process.has_exited()? && !is_console_host(&process) {
-                members.push(process.identity());
+                members.push(process);
             }
         }
         Ok(members)

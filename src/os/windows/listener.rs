@@ -85,7 +85,8 @@ impl SocketRoute {
 
     /// The route must outlive the client.
     pub fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
-        client.windows_named_pipe(self.pipe.clone())
+        // An idle connection would keep a dead agent's pipe in being.
+        client.windows_named_pipe(self.pipe.clone()).pool_max_idle_per_host(0)
     }
 }
 

@@ -1,7 +1,7 @@
 //! A process's command line, variables and folder, which exist only in its own memory.
 //!
 //! The process can write anything there, so every length is bounded. The offsets are those of
-//! 64-bit Windows; a 32-bit process has this block too, as it was at its start.
+//! 64-bit Windows; a 32-bit process has this block too, but does not keep it up to date.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};

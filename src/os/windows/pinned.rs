@@ -79,7 +79,7 @@ impl Pinned {
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         match signal {
             Signal::Kill => self.kill(),
-            Signal::Int | Signal::Term => console::interrupt(self, &trees(&[self.identity])?),
+            Signal::Int | Signal::Term => console::interrupt(self, trees(&[self.identity])?),
             Signal::Urg => Event::ring(&self.identity),
             _ => Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {signal}"))),
         }

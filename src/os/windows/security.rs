@@ -3,7 +3,6 @@
 //! SYSTEM and elevated administrators can each become the other, so together they are
 //! [`UserId::ROOT`]. Any other user's number is a digest of the SID.
 
-use std::fs::File;
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::path::Path;
@@ -239,7 +238,7 @@ pub struct Protection {
 }
 
 impl Protection {
-    pub fn of_file(file: &File) -> io::Result<Self> {
+    pub fn of_file(file: &impl AsRawHandle) -> io::Result<Self> {
         Self::of(file.as_raw_handle(), SE_FILE_OBJECT)
     }
 

@@ -60,6 +60,10 @@ pub fn plan_release(target: &Target, case: &Case, report: &Report) -> Result<Pla
                 case.name(run)
             ));
             plan.follows.push("its output keeps working. It shows as an orphan, and its slot stays blocked until it is adopted or ends".to_owned());
+            if !case.look.host.platform.is_linux() {
+                plan.follows
+                    .push("until it is adopted again, it ends if the agent stops".to_owned());
+            }
             (identity(run.executor), Means::Run(run.id.clone()))
         }
         (None, Some(run)) => {

@@ -3,7 +3,7 @@
 //! A tree may fork while it is being ended, so the table is read again between the steps. Before
 //! SIGKILL the tree is stopped, until a look finds nobody new: a stopped process cannot fork.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -98,6 +98,8 @@ struct Hunt<'a> {
     alive: Vec<Identity>,
     has_signalled: bool,
     refusals: BTreeSet<String>,
+    /// Those that can only be killed, and why.
+    unasked: BTreeMap<Pid, String>,
 }
 
 impl<'a> Hunt<'a> {
@@ -105,9 +107,17 @@ impl<'a> Hunt<'a> {
         let attribution = attribute(&look, &ProcessTree::new(&look.processes));
         let members = look.processes.iter().filter(|process| victim.holds(process, &attribution));
         let known = members.map(|member| (member.pid(), member.clone())).collect();
-        let (sessions, (parents, alive, refusals)) = (victim.sessions.clone(), Default::default());
-        let mut hunt =
-            Self { victim, look, known, sessions, parents, alive, has_signalled: false, refusals };
+        let mut hunt = Self {
+            victim,
+            look,
+            known,
+            sessions: victim.sessions.clone(),
+            parents: HashMap::new(),
+            alive: Vec::new(),
+            has_signalled: false,
+            refusals: BTreeSet::new(),
+            unasked: BTreeMap::new(),
+        };
         hunt.follow();
         hunt
     }
@@ -168,7 +178,15 @@ impl<'a> Hunt<'a> {
                 .collect();
             let refusals = os::ask_to_stop(&tops, stop.signal, || self.alive.clone());
             self.has_signalled |= refusals.len() < tops.len();
-            refusals.into_iter().for_each(|(pid, error)| self.note_refusal(pid, &error));
+            for (pid, error) in refusals {
+                match error.kind() {
+                    io::ErrorKind::Unsupported => _ = self.unasked.insert(pid, error.to_string()),
+                    _ => self.note_refusal(pid, &error),
+                }
+            }
+            if self.unasked.len() == asked.len() {
+                break;
+            }
             self.send(&stopped, Signal::Cont);
             let Some(left) = stop.timeout.checked_sub(start.elapsed()) else { break };
             progress(&format!(
@@ -288,6 +306,8 @@ impl<'a> Hunt<'a> {
             self.alive.iter().filter_map(|it| self.known.get(&it.pid)).chain(self.helpers_alive());
         let survivors: Vec<_> = survivors.map(|process| Touched::of(&self.look, process)).collect();
         outcome.notes.extend(self.refusals.iter().cloned());
+        let unasked = |(pid, why)| format!("pid {pid} could not be asked to stop: {why}");
+        outcome.notes.extend(self.unasked.iter().map(unasked));
         if survivors.is_empty() {
             let ended: BTreeSet<_> = self
                 .known

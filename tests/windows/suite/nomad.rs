@@ -56,6 +56,10 @@ fn with_ambiguous(codes: &[&'static str]) -> Vec<&'static str> {
     [codes, &["ambiguous"]].concat()
 }
 
+fn is_wine() -> bool {
+    std::path::Path::new(r"C:\windows\system32\winecfg.exe").exists()
+}
+
 pub fn an_orphan_is_reaped_and_its_replacement_kept(lab: &Lab) {
     let nomad = Nomad::start(lab, &[], &[]);
     let (old, new) = (nomad.first, nomad.kill_executor());
@@ -81,6 +85,9 @@ pub fn an_orphan_is_reaped_and_its_replacement_kept(lab: &Lab) {
     let reaped = lab.opsctl(&["reap", "--all", "--yes", "--json"]).exits(0).json();
     assert_eq!(pids_in(&reaped["plan"]["processes"]), pids_of(&old));
     assert_eq!((alive(&old), alive(&new)), (0, 3));
+    assert!(!reaped.to_string().contains("could not be asked"), "{reaped}");
+    // Wine has no Ctrl-Break, and a process group of its own shields the task from Ctrl-C.
+    assert!(lab.asked() == [old[0]] || is_wine());
     lab.assert_healthy();
 }
 
@@ -130,7 +137,7 @@ pub fn a_request_to_stop_reaches_nobody_else_on_the_console(lab: &Lab) {
     let nomad = Nomad::start(lab, &[], &[(stand_in::ONE_CONSOLE, "1")]);
     let new = nomad.kill_executor();
     lab.diagnosed(&with_ambiguous(&INCIDENT));
-    lab.opsctl(&["reap", "--all", "--yes"]).exits(0);
+    lab.opsctl(&["reap", "--all", "--yes"]).exits(0).says("no console to itself");
     assert_eq!((alive(&nomad.first), lab.asked()), (0, vec![]));
     assert_eq!((alive(&new), alive(&[nomad.process, nomad.executors()[1]])), (3, 2));
 }

@@ -2,13 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Containment, Identity, Process, ProcessTree, Signal};
 use crate::os::windows::console;
 use crate::os::windows::job::Job;
-use crate::os::{Pinned, process_table};
+use crate::os::{Pinned, process_table, wait_for_exits};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -78,13 +79,17 @@ impl Bounds {
     /// A console event reaches the rest of the run too.
     pub fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
         match signal {
-            Signal::Int | Signal::Term => console::interrupt(main, &self.members(None)?),
+            Signal::Int | Signal::Term => console::interrupt(main, self.members(None)?),
             _ => main.signal(signal),
         }
     }
 
+    /// Waits for their ends: a job drops its processes before they have let go of their ports.
     pub fn kill(&self, _root: Option<&Identity>) -> io::Result<()> {
-        self.hold()?.0.kill()
+        let job = self.hold()?.0;
+        let members = job.pinned_members();
+        job.kill()?;
+        wait_for_exits(&members?, Duration::MAX).map(drop)
     }
 
     /// Whether a process is inside. In doubt, one is.

@@ -8,7 +8,7 @@ use futures_util::future::select_all;
 use tokio::net::windows::named_pipe::{NamedPipeServer, ServerOptions};
 
 use crate::os::windows::listener::pipe_of;
-use crate::os::windows::security::Descriptor;
+use crate::os::windows::security::{CHANGE, Descriptor, Protection, READ};
 
 /// A client that finds no free instance of the pipe fails, so this many wait.
 const BACKLOG: usize = 64;
@@ -20,27 +20,33 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Listens on the pipe that `path` stands for, unless somebody has made it already.
+    /// Listens on the pipe that `path` stands for, unless another user has made it.
+    ///
+    /// It need not be new: a pipe lasts for as long as a client of the last agent has it open.
     pub fn bind(path: &Path) -> io::Result<Self> {
         let mut endpoint = Self { pipe: pipe_of(path)?, waiting: Vec::new() };
-        endpoint.waiting.push(endpoint.instance(true).map_err(|error| {
-            io::Error::new(error.kind(), format!("{}: {error}", endpoint.pipe.display()))
-        })?);
+        let failed = |why| io::Error::other(format!("{}: {why}", endpoint.pipe.display()));
+        let first = endpoint.instance().map_err(|error| failed(error.to_string()))?;
+        let protection = Protection::of_file(&first)?;
+        if !protection.owner.is_trusted() || protection.admits_strangers(READ | CHANGE) {
+            return Err(failed("another user has taken this name".to_owned()));
+        }
+        endpoint.waiting.push(first);
         endpoint.refill().map(|()| endpoint)
     }
 
-    fn instance(&self, is_first: bool) -> io::Result<NamedPipeServer> {
+    fn instance(&self) -> io::Result<NamedPipeServer> {
         let private = Descriptor::private()?;
         let mut attributes = private.attributes();
         let mut options = ServerOptions::new();
-        options.first_pipe_instance(is_first).reject_remote_clients(true);
+        options.reject_remote_clients(true);
         // SAFETY: the attributes, and the descriptor that they point at, outlive the call.
         unsafe { options.create_with_security_attributes_raw(&self.pipe, (&raw mut attributes).cast()) }
     }
 
     fn refill(&mut self) -> io::Result<()> {
         while self.waiting.len() < BACKLOG {
-            self.waiting.push(self.instance(false)?);
+            self.waiting.push(self.instance()?);
         }
         Ok(())
     }
@@ -76,7 +82,6 @@ mod tests {
     use std::fs::File;
 
     use super::*;
-    use crate::os::windows::security::{CHANGE, Protection, READ};
     use crate::os::{current_user, own_identity, process, socket_listener};
 
     #[tokio::test]
@@ -90,5 +95,17 @@ mod tests {
         let own = process(own_identity().unwrap().pid).unwrap().unwrap();
         let listener = socket_listener(&path).unwrap();
         assert!(listener.is_held_by(&own) && listener.user == current_user());
+
+        drop(endpoint);
+        Endpoint::bind(&path).expect("a client of the last agent keeps the next one out");
+    }
+
+    #[tokio::test]
+    async fn a_pipe_that_is_open_to_others_is_not_taken_over() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("agent.sock");
+        // By default everyone may read a pipe.
+        let _squatter = ServerOptions::new().create(pipe_of(&path).unwrap()).unwrap();
+        assert!(Endpoint::bind(&path).is_err());
     }
 }

@@ -11,6 +11,7 @@ use windows_sys::Win32::System::Threading::{CREATE_BREAKAWAY_FROM_JOB, CREATE_NO
 
 use super::{Bounds, remember_child};
 use crate::model::Identity;
+use crate::os::windows::file::for_writing;
 use crate::os::windows::spawn::{Spawn, own_program};
 use crate::os::{Launch, Pinned, own_identity};
 
@@ -61,6 +62,9 @@ impl Launch {
         announce: impl FnMut(Identity) -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<()> {
         let hold = bounds.hold()?;
+        // Cygwin and MSYS programs cannot write to a handle that only appends.
+        let [stdout, stderr] = [stdout, stderr].map(|file| file.as_ref().map(for_writing).transpose());
+        let (stdout, stderr) = (stdout?, stderr?);
         let task = Spawn {
             program: self.program.clone(),
             arguments: self.args.iter().map(Into::into).collect(),
