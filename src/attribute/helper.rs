@@ -24,7 +24,12 @@ pub fn is_agent(process: &Process) -> bool {
 }
 
 pub fn is_helper(process: &Process) -> bool {
-    executor(process).is_some() || is_logmon(process)
+    executor(process).is_some() || is_logmon(process) || is_launcher(process)
+}
+
+/// What the embedded agent's executors are forked from. Its last argument is room for theirs.
+pub fn is_launcher(process: &Process) -> bool {
+    matches!(&process.command[..], [_, word, room] if word == "launcher" && room.trim().is_empty())
 }
 
 pub fn is_logmon(process: &Process) -> bool {

@@ -24,7 +24,7 @@ mod windows_tests;
 
 use std::collections::HashMap;
 
-pub use self::helper::{is_agent, is_helper};
+pub use self::helper::{is_agent, is_helper, is_launcher};
 pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};
 use self::scope::Scope;
 pub use self::sign::{in_task_cgroup, is_task_log};

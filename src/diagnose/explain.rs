@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{Case, Report};
-use crate::attribute::{Run, Supervision, is_helper};
+use crate::attribute::{Run, Supervision, is_helper, is_launcher};
 use crate::model::{Code, Finding, Locality, Pid, Process};
 
 /// Its serde names are public.
@@ -115,7 +115,13 @@ fn runs_under_systemd(case: &Case) -> bool {
 fn outsider(case: &Case, report: &Report, process: &Process) -> (Role, String, Vec<String>) {
     let pid = process.pid();
     let attribution = case.attribution;
-    if matches!(case.look.locality, Locality::Local { process: agent, .. } if agent.pid == pid) {
+    let is_agent =
+        |pid| matches!(case.look.locality, Locality::Local { process, .. } if process.pid == pid);
+    if is_launcher(process) && is_agent(process.parent) {
+        let why = "it is the agent's child, holds no task, and is replaced if it ends";
+        return (Role::Agent, "starts the agent's executors".to_owned(), vec![why.to_owned()]);
+    }
+    if is_agent(pid) {
         return (
             Role::Agent,
             "is the agent".to_owned(),

@@ -5,6 +5,7 @@ use opsctl::model::{Identity, Pid, Signal};
 use serde_json::Value;
 
 use super::{Node, on_loss};
+use crate::agent::harness::{Agent, service};
 use crate::support::{
     Lab, Nomad, Task, eventually, free_port, identity_of, is_alive, isolated, isolated_as_root,
     signal, wait_until, with_nomad,
@@ -208,5 +209,19 @@ fn any_process_can_be_adopted_under_its_own_user_and_restarts_only_as_told() {
                 .contains("opsctl-adopted")
         });
         node.lab.diagnosed(&[]);
+    });
+}
+
+#[test]
+fn the_launcher_is_the_agents_and_cannot_be_adopted() {
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        agent.run(&service("web", "exec sleep 1000"));
+        let executor = agent.only_run().executor.unwrap();
+        let launcher = opsctl::os::process(executor.pid).unwrap().unwrap().parent.to_string();
+        // With no run below it, nothing else speaks against it. Every later run would end with it.
+        agent.stop("web");
+        agent.lab.opsctl(&["adopt", "--pid", &launcher, "--yes"]).exits(4).says("a helper");
+        agent.lab.opsctl(&["explain", "--pid", &launcher]).says("starts the agent's executors");
     });
 }

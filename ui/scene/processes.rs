@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use opsctl::attribute::is_launcher;
 use opsctl::diagnose::{Case, Report};
 use opsctl::model::text::shorten;
 use opsctl::model::{Code, Locality, Look, Pid, Process, ProcessState};
@@ -40,7 +41,9 @@ pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> O
         row.parent = above.last().copied();
         row.mark = marks.get(&pid).cloned().unwrap_or_default();
         let is_our_zombie = !process.is_alive() && ours.contains(&process.parent);
-        row.foreign = !(ours.contains(&pid) || is_our_zombie || is_agent(process));
+        let is_our_launcher = is_launcher(process) && tree.parent(pid).is_some_and(is_agent);
+        row.foreign =
+            !(ours.contains(&pid) || is_our_zombie || is_our_launcher || is_agent(process));
         if let Some(run) = attribution.run_of(pid) {
             let name = case.name(run);
             row.link = Some(Key::Run(run.id.clone()));
@@ -51,7 +54,7 @@ pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> O
         } else if let Some(Some(task)) = logmons.get(&pid) {
             row.link = Some(Key::Task(task.clone()));
             row.note = format!("logmon of {}", task.name);
-        } else if is_agent(process) {
+        } else if is_our_launcher || is_agent(process) {
             row.link = Some(Key::Node);
         }
         above.push(outline.entry(key, || row));
