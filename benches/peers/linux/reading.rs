@@ -21,14 +21,26 @@ const REFRESH_SECONDS: u32 = 3;
 const REFRESHES: u32 = 8;
 
 pub fn doctor(stage: &Stage) -> Figures {
-    crowd(stage);
+    doctor_among(stage, &["sleep"])
+}
+
+/// The worst case: no process can be passed over.
+pub fn doctor_among_leaders(stage: &Stage) -> Figures {
+    doctor_among(stage, &["setsid", "sleep"])
+}
+
+fn doctor_among(stage: &Stage, sleeper: &[&str]) -> Figures {
+    let agent = crowd(stage, sleeper);
+    let before = meter::cpu(agent);
     let ps = Peer::Ps.program().map(|program| stage.command(program));
     let ps = ps.map(|mut command| {
         command.args(["-eo", "pid,ppid,lstart,args"]).stdout(Stdio::null());
         command
     });
     // It exits 0 only if it has checked everything and found nothing.
-    in_turns(Opsctl::client(stage, &["doctor"]), ps, |cost| cost.cpu)
+    let figures = in_turns(Opsctl::client(stage, &["doctor"]), ps, |cost| cost.cpu);
+    let answering = millis(meter::cpu(agent) - before) / REPEATS as f64;
+    Figures { ours: figures.ours.map(|own| own + answering), ..figures }
 }
 
 pub fn status(stage: &Stage) -> Figures {
@@ -49,26 +61,27 @@ pub fn status(stage: &Stage) -> Figures {
 }
 
 pub fn tui(stage: &Stage) -> Figures {
-    crowd(stage);
+    let agent = crowd(stage, &["sleep"]);
     let ours = Opsctl::client(stage, &["tui", "--refresh", &format!("{REFRESH_SECONDS}s")]);
     let htop = |program| {
         let tenths = (REFRESH_SECONDS * 10).to_string();
-        cpu_per_refresh(stage, stage.command(program).args(["--delay", &tenths]), "Tasks")
+        cpu_per_refresh(stage, stage.command(program).args(["--delay", &tenths]), "Tasks", None)
     };
     Figures {
-        ours: Some(cpu_per_refresh(stage, &ours, "HEALTHY")),
+        ours: Some(cpu_per_refresh(stage, &ours, "HEALTHY", Some(agent))),
         peer: Peer::Htop.program().map(htop),
     }
 }
 
-/// A healthy node of the embedded agent, filled up with sleepers that are no tasks.
-fn crowd(stage: &Stage) {
-    Running::at_rest(stage, &Opsctl, stage.size.div_ceil(PROCESSES_PER_TASK));
-    let mut sleeper = stage.command("sleep");
-    sleeper.arg("86400").env("PADDING", "x".repeat(1024));
+/// A healthy node of the embedded agent, filled up with sleepers that are no tasks. Gives the agent.
+fn crowd(stage: &Stage, words: &[&str]) -> Pid {
+    let running = Running::at_rest(stage, &Opsctl, stage.size.div_ceil(PROCESSES_PER_TASK));
+    let mut sleeper = stage.command(words[0]);
+    sleeper.args(&words[1..]).arg("86400").env("PADDING", "x".repeat(1024));
     for _ in meter::processes().count()..stage.size {
         spawn(&mut sleeper);
     }
+    running.daemon
 }
 
 /// In turns, so that other load on the machine falls on both alike.
@@ -80,7 +93,12 @@ fn in_turns(mut ours: Command, mut peer: Option<Command>, of: fn(Cost) -> Durati
 }
 
 /// A mean, so that work which is done only now and then counts too.
-fn cpu_per_refresh(stage: &Stage, command: &Command, first_screen: &str) -> f64 {
+fn cpu_per_refresh(
+    stage: &Stage,
+    command: &Command,
+    first_screen: &str,
+    agent: Option<Pid>,
+) -> f64 {
     let mut terminal = Terminal::start(command, 250, 70);
     terminal.shows(first_screen);
     let process = Pid::from_raw(terminal.pid().cast_signed()).unwrap();
@@ -94,7 +112,7 @@ fn cpu_per_refresh(stage: &Stage, command: &Command, first_screen: &str) -> f64 
             reads() - before >= stage.size as u64 / 2
                 && meter::cpu(process) - used < Duration::from_millis(5)
         });
-        meter::cpu(process)
+        meter::cpu(process) + agent.map(meter::cpu).unwrap_or_default()
     };
     let warm = refresh();
     let used = (0..REFRESHES).fold(warm, |_, _| refresh()) - warm;

@@ -79,7 +79,7 @@ const fn alike(measure: Measure) -> Method {
     Method::Apart { ours: measure, peer: measure }
 }
 
-pub const ROWS: [Row; 10] = [
+pub const ROWS: [Row; 11] = [
     Row {
         name: "memory",
         sizes: &[100, 1000],
@@ -152,6 +152,15 @@ pub const ROWS: [Row; 10] = [
         target: Target::Ratio(0.5),
         trials: 1,
         method: Method::Together(reading::doctor),
+    },
+    Row {
+        name: "leaders",
+        sizes: &[10_000],
+        unit: "ms",
+        peer: Peer::Ps,
+        target: Target::Ratio(0.5),
+        trials: 1,
+        method: Method::Together(reading::doctor_among_leaders),
     },
     Row {
         name: "status",

@@ -17,7 +17,7 @@ const REST: Duration = Duration::from_millis(300);
 /// A supervisor whose tasks all run.
 pub struct Running<'a> {
     stage: &'a Stage,
-    daemon: Pid,
+    pub daemon: Pid,
     tasks: Vec<Pid>,
     took: Duration,
 }
