@@ -108,7 +108,8 @@ fn read_holdings(look: &mut Look, depth: Depth, mut describer: Describer<Kernel>
         describer.those(&mut look.processes, |it| wanted.contains(&it.pid()));
         for process in look.processes.iter_mut().filter(|it| wanted.contains(&it.pid())) {
             if process.is_alive() {
-                reader.read(process);
+                // A helper has many threads, and none that waits for a task's lock.
+                reader.read(process, depth == Depth::Everyone || !is_helper(process));
             }
         }
         (wanted, attribution) = assess(look);

@@ -45,11 +45,13 @@ impl Network {
 impl HoldingsReader {
     /// Fills in the real user, the pidfs inode and, unless the kernel refuses, `holdings`. A
     /// process that has ended meanwhile is marked as a zombie.
-    pub fn read(&mut self, process: &mut Process) {
+    ///
+    /// Finding a wait for a lock takes a look at every thread, and is left out unless it `may_wait`.
+    pub fn read(&mut self, process: &mut Process, may_wait: bool) {
         let pid = process.pid();
         let folder = Folder::of(pid).ok();
         let user = folder.as_ref().and_then(real_user);
-        let holdings = folder.and_then(|folder| self.holdings(pid, &folder));
+        let holdings = folder.and_then(|folder| self.holdings(pid, &folder, may_wait));
         match Pinned::open(&process.identity) {
             Ok(Some(pinned)) if !pinned.has_exited().unwrap_or(false) => {
                 process.identity = pinned.identity()
@@ -62,7 +64,7 @@ impl HoldingsReader {
         process.holdings = holdings.map(Box::new);
     }
 
-    fn holdings(&mut self, pid: Pid, folder: &Folder) -> Option<Holdings> {
+    fn holdings(&mut self, pid: Pid, folder: &Folder, may_wait: bool) -> Option<Holdings> {
         let descriptors = folder.below("fd").ok()?;
         let network = (self.networks.entry(folder.link("ns/net").unwrap_or_default()))
             .or_insert_with_key(|namespace| Network::of(pid, namespace));
@@ -88,7 +90,7 @@ impl HoldingsReader {
                 holdings.logs.push(link);
             } else if link.starts_with('/') && !is_device(&link) {
                 let is_awaited =
-                    || *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor);
+                    || may_wait && *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor);
                 let state = lock_state(folder, descriptor, is_awaited);
                 holdings.locks.extend(state.map(|state| Lock { path: link, state }));
             }
@@ -199,7 +201,7 @@ mod tests {
         file.as_file().lock().unwrap();
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::default().read(&mut own);
+        HoldingsReader::default().read(&mut own, true);
 
         for (protocol, address) in
             [(Protocol::Tcp, tcp.local_addr()), (Protocol::Udp, udp.local_addr())]

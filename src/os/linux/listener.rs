@@ -42,7 +42,7 @@ impl Listener {
 
 /// The socket that a connection to `address` would reach, if it is on this host.
 pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
-    let listening = sockets::ports("/proc/self/net", Protocol::Tcp).into_iter();
+    let listening = sockets::ports(sockets::OWN, Protocol::Tcp).into_iter();
     let listener = |inode, user| Listener { user, owner: Owner::HolderOf(inode) };
     net::reached(address, listening.map(|(inode, port, user)| (port.address, listener(inode, user))))
 }

@@ -17,7 +17,7 @@ pub struct HoldingsReader {
 impl HoldingsReader {
     /// Fills in `holdings`, unless the system refuses. A process that has ended meanwhile is marked
     /// as a zombie.
-    pub fn read(&mut self, process: &mut Process) {
+    pub fn read(&mut self, process: &mut Process, _may_wait: bool) {
         let Ok(pinned) = Pinned::open(&process.identity) else { return };
         let holdings = pinned.as_ref().and_then(|pinned| self.holdings(pinned));
         match pinned.is_none_or(|pinned| pinned.has_exited().unwrap_or(false)) {
@@ -94,7 +94,7 @@ mod tests {
         }
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::default().read(&mut own);
+        HoldingsReader::default().read(&mut own, true);
         assert!(own.ports().contains(&port));
         assert!(os::tcp_listener(address).unwrap().is_held_by(&own));
         let connection = LocalSocket { path: address.to_string(), listening: false };
