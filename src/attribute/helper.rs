@@ -27,9 +27,10 @@ pub fn is_helper(process: &Process) -> bool {
     executor(process).is_some() || is_logmon(process) || is_launcher(process)
 }
 
-/// What the embedded agent's executors are forked from. Its last argument is room for theirs.
+/// What the embedded agent's executors are forked from. Its command ends in blank room for theirs.
 pub fn is_launcher(process: &Process) -> bool {
-    matches!(&process.command[..], [_, word, room] if word == "launcher" && room.trim().is_empty())
+    let is_blank = |word: &String| word.trim().is_empty();
+    subcommand(process) == Some("launcher") && process.command[2..].iter().all(is_blank)
 }
 
 pub fn is_logmon(process: &Process) -> bool {
