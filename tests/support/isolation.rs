@@ -116,7 +116,11 @@ fn launch(name: &str, variables: &[(&str, &Path)]) {
     let mut text = Vec::new();
     io::Seek::rewind(&mut output).unwrap();
     output.read_to_end(&mut text).unwrap();
-    println!("{}", String::from_utf8_lossy(&text));
+    let text = String::from_utf8_lossy(&text);
+    println!("{text}");
+    for skipped in text.lines().filter_map(|line| line.split_once("SKIPPED ")?.1.split_once(": ")) {
+        skip(skipped.0, skipped.1);
+    }
     // Any other code could mean that the name matched no test, and nothing ran.
     assert_eq!(status.code(), Some(PASSED), "the test failed; its output is above");
 }
