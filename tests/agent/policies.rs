@@ -142,3 +142,23 @@ fn a_frozen_executor_is_replaced() {
         assert!(agent.events("family").contains("froze"));
     });
 }
+
+#[test]
+fn an_executor_that_freezes_before_it_supervises_is_replaced_too() {
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        agent.run(&family("adopt"));
+        let (family, run) = (agent.family(0), agent.only_run());
+        // The next executor waits at this for as long as it is a pipe.
+        let cursor = agent.run_folder(&run).join("stdout.cursor");
+        std::fs::remove_file(&cursor).unwrap();
+        assert!(lab.command("mkfifo").arg(&cursor).status().unwrap().success());
+        kill(&[run.executor.unwrap()]);
+        let next = crate::support::eventually("the next executor", || agent.executors().pop());
+        signal(&next, Signal::Stop);
+        std::fs::remove_file(&cursor).unwrap();
+
+        assert_eq!((agent.only_run().main, alive(&family)), (Some(family[0]), 3));
+        assert_eq!(alive(&[next]), 0);
+    });
+}

@@ -102,6 +102,8 @@ impl Keeper {
     }
 
     pub async fn keep(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+        // Kept from one wake to the next: the patrol takes seconds, and a start is polled for.
+        let (patrol, mut watch) = (self.commons.patrol.clone(), None);
         loop {
             while let Ok(order) = orders.try_recv() {
                 self.take(order);
@@ -120,7 +122,10 @@ impl Keeper {
             };
             let executor = self.executor.as_ref();
             let overdue = self.overdue.filter(|_| executor.is_some());
-            let freezes = executor.map(|it| self.commons.patrol.freezes(it.identity().pid));
+            let identity = executor.map(Pinned::identity);
+            if watch.as_ref().map(|(watched, _)| *watched) != identity {
+                watch = identity.map(|it| (it, Box::pin(patrol.freezes(it.pid))));
+            }
             tokio::select! {
                 order = orders.recv() => match order {
                     Some(order) => self.take(order),
@@ -128,7 +133,10 @@ impl Keeper {
                 },
                 () = maybe(executor.or(member.as_ref()).map(os::exited)) => {}
                 () = maybe(pause.map(sleep)) => {}
-                () = maybe(freezes) => self.kill_frozen(),
+                () = maybe(watch.as_mut().map(|(_, freezes)| freezes)) => {
+                    watch = None;
+                    self.kill_frozen();
+                }
                 () = maybe(overdue.map(sleep_until)) => self.check_overdue(),
             }
         }
