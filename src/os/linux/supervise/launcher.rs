@@ -28,7 +28,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-use super::spawn::detach;
+use super::spawn::{bare_fork, detach};
 use crate::model::{Pid, Signal};
 use crate::os::{Pinned, own_identity};
 
@@ -50,9 +50,27 @@ pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result
     launch().or_else(|_| launch())
 }
 
-/// Tells whoever has started this executor that its record is worth reading.
+/// Tells the agent that this executor's record is worth reading, and gives back what the start used.
 pub fn settle() {
     let _ = File::open("/dev/null").map(rustix::stdio::dup2_stdin);
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    trim_stack();
+}
+
+/// Not inlined, so that its frame is the lowest in use.
+#[inline(never)]
+fn trim_stack() {
+    const OWN_FRAME: usize = 512;
+    const DEPTH: usize = 64 * 1024;
+    let here = 0u8;
+    let end = ((&raw const here).addr() - OWN_FRAME) & !(rustix::param::page_size() - 1);
+    // SAFETY: nothing lives below this frame and that of the call, and the kernel keeps other
+    // mappings a megabyte away from a stack.
+    unsafe { libc::madvise((end - DEPTH) as *mut _, DEPTH, libc::MADV_DONTNEED) };
 }
 
 struct Launcher {
@@ -130,8 +148,14 @@ pub fn run_if_helper() {
     // What this reads only once, no fork has to.
     let _ = own_identity();
     while let Some(mut channel) = receive_channel() {
-        // SAFETY: this process has one thread.
-        match unsafe { libc::fork() } {
+        // SAFETY: this process has one thread, and so has each fork.
+        let pid = unsafe {
+            match bare_fork(None) {
+                -1 => libc::fork(),
+                pid => pid,
+            }
+        };
+        match pid {
             -1 => _ = writeln!(channel, "{}", io::Error::last_os_error()),
             0 if introduce(channel).is_ok() => return,
             0 => exit(1),

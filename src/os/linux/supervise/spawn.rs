@@ -110,7 +110,7 @@ fn fork(
     let (reader, mut writer) = io::pipe()?;
     // SAFETY: the caller has one thread, so the child's copy of every lock is free and it may
     // allocate.
-    let pid = unsafe { cgroup.map_or_else(|| libc::fork(), |cgroup| fork_into(cgroup)) };
+    let pid = unsafe { cgroup.map_or_else(|| libc::fork(), |_| bare_fork(cgroup)) };
     if pid == -1 {
         return Err(io::Error::last_os_error());
     }
@@ -134,12 +134,13 @@ fn fork(
     Ok(result)
 }
 
-/// As `fork`, and as unsafe. It fails before Linux 5.7, and in many containers.
-unsafe fn fork_into(cgroup: &File) -> libc::pid_t {
+/// As `fork`, and as unsafe, but without libc's bookkeeping for threads, which copies pages.
+/// It fails in many containers, and with a `cgroup` before Linux 5.7.
+pub(super) unsafe fn bare_fork(cgroup: Option<&File>) -> libc::pid_t {
     const CLONE_INTO_CGROUP: u64 = 1 << 33;
-    let (signal, cgroup) = (libc::SIGCHLD as u64, cgroup.as_raw_fd() as u64);
+    let (flags, cgroup) = cgroup.map_or((0, 0), |it| (CLONE_INTO_CGROUP, it.as_raw_fd() as u64));
     // A `struct clone_args`, which libc lacks on some architectures.
-    let arguments = [CLONE_INTO_CGROUP, 0, 0, 0, signal, 0, 0, 0, 0, 0, cgroup];
+    let arguments = [flags, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup];
     // SAFETY: the structure has the stated size, and holds no pointer.
     unsafe { libc::syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments)) as _ }
 }
