@@ -10,6 +10,8 @@ use super::stage::{Stage, kill, spawn, wait_until};
 use super::supervisors::{Opsctl, Supervisor};
 
 const REPEATS: usize = 9;
+/// Ten seconds after its start each allocation is saved as healthy, which is not idleness.
+const HEALTHY_WITHIN: Duration = Duration::from_secs(14);
 const IDLE_WINDOW: Duration = Duration::from_secs(20);
 /// A supervisor is at rest once it has used under a twentieth of a core for this long.
 const REST: Duration = Duration::from_millis(300);
@@ -62,7 +64,9 @@ pub fn memory_of_daemon(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
 }
 
 pub fn idle_cpu(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    Running::at_rest(stage, supervisor, stage.size).load(IDLE_WINDOW) * 100.0
+    let running = Running::at_rest(stage, supervisor, stage.size);
+    sleep(HEALTHY_WITHIN);
+    running.load(IDLE_WINDOW) * 100.0
 }
 
 pub fn start(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
