@@ -15,7 +15,7 @@ use super::document::Document;
 use super::source::Source;
 use super::{Context, Exit, Failure, Outcome, findings, processes};
 
-/// Say whose a process, port or file lock is, why, and what to do
+/// Say who owns a process, port or file lock, how that is known, and what to do
 ///
 /// Exits 1 or 2 if there is a warning or a critical finding about it.
 #[derive(clap::Args)]

@@ -23,6 +23,7 @@ pub struct Args {
     #[command(flatten)]
     stop: Stopping,
 
+    /// The task's program and its arguments, after --
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
 }

@@ -58,7 +58,7 @@ struct Cli {
     #[arg(value_parser = connection::switch, hide_env_values = true)]
     read_only: bool,
 
-    /// Record actions here [default: /var/log/opsctl/audit.jsonl, or in ~/.local/state/opsctl]
+    /// Record repairs here [default: /var/log/opsctl/audit.jsonl, or in ~/.local/state/opsctl]
     #[arg(long, global = true, help_heading = "Global options", env = "OPSCTL_AUDIT_LOG")]
     #[arg(value_name = "FILE", hide_short_help = true)]
     audit_log: Option<PathBuf>,

@@ -7,13 +7,15 @@ use crate::commands::session::{Session, not_done};
 use crate::commands::{Context, Outcome};
 
 /// Send a signal to the running tasks of an allocation
+///
+/// It asks first, keeps no audit record, and does not wait to see what the signal does.
 #[derive(clap::Args)]
 pub struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
     #[arg(value_name = "ALLOC")]
     allocation: String,
 
-    /// Such as SIGHUP or HUP. There is no default, where Nomad's is SIGKILL
+    /// Such as SIGHUP or HUP. Required, unlike in Nomad, where the default is SIGKILL
     #[arg(long, short)]
     signal: Signal,
 
@@ -21,7 +23,7 @@ pub struct Args {
     #[arg(long)]
     task: Option<String>,
 
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }

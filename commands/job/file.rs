@@ -56,7 +56,7 @@ impl JobFile {
     pub fn read(self) -> Result<Files, Failure> {
         let read = |path: &PathBuf| {
             Source::read(path).map_err(|error| {
-                Failure::usage(error.to_string(), "name a text file of at most 1 MiB")
+                Failure::usage(error.to_string(), "check the path; it takes text of at most 1 MiB")
             })
         };
         let environment = std::env::vars_os().filter_map(|(name, value)| {

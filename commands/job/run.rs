@@ -14,8 +14,9 @@ use crate::commands::{Context, Exit, Failure, Outcome};
 
 /// Start a job or update it, and wait until it runs or has failed
 ///
-/// A job that is unchanged changes nothing. Exits 7 if an allocation fails, 6 if the job does not
-/// fit or the time is up, and 64 if the file is not valid.
+/// It does not ask, and keeps no audit record. A job that is unchanged changes nothing. Exits 7 if
+/// an allocation fails, 6 if the job does not fit or the time is up, and 64 if the file is not
+/// valid.
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -24,7 +25,7 @@ pub struct Args {
     #[command(flatten)]
     waiting: Waiting,
 
-    /// Accepted as by every command that acts; this one never asks
+    /// Has no effect: this command never asks
     #[arg(long, short)]
     yes: bool,
 }

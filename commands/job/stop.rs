@@ -9,7 +9,8 @@ use crate::commands::{Context, Failure, Outcome, survivors};
 
 /// Stop a job on every node, and wait until its allocations have ended
 ///
-/// Exits 5 if processes of it are still alive on this host then.
+/// Exits 5 if processes of it are still alive on this host then. It asks first, and keeps no audit
+/// record.
 #[derive(clap::Args)]
 pub struct Args {
     /// The job's id
@@ -22,7 +23,7 @@ pub struct Args {
     #[command(flatten)]
     waiting: Waiting,
 
-    /// Do not ask
+    /// Do not ask for confirmation
     #[arg(long, short)]
     yes: bool,
 }
