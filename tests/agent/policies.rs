@@ -46,6 +46,7 @@ fn a_held_run_blocks_its_slot_until_its_last_process_is_gone() {
 
         kill(&first[2..]);
         agent.family(1);
+        assert!(!agent.events("family").contains("Adopted"), "{}", agent.events("family"));
         assert_eq!(agent.lab.read("overlaps"), "");
     });
 }

@@ -113,7 +113,8 @@ impl Tasks<'_, '_> {
                 format!("Run {} started as PID {}", run.id, main.pid),
             );
         } else if let Some(new) = executor.filter(|_| executor != run.executor)
-            && run.care != Care::Stopping
+            // Such a run gets an executor only to be ended.
+            && !matches!(run.care, Care::Stopping | Care::Unattended | Care::Released)
         {
             let message =
                 format!("Executor {} took over run {}, PID {}", new.pid, run.id, main.pid);
