@@ -66,10 +66,13 @@ pub fn settle() {
 fn trim_stack() {
     const OWN_FRAME: usize = 512;
     const DEPTH: usize = 64 * 1024;
+    if rustix::thread::gettid() != rustix::process::getpid() {
+        return;
+    }
     let here = 0u8;
     let end = ((&raw const here).addr() - OWN_FRAME) & !(rustix::param::page_size() - 1);
     // SAFETY: nothing lives below this frame and that of the call, and the kernel keeps other
-    // mappings a megabyte away from a stack.
+    // mappings a megabyte away from the main thread's stack.
     unsafe { libc::madvise((end - DEPTH) as *mut _, DEPTH, libc::MADV_DONTNEED) };
 }
 
