@@ -62,8 +62,14 @@ impl ClientError {
             _ if self.is_denied() => {
                 "set NOMAD_TOKEN to an unexpired token with the rights listed in docs/nomad.md"
             }
+            Self::Unreachable { cause, .. } if cause.contains("denied") => {
+                "the embedded agent admits only its own user and root; run as one of them"
+            }
             Self::Unreachable { .. } => {
                 "check that the agent is running and that this is its address"
+            }
+            Self::Tls { cause, .. } if cause.contains("corrupt message") => {
+                "this agent may have no TLS; start the address with http://"
             }
             Self::Tls { .. } => {
                 "check NOMAD_CACERT, NOMAD_CLIENT_CERT, NOMAD_CLIENT_KEY and NOMAD_TLS_SERVER_NAME"

@@ -45,8 +45,8 @@ fn discover() -> Result<Address, Problem> {
         )),
         (false, false) => Err(Problem::new(
             format!("no agent found: nothing listens on {nomad} (Nomad) or {embedded} (embedded)"),
-            "name yours with --address or NOMAD_ADDR, start one with `opsctl agent`, \
-             or try `opsctl demo`",
+            "name yours with --address or NOMAD_ADDR, run as the user of the embedded agent, \
+             start one with `opsctl agent`, or try `opsctl demo`",
         )),
     }
 }
