@@ -8,7 +8,7 @@ use std::path::Path;
 use windows_sys::Win32::Foundation::LocalFree;
 use windows_sys::Win32::UI::Shell::CommandLineToArgvW;
 
-use super::raw::wide;
+use super::raw::{text_at, wide};
 
 const QUOTE: u16 = b'"' as u16;
 const BACKSLASH: u16 = b'\\' as u16;
@@ -86,10 +86,7 @@ pub fn split(line: &str) -> io::Result<Vec<String>> {
         if list.is_null() {
             return Err(io::Error::last_os_error());
         }
-        let word = |&start: &*mut u16| {
-            let length = (0..).take_while(|&at| *start.add(at) != 0).count();
-            String::from_utf16_lossy(std::slice::from_raw_parts(start, length))
-        };
+        let word = |&start: &*mut u16| text_at(start);
         let words = std::slice::from_raw_parts(list, count as usize).iter().map(word).collect();
         LocalFree(list.cast());
         Ok(words)

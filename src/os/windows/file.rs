@@ -16,7 +16,7 @@ use windows_sys::Win32::Storage::FileSystem::{
     MOVEFILE_WRITE_THROUGH, MoveFileExW, READ_CONTROL, ReOpenFile, UnlockFile,
 };
 
-use super::raw::{check, is_error, own, wide};
+use super::raw::{check, is_error, long_path, own};
 use super::security::{CHANGE, Descriptor, Protection};
 use super::{create_file, create_folder, default_data_dir};
 use crate::os::access::{Access, Readers, folder_of};
@@ -43,9 +43,7 @@ pub fn replace_file(path: &Path, content: &[u8], readers: Readers) -> io::Result
 /// Puts `draft` in the place of `path`, which the caller must not have open. Waits a while for
 /// others to close it.
 pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
-    // Only this form may be longer than 260 characters.
-    let verbatim = |path: &Path| wide(folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default()));
-    let (from, to, start) = (verbatim(draft)?, verbatim(path)?, Instant::now());
+    let (from, to, start) = (long_path(draft)?, long_path(path)?, Instant::now());
     loop {
         let flags = MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH;
         // SAFETY: both paths are terminated.

@@ -4,12 +4,14 @@ use std::ffi::OsStr;
 use std::io;
 use std::os::windows::ffi::OsStrExt;
 use std::os::windows::io::{FromRawHandle, OwnedHandle};
+use std::path::Path;
 use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{FILETIME, HANDLE, INVALID_HANDLE_VALUE, WAIT_FAILED};
 use windows_sys::Win32::System::Threading::{INFINITE, WaitForMultipleObjects};
 
 use crate::model::Ticks;
+use crate::os::access::folder_of;
 
 /// Ticks are microseconds since 1970, which a JSON reader's doubles still hold exactly.
 pub const TICKS_PER_SECOND: u64 = 1_000_000;
@@ -23,6 +25,22 @@ pub fn wide(text: impl AsRef<OsStr>) -> io::Result<Vec<u16>> {
         true => Err(io::Error::new(io::ErrorKind::InvalidInput, "a name or value holds a NUL")),
         false => Ok(units),
     }
+}
+
+/// # Safety
+///
+/// `start` points at a string that is terminated by a NUL.
+pub unsafe fn text_at(start: *const u16) -> String {
+    // SAFETY: the caller vouches for every unit up to the NUL.
+    unsafe {
+        let length = (0..).take_while(|&at| *start.add(at) != 0).count();
+        String::from_utf16_lossy(std::slice::from_raw_parts(start, length))
+    }
+}
+
+/// The one form of a path that may be longer than 260 characters. Its folder must exist.
+pub fn long_path(path: &Path) -> io::Result<Vec<u16>> {
+    wide(folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default()))
 }
 
 pub fn check(result: i32) -> io::Result<()> {

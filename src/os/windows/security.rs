@@ -29,7 +29,7 @@ use windows_sys::Win32::Storage::FileSystem::{
 use windows_sys::Win32::System::SystemServices::{ACCESS_ALLOWED_ACE_TYPE, SE_GROUP_ENABLED};
 use windows_sys::Win32::System::Threading::{GetCurrentProcess, OpenProcessToken};
 
-use super::raw::{buffer, check, check_code, own, wide};
+use super::raw::{buffer, check, check_code, own, text_at, wide};
 use crate::model::{LogonId, UserId, digest};
 
 const SYSTEM: &str = "S-1-5-18";
@@ -61,8 +61,7 @@ impl Sid {
         // SAFETY: on success `text` is a terminated string, which the caller frees.
         unsafe {
             check(ConvertSidToStringSidW(sid, &mut text))?;
-            let length = (0..).take_while(|&at| *text.add(at) != 0).count();
-            let sid = String::from_utf16_lossy(std::slice::from_raw_parts(text, length));
+            let sid = text_at(text);
             LocalFree(text.cast());
             Ok(Self(sid))
         }

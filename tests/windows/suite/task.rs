@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, process};
 
-use opsctl::model::{Identity, Pid, Signal};
+use opsctl::model::{Identity, Signal};
 use opsctl::os::{self, Relay};
 
-use super::lab::{Lab, alive, identity_of};
+use super::lab::{Lab, alive};
 use super::wait::eventually;
 
 pub fn program() -> PathBuf {
@@ -86,7 +86,7 @@ fn family(bare: &[String]) {
 }
 
 fn until_asked(ready: impl FnOnce(Identity)) {
-    let (mut relay, own) = (Relay::start().unwrap(), identity_of(Pid(process::id())));
+    let (mut relay, own) = (Relay::start().unwrap(), os::own_identity().unwrap());
     ready(own);
     while !relay.wait(&[], None).iter().any(|signal| signal.is(Signal::Term)) {}
     note("asked", &own.to_string());

@@ -12,16 +12,14 @@ use windows_sys::Win32::System::IO::DeviceIoControl;
 use windows_sys::Win32::System::Ioctl::{FSCTL_SET_SPARSE, FSCTL_SET_ZERO_DATA};
 
 use super::Account;
-use crate::os::access::{Access, folder_of, steps_inside};
+use crate::os::access::{Access, steps_inside};
 use crate::os::windows::file::open_to_inspect;
-use crate::os::windows::raw::{check, wide};
+use crate::os::windows::raw::{check, long_path};
 use crate::os::windows::security::{CHANGE, Descriptor, Protection, READ};
 
 /// Creates a folder unless it exists. Its parent must.
 pub fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Result<()> {
-    // Only this form may be longer than 260 characters.
-    let path = folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default());
-    let (path, private) = (wide(path)?, Descriptor::private()?);
+    let (path, private) = (long_path(path)?, Descriptor::private()?);
     // SAFETY: both pointers outlive the call.
     match check(unsafe { CreateDirectoryW(path.as_ptr(), &private.attributes()) }) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
