@@ -15,16 +15,16 @@ pub use self::launch::Launch;
 pub use self::machine::Machine;
 pub use self::net::is_own_address;
 
-cfg_select! {
-    target_os = "linux" => {
-        mod linux;
-        pub use self::linux::*;
-    }
-    windows => {
-        mod windows;
-        pub use self::windows::*;
-    }
-    _ => {
-        compile_error!("opsctl runs on Linux and Windows only: it has no back end for this system");
-    }
-}
+// Not by `cfg_select!`, whose modules rustfmt does not see.
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+pub use self::linux::*;
+
+#[cfg(windows)]
+mod windows;
+#[cfg(windows)]
+pub use self::windows::*;
+
+#[cfg(not(any(target_os = "linux", windows)))]
+compile_error!("opsctl runs on Linux and Windows only: it has no back end for this system");

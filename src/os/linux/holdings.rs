@@ -89,8 +89,10 @@ impl HoldingsReader {
             } else if link.contains("/alloc/logs/") {
                 holdings.logs.push(link);
             } else if link.starts_with('/') && !is_device(&link) {
-                let is_awaited =
-                    || may_wait && *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor);
+                let is_awaited = || {
+                    may_wait
+                        && *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor)
+                };
                 let state = lock_state(folder, descriptor, is_awaited);
                 holdings.locks.extend(state.map(|state| Lock { path: link, state }));
             }

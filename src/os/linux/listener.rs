@@ -44,7 +44,10 @@ impl Listener {
 pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
     let listening = sockets::ports(sockets::OWN, Protocol::Tcp).into_iter();
     let listener = |inode, user| Listener { user, owner: Owner::HolderOf(inode) };
-    net::reached(address, listening.map(|(inode, port, user)| (port.address, listener(inode, user))))
+    net::reached(
+        address,
+        listening.map(|(inode, port, user)| (port.address, listener(inode, user))),
+    )
 }
 
 /// The way to a local socket. An address holds 107 bytes, and a path may be longer.

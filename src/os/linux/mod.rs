@@ -18,9 +18,14 @@ mod table;
 mod terminal;
 
 pub use brood::Brood;
-pub use file::{alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate, try_lock, unlock};
+pub use file::{
+    alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate,
+    try_lock, unlock,
+};
 pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
-pub use host::{PLATFORM, boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered};
+pub use host::{
+    PLATFORM, boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered,
+};
 pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
 pub use pinned::{Pinned, ask_to_stop, can_send, own_identity, wait_for_exits};
 pub use rehome::{Tap, leave_cgroups, own_outputs, spawn_detached};

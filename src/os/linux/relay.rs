@@ -13,8 +13,8 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::pinned::{Pinned, raw_signal};
 use super::Bounds;
+use super::pinned::{Pinned, raw_signal};
 use crate::model::{Pid, Process, Signal};
 use crate::os::Exit;
 

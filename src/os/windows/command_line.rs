@@ -55,7 +55,8 @@ pub fn is_batch_file(program: &Path) -> bool {
 /// argument that it would take for its own syntax there is refused.
 pub fn for_batch_file(script: &Path, arguments: &[OsString]) -> io::Result<OsString> {
     let mut line = OsString::new();
-    for word in std::iter::once(script.as_os_str()).chain(arguments.iter().map(OsString::as_os_str)) {
+    for word in std::iter::once(script.as_os_str()).chain(arguments.iter().map(OsString::as_os_str))
+    {
         let bytes = word.as_encoded_bytes();
         if bytes.iter().any(|byte| b"\"%\r\n".contains(byte)) {
             let why = format!(
@@ -111,8 +112,12 @@ mod tests {
 
     #[test]
     fn a_batch_files_arguments_stay_text() {
-        let line = |word: &str| for_batch_file(r"C:\a b\c.cmd".as_ref(), &["-v".into(), word.into()]);
-        assert_eq!(line("x & y").unwrap(), r#"cmd.exe /d /v:off /s /c ""C:\a b\c.cmd" -v "x & y"""#);
+        let line =
+            |word: &str| for_batch_file(r"C:\a b\c.cmd".as_ref(), &["-v".into(), word.into()]);
+        assert_eq!(
+            line("x & y").unwrap(),
+            r#"cmd.exe /d /v:off /s /c ""C:\a b\c.cmd" -v "x & y"""#
+        );
         for word in ["\" & calc", "%PATH%", "a\nb"] {
             assert!(line(word).is_err(), "{word}");
         }

@@ -34,7 +34,10 @@ pub fn ask_to_stop(
 ) -> Vec<(Pid, io::Error)> {
     if signal == Signal::Kill || targets.is_empty() {
         let kill = |target| Pinned::open(target)?.map_or(Ok(()), |it| it.signal(Signal::Kill));
-        return targets.iter().filter_map(|target| Some((target.pid, kill(target).err()?))).collect();
+        return targets
+            .iter()
+            .filter_map(|target| Some((target.pid, kill(target).err()?)))
+            .collect();
     }
     let answer = run_helper(targets, &company());
     let refusal = |target: &Identity| {

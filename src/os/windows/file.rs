@@ -48,7 +48,9 @@ pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
         let flags = MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH;
         // SAFETY: both paths are terminated.
         let moved = check(unsafe { MoveFileExW(from.as_ptr(), to.as_ptr(), flags) });
-        let is_held = |error| is_error(error, ERROR_ACCESS_DENIED) || is_error(error, ERROR_SHARING_VIOLATION);
+        let is_held = |error| {
+            is_error(error, ERROR_ACCESS_DENIED) || is_error(error, ERROR_SHARING_VIOLATION)
+        };
         if !moved.as_ref().is_err_and(is_held) || start.elapsed() > HELD_FOR {
             return moved;
         }
@@ -62,7 +64,8 @@ pub fn default_audit_log() -> PathBuf {
 
 /// Opens for reading and appending a file that nobody else can have planted or can change.
 pub fn open_own_log(path: &Path) -> io::Result<File> {
-    let missing = folder_of(path).ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists());
+    let missing =
+        folder_of(path).ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists());
     for folder in missing.collect::<Vec<_>>().into_iter().rev() {
         create_folder(folder, Access::Private, None)?;
     }
@@ -108,7 +111,8 @@ pub(super) fn for_writing(file: &File) -> io::Result<File> {
     let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
     let rights = GENERIC_READ | GENERIC_WRITE;
     // SAFETY: the handle is open, and the call gives a new one.
-    let mut file = File::from(unsafe { own(ReOpenFile(file.as_raw_handle(), rights, sharing, 0)) }?);
+    let mut file =
+        File::from(unsafe { own(ReOpenFile(file.as_raw_handle(), rights, sharing, 0)) }?);
     file.seek(SeekFrom::End(0)).map(|_| file)
 }
 

@@ -34,7 +34,8 @@ impl HoldingsReader {
             Some((name.to_string(), value.to_owned()))
         };
         let sockets = self.sockets_of(process.identity().pid)?;
-        let mut ports: Vec<_> = sockets.iter().filter(|it| it.listening).map(|it| it.port).collect();
+        let mut ports: Vec<_> =
+            sockets.iter().filter(|it| it.listening).map(|it| it.port).collect();
         ports.sort();
         ports.dedup();
         // Nomad's helpers listen on loopback here, where on Linux they have a Unix socket.
@@ -42,7 +43,10 @@ impl HoldingsReader {
             let is_tcp = it.port.protocol == Protocol::Tcp;
             is_tcp && it.port.address.ip().is_loopback() && ports.contains(&it.port)
         };
-        let local = |it: &Socket| LocalSocket { path: it.port.address.to_string(), listening: it.listening };
+        let local = |it: &Socket| LocalSocket {
+            path: it.port.address.to_string(),
+            listening: it.listening,
+        };
         let mut sockets: Vec<_> = sockets.iter().filter(is_local).map(local).collect();
         sockets.sort();
         sockets.dedup();

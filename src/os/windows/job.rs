@@ -109,7 +109,8 @@ impl Job {
             // SAFETY: the handle is open, and `place` has room for `bytes`.
             let (asked, list) = unsafe {
                 let class = JobObjectBasicProcessIdList;
-                let asked = QueryInformationJobObject(self.raw(), class, place.cast(), bytes, null_mut());
+                let asked =
+                    QueryInformationJobObject(self.raw(), class, place.cast(), bytes, null_mut());
                 (check(asked), *place.cast::<JOBOBJECT_BASIC_PROCESS_ID_LIST>())
             };
             let (all, listed) = (list.NumberOfAssignedProcesses, list.NumberOfProcessIdsInList);

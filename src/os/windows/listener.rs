@@ -100,7 +100,8 @@ mod tests {
         let socket = folder.path().join(r"My Data\agent.sock");
         let before = pipe_of(&socket).unwrap();
         std::fs::create_dir(socket.parent().unwrap()).unwrap();
-        let respelt = socket.to_str().unwrap().replace('\\', "/").replace("My Data", "x/../my data");
+        let respelt =
+            socket.to_str().unwrap().replace('\\', "/").replace("My Data", "x/../my data");
         assert_eq!([pipe_of(&socket).unwrap(), pipe_of(respelt.as_ref()).unwrap()], [&*before; 2]);
         assert_ne!(pipe_of(&folder.path().join("agent.sock")).unwrap(), before);
     }

@@ -67,7 +67,8 @@ impl Parameters {
 
     /// A `UNICODE_STRING`: a length in bytes of 16 bits, and in the next word an address.
     fn text(&self, offset: usize) -> io::Result<String> {
-        let (bytes, address) = (self.word(offset)? & 0xffff, self.word(offset + size_of::<usize>())?);
+        let (bytes, address) =
+            (self.word(offset)? & 0xffff, self.word(offset + size_of::<usize>())?);
         Ok(String::from_utf16_lossy(&self.units(address, bytes)?))
     }
 
@@ -103,7 +104,13 @@ fn basics(process: &Pinned) -> io::Result<PROCESS_BASIC_INFORMATION> {
     // SAFETY: the handle is open, and `place` is of the type and size that this class fills in.
     let code = unsafe {
         let class = ProcessBasicInformation;
-        RtlNtStatusToDosError(NtQueryInformationProcess(process.raw(), class, place, bytes, null_mut()))
+        RtlNtStatusToDosError(NtQueryInformationProcess(
+            process.raw(),
+            class,
+            place,
+            bytes,
+            null_mut(),
+        ))
     };
     check_code(code).map(|()| basics)
 }
@@ -117,7 +124,8 @@ mod tests {
         let own = Pinned::open_pid(Pid(std::process::id())).unwrap().unwrap();
         let found = Parameters::of(&own).unwrap();
         assert_eq!(found.directory().unwrap(), std::env::current_dir().unwrap().to_str().unwrap());
-        let known: Vec<_> = std::env::vars().map(|(name, value)| format!("{name}={value}")).collect();
+        let known: Vec<_> =
+            std::env::vars().map(|(name, value)| format!("{name}={value}")).collect();
         assert_eq!(found.variables().unwrap(), known);
     }
 }

@@ -81,7 +81,9 @@ impl Pinned {
             Signal::Kill => self.kill(),
             Signal::Int | Signal::Term => console::interrupt(self, trees(&[self.identity])?),
             Signal::Urg => Event::ring(&self.identity),
-            _ => Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {signal}"))),
+            _ => {
+                Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {signal}")))
+            }
         }
     }
 
@@ -165,7 +167,8 @@ pub fn wait_for_exits<'a>(
 ) -> io::Result<bool> {
     let start = Instant::now();
     for process in processes {
-        if wait_for_any(&[process.raw()], Some(timeout.saturating_sub(start.elapsed())))?.is_none() {
+        if wait_for_any(&[process.raw()], Some(timeout.saturating_sub(start.elapsed())))?.is_none()
+        {
             return Ok(false);
         }
     }

@@ -109,7 +109,8 @@ impl Token {
             let first = (&raw const (*list).Groups).cast();
             let groups: &[windows_sys::Win32::Security::SID_AND_ATTRIBUTES] =
                 std::slice::from_raw_parts(first, (*list).GroupCount as usize);
-            let mut enabled = groups.iter().filter(|it| it.Attributes & SE_GROUP_ENABLED as u32 != 0);
+            let mut enabled =
+                groups.iter().filter(|it| it.Attributes & SE_GROUP_ENABLED as u32 != 0);
             Ok(enabled.any(|group| Sid::read(group.Sid).is_ok_and(|sid| sid.0 == ADMINISTRATORS)))
         }
     }
@@ -140,7 +141,8 @@ impl Token {
         };
         check(found).ok()?;
         let text = |units: &[u16], length| Some(String::from_utf16_lossy(units.get(..length)?));
-        let (domain, name) = (text(&domain, domain_length as usize)?, text(&name, name_length as usize)?);
+        let (domain, name) =
+            (text(&domain, domain_length as usize)?, text(&name, name_length as usize)?);
         Some(format!("{domain}\\{name}"))
     }
 }

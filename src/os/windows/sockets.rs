@@ -27,26 +27,35 @@ pub fn sockets() -> io::Result<Vec<Socket>> {
     let socket = |protocol, ip: IpAddr, port: u32, state: u32, owner| {
         let address = SocketAddr::new(ip, u16::from_be(port as u16));
         let listening = state == MIB_TCP_STATE_LISTEN as u32;
-        (listening || state == MIB_TCP_STATE_ESTAB as u32)
-            .then_some(Socket { port: Port { protocol, address }, listening, owner: Pid(owner) })
+        (listening || state == MIB_TCP_STATE_ESTAB as u32).then_some(Socket {
+            port: Port { protocol, address },
+            listening,
+            owner: Pid(owner),
+        })
     };
     let (tcp, udp, bound) = (Protocol::Tcp, Protocol::Udp, MIB_TCP_STATE_LISTEN as u32);
     let v4 = |address: u32| IpAddr::from(address.to_ne_bytes());
     let mut all = Vec::new();
     // SAFETY: each type is that of its table's rows.
     unsafe {
-        all.extend(rows::<MIB_TCPROW_OWNER_PID>(tcp, AF_INET)?.iter().map(|it| {
-            socket(tcp, v4(it.dwLocalAddr), it.dwLocalPort, it.dwState, it.dwOwningPid)
-        }));
+        all.extend(
+            rows::<MIB_TCPROW_OWNER_PID>(tcp, AF_INET)?.iter().map(|it| {
+                socket(tcp, v4(it.dwLocalAddr), it.dwLocalPort, it.dwState, it.dwOwningPid)
+            }),
+        );
         all.extend(rows::<MIB_TCP6ROW_OWNER_PID>(tcp, AF_INET6)?.iter().map(|it| {
             socket(tcp, it.ucLocalAddr.into(), it.dwLocalPort, it.dwState, it.dwOwningPid)
         }));
-        all.extend(rows::<MIB_UDPROW_OWNER_PID>(udp, AF_INET)?.iter().map(|it| {
-            socket(udp, v4(it.dwLocalAddr), it.dwLocalPort, bound, it.dwOwningPid)
-        }));
-        all.extend(rows::<MIB_UDP6ROW_OWNER_PID>(udp, AF_INET6)?.iter().map(|it| {
-            socket(udp, it.ucLocalAddr.into(), it.dwLocalPort, bound, it.dwOwningPid)
-        }));
+        all.extend(
+            rows::<MIB_UDPROW_OWNER_PID>(udp, AF_INET)?
+                .iter()
+                .map(|it| socket(udp, v4(it.dwLocalAddr), it.dwLocalPort, bound, it.dwOwningPid)),
+        );
+        all.extend(
+            rows::<MIB_UDP6ROW_OWNER_PID>(udp, AF_INET6)?.iter().map(|it| {
+                socket(udp, it.ucLocalAddr.into(), it.dwLocalPort, bound, it.dwOwningPid)
+            }),
+        );
     }
     Ok(all.into_iter().flatten().collect())
 }

@@ -45,7 +45,10 @@ impl Spawn<'_> {
 
     /// The command runs only after `announce` has succeeded. If the caller dies before it runs, it
     /// dies too: until then it is in a second job, which only the caller holds.
-    pub fn start_after(&self, announce: impl FnOnce(Identity) -> io::Result<()>) -> io::Result<Pinned> {
+    pub fn start_after(
+        &self,
+        announce: impl FnOnce(Identity) -> io::Result<()>,
+    ) -> io::Result<Pinned> {
         let cradle = Job::unnamed()?;
         let jobs: Vec<_> = self.job.into_iter().chain([&cradle]).collect();
         let (process, thread) = self.create(&jobs, CREATE_SUSPENDED)?;
@@ -61,7 +64,10 @@ impl Spawn<'_> {
     fn create(&self, jobs: &[&Job], flags: u32) -> io::Result<(Pinned, OwnedHandle)> {
         let found = self.find_program()?;
         let (program, line) = match command_line::is_batch_file(&found) {
-            true => (system_folder().join("cmd.exe"), command_line::for_batch_file(&found, &self.arguments)?),
+            true => (
+                system_folder().join("cmd.exe"),
+                command_line::for_batch_file(&found, &self.arguments)?,
+            ),
             false => (found.clone(), command_line::join(&found, &self.arguments)),
         };
         let (program, mut line) = (wide(program)?, wide(line)?);
@@ -76,7 +82,8 @@ impl Spawn<'_> {
         attributes.add(PROC_THREAD_ATTRIBUTE_HANDLE_LIST, &handles)?;
         attributes.add(PROC_THREAD_ATTRIBUTE_JOB_LIST, &jobs)?;
 
-        let mut startup = STARTUPINFOEXW { lpAttributeList: attributes.raw(), ..Default::default() };
+        let mut startup =
+            STARTUPINFOEXW { lpAttributeList: attributes.raw(), ..Default::default() };
         let info = &mut startup.StartupInfo;
         (info.cb, info.dwFlags) = (size_of::<STARTUPINFOEXW>() as u32, STARTF_USESTDHANDLES);
         [info.hStdInput, info.hStdOutput, info.hStdError] = handles;
@@ -105,15 +112,21 @@ impl Spawn<'_> {
     /// folders first.
     fn find_program(&self) -> io::Result<PathBuf> {
         let path = match &self.variables {
-            Some(variables) => variables.iter().find(|it| variable_key(&it.0) == "PATH").map(|it| it.1.clone().into()),
+            Some(variables) => variables
+                .iter()
+                .find(|it| variable_key(&it.0) == "PATH")
+                .map(|it| it.1.clone().into()),
             None => env::var_os("PATH"),
         };
         let folders: Vec<_> = match self.program.components().count() {
-            1 => env::split_paths(&path.unwrap_or_default()).filter(|it| it.is_absolute()).collect(),
+            1 => {
+                env::split_paths(&path.unwrap_or_default()).filter(|it| it.is_absolute()).collect()
+            }
             _ => vec![self.directory.clone().unwrap_or_default()],
         };
         let names = program_names(&self.program.to_string_lossy());
-        let mut candidates = folders.iter().flat_map(|it| names.iter().map(move |name| it.join(name)));
+        let mut candidates =
+            folders.iter().flat_map(|it| names.iter().map(move |name| it.join(name)));
         let missing = || io::Error::new(io::ErrorKind::NotFound, "there is no such program");
         // This also drops the trailing dots and spaces that would hide a batch file's extension.
         std::path::absolute(candidates.find(|path| path.is_file()).ok_or_else(missing)?)
@@ -167,7 +180,15 @@ impl<'a> Attributes<'a> {
         let (value, bytes) = (handles.as_ptr().cast(), size_of_val(handles));
         // SAFETY: the list is initialised, and the value has the stated size and outlives it.
         check(unsafe {
-            UpdateProcThreadAttribute(self.raw(), 0, attribute as usize, value, bytes, null_mut(), null())
+            UpdateProcThreadAttribute(
+                self.raw(),
+                0,
+                attribute as usize,
+                value,
+                bytes,
+                null_mut(),
+                null(),
+            )
         })
     }
 
@@ -192,7 +213,10 @@ pub fn system_folder() -> PathBuf {
 }
 
 /// This program again, with no console and nothing of the caller's.
-pub fn own_program<'a>(arguments: &[&OsStr], variables: &[(&str, String)]) -> io::Result<Spawn<'a>> {
+pub fn own_program<'a>(
+    arguments: &[&OsStr],
+    variables: &[(&str, String)],
+) -> io::Result<Spawn<'a>> {
     let system = system_folder();
     let root = system.parent().unwrap_or(Path::new("")).to_string_lossy().into_owned();
     let variables = variables.iter().cloned().chain([("SystemRoot", root)]);

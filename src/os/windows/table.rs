@@ -4,10 +4,10 @@
 //! number. `ProcessTree` rejects such links by their creation times.
 
 use std::ffi::OsString;
+use std::io;
 use std::os::windows::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
-use std::io;
 
 use windows_sys::Wdk::System::SystemInformation::{
     NtQuerySystemInformation, SystemProcessInformation,
@@ -81,7 +81,11 @@ unsafe fn entries(mut entry: *const SYSTEM_PROCESS_INFORMATION) -> Vec<Process> 
             let (threads, name) = (entry.add(1).cast(), found.ImageName);
             let threads = copy_of(threads, found.NumberOfThreads as usize);
             if !found.UniqueProcessId.is_null() && !threads.is_empty() {
-                table.push(row(&found, &threads, &copy_of(name.Buffer, usize::from(name.Length / 2))));
+                table.push(row(
+                    &found,
+                    &threads,
+                    &copy_of(name.Buffer, usize::from(name.Length / 2)),
+                ));
             }
             match found.NextEntryOffset {
                 0 => return table,
@@ -135,7 +139,8 @@ fn row(
 /// threads and whether it is suspended.
 pub fn process(pid: Pid) -> io::Result<Option<Process>> {
     let Some(pinned) = Pinned::open_pid(pid)? else { return Ok(None) };
-    let (mut memory, bytes) = (PROCESS_MEMORY_COUNTERS::default(), size_of::<PROCESS_MEMORY_COUNTERS>());
+    let (mut memory, bytes) =
+        (PROCESS_MEMORY_COUNTERS::default(), size_of::<PROCESS_MEMORY_COUNTERS>());
     // SAFETY: the handle is open, and `memory` has the stated size. On failure it stays zero.
     unsafe { GetProcessMemoryInfo(pinned.raw(), &mut memory, bytes as u32) };
     let name = program(&pinned).and_then(|path| Some(path.file_name()?.to_string_lossy().into()));
@@ -178,9 +183,8 @@ pub(super) fn program(process: &Pinned) -> Option<PathBuf> {
 
 /// The system starts one beside every console, and ends it after the console's last process.
 pub(super) fn is_console_host(process: &Pinned) -> bool {
-    let is_the_systems = |path: &Path| {
-        path.as_os_str().eq_ignore_ascii_case(system_folder().join("conhost.exe"))
-    };
+    let is_the_systems =
+        |path: &Path| path.as_os_str().eq_ignore_ascii_case(system_folder().join("conhost.exe"));
     program(process).is_some_and(|path| is_the_systems(&path))
 }
 

@@ -1,8 +1,8 @@
 //! Learning that a process has ended, and how.
 
+use std::fs;
 use std::os::fd::{AsFd, AsRawFd};
 use std::time::Duration;
-use std::fs;
 
 use rustix::io::Errno;
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions, wait, waitid};

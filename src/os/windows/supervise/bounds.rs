@@ -122,8 +122,10 @@ pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) {
 pub fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
     let table = process_table()?;
     let tree = ProcessTree::new(&table);
-    let alive = roots.iter().filter_map(|root| tree.get(root.pid).filter(|it| it.identity.is(root)));
-    let whole = |root| std::iter::once(root).chain(tree.descendants(Process::pid(root)).map(|it| it.0));
+    let alive =
+        roots.iter().filter_map(|root| tree.get(root.pid).filter(|it| it.identity.is(root)));
+    let whole =
+        |root| std::iter::once(root).chain(tree.descendants(Process::pid(root)).map(|it| it.0));
     let mut members: Vec<_> = alive.flat_map(whole).map(|process| process.identity).collect();
     members.sort_by_key(|member| member.pid);
     members.dedup();

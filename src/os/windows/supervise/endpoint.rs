@@ -41,7 +41,9 @@ impl Endpoint {
         let mut options = ServerOptions::new();
         options.reject_remote_clients(true);
         // SAFETY: the attributes, and the descriptor that they point at, outlive the call.
-        unsafe { options.create_with_security_attributes_raw(&self.pipe, (&raw mut attributes).cast()) }
+        unsafe {
+            options.create_with_security_attributes_raw(&self.pipe, (&raw mut attributes).cast())
+        }
     }
 
     fn refill(&mut self) -> io::Result<()> {

@@ -72,10 +72,18 @@ impl<'a> Watch<'a> {
             unsafe { &*ended.cast::<Notify>() }.notify_one();
         }
         let (ended, mut wait) = (Box::new(Notify::new()), null_mut());
-        let (context, flags) = ((&raw const *ended).cast(), WT_EXECUTEONLYONCE | WT_EXECUTEINWAITTHREAD);
+        let (context, flags) =
+            ((&raw const *ended).cast(), WT_EXECUTEONLYONCE | WT_EXECUTEINWAITTHREAD);
         // SAFETY: the watch keeps both the handle and the box for as long as it is registered.
         let registered = unsafe {
-            RegisterWaitForSingleObject(&mut wait, process.raw(), Some(tell), context, INFINITE, flags)
+            RegisterWaitForSingleObject(
+                &mut wait,
+                process.raw(),
+                Some(tell),
+                context,
+                INFINITE,
+                flags,
+            )
         };
         (registered != 0).then(|| Self { registration: wait as usize, ended, _process: process })
     }

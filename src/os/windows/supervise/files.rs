@@ -59,7 +59,11 @@ pub fn open_shared(path: &Path) -> io::Result<File> {
 
 fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
     let file = options.custom_flags(FILE_FLAG_OPEN_REPARSE_POINT).open(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("it is not a plain file")) }
+    if file.metadata()?.is_file() {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is not a plain file"))
+    }
 }
 
 /// Writes a new file at `relative` inside `root`. Follows no link or junction on the way.
@@ -100,7 +104,9 @@ pub fn discard_range(file: &File, length: u64) -> io::Result<()> {
         let (file, bytes, mut returned) = (file.as_raw_handle(), size_of_val(input) as u32, 0);
         let input = if input.is_empty() { std::ptr::null() } else { input.as_ptr().cast() };
         // SAFETY: the handle is open, the input has the stated size, and no output is asked for.
-        check(unsafe { DeviceIoControl(file, code, input, bytes, null_mut(), 0, &mut returned, null_mut()) })
+        check(unsafe {
+            DeviceIoControl(file, code, input, bytes, null_mut(), 0, &mut returned, null_mut())
+        })
     };
     control(FSCTL_SET_SPARSE, &[])?;
     control(FSCTL_SET_ZERO_DATA, &[0, length])

@@ -63,7 +63,8 @@ impl Launch {
     ) -> io::Result<()> {
         let hold = bounds.hold()?;
         // Cygwin and MSYS programs cannot write to a handle that only appends.
-        let [stdout, stderr] = [stdout, stderr].map(|file| file.as_ref().map(for_writing).transpose());
+        let [stdout, stderr] =
+            [stdout, stderr].map(|file| file.as_ref().map(for_writing).transpose());
         let (stdout, stderr) = (stdout?, stderr?);
         let task = Spawn {
             program: self.program.clone(),
