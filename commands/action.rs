@@ -5,8 +5,8 @@ use std::cell::RefCell;
 use clap::Args;
 use crossterm::style::Color;
 use opsctl::diagnose::{Options, Report};
+use opsctl::model::Problem;
 use opsctl::model::text::{printable, shorten};
-use opsctl::model::{Look, Problem};
 use opsctl::remedy::{self, Action, Ending, Plan, Refusal, RefusalKind, Touched};
 use opsctl::survey::Surveyor;
 use serde::Serialize;
@@ -77,10 +77,10 @@ impl Course {
         }
         let mut surveyor = Surveyor::new(context.connection.target()?);
         let spinner = console.spinner("looking at the node");
-        let (snapshot, report) = surveyor.survey(&Options::default()).await;
+        let report = surveyor.survey(&Options::default()).await;
         spinner.finish_and_clear();
         self.report = report;
-        let Some(plan) = plan(action, &snapshot.latest, &self.report, context)? else {
+        let Some(plan) = plan(action, &self.report, context)? else {
             say("nothing to do: that has been dealt with already".to_owned());
             return Ok(());
         };
@@ -137,14 +137,9 @@ impl Course {
 }
 
 /// `None`: every target is one that an earlier action has dealt with.
-fn plan(
-    mut action: Action,
-    look: &Look,
-    report: &Report,
-    context: &Context,
-) -> Result<Option<Plan>, Failure> {
+fn plan(mut action: Action, report: &Report, context: &Context) -> Result<Option<Plan>, Failure> {
     loop {
-        let Refusal { kind, problem } = match action.plan(look, report) {
+        let Refusal { kind, problem } = match action.plan(report) {
             Ok(plan) => return Ok(Some(plan)),
             Err(refusal) => refusal,
         };

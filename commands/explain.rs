@@ -1,12 +1,12 @@
 //! `opsctl explain`
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use clap::ArgGroup;
-use opsctl::diagnose::{Case, Explanation, Report, Verdict, explain};
+
+use opsctl::diagnose::{Explanation, Report, Verdict, explain};
 use opsctl::model::text::{list, printable, shorten, span};
-use opsctl::model::{FindingId, LockState, Look, Pid, Process, ProcessTree, Unchecked};
+use opsctl::model::{FindingId, LockState, Observation, Pid, Process, Unchecked};
 use opsctl::os;
 use opsctl::survey::Depth;
 use serde_json::{Value, json};
@@ -38,14 +38,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args, context: &Context) -> Outcome {
-    let (snapshot, mut report) = args.source.survey(context, Depth::Everyone)?;
-    let look = &snapshot.latest;
-    let holders = args.holders(look);
-    report.unchecked.extend(args.unseen(look, &holders));
-    let tree = ProcessTree::new(&look.processes);
-    let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+    let mut report = args.source.survey(context, Depth::Everyone)?;
+    let observation = &*report.analysis.observation;
+    let holders = args.holders(observation);
+    report.unchecked.extend(args.unseen(observation, &holders));
+
     let explained: Vec<_> =
-        holders.into_iter().map(|(it, holds)| (explain(&case, &report, it), holds)).collect();
+        holders.into_iter().map(|(it, holds)| (explain(&report, it), holds)).collect();
     let about =
         || explained.iter().flat_map(|(explanation, _)| explanation.findings.iter().copied());
     let verdict = Verdict::of(report.is_complete(), about());
@@ -60,13 +59,14 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     if context.console.json {
         let findings: Vec<_> =
             report.findings.iter().filter(|it| about().any(|about| about.id == it.id)).collect();
-        let holders: Value = explained.iter().map(|(it, holds)| as_json(look, it, holds)).collect();
+        let holders: Value =
+            explained.iter().map(|(it, holds)| as_json(observation, it, holds)).collect();
         context.console.document(&Document::new(
             &report,
             json!({ "processes": holders, "findings": findings }),
         ));
     } else {
-        context.console.say(as_text(&args, look, &report, &explained, context));
+        context.console.say(as_text(&args, observation, &report, &explained, context));
         report.error.iter().for_each(|problem| context.console.problem(problem));
     }
     Ok(Exit::from(verdict))
@@ -74,7 +74,7 @@ pub fn run(args: Args, context: &Context) -> Outcome {
 
 impl Args {
     /// Each with what it holds of the subject.
-    fn holders<'a>(&self, look: &'a Look) -> Vec<(&'a Process, Vec<String>)> {
+    fn holders<'a>(&self, observation: &'a Observation) -> Vec<(&'a Process, Vec<String>)> {
         // A deleted file cannot be resolved, but can still be locked.
         let file = self
             .file
@@ -96,13 +96,17 @@ impl Args {
                 .collect();
             (Some(process.pid()) == self.pid || !holds.is_empty()).then_some((process, holds))
         };
-        look.processes.iter().filter_map(holder).collect()
+        observation.processes.iter().filter_map(holder).collect()
     }
 
     /// Finding no holder must not pass for there being none.
-    fn unseen(&self, look: &Look, holders: &[(&Process, Vec<String>)]) -> Option<Unchecked> {
+    fn unseen(
+        &self,
+        observation: &Observation,
+        holders: &[(&Process, Vec<String>)],
+    ) -> Option<Unchecked> {
         let hidden = || {
-            let who = look.host.platform.superuser();
+            let who = observation.host.platform.superuser();
             format!("it is taken, by a process that cannot be seen from here; run as {who}")
         };
         let reason = match (self.port, &self.file) {
@@ -111,7 +115,7 @@ impl Args {
             _ if self.source.from.is_some() => {
                 Some("a snapshot has the open files of the agent's processes only".to_owned())
             }
-            _ if look.processes.is_empty() => None,
+            _ if observation.processes.is_empty() => None,
             (Some(port), _) => os::is_port_taken(port).then(hidden),
             (None, Some(file)) => match os::is_locked(file) {
                 Some(is_locked) => is_locked.then(hidden),
@@ -122,10 +126,10 @@ impl Args {
     }
 }
 
-fn as_json(look: &Look, explanation: &Explanation, holds: &[String]) -> Value {
+fn as_json(observation: &Observation, explanation: &Explanation, holds: &[String]) -> Value {
     let Explanation { process, role, run, summary, reasons, findings } = explanation;
     let task = run.and_then(|run| run.task.as_ref());
-    let mut value = processes::json(look, process, run.map(|run| &run.id));
+    let mut value = processes::json(observation, process, run.map(|run| &run.id));
     let more = [
         ("role", json!(role)),
         ("alloc_id", json!(task.map(|task| &task.alloc))),
@@ -143,15 +147,17 @@ fn as_json(look: &Look, explanation: &Explanation, holds: &[String]) -> Value {
 
 fn as_text(
     args: &Args,
-    look: &Look,
+    observation: &Observation,
     report: &Report,
     explained: &[(Explanation, Vec<String>)],
     context: &Context,
 ) -> String {
     let mut blocks = vec![printable(&report.agent.to_string()).into_owned()];
     for (Explanation { process, summary, reasons, .. }, holds) in explained {
-        let (user, age) =
-            (look.host.user_name(process.user), span(look.host.since(process.started())));
+        let (user, age) = (
+            observation.host.user_name(process.user),
+            span(observation.host.since(process.started())),
+        );
         let mut lines = vec![
             format!("pid {} {summary}", process.pid()),
             format!("  {}", shorten(&process.command_line(), 200)),

@@ -94,7 +94,7 @@ pub fn verdict(report: &Report) -> (&'static str, Color, String) {
         Verdict::Incomplete => ("unknown", Color::Magenta),
         Verdict::Critical => ("critical", Color::Red),
     };
-    let runs = &report.attribution.runs;
+    let runs = &report.analysis.attribution.runs;
     let processes = runs.iter().map(|run| run.members.len()).sum();
     let mut counts = format!(
         "{} in {} with {}",

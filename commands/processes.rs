@@ -2,29 +2,29 @@
 
 use opsctl::attribute::Run;
 use opsctl::model::text::{list, shorten, size, span};
-use opsctl::model::{Look, Process, ProcessTree, RunId};
+use opsctl::model::{Observation, Process, ProcessTree, RunId};
 use serde_json::{Value, json};
 
 use super::Console;
 
 /// Over its whole life, as `ps` shows it: one look cannot measure more.
-fn cpu_percent(look: &Look, process: &Process) -> f64 {
-    let lived_ms = look.host.since(process.started()).as_millis().max(1000);
+fn cpu_percent(observation: &Observation, process: &Process) -> f64 {
+    let lived_ms = observation.host.since(process.started()).as_millis().max(1000);
     (process.cpu_ms as f64 * 1000.0 / lived_ms as f64).round() / 10.0
 }
 
-pub fn json(look: &Look, process: &Process, run: Option<&RunId>) -> Value {
+pub fn json(observation: &Observation, process: &Process, run: Option<&RunId>) -> Value {
     json!({
         "pid": process.pid(),
         "parent": process.parent,
         "identity": process.identity.to_string(),
         "run": run,
-        "user": look.host.user_name(process.user),
+        "user": observation.host.user_name(process.user),
         "command": process.command_line(),
         "state": process.state,
-        "age_seconds": look.host.since(process.started()).as_secs(),
+        "age_seconds": observation.host.since(process.started()).as_secs(),
         "cpu_seconds": process.cpu_ms as f64 / 1000.0,
-        "cpu_percent": cpu_percent(look, process),
+        "cpu_percent": cpu_percent(observation, process),
         "memory_bytes": process.memory_bytes,
         "threads": process.threads,
         "ports": process.ports(),
@@ -32,16 +32,16 @@ pub fn json(look: &Look, process: &Process, run: Option<&RunId>) -> Value {
 }
 
 /// A run's members, each below its parent.
-pub fn table(look: &Look, tree: &ProcessTree, run: &Run, console: Console) -> String {
+pub fn table(observation: &Observation, tree: &ProcessTree, run: &Run, console: Console) -> String {
     let rows = run.outline(tree).into_iter().map(|(process, depth)| {
         let ports = list(process.ports());
         [
             process.pid().to_string(),
-            look.host.user_name(process.user),
+            observation.host.user_name(process.user),
             process.state.to_string(),
-            format!("{:.1}%", cpu_percent(look, process)),
+            format!("{:.1}%", cpu_percent(observation, process)),
             size(process.memory_bytes),
-            span(look.host.since(process.started())),
+            span(observation.host.since(process.started())),
             if ports.is_empty() { "-".to_owned() } else { ports },
             format!("{}{}", "  ".repeat(depth.min(8)), shorten(&process.command_line(), 60)),
         ]

@@ -54,10 +54,9 @@ impl Source {
         Ok(surveyor)
     }
 
-    pub fn survey(&self, context: &Context, depth: Depth) -> Result<(Snapshot, Report), Failure> {
+    pub fn survey(&self, context: &Context, depth: Depth) -> Result<Report, Failure> {
         if let Some(snapshot) = self.saved()? {
-            let report = diagnose(&snapshot, &self.options());
-            return Ok((snapshot, report));
+            return Ok(diagnose(snapshot, &self.options()));
         }
         let mut surveyor = self.surveyor(context)?;
         surveyor.depth = depth;
@@ -65,7 +64,7 @@ impl Source {
     }
 
     /// `--timeout` starts anew with each call.
-    pub async fn survey_with(&self, surveyor: &mut Surveyor) -> (Snapshot, Report) {
+    pub async fn survey_with(&self, surveyor: &mut Surveyor) -> Report {
         if let Some(limit) = self.timeout {
             surveyor.give_up_after(limit);
         }

@@ -28,7 +28,7 @@ pub async fn check(
     let mut findings = Vec::new();
     if !here.is_empty() {
         let mut surveyor = Surveyor::new(context.connection.target()?);
-        let (_, report) = surveyor.survey(&Options::default()).await;
+        let report = surveyor.survey(&Options::default()).await;
         if !report.is_complete() {
             details["complete"] = false.into();
             if !session.console.json {

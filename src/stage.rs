@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use crate::diagnose::{Options, Report, diagnose};
 use crate::model::{
     Agent, Allocation, ClientStatus, DesiredStatus, Holdings, Host, Identity, LocalSocket,
-    Locality, Look, Output, Pid, Process, Scheduler, Snapshot, TaskState, TaskStatus, Ticks,
+    Locality, Observation, Output, Pid, Process, Scheduler, Snapshot, TaskState, TaskStatus, Ticks,
     UserId,
 };
 
@@ -14,7 +14,7 @@ pub const NOBODY: UserId = UserId(65534);
 
 /// A local root agent, pid 10, with one running allocation of one task, `web`. Every process
 /// starts at the tick that is its PID.
-pub struct Stage(pub Look);
+pub struct Stage(pub Observation);
 
 impl Stage {
     pub fn new() -> Self {
@@ -36,13 +36,13 @@ impl Stage {
             tasks: vec![task],
             ..Allocation::default()
         };
-        let mut stage = Self(Look {
+        let mut stage = Self(Observation {
             taken,
             host: Host { now: Ticks(100_000), ticks_per_second: 100, ..Host::default() },
             agent: Some(Agent::default()),
             alloc_dirs: vec!["/data/alloc".into()],
             allocations: Some(vec![allocation]),
-            ..Look::default()
+            ..Observation::default()
         });
         stage.process(1, 0, 1);
         let agent = stage.process(10, 1, 10);
@@ -55,7 +55,7 @@ impl Stage {
     pub fn report(&self) -> Report {
         let mut earlier = self.0.clone();
         earlier.host.now.0 -= 1000;
-        diagnose(&Snapshot { earlier: Some(earlier), latest: self.0.clone() }, &Options::default())
+        diagnose(Snapshot { earlier: Some(earlier), latest: self.0.clone() }, &Options::default())
     }
 
     pub fn allocation(&mut self) -> &mut Allocation {
@@ -113,7 +113,8 @@ impl Stage {
         let shared = format!("/data/alloc/{ALLOC}/alloc");
         let marks =
             [("NOMAD_ALLOC_ID", ALLOC), ("NOMAD_TASK_NAME", "web"), ("NOMAD_ALLOC_DIR", &shared)];
-        self.holdings(pid).marks = marks.map(|(name, value)| (name.into(), value.into())).into();
+        self.holdings(pid).task_variables =
+            marks.map(|(name, value)| (name.into(), value.into())).into();
         self.holdings(pid).directory = Some(format!("/data/alloc/{ALLOC}/web"));
     }
 

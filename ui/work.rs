@@ -8,7 +8,7 @@ use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
 use opsctl::client::Log;
-use opsctl::model::{Locality, Look, Problem};
+use opsctl::model::{Locality, Observation, Problem};
 use opsctl::os::{Interruption, Interruptions};
 use opsctl::remedy::{AuditLog, Plan};
 use opsctl::survey::{Depth, Surveyor, Target, add_cgroups_of_bystanders, stored};
@@ -78,11 +78,11 @@ impl Workers {
     pub fn save(&self, scene: Arc<Scene>) {
         let events = self.events.clone();
         let save = move || {
-            let time = scene.look.taken.strftime("%Y%m%dT%H%M%SZ");
+            let time = scene.observation.taken.strftime("%Y%m%dT%H%M%SZ");
             let path = PathBuf::from(format!("opsctl-snapshot-{time}.json"));
             let mut snapshot = scene.snapshot();
             add_cgroups_of_bystanders(&mut snapshot.latest);
-            let _ = events.send(Event::Saved(stored::save(&path, &snapshot).map(|()| path)));
+            let _ = events.send(Event::Saved(stored::save(&path, snapshot).map(|()| path)));
         };
         if let Err(error) = std::thread::Builder::new().spawn(save) {
             let _ = self.events.send(Event::Saved(Err(cannot_start(&error))));
@@ -109,11 +109,12 @@ impl Lookout {
                 self.found.send_modify(|target| target.address = Some(client.address().clone()));
             }
             let start = Instant::now();
-            let look = self.look(&mut surveyor, usual * 2 + OVERDUE, last.as_deref()).await;
-            if look.error.is_none() {
+            let observation =
+                self.observe(&mut surveyor, usual * 2 + OVERDUE, last.as_deref()).await;
+            if observation.error.is_none() {
                 usual = start.elapsed();
             }
-            last = Some(self.show(look));
+            last = Some(self.show(observation));
             // A large node is looked at less often, so that watching does not add to its trouble.
             if let Ok(Err(_)) = timeout(self.refresh.max(usual * 2), self.hurried.changed()).await {
                 return;
@@ -122,46 +123,46 @@ impl Lookout {
     }
 
     /// While the agent keeps the look waiting, the processes are shown without it.
-    async fn look(
+    async fn observe(
         &mut self,
         surveyor: &mut Surveyor,
         limit: Duration,
-        last: Option<&Look>,
-    ) -> Look {
+        last: Option<&Observation>,
+    ) -> Observation {
         let mut os_only = Surveyor::new(Target::default());
         os_only.depth = surveyor.depth;
-        let mut looking = pin!(surveyor.look());
+        let mut looking = pin!(surveyor.observe());
         let Some(last) = last.filter(|last| last.locality != Locality::Remote) else {
             return looking.await;
         };
         let silence = Problem::new("the agent is slow to answer", "look at its process");
-        let unanswered = Look {
+        let unanswered = Observation {
             address: last.address.clone(),
             alloc_dirs: last.alloc_dirs.clone(),
             error: last.error.clone().or(Some(silence)),
-            ..Look::default()
+            ..Observation::default()
         };
         let mut limit = if last.error.is_some() { self.refresh.max(OVERDUE / 2) } else { limit };
         loop {
-            if let Ok(look) = timeout(limit, &mut looking).await {
-                return look;
+            if let Ok(observation) = timeout(limit, &mut looking).await {
+                return observation;
             }
             let meanwhile = tokio::select! {
-                look = &mut looking => return look,
-                meanwhile = os_only.look_at_processes(&unanswered) => meanwhile,
+                observation = &mut looking => return observation,
+                meanwhile = os_only.observe_processes(&unanswered) => meanwhile,
             };
-            if let Ok(look) = meanwhile {
-                self.show(Look { taken: jiff::Timestamp::now(), ..look });
+            if let Ok(observation) = meanwhile {
+                self.show(Observation { taken: jiff::Timestamp::now(), ..observation });
             }
             limit = self.refresh;
         }
     }
 
-    fn show(&mut self, look: Look) -> Arc<Look> {
-        let scene = self.watcher.observe(look);
-        let look = Arc::clone(&scene.look);
+    fn show(&mut self, observation: Observation) -> Arc<Observation> {
+        let scene = self.watcher.observe(observation);
+        let observation = Arc::clone(&scene.observation);
         let _ = self.events.send(Event::Scene(scene));
-        look
+        observation
     }
 }
 

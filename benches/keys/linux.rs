@@ -41,12 +41,12 @@ fn node() -> Snapshot {
         node.kill(100 + number * 10);
         node.process(20_000 + number, 1, 20_000 + number, &["/usr/sbin/sshd"]);
     }
-    Snapshot { earlier: Some(node.look()), latest: node.look() }
+    Snapshot { earlier: Some(node.observe()), latest: node.observe() }
 }
 
 pub fn main() {
     let (folder, snapshot) = (tempfile::tempdir().unwrap(), node());
-    stored::save(&folder.path().join("node.json"), &snapshot).unwrap();
+    stored::save(&folder.path().join("node.json"), snapshot.clone()).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_opsctl"));
     command.args(["tui", "--from", "node.json"]).current_dir(&folder).env("LANG", "C.UTF-8");
     let mut screen = Terminal::start(&command, 250, 70);

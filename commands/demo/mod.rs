@@ -84,7 +84,7 @@ async fn narrate(mut surveyor: Surveyor, context: &Context) -> Outcome {
         let has = |code| report.findings.iter().any(|finding| finding.code == code);
         report.suspected.is_empty() && has(Code::Duplicate)
     };
-    let (look, found) = scenario::until(&mut surveyor, "the faults", shows_faults).await?;
+    let found = scenario::until(&mut surveyor, "the faults", shows_faults).await?;
     say(format!("{}\n", scenario::STORY));
     say(format!("$ opsctl doctor\n{}\n", findings::report(context, &found)));
 
@@ -95,7 +95,7 @@ async fn narrate(mut surveyor: Surveyor, context: &Context) -> Outcome {
         ids.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")
     ));
     let reap = Action::Reap(Reap { selection: Selection::Findings(ids), force: false });
-    let plan = reap.plan(&look, &found).map_err(|refusal| failed(refusal.problem.message))?;
+    let plan = reap.plan(&found).map_err(|refusal| failed(refusal.problem.message))?;
     say(action::describe(&plan, &found, context));
     let outcome = plan.apply(&mut surveyor, &context.audit, &|_| {}).await;
     let outcome = outcome.map_err(|problem| failed(problem.message))?;
@@ -104,7 +104,7 @@ async fn narrate(mut surveyor: Surveyor, context: &Context) -> Outcome {
     }
     outcome.notes.iter().cloned().for_each(say);
 
-    let (_, clean) = scenario::until(&mut surveyor, "the node to recover", |report| {
+    let clean = scenario::until(&mut surveyor, "the node to recover", |report| {
         report.verdict() == Verdict::Healthy && scenario::is_whole(report)
     })
     .await?;

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use opsctl::attribute::Run;
 use opsctl::diagnose::{Options, Report, Suspicions};
-use opsctl::model::{Look, Signal};
+use opsctl::model::Signal;
 use opsctl::os::{self, Pinned};
 use opsctl::survey::Surveyor;
 use serde_json::{Value, json};
@@ -63,18 +63,20 @@ pub async fn stage(
         let json = job.json(keeper).map_err(|error| failed(error.to_string()))?;
         client.register_job("default", &json).await.map_err(|error| failed(error.to_string()))?;
     }
-    let look = loop {
-        let (look, _) = until(surveyor, "the jobs to start", is_whole).await?;
+    let observation = loop {
+        let observation =
+            until(surveyor, "the jobs to start", is_whole).await?.analysis.observation;
         // The API is asked before the OS is read, so it can be a step behind.
-        let reported = look.records.iter().flatten().filter(|record| record.executor.is_some());
+        let reported =
+            observation.records.iter().flatten().filter(|record| record.executor.is_some());
         if reported.count() == slots() {
-            break look;
+            break observation;
         }
     };
 
     progress("killing two executors");
     let is_doomed = |task: &str| JOBS.iter().any(|job| job.task == task && job.fault.is_some());
-    let doomed = look.records.iter().flatten().filter(|record| is_doomed(&record.task));
+    let doomed = observation.records.iter().flatten().filter(|record| is_doomed(&record.task));
     for executor in doomed.filter_map(|record| record.executor) {
         let killed = Pinned::open(&executor)
             .and_then(|pinned| pinned.ok_or(io::ErrorKind::NotFound)?.signal(Signal::Kill));
@@ -98,7 +100,7 @@ fn complete_runs(report: &Report) -> usize {
         let is_of = |job: &&Job| run.task.as_ref().is_some_and(|task| task.name == job.task);
         JOBS.iter().find(is_of).is_some_and(|job| run.members.len() == 1 + job.workers)
     };
-    report.attribution.runs.iter().filter(is_complete).count()
+    report.analysis.attribution.runs.iter().filter(is_complete).count()
 }
 
 /// Looks until all can be seen and `holds` says yes.
@@ -106,13 +108,12 @@ pub async fn until(
     surveyor: &mut Surveyor,
     what: &str,
     holds: impl Fn(&Report) -> bool,
-) -> Result<(Look, Report), Failure> {
+) -> Result<Report, Failure> {
     let (start, mut suspicions) = (Instant::now(), Suspicions::default());
     loop {
-        let look = surveyor.look().await;
-        let report = suspicions.observe(&look, &Options::default());
+        let report = suspicions.observe(surveyor.observe().await, &Options::default());
         if report.is_complete() && holds(&report) {
-            return Ok((look, report));
+            return Ok(report);
         }
         if start.elapsed() > PATIENCE {
             let gap = report.unchecked.iter().find(|gap| gap.in_scope).map(|gap| &gap.reason);

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use clap::ValueEnum;
 use opsctl::diagnose::{Report, Verdict};
 use opsctl::model::text::{printable, span};
-use opsctl::model::{Finding, Locality, Pid, Problem, Severity, Snapshot, duration};
+use opsctl::model::{Finding, Locality, Pid, Problem, Severity, duration};
 use opsctl::survey::{Depth, Surveyor, stored};
 use opsctl::upgrade::{self, Assessment, Baseline, Comparison, Fate, Version};
 
@@ -15,7 +15,7 @@ use crate::commands::context::block_on;
 use crate::commands::source::Source;
 use crate::commands::{Context, Exit, Failure};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Upgrade gates")]
@@ -55,7 +55,6 @@ enum FailOn {
 /// A look at the node, and all that was concluded from it.
 #[derive(Default)]
 pub struct Examination {
-    pub snapshot: Snapshot,
     pub report: Report,
     pub before: Option<Assessment>,
     pub after: Option<Comparison>,
@@ -77,7 +76,7 @@ impl Examination {
     fn processes(&self) -> (Locality, Vec<Pid>) {
         let tasks = self.after.iter().flat_map(|comparison| &comparison.tasks);
         let restarted = tasks.filter(|task| task.fate == Fate::Restarted);
-        (self.snapshot.latest.locality, restarted.flat_map(|task| task.pids.clone()).collect())
+        (self.report.observation().locality, restarted.flat_map(|task| task.pids.clone()).collect())
     }
 }
 
@@ -93,48 +92,48 @@ impl Gate {
         let baseline = self.baseline.as_deref().map(load).transpose().map_err(usage)?;
         let baseline = baseline.as_ref();
         if source.from.is_some() {
-            let (snapshot, report) = source.survey(context, Depth::Tasks)?;
-            return self.judge(snapshot, report, baseline);
+            let report = source.survey(context, Depth::Tasks)?;
+            return self.judge(report, baseline);
         }
         let mut surveyor = source.surveyor(context)?;
         surveyor.depth = if is_saved { Depth::Tasks } else { Depth::Candidates };
-        let look = async || self.look(source, &mut surveyor, baseline).await;
-        block_on(self.settle(look, context))
+        let examine = async || self.examine_once(source, &mut surveyor, baseline).await;
+        block_on(self.settle(examine, context))
     }
 
-    async fn look(
+    async fn examine_once(
         &self,
         source: &Source,
         surveyor: &mut Surveyor,
         baseline: Option<&Baseline>,
     ) -> Result<Examination, Failure> {
-        let (mut snapshot, report) = source.survey_with(surveyor).await;
+        let mut report = source.survey_with(surveyor).await;
         if let Some(baseline) = baseline {
-            surveyor.add_departures(&mut snapshot.latest, baseline.look()).await;
+            surveyor.add_departures(&mut report.analysis, baseline.observation()).await;
         } else if self.target_version.is_some() {
-            surveyor.add_restart_facts(&mut snapshot.latest, &report.attribution).await;
+            surveyor.add_restart_facts(&mut report.analysis).await;
         }
-        self.judge(snapshot, report, baseline)
+        self.judge(report, baseline)
     }
 
     fn judge(
         &self,
-        snapshot: Snapshot,
+
         mut report: Report,
         baseline: Option<&Baseline>,
     ) -> Result<Examination, Failure> {
-        let (look, target) = (&snapshot.latest, self.target_version.as_ref());
+        let target = self.target_version.as_ref();
         let fail_on = match self.fail_on {
             Some(FailOn::Any) | None => upgrade::FailOn::Any,
             Some(FailOn::New) => upgrade::FailOn::New,
         };
-        let after = baseline.map(|baseline| baseline.compare(look, &report, target, fail_on));
+        let after = baseline.map(|baseline| baseline.compare(&report, target, fail_on));
         let after = after.transpose().map_err(usage)?;
         let before = target.filter(|_| after.is_none());
-        let before = before.map(|target| upgrade::assess(look, &report, target, fail_on));
+        let before = before.map(|target| upgrade::assess(&report, target, fail_on));
         report.unchecked.extend(before.iter().flat_map(Assessment::unchecked));
         report.unchecked.extend(after.iter().flat_map(Comparison::unchecked));
-        Ok(Examination { snapshot, report, before, after, unsteady: false })
+        Ok(Examination { report, before, after, unsteady: false })
     }
 
     /// A finding may pass, as while an agent is reattaching. A restart or a move stays a warning.
@@ -151,10 +150,10 @@ impl Gate {
     /// A steady spell may begin until `--wait` is over, and is then seen through.
     async fn settle(
         &self,
-        mut look: impl AsyncFnMut() -> Result<Examination, Failure>,
+        mut examine: impl AsyncFnMut() -> Result<Examination, Failure>,
         context: &Context,
     ) -> Result<Examination, Failure> {
-        let mut found = look().await?;
+        let mut found = examine().await?;
         if self.wait.is_none() && self.stable_for.is_none() {
             return Ok(found);
         }
@@ -186,8 +185,8 @@ impl Gate {
                 }
                 spinner.set_message(format!("steady for {} of {}", span(steady), span(stable_for)));
             }
-            tokio::time::sleep(BETWEEN_LOOKS).await;
-            found = look().await?;
+            tokio::time::sleep(POLL_INTERVAL).await;
+            found = examine().await?;
         }
     }
 }

@@ -125,11 +125,11 @@ fn tasks(context: &Context, comparison: &Comparison) -> String {
 }
 
 fn notes(context: &Context, found: &Examination, comparison: &Comparison) -> String {
-    let age = span(found.snapshot.latest.since(comparison.taken));
+    let age = span(found.report.observation().since(comparison.taken));
     let since = match comparison {
         Comparison { rebooted: true, .. } => "the host has been rebooted since",
         Comparison { agent_restarted: true, .. } => "the agent has been restarted since",
-        _ if found.snapshot.latest.is_local() => "the agent has not been restarted since",
+        _ if found.report.observation().is_local() => "the agent has not been restarted since",
         _ => "the agent cannot be seen now",
     };
     let version = printable(&comparison.version_before);

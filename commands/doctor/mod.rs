@@ -8,8 +8,9 @@ mod prometheus;
 use std::path::PathBuf;
 
 use clap::ValueEnum;
+use opsctl::attribute::Analysis;
 use opsctl::fleet::{Instance, instances};
-use opsctl::model::{Code, Finding};
+use opsctl::model::{Code, Finding, Observation};
 use opsctl::os::{self, Readers};
 use opsctl::survey::stored;
 use opsctl::upgrade::{Assessment, Comparison};
@@ -80,7 +81,7 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     {
         Ok(mut found) => {
             let mut exit = if found.unsteady { Exit::GaveUp } else { found.verdict().into() };
-            let saved = args.save.as_ref().map(|path| stored::save(path, &found.snapshot));
+            let saved = args.save.as_ref().map(|path| stored::save(path, found.report.snapshot()));
             if let Some(Err(problem)) = saved {
                 (found.report.error, exit) = (Some(problem), Exit::Failed);
             }
@@ -89,7 +90,8 @@ pub fn run(args: Args, context: &Context) -> Outcome {
         // Whoever monitors the node must hear of this too, in the form that they read.
         Err(Failure { exit, problem }) => {
             let mut found = Examination::default();
-            found.snapshot.latest.taken = jiff::Timestamp::now();
+            let taken = jiff::Timestamp::now();
+            found.report.analysis = Analysis::new(Observation { taken, ..Observation::default() });
             found.report.error = Some(problem);
             (found, exit)
         }
@@ -114,8 +116,9 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     } else {
         args.output.is_none().then_some(format)
     };
-    let (look, report) = (&found.snapshot.latest, &found.report);
-    let has_nothing = look.processes.is_empty() && look.agent.is_none() && report.error.is_some();
+    let (observation, report) = (found.report.observation(), &found.report);
+    let has_nothing =
+        observation.processes.is_empty() && observation.agent.is_none() && report.error.is_some();
     match shown.filter(|_| !args.quiet) {
         Some(Format::Text) if has_nothing => {}
         Some(format) => context.console.say(render(format, context, &found)),
@@ -139,14 +142,14 @@ fn render(format: Format, context: &Context, found: &Examination) -> String {
             let body = Body {
                 findings: &report.findings,
                 ignored: &report.ignored,
-                taken: found.snapshot.latest.taken,
-                instances: instances(&found.snapshot.latest, report),
+                taken: report.observation().taken,
+                instances: instances(&report.analysis),
                 upgrade: found.before.as_ref(),
                 baseline: found.after.as_ref(),
             };
             super::console::json(&Document::new(report, body))
         }
-        Format::Prometheus => prometheus::render(&found.snapshot.latest, report, found.verdict()),
+        Format::Prometheus => prometheus::render(report, found.verdict()),
         Format::Nagios => {
             nagios::render(report, found.verdict(), is_gate.then(|| gate_text::headline(found)))
         }

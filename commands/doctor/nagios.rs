@@ -32,7 +32,7 @@ pub fn render(report: &Report, verdict: Verdict, gate: Option<String>) -> String
         lines.next().unwrap_or_default(),
         tally(Severity::Critical),
         tally(Severity::Warning),
-        report.attribution.runs.len(),
+        report.analysis.attribution.runs.len(),
     );
     lines.fold(first, |text, line| text + "\n" + &line)
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use opsctl::diagnose::{Report, Verdict};
+use opsctl::model::Code;
 use opsctl::model::text::labels;
-use opsctl::model::{Code, Look};
 
 use crate::commands::Exit;
 
-pub fn render(look: &Look, report: &Report, verdict: Verdict) -> String {
+pub fn render(report: &Report, verdict: Verdict) -> String {
     let mut by_job: BTreeMap<_, i64> = BTreeMap::new();
     for finding in &report.findings {
         let (namespace, job) = (finding.namespace.as_deref(), finding.job.as_deref());
@@ -47,13 +47,13 @@ pub fn render(look: &Look, report: &Report, verdict: Verdict) -> String {
         gauge(
             "doctor_timestamp_seconds",
             "When the node was looked at",
-            plain(look.taken.as_second()),
+            plain(report.observation().taken.as_second()),
         ),
         gauge("doctor_agent_info", "The agent that the report is about", vec![(info, 1)]),
         gauge(
             "doctor_runs",
             "Runs with a live process",
-            plain(report.attribution.runs.len() as i64),
+            plain(report.analysis.attribution.runs.len() as i64),
         ),
         gauge("findings", "Findings by code; every code is always present", by_code.collect()),
         gauge("job_findings", "Findings by job", by_job.into_iter().collect()),

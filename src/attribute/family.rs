@@ -39,7 +39,7 @@ pub fn families<'a>(scope: &Scope<'a>) -> Vec<Family<'a>> {
     let mut families: Vec<_> = executors.map(|executor| gatherer.under(executor)).collect();
 
     // An adoption stands while its stand-in is between two starts.
-    let adoptions = scope.look.listed().iter().filter(|it| it.is_wanted());
+    let adoptions = scope.observation.listed().iter().filter(|it| it.is_wanted());
     let adopted = gatherer.named(adoptions.flat_map(|it| it.adopted.iter().copied()));
     gatherer.gather_adopted(adopted);
 
@@ -101,7 +101,7 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         executor: &Process,
         members: &[(&Process, Link)],
     ) -> Vec<(&'a Process, Link)> {
-        if self.scope.look.allocations.is_none() {
+        if self.scope.observation.allocations.is_none() {
             // While the API is away the stand-in's own word has to do.
             let children = members.iter().filter(|(member, _)| member.parent == executor.pid());
             return self.named(children.flat_map(|(stand_in, _)| helper::adopted_by(stand_in)));

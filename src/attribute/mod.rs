@@ -9,6 +9,7 @@
 //! 3. `sort` decides which run each family comes from.
 //! 4. `scope` keeps the runs of this agent.
 
+mod analysis;
 mod birth;
 mod family;
 mod helper;
@@ -24,11 +25,13 @@ mod windows_tests;
 
 use std::collections::HashMap;
 
+pub(crate) use self::analysis::task_name;
+pub use self::analysis::{Analysis, Wanted};
 pub use self::helper::{is_agent, is_helper, is_launcher};
 pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};
 use self::scope::Scope;
 pub use self::sign::{in_task_cgroup, is_task_log};
-use crate::model::{Look, Pid, ProcessTree, RunId};
+use crate::model::{Observation, Pid, ProcessTree, RunId};
 
 /// This agent's processes, by run.
 #[derive(Clone, Debug, Default)]
@@ -45,8 +48,8 @@ pub struct Attribution {
     by_task: HashMap<TaskRef, Vec<usize>>,
 }
 
-pub fn attribute(look: &Look, tree: &ProcessTree) -> Attribution {
-    let scope = Scope::new(look, tree);
+pub fn attribute(observation: &Observation, tree: &ProcessTree) -> Attribution {
+    let scope = Scope::new(observation, tree);
     let (runs, ambiguous) = sort::into_runs(&scope, family::families(&scope));
     let mut attribution = Attribution::default();
     for run in runs {

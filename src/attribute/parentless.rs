@@ -21,7 +21,8 @@ impl Scope<'_> {
     /// The task of this agent that it names, and the allocation folder.
     fn claim(&self, process: &Process) -> Option<(TaskRef, String)> {
         let (task, alloc_dir) = sign::claimed_task(process)?;
-        let is_nomads = process.mark("OPSCTL_RUN_ID").is_none() && !self.has_other_driver(&task);
+        let is_nomads =
+            process.task_variable("OPSCTL_RUN_ID").is_none() && !self.has_other_driver(&task);
         Some((task, alloc_dir.filter(|dir| is_nomads && self.is_our_dir(dir) != Some(false))?))
     }
 
@@ -46,19 +47,23 @@ impl Scope<'_> {
     }
 
     fn birth(&self, process: &Process, task: &TaskRef) -> Option<Birth> {
-        let Locality::Local { process: agent, .. } = self.look.locality else { return None };
+        let Locality::Local { process: agent, .. } = self.observation.locality else { return None };
         let logon = self.tree.get(agent.pid)?.logon;
         // One that hides even its logon may be the agent's.
         let is_hidden = process.logon.is_none() && process.holdings.is_none();
         (logon.is_some() && (process.logon == logon || is_hidden)).then_some(())?;
         let allocation = self.allocation(&task.alloc)?;
-        birth(self.look.host.date_of(process.started())?, allocation, allocation.task(&task.name)?)
+        birth(
+            self.observation.host.date_of(process.started())?,
+            allocation,
+            allocation.task(&task.name)?,
+        )
     }
 
     /// Those that name a task, and those that cannot be read and were created as one started.
     pub fn unproven_parentless(&self, attribution: &Attribution) -> Vec<(TaskRef, Pid)> {
         let tasks = || {
-            let listed = self.look.listed().iter();
+            let listed = self.observation.listed().iter();
             listed.flat_map(|it| it.tasks.iter().map(move |task| TaskRef::of(it, task)))
         };
         let suspect = |process: &Process| match &process.holdings {

@@ -8,12 +8,12 @@ use super::sign::{self, Bond, Sign};
 use super::{Attribution, Link, Logmon, Run, TaskRef};
 use crate::model::path::folder_key;
 use crate::model::{
-    AgentKind, AllocId, Allocation, Locality, Look, Pid, Process, ProcessTree, RunRecord, Unlisted,
-    UserId,
+    AgentKind, AllocId, Allocation, Locality, Observation, Pid, Process, ProcessTree, RunRecord,
+    Unlisted, UserId,
 };
 
 pub struct Scope<'a> {
-    pub look: &'a Look,
+    pub observation: &'a Observation,
     pub tree: &'a ProcessTree<'a>,
     /// Other agents' too: their runs must be told from orphans before they are set aside.
     pub executors: BTreeMap<Pid, Executor>,
@@ -25,15 +25,19 @@ pub struct Scope<'a> {
 }
 
 impl<'a> Scope<'a> {
-    pub fn new(look: &'a Look, tree: &'a ProcessTree<'a>) -> Self {
+    pub fn new(observation: &'a Observation, tree: &'a ProcessTree<'a>) -> Self {
         let mut scope = Self {
-            look,
+            observation,
             tree,
             executors: BTreeMap::new(),
-            listed: look.listed().iter().map(|allocation| (&allocation.id, allocation)).collect(),
-            alloc_dirs: look.alloc_dirs.iter().map(|dir| folder_key(dir)).collect(),
-            named: named(look, tree),
-            has_rival_agent: has_rival_agent(look),
+            listed: observation
+                .listed()
+                .iter()
+                .map(|allocation| (&allocation.id, allocation))
+                .collect(),
+            alloc_dirs: observation.alloc_dirs.iter().map(|dir| folder_key(dir)).collect(),
+            named: named(observation, tree),
+            has_rival_agent: has_rival_agent(observation),
         };
         scope.executors = (scope.alive().filter(|process| scope.believes(process)))
             .filter_map(|process| Some((process.pid(), helper::executor(process)?)))
@@ -54,11 +58,13 @@ impl<'a> Scope<'a> {
 
     /// Anybody can start a process that looks like a helper, but not as the agent's user.
     fn believes(&self, process: &Process) -> bool {
-        self.look.agent_user().is_none_or(|user| [user, UserId::ROOT].contains(&process.user))
+        self.observation
+            .agent_user()
+            .is_none_or(|user| [user, UserId::ROOT].contains(&process.user))
     }
 
     pub fn concerns(&self, kind: AgentKind) -> bool {
-        self.look.kind().is_none_or(|ours| ours == kind)
+        self.observation.kind().is_none_or(|ours| ours == kind)
     }
 
     /// `None`: where this agent keeps its allocations is not known.
@@ -67,7 +73,7 @@ impl<'a> Scope<'a> {
     }
 
     pub fn allocation(&self, id: &AllocId) -> Option<&'a Allocation> {
-        match self.look.unlisted.get(id) {
+        match self.observation.unlisted.get(id) {
             Some(Unlisted::Elsewhere(allocation)) => Some(allocation),
             _ => self.listed.get(id).copied(),
         }
@@ -85,7 +91,7 @@ impl<'a> Scope<'a> {
 
     /// The signs that count. An agent cannot condemn what its own user could not signal.
     pub fn signs(&self, process: &Process) -> Vec<Sign> {
-        if self.look.agent_user().is_some_and(|user| !user.may_signal(process.user)) {
+        if self.observation.agent_user().is_some_and(|user| !user.may_signal(process.user)) {
             return Vec::new();
         }
         let is_forged = |sign: &Sign| {
@@ -95,7 +101,7 @@ impl<'a> Scope<'a> {
                 && sign.alloc_dir.as_deref().and_then(|dir| self.is_our_dir(dir)) == Some(false)
         };
         // The embedded agent keeps its cgroups in a folder that is named after its node.
-        let is_anothers = |sign: &Sign| match (&sign.link, &self.look.node) {
+        let is_anothers = |sign: &Sign| match (&sign.link, &self.observation.node) {
             (Link::Cgroup(path), Some(node)) if sign.kind == AgentKind::Embedded => {
                 !path.contains(&format!("/opsctl-{}/", node.id.short()))
             }
@@ -118,13 +124,13 @@ impl<'a> Scope<'a> {
     }
 
     pub fn is_windows(&self) -> bool {
-        !self.look.host.platform.is_linux()
+        !self.observation.host.platform.is_linux()
     }
 
     /// `None`: it may be this agent's or another's.
     pub fn owns(&self, run: &Run) -> Option<bool> {
         let executor = run.executor.and_then(|pid| self.tree.get(pid));
-        if executor.zip(self.look.agent_user()).is_some_and(|(it, user)| it.user != user) {
+        if executor.zip(self.observation.agent_user()).is_some_and(|(it, user)| it.user != user) {
             return Some(false);
         }
         self.owns_task(run.task.as_ref(), run.alloc_dir.as_deref())
@@ -137,7 +143,7 @@ impl<'a> Scope<'a> {
             _ if is_listed => Some(true),
             Some(is_ours) => Some(is_ours),
             // Nothing can be done about it then, so what the OS proves is reported, whoever's it is.
-            None if !self.look.is_local() => Some(true),
+            None if !self.observation.is_local() => Some(true),
             None => (!self.has_rival_agent).then_some(true),
         }
     }
@@ -149,7 +155,7 @@ impl<'a> Scope<'a> {
             let (task, alloc_dir) =
                 sign.map(|sign| (sign.task, sign.alloc_dir)).unwrap_or_default();
             let is_ours = self.owns_task(task.as_ref(), alloc_dir.as_deref()) == Some(true)
-                && self.look.agent_user().is_none_or(|user| user == process.user);
+                && self.observation.agent_user().is_none_or(|user| user == process.user);
             let connected = helper::is_connected(process);
             is_ours.then_some(Logmon { pid: process.pid(), task, connected })
         };
@@ -175,7 +181,7 @@ impl<'a> Scope<'a> {
             let fits = self.is_our_dir(&alloc_dir?) == Some(true)
                 && directory.contains(task.alloc.as_str())
                 && self.is_detached_main(process)
-                && self.look.agent_user().is_some_and(|user| user.may_signal(process.user))
+                && self.observation.agent_user().is_some_and(|user| user.may_signal(process.user))
                 && attribution.run_of(process.pid()).is_none()
                 && !would_show(&task);
             fits.then_some((task, process.pid()))
@@ -197,18 +203,18 @@ impl<'a> Scope<'a> {
     }
 }
 
-fn named(look: &Look, tree: &ProcessTree) -> HashMap<Pid, Sign> {
+fn named(observation: &Observation, tree: &ProcessTree) -> HashMap<Pid, Sign> {
     let sign = |record: &RunRecord, link| Sign {
         kind: AgentKind::Embedded,
         task: Some(TaskRef { alloc: record.alloc_id.clone(), name: record.task.clone() }),
-        alloc_dir: look.alloc_dirs.first().cloned(),
+        alloc_dir: observation.alloc_dirs.first().cloned(),
         bond: Some(Bond::Run(record.id.clone())),
         link,
     };
-    let records = || look.records.iter().flatten();
+    let records = || observation.records.iter().flatten();
     let by_mark: HashMap<_, _> = records().filter_map(|it| Some((it.mark?, it))).collect();
-    let link = if look.host.platform.is_linux() { Link::Limit } else { Link::Job };
-    let marked = look.processes.iter().filter_map(|process| {
+    let link = if observation.host.platform.is_linux() { Link::Limit } else { Link::Job };
+    let marked = observation.processes.iter().filter_map(|process| {
         Some((process.pid(), sign(by_mark.get(&process.run_mark?)?, link.clone())))
     });
     let mains = records().filter_map(|record| {
@@ -220,10 +226,10 @@ fn named(look: &Look, tree: &ProcessTree) -> HashMap<Pid, Sign> {
 }
 
 /// Whether another agent of the same program, with tasks of its own, may be running here.
-fn has_rival_agent(look: &Look) -> bool {
-    let Locality::Local { process: ours, .. } = look.locality else { return true };
-    let name = look.processes.iter().find(|it| it.pid() == ours.pid).map(|it| &it.name);
-    look.processes.iter().any(|other| {
+fn has_rival_agent(observation: &Observation) -> bool {
+    let Locality::Local { process: ours, .. } = observation.locality else { return true };
+    let name = observation.processes.iter().find(|it| it.pid() == ours.pid).map(|it| &it.name);
+    observation.processes.iter().any(|other| {
         let holds = |file: &str| other.locks().iter().any(|lock| lock.path.ends_with(file));
         let only_serves = holds("/raft.db") && !holds("/state.db");
         other.pid() != ours.pid

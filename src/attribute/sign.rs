@@ -99,8 +99,11 @@ pub fn run_folder(path: &str) -> Option<(String, TaskRef, RunId)> {
 
 /// The task and allocation folder that a process claims in its environment.
 pub fn claimed_task(process: &Process) -> Option<(TaskRef, Option<String>)> {
-    let task = task_ref(process.mark("NOMAD_ALLOC_ID")?, process.mark("NOMAD_TASK_NAME")?)?;
-    let shared = process.mark("NOMAD_ALLOC_DIR").map(with_slashes);
+    let task = task_ref(
+        process.task_variable("NOMAD_ALLOC_ID")?,
+        process.task_variable("NOMAD_TASK_NAME")?,
+    )?;
+    let shared = process.task_variable("NOMAD_ALLOC_DIR").map(with_slashes);
     let alloc_dir =
         shared.as_ref().and_then(|path| path.strip_suffix(&format!("/{}/alloc", task.alloc)));
     Some((task, alloc_dir.map(str::to_owned)))

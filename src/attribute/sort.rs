@@ -16,7 +16,7 @@ use crate::model::{
 
 /// The runs, oldest first, and the families that fit two of them.
 pub fn into_runs(scope: &Scope, families: Vec<Family>) -> (Vec<Run>, Vec<Ambiguous>) {
-    let records = scope.look.records.iter().flatten();
+    let records = scope.observation.records.iter().flatten();
     let mut sorter = Sorter {
         scope,
         records: records.map(|record| (&record.id, record)).collect(),
@@ -60,13 +60,13 @@ impl Sorter<'_> {
         let is_held = match executor.kind {
             AgentKind::Nomad => helper::is_connected(process) != Some(false),
             AgentKind::Embedded => {
-                self.scope.look.records.is_none() || self.records.contains_key(&id)
+                self.scope.observation.records.is_none() || self.records.contains_key(&id)
             }
         };
         let supervision = match process.state {
             ProcessState::Stopped => Supervision::Frozen,
             // While an agent is down, all its executors are cut off, and that is no fault of theirs.
-            _ if !is_held && self.scope.look.is_local() => Supervision::Unmanaged,
+            _ if !is_held && self.scope.observation.is_local() => Supervision::Unmanaged,
             _ => Supervision::Supervised,
         };
         let at = self.begin(Run {
@@ -159,7 +159,7 @@ impl Sorter<'_> {
         let parent = self.scope.tree.parent(oldest.pid());
         let is_container =
             parent.is_some_and(|it| it.name.starts_with("containerd-shim") || it.name == "conmon");
-        let is_gone = self.scope.look.unlisted.get(&task.alloc) == Some(&Unlisted::Gone);
+        let is_gone = self.scope.observation.unlisted.get(&task.alloc) == Some(&Unlisted::Gone);
         !had_executor && (is_container || !is_gone)
     }
 

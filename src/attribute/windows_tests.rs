@@ -44,7 +44,7 @@ fn marked(stage: &mut Stage, pid: u32, parent: u32) -> &mut Process {
     process(stage, pid, parent);
     stage.marks(pid);
     let shared = format!(r"C:\Nomad Data\alloc\{ALLOC}\alloc");
-    stage.holdings(pid).marks.insert("NOMAD_ALLOC_DIR".into(), shared);
+    stage.holdings(pid).task_variables.insert("NOMAD_ALLOC_DIR".into(), shared);
     stage.get(pid)
 }
 
@@ -95,7 +95,7 @@ fn variables_prove_nothing_in_another_logon_or_at_another_time() {
     marked(&mut stage, 121, 1);
     marked(&mut stage, 123, 122);
     let elsewhere = format!(r"D:\other\alloc\{ALLOC}\alloc");
-    stage.holdings(123).marks.insert("NOMAD_ALLOC_DIR".into(), elsewhere);
+    stage.holdings(123).task_variables.insert("NOMAD_ALLOC_DIR".into(), elsewhere);
     assert_eq!((runs(&stage), unproven(&stage)), (runs(&replaced()), vec![120, 160]));
     assert!(!stage.report().is_complete());
 }

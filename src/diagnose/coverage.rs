@@ -2,32 +2,31 @@
 
 use std::collections::BTreeMap;
 
-use super::Case;
 use super::draft::pids;
-use crate::attribute::{Supervision, in_task_cgroup};
+use crate::attribute::{Analysis, Supervision, in_task_cgroup};
 use crate::model::text::{count, list, span};
 use crate::model::{AgentKind, Containment, Platform, Unchecked, Unlisted};
 
-pub fn unchecked(case: &Case) -> Vec<Unchecked> {
-    let mut entries = case.look.unchecked.clone();
-    entries.extend(out_of_touch(case));
-    entries.extend(hidden_allocations(case));
-    entries.extend(unreadable(case));
-    entries.extend(unattributed(case));
-    entries.extend(without_agent(case));
-    entries.extend(other_drivers(case));
-    entries.extend(weak_containment(case));
+pub fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
+    let mut entries = analysis.observation.unchecked.clone();
+    entries.extend(out_of_touch(analysis));
+    entries.extend(hidden_allocations(analysis));
+    entries.extend(unreadable(analysis));
+    entries.extend(unattributed(analysis));
+    entries.extend(without_agent(analysis));
+    entries.extend(other_drivers(analysis));
+    entries.extend(weak_containment(analysis));
     entries
 }
 
-fn out_of_touch(case: &Case) -> Option<Unchecked> {
-    let silence = span(case.look.agent.as_ref()?.out_of_touch?);
+fn out_of_touch(analysis: &Analysis) -> Option<Unchecked> {
+    let silence = span(analysis.observation.agent.as_ref()?.out_of_touch?);
     let reason = format!("the agent has not reached its servers for {silence}");
     Some(Unchecked::gap("what the scheduler wants now", reason))
 }
 
-fn hidden_allocations(case: &Case) -> Vec<Unchecked> {
-    let unknown = case.look.unlisted.iter().filter_map(|(id, fate)| match fate {
+fn hidden_allocations(analysis: &Analysis) -> Vec<Unchecked> {
+    let unknown = analysis.observation.unlisted.iter().filter_map(|(id, fate)| match fate {
         Unlisted::Unknown(reason) => {
             Some(Unchecked::gap(format!("allocation {}", id.short()), reason))
         }
@@ -37,54 +36,62 @@ fn hidden_allocations(case: &Case) -> Vec<Unchecked> {
 }
 
 /// Without an executor's sockets there is no telling whether the agent holds it.
-fn unreadable(case: &Case) -> Option<Unchecked> {
-    let executors = case.attribution.runs.iter().filter_map(|run| case.tree.get(run.executor?));
+fn unreadable(analysis: &Analysis) -> Option<Unchecked> {
+    let executors =
+        analysis.attribution.runs.iter().filter_map(|run| analysis.process(run.executor?));
     let hidden = executors.filter(|it| it.holdings.is_none());
     let hidden: Vec<_> = hidden.map(|it| it.pid()).collect();
-    (case.look.is_local() && !hidden.is_empty()).then(|| {
+    (analysis.observation.is_local() && !hidden.is_empty()).then(|| {
         Unchecked::gap(
             format!("the open files of {}", pids(hidden)),
-            format!("the kernel refused; run as {}", case.look.host.platform.superuser()),
+            format!(
+                "the kernel refused; run as {}",
+                analysis.observation.host.platform.superuser()
+            ),
         )
     })
 }
 
-fn unattributed(case: &Case) -> Vec<Unchecked> {
-    let unproven = case.attribution.unproven.iter().map(|(task, pid)| {
-        let lack = match case.look.host.platform {
+fn unattributed(analysis: &Analysis) -> Vec<Unchecked> {
+    let unproven = analysis.attribution.unproven.iter().map(|(task, pid)| {
+        let lack = match analysis.observation.host.platform {
             Platform::Linux => "that task has neither a cgroup nor logs to prove it by",
             Platform::Windows => "what Windows shows of it does not prove it",
         };
         let (alloc, task) = (task.alloc.short(), &task.name);
         let reason = format!("it looks like an orphan of {alloc}/{task}, but {lack}");
-        Unchecked::gap(case.describe(*pid), reason)
+        Unchecked::gap(analysis.describe(*pid), reason)
     });
-    let disputed = Some(&case.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
-        let reason =
-            "they come from a task, but nothing tells which of this host's agents started it";
-        Unchecked::gap(pids(disputed.iter().copied()), reason)
-    });
+    let disputed =
+        Some(&analysis.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
+            let reason =
+                "they come from a task, but nothing tells which of this host's agents started it";
+            Unchecked::gap(pids(disputed.iter().copied()), reason)
+        });
     unproven.chain(disputed).collect()
 }
 
-fn without_agent(case: &Case) -> Option<Unchecked> {
-    let runs = case
+fn without_agent(analysis: &Analysis) -> Option<Unchecked> {
+    let runs = analysis
         .attribution
         .runs
         .iter()
         .filter(|run| run.supervision == Supervision::Supervised)
         .count();
-    (case.look.agent.is_none() && case.look.node.is_none() && runs > 0).then(|| {
+    (analysis.observation.agent.is_none() && analysis.observation.node.is_none() && runs > 0).then(|| {
         let reason = "they have executors, and outliving a restart of the agent is healthy. If it left \
                       during a drain they are left over: --server ADDRESS asks its servers";
         Unchecked::gap(format!("whether the agent still wants {}", count(runs, "run")), reason)
     })
 }
 
-fn other_drivers(case: &Case) -> Vec<Unchecked> {
+fn other_drivers(analysis: &Analysis) -> Vec<Unchecked> {
     let mut by_driver: BTreeMap<&str, usize> = BTreeMap::new();
-    let live =
-        case.look.listed().iter().filter(|allocation| !allocation.client_status.is_finished());
+    let live = analysis
+        .observation
+        .listed()
+        .iter()
+        .filter(|allocation| !allocation.client_status.is_finished());
     for task in live.flat_map(|allocation| &allocation.tasks).filter(|task| !task.has_executor()) {
         *by_driver.entry(&task.driver).or_default() += 1;
     }
@@ -95,11 +102,11 @@ fn other_drivers(case: &Case) -> Vec<Unchecked> {
     by_driver.into_iter().map(entry).collect()
 }
 
-fn weak_containment(case: &Case) -> Option<Unchecked> {
-    let (names, reason): (Vec<_>, _) = match case.look.kind()? {
+fn weak_containment(analysis: &Analysis) -> Option<Unchecked> {
+    let (names, reason): (Vec<_>, _) = match analysis.observation.kind()? {
         AgentKind::Embedded => {
-            let weak = case
-                .look
+            let weak = analysis
+                .observation
                 .records
                 .iter()
                 .flatten()
@@ -111,17 +118,17 @@ fn weak_containment(case: &Case) -> Option<Unchecked> {
             )
         }
         AgentKind::Nomad => {
-            let runs = case
+            let runs = analysis
                 .attribution
                 .runs
                 .iter()
                 .filter(|run| run.supervision == Supervision::Supervised);
             let weak = runs.filter(|run| {
-                run.main.and_then(|pid| case.tree.get(pid)).is_some_and(|it| !in_task_cgroup(it))
+                run.main.and_then(|pid| analysis.process(pid)).is_some_and(|it| !in_task_cgroup(it))
             });
             (
                 weak.filter_map(|run| Some(&*run.task.as_ref()?.name)).collect(),
-                match case.look.host.platform {
+                match analysis.observation.host.platform {
                     Platform::Linux => {
                         "the agent puts them in no cgroup, so a process that detaches and closes \
                          its output cannot be traced"

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Case, Wanted};
-use crate::attribute::{Member, Run};
+use crate::attribute::{Analysis, Member, Run, Wanted};
 use crate::model::text::{list, shorten, span};
 use crate::model::{
     Allocation, Code, Finding, FindingId, Pid, RunStanding, Severity, TaskStatus, digest,
@@ -34,23 +33,30 @@ impl Finding {
     }
 
     /// A critical finding about a whole run, which `reap` repairs.
-    pub(super) fn of_run<'a>(code: Code, case: &Case<'a>, run: &'a Run, summary: String) -> Self {
+    pub(super) fn of_run<'a>(
+        code: Code,
+        analysis: &'a Analysis,
+        run: &'a Run,
+        summary: String,
+    ) -> Self {
         let id = FindingId(format!("{code}-{}", run.id));
         Self { id, ..Self::new(code, Severity::Critical, "", summary) }
-            .about_run(case, run)
+            .about_run(analysis, run)
             .reaped()
     }
 
-    pub(super) fn about_run<'a>(self, case: &Case<'a>, run: &'a Run) -> Self {
-        let namespace = case.allocation_of(run).map(|allocation| &*allocation.namespace);
+    pub(super) fn about_run<'a>(self, analysis: &'a Analysis, run: &'a Run) -> Self {
+        let namespace = analysis.allocation_of(run).map(|allocation| &*allocation.namespace);
         Self {
-            namespace: namespace.or_else(|| case.mark(run, "NOMAD_NAMESPACE")).map(str::to_owned),
-            job: case.job(run).map(str::to_owned),
+            namespace: namespace
+                .or_else(|| analysis.task_variable(run, "NOMAD_NAMESPACE"))
+                .map(str::to_owned),
+            job: analysis.job(run).map(str::to_owned),
             alloc_id: run.task.as_ref().map(|task| task.alloc.clone()),
             task: run.task.as_ref().map(|task| task.name.clone()),
             run: Some(run.id.clone()),
             pids: run.pids().collect(),
-            ..self.aged(case.look.host.since(run.began))
+            ..self.aged(analysis.observation.host.since(run.began))
         }
     }
 
@@ -98,10 +104,10 @@ pub(super) fn pids(pids: impl IntoIterator<Item = Pid>) -> String {
     format!("pid{} {}", if pids.len() == 1 { "" } else { "s" }, list(pids))
 }
 
-impl<'a> Case<'a> {
+impl Analysis {
     /// `pid 7 (sleep 60)`
     pub(super) fn describe(&self, pid: Pid) -> String {
-        let command = self.tree.get(pid).map(|process| process.command_line()).unwrap_or_default();
+        let command = self.process(pid).map(|process| process.command_line()).unwrap_or_default();
         // The program's folder would take up the room.
         let program = command.split(' ').next().filter(|program| program.starts_with('/'));
         let name = program.and_then(|program| program.rfind('/')).map_or(0, |at| at + 1);
@@ -120,9 +126,9 @@ impl<'a> Case<'a> {
     }
 
     /// What the agent makes of a stray run.
-    pub(super) fn agents_view(&self, run: &'a Run) -> String {
+    pub(super) fn agents_view(&self, run: &Run) -> String {
         if let Some(replacement) = self.replacement(run) {
-            let age = span(self.look.host.since(replacement.began));
+            let age = span(self.observation.host.since(replacement.began));
             return format!("the supervised run is {}, started {age} ago", pids(replacement.main));
         }
         let status =

@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::{Case, Report};
-use crate::attribute::{Run, Supervision, is_helper, is_launcher};
+use super::Report;
+use crate::attribute::{Analysis, Run, Supervision, is_helper, is_launcher};
 use crate::model::{Code, Finding, Locality, Pid, Process};
 
 /// Its serde names are public.
@@ -36,9 +36,10 @@ pub struct Explanation<'a> {
 const LEFT_OVER: &str = "systemd calls it \"left-over\" when the agent restarts, because it is in the unit's \
                          cgroup. That is normal, and ending it is what makes an orphan";
 
-pub fn explain<'a>(case: &Case<'a>, report: &'a Report, process: &'a Process) -> Explanation<'a> {
+pub fn explain<'a>(report: &'a Report, process: &'a Process) -> Explanation<'a> {
+    let analysis = &report.analysis;
     let pid = process.pid();
-    let run = case.attribution.run_of(pid);
+    let run = analysis.attribution.run_of(pid);
     let is_about = |finding: &&Finding| match (finding.code, run) {
         (Code::Zombie, _) => {
             finding.pids.contains(&if process.is_alive() { pid } else { process.parent })
@@ -53,7 +54,10 @@ pub fn explain<'a>(case: &Case<'a>, report: &'a Report, process: &'a Process) ->
             let why = "no signal removes a zombie; it goes when its parent collects it, or ends";
             (
                 Role::Zombie,
-                format!("has ended, and waits for its parent, {}", case.describe(process.parent)),
+                format!(
+                    "has ended, and waits for its parent, {}",
+                    analysis.describe(process.parent)
+                ),
                 vec![why.to_owned()],
             )
         }
@@ -62,7 +66,7 @@ pub fn explain<'a>(case: &Case<'a>, report: &'a Report, process: &'a Process) ->
                 "is the executor of the {} run {} of {}",
                 run.supervision,
                 run.id,
-                case.name(run)
+                analysis.name(run)
             );
             (
                 Role::Executor,
@@ -70,8 +74,8 @@ pub fn explain<'a>(case: &Case<'a>, report: &'a Report, process: &'a Process) ->
                 vec!["it leads the run's session, as the agent's user".to_owned()],
             )
         }
-        Some(run) => member(case, run, pid),
-        None => outsider(case, report, process),
+        Some(run) => member(analysis, run, pid),
+        None => outsider(analysis, report, process),
     };
     let is_healthy_helper = matches!(role, Role::Executor | Role::Logmon) && findings.is_empty();
     if is_healthy_helper && process.cgroups.iter().any(|path| path.contains(".service")) {
@@ -80,9 +84,10 @@ pub fn explain<'a>(case: &Case<'a>, report: &'a Report, process: &'a Process) ->
     Explanation { process, role, run, summary, reasons, findings }
 }
 
-fn member<'a>(case: &Case<'a>, run: &'a Run, pid: Pid) -> (Role, String, Vec<String>) {
+fn member<'a>(analysis: &'a Analysis, run: &'a Run, pid: Pid) -> (Role, String, Vec<String>) {
     let part = if run.main == Some(pid) { "is the main process" } else { "is part" };
-    let summary = format!("{part} of the {} run {} of {}", run.supervision, run.id, case.name(run));
+    let summary =
+        format!("{part} of the {} run {} of {}", run.supervision, run.id, analysis.name(run));
     let link = run
         .members
         .iter()
@@ -95,28 +100,30 @@ fn member<'a>(case: &Case<'a>, run: &'a Run, pid: Pid) -> (Role, String, Vec<Str
         (Supervision::Supervised, Some(executor)) => {
             format!("the run's executor, pid {executor}, is alive")
         }
-        _ => case.agents_view(run),
+        _ => analysis.agents_view(run),
     };
-    let in_unit = case
-        .tree
-        .get(pid)
+    let in_unit = analysis
+        .process(pid)
         .is_some_and(|it| it.cgroups.iter().any(|path| path.contains(".service")));
     let unnamed =
         "systemd's \"left-over process\" warnings never name it: it is outside the agent's unit";
     let unnamed =
-        (run.is_orphan() && !in_unit && runs_under_systemd(case)).then(|| unnamed.to_owned());
+        (run.is_orphan() && !in_unit && runs_under_systemd(analysis)).then(|| unnamed.to_owned());
     (Role::Task, summary, link.into_iter().chain([state]).chain(unnamed).collect())
 }
 
-fn runs_under_systemd(case: &Case) -> bool {
-    case.tree.get(Pid::INIT).is_some_and(|init| init.name == "systemd")
+fn runs_under_systemd(analysis: &Analysis) -> bool {
+    analysis.process(Pid::INIT).is_some_and(|init| init.name == "systemd")
 }
 
-fn outsider(case: &Case, report: &Report, process: &Process) -> (Role, String, Vec<String>) {
+fn outsider(
+    analysis: &Analysis,
+    report: &Report,
+    process: &Process,
+) -> (Role, String, Vec<String>) {
     let pid = process.pid();
-    let attribution = case.attribution;
-    let is_agent =
-        |pid| matches!(case.look.locality, Locality::Local { process, .. } if process.pid == pid);
+    let attribution = &analysis.attribution;
+    let is_agent = |pid| matches!(analysis.observation.locality, Locality::Local { process, .. } if process.pid == pid);
     if is_launcher(process) && is_agent(process.parent) {
         let why = "it is the agent's child, holds no task, and is replaced if it ends";
         return (Role::Agent, "starts the agent's executors".to_owned(), vec![why.to_owned()]);
@@ -145,20 +152,21 @@ fn outsider(case: &Case, report: &Report, process: &Process) -> (Role, String, V
             "comes from the orphaned run {} or the healthy run {}",
             family.orphaned, family.healthy
         );
-        return (Role::Ambiguous, summary, case.links(&family.members));
+        return (Role::Ambiguous, summary, analysis.links(&family.members));
     }
     let mut reasons =
         vec!["no descent, session, cgroup or log ties it to a run of this agent".to_owned()];
-    if process.mark("NOMAD_ALLOC_ID").is_some() || is_helper(process) {
+    if process.task_variable("NOMAD_ALLOC_ID").is_some() || is_helper(process) {
         reasons.push(
             "it speaks of an allocation, but that is another agent's, or only its own word"
                 .to_owned(),
         );
     }
     reasons.extend(
-        case.tree
+        analysis
+            .tree()
             .parent(pid)
-            .map(|parent| format!("its parent is {}", case.describe(parent.pid()))),
+            .map(|parent| format!("its parent is {}", analysis.describe(parent.pid()))),
     );
     reasons.extend(process.cgroups.last().map(|path| format!("it is in cgroup {path}")));
     match report.is_complete() {

@@ -3,13 +3,11 @@
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::case::{Slot, task_name};
 use super::draft::pids;
 use super::restart_loop::failures_in_a_row;
-use super::{Case, Wanted};
-use crate::attribute::{Run, TaskRef};
+use crate::attribute::{Analysis, Run, TaskRef, Wanted, task_name};
 use crate::model::{
-    Allocation, Code, Finding, LockState, Pid, Process, Severity, TaskState, TaskStatus,
+    Allocation, Code, Finding, LockState, Pid, Process, Severity, Slot, TaskState, TaskStatus,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -19,8 +17,8 @@ enum Held<'a> {
 }
 
 /// A task that the agent wants, and what can be seen of its needs.
-struct Claimant<'c, 'a> {
-    case: &'c Case<'a>,
+struct Claimant<'a> {
+    analysis: &'a Analysis,
     allocation: &'a Allocation,
     task: &'a TaskStatus,
     current: Option<&'a Run>,
@@ -31,18 +29,18 @@ struct Claimant<'c, 'a> {
 #[derive(Default)]
 struct Strays<'a> {
     runs: Vec<&'a Run>,
-    by_slot: HashMap<Slot<'a>, Vec<usize>>,
+    by_slot: HashMap<Slot, Vec<usize>>,
     by_held: HashMap<Held<'a>, Vec<usize>>,
 }
 
 impl<'a> Strays<'a> {
-    fn of(case: &Case<'a>) -> Self {
-        let mut all = Self { runs: strays(case).collect(), ..Self::default() };
+    fn of(analysis: &'a Analysis) -> Self {
+        let mut all = Self { runs: strays(analysis).collect(), ..Self::default() };
         for (at, &run) in all.runs.iter().enumerate() {
-            if let Some(slot) = case.slot(run) {
+            if let Some(slot) = analysis.slot(run) {
                 all.by_slot.entry(slot).or_default().push(at);
             }
-            for held in holdings(case.processes(run)).into_keys() {
+            for held in holdings(analysis.processes(run)).into_keys() {
                 all.by_held.entry(held).or_default().push(at);
             }
         }
@@ -50,7 +48,7 @@ impl<'a> Strays<'a> {
     }
 
     /// The task's earlier runs, and the holders of its ports and of the locks that it waits for.
-    fn around(&self, claimant: &Claimant<'_, 'a>) -> impl Iterator<Item = &'a Run> {
+    fn around(&self, claimant: &Claimant<'a>) -> impl Iterator<Item = &'a Run> {
         let ports = claimant.allocation.ports.iter().copied().map(Held::Port);
         let awaited =
             claimant.own().flat_map(Process::locks).filter(|it| it.state == LockState::Waiting);
@@ -62,13 +60,14 @@ impl<'a> Strays<'a> {
     }
 }
 
-pub fn check(case: &Case) -> Vec<Finding> {
-    let strays = Strays::of(case);
-    let is_stranger = |it: &&Process| case.attribution.run_of(it.pid()).is_none();
-    let strangers = LazyCell::new(|| holdings(case.tree.processes().iter().filter(is_stranger)));
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
+    let strays = Strays::of(analysis);
+    let is_stranger = |it: &&Process| analysis.attribution.run_of(it.pid()).is_none();
+    let strangers =
+        LazyCell::new(|| holdings(analysis.tree().processes().iter().filter(is_stranger)));
     let mut findings = Vec::new();
-    for (allocation, task) in case.wanted_tasks() {
-        let claimant = Claimant::new(case, allocation, task);
+    for (allocation, task) in analysis.wanted_tasks() {
+        let claimant = Claimant::new(analysis, allocation, task);
         for run in strays.around(&claimant) {
             let held = claimant.blocked_by(run);
             findings.extend(
@@ -87,17 +86,21 @@ pub fn check(case: &Case) -> Vec<Finding> {
 }
 
 pub(super) fn in_the_way_of<'a>(
-    case: &Case<'a>,
+    analysis: &'a Analysis,
     allocation: &'a Allocation,
     task: &'a TaskStatus,
 ) -> Option<&'a Run> {
-    let claimant = Claimant::new(case, allocation, task);
-    strays(case).find(|run| !claimant.blocked_by(run).is_empty())
+    let claimant = Claimant::new(analysis, allocation, task);
+    strays(analysis).find(|run| !claimant.blocked_by(run).is_empty())
 }
 
 /// A run that the agent still counts on holds its ports by right.
-fn strays<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a Run> {
-    case.attribution.runs.iter().filter(|run| run.is_stray() && case.wanted(run) != Wanted::Still)
+fn strays(analysis: &Analysis) -> impl Iterator<Item = &Run> {
+    analysis
+        .attribution
+        .runs
+        .iter()
+        .filter(|run| run.is_stray() && analysis.wanted(run) != Wanted::Still)
 }
 
 fn holdings<'a>(processes: impl Iterator<Item = &'a Process>) -> BTreeMap<Held<'a>, Vec<Pid>> {
@@ -115,38 +118,38 @@ fn holdings<'a>(processes: impl Iterator<Item = &'a Process>) -> BTreeMap<Held<'
     holders
 }
 
-impl<'c, 'a> Claimant<'c, 'a> {
-    fn new(case: &'c Case<'a>, allocation: &'a Allocation, task: &'a TaskStatus) -> Self {
-        let current = case.attribution.current(&TaskRef::of(allocation, task));
-        let is_failing = !failures_in_a_row(case, allocation, task).is_empty();
-        Self { case, allocation, task, current, is_failing }
+impl<'a> Claimant<'a> {
+    fn new(analysis: &'a Analysis, allocation: &'a Allocation, task: &'a TaskStatus) -> Self {
+        let current = analysis.attribution.current(&TaskRef::of(allocation, task));
+        let is_failing = !failures_in_a_row(analysis, allocation, task).is_empty();
+        Self { analysis, allocation, task, current, is_failing }
     }
 
     fn own(&self) -> impl Iterator<Item = &'a Process> {
-        self.current.into_iter().flat_map(|run| self.case.processes(run))
+        self.current.into_iter().flat_map(|run| self.analysis.processes(run))
     }
 
     /// Whether some supervised process of the allocation has the port after all.
     fn is_served(&self, port: u16) -> bool {
         let tasks = self.allocation.tasks.iter().map(|task| TaskRef::of(self.allocation, task));
         let runs = tasks
-            .filter_map(|task| self.case.attribution.current(&task))
+            .filter_map(|task| self.analysis.attribution.current(&task))
             .filter(|run| !run.is_stray());
-        runs.flat_map(|run| self.case.processes(run))
+        runs.flat_map(|run| self.analysis.processes(run))
             .flat_map(Process::ports)
             .any(|it| it.number() == port)
     }
 
     fn blocked_by(&self, stray: &'a Run) -> BTreeMap<Held<'a>, Vec<Pid>> {
         let is_successor =
-            self.case.slot(stray) == Some(Slot::of(self.allocation, &self.task.name));
+            self.analysis.slot(stray) == Some(Slot::of(self.allocation, &self.task.name));
         let is_down =
             self.is_failing || (self.task.state == TaskState::Pending && self.task.hook.is_none());
         // A task need not declare what it uses, but it will want what its earlier run took.
         let wants_the_same = is_successor && is_down;
         // One that waits or retries for its port is not failing, but listens on nothing.
         let is_deaf = is_successor && self.own().all(|process| process.ports().is_empty());
-        let mut held = holdings(self.case.processes(stray));
+        let mut held = holdings(self.analysis.processes(stray));
         held.retain(|held, _| match *held {
             Held::Port(port) if self.is_served(port) => false,
             Held::Port(port) if self.allocation.ports.contains(&port) => is_successor || is_down,
@@ -168,15 +171,15 @@ impl<'c, 'a> Claimant<'c, 'a> {
     }
 
     fn finding(&self, held: Held, holders: Vec<Pid>, stray: Option<&'a Run>) -> Finding {
-        let case = self.case;
+        let analysis = self.analysis;
         let (code, thing) = match held {
             Held::Port(port) => (Code::PortHeld, format!("port {port}")),
             Held::Lock(path) => (Code::LockHeld, format!("the lock on {path}")),
         };
         let name = task_name(&self.allocation.job, &self.task.name);
         let whose = match stray {
-            Some(run) if case.name(run) == name => "left by its earlier run".to_owned(),
-            Some(run) => format!("left by {}", case.name(run)),
+            Some(run) if analysis.name(run) == name => "left by its earlier run".to_owned(),
+            Some(run) => format!("left by {}", analysis.name(run)),
             None => "which is not the agent's".to_owned(),
         };
         let trouble = if self.is_failing { "restarts" } else { "is held up" };
@@ -186,19 +189,21 @@ impl<'c, 'a> Claimant<'c, 'a> {
         );
         let holder = holders
             .first()
-            .and_then(|&pid| case.tree.get(pid))
+            .and_then(|&pid| analysis.process(pid))
             .map(|it| it.identity)
             .unwrap_or_default();
         let subject =
             format!("{}/{thing}", stray.map_or(holder.to_string(), |run| run.id.to_string()));
         let finding = Finding::new(code, Severity::Critical, &subject, summary).seen(
-            holders.iter().take(3).map(|&pid| format!("{} holds {thing}", case.describe(pid))),
+            holders.iter().take(3).map(|&pid| format!("{} holds {thing}", analysis.describe(pid))),
         );
         let finding = match (stray, held) {
-            (Some(run), _) => finding.about_run(case, run).reaped(),
-            (None, Held::Port(port)) => {
-                finding.aged(case.age(holder.pid)).then(&["explain", "--port", &port.to_string()])
-            }
+            (Some(run), _) => finding.about_run(analysis, run).reaped(),
+            (None, Held::Port(port)) => finding.aged(analysis.age(holder.pid)).then(&[
+                "explain",
+                "--port",
+                &port.to_string(),
+            ]),
             (None, Held::Lock(path)) => finding.then(&["explain", "--file", path]),
         };
         finding.about(self.allocation, Some(self.task)).with_pids(holders)

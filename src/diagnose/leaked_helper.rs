@@ -1,60 +1,66 @@
 //! An executor or logmon that serves nothing.
 
-use super::Case;
-use crate::attribute::{Logmon, Supervision, TaskRef};
+use crate::attribute::{Analysis, Logmon, Supervision, TaskRef};
 use crate::model::text::{size, span};
 use crate::model::{Code, Finding, Pid, Severity, TaskState};
 
-pub fn check(case: &Case) -> Vec<Finding> {
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
     // While an agent is down, all its helpers are cut off from it.
-    if !case.look.is_local() {
+    if !analysis.observation.is_local() {
         return Vec::new();
     }
     let executors =
-        (case.attribution.runs.iter()).filter(|run| run.members.is_empty()).filter_map(|run| {
+        (analysis.attribution.runs.iter()).filter(|run| run.members.is_empty()).filter_map(|run| {
             let why = match run.supervision {
                 Supervision::Unmanaged => "its task has ended, and the agent does not hold it",
-                Supervision::Supervised if is_over(case, run.task.as_ref()?) => {
+                Supervision::Supervised if is_over(analysis, run.task.as_ref()?) => {
                     "its allocation is over"
                 }
                 _ => return None,
             };
-            let finding = leaked(case, "executor", run.executor?, run.task.as_ref(), why)?;
+            let finding = leaked(analysis, "executor", run.executor?, run.task.as_ref(), why)?;
             Some(Finding { run: Some(run.id.clone()), ..finding })
         });
-    let logmons = case.attribution.logmons.iter().filter_map(|logmon| {
-        leaked(case, "logmon", logmon.pid, logmon.task.as_ref(), why_idle(case, logmon)?)
+    let logmons = analysis.attribution.logmons.iter().filter_map(|logmon| {
+        leaked(analysis, "logmon", logmon.pid, logmon.task.as_ref(), why_idle(analysis, logmon)?)
     });
     executors.chain(logmons).collect()
 }
 
-fn is_over(case: &Case, task: &TaskRef) -> bool {
-    case.is_gone(&task.alloc)
-        || case.allocation(&task.alloc).is_some_and(|it| it.client_status.is_finished())
+fn is_over(analysis: &Analysis, task: &TaskRef) -> bool {
+    analysis.is_gone(&task.alloc)
+        || analysis.allocation(&task.alloc).is_some_and(|it| it.client_status.is_finished())
 }
 
-fn why_idle(case: &Case, logmon: &Logmon) -> Option<&'static str> {
+fn why_idle(analysis: &Analysis, logmon: &Logmon) -> Option<&'static str> {
     let cut_off = (logmon.connected == Some(false)).then_some("the agent is not connected to it");
     let Some(task) = &logmon.task else { return cut_off };
     let is_successor = |it: &Logmon| it.task == logmon.task && it.connected == Some(true);
-    let has_successor = cut_off.is_some() && case.attribution.logmons.iter().any(is_successor);
+    let has_successor = cut_off.is_some() && analysis.attribution.logmons.iter().any(is_successor);
     // Without a reader, a process that writes to the log dies of SIGPIPE.
-    let has_writers = case.attribution.runs_of(task).any(|run| !run.members.is_empty());
+    let has_writers = analysis.attribution.runs_of(task).any(|run| !run.members.is_empty());
     // A finished prestart task keeps its logmon, which a restarted agent does not connect to.
-    let is_resting = case.allocation(&task.alloc).is_some_and(|it| !it.client_status.is_finished())
-        && case.status(task).is_some_and(|status| status.state == TaskState::Dead);
+    let is_resting =
+        analysis.allocation(&task.alloc).is_some_and(|it| !it.client_status.is_finished())
+            && analysis.status(task).is_some_and(|status| status.state == TaskState::Dead);
     if (has_writers || is_resting) && !has_successor {
         return None;
     }
-    cut_off.or(case.is_gone(&task.alloc).then_some("its allocation is gone"))
+    cut_off.or(analysis.is_gone(&task.alloc).then_some("its allocation is gone"))
 }
 
-fn leaked(case: &Case, kind: &str, pid: Pid, task: Option<&TaskRef>, why: &str) -> Option<Finding> {
-    let helper = case.tree.get(pid)?;
+fn leaked(
+    analysis: &Analysis,
+    kind: &str,
+    pid: Pid,
+    task: Option<&TaskRef>,
+    why: &str,
+) -> Option<Finding> {
+    let helper = analysis.process(pid)?;
     let of_task =
         task.map(|task| format!(" of {}/{}", task.alloc.short(), task.name)).unwrap_or_default();
     let summary = format!("the {kind}{of_task}, pid {pid}, serves nothing");
-    let (age, memory) = (case.age(pid), size(helper.memory_bytes));
+    let (age, memory) = (analysis.age(pid), size(helper.memory_bytes));
     let finding =
         Finding::new(Code::LeakedHelper, Severity::Warning, &helper.identity.to_string(), summary)
             .with_pids([pid])
@@ -64,7 +70,7 @@ fn leaked(case: &Case, kind: &str, pid: Pid, task: Option<&TaskRef>, why: &str) 
                 format!("pid {pid} is {} old and holds {memory} of memory", span(age)),
             ])
             .reaped();
-    let finding = match task.and_then(|task| case.allocation(&task.alloc)) {
+    let finding = match task.and_then(|task| analysis.allocation(&task.alloc)) {
         Some(allocation) => finding.about(allocation, None),
         None => Finding { alloc_id: task.map(|task| task.alloc.clone()), ..finding },
     };

@@ -2,24 +2,27 @@
 
 use std::time::Duration;
 
-use super::Case;
-use super::case::task_name;
-use crate::attribute::{Supervision, TaskRef};
+use crate::attribute::{Analysis, Supervision, TaskRef, task_name};
 use crate::model::text::span;
 use crate::model::{AgentKind, Code, Finding, Locality, Severity, TaskState};
 
 /// A Nomad agent that has just started can take half a minute to report a change.
 const REPORTS_LATE_FOR: Duration = Duration::from_secs(45);
 
-pub fn check(case: &Case) -> Vec<Finding> {
-    let Locality::Local { process: agent, .. } = case.look.locality else { return Vec::new() };
-    let agent_age = case.look.host.since(agent.started);
-    let may_lag = case.look.kind() == Some(AgentKind::Nomad) && agent_age < REPORTS_LATE_FOR;
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
+    let Locality::Local { process: agent, .. } = analysis.observation.locality else {
+        return Vec::new();
+    };
+    let agent_age = analysis.observation.host.since(agent.started);
+    let may_lag =
+        analysis.observation.kind() == Some(AgentKind::Nomad) && agent_age < REPORTS_LATE_FOR;
     let severity = if may_lag { Severity::Warning } else { Severity::Critical };
-    case.wanted_tasks()
+    analysis
+        .wanted_tasks()
         .filter(|(_, task)| task.state == TaskState::Running)
         .filter_map(|(allocation, task)| {
-            let runs: Vec<_> = case.attribution.runs_of(&TaskRef::of(allocation, task)).collect();
+            let runs: Vec<_> =
+                analysis.attribution.runs_of(&TaskRef::of(allocation, task)).collect();
             if runs
                 .iter()
                 .any(|run| run.supervision != Supervision::Over && !run.members.is_empty())
@@ -41,7 +44,8 @@ pub fn check(case: &Case) -> Vec<Finding> {
                 }))
                 // A restart would answer 200 and start nothing: the agent has nothing to restart.
                 .then(&["alloc", "stop", allocation.id.as_str()]);
-            let age_seconds = task.started.map(|started| case.look.since(started).as_secs());
+            let age_seconds =
+                task.started.map(|started| analysis.observation.since(started).as_secs());
             Some(Finding { run: idle.map(|run| run.id.clone()), age_seconds, ..finding })
         })
         .collect()

@@ -1,7 +1,7 @@
 //! From a snapshot to a report. One file per check, and no I/O.
 
 mod ambiguous;
-mod case;
+
 mod coverage;
 mod dead_executor;
 mod draft;
@@ -22,30 +22,33 @@ mod unmanaged;
 mod zombie;
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use self::case::{Case, Wanted};
 pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
-use crate::attribute::{Supervision, TaskRef, attribute};
+use crate::attribute::{Analysis, Supervision, TaskRef};
 use crate::model::text::list;
-use crate::model::{Code, Finding, FindingId, Look, ProcessTree, Snapshot, Ticks, Unchecked};
+use crate::model::{Code, Finding, FindingId, Observation, Snapshot, Ticks, Unchecked};
 
-const CHECKS: [fn(&Case) -> Vec<Finding>; 13] = [
-    ambiguous::check,
-    dead_executor::check,
-    drain_incomplete::check,
-    duplicate::check,
-    held::check,
-    leaked_helper::check,
-    missing_process::check,
-    orphan::check,
-    over_count::check,
-    restart_loop::check,
-    stuck_pending::check,
-    unmanaged::check,
-    zombie::check,
-];
+fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
+    [
+        ambiguous::check(analysis),
+        dead_executor::check(analysis),
+        drain_incomplete::check(analysis, options.pending_after),
+        duplicate::check(analysis),
+        held::check(analysis),
+        leaked_helper::check(analysis),
+        missing_process::check(analysis),
+        orphan::check(analysis),
+        over_count::check(analysis),
+        restart_loop::check(analysis),
+        stuck_pending::check(analysis, options.pending_after),
+        unmanaged::check(analysis),
+        zombie::check(analysis),
+    ]
+    .concat()
+}
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -60,13 +63,11 @@ impl Default for Options {
     }
 }
 
-pub fn diagnose(snapshot: &Snapshot, options: &Options) -> Report {
+pub fn diagnose(Snapshot { earlier, latest }: Snapshot, options: &Options) -> Report {
     let mut suspicions = Suspicions::default();
-    if let Some(earlier) = &snapshot.earlier {
-        suspicions.observe(earlier, options);
-    }
-    let mut report = suspicions.observe(&snapshot.latest, options);
-    if snapshot.earlier.is_none() && !report.suspected.is_empty() {
+    let earlier = earlier.map(|it| suspicions.observe(it, options).analysis.observation);
+    let mut report = Report { earlier, ..suspicions.observe(latest, options) };
+    if report.earlier.is_none() && !report.suspected.is_empty() {
         let reason = "there is only one look, which cannot tell a fault from a start or a stop";
         report.unchecked.push(Unchecked::gap(list(&report.suspected), reason));
     }
@@ -81,17 +82,20 @@ pub struct Suspicions {
 }
 
 impl Suspicions {
-    pub fn observe(&mut self, look: &Look, options: &Options) -> Report {
-        let tree = ProcessTree::new(&look.processes);
-        let attribution = attribute(look, &tree);
-        let case = Case::new(look, &tree, &attribution, options.pending_after);
+    pub fn observe(
+        &mut self,
+        observation: impl Into<Arc<Observation>>,
+        options: &Options,
+    ) -> Report {
+        let analysis = Analysis::new(observation);
+        let host = &analysis.observation.host;
         let earlier = std::mem::take(&mut self.since);
         let (mut findings, mut ignored, mut suspected) = (Vec::new(), Vec::new(), Vec::new());
-        for finding in CHECKS.iter().flat_map(|check| check(&case)) {
-            let suspicion = suspicion(&case, &finding);
-            let since = earlier.get(&suspicion).copied().unwrap_or(look.host.now);
+        for finding in run_checks(&analysis, options) {
+            let suspicion = suspicion(&analysis, &finding);
+            let since = earlier.get(&suspicion).copied().unwrap_or(host.now);
             self.since.insert(suspicion.clone(), since);
-            let lasted = look.host.since(since) >= patience(finding.code);
+            let lasted = host.since(since) >= patience(finding.code);
             match (options.ignore.iter().any(|rule| rule.covers(&finding)), lasted) {
                 (false, true) => findings.push(finding),
                 (false, false) => suspected.push(suspicion),
@@ -99,15 +103,15 @@ impl Suspicions {
                 (true, false) => {}
             }
         }
-        let unchecked = coverage::unchecked(&case);
-        Report { ignored, suspected, ..Report::new(look, unchecked, findings, attribution) }
+        let unchecked = coverage::unchecked(&analysis);
+        Report { ignored, suspected, ..Report::new(analysis, unchecked, findings) }
     }
 }
 
 /// What must be seen again. That is the finding itself, except for what a run has left behind: such
 /// a process may keep replacing itself, and so be a new one in every look.
-fn suspicion(case: &Case, finding: &Finding) -> FindingId {
-    let run = finding.pids.first().and_then(|&pid| case.attribution.run_of(pid));
+fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
+    let run = finding.pids.first().and_then(|&pid| analysis.attribution.run_of(pid));
     let left =
         run.filter(|run| finding.code == Code::Orphan && run.supervision == Supervision::Over);
     let of_task =

@@ -1,15 +1,14 @@
 //! Processes of a run that is over or has lost its executor.
 
-use super::Case;
 use super::draft::pids;
-use crate::attribute::Supervision;
+use crate::attribute::{Analysis, Supervision};
 use crate::model::{Code, Finding};
 
-pub fn check(case: &Case) -> Vec<Finding> {
-    let orphans = case.attribution.runs.iter().filter(|run| run.is_orphan());
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
+    let orphans = analysis.attribution.runs.iter().filter(|run| run.is_orphan());
     orphans
         .map(|run| {
-            let (name, pids) = (case.name(run), pids(run.pids()));
+            let (name, pids) = (analysis.name(run), pids(run.pids()));
             let (summary, cause) = match run.supervision {
                 Supervision::Lost => {
                     (format!("{name} runs without an executor: {pids}"), "its executor died")
@@ -19,9 +18,9 @@ pub fn check(case: &Case) -> Vec<Finding> {
                     "the run ended, and its detached processes were not stopped",
                 ),
             };
-            Finding::of_run(Code::Orphan, case, run, summary)
-                .seen(case.links(&run.members))
-                .seen([case.agents_view(run)])
+            Finding::of_run(Code::Orphan, analysis, run, summary)
+                .seen(analysis.links(&run.members))
+                .seen([analysis.agents_view(run)])
                 .caused_by(cause)
         })
         .collect()

@@ -2,31 +2,31 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::Case;
-use crate::attribute::{Run, TaskRef};
+use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::text::{count, list};
 use crate::model::{Allocation, ClientStatus, Code, DesiredStatus, Finding, Locality, Severity};
 
-pub fn check(case: &Case) -> Vec<Finding> {
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for allocation in case.look.listed().iter().filter(|it| it.desired_status == DesiredStatus::Run)
+    for allocation in
+        analysis.observation.listed().iter().filter(|it| it.desired_status == DesiredStatus::Run)
     {
         // A finished allocation that has been started again still says that it is finished.
-        let is_revived =
-            allocation.client_status.is_finished() && supervised(case, allocation).next().is_some();
+        let is_revived = allocation.client_status.is_finished()
+            && supervised(analysis, allocation).next().is_some();
         if is_revived || allocation.client_status == ClientStatus::Running {
             let Allocation { namespace, job, group, .. } = allocation;
             groups.entry((namespace, job, group)).or_default().push(allocation);
         }
     }
-    groups.into_values().filter_map(|instances| excess(case, instances)).collect()
+    groups.into_values().filter_map(|instances| excess(analysis, instances)).collect()
 }
 
 fn supervised<'a>(
-    case: &Case<'a>,
+    analysis: &'a Analysis,
     allocation: &'a Allocation,
 ) -> impl Iterator<Item = &'a Run> + use<'a> {
-    let attribution = case.attribution;
+    let attribution = &analysis.attribution;
     let runs = allocation
         .tasks
         .iter()
@@ -34,7 +34,7 @@ fn supervised<'a>(
     runs.filter(|run| !run.is_stray() && run.main.is_some())
 }
 
-fn excess<'a>(case: &Case<'a>, mut instances: Vec<&'a Allocation>) -> Option<Finding> {
+fn excess<'a>(analysis: &'a Analysis, mut instances: Vec<&'a Allocation>) -> Option<Finding> {
     // An allocation knows the count of its own version of the job only.
     let newest = *instances.iter().max_by_key(|it| it.job_version)?;
     let wanted = newest.count as usize;
@@ -61,14 +61,15 @@ fn excess<'a>(case: &Case<'a>, mut instances: Vec<&'a Allocation>) -> Option<Fin
     let revived = extra.iter().filter(|it| !it.is_wanted()).count();
     let finding = Finding::new(Code::OverCount, Severity::Warning, &subject, summary)
         .about(last, None)
-        .with_pids(extra.iter().flat_map(|it| supervised(case, it)).flat_map(Run::pids))
-        .aged(case.look.since(last.modified))
+        .with_pids(extra.iter().flat_map(|it| supervised(analysis, it)).flat_map(Run::pids))
+        .aged(analysis.observation.since(last.modified))
         .seen([format!(
             "in excess: {}",
             list(extra.iter().map(|it| format!("{} ({})", it.id.short(), it.status())))
         )])
         .seen(
-            (case.look.locality == Locality::Remote).then(|| "by the API's word alone".to_owned()),
+            (analysis.observation.locality == Locality::Remote)
+                .then(|| "by the API's word alone".to_owned()),
         )
         .then(&["alloc", "stop", last.id.as_str()]);
     Some(match revived {

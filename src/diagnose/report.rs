@@ -2,12 +2,14 @@
 
 use std::cmp::Reverse;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::attribute::Attribution;
+use crate::attribute::Analysis;
 use crate::model::{
-    AgentKind, Code, Finding, FindingId, Look, NodeId, Problem, RunId, Severity, Unchecked,
+    AgentKind, Code, Finding, FindingId, NodeId, Observation, Problem, RunId, Severity, Snapshot,
+    Unchecked,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -21,7 +23,10 @@ pub struct Report {
     pub ignored: Vec<Finding>,
     /// Suspicions too young to be findings.
     pub suspected: Vec<FindingId>,
-    pub attribution: Attribution,
+    /// Of the latest observation.
+    pub analysis: Analysis,
+    /// The first observation, if a second was needed to confirm it.
+    pub earlier: Option<Arc<Observation>>,
 }
 
 /// Which agent a report is about. Its serde names are public.
@@ -39,16 +44,16 @@ pub struct AgentSummary {
 }
 
 impl AgentSummary {
-    pub fn of(look: &Look) -> Self {
-        let agent = look.agent.as_ref();
+    pub fn of(observation: &Observation) -> Self {
+        let agent = observation.agent.as_ref();
         Self {
-            kind: look.kind(),
-            address: look.address.clone(),
+            kind: observation.kind(),
+            address: observation.address.clone(),
             node_id: agent.and_then(|agent| agent.node_id.clone()),
             version: agent.map(|agent| agent.version.clone()),
-            node_name: look.node.as_ref().map(|node| node.name.clone()),
-            host: look.host.name.clone(),
-            local: look.is_local(),
+            node_name: observation.node.as_ref().map(|node| node.name.clone()),
+            host: observation.host.name.clone(),
+            local: observation.is_local(),
         }
     }
 
@@ -111,10 +116,9 @@ pub struct Incident<'a> {
 
 impl Report {
     pub(super) fn new(
-        look: &Look,
+        analysis: Analysis,
         unchecked: Vec<Unchecked>,
         mut findings: Vec<Finding>,
-        attribution: Attribution,
     ) -> Self {
         let rank = |it: &Finding| (Reverse(it.severity), it.code, it.job.clone(), it.id.clone());
         findings.sort_by_cached_key(rank);
@@ -127,13 +131,22 @@ impl Report {
             .collect();
         placed.sort_by_key(|(at, _)| *at);
         Self {
-            agent: AgentSummary::of(look),
+            agent: AgentSummary::of(&analysis.observation),
             unchecked,
-            error: look.error.clone(),
+            error: analysis.observation.error.clone(),
             findings: placed.into_iter().map(|(_, finding)| finding).collect(),
-            attribution,
+            analysis,
             ..Self::default()
         }
+    }
+
+    pub fn observation(&self) -> &Observation {
+        &self.analysis.observation
+    }
+
+    /// What replays to this report.
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot { earlier: self.earlier.as_deref().cloned(), latest: self.observation().clone() }
     }
 
     pub fn is_complete(&self) -> bool {

@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use super::Case;
-use super::case::task_name;
-use crate::attribute::TaskRef;
+use crate::attribute::{Analysis, TaskRef, task_name};
 use crate::model::text::{count, span};
 use crate::model::{
     Allocation, Code, Finding, Severity, TaskEvent, TaskState, TaskStatus, duration,
@@ -15,9 +13,9 @@ const RECENT: Duration = Duration::from_mins(30);
 /// Runs that last longer than this fail, but do not loop.
 const BRIEF: Duration = Duration::from_mins(5);
 
-pub fn check(case: &Case) -> Vec<Finding> {
-    let looping = case.wanted_tasks().filter_map(|(allocation, task)| {
-        let failures = failures_in_a_row(case, allocation, task);
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
+    let looping = analysis.wanted_tasks().filter_map(|(allocation, task)| {
+        let failures = failures_in_a_row(analysis, allocation, task);
         let (last, _) = *failures.last().filter(|_| failures.len() >= 2)?;
         let subject = format!("{}/{}", allocation.id, task.name);
         let name = task_name(&allocation.job, &task.name);
@@ -25,15 +23,15 @@ pub fn check(case: &Case) -> Vec<Finding> {
             format!("{name} keeps failing, after {}", count(task.restarts as usize, "restart"));
         let finding = Finding::new(Code::RestartLoop, Severity::Warning, &subject, summary)
             .about(allocation, Some(task))
-            .aged(case.look.since(failures.first()?.0.time))
+            .aged(analysis.observation.since(failures.first()?.0.time))
             .seen([format!(
                 "it last failed {} ago: {}",
-                span(case.look.since(last.time)),
+                span(analysis.observation.since(last.time)),
                 last.message
             )])
             .then(&["alloc", "logs", "--stderr", "--task", &task.name, allocation.id.as_str()]);
         // A stray in its way makes this a part of that incident.
-        let run = super::held::in_the_way_of(case, allocation, task).map(|run| run.id.clone());
+        let run = super::held::in_the_way_of(analysis, allocation, task).map(|run| run.id.clone());
         Some(Finding { run, ..finding })
     });
     looping.collect()
@@ -41,13 +39,14 @@ pub fn check(case: &Case) -> Vec<Finding> {
 
 /// The latest failures with the length of each one's run; none if the task has recovered.
 pub(super) fn failures_in_a_row<'a>(
-    case: &Case,
+    analysis: &Analysis,
     allocation: &Allocation,
     task: &'a TaskStatus,
 ) -> Vec<(&'a TaskEvent, Duration)> {
     let mut failures = Vec::new();
     let (mut started, mut was_asked) = (None, false);
-    for event in task.events.iter().filter(|event| case.look.since(event.time) < RECENT) {
+    for event in task.events.iter().filter(|event| analysis.observation.since(event.time) < RECENT)
+    {
         match &*event.kind {
             "Started" => (started, was_asked) = (Some(event.time), false),
             "Restart Signaled" | "Killing" => was_asked = true,
@@ -63,9 +62,10 @@ pub(super) fn failures_in_a_row<'a>(
         }
     }
     let longest = failures.iter().map(|(_, lasted)| *lasted).max().unwrap_or_default();
-    let current = case.attribution.current(&TaskRef::of(allocation, task)).and_then(|run| run.main);
+    let current =
+        analysis.attribution.current(&TaskRef::of(allocation, task)).and_then(|run| run.main);
     let has_recovered =
-        current.is_some_and(|main| case.age(main) > longest * 2 + Duration::from_secs(1));
+        current.is_some_and(|main| analysis.age(main) > longest * 2 + Duration::from_secs(1));
     if has_recovered || task.state == TaskState::Dead {
         failures.clear();
     }

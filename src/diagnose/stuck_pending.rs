@@ -2,27 +2,32 @@
 
 use std::time::Duration;
 
-use super::Case;
-use crate::attribute::Run;
+use crate::attribute::{Analysis, Run};
 use crate::model::text::span;
 use crate::model::{Allocation, ClientStatus, Code, Finding, Severity, TaskEvent, duration};
 
-pub fn check(case: &Case) -> Vec<Finding> {
+pub fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding> {
     let is_pending = |it: &&Allocation| it.is_wanted() && it.client_status == ClientStatus::Pending;
-    case.look.listed().iter().filter(is_pending).filter_map(|it| stuck(case, it)).collect()
+    analysis
+        .observation
+        .listed()
+        .iter()
+        .filter(is_pending)
+        .filter_map(|it| stuck(analysis, it, pending_after))
+        .collect()
 }
 
-fn stuck(case: &Case, allocation: &Allocation) -> Option<Finding> {
+fn stuck(analysis: &Analysis, allocation: &Allocation, pending_after: Duration) -> Option<Finding> {
     let event =
         allocation.tasks.iter().filter_map(|task| task.events.last()).max_by_key(|it| it.time);
     // Once a task has done anything but wait, the predecessor is no longer what holds it up.
     let has_begun = allocation.tasks.iter().any(|task| task.started.is_some());
     let previous =
-        allocation.previous.as_ref().filter(|_| !has_begun).and_then(|id| case.allocation(id));
-    let waited = case.look.since(event.map_or(allocation.created, |event| event.time));
+        allocation.previous.as_ref().filter(|_| !has_begun).and_then(|id| analysis.allocation(id));
+    let waited = analysis.observation.since(event.map_or(allocation.created, |event| event.time));
     let explained =
         event.and_then(restart_delay).max(previous.map(time_to_stop)).unwrap_or_default();
-    if waited <= case.pending_after.saturating_add(explained) {
+    if waited <= pending_after.saturating_add(explained) {
         return None;
     }
 
@@ -36,11 +41,11 @@ fn stuck(case: &Case, allocation: &Allocation) -> Option<Finding> {
             .seen(Some(allocation.description.clone()).filter(|text| !text.is_empty()))
     };
     let replace = ["alloc", "stop", allocation.id.as_str()];
-    if let Some(run) = blocker(case, allocation, previous) {
+    if let Some(run) = blocker(analysis, allocation, previous) {
         let code = if run.is_orphan() { Code::Orphan } else { Code::DeadExecutor };
         let finding = finding(&format!(", behind a run that is {}", run.supervision))
             .with_pids(run.executor.into_iter().chain(run.pids()))
-            .caused_by(format!("run {} of {} cannot be stopped", run.id, case.name(run)))
+            .caused_by(format!("run {} of {} cannot be stopped", run.id, analysis.name(run)))
             .then(&["reap", &format!("{code}-{}", run.id)]);
         return Some(Finding { run: Some(run.id.clone()), ..finding });
     }
@@ -53,7 +58,7 @@ fn stuck(case: &Case, allocation: &Allocation) -> Option<Finding> {
         "its predecessor {} has been {} for {}",
         previous.id.short(),
         previous.status(),
-        span(case.look.since(previous.modified))
+        span(analysis.observation.since(previous.modified))
     );
     Some(
         match previous.client_status.is_finished() {
@@ -73,11 +78,11 @@ fn stuck(case: &Case, allocation: &Allocation) -> Option<Finding> {
 
 /// A run that the agent waits for and cannot end.
 fn blocker<'a>(
-    case: &Case<'a>,
+    analysis: &'a Analysis,
     allocation: &Allocation,
     previous: Option<&Allocation>,
 ) -> Option<&'a Run> {
-    case.attribution.runs.iter().find(|run| {
+    analysis.attribution.runs.iter().find(|run| {
         let owner = run.task.as_ref().map(|task| &task.alloc);
         let is_near =
             owner.is_some_and(|id| *id == allocation.id || previous.is_some_and(|it| it.id == *id));

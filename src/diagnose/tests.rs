@@ -42,7 +42,7 @@ fn blocked() -> Stage {
 #[test]
 fn a_fault_needs_two_looks_and_a_healthy_node_one() {
     let once =
-        |stage: Stage| diagnose(&Snapshot { earlier: None, latest: stage.0 }, &Options::default());
+        |stage: Stage| diagnose(Snapshot { earlier: None, latest: stage.0 }, &Options::default());
     let report = once(healthy());
     assert_eq!((report.verdict(), report.suspected.len()), (Verdict::Healthy, 0));
     let report = once(blocked());
@@ -174,6 +174,6 @@ fn a_leftover_that_keeps_replacing_itself_is_confirmed_all_the_same() {
         stage.0
     });
     earlier.host.now.0 -= 100;
-    let report = diagnose(&Snapshot { earlier: Some(earlier), latest }, &Options::default());
+    let report = diagnose(Snapshot { earlier: Some(earlier), latest }, &Options::default());
     assert_eq!(report.findings[0].pids, [Pid(301)]);
 }

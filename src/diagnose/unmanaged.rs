@@ -1,29 +1,28 @@
 //! A run with a live executor that the agent no longer holds.
 
-use super::Case;
 use super::draft::pids;
-use crate::attribute::Supervision;
+use crate::attribute::{Analysis, Supervision};
 use crate::model::{AgentKind, Code, Finding};
 
-pub fn check(case: &Case) -> Vec<Finding> {
-    let proof = match case.look.kind() {
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
+    let proof = match analysis.observation.kind() {
         Some(AgentKind::Embedded) => "the agent has no record of the run",
         _ => "nobody is connected to the executor's plugin socket",
     };
-    (case.attribution.runs.iter())
+    (analysis.attribution.runs.iter())
         .filter(|run| run.supervision == Supervision::Unmanaged && !run.members.is_empty())
         .map(|run| {
             let summary = format!(
                 "{} runs, but the agent has let go of it: {}",
-                case.name(run),
+                analysis.name(run),
                 pids(run.pids())
             );
-            Finding::of_run(Code::Unmanaged, case, run, summary)
+            Finding::of_run(Code::Unmanaged, analysis, run, summary)
                 .with_pids(run.executor.into_iter().chain(run.pids()))
                 .seen([
                     format!("the agent is up, yet {proof}"),
                     "the agent will not stop the task, nor notice when it exits".to_owned(),
-                    case.agents_view(run),
+                    analysis.agents_view(run),
                 ])
                 .caused_by("the agent restarted without its state, or could not reattach")
         })

@@ -1,25 +1,28 @@
 //! A process of a run that does not collect its ended children.
 
-use super::Case;
 use super::draft::pids;
+use crate::attribute::Analysis;
 use crate::model::text::count;
 use crate::model::{Code, Finding, Severity};
 
-pub fn check(case: &Case) -> Vec<Finding> {
+pub fn check(analysis: &Analysis) -> Vec<Finding> {
     let members =
-        case.attribution.runs.iter().flat_map(|run| run.pids().map(move |pid| (run, pid)));
+        analysis.attribution.runs.iter().flat_map(|run| run.pids().map(move |pid| (run, pid)));
     let findings = members.filter_map(|(run, parent)| {
         let zombies: Vec<_> =
-            case.tree.children(parent).filter(|child| !child.is_alive()).collect();
+            analysis.tree().children(parent).filter(|child| !child.is_alive()).collect();
         // A busy parent always has some zombie. Only the same one in both looks is a fault.
         let oldest = zombies.iter().min_by_key(|zombie| (zombie.started(), zombie.pid()))?;
-        let summary =
-            format!("pid {parent} of {} has {}", case.name(run), count(zombies.len(), "zombie"));
+        let summary = format!(
+            "pid {parent} of {} has {}",
+            analysis.name(run),
+            count(zombies.len(), "zombie")
+        );
         let finding =
             Finding::new(Code::Zombie, Severity::Warning, &oldest.identity.to_string(), summary)
-                .about_run(case, run)
+                .about_run(analysis, run)
                 .with_pids([parent])
-                .aged(case.age(oldest.pid()))
+                .aged(analysis.age(oldest.pid()))
                 .seen([
                     format!(
                         "ended and not collected: {}",
@@ -27,7 +30,7 @@ pub fn check(case: &Case) -> Vec<Finding> {
                     ),
                     "no signal removes a zombie; they go when their parent does".to_owned(),
                 ])
-                .caused_by(format!("{} does not wait for its children", case.describe(parent)))
+                .caused_by(format!("{} does not wait for its children", analysis.describe(parent)))
                 .then(&["explain", "--pid", &parent.to_string()]);
         Some(finding)
     });

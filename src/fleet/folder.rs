@@ -67,6 +67,6 @@ fn read_report(path: &Path) -> Result<NodeReport, String> {
     read.map_err(|error| error.to_string())?;
     NodeReport::parse(&bytes).or_else(|why| {
         let snapshot = stored::load(path).map_err(|_| why)?;
-        Ok(NodeReport::of(&snapshot.latest, &diagnose(&snapshot, &Options::default())))
+        Ok(NodeReport::of(&diagnose(snapshot, &Options::default())))
     })
 }

@@ -1,13 +1,12 @@
 //! What is alive on one node, in the little detail that cluster-wide checks need.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::attribute::{Run, Supervision};
-use crate::diagnose::{Case, Report};
-use crate::model::{AllocId, Allocation, Look, Pid, ProcessTree, Scheduler, TaskState};
+use crate::attribute::{Analysis, Run, Supervision};
+
+use crate::model::{AllocId, Allocation, Pid, Scheduler, TaskState};
 
 /// An allocation of which something runs. Its serde names are public: `doctor --json` lists these.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,26 +65,28 @@ impl Instance {
     }
 }
 
-/// `report` must be of `look`.
-pub fn instances(look: &Look, report: &Report) -> Vec<Instance> {
-    let tree = ProcessTree::new(&look.processes);
-    let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+pub fn instances(analysis: &Analysis) -> Vec<Instance> {
+    let (observation, tree) = (&analysis.observation, analysis.tree());
     let mut by_allocation: BTreeMap<&AllocId, Vec<&Run>> = BTreeMap::new();
-    for run in report.attribution.runs.iter().filter(|run| run.main.is_some()) {
+    for run in analysis.attribution.runs.iter().filter(|run| run.main.is_some()) {
         if let Some(task) = &run.task {
             by_allocation.entry(&task.alloc).or_default().push(run);
         }
     }
     // The tasks of other drivers are taken at the API's word.
-    for allocation in look.listed().iter().filter(|it| it.is_wanted() && look.is_local()) {
+    for allocation in
+        observation.listed().iter().filter(|it| it.is_wanted() && observation.is_local())
+    {
         if allocation.tasks.iter().any(|it| !it.has_executor() && it.state == TaskState::Running) {
             by_allocation.entry(&allocation.id).or_default();
         }
     }
     let instance = |(id, runs): (&AllocId, Vec<&Run>)| {
         let pids: Vec<_> = runs.iter().filter_map(|run| run.main).collect();
-        let Some(allocation) = case.allocation(id) else {
-            let mark = |name| Some(pids.iter().find_map(|pid| tree.get(*pid)?.mark(name))?.into());
+        let Some(allocation) = analysis.allocation(id) else {
+            let mark = |name| {
+                Some(pids.iter().find_map(|pid| tree.get(*pid)?.task_variable(name))?.into())
+            };
             return Some(Instance {
                 alloc_id: id.clone(),
                 namespace: mark("NOMAD_NAMESPACE")?,
@@ -100,7 +101,7 @@ pub fn instances(look: &Look, report: &Report) -> Vec<Instance> {
         };
         let standing = match allocation.is_wanted() {
             true => Standing::Wanted,
-            false if look.agent.is_some() && runs.iter().all(is_held) => Standing::Stopping,
+            false if observation.agent.is_some() && runs.iter().all(is_held) => Standing::Stopping,
             false => Standing::Stray,
         };
         Some(Instance { pids, ..Instance::of(allocation, standing) })

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::checks::{self, ClusterFinding};
 use super::{Instance, instances};
 use crate::diagnose::{AgentSummary, Report, Verdict};
-use crate::model::{FindingId, Look, NodeId, NodeListing, Problem, Servers, Severity, Unchecked};
+use crate::model::{FindingId, NodeId, NodeListing, Problem, Servers, Severity, Unchecked};
 
 /// What `doctor --json` printed. A node's opsctl may be newer than this one, so a finding's code is
 /// not parsed, and what else it has is passed on.
@@ -48,8 +48,8 @@ impl NodeReport {
         }
     }
 
-    /// `report` must be of `look`.
-    pub fn of(look: &Look, report: &Report) -> Self {
+    /// `report` must be of `observation`.
+    pub fn of(report: &Report) -> Self {
         Self {
             schema: 1,
             agent: Some(report.agent.clone()),
@@ -57,8 +57,8 @@ impl NodeReport {
             unchecked: report.unchecked.clone(),
             error: report.error.clone(),
             findings: serde_json::to_value(&report.findings).and_then(serde_json::from_value).ok(),
-            taken: Some(look.taken),
-            instances: Some(instances(look, report)),
+            taken: Some(report.observation().taken),
+            instances: Some(instances(&report.analysis)),
         }
     }
 }

@@ -78,7 +78,7 @@ fn a_run_stands_as_its_agent_sees_it() {
     let mut stage = Stage::new();
     stage.run(20);
     stage.marks(21);
-    let standing = |stage: &Stage| instances(&stage.0, &stage.report())[0].standing;
+    let standing = |stage: &Stage| instances(&stage.report().analysis)[0].standing;
     assert_eq!(standing(&stage), Standing::Wanted);
     stage.allocation().desired_status = DesiredStatus::Stop;
     assert_eq!(standing(&stage), Standing::Stopping);

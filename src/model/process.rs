@@ -125,8 +125,8 @@ impl Process {
         self.holdings.as_ref().map_or(&[], |holdings| &holdings.locks)
     }
 
-    pub fn mark(&self, name: &str) -> Option<&str> {
-        self.holdings.as_ref()?.marks.get(name).map(String::as_str)
+    pub fn task_variable(&self, name: &str) -> Option<&str> {
+        self.holdings.as_ref()?.task_variables.get(name).map(String::as_str)
     }
 }
 
@@ -148,8 +148,9 @@ pub struct Holdings {
     /// The running program's path, ending in ` (deleted)` once it has been replaced.
     pub program: Option<String>,
     pub directory: Option<String>,
-    /// Those of [`MARKS`] that are set.
-    pub marks: BTreeMap<String, String>,
+    /// Those of [`TASK_VARIABLES`] that are set.
+    #[serde(rename = "marks")]
+    pub task_variables: BTreeMap<String, String>,
     pub ports: Vec<Port>,
     pub locks: Vec<Lock>,
     /// Open files in an allocation's log folder.
@@ -159,10 +160,11 @@ pub struct Holdings {
 }
 
 /// The only environment variables that are ever kept: the others may be secrets.
-pub const MARKS: [&str; 7] = [
+pub const TASK_VARIABLES: [&str; 8] = [
     "NOMAD_ALLOC_DIR",
     "NOMAD_ALLOC_ID",
     "NOMAD_ALLOC_NAME",
+    "NOMAD_GROUP_NAME",
     "NOMAD_JOB_ID",
     "NOMAD_NAMESPACE",
     "NOMAD_TASK_NAME",

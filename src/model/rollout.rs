@@ -303,15 +303,20 @@ mod tests {
     #[test]
     fn a_task_that_restarts_between_two_looks_has_not_run_steadily() {
         let mut steadiness = Steadiness::default();
-        let mut look = |second, state, restarts| {
+        let mut observation = |second, state, restarts| {
             let mut only = allocation(0, ClientStatus::Running, state);
             only.tasks[0].restarts = restarts;
             let rollout = rollout(Scheduler::Service, 1, vec![only]);
             steadiness.observe(&rollout, Duration::from_secs(second)).as_secs()
         };
         let (up, down) = (TaskState::Running, TaskState::Pending);
-        let looks =
-            [look(1, up, 0), look(3, up, 0), look(4, up, 1), look(5, down, 1), look(6, up, 1)];
+        let looks = [
+            observation(1, up, 0),
+            observation(3, up, 0),
+            observation(4, up, 1),
+            observation(5, down, 1),
+            observation(6, up, 1),
+        ];
         assert_eq!(looks, [0, 2, 0, 0, 0]);
     }
 

@@ -13,13 +13,13 @@ use super::{
 /// One look, or two if the first raised a suspicion. Its serde names are a stored format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
-    pub earlier: Option<Look>,
-    pub latest: Look,
+    pub earlier: Option<Observation>,
+    pub latest: Observation,
 }
 
 /// The API's view and the kernel's, taken within a moment of each other.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Look {
+pub struct Observation {
     pub taken: Timestamp,
     pub host: Host,
     /// `None`: no agent was named or found.
@@ -71,7 +71,7 @@ pub enum Unlisted {
     Unknown(String),
 }
 
-impl Look {
+impl Observation {
     pub fn kind(&self) -> Option<AgentKind> {
         self.agent.as_ref().map(|agent| agent.kind)
     }

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use super::plan::Work;
 use super::{Acting, Ending, Plan, Refusal, Stop, Touched};
-use crate::attribute::{Run, TaskRef};
+use crate::attribute::{Analysis, Run, TaskRef};
 use crate::client::ClientError;
-use crate::diagnose::{Case, Options, Report};
+use crate::diagnose::{Options, Report};
 use crate::model::text::{list, shell_words, span};
 use crate::model::{
-    AllocId, Allocation, Code, Finding, Identity, Problem, Process, Snapshot, TaskState,
-    TaskStatus, explain,
+    AllocId, Allocation, Code, Finding, Identity, Problem, Process, TaskState, TaskStatus, explain,
 };
 use crate::os::Pinned;
 
@@ -32,13 +31,13 @@ impl Subject {
     }
 
     /// Lists the supervised runs of these tasks as touched, and the others as left alone.
-    fn survey<'a>(&self, tasks: &[&TaskStatus], case: &Case<'a>, plan: &mut Plan) {
+    fn survey(&self, tasks: &[&TaskStatus], analysis: &Analysis, plan: &mut Plan) {
         let runs = tasks
             .iter()
-            .flat_map(|task| case.attribution.runs_of(&TaskRef::of(&self.allocation, task)));
+            .flat_map(|task| analysis.attribution.runs_of(&TaskRef::of(&self.allocation, task)));
         let (strays, supervised): (Vec<&Run>, Vec<_>) = runs.partition(|run| run.is_stray());
-        let processes = supervised.into_iter().filter_map(|run| case.tree.get(run.main?));
-        plan.processes.extend(processes.map(|process| Touched::of(case.look, process)));
+        let processes = supervised.into_iter().filter_map(|run| analysis.process(run.main?));
+        plan.processes.extend(processes.map(|process| Touched::of(&analysis.observation, process)));
         plan.left_alone.extend(strays.iter().map(|run| {
             format!(
                 "its {} run {}, which the agent may not be able to end: see `opsctl doctor`",
@@ -47,12 +46,12 @@ impl Subject {
         }));
     }
 
-    pub(super) fn plan_stop(&self, case: &Case, report: &Report) -> Plan {
+    pub(super) fn plan_stop(&self, analysis: &Analysis, report: &Report) -> Plan {
         let words = ["alloc", "stop", self.allocation.id.short()].map(str::to_owned).into();
         let mut plan =
             Plan::new(format!("Stop {}", self.name()), words, report, Work::Stop(self.clone()));
         let tasks: Vec<_> = self.allocation.tasks.iter().collect();
-        self.survey(&tasks, case, &mut plan);
+        self.survey(&tasks, analysis, &mut plan);
         let is_revived = !plan.processes.is_empty();
         // Nomad would take this as a request to run finished batch work again.
         if self.allocation.client_status.is_finished() && !is_revived {
@@ -71,7 +70,7 @@ impl Subject {
     pub(super) fn plan_restart(
         &self,
         task: Option<&str>,
-        case: &Case,
+        analysis: &Analysis,
         report: &Report,
     ) -> Result<Plan, Refusal> {
         let (id, tasks) = (self.allocation.id.short(), self.running(task));
@@ -92,7 +91,7 @@ impl Subject {
             work,
         );
         plan.steps.push(format!("have the agent stop and start {}", how(&tasks)));
-        self.survey(&tasks, case, &mut plan);
+        self.survey(&tasks, analysis, &mut plan);
         Ok(plan)
     }
 
@@ -113,7 +112,8 @@ impl Subject {
         if self.patience.is_none() {
             return Ok(());
         }
-        let (Snapshot { latest, .. }, report) = acting.surveyor.survey(&Options::default()).await;
+        let report = acting.surveyor.survey(&Options::default()).await;
+        let latest = report.observation();
         if !report.is_complete() || report.agent.node_id.as_ref() != Some(&self.allocation.node_id)
         {
             acting
@@ -125,7 +125,7 @@ impl Subject {
         let is_left =
             |process: &&Process| findings.iter().any(|it| it.pids.contains(&process.pid()));
         let survivors = latest.processes.iter().filter(is_left);
-        acting.outcome.survivors.extend(survivors.map(|process| Touched::of(&latest, process)));
+        acting.outcome.survivors.extend(survivors.map(|process| Touched::of(latest, process)));
         survival(&findings).map_or(Ok(()), |problem| Err(Stop(Ending::Survived, problem)))
     }
 

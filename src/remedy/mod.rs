@@ -11,8 +11,6 @@ mod plan;
 mod reap;
 mod target;
 
-use std::time::Duration;
-
 use self::acting::{Acting, Stop};
 pub use self::adopt::Adopt;
 pub use self::allocation::{Subject, left_behind, survival};
@@ -22,8 +20,9 @@ use self::plan::Work;
 pub use self::plan::{Ending, Outcome, Plan, Refusal, RefusalKind, Touched};
 pub use self::reap::{Reap, Selection};
 pub use self::target::Target;
-use crate::diagnose::{Case, Report};
-use crate::model::{Look, Problem, ProcessTree};
+
+use crate::diagnose::Report;
+use crate::model::Problem;
 use crate::survey::Surveyor;
 
 /// What the operator asks for.
@@ -44,18 +43,16 @@ pub enum Action {
 pub type Progress<'a> = &'a dyn Fn(&str);
 
 impl Action {
-    /// `report` must be of `look`.
-    pub fn plan(&self, look: &Look, report: &Report) -> Result<Plan, Refusal> {
-        let tree = ProcessTree::new(&look.processes);
-        let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+    pub fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
+        let analysis = &report.analysis;
         match self {
-            Self::Reap(reap) => reap.plan(&case, report),
-            Self::Adopt(adopt) => adopt.plan(&case, report),
-            Self::Release(target) => adopt::plan_release(target, &case, report),
-            Self::Drain(drain) => drain.plan(&case, report),
-            Self::UndoDrain => drain::plan_undo(&case, report),
-            Self::Restart(subject, task) => subject.plan_restart(task.as_deref(), &case, report),
-            Self::Stop(subject) => Ok(subject.plan_stop(&case, report)),
+            Self::Reap(reap) => reap.plan(analysis, report),
+            Self::Adopt(adopt) => adopt.plan(analysis, report),
+            Self::Release(target) => adopt::plan_release(target, analysis, report),
+            Self::Drain(drain) => drain.plan(analysis, report),
+            Self::UndoDrain => drain::plan_undo(analysis, report),
+            Self::Restart(subject, task) => subject.plan_restart(task.as_deref(), analysis, report),
+            Self::Stop(subject) => Ok(subject.plan_stop(analysis, report)),
         }
     }
 

@@ -6,7 +6,7 @@ use super::adopt::{Adoption, Release};
 use super::reap::Victim;
 use super::{Drain, Subject};
 use crate::diagnose::{AgentSummary, Report};
-use crate::model::{FindingId, Identity, Look, Node, Pid, Problem, Process, RunId};
+use crate::model::{FindingId, Identity, Node, Observation, Pid, Problem, Process, RunId};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Plan {
@@ -86,8 +86,8 @@ fn as_text<S: serde::Serializer>(identity: &Identity, serializer: S) -> Result<S
 }
 
 impl Touched {
-    pub(super) fn of(look: &Look, process: &Process) -> Self {
-        let (user, command) = (look.host.user_name(process.user), process.command_line());
+    pub(super) fn of(observation: &Observation, process: &Process) -> Self {
+        let (user, command) = (observation.host.user_name(process.user), process.command_line());
         Self { pid: process.pid(), identity: process.identity, user, command }
     }
 }

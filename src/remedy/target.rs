@@ -1,7 +1,8 @@
 //! How `adopt` and `release` are told which process is meant.
 
 use super::Refusal;
-use crate::diagnose::{Case, Report};
+use crate::attribute::Analysis;
+use crate::diagnose::Report;
 use crate::model::{Code, FindingId, Pid, Process};
 
 #[derive(Clone, Debug)]
@@ -14,10 +15,10 @@ pub enum Target {
 impl Target {
     pub(super) fn resolve<'a>(
         &self,
-        case: &Case<'a>,
+        analysis: &'a Analysis,
         report: &Report,
     ) -> Result<&'a Process, Refusal> {
-        if !case.look.is_local() || case.look.node.is_none() {
+        if !analysis.observation.is_local() || analysis.observation.node.is_none() {
             return Err(Refusal::blind(report));
         }
         let pid = match self {
@@ -25,7 +26,7 @@ impl Target {
             Self::Finding(id) => {
                 let finding = report.findings.iter().find(|finding| finding.id == *id);
                 let finding = finding.ok_or_else(|| Refusal::unknown(report, "finding", id))?;
-                let run = finding.run.as_ref().and_then(|run| case.attribution.run(run));
+                let run = finding.run.as_ref().and_then(|run| analysis.attribution.run(run));
                 let orphan = run.filter(|run| run.is_orphan() && finding.code != Code::Ambiguous);
                 orphan.and_then(|run| run.main.or(run.pids().next())).ok_or_else(|| {
                     Refusal::forbidden(
@@ -35,7 +36,7 @@ impl Target {
                 })?
             }
         };
-        let process = case.tree.get(pid).filter(|process| process.is_alive());
+        let process = analysis.process(pid).filter(|process| process.is_alive());
         process.ok_or_else(|| Refusal::unknown(report, "process", pid))
     }
 

@@ -8,7 +8,9 @@ use tokio::time::Instant;
 
 use crate::attribute::attribute;
 use crate::client::{Client, ClientError};
-use crate::model::{AgentKind, AllocId, Look, NodeId, Problem, ProcessTree, Unchecked, Unlisted};
+use crate::model::{
+    AgentKind, AllocId, NodeId, Observation, Problem, ProcessTree, Unchecked, Unlisted,
+};
 
 /// Nomad refuses an address that has more than a hundred connections.
 const AT_ONCE: usize = 8;
@@ -40,14 +42,14 @@ impl Deadline {
     }
 }
 
-pub async fn ask_agent(client: &Client, deadline: Deadline, look: &mut Look) {
+pub async fn ask_agent(client: &Client, deadline: Deadline, observation: &mut Observation) {
     let agent = match deadline.meet(client.agent()).await {
-        Ok(agent) => look.agent.insert(agent).clone(),
-        Err(problem) => return look.error = Some(problem),
+        Ok(agent) => observation.agent.insert(agent).clone(),
+        Err(problem) => return observation.error = Some(problem),
     };
     let Some(node_id) = &agent.node_id else {
         let listing = deadline.meet(client.cluster_allocations()).await;
-        look.allocations = listing.map_err(|problem| look.error = Some(problem)).ok();
+        observation.allocations = listing.map_err(|problem| observation.error = Some(problem)).ok();
         return;
     };
     let records = async {
@@ -61,49 +63,64 @@ pub async fn ask_agent(client: &Client, deadline: Deadline, look: &mut Look) {
         if agent.acls { deadline.meet(client.reads_every_namespace()).await } else { Ok(true) }
     };
     let ((), records, reach) =
-        tokio::join!(ask_about_node(client, node_id, deadline, look), records, reach);
+        tokio::join!(ask_about_node(client, node_id, deadline, observation), records, reach);
     match records {
-        Ok(records) => look.records = records,
-        Err(problem) => look.unchecked.push(Unchecked::gap("the agent's runs", problem.message)),
+        Ok(records) => observation.records = records,
+        Err(problem) => {
+            observation.unchecked.push(Unchecked::gap("the agent's runs", problem.message))
+        }
     }
-    if reach != Ok(true) && look.allocations.is_some() {
+    if reach != Ok(true) && observation.allocations.is_some() {
         let lacking = || {
             "the token lacks read-job in namespace \"*\", and Nomad leaves out what it cannot read"
                 .to_owned()
         };
         let reason = reach.err().map_or_else(lacking, |problem| problem.message);
-        look.unchecked.push(Unchecked::gap("allocations of other namespaces", reason));
+        observation.unchecked.push(Unchecked::gap("allocations of other namespaces", reason));
     }
 }
 
-async fn ask_about_node(client: &Client, id: &NodeId, deadline: Deadline, look: &mut Look) {
+async fn ask_about_node(
+    client: &Client,
+    id: &NodeId,
+    deadline: Deadline,
+    observation: &mut Observation,
+) {
     let (node, allocations) =
         tokio::join!(deadline.meet(client.node(id)), deadline.meet(client.node_allocations(id)));
     // A node that the servers do not know has an empty list, so the list counts only with the node.
     match node.and_then(|node| Ok((node, allocations?))) {
-        Ok((node, allocations)) => (look.node, look.allocations) = (Some(node), Some(allocations)),
+        Ok((node, allocations)) => {
+            (observation.node, observation.allocations) = (Some(node), Some(allocations))
+        }
         Err(problem) => {
-            look.unchecked.push(Unchecked::gap("the node and its allocations", &problem.message));
-            look.error.get_or_insert(problem);
+            observation
+                .unchecked
+                .push(Unchecked::gap("the node and its allocations", &problem.message));
+            observation.error.get_or_insert(problem);
         }
     }
 }
 
 /// The allocations that this host's processes belong to, and that the list lacks.
-fn unlisted(look: &Look) -> BTreeSet<AllocId> {
-    let attribution = attribute(look, &ProcessTree::new(&look.processes));
+fn unlisted(observation: &Observation) -> BTreeSet<AllocId> {
+    let attribution = attribute(observation, &ProcessTree::new(&observation.processes));
     let tasks = attribution.runs.into_iter().map(|run| run.task);
     let tasks = tasks.chain(attribution.logmons.into_iter().map(|logmon| logmon.task));
     let mut ids: BTreeSet<_> = tasks.flatten().map(|task| task.alloc).collect();
-    for allocation in look.listed() {
+    for allocation in observation.listed() {
         ids.remove(&allocation.id);
     }
     ids
 }
 
 /// Being absent from the list proves nothing: ACLs filter it, and it is a moment old.
-pub async fn ask_about_unlisted(client: &Client, deadline: Deadline, look: &mut Look) {
-    let Some(node_id) = look.node.as_ref().map(|node| node.id.clone()) else { return };
+pub async fn ask_about_unlisted(
+    client: &Client,
+    deadline: Deadline,
+    observation: &mut Observation,
+) {
+    let Some(node_id) = observation.node.as_ref().map(|node| node.id.clone()) else { return };
     let lookup = |(at, id)| async move {
         let too_many =
             Problem::new(format!("more than {LOOKUP_LIMIT} allocations are unlisted"), "");
@@ -114,25 +131,29 @@ pub async fn ask_about_unlisted(client: &Client, deadline: Deadline, look: &mut 
         };
         (id, answer)
     };
-    let lookups = stream::iter(unlisted(look).into_iter().enumerate().map(lookup));
+    let lookups = stream::iter(unlisted(observation).into_iter().enumerate().map(lookup));
     for (id, answer) in lookups.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
         let fate = match answer {
             Ok(Some(allocation)) if allocation.node_id == node_id => {
-                look.allocations.get_or_insert_default().push(allocation);
+                observation.allocations.get_or_insert_default().push(allocation);
                 continue;
             }
             Ok(Some(allocation)) => Unlisted::Elsewhere(allocation.into()),
             Ok(None) => Unlisted::Gone,
             Err(problem) => Unlisted::Unknown(problem.message),
         };
-        look.unlisted.insert(id, fate);
+        observation.unlisted.insert(id, fate);
     }
 }
 
 /// With the agent down, its node is found through an allocation that still has processes here.
-pub async fn ask_server(server: Result<Client, Problem>, deadline: Deadline, look: &mut Look) {
+pub async fn ask_server(
+    server: Result<Client, Problem>,
+    deadline: Deadline,
+    observation: &mut Observation,
+) {
     let find_node = async |server: &Client| {
-        for id in unlisted(look).iter().take(AT_ONCE) {
+        for id in unlisted(observation).iter().take(AT_ONCE) {
             if let Some(allocation) = deadline.meet(server.allocation(id)).await? {
                 return Ok(Some(allocation.node_id));
             }
@@ -146,10 +167,12 @@ pub async fn ask_server(server: Result<Client, Problem>, deadline: Deadline, loo
     .await;
     match found {
         Ok((Some(node_id), server)) => {
-            ask_about_node(&server, &node_id, deadline, look).await;
-            ask_about_unlisted(&server, deadline, look).await;
+            ask_about_node(&server, &node_id, deadline, observation).await;
+            ask_about_unlisted(&server, deadline, observation).await;
         }
         Ok((None, _)) => {}
-        Err(problem) => look.unchecked.push(Unchecked::gap("the servers' view", problem.message)),
+        Err(problem) => {
+            observation.unchecked.push(Unchecked::gap("the servers' view", problem.message))
+        }
     }
 }

@@ -10,7 +10,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use crate::attribute::{in_task_cgroup, is_agent, is_helper, is_task_log};
-use crate::model::{AgentKind, Links, Look, Pid, Process, ProcessTree, redact};
+use crate::model::{AgentKind, Links, Observation, Pid, Process, ProcessTree, redact};
 use crate::os;
 
 /// Where the costly fields come from.
@@ -74,20 +74,24 @@ impl<S: Source> Describer<S> {
     }
 
     /// Whoever can be a member of a run. `programs` and the marks must have been read.
-    pub fn members(&mut self, look: &mut Look, links: &Arc<Links>) {
-        let bystanders = self.bystanders(look);
-        self.those(&mut look.processes, |it| !bystanders.contains(&it.pid()));
-        let kin = kin(look, &ProcessTree::with_links(&look.processes, links));
-        self.those(&mut look.processes, |it| kin.contains(&it.pid()));
+    pub fn members(&mut self, observation: &mut Observation, links: &Arc<Links>) {
+        let bystanders = self.bystanders(observation);
+        self.those(&mut observation.processes, |it| !bystanders.contains(&it.pid()));
+        let kin = kin(observation, &ProcessTree::with_links(&observation.processes, links));
+        self.those(&mut observation.processes, |it| kin.contains(&it.pid()));
     }
 
     /// Those that no cgroup and no log ties to a task. They can still descend from one that is.
-    fn bystanders(&self, look: &Look) -> HashSet<Pid> {
-        let rest = look.processes.iter().filter(|it| !self.done.contains(&it.pid()));
-        match look.kind().filter(|_| look.allocations.is_some() && look.host.platform.is_linux()) {
+    fn bystanders(&self, observation: &Observation) -> HashSet<Pid> {
+        let rest = observation.processes.iter().filter(|it| !self.done.contains(&it.pid()));
+        match observation
+            .kind()
+            .filter(|_| observation.allocations.is_some() && observation.host.platform.is_linux())
+        {
             // In a session that another process leads, Nomad's signs count for nothing.
             Some(AgentKind::Nomad) => {
-                let leaders = look.processes.iter().filter(|it| it.is_alive()).map(Process::pid);
+                let leaders =
+                    observation.processes.iter().filter(|it| it.is_alive()).map(Process::pid);
                 let leaders: HashSet<_> = leaders.collect();
                 rest.filter(|it| leaders.contains(&it.session)).map(Process::pid).collect()
             }
@@ -101,8 +105,8 @@ impl<S: Source> Describer<S> {
 
 /// Adds the cgroups of those that were passed over, which `explain` names when the look is replayed.
 /// They are read now, so one that would change the look's findings is left out.
-pub fn add_cgroups_of_bystanders(look: &mut Look) {
-    for process in look.processes.iter_mut().filter(|it| it.cgroups.is_empty()) {
+pub fn add_cgroups_of_bystanders(observation: &mut Observation) {
+    for process in observation.processes.iter_mut().filter(|it| it.cgroups.is_empty()) {
         let mut described = process.clone();
         os::describe(&mut described);
         let now = os::process(process.pid()).ok().flatten();
@@ -113,10 +117,10 @@ pub fn add_cgroups_of_bystanders(look: &mut Look) {
 }
 
 /// All that descent and sessions lead to from anything that has to do with a task, any agent's.
-fn kin(look: &Look, tree: &ProcessTree) -> HashSet<Pid> {
-    let recorded = look.records.iter().flatten().filter_map(|record| record.main);
-    let adopted = look.listed().iter().flat_map(|it| it.adopted.iter().copied());
-    let signed = look.processes.iter().filter(|process| {
+fn kin(observation: &Observation, tree: &ProcessTree) -> HashSet<Pid> {
+    let recorded = observation.records.iter().flatten().filter_map(|record| record.main);
+    let adopted = observation.listed().iter().flat_map(|it| it.adopted.iter().copied());
+    let signed = observation.processes.iter().filter(|process| {
         (process.leads_session() && is_helper(process))
             || process.run_mark.is_some()
             || in_task_cgroup(process)
@@ -126,7 +130,7 @@ fn kin(look: &Look, tree: &ProcessTree) -> HashSet<Pid> {
         recorded.chain(adopted).map(|it| it.pid).chain(signed.map(Process::pid)).collect();
 
     let mut sessions: HashMap<_, Vec<_>> = HashMap::new();
-    for process in look.processes.iter().filter(|process| process.session != Pid(0)) {
+    for process in observation.processes.iter().filter(|process| process.session != Pid(0)) {
         sessions.entry(process.session).or_default().push(process.pid());
     }
     let mut kin = HashSet::new();

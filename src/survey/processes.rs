@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::candidates::{Describer, Kernel};
 use super::locality::{self, Place};
 use crate::attribute::{Attribution, attribute, is_agent, is_helper};
-use crate::model::{Locality, Look, Pid, Platform, ProcessTree, TaskState, Unchecked};
+use crate::model::{Locality, Observation, Pid, Platform, ProcessTree, TaskState, Unchecked};
 use crate::os::{self, HoldingsReader};
 
 /// A healthy host with a hundred thousand processes needs a tenth of this.
@@ -25,22 +25,23 @@ pub enum Depth {
 }
 
 /// `place` is `None` if no agent was named or found.
-pub fn read(look: &mut Look, place: Option<Place>, depth: Depth) {
-    if let Err(error) = try_read(look, place, depth) {
+pub fn read(observation: &mut Observation, place: Option<Place>, depth: Depth) {
+    if let Err(error) = try_read(observation, place, depth) {
         let reason = format!("cannot read the process table: {error}");
-        look.unchecked.push(Unchecked::gap("this host's processes", reason));
+        observation.unchecked.push(Unchecked::gap("this host's processes", reason));
     }
 }
 
-fn try_read(look: &mut Look, place: Option<Place>, depth: Depth) -> io::Result<()> {
+fn try_read(observation: &mut Observation, place: Option<Place>, depth: Depth) -> io::Result<()> {
     let is_elsewhere = matches!(place, Some(Place::Elsewhere));
     let mut processes = if is_elsewhere { Vec::new() } else { os::process_table()? };
-    look.host = os::host()?;
+    observation.host = os::host()?;
     let mut describer = Describer::new(Kernel);
-    let locate = |all: &[_]| Some(locality::locate(look.agent.as_ref(), place.as_ref()?, all));
+    let locate =
+        |all: &[_]| Some(locality::locate(observation.agent.as_ref(), place.as_ref()?, all));
     let mut located = None;
     if depth == Depth::Candidates {
-        describer.programs(&mut processes, look.host.observer);
+        describer.programs(&mut processes, observation.host.observer);
         located = locate(&processes).filter(|it| matches!(it, Ok(Locality::Local { .. })));
     }
     // Nobody is passed over unless the agent has been found.
@@ -48,89 +49,92 @@ fn try_read(look: &mut Look, place: Option<Place>, depth: Depth) -> io::Result<(
         describer.everyone(&mut processes);
         located = locate(&processes);
     }
-    look.locality =
+    observation.locality =
         located.unwrap_or(Ok(Locality::Unproven)).unwrap_or_else(|(locality, reason)| {
             let what = if locality == Locality::Remote {
                 "the node's processes"
             } else {
                 "whether the agent runs on this host"
             };
-            look.unchecked.push(Unchecked::gap(what, reason));
+            observation.unchecked.push(Unchecked::gap(what, reason));
             locality
         });
-    if look.locality == Locality::Remote {
+    if observation.locality == Locality::Remote {
         return Ok(());
     }
     // The agent's own user sees all that the agent could have started.
-    if os::table_is_filtered() && look.agent_user() != Some(look.host.observer_user) {
-        let reason = match look.host.platform {
+    if os::table_is_filtered() && observation.agent_user() != Some(observation.host.observer_user) {
+        let reason = match observation.host.platform {
             Platform::Linux => "/proc is mounted with hidepid; run as root",
             Platform::Windows => "Windows shows them to administrators; use an elevated prompt",
         };
-        look.unchecked.push(Unchecked::gap("other users' processes", reason));
+        observation.unchecked.push(Unchecked::gap("other users' processes", reason));
     }
-    look.alloc_dirs = look.agent.as_ref().map(locality::alloc_dirs).unwrap_or_default();
-    look.processes = processes;
-    read_holdings(look, depth, describer);
+    observation.alloc_dirs =
+        observation.agent.as_ref().map(locality::alloc_dirs).unwrap_or_default();
+    observation.processes = processes;
+    read_holdings(observation, depth, describer);
     Ok(())
 }
 
-pub fn read_again(look: &mut Look, depth: Depth) -> io::Result<()> {
-    (look.processes, look.host) = (os::process_table()?, os::host()?);
+pub fn read_again(observation: &mut Observation, depth: Depth) -> io::Result<()> {
+    (observation.processes, observation.host) = (os::process_table()?, os::host()?);
     let mut describer = Describer::new(Kernel);
-    describer.everyone(&mut look.processes);
-    read_holdings(look, depth, describer);
+    describer.everyone(&mut observation.processes);
+    read_holdings(observation, depth, describer);
     Ok(())
 }
 
 /// What one round reads can bring more processes into a run, so there are two.
-fn read_holdings(look: &mut Look, depth: Depth, mut describer: Describer<Kernel>) {
+fn read_holdings(observation: &mut Observation, depth: Depth, mut describer: Describer<Kernel>) {
     let marks: HashSet<_> =
-        look.records.iter().flatten().filter_map(|record| record.mark).collect();
-    os::find_marks(&mut look.processes, &marks);
+        observation.records.iter().flatten().filter_map(|record| record.mark).collect();
+    os::find_marks(&mut observation.processes, &marks);
     // Reading changes no link.
-    let links = ProcessTree::new(&look.processes).links();
+    let links = ProcessTree::new(&observation.processes).links();
     if depth == Depth::Candidates {
-        describer.members(look, &links);
+        describer.members(observation, &links);
     }
-    let assess = |look: &Look| {
-        let tree = ProcessTree::with_links(&look.processes, &links);
-        let attribution = attribute(look, &tree);
-        (worth_reading(look, &tree, &attribution, depth), attribution)
+    let assess = |observation: &Observation| {
+        let tree = ProcessTree::with_links(&observation.processes, &links);
+        let attribution = attribute(observation, &tree);
+        (worth_reading(observation, &tree, &attribution, depth), attribution)
     };
     let (mut reader, mut done) = (HoldingsReader::default(), HashSet::new());
-    let (mut wanted, mut attribution) = assess(look);
+    let (mut wanted, mut attribution) = assess(observation);
     for _ in 0..2 {
         wanted.retain(|&pid| done.insert(pid));
         if wanted.is_empty() {
             break;
         }
-        describer.those(&mut look.processes, |it| wanted.contains(&it.pid()));
-        for process in look.processes.iter_mut().filter(|it| wanted.contains(&it.pid())) {
+        describer.those(&mut observation.processes, |it| wanted.contains(&it.pid()));
+        for process in observation.processes.iter_mut().filter(|it| wanted.contains(&it.pid())) {
             if process.is_alive() {
                 // A helper has many threads, and none that waits for a task's lock.
                 reader.read(process, depth == Depth::Everyone || !is_helper(process));
             }
         }
-        (wanted, attribution) = assess(look);
+        (wanted, attribution) = assess(observation);
     }
     let members: HashSet<_> = attribution.pids().collect();
     // An explanation names a process's parent.
-    let parents = look.processes.iter().filter(|it| done.contains(&it.pid())).map(|it| it.parent);
+    let parents =
+        observation.processes.iter().filter(|it| done.contains(&it.pid())).map(|it| it.parent);
     let named: HashSet<_> = parents.chain(members.iter().copied()).collect();
-    describer.those(&mut look.processes, |it| named.contains(&it.pid()));
+    describer.those(&mut observation.processes, |it| named.contains(&it.pid()));
     os::compare_outputs(
-        look.processes.iter_mut().filter(|process| members.contains(&process.pid())),
+        observation.processes.iter_mut().filter(|process| members.contains(&process.pid())),
     );
 }
 
 fn worth_reading(
-    look: &Look,
+    observation: &Observation,
     tree: &ProcessTree,
     attribution: &Attribution,
     depth: Depth,
 ) -> HashSet<Pid> {
-    let live = || look.listed().iter().filter(|allocation| !allocation.client_status.is_finished());
+    let live =
+        || observation.listed().iter().filter(|allocation| !allocation.client_status.is_finished());
     // Anybody may be holding the port of a task that is down.
     let seeks_port =
         live().filter(|it| !it.ports.is_empty()).flat_map(|it| &it.tasks).any(|task| {
@@ -139,8 +143,8 @@ fn worth_reading(
         });
     // A container is known only by the environment of its first process.
     let seeks_containers = live().flat_map(|it| &it.tasks).any(|task| !task.has_executor());
-    let others = look.processes.iter().filter(|process| {
-        let may_be_lost_main = match look.host.platform {
+    let others = observation.processes.iter().filter(|process| {
+        let may_be_lost_main = match observation.host.platform {
             Platform::Linux => {
                 process.group == process.pid() && tree.get(process.session).is_none()
             }

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 
 use super::Surveyor;
-use crate::attribute::Attribution;
+use crate::attribute::Analysis;
 use crate::client::JobRef;
-use crate::model::{AgentKind, Locality, Look, Pid, Process, RestartFacts};
+use crate::model::{AgentKind, Locality, Observation, Pid, Process, RestartFacts};
 use crate::os;
 
 /// For systemd, and for a disk that may be a dead network mount.
@@ -18,11 +19,14 @@ const AT_ONCE: usize = 8;
 
 impl Surveyor {
     /// Fills in `look.restart`, unless the agent is not known to run on this host.
-    pub async fn add_restart_facts(&mut self, look: &mut Look, attribution: &Attribution) {
-        let (Some(agent), Locality::Local { process, .. }) = (&look.agent, look.locality) else {
+    pub async fn add_restart_facts(&mut self, analysis: &mut Analysis) {
+        let Analysis { observation, attribution, .. } = analysis;
+        let (Some(agent), Locality::Local { process, .. }) =
+            (&observation.agent, observation.locality)
+        else {
             return;
         };
-        let find = |pid| look.processes.iter().find(|it| it.pid() == pid).cloned();
+        let find = |pid| observation.processes.iter().find(|it| it.pid() == pid).cloned();
         let (Some(process), Ok(client)) = (find(process.pid), self.client()) else { return };
         let executors = attribution.runs.iter().filter_map(|run| find(run.executor?));
         let executors: Vec<_> = executors.collect();
@@ -44,13 +48,15 @@ impl Surveyor {
             servers,
         );
         let platform = std::env::consts::OS.to_owned();
-        look.restart = Some(RestartFacts { platform, unit, disks, servers, unreachable });
+        Arc::make_mut(observation).restart =
+            Some(RestartFacts { platform, unit, disks, servers, unreachable });
     }
 
     /// Fills in `look.departed` for the jobs of allocations that were live at `baseline` and are
     /// not wanted here now. A job that cannot be asked about is left out.
-    pub async fn add_departures(&mut self, look: &mut Look, baseline: &Look) {
-        let (Ok(client), Some(listed)) = (self.client(), &look.allocations) else { return };
+    pub async fn add_departures(&mut self, analysis: &mut Analysis, baseline: &Observation) {
+        let observation = &mut analysis.observation;
+        let (Ok(client), Some(listed)) = (self.client(), &observation.allocations) else { return };
         let staying: BTreeSet<_> =
             listed.iter().filter(|it| it.is_wanted()).map(|it| &it.id).collect();
         let departed = (baseline.listed().iter())
@@ -61,7 +67,7 @@ impl Surveyor {
             async move { client.whereabouts(JobRef { namespace, id }).await }
         });
         let answers: Vec<_> = asked.buffered(AT_ONCE).collect().await;
-        look.departed = answers.into_iter().flatten().collect();
+        Arc::make_mut(observation).departed = answers.into_iter().flatten().collect();
     }
 }
 

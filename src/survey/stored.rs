@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::attribute::{attribute, is_agent, is_helper, is_task_log};
-use crate::model::{Look, Problem, ProcessTree, Snapshot};
+use crate::model::{Observation, Problem, ProcessTree, Snapshot};
 use crate::os;
 
 const FORMAT: u32 = 1;
@@ -26,13 +26,12 @@ struct Stored {
     /// Set by hand on a snapshot that is no longer what was seen, to say what was changed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     edited: Option<String>,
-    earlier: Option<Look>,
-    latest: Look,
+    earlier: Option<Observation>,
+    latest: Observation,
 }
 
 /// Replaces `path` in one step, with a file that only its owner can read.
-pub fn save(path: &Path, snapshot: &Snapshot) -> Result<(), Problem> {
-    let Snapshot { earlier, latest } = snapshot.clone();
+pub fn save(path: &Path, Snapshot { earlier, latest }: Snapshot) -> Result<(), Problem> {
     let stored = Stored {
         opsctl_snapshot: FORMAT,
         edited: None,
@@ -49,13 +48,13 @@ pub fn save(path: &Path, snapshot: &Snapshot) -> Result<(), Problem> {
 }
 
 /// A snapshot gets sent to others, so it keeps no command line that is not the agent's business.
-fn discreet(mut look: Look) -> Look {
-    let attribution = attribute(&look, &ProcessTree::new(&look.processes));
+fn discreet(mut observation: Observation) -> Observation {
+    let attribution = attribute(&observation, &ProcessTree::new(&observation.processes));
     let unproven = attribution.unproven.iter().map(|(_, pid)| *pid);
     let ours: HashSet<_> =
         attribution.pids().chain(attribution.disputed.iter().copied()).chain(unproven).collect();
     for process in
-        look.processes.iter_mut().filter(|it| !ours.contains(&it.pid()) && !is_helper(it))
+        observation.processes.iter_mut().filter(|it| !ours.contains(&it.pid()) && !is_helper(it))
     {
         let is_agent = is_agent(process);
         process.command.truncate(if is_agent { 2 } else { 0 });
@@ -65,9 +64,9 @@ fn discreet(mut look: Look) -> Look {
             (holdings.program, holdings.directory, holdings.sockets) = Default::default();
         }
     }
-    let users: HashSet<_> = look.processes.iter().map(|process| process.user).collect();
-    look.host.users.retain(|user, _| users.contains(user));
-    look
+    let users: HashSet<_> = observation.processes.iter().map(|process| process.user).collect();
+    observation.host.users.retain(|user, _| users.contains(user));
+    observation
 }
 
 pub fn load(path: &Path) -> Result<Snapshot, Problem> {

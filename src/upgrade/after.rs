@@ -1,17 +1,16 @@
 //! The gate after: what has changed on the node since a baseline, and does it matter?
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Version;
 use super::fate::{Fate, Pair, TaskFate};
-use crate::diagnose::{Case, Options, Report, Verdict, diagnose};
+use crate::attribute::Analysis;
+use crate::diagnose::{Options, Report, Verdict, diagnose};
 use crate::model::text::count;
 use crate::model::{
-    Code, Finding, FindingId, Identity, Locality, Look, NodeId, Pid, Problem, ProcessTree,
-    Severity, Snapshot, Unchecked,
+    Code, Finding, FindingId, Identity, Locality, NodeId, Observation, Pid, Problem, Severity,
+    Snapshot, Unchecked,
 };
 
 /// Which findings count against a gate.
@@ -25,7 +24,6 @@ pub enum FailOn {
 
 /// A snapshot that is whole enough to compare with.
 pub struct Baseline {
-    look: Look,
     report: Report,
     node: NodeId,
 }
@@ -65,41 +63,40 @@ pub struct OldExecutor {
 
 impl Baseline {
     pub fn new(snapshot: Snapshot, options: &Options) -> Result<Self, Problem> {
-        let report = diagnose(&snapshot, options);
-        let look = snapshot.latest;
-        let is_whole = look.is_local() && look.allocations.is_some();
+        let report = diagnose(snapshot, options);
+        let observation = report.observation();
+        let is_whole = observation.is_local() && observation.allocations.is_some();
         let node = report.agent.node_id.clone().filter(|_| is_whole).ok_or_else(|| {
             Problem::new(
                 "the baseline lacks the agent's view or the kernel's, so it lists no tasks",
                 "save it on the node while the agent is up: opsctl doctor --save before.json",
             )
         })?;
-        Ok(Self { look, report, node })
+        Ok(Self { report, node })
     }
 
-    pub fn look(&self) -> &Look {
-        &self.look
+    pub fn observation(&self) -> &Observation {
+        self.report.observation()
     }
 
-    /// `report` must be of `look`. With a `target`, the agent must be running that version.
+    /// With a `target`, the agent must be running that version.
     pub fn compare(
         &self,
-        look: &Look,
         report: &Report,
         target: Option<&Version>,
         fail_on: FailOn,
     ) -> Result<Comparison, Problem> {
         self.check_node(report)?;
-        let trees = [&self.look, look].map(|look| ProcessTree::new(&look.processes));
-        let is_seen = !look.processes.is_empty();
+        let observation = report.observation();
+        let is_seen = !observation.processes.is_empty();
         let pair = Pair {
-            before: Case::new(&self.look, &trees[0], &self.report.attribution, Duration::ZERO),
-            now: Case::new(look, &trees[1], &report.attribution, Duration::ZERO),
+            before: &self.report.analysis,
+            now: &report.analysis,
             findings: report.findings.iter().chain(&report.ignored).collect(),
-            rebooted: is_seen && look.host.boot != self.look.host.boot,
-            drained: self.was_drained(look),
+            rebooted: is_seen && observation.host.boot != self.observation().host.boot,
+            drained: self.was_drained(observation),
         };
-        let tasks = self.look.listed().iter().flat_map(|allocation| {
+        let tasks = self.observation().listed().iter().flat_map(|allocation| {
             allocation.tasks.iter().filter_map(|task| pair.follow(allocation, task))
         });
         let mut tasks: Vec<_> = tasks.collect();
@@ -109,9 +106,9 @@ impl Baseline {
         tasks.sort_by_cached_key(|it| {
             (std::cmp::Reverse(it.severity), it.fate, it.alloc_name.clone(), it.task.clone())
         });
-        let agents = agent_process(&self.look).zip(agent_process(look));
+        let agents = agent_process(self.observation()).zip(agent_process(observation));
         let agent_restarted = agents.is_some_and(|(before, now)| !before.is(&now));
-        let changes = self.changes(look, target);
+        let changes = self.changes(observation, target);
 
         let counted = report.findings.iter().filter(|it| fail_on == FailOn::Any || !self.has(it));
         let is_complete = report.is_complete() && tasks.iter().all(|it| it.fate != Fate::Unknown);
@@ -121,13 +118,13 @@ impl Baseline {
             severities.map(Verdict::from).fold(Verdict::of(is_complete, counted), Ord::max);
         let old_findings = report.findings.iter().filter(|it| self.has(it));
         Ok(Comparison {
-            taken: self.look.taken,
+            taken: self.observation().taken,
             version_before: self.report.agent.version.clone().unwrap_or_default(),
             rebooted: pair.rebooted,
             agent_restarted,
             tasks,
             changes,
-            old_executors: old_executors(&pair.now),
+            old_executors: old_executors(pair.now),
             old_findings: old_findings.map(|finding| finding.id.clone()).collect(),
             verdict,
         })
@@ -174,22 +171,23 @@ impl Baseline {
     }
 
     /// Records are compared, not times: they come from the servers' clock.
-    fn was_drained(&self, look: &Look) -> bool {
-        let nodes = self.look.node.as_ref().zip(look.node.as_ref());
+    fn was_drained(&self, observation: &Observation) -> bool {
+        let nodes = self.observation().node.as_ref().zip(observation.node.as_ref());
         nodes.is_some_and(|(before, now)| {
             before.drain.is_some() || now.last_drain != before.last_drain
         })
     }
 
-    fn changes(&self, look: &Look, target: Option<&Version>) -> Vec<Change> {
+    fn changes(&self, observation: &Observation, target: Option<&Version>) -> Vec<Change> {
         let mut changes = Vec::new();
         let mut add = |severity, summary| changes.push(Change { severity, summary });
-        if let Some((agent, target)) = look.agent.as_ref().zip(target)
+        if let Some((agent, target)) = observation.agent.as_ref().zip(target)
             && agent.version.parse().as_ref() != Ok(target)
         {
             add(Severity::Critical, format!("the agent runs {}, not {target}", agent.version));
         }
-        if let Some((before, now)) = self.look.node.as_ref().zip(look.node.as_ref()) {
+        if let Some((before, now)) = self.observation().node.as_ref().zip(observation.node.as_ref())
+        {
             if now.status != "ready" {
                 add(Severity::Critical, format!("the servers take the node to be {}", now.status));
             }
@@ -210,22 +208,23 @@ impl Comparison {
     }
 }
 
-fn agent_process(look: &Look) -> Option<Identity> {
-    match look.locality {
+fn agent_process(observation: &Observation) -> Option<Identity> {
+    match observation.locality {
         Locality::Local { process, .. } => Some(process),
         Locality::Unproven | Locality::Remote => None,
     }
 }
 
-fn old_executors(case: &Case) -> Vec<OldExecutor> {
-    let program_of = |pid| case.tree.get(pid)?.holdings.as_ref()?.program.as_ref();
-    let Some(agents) = agent_process(case.look).and_then(|agent| program_of(agent.pid)) else {
+fn old_executors(analysis: &Analysis) -> Vec<OldExecutor> {
+    let program_of = |pid| analysis.process(pid)?.holdings.as_ref()?.program.as_ref();
+    let Some(agents) = agent_process(&analysis.observation).and_then(|agent| program_of(agent.pid))
+    else {
         return Vec::new();
     };
-    let old = case.attribution.runs.iter().filter_map(|run| {
+    let old = analysis.attribution.runs.iter().filter_map(|run| {
         let pid = run.executor?;
         let program = program_of(pid).filter(|program| *program != agents)?.clone();
-        Some(OldExecutor { pid, task: case.name(run), program })
+        Some(OldExecutor { pid, task: analysis.name(run), program })
     });
     old.collect()
 }

@@ -6,10 +6,10 @@ use serde::Serialize;
 
 use super::bugs::{Circumstance, KnownBug, Outlook, Table};
 use super::{FailOn, Version};
-use crate::attribute::{Run, Supervision};
-use crate::diagnose::{Case, Report, Verdict};
+use crate::attribute::{Analysis, Run, Supervision};
+use crate::diagnose::{Report, Verdict};
 use crate::model::text::{count, list, size, span};
-use crate::model::{Agent, AgentKind, Look, ProcessTree, RestartFacts, Severity, Unchecked, Unit};
+use crate::model::{Agent, AgentKind, RestartFacts, Severity, Unchecked, Unit};
 
 /// Room for the agent to rewrite its state, and for a restarted task to get its folder.
 const LEAST_BYTES: u64 = 256 << 20;
@@ -74,15 +74,13 @@ impl Assessment {
     }
 }
 
-/// `report` must be of `look`.
-pub fn assess(look: &Look, report: &Report, target: &Version, fail_on: FailOn) -> Assessment {
+pub fn assess(report: &Report, target: &Version, fail_on: FailOn) -> Assessment {
+    let (analysis, observation) = (&report.analysis, report.observation());
     let mut reasons = named("faults", faults(report, fail_on));
     let mut known_bugs = Vec::new();
-    if let (Some(agent), Some(facts)) = (&look.agent, &look.restart) {
-        let tree = ProcessTree::new(&look.processes);
-        let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+    if let (Some(agent), Some(facts)) = (&observation.agent, &observation.restart) {
         let current = agent.version.parse().ok();
-        let node = Node { case, agent, facts, current, target };
+        let node = Node { analysis, agent, facts, current, target };
         known_bugs = node.known_bugs();
         let checks = [
             ("executors", node.executors()),
@@ -94,12 +92,12 @@ pub fn assess(look: &Look, report: &Report, target: &Version, fail_on: FailOn) -
             ("memory", node.memory()),
         ];
         reasons.extend(checks.into_iter().flat_map(|(check, found)| named(check, found)));
-    } else if look.is_local() {
+    } else if observation.is_local() {
         let why = "the snapshot was saved without --target-version, and lacks what that reads";
         reasons.extend(named("unit", vec![(Advice::Unknown, why.to_owned())]));
     }
-    let is_empty = report.attribution.runs.is_empty()
-        && look.listed().iter().all(|allocation| allocation.client_status.is_finished());
+    let is_empty = report.analysis.attribution.runs.is_empty()
+        && observation.listed().iter().all(|allocation| allocation.client_status.is_finished());
     for reason in reasons.iter_mut().filter(|it| is_empty && it.verdict == Advice::DrainFirst) {
         reason.verdict = Advice::RestartInPlace;
         reason.summary.insert_str(0, "the node is empty, so no task suffers: ");
@@ -133,7 +131,7 @@ fn faults(report: &Report, fail_on: FailOn) -> Found {
 }
 
 struct Node<'a> {
-    case: Case<'a>,
+    analysis: &'a Analysis,
     agent: &'a Agent,
     facts: &'a RestartFacts,
     current: Option<Version>,
@@ -155,9 +153,9 @@ impl Node<'_> {
             Ok(unreachable) => unreachable,
             Err(why) => return vec![(Advice::Unknown, format!("their sockets: {why}"))],
         };
-        let runs = &self.case.attribution.runs;
+        let runs = &self.analysis.attribution.runs;
         let troubles = runs.iter().filter_map(|run| {
-            let name = self.case.name(run);
+            let name = self.analysis.name(run);
             let (advice, trouble) = match (run.supervision, unreachable.get(&run.executor?)) {
                 (Supervision::Frozen, _) => (Advice::FixFirst, "is frozen".to_owned()),
                 (Supervision::Supervised, Some(path)) => {
@@ -203,8 +201,9 @@ impl Node<'_> {
     }
 
     fn has_sockets_in_tmp(&self) -> bool {
-        let runs = self.case.attribution.runs.iter();
-        let holdings = runs.filter_map(|run| self.case.tree.get(run.executor?)?.holdings.as_ref());
+        let runs = self.analysis.attribution.runs.iter();
+        let holdings =
+            runs.filter_map(|run| self.analysis.process(run.executor?)?.holdings.as_ref());
         let mut sockets = holdings.flat_map(|it| &it.sockets).filter(|socket| socket.listening);
         sockets.any(|socket| ["/tmp/", "/var/tmp/"].iter().any(|it| socket.path.starts_with(it)))
     }
@@ -249,7 +248,9 @@ impl Node<'_> {
         if let Some(silence) = self.agent.out_of_touch {
             return fix(format!("the agent has not reached its servers for {}", span(silence)));
         }
-        if let Some(node) = self.case.look.node.as_ref().filter(|node| node.status != "ready") {
+        if let Some(node) =
+            self.analysis.observation.node.as_ref().filter(|node| node.status != "ready")
+        {
             return fix(format!("the servers take the node to be {}", node.status));
         }
         let servers = match &self.facts.servers {
@@ -326,18 +327,18 @@ impl Node<'_> {
         }
         let above = |run: &Run| {
             let task = run.task.as_ref()?;
-            let status = self.case.status(task).filter(|status| status.driver == "raw_exec")?;
-            let used: u64 = self.case.processes(run).map(|process| process.memory_bytes).sum();
+            let status = self.analysis.status(task).filter(|status| status.driver == "raw_exec")?;
+            let used: u64 = self.analysis.processes(run).map(|process| process.memory_bytes).sum();
             let declared = status.memory_mb.saturating_mul(1 << 20);
             let summary = format!(
                 "{} uses {} and declares {}; from 1.7 its next run is killed for that",
-                self.case.name(run),
+                self.analysis.name(run),
                 size(used),
                 size(declared),
             );
             (used > declared).then_some((Advice::FixFirst, summary))
         };
-        let runs = self.case.attribution.runs.iter().filter(|run| !run.is_stray());
+        let runs = self.analysis.attribution.runs.iter().filter(|run| !run.is_stray());
         let passed = "raw_exec tasks are within their declared memory, which 1.7 enforces";
         or_passed(runs.filter_map(above).collect(), passed.to_owned())
     }
@@ -346,7 +347,8 @@ impl Node<'_> {
         let Some(current) = self.current.as_ref().filter(|_| self.is_nomad()) else {
             return Vec::new();
         };
-        let tasks = || self.case.look.listed().iter().flat_map(|allocation| &allocation.tasks);
+        let tasks =
+            || self.analysis.observation.listed().iter().flat_map(|allocation| &allocation.tasks);
         let uses = |driver| tasks().any(|task| task.driver == driver);
         let is_server = matches!(&self.facts.servers, Ok(Some(servers)) if servers.include_agent);
         let circumstances = [

@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::attribute::{Run, TaskRef};
-use crate::diagnose::Case;
+use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::{
     AllocId, Allocation, ClientStatus, Code, DesiredStatus, Finding, Identity, Pid, Scheduler,
     Severity, TaskState, TaskStatus,
@@ -57,8 +56,8 @@ pub struct TaskFate {
 
 /// The node at the baseline and now.
 pub(super) struct Pair<'a> {
-    pub before: Case<'a>,
-    pub now: Case<'a>,
+    pub before: &'a Analysis,
+    pub now: &'a Analysis,
     /// All of those now, the ignored ones too.
     pub findings: Vec<&'a Finding>,
     pub rebooted: bool,
@@ -80,15 +79,15 @@ fn explained(fate: Fate, by: Option<&str>, what: String) -> Judgement {
 }
 
 /// That of the task's newest run, supervised or not.
-fn main_of(case: &Case, task: &TaskRef) -> Option<Identity> {
-    let main = case.attribution.runs_of(task).rev().find_map(|run| run.main)?;
-    Some(case.tree.get(main)?.identity)
+fn main_of(analysis: &Analysis, task: &TaskRef) -> Option<Identity> {
+    let main = analysis.attribution.runs_of(task).rev().find_map(|run| run.main)?;
+    Some(analysis.process(main)?.identity)
 }
 
 impl<'a> Pair<'a> {
     /// `None`: the task was not running at the baseline.
     pub fn follow(&self, old: &'a Allocation, task: &'a TaskStatus) -> Option<TaskFate> {
-        let was = main_of(&self.before, &TaskRef::of(old, task));
+        let was = main_of(self.before, &TaskRef::of(old, task));
         if old.client_status.is_finished() || was.is_none() && task.state != TaskState::Running {
             return None;
         }
@@ -102,7 +101,7 @@ impl<'a> Pair<'a> {
         });
         let (fate, severity, detail) = match (duplicate, heir) {
             (Some(finding), _) => (Fate::Duplicated, Severity::Critical, finding.summary.clone()),
-            _ if self.now.look.allocations.is_none() || !self.now.look.is_local() => {
+            _ if self.now.observation.allocations.is_none() || !self.now.observation.is_local() => {
                 judged(Fate::Unknown, Severity::Info, "the agent's view is missing")
             }
             (None, Some(heir)) => self.stayed(old, heir, task, was),
@@ -125,7 +124,7 @@ impl<'a> Pair<'a> {
     /// The allocation that is wanted in its place on this node: itself, or a newer one.
     fn heir(&self, old: &Allocation) -> Option<&'a Allocation> {
         let itself = self.now.allocation(&old.id).filter(|it| it.is_wanted());
-        itself.or_else(|| self.now.look.listed().iter().find(|it| replaces(it, old)))
+        itself.or_else(|| self.now.observation.listed().iter().find(|it| replaces(it, old)))
     }
 
     fn cause(&self, old: &Allocation, job_version: u64) -> Option<&'static str> {
@@ -149,7 +148,7 @@ impl<'a> Pair<'a> {
             return judged(Fate::Finished, Severity::Info, "its job no longer has this task");
         };
         let (is_same, is_alive) = if task.has_executor() {
-            let main = main_of(&self.now, &TaskRef::of(heir, task));
+            let main = main_of(self.now, &TaskRef::of(heir, task));
             (main.zip(was).is_some_and(|(main, was)| main.is(&was)), main.is_some())
         } else {
             let runs = status.state == TaskState::Running;
@@ -183,7 +182,7 @@ impl<'a> Pair<'a> {
         if is_done && may_end(old, task) && runs.is_empty() {
             return finished("it ran to its end");
         }
-        let departed = &self.now.look.departed;
+        let departed = &self.now.observation.departed;
         let Some(job) =
             departed.iter().find(|it| (&it.namespace, &it.job) == (&old.namespace, &old.job))
         else {
@@ -193,10 +192,9 @@ impl<'a> Pair<'a> {
         let is_per_node = matches!(old.scheduler, Scheduler::System | Scheduler::Sysbatch);
         let elsewhere = job.allocations.iter().find(|it| !is_per_node && replaces(it, old));
         let serving = elsewhere.filter(|it| it.client_status == ClientStatus::Running);
-        let index = old.name.rsplit_once('[').and_then(|(_, it)| it.strip_suffix(']'));
-        let index: u32 = index.and_then(|it| it.parse().ok()).unwrap_or(0);
-        let is_asked_for = job.counts.get(&old.group).is_some_and(|count| index < *count);
-        let is_ineligible = self.now.look.node.as_ref().is_some_and(|node| !node.eligible);
+
+        let is_asked_for = job.counts.get(&old.group).is_some_and(|count| old.index() < *count);
+        let is_ineligible = self.now.observation.node.as_ref().is_some_and(|node| !node.eligible);
         match (serving, runs.first()) {
             (Some(other), Some(_)) => {
                 let detail = format!("it runs here and on node {}", other.node_id.short());
@@ -228,7 +226,5 @@ fn may_end(allocation: &Allocation, task: &TaskStatus) -> bool {
 }
 
 fn replaces(new: &Allocation, old: &Allocation) -> bool {
-    (&new.namespace, &new.name) == (&old.namespace, &old.name)
-        && new.id != old.id
-        && new.is_wanted()
+    new.is_same_instance(old) && new.id != old.id && new.is_wanted()
 }

@@ -47,7 +47,7 @@ fn agent(stage: &mut Stage) -> &mut Agent {
 }
 
 fn assessed(stage: &Stage, target: &str, fail_on: FailOn) -> Assessment {
-    assess(&stage.0, &stage.report(), &target.parse().unwrap(), fail_on)
+    assess(&stage.report(), &target.parse().unwrap(), fail_on)
 }
 
 /// The verdict on going to 1.11.3, and the checks that object.
@@ -153,7 +153,7 @@ fn baseline(stage: &Stage) -> Baseline {
 fn compared(mut stage: Stage, fail_on: FailOn, change: impl FnOnce(&mut Stage)) -> Comparison {
     let baseline = baseline(&stage);
     change(&mut stage);
-    baseline.compare(&stage.0, &stage.report(), None, fail_on).unwrap()
+    baseline.compare(&stage.report(), None, fail_on).unwrap()
 }
 
 fn fate(change: impl FnOnce(&mut Stage)) -> (Fate, Verdict) {
@@ -271,7 +271,7 @@ fn a_baseline_must_be_whole_and_this_nodes() {
     let mut stage = node();
     let baseline = baseline(&stage);
     agent(&mut stage).node_id = Some("node-2".into());
-    assert!(baseline.compare(&stage.0, &stage.report(), None, FailOn::Any).is_err());
+    assert!(baseline.compare(&stage.report(), None, FailOn::Any).is_err());
     stage.0.allocations = None;
     let snapshot = Snapshot { earlier: None, latest: stage.0 };
     assert!(Baseline::new(snapshot, &Options::default()).is_err());

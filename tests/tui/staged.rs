@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use opsctl::model::{
     Agent, AllocId, Allocation, ClientStatus, DesiredStatus, Holdings, Host, Identity, LocalSocket,
-    Locality, Look, Node, Pid, Port, Process, Protocol, Scheduler, TaskEvent, TaskState,
+    Locality, Node, Observation, Pid, Port, Process, Protocol, Scheduler, TaskEvent, TaskState,
     TaskStatus, Ticks, UserId,
 };
 
@@ -11,13 +11,13 @@ const AGENT: u32 = 10;
 
 /// Every process starts at the tick that is its PID.
 #[derive(Clone)]
-pub struct Staged(pub Look);
+pub struct Staged(pub Observation);
 
 impl Staged {
     pub fn new() -> Self {
         let id = "6f1c2a9e-0000-4000-8000-000000000000";
         let (name, status) = ("web-3".to_owned(), "ready".to_owned());
-        let mut staged = Self(Look {
+        let mut staged = Self(Observation {
             taken: Timestamp::from_second(1_800_000_000).unwrap(),
             host: Host {
                 name: name.clone(),
@@ -35,7 +35,7 @@ impl Staged {
             node: Some(Node { id: id.into(), name, status, eligible: true, ..Node::default() }),
             alloc_dirs: vec!["/data/alloc".into()],
             allocations: Some(Vec::new()),
-            ..Look::default()
+            ..Observation::default()
         });
         staged.process(1, 0, 1, &["/sbin/init"]);
         let agent = staged.process(AGENT, 1, AGENT, &["/usr/bin/nomad", "agent"]).identity;
@@ -125,7 +125,7 @@ impl Staged {
     }
 
     /// A second passes, in which each process uses as many percent as its PID leaves over 7.
-    pub fn look(&mut self) -> Look {
+    pub fn observe(&mut self) -> Observation {
         self.0.host.now.0 += 100;
         self.0.taken += jiff::SignedDuration::from_secs(1);
         for process in &mut self.0.processes {

@@ -33,7 +33,7 @@ impl App {
             Err(why_not) => return self.notify(Tone::Warning, why_not),
         };
         let newest = self.held.as_ref().map_or(&self.scene, |(newest, _)| newest);
-        self.open(match action.plan(&newest.look, &newest.report) {
+        self.open(match action.plan(&newest.report) {
             Ok(plan) => Dialog::Confirm { verb, plan: plan.into(), accept: false },
             Err(refusal) => Dialog::Refused(verb, refusal.problem),
         });

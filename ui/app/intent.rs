@@ -39,7 +39,7 @@ impl App {
         match self.mode {
             Mode::ReadOnly => return Err("opsctl is read-only"),
             Mode::Saved => return Err("this is a saved snapshot; nothing can be changed"),
-            Mode::Live if scene.look.agent.is_none() => {
+            Mode::Live if scene.observation.agent.is_none() => {
                 return Err("nothing can be changed safely while the agent does not answer");
             }
             Mode::Live => {}
@@ -55,7 +55,9 @@ impl App {
             Verb::Restart => Action::Restart(subject(scene, row()?)?, task(scene, row()?)),
             Verb::Stop => Action::Stop(subject(scene, row()?)?),
             Verb::Drain => Action::Drain(Drain::default()),
-            Verb::UndoDrain if scene.look.node.as_ref().is_some_and(|node| !node.eligible) => {
+            Verb::UndoDrain
+                if scene.observation.node.as_ref().is_some_and(|node| !node.eligible) =>
+            {
                 Action::UndoDrain
             }
             Verb::UndoDrain => return Err("the node is neither draining nor drained"),

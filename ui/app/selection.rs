@@ -137,7 +137,7 @@ fn counterpart(scene: &Scene, row: &Row, list: List) -> Option<Key> {
             let named = finding.filter(|it| it.run.is_none() && row.key == Key::incident(it));
             let named = named.and_then(|it| {
                 let pid = it.pids.first()?;
-                scene.look.processes.iter().find(|process| process.pid() == *pid)
+                scene.observation.processes.iter().find(|process| process.pid() == *pid)
             });
             named.map(Key::process).or_else(|| home?.link.clone())
         }

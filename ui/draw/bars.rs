@@ -137,7 +137,7 @@ fn freshness(app: &App) -> Vec<Span<'static>> {
     ];
     let time = match app.mode {
         Mode::Saved => {
-            let taken = app.scene.look.taken.to_zoned_datetime(app.zone.clone());
+            let taken = app.scene.observation.taken.to_zoned_datetime(app.zone.clone());
             plain(format!(" {} ", taken.strftime("%Y-%m-%d %H:%M")))
         }
         Mode::Live | Mode::ReadOnly => {
@@ -152,7 +152,7 @@ fn counts(app: &App) -> Vec<Span<'static>> {
     let (scene, report) = (&app.scene, &app.scene.report);
     let live = || scene.answer.listed().iter().filter(|it| !it.client_status.is_finished());
     let jobs: std::collections::HashSet<_> = live().map(|it| (&it.namespace, &it.job)).collect();
-    let runs = &report.attribution.runs;
+    let runs = &report.analysis.attribution.runs;
     let incidents = match report.findings.first() {
         Some(worst) => span(
             count(report.incidents().count(), "incident"),

@@ -214,7 +214,7 @@ fn timeline(app: &App, page: &mut Page) {
 /// With the date, if that is not today's.
 fn clock(app: &App, time: Timestamp) -> Span<'static> {
     let [time, today] =
-        [time, app.scene.look.taken].map(|it| it.to_zoned_datetime(app.zone.clone()));
+        [time, app.scene.observation.taken].map(|it| it.to_zoned_datetime(app.zone.clone()));
     let format = if time.date() == today.date() { "%H:%M:%S  " } else { "%b %d %H:%M:%S  " };
     span(time.strftime(format).to_string(), FAINT)
 }

@@ -1,11 +1,9 @@
 //! The Details tab: what is known of the selection, and the evidence against it.
 
-use std::time::Duration;
-
 use opsctl::attribute::TaskRef;
-use opsctl::diagnose::{Case, explain};
+use opsctl::diagnose::explain;
 use opsctl::model::text::{self, count, list, shell_words};
-use opsctl::model::{AllocId, Finding, Pid, ProcessTree, RunId, duration};
+use opsctl::model::{AllocId, Finding, Pid, RunId, duration};
 use ratatui::style::Style;
 
 use super::detail::MEASURES;
@@ -100,7 +98,11 @@ fn node(scene: &Scene, page: &mut Page) {
     page.field("drain", drain);
     page.field(
         "host",
-        [format!("{}, {}", scene.look.host.name, count(scene.look.processes.len(), "process"))],
+        [format!(
+            "{}, {}",
+            scene.observation.host.name,
+            count(scene.observation.processes.len(), "process")
+        )],
     );
     let notes = report.unchecked.iter().filter(|entry| !entry.in_scope);
     page.styled_field("uncovered", notes.map(|it| format!("{}: {}", it.what, it.reason)), FAINT);
@@ -118,7 +120,7 @@ fn allocation(scene: &Scene, id: &AllocId, page: &mut Page) {
 
 fn task(scene: &Scene, task: &TaskRef, page: &mut Page) {
     let Some(it) = scene.allocation(&task.alloc).and_then(|it| it.task(&task.name)) else { return };
-    let runs = scene.report.attribution.runs_of(task);
+    let runs = scene.report.analysis.attribution.runs_of(task);
     page.field(
         "runs",
         runs.map(|run| format!("{} is {}: pid {}", run.id, run.supervision, list(run.pids()))),
@@ -133,7 +135,7 @@ fn task(scene: &Scene, task: &TaskRef, page: &mut Page) {
 }
 
 fn run(scene: &Scene, id: &RunId, page: &mut Page) {
-    let Some(run) = scene.report.attribution.run(id) else { return };
+    let Some(run) = scene.report.analysis.attribution.run(id) else { return };
     let executor = match (run.executor, run.lost_executor) {
         (Some(pid), _) => format!("pid {pid}"),
         (None, Some(pid)) => format!("none; it was pid {pid}"),
@@ -144,15 +146,15 @@ fn run(scene: &Scene, id: &RunId, page: &mut Page) {
 }
 
 fn process(scene: &Scene, row: &Row, pid: Pid, page: &mut Page) {
-    let (look, report) = (&scene.look, &scene.report);
-    let tree = ProcessTree::with_links(&look.processes, &scene.links);
+    let (observation, report) = (&scene.observation, &scene.report);
+    let tree = report.analysis.tree();
     let Some(process) = tree.get(pid) else { return };
-    let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
-    let explanation = explain(&case, report, process);
+
+    let explanation = explain(report, process);
     page.text(format!("{} {}", row.title, explanation.summary), STRONG);
     let facts = [
         Some(process.state.to_string()),
-        Some(format!("user {}", look.host.user_name(process.user))),
+        Some(format!("user {}", observation.host.user_name(process.user))),
         row.age.map(|age| format!("{} old", text::span(age))),
         Some(count(process.threads as usize, "thread")),
         Some(format!("parent {}", process.parent)),

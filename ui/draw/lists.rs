@@ -159,7 +159,7 @@ fn emptiness(app: &App, list: List) -> Span<'static> {
             ACCENT,
         ),
         List::Findings => {
-            let runs = count(report.attribution.runs.len(), "run");
+            let runs = count(report.analysis.attribution.runs.len(), "run");
             let ignored = if report.ignored.is_empty() { "" } else { ", but for what is ignored" };
             span(
                 format!("✓ The agent and the kernel agree on {runs}{ignored}."),
@@ -167,7 +167,9 @@ fn emptiness(app: &App, list: List) -> Span<'static> {
             )
         }
         _ if !app.lens.filter.is_empty() => span("nothing matches", FAINT),
-        _ if app.scene.look.processes.is_empty() => span("none can be seen from here", FAINT),
+        _ if app.scene.observation.processes.is_empty() => {
+            span("none can be seen from here", FAINT)
+        }
         _ => span("none of the agent's; H shows all", FAINT),
     }
 }

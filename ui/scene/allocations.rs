@@ -1,9 +1,11 @@
 //! The allocation tree: node, job, allocation, task, run.
 
-use opsctl::attribute::{Run, Supervision, TaskRef};
-use opsctl::diagnose::{Case, Report};
+use opsctl::attribute::{Analysis, Run, Supervision, TaskRef};
+use opsctl::diagnose::Report;
 use opsctl::model::text::{count, list};
-use opsctl::model::{Allocation, ClientStatus, Finding, Locality, Look, TaskState, TaskStatus};
+use opsctl::model::{
+    Allocation, ClientStatus, Finding, Locality, Observation, TaskState, TaskStatus,
+};
 
 use crate::ui::outline::{Key, Mark, Outline, Row};
 use crate::ui::theme::Tone;
@@ -11,22 +13,23 @@ use crate::ui::theme::Tone;
 const NODE: usize = 0;
 
 /// Jobs, allocations and tasks are as in `answer`. Runs are as they are now.
-pub fn outline(case: &Case, report: &Report, answer: &Look, processes: &Outline) -> Outline {
+pub fn outline(report: &Report, answer: &Observation, processes: &Outline) -> Outline {
+    let analysis = &report.analysis;
     let mut outline = Outline::default();
     outline.entry(Key::Node, || node(answer));
     for allocation in answer.listed() {
         let job = job(&mut outline, &allocation.namespace, &allocation.job);
         let key = Key::Allocation(allocation.id.clone());
-        let at = outline.entry(key, || allocation_row(case.look, allocation, job));
+        let at = outline.entry(key, || allocation_row(&analysis.observation, allocation, job));
         for task in &allocation.tasks {
             let key = Key::Task(TaskRef::of(allocation, task));
-            outline.entry(key, || task_row(case.look, allocation, task, at));
+            outline.entry(key, || task_row(&analysis.observation, allocation, task, at));
         }
     }
     sum_up_jobs(&mut outline);
     // The newest first, since the first run to arrive is the one that its task links to.
-    for run in case.attribution.runs.iter().rev() {
-        add_run(&mut outline, case, run, processes);
+    for run in analysis.attribution.runs.iter().rev() {
+        add_run(&mut outline, analysis, run, processes);
     }
     for finding in &report.findings {
         let at = home(&outline, finding);
@@ -48,7 +51,7 @@ pub fn home(outline: &Outline, finding: &Finding) -> usize {
 }
 
 /// Whether the node takes work.
-pub fn node_status(answer: &Look) -> (&str, Tone) {
+pub fn node_status(answer: &Observation) -> (&str, Tone) {
     match &answer.node {
         None => ("unknown", Tone::Unknown),
         Some(node) if node.drain.is_some() => ("draining", Tone::Warning),
@@ -58,7 +61,7 @@ pub fn node_status(answer: &Look) -> (&str, Tone) {
     }
 }
 
-fn node(answer: &Look) -> Row {
+fn node(answer: &Observation) -> Row {
     let name = match (&answer.node, answer.locality) {
         (Some(node), _) => node.name.clone(),
         (None, Locality::Remote) => "cluster".to_owned(),
@@ -86,7 +89,7 @@ fn job(outline: &mut Outline, namespace: &str, id: &str) -> usize {
     })
 }
 
-fn allocation_row(look: &Look, allocation: &Allocation, job: usize) -> Row {
+fn allocation_row(observation: &Observation, allocation: &Allocation, job: usize) -> Row {
     let Allocation { id, name, client_status, .. } = allocation;
     let (status, tone) = match client_status {
         ClientStatus::Failed | ClientStatus::Lost => (client_status.as_str(), Tone::Warning),
@@ -104,7 +107,7 @@ fn allocation_row(look: &Look, allocation: &Allocation, job: usize) -> Row {
         title: format!("allocation {name} ({})", id.short()),
         status: status.to_owned(),
         tone,
-        age: Some(look.since(allocation.created)),
+        age: Some(observation.since(allocation.created)),
         // Padded, so that [2] comes before [10].
         order: (
             format!("{} {name:>200}", allocation.group),
@@ -116,7 +119,12 @@ fn allocation_row(look: &Look, allocation: &Allocation, job: usize) -> Row {
     }
 }
 
-fn task_row(look: &Look, allocation: &Allocation, task: &TaskStatus, parent: usize) -> Row {
+fn task_row(
+    observation: &Observation,
+    allocation: &Allocation,
+    task: &TaskStatus,
+    parent: usize,
+) -> Row {
     let (status, tone) = match task.state {
         _ if task.failed => ("failed", Tone::Warning),
         TaskState::Running => ("running", Tone::Good),
@@ -136,7 +144,7 @@ fn task_row(look: &Look, allocation: &Allocation, task: &TaskStatus, parent: usi
         title: format!("task {} of {}", task.name, allocation.name),
         status: status.to_owned(),
         tone,
-        age: task.started.map(|started| look.since(started)),
+        age: task.started.map(|started| observation.since(started)),
         order: (task.name.clone(), 0),
         words: allocation.id.to_string(),
         starts_folded: true,
@@ -163,22 +171,22 @@ fn sum_up_jobs(outline: &mut Outline) {
     }
 }
 
-fn add_run<'a>(outline: &mut Outline, case: &Case<'a>, run: &'a Run, processes: &Outline) {
-    let key_of = |pid| case.tree.get(pid).map(Key::process);
+fn add_run<'a>(outline: &mut Outline, analysis: &'a Analysis, run: &'a Run, processes: &Outline) {
+    let key_of = |pid| analysis.process(pid).map(Key::process);
     let link = run.main.or_else(|| run.pids().next()).or(run.executor).and_then(key_of);
     let mut row = Row {
-        parent: Some(run.task.as_ref().map_or(NODE, |task| task_of(outline, case, run, task))),
+        parent: Some(run.task.as_ref().map_or(NODE, |task| task_of(outline, analysis, run, task))),
         link: link.clone(),
         name: format!("run {}", run.id),
         note: run.main.map(|pid| format!("pid {pid}")).unwrap_or_default(),
-        title: format!("run {} of {}", run.id, case.name(run)),
+        title: format!("run {} of {}", run.id, analysis.name(run)),
         status: run.supervision.to_string(),
         tone: match run.supervision {
             Supervision::Supervised => Tone::Good,
             Supervision::OtherDriver => Tone::Past,
             _ => Tone::Warning,
         },
-        age: Some(case.look.host.since(run.began)),
+        age: Some(analysis.observation.host.since(run.began)),
         order: (String::new(), run.began.0),
         ..Row::default()
     };
@@ -194,21 +202,27 @@ fn add_run<'a>(outline: &mut Outline, case: &Case<'a>, run: &'a Run, processes: 
 }
 
 /// The task's row, which is made up from what the run says if the agent does not list it.
-fn task_of<'a>(outline: &mut Outline, case: &Case<'a>, run: &'a Run, task: &TaskRef) -> usize {
+fn task_of<'a>(
+    outline: &mut Outline,
+    analysis: &'a Analysis,
+    run: &'a Run,
+    task: &TaskRef,
+) -> usize {
     let unlisted = |parent, kind: &str, name: &str| Row {
         parent: Some(parent),
         name: name.to_owned(),
         title: format!("{kind} {name}"),
-        status: if case.is_gone(&task.alloc) { "gone" } else { "unlisted" }.to_owned(),
+        status: if analysis.is_gone(&task.alloc) { "gone" } else { "unlisted" }.to_owned(),
         tone: Tone::Unknown,
         order: (name.to_owned(), 0),
         ..Row::default()
     };
     let key = Key::Allocation(task.alloc.clone());
     let allocation = outline.find(&key).unwrap_or_else(|| {
-        let namespace = (case.allocation_of(run).map(|it| &*it.namespace))
-            .or_else(|| case.processes(run).find_map(|it| it.mark("NOMAD_NAMESPACE")));
-        let job = job(outline, namespace.unwrap_or_default(), case.job(run).unwrap_or("unknown"));
+        let namespace = (analysis.allocation_of(run).map(|it| &*it.namespace))
+            .or_else(|| analysis.processes(run).find_map(|it| it.task_variable("NOMAD_NAMESPACE")));
+        let job =
+            job(outline, namespace.unwrap_or_default(), analysis.job(run).unwrap_or("unknown"));
         outline.entry(key, || unlisted(job, "allocation", task.alloc.short()))
     });
     outline.entry(Key::Task(task.clone()), || unlisted(allocation, "task", &task.name))

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use opsctl::attribute::TaskRef;
-use opsctl::diagnose::{Case, Options, Report, Suspicions};
-use opsctl::model::{AllocId, Allocation, Finding, Links, Look, ProcessTree, Snapshot};
+use opsctl::diagnose::{Options, Report, Suspicions};
+use opsctl::model::{AllocId, Allocation, Finding, Observation, Snapshot};
 
 pub use self::allocations::node_status;
 pub use self::timeline::Change;
@@ -23,30 +23,33 @@ const CONFIRMS_ALL: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Default)]
 pub struct Scene {
-    pub look: Arc<Look>,
-    /// Of `look`'s processes, so that no frame builds their tree again.
-    pub links: Arc<Links>,
-    /// Of `look` alone: nothing is concluded from what the agent said earlier.
+    pub observation: Arc<Observation>,
+
+    /// Of `observation` alone: nothing is concluded from what the agent said earlier.
     pub report: Report,
     /// The latest look in which the agent listed its allocations, if there has been one.
-    pub answer: Arc<Look>,
+    pub answer: Arc<Observation>,
     pub findings: Outline,
     pub allocations: Outline,
     pub processes: Outline,
     /// Since the scene before.
     pub changes: Vec<Change>,
-    earlier: Option<Arc<Look>>,
+    earlier: Option<Arc<Observation>>,
 }
 
 impl Scene {
     /// For how long the agent has not answered.
     pub fn stale_for(&self) -> Option<Duration> {
-        (!Arc::ptr_eq(&self.look, &self.answer)).then(|| self.look.since(self.answer.taken))
+        (!Arc::ptr_eq(&self.observation, &self.answer))
+            .then(|| self.observation.since(self.answer.taken))
     }
 
     /// Replays to the findings of this scene.
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { earlier: self.earlier.as_deref().cloned(), latest: Look::clone(&self.look) }
+        Snapshot {
+            earlier: self.earlier.as_deref().cloned(),
+            latest: Observation::clone(&self.observation),
+        }
     }
 
     pub fn allocation(&self, id: &AllocId) -> Option<&Allocation> {
@@ -117,32 +120,29 @@ impl Watcher {
         self.observe(latest)
     }
 
-    pub fn observe(&mut self, look: Look) -> Arc<Scene> {
+    pub fn observe(&mut self, observation: Observation) -> Arc<Scene> {
         let before = self.recent.back().cloned().unwrap_or_default();
-        let confirms = |it: &Arc<Scene>| look.host.since(it.look.host.now) >= CONFIRMS_ALL;
+        let confirms =
+            |it: &Arc<Scene>| observation.host.since(it.observation.host.now) >= CONFIRMS_ALL;
         while self.recent.len() > 2 && confirms(&self.recent[1]) {
             self.recent.pop_front();
         }
-        let look = Arc::new(look);
-        let is_stale = look.allocations.is_none() && before.answer.allocations.is_some();
-        let answer = Arc::clone(if is_stale { &before.answer } else { &look });
-        let report = self.suspicions.observe(&look, &self.options);
+        let observation = Arc::new(observation);
+        let is_stale = observation.allocations.is_none() && before.answer.allocations.is_some();
+        let answer = Arc::clone(if is_stale { &before.answer } else { &observation });
+        let report = self.suspicions.observe(Arc::clone(&observation), &self.options);
 
-        let tree = ProcessTree::new(&look.processes);
-        let links = tree.links();
-        let case = Case::new(&look, &tree, &report.attribution, Duration::ZERO);
-        let mut processes = processes::outline(&case, &report, &answer, &before);
-        let mut allocations = allocations::outline(&case, &report, &answer, &processes);
+        let mut processes = processes::outline(&report, &answer, &before);
+        let mut allocations = allocations::outline(&report, &answer, &processes);
         let mut findings = findings::outline(&report, &allocations);
         processes.finish(&before.processes, "ended");
         allocations.finish(&before.allocations, "ended");
         findings.finish(&before.findings, if report.is_complete() { "cleared" } else { "unseen" });
 
-        let earlier = self.recent.front().map(|scene| Arc::clone(&scene.look));
+        let earlier = self.recent.front().map(|scene| Arc::clone(&scene.observation));
         let changes = Vec::new();
         let mut scene = Scene {
-            links,
-            look,
+            observation,
             report,
             answer,
             findings,

@@ -3,9 +3,9 @@
 use std::collections::{HashMap, HashSet};
 
 use opsctl::attribute::is_launcher;
-use opsctl::diagnose::{Case, Report};
+use opsctl::diagnose::Report;
 use opsctl::model::text::shorten;
-use opsctl::model::{Code, Locality, Look, Pid, Process, ProcessState};
+use opsctl::model::{Code, Locality, Observation, Pid, Process, ProcessState};
 
 use super::Scene;
 use crate::ui::outline::{Key, Mark, Outline, ProcessColumns, Row, Usage};
@@ -14,8 +14,9 @@ use crate::ui::theme::Tone;
 /// Of a command line, a row keeps what the widest screen could show.
 const LONGEST_NOTE: usize = 400;
 
-pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> Outline {
-    let Case { tree, attribution, .. } = case;
+pub fn outline(report: &Report, answer: &Observation, before: &Scene) -> Outline {
+    let analysis = &report.analysis;
+    let (tree, attribution) = (analysis.tree(), &analysis.attribution);
     let marks = marks(report);
     let logmons: HashMap<_, _> = attribution.logmons.iter().map(|it| (it.pid, &it.task)).collect();
     let ours: HashSet<_> = (attribution.pids().chain(marks.keys().copied()))
@@ -28,15 +29,15 @@ pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> O
         Locality::Unproven | Locality::Remote => false,
     };
 
-    let mut outline = Outline::with_capacity(case.look.processes.len());
+    let mut outline = Outline::with_capacity(analysis.observation.processes.len());
     // The rows of the process at hand's ancestors, from the top down.
     let mut above = Vec::new();
     let family = |root| std::iter::once((root, 0)).chain(tree.descendants(Process::pid(root)));
     for (process, depth) in tree.roots().flat_map(family) {
         let (pid, key) = (process.pid(), Key::process(process));
         let then = before.processes.find_near(outline.rows.len(), &key);
-        let cpu = cpu_percent(case.look, process, before, then);
-        let mut row = row(case.look, process, cpu);
+        let cpu = cpu_percent(&analysis.observation, process, before, then);
+        let mut row = row(&analysis.observation, process, cpu);
         above.truncate(depth);
         row.parent = above.last().copied();
         row.mark = marks.get(&pid).cloned().unwrap_or_default();
@@ -45,7 +46,7 @@ pub fn outline(case: &Case, report: &Report, answer: &Look, before: &Scene) -> O
         row.foreign =
             !(ours.contains(&pid) || is_our_zombie || is_our_launcher || is_agent(process));
         if let Some(run) = attribution.run_of(pid) {
-            let name = case.name(run);
+            let name = analysis.name(run);
             row.link = Some(Key::Run(run.id.clone()));
             row.words += &format!(" {name} {}", run.id);
             if run.executor == Some(pid) {
@@ -67,7 +68,7 @@ fn marks(report: &Report) -> HashMap<Pid, Mark> {
     let mut marks: HashMap<_, Mark> = HashMap::new();
     for finding in &report.findings {
         let is_main_of_its_run = |pid| {
-            let run = report.attribution.run_of(pid);
+            let run = report.analysis.attribution.run_of(pid);
             run.is_some_and(|run| run.main == Some(pid) && finding.run.as_ref() == Some(&run.id))
         };
         for &pid in &finding.pids {
@@ -79,7 +80,7 @@ fn marks(report: &Report) -> HashMap<Pid, Mark> {
     marks
 }
 
-fn row(look: &Look, process: &Process, cpu: f32) -> Row {
+fn row(observation: &Observation, process: &Process, cpu: f32) -> Row {
     let pid = process.pid();
     let bracketed = format!("[{}]", process.name);
     let (name, note) = match process.command.split_first() {
@@ -90,7 +91,7 @@ fn row(look: &Look, process: &Process, cpu: f32) -> Row {
     ports.sort_unstable();
     ports.dedup();
     let ports = ports.iter().map(u16::to_string).collect::<Vec<_>>().join(",");
-    let user = look.host.user_name(process.user);
+    let user = observation.host.user_name(process.user);
     let name = shorten(name, LONGEST_NOTE).into_owned();
     Row {
         title: format!("pid {pid} ({name})"),
@@ -103,7 +104,7 @@ fn row(look: &Look, process: &Process, cpu: f32) -> Row {
             ProcessState::Blocked | ProcessState::Stopped | ProcessState::Zombie => Tone::Warning,
         },
         usage: Usage { cpu, memory_kib: process.memory_bytes as f32 / 1024.0 },
-        age: Some(look.host.since(process.started())),
+        age: Some(observation.host.since(process.started())),
         order: (String::new(), process.started().0 << 24 | u64::from(pid.0) & 0xff_ffff),
         words: format!("{user} {ports}"),
         process: Some(ProcessColumns { pid, user, ports, cpu_ms: process.cpu_ms }),
@@ -121,12 +122,17 @@ fn without_folder(program: &str) -> &str {
 }
 
 /// Since the look before, where its row was `then`; for a process that was not in it, over its life.
-fn cpu_percent(look: &Look, process: &Process, before: &Scene, then: Option<usize>) -> f32 {
+fn cpu_percent(
+    observation: &Observation,
+    process: &Process,
+    before: &Scene,
+    then: Option<usize>,
+) -> f32 {
     let known = then.map(|at| &before.processes.rows[at]).filter(|row| row.ended.is_none());
     let (used_ms, since) = match known.and_then(|row| row.process.as_ref()) {
-        Some(then) => (process.cpu_ms.saturating_sub(then.cpu_ms), before.look.host.now),
+        Some(then) => (process.cpu_ms.saturating_sub(then.cpu_ms), before.observation.host.now),
         None => (process.cpu_ms, process.started()),
     };
     // Over less, the kernel's coarse clock would make a single tick look like a burst.
-    used_ms as f32 / 10.0 / look.host.since(since).as_secs_f32().max(0.25)
+    used_ms as f32 / 10.0 / observation.host.since(since).as_secs_f32().max(0.25)
 }

@@ -25,7 +25,8 @@ pub struct Timeline {
 impl Timeline {
     pub fn changes(&mut self, before: &Scene, now: &Scene) -> Vec<Change> {
         let mut changes = Vec::new();
-        let mut note = |tone, text| changes.push(Change { time: now.look.taken, tone, text });
+        let mut note =
+            |tone, text| changes.push(Change { time: now.observation.taken, tone, text });
         let is_first = before.allocations.rows.is_empty();
         match (&before.report.error, &now.report.error) {
             (None, Some(problem)) => note(Tone::Unknown, format!("lost the agent: {problem}")),

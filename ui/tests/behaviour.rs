@@ -26,7 +26,7 @@ fn choosing_either_side_reveals_the_other() {
     let mut rig = Rig::healthy(80, 24);
     rig.press("-⇥+G");
     assert_eq!(rig.selected(), Some("pid 402 (shop)"));
-    let run = rig.app.scene.report.attribution.run_of(Pid(402)).unwrap().id.clone();
+    let run = rig.app.scene.report.analysis.attribution.run_of(Pid(402)).unwrap().id.clone();
     rig.shows(&format!("run {run}"));
     assert_eq!(rig.app.pane(List::Allocations).cursor, Some(Key::Run(run)));
 

@@ -11,7 +11,7 @@ use crossterm::event::{
     Event as Input, KeyCode, KeyModifiers, MouseButton, MouseEvent, MouseEventKind,
 };
 use opsctl::diagnose::Options;
-use opsctl::model::{Locality, Look, Problem};
+use opsctl::model::{Locality, Observation, Problem};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
@@ -72,15 +72,15 @@ impl Rig {
         draw::screen(&mut self.app, self.theme, &mut self.buffer);
     }
 
-    fn see(&mut self, look: Look) {
-        let scene = self.watcher.observe(look);
+    fn see(&mut self, observation: Observation) {
+        let scene = self.watcher.observe(observation);
         self.event(Event::Scene(scene));
     }
 
     fn wait(&mut self, looks: usize) {
         for _ in 0..looks {
-            let look = self.node.look();
-            self.see(look);
+            let observation = self.node.observe();
+            self.see(observation);
         }
     }
 
@@ -145,8 +145,16 @@ impl Rig {
     }
 
     fn lose_the_agent(&mut self) {
-        let (look, error) = (self.node.look(), Some(Problem::new("it is down", "start it")));
+        let (observation, error) =
+            (self.node.observe(), Some(Problem::new("it is down", "start it")));
         let locality = Locality::Unproven;
-        self.see(Look { agent: None, node: None, allocations: None, locality, error, ..look });
+        self.see(Observation {
+            agent: None,
+            node: None,
+            allocations: None,
+            locality,
+            error,
+            ..observation
+        });
     }
 }

@@ -34,7 +34,7 @@ fn allocation(view: &View, allocation: &Allocation) -> Value {
 
 fn task(view: &View, allocation: &Allocation, status: &TaskStatus) -> Value {
     let task = TaskRef::of(allocation, status);
-    let attribution = &view.report.attribution;
+    let attribution = &view.report.analysis.attribution;
     let current = view.current(&task);
     let is_its = |id: &RunId| attribution.runs_of(&task).any(|run| run.id == *id);
     let ambiguous = attribution.ambiguous.iter().filter(|family| is_its(&family.healthy));
@@ -42,8 +42,8 @@ fn task(view: &View, allocation: &Allocation, status: &TaskStatus) -> Value {
         .runs_of(&task)
         .flat_map(|run| run.pids().map(|pid| (pid, Some(&run.id)))))
     .chain(ambiguous.flat_map(|family| family.members.iter().map(|member| (member.pid, None))));
-    let members =
-        members.filter_map(|(pid, run)| Some(processes::json(view.look, view.tree.get(pid)?, run)));
+    let members = members
+        .filter_map(|(pid, run)| Some(processes::json(view.observation, view.tree.get(pid)?, run)));
     json!({
         "name": status.name,
         "driver": status.driver,
@@ -67,6 +67,6 @@ fn run(view: &View, run: &Run) -> Value {
         "supervision": run.supervision.to_string(),
         "pid": run.main,
         "executor_pid": run.executor,
-        "age_seconds": view.look.host.since(run.began).as_secs(),
+        "age_seconds": view.observation.host.since(run.began).as_secs(),
     })
 }

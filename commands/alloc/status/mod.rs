@@ -6,7 +6,7 @@ mod text;
 use opsctl::attribute::{Run, TaskRef};
 use opsctl::diagnose::Report;
 use opsctl::model::text::list;
-use opsctl::model::{Allocation, Finding, Look, ProcessTree};
+use opsctl::model::{Allocation, Finding, Observation, ProcessTree};
 use opsctl::survey::Depth;
 
 use crate::commands::document::Document;
@@ -39,7 +39,7 @@ pub struct Args {
 
 /// What both forms of the output read from.
 struct View<'a> {
-    look: &'a Look,
+    observation: &'a Observation,
     tree: ProcessTree<'a>,
     report: &'a Report,
 }
@@ -56,7 +56,7 @@ impl View<'_> {
 
     /// The supervised run, or else the orphan that is all there is of the task.
     fn current(&self, task: &TaskRef) -> Option<&Run> {
-        let attribution = &self.report.attribution;
+        let attribution = &self.report.analysis.attribution;
         attribution
             .current(task)
             .or_else(|| attribution.runs_of(task).rfind(|run| run.main.is_some()))
@@ -64,12 +64,13 @@ impl View<'_> {
 }
 
 pub fn run(args: Args, context: &Context) -> Outcome {
-    let (look, report, failure) = match args.source.survey(context, Depth::Candidates) {
-        Ok((snapshot, report)) => (snapshot.latest, report, None),
-        Err(failure) => (Look::default(), Report::default(), Some(failure)),
+    let (report, failure) = match args.source.survey(context, Depth::Candidates) {
+        Ok(report) => (report, None),
+        Err(failure) => (Report::default(), Some(failure)),
     };
-    let selected = failure.map_or_else(|| select(&args, &look, &report), Err);
-    let view = View { look: &look, tree: ProcessTree::new(&look.processes), report: &report };
+    let observation = report.observation();
+    let selected = failure.map_or_else(|| select(&args, observation, &report), Err);
+    let view = View { observation, tree: report.analysis.tree(), report: &report };
     if context.console.json {
         let body = json::body(&view, selected.as_deref().unwrap_or_default());
         let failure = selected.as_ref().err();
@@ -85,17 +86,17 @@ pub fn run(args: Args, context: &Context) -> Outcome {
 
 fn select<'a>(
     args: &Args,
-    look: &'a Look,
+    observation: &'a Observation,
     report: &Report,
 ) -> Result<Vec<&'a Allocation>, Failure> {
-    if let Some(problem) = report.error.clone().filter(|_| look.allocations.is_none()) {
+    if let Some(problem) = report.error.clone().filter(|_| observation.allocations.is_none()) {
         return Err(Failure::blind(problem));
     }
-    let mut selected: Vec<_> = look.listed().iter().collect();
+    let mut selected: Vec<_> = observation.listed().iter().collect();
     if let Some(query) = &args.allocation {
         selected.retain(|allocation| allocation.is_named(query));
         if selected.is_empty() {
-            selected = vec![by_id(query, look, report)?];
+            selected = vec![by_id(query, observation, report)?];
         }
     }
     selected.retain(|allocation| {
@@ -116,16 +117,23 @@ fn select<'a>(
     Ok(selected)
 }
 
-fn by_id<'a>(query: &str, look: &'a Look, report: &Report) -> Result<&'a Allocation, Failure> {
+fn by_id<'a>(
+    query: &str,
+    observation: &'a Observation,
+    report: &Report,
+) -> Result<&'a Allocation, Failure> {
     let prefix = query.to_ascii_lowercase();
     let found: Vec<_> =
-        look.listed().iter().filter(|it| it.id.as_str().starts_with(&prefix)).collect();
+        observation.listed().iter().filter(|it| it.id.as_str().starts_with(&prefix)).collect();
     match found[..] {
         [only] => Ok(only),
         [] => {
             // What the token may not read is not known to be absent.
-            let exit =
-                if report.is_complete() || !look.is_local() { Exit::Usage } else { Exit::Blind };
+            let exit = if report.is_complete() || !observation.is_local() {
+                Exit::Usage
+            } else {
+                Exit::Blind
+            };
             let message = format!("no allocation {query:?} is listed by {}", report.agent);
             Err(Failure::new(
                 exit,

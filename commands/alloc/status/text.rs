@@ -68,7 +68,7 @@ fn full(view: &View, allocation: &Allocation, context: &Context) -> String {
         ),
         format!(
             "  namespace {namespace}, job version {job_version}, created {} ago",
-            span(view.look.since(allocation.created))
+            span(view.observation.since(allocation.created))
         ),
     ];
     if !allocation.ports.is_empty() {
@@ -92,20 +92,24 @@ fn task(view: &View, allocation: &Allocation, task: &TaskStatus, context: &Conte
         count(task.restarts as usize, "restart")
     );
     let mut lines = vec![printable(&heading).into_owned()];
-    for run in view.report.attribution.runs_of(&TaskRef::of(allocation, task)).rev() {
-        let age = span(view.look.host.since(run.began));
+    for run in view.report.analysis.attribution.runs_of(&TaskRef::of(allocation, task)).rev() {
+        let age = span(view.observation.host.since(run.began));
         lines.push(format!(
             "  Run {}: {}, {age} old; {}",
             run.id,
             run.supervision,
             executor(view, run)
         ));
-        let table = processes::table(view.look, &view.tree, run, context.console);
+        let table = processes::table(view.observation, &view.tree, run, context.console);
         lines.extend(table.lines().map(|line| format!("    {line}")));
     }
     let recent = task.events.iter().rev().take(EVENTS_SHOWN);
     let rows = recent.map(|it| {
-        [format!("{} ago", span(view.look.since(it.time))), it.kind.clone(), it.message.clone()]
+        [
+            format!("{} ago", span(view.observation.since(it.time))),
+            it.kind.clone(),
+            it.message.clone(),
+        ]
     });
     if !task.events.is_empty() {
         let table = context.console.table(&["WHEN", "EVENT", "MESSAGE"], rows);

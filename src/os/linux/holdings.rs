@@ -11,8 +11,8 @@ use super::procfs::Folder;
 use super::sockets::{self, SocketInode};
 use super::table::is_device;
 use crate::model::{
-    Holdings, LocalSocket, Lock, LockState, MARKS, Pid, Port, Process, ProcessState, Protocol,
-    UserId,
+    Holdings, LocalSocket, Lock, LockState, Pid, Port, Process, ProcessState, Protocol,
+    TASK_VARIABLES, UserId,
 };
 
 const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
@@ -71,11 +71,11 @@ impl HoldingsReader {
         let mut holdings = Holdings {
             program: folder.link("exe"),
             directory: folder.link("cwd"),
-            marks: folder
+            task_variables: folder
                 .entries("environ", ENVIRONMENT_LIMIT)
                 .iter()
                 .filter_map(|entry| entry.split_once('='))
-                .filter(|(name, _)| MARKS.contains(name))
+                .filter(|(name, _)| TASK_VARIABLES.contains(name))
                 .map(|(name, value)| (name.to_owned(), value.to_owned()))
                 .collect(),
             ..Holdings::default()

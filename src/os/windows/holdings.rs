@@ -6,7 +6,7 @@ use super::parameters::Parameters;
 use super::pinned::Pinned;
 use super::sockets::{Socket, sockets};
 use super::table;
-use crate::model::{Holdings, LocalSocket, MARKS, Pid, Process, ProcessState, Protocol};
+use crate::model::{Holdings, LocalSocket, Pid, Process, ProcessState, Protocol, TASK_VARIABLES};
 
 /// Reads holdings, sharing the system's tables between the processes of one look.
 #[derive(Default)]
@@ -30,7 +30,7 @@ impl HoldingsReader {
         let parameters = Parameters::of(process).ok()?;
         let mark = |entry: &String| {
             let (name, value) = entry.split_once('=')?;
-            let name = MARKS.iter().find(|mark| mark.eq_ignore_ascii_case(name))?;
+            let name = TASK_VARIABLES.iter().find(|mark| mark.eq_ignore_ascii_case(name))?;
             Some((name.to_string(), value.to_owned()))
         };
         let sockets = self.sockets_of(process.identity().pid)?;
@@ -53,7 +53,7 @@ impl HoldingsReader {
         Some(Holdings {
             program: table::program(process).map(|path| path.to_string_lossy().into_owned()),
             directory: parameters.directory().ok(),
-            marks: parameters.variables().ok()?.iter().filter_map(mark).collect(),
+            task_variables: parameters.variables().ok()?.iter().filter_map(mark).collect(),
             ports,
             sockets,
             ..Holdings::default()

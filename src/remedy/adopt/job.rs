@@ -5,9 +5,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Adopt, until_supervised};
-use crate::attribute::{Run, in_task_cgroup};
+use crate::attribute::{Analysis, Run, in_task_cgroup};
 use crate::client::JobRef;
-use crate::diagnose::Case;
 use crate::executor::stand_in;
 use crate::model::job::{
     Constraint, DEFAULT_NAMESPACE, Group, Job, JobKind, Operator, ReschedulePolicy, RestartMode,
@@ -15,7 +14,7 @@ use crate::model::job::{
 };
 use crate::model::text::{list, shell_words};
 use crate::model::{
-    AgentKind, Identity, Look, Problem, Process, Signal, StopPolicy, digest, explain,
+    AgentKind, Identity, Observation, Problem, Process, Signal, StopPolicy, digest, explain,
 };
 use crate::remedy::plan::Work;
 use crate::remedy::{Acting, Plan, Refusal, Stop};
@@ -37,13 +36,15 @@ impl Adoption {
     /// `members` are those of `orphan`, or else a process that is no task's and its descendants.
     pub(super) fn plan<'a>(
         adopt: &Adopt,
-        case: &Case<'a>,
+        analysis: &'a Analysis,
         orphan: Option<&'a Run>,
         members: &[&Process],
         plan: &mut Plan,
     ) -> Result<(), Refusal> {
-        let look = case.look;
-        let (Some(node), Some(&first)) = (&look.node, members.first()) else { return Ok(()) };
+        let observation = &analysis.observation;
+        let (Some(node), Some(&first)) = (&observation.node, members.first()) else {
+            return Ok(());
+        };
         if !node.eligible {
             let hint = "run `opsctl drain --undo` first, or reap the process";
             return Err(Refusal::forbidden(
@@ -65,7 +66,7 @@ impl Adoption {
                 "install it, and run it from there",
             )
         })?;
-        let main = orphan.and_then(|run| case.tree.get(run.main?)).unwrap_or(first);
+        let main = orphan.and_then(|run| analysis.process(run.main?)).unwrap_or(first);
         let others = members.iter().filter(|member| member.pid() != main.pid());
         let identities: Vec<_> =
             [&main].into_iter().chain(others).map(|it| it.identity.to_string()).collect();
@@ -76,7 +77,7 @@ impl Adoption {
             digest(&main.identity.to_string())
         );
 
-        let asked = task.and_then(|task| case.status(task)).map(|status| status.stop);
+        let asked = task.and_then(|task| analysis.status(task)).map(|status| status.stop);
         let stop = asked.unwrap_or(StopPolicy { signal: Signal::Term, ..StopPolicy::default() });
         let timeout = stop.timeout.min(LONGEST_STOP);
         let mut arguments = vec![
@@ -88,7 +89,8 @@ impl Adoption {
         arguments.extend(leaves_cgroups.then(|| "--leave-cgroups".to_owned()));
         let writes_to_pipe =
             members.iter().flat_map(|it| &it.outputs).any(|it| it.path.contains("/alloc/logs/"));
-        let alloc_dir = orphan.and_then(|run| run.alloc_dir.as_ref().or(look.alloc_dirs.first()));
+        let alloc_dir =
+            orphan.and_then(|run| run.alloc_dir.as_ref().or(observation.alloc_dirs.first()));
         let spool = alloc_dir
             .filter(|_| writes_to_pipe)
             .map(|folder| format!("{folder}/.opsctl-adopted/{id}"));
@@ -100,8 +102,8 @@ impl Adoption {
 
         let mut task = Task::new("adopted", JobKind::Service, &program, arguments);
         // Moving an orphan out of its cgroup takes the agent's own rights.
-        let is_anothers = orphan.is_none() && Some(main.user) != look.agent_user();
-        let can_become = look.host.platform.is_linux();
+        let is_anothers = orphan.is_none() && Some(main.user) != observation.agent_user();
+        let can_become = observation.host.platform.is_linux();
         if is_anothers && !can_become && !adopt.command.is_empty() {
             return Err(Refusal::forbidden(
                 format!(
@@ -111,17 +113,17 @@ impl Adoption {
                 "adopt it without a command",
             ));
         }
-        task.user = (is_anothers && can_become).then(|| look.host.user_name(main.user));
+        task.user = (is_anothers && can_become).then(|| observation.host.user_name(main.user));
         (task.kill_signal, task.kill_timeout) =
             (stand_in::STOP.to_string(), timeout + Duration::from_secs(5));
         let mut job = pinned_job(&id, task, node.id.as_str(), !adopt.command.is_empty());
         job.namespace = orphan
-            .and_then(|run| case.allocation_of(run))
+            .and_then(|run| analysis.allocation_of(run))
             .map_or(DEFAULT_NAMESPACE, |it| &it.namespace)
             .to_owned();
         job.meta.insert(wire::allocation::ADOPTED.to_owned(), identities.join(" "));
         let mut encoded = wire::job::encode(&job);
-        if look.kind() == Some(AgentKind::Nomad) {
+        if observation.kind() == Some(AgentKind::Nomad) {
             encoded["NodePool"] = "all".into();
         }
 
@@ -146,10 +148,10 @@ impl Adoption {
             false => format!(
                 "once it ends, the job runs `{}` as {}",
                 shell_words(&adopt.command),
-                look.host.user_name(main.user)
+                observation.host.user_name(main.user)
             ),
         });
-        plan.follows.extend(orphan.into_iter().flat_map(|run| about_old_job(case, run)));
+        plan.follows.extend(orphan.into_iter().flat_map(|run| about_old_job(analysis, run)));
         let (namespace, has_tap) = (job.namespace, spool.is_some());
         plan.work = Work::Adopt(Self { namespace, id, job: encoded, main: main.identity, has_tap });
         Ok(())
@@ -169,12 +171,14 @@ impl Adoption {
             acting.outcome.changed = true;
             acting.outcome.notes.push(format!("registered the job {}", self.id));
         }
-        until_supervised(&self.main, acting, |look| self.waits_for(look)).await
+        until_supervised(&self.main, acting, |observation| self.waits_for(observation)).await
     }
 
-    fn waits_for(&self, look: &Look) -> Result<Option<String>, Problem> {
-        let ours =
-            look.listed().iter().filter(|it| it.job == self.id && it.namespace == self.namespace);
+    fn waits_for(&self, observation: &Observation) -> Result<Option<String>, Problem> {
+        let ours = observation
+            .listed()
+            .iter()
+            .filter(|it| it.job == self.id && it.namespace == self.namespace);
         let Some(allocation) = ours.max_by_key(|it| (it.is_wanted(), it.created)) else {
             return Ok(Some(format!("waiting for {} to be placed", self.id)));
         };
@@ -193,9 +197,11 @@ impl Adoption {
             it.command.get(1..3).is_some_and(|words| words == ["tap", &self.main.to_string()])
                 && !in_task_cgroup(it)
         };
-        let is_tapped = !self.has_tap || look.processes.iter().any(is_tap);
-        let has_moved =
-            !look.processes.iter().any(|it| it.identity.is(&self.main) && in_task_cgroup(it));
+        let is_tapped = !self.has_tap || observation.processes.iter().any(is_tap);
+        let has_moved = !observation
+            .processes
+            .iter()
+            .any(|it| it.identity.is(&self.main) && in_task_cgroup(it));
         let is_running = allocation.client_status == crate::model::ClientStatus::Running;
         Ok((!(is_tapped && has_moved && is_running))
             .then(|| format!("waiting for the stand-in: {}", explain(allocation).text)))
@@ -226,19 +232,19 @@ fn pinned_job(id: &str, mut task: Task, node: &str, restarts_for_real: bool) -> 
     job
 }
 
-fn about_old_job<'a>(case: &Case<'a>, run: &'a Run) -> Vec<String> {
-    let Some(old) = case.allocation_of(run) else { return Vec::new() };
+fn about_old_job<'a>(analysis: &'a Analysis, run: &'a Run) -> Vec<String> {
+    let Some(old) = analysis.allocation_of(run) else { return Vec::new() };
     let mut lines = vec![format!(
         "its old task folder is deleted when allocation {} is collected",
         old.id.short()
     )];
-    if old.is_wanted() || case.replacement(run).is_some() {
+    if old.is_wanted() || analysis.replacement(run).is_some() {
         let stop = shell_words(&["opsctl", "job", "stop", "--namespace", &old.namespace, &old.job]);
         lines.insert(
             0,
             format!(
                 "Nomad keeps running its own copy of {}; `{stop}` stops that job, on every node",
-                case.name(run)
+                analysis.name(run)
             ),
         );
     }

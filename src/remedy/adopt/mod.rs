@@ -13,10 +13,10 @@ pub(super) use self::release::{Release, plan_release};
 use super::plan::Work;
 use super::reap::protection;
 use super::{Acting, Plan, Refusal, Stop, Target, Touched};
-use crate::attribute::{Run, Supervision, attribute, is_helper};
-use crate::diagnose::{Case, Report};
+use crate::attribute::{Analysis, Run, Supervision, is_helper};
+use crate::diagnose::Report;
 use crate::model::text::list;
-use crate::model::{Identity, Look, Problem, Process, ProcessTree, RunId};
+use crate::model::{Identity, Observation, Problem, Process, RunId};
 
 const PATIENCE: Option<Duration> = Some(Duration::from_mins(2));
 
@@ -30,46 +30,49 @@ pub struct Adopt {
 }
 
 impl Adopt {
-    pub(super) fn plan(&self, case: &Case, report: &Report) -> Result<Plan, Refusal> {
-        let process = self.target.resolve(case, report)?;
+    pub(super) fn plan(&self, analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
+        let process = self.target.resolve(analysis, report)?;
         let pid = process.pid();
-        let run = case.attribution.run_of(pid);
+        let run = analysis.attribution.run_of(pid);
         let mut words = self.target.words("adopt");
         words.extend(self.replace.then(|| "--replace".to_owned()));
         let mut plan = Plan::new(format!("Adopt pid {pid}"), words, report, Work::Nothing);
         if !self.command.is_empty() {
             plan.command.extend(["--".to_owned()].into_iter().chain(self.command.clone()));
         }
-        let is_ambiguous =
-            case.attribution.ambiguous.iter().any(|it| it.members.iter().any(|it| it.pid == pid));
+        let is_ambiguous = analysis
+            .attribution
+            .ambiguous
+            .iter()
+            .any(|it| it.members.iter().any(|it| it.pid == pid));
         let why_not = match run {
             _ if is_helper(process) => Some("a helper of an agent"),
             _ if is_ambiguous => Some("perhaps part of a healthy run"),
             Some(run) if !run.is_stray() => {
                 plan.left_alone
-                    .push(format!("pid {pid} is supervised already, as {}", case.name(run)));
+                    .push(format!("pid {pid} is supervised already, as {}", analysis.name(run)));
                 return Ok(plan);
             }
             Some(run) if !run.is_orphan() => Some("under an executor that is still alive"),
             Some(run) if report.findings_of(&run.id).next().is_none() => {
                 Some("starting or stopping just now")
             }
-            None if release::adoption_of(case.look, process).is_some() => {
+            None if release::adoption_of(&analysis.observation, process).is_some() => {
                 Some("adopted already, by a job that is not running")
             }
             _ => None,
         };
         let members: Vec<_> = match run {
-            Some(run) => case.processes(run).collect(),
+            Some(run) => analysis.processes(run).collect(),
             None => std::iter::once(process)
-                .chain(case.tree.descendants(pid).map(|(it, _)| it))
+                .chain(analysis.tree().descendants(pid).map(|(it, _)| it))
                 .filter(|it| it.is_alive())
                 .collect(),
         };
         // Whatever is adopted can later be stopped, so the same processes are off limits.
         let is_others =
-            |it: &&&Process| run.is_none() && case.attribution.run_of(it.pid()).is_some();
-        let protected = members.iter().find_map(|it| Some((it.pid(), protection(case, it)?)));
+            |it: &&&Process| run.is_none() && analysis.attribution.run_of(it.pid()).is_some();
+        let protected = members.iter().find_map(|it| Some((it.pid(), protection(analysis, it)?)));
         let protected =
             protected.or_else(|| Some((members.iter().find(is_others)?.pid(), "part of a run")));
         if let Some((pid, why)) = why_not.map(|why| (pid, why)).or(protected) {
@@ -84,37 +87,38 @@ impl Adopt {
             return Err(Refusal::forbidden(message, "leave the command out"));
         }
 
-        plan.processes = members.iter().map(|member| Touched::of(case.look, member)).collect();
+        plan.processes =
+            members.iter().map(|member| Touched::of(&analysis.observation, member)).collect();
         plan.findings = run
             .iter()
             .flat_map(|run| report.findings_of(&run.id))
             .map(|it| it.id.clone())
             .collect();
         match run.filter(|run| run.standing.is_some()) {
-            Some(run) => self.plan_return(case, run, &mut plan)?,
-            None => Adoption::plan(self, case, run, &members, &mut plan)?,
+            Some(run) => self.plan_return(analysis, run, &mut plan)?,
+            None => Adoption::plan(self, analysis, run, &members, &mut plan)?,
         }
         Ok(plan)
     }
 
     fn plan_return<'a>(
         &self,
-        case: &Case<'a>,
+        analysis: &'a Analysis,
         run: &'a Run,
         plan: &mut Plan,
     ) -> Result<(), Refusal> {
-        let Some(main) = run.main.and_then(|pid| case.tree.get(pid)) else {
+        let Some(main) = run.main.and_then(|pid| analysis.process(pid)) else {
             return Err(Refusal::forbidden(
                 format!("the main process of run {} has ended", run.id),
                 "reap what it left",
             ));
         };
-        if let Some(rival) = case.replacement(run) {
+        if let Some(rival) = analysis.replacement(run) {
             let rival = format!("run {} (pid {})", rival.id, list(rival.pids()));
             if !self.replace {
                 let hint = "pass --replace to stop that copy and keep this one, or reap this one";
                 return Err(Refusal::forbidden(
-                    format!("{rival} fills the slot of {}", case.name(run)),
+                    format!("{rival} fills the slot of {}", analysis.name(run)),
                     hint,
                 ));
             }
@@ -123,7 +127,7 @@ impl Adopt {
         plan.steps.push(format!(
             "give run {} of {} a new executor, in its own slot",
             run.id,
-            case.name(run)
+            analysis.name(run)
         ));
         plan.follows.push(
             "it keeps its PIDs, its logs go on, and its job's policies apply again".to_owned(),
@@ -150,10 +154,11 @@ pub(super) async fn take_back(
 async fn until_supervised(
     main: &Identity,
     acting: &mut Acting<'_>,
-    also: impl Fn(&Look) -> Result<Option<String>, Problem>,
+    also: impl Fn(&Observation) -> Result<Option<String>, Problem>,
 ) -> Result<(), Stop> {
     let waits_for = async |acting: &mut Acting| {
-        let look = acting.surveyor.look().await;
+        let Analysis { observation, attribution, .. } =
+            Analysis::new(acting.surveyor.observe().await);
         if !super::allocation::is_alive(main) {
             return Err(Problem::new(
                 format!("pid {} has ended meanwhile", main.pid),
@@ -161,10 +166,10 @@ async fn until_supervised(
             )
             .into());
         }
-        let attribution = attribute(&look, &ProcessTree::new(&look.processes));
+
         let run =
             attribution.run_of(main.pid).filter(|run| run.supervision == Supervision::Supervised);
-        Ok(match (also(&look)?, run.and_then(|run| run.executor)) {
+        Ok(match (also(&observation)?, run.and_then(|run| run.executor)) {
             (Some(reason), _) => Some(reason),
             (None, None) => Some(format!("waiting for an executor to take pid {}", main.pid)),
             (None, Some(executor)) => {

@@ -1,11 +1,11 @@
 //! Ending the supervision of a process, and not the process.
 
 use super::PATIENCE;
-use crate::attribute::{Supervision, TaskRef};
+use crate::attribute::{Analysis, Supervision, TaskRef};
 use crate::client::JobRef;
-use crate::diagnose::{Case, Report};
+use crate::diagnose::Report;
 use crate::executor::stand_in;
-use crate::model::{Allocation, Identity, Look, Problem, Process, RunId};
+use crate::model::{Allocation, Identity, Observation, Problem, Process, RunId};
 use crate::os::Pinned;
 use crate::remedy::allocation::is_alive;
 use crate::remedy::plan::Work;
@@ -26,23 +26,27 @@ enum Means {
 }
 
 /// The allocation of the job that has adopted this process.
-pub fn adoption_of<'a>(look: &'a Look, process: &Process) -> Option<&'a Allocation> {
-    look.listed().iter().find(|it| it.is_wanted() && it.has_adopted(&process.identity))
+pub fn adoption_of<'a>(observation: &'a Observation, process: &Process) -> Option<&'a Allocation> {
+    observation.listed().iter().find(|it| it.is_wanted() && it.has_adopted(&process.identity))
 }
 
-pub fn plan_release(target: &Target, case: &Case, report: &Report) -> Result<Plan, Refusal> {
-    let process = target.resolve(case, report)?;
+pub fn plan_release(
+    target: &Target,
+    analysis: &Analysis,
+    report: &Report,
+) -> Result<Plan, Refusal> {
+    let process = target.resolve(analysis, report)?;
     let pid = process.pid();
     let mut plan =
         Plan::new(format!("Release pid {pid}"), target.words("release"), report, Work::Nothing);
-    let identity = |pid| Some(case.tree.get(pid?)?.identity);
-    let run = case.attribution.run_of(pid).filter(|run| run.supervision == Supervision::Supervised);
-    let (keeper, by) = match (adoption_of(case.look, process), run) {
+    let identity = |pid| Some(analysis.process(pid?)?.identity);
+    let run =
+        analysis.attribution.run_of(pid).filter(|run| run.supervision == Supervision::Supervised);
+    let (keeper, by) = match (adoption_of(&analysis.observation, process), run) {
         (Some(allocation), _) => {
-            let stand_in = allocation
-                .tasks
-                .iter()
-                .find_map(|task| case.attribution.current(&TaskRef::of(allocation, task))?.main);
+            let stand_in = allocation.tasks.iter().find_map(|task| {
+                analysis.attribution.current(&TaskRef::of(allocation, task))?.main
+            });
             plan.steps.push(format!(
                 "tell the stand-in to let go, then stop and purge the job {}",
                 allocation.job
@@ -57,17 +61,18 @@ pub fn plan_release(target: &Target, case: &Case, report: &Report) -> Result<Pla
             plan.steps.push(format!(
                 "have the executor of run {} of {} leave",
                 run.id,
-                case.name(run)
+                analysis.name(run)
             ));
             plan.follows.push("its output keeps working. It shows as an orphan, and its slot stays blocked until it is adopted or ends".to_owned());
-            if !case.look.host.platform.is_linux() {
+            if !analysis.observation.host.platform.is_linux() {
                 plan.follows
                     .push("until it is adopted again, it ends if the agent stops".to_owned());
             }
             (identity(run.executor), Means::Run(run.id.clone()))
         }
         (None, Some(run)) => {
-            let message = format!("pid {pid} is part of {}, which was not adopted", case.name(run));
+            let message =
+                format!("pid {pid} is part of {}, which was not adopted", analysis.name(run));
             return Err(Refusal::forbidden(
                 message,
                 "Nomad cannot let go of a task that it started",
@@ -83,7 +88,7 @@ pub fn plan_release(target: &Target, case: &Case, report: &Report) -> Result<Pla
     let keeper = keeper.ok_or_else(|| {
         Refusal::forbidden("its stand-in is not running just now", "try again in a moment")
     })?;
-    plan.processes.push(Touched::of(case.look, process));
+    plan.processes.push(Touched::of(&analysis.observation, process));
     plan.work = Work::Release(Release { process: process.identity, keeper, by });
     Ok(plan)
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 pub(super) use self::watch::apply;
 use super::plan::Work;
 use super::{Acting, Outcome, Plan, Refusal, Stop};
-use crate::diagnose::{Case, Report};
+use crate::attribute::Analysis;
+use crate::diagnose::Report;
 use crate::model::text::{count, list, span};
 use crate::model::{self, AgentKind, DrainDeadline, DrainSpec, DrainStatus, Node};
 
@@ -21,21 +22,23 @@ pub struct Drain {
 }
 
 impl Drain {
-    pub(super) fn plan(&self, case: &Case, report: &Report) -> Result<Plan, Refusal> {
+    pub(super) fn plan(&self, analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
         // Without the node's processes, the end of the drain could not be verified.
-        let node = case
-            .look
+        let node = analysis
+            .observation
             .node
             .as_ref()
-            .filter(|_| case.look.is_local())
+            .filter(|_| analysis.observation.is_local())
             .ok_or_else(|| Refusal::blind(report))?;
         let mut plan =
             Plan::new("Drain the node".to_owned(), self.words(), report, Work::Drain(self.clone()));
         let scope = self.scope(node);
-        let live = case.look.listed().iter().filter(|it| !it.client_status.is_finished());
+        let live =
+            analysis.observation.listed().iter().filter(|it| !it.client_status.is_finished());
         let (going, staying): (Vec<_>, Vec<_>) = live.partition(|it| scope.covers(it));
-        let strays: Vec<_> = watch::strays(case, &scope).map(|run| case.name(run)).collect();
-        let is_empty = going.is_empty() && watch::runs_left(case, &scope).next().is_none();
+        let strays: Vec<_> =
+            watch::strays(analysis, &scope).map(|run| analysis.name(run)).collect();
+        let is_empty = going.is_empty() && watch::runs_left(analysis, &scope).next().is_none();
         if is_empty && !node.eligible && node.drain.is_none() && report.is_complete() {
             plan.left_alone.push("the node is empty and ineligible already".to_owned());
             return Ok(plan);
@@ -80,7 +83,7 @@ impl Drain {
         plan.left_alone.extend(
             staying.iter().map(|it| format!("{} ({}), a system job", it.name, it.id.short())),
         );
-        plan.follows.push(match case.look.kind() {
+        plan.follows.push(match analysis.observation.kind() {
             Some(AgentKind::Embedded) => {
                 "the jobs wait, and start again on `opsctl drain --undo`".to_owned()
             }
@@ -126,8 +129,8 @@ fn was_eligible(node: &Node) -> bool {
     node.eligible || last.is_some_and(|last| last.was_eligible.unwrap_or(true))
 }
 
-pub(super) fn plan_undo(case: &Case, report: &Report) -> Result<Plan, Refusal> {
-    let node = case.look.node.as_ref().ok_or_else(|| Refusal::blind(report))?;
+pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
+    let node = analysis.observation.node.as_ref().ok_or_else(|| Refusal::blind(report))?;
     let words = vec!["drain".to_owned(), "--undo".to_owned()];
     let mut plan =
         Plan::new("Undo the drain".to_owned(), words, report, Work::UndoDrain(node.clone()));
@@ -139,7 +142,7 @@ pub(super) fn plan_undo(case: &Case, report: &Report) -> Result<Plan, Refusal> {
             .push("the node stays ineligible: it was not a drain that made it so".to_owned());
     } else if !node.eligible {
         plan.steps.push("mark the node eligible".to_owned());
-        plan.follows.push(match case.look.kind() {
+        plan.follows.push(match analysis.observation.kind() {
             Some(AgentKind::Embedded) => "the waiting jobs start again".to_owned(),
             _ => "Nomad may place work here again; what has moved away stays there".to_owned(),
         });

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::{Drain, was_eligible};
-use crate::attribute::{Run, attribute};
-use crate::diagnose::{Case, Options};
+use crate::attribute::{Analysis, Run};
+use crate::diagnose::Options;
 use crate::model::text::{count, list, span};
-use crate::model::{self, AllocId, DrainDeadline, DrainSpec, Look, Problem, ProcessTree, duration};
+use crate::model::{self, AllocId, DrainDeadline, DrainSpec, Problem, duration};
 use crate::remedy::plan::Work;
 use crate::remedy::{Acting, Action, Ending, Reap, Selection, Stop, Touched, reap};
 
@@ -15,13 +15,17 @@ use crate::remedy::{Acting, Action, Ending, Reap, Selection, Stop, Touched, reap
 const AFTER_DEADLINE: Duration = Duration::from_mins(5);
 
 /// The runs with a live process that this drain is to end.
-pub fn runs_left<'a>(case: &Case<'a>, scope: &model::Drain) -> impl Iterator<Item = &'a Run> {
-    let stays = |run| case.allocation_of(run).is_some_and(|it| it.is_wanted() && !scope.covers(it));
-    case.attribution.runs.iter().filter(move |run| !run.members.is_empty() && !stays(run))
+pub fn runs_left<'a>(
+    analysis: &'a Analysis,
+    scope: &model::Drain,
+) -> impl Iterator<Item = &'a Run> {
+    let stays =
+        |run| analysis.allocation_of(run).is_some_and(|it| it.is_wanted() && !scope.covers(it));
+    analysis.attribution.runs.iter().filter(move |run| !run.members.is_empty() && !stays(run))
 }
 
-pub fn strays<'a>(case: &Case<'a>, scope: &model::Drain) -> impl Iterator<Item = &'a Run> {
-    runs_left(case, scope).filter(|run| run.is_stray())
+pub fn strays<'a>(analysis: &'a Analysis, scope: &model::Drain) -> impl Iterator<Item = &'a Run> {
+    runs_left(analysis, scope).filter(|run| run.is_stray())
 }
 
 /// What one look says of the drain.
@@ -34,19 +38,20 @@ struct State {
     is_blocked: bool,
 }
 
-fn state(look: &Look, scope: &model::Drain) -> State {
-    let tree = ProcessTree::new(&look.processes);
-    let attribution = attribute(look, &tree);
-    let case = Case::new(look, &tree, &attribution, Duration::ZERO);
+fn state(analysis: &Analysis, scope: &model::Drain) -> State {
+    let observation = &analysis.observation;
     let mut state = State { waits: Vec::new(), open: BTreeSet::new(), is_blocked: false };
-    let Some(node) = look.node.as_ref().filter(|_| look.is_local()) else {
+    let Some(node) = observation.node.as_ref().filter(|_| observation.is_local()) else {
         state.waits.push(
-            look.error.as_ref().map_or("the node cannot be seen".to_owned(), Problem::to_string),
+            observation
+                .error
+                .as_ref()
+                .map_or("the node cannot be seen".to_owned(), Problem::to_string),
         );
         return state;
     };
-    let runs: Vec<_> = runs_left(&case, scope).collect();
-    for allocation in look.listed().iter().filter(|it| scope.covers(it)) {
+    let runs: Vec<_> = runs_left(analysis, scope).collect();
+    for allocation in observation.listed().iter().filter(|it| scope.covers(it)) {
         let its = || {
             runs.iter()
                 .filter(|run| run.task.as_ref().is_some_and(|task| task.alloc == allocation.id))
@@ -67,9 +72,11 @@ fn state(look: &Look, scope: &model::Drain) -> State {
                 .insert(0, format!("{}: still stopping, pid {}", allocation.name, list(alive))),
         }
     }
-    let unlisted = runs.iter().filter(|run| !run.is_stray() && case.allocation_of(run).is_none());
+    let unlisted =
+        runs.iter().filter(|run| !run.is_stray() && analysis.allocation_of(run).is_none());
     state.waits.extend(
-        unlisted.map(|run| format!("{}: still running, pid {}", case.name(run), list(run.pids()))),
+        unlisted
+            .map(|run| format!("{}: still running, pid {}", analysis.name(run), list(run.pids()))),
     );
     if node.drain.is_some() && state.waits.is_empty() && !state.is_blocked {
         state.waits.push("the servers to call the drain complete".to_owned());
@@ -86,16 +93,17 @@ pub async fn apply(drain: &Drain, acting: &mut Acting<'_>) -> Result<(), Stop> {
         acting.entry.step_aside();
         let mut is_blocked = false;
         let watch = async |acting: &mut Acting| {
-            let look = acting.surveyor.look().await;
-            if look.node.as_ref().is_some_and(|node| node.eligible) {
+            let analysis = Analysis::new(acting.surveyor.observe().await);
+            let observation = &analysis.observation;
+            if observation.node.as_ref().is_some_and(|node| node.eligible) {
                 return Err(Problem::new(
                     "somebody has undone the drain",
                     "run it again if that was a mistake",
                 )
                 .into());
             }
-            let now = state(&look, &scope);
-            if look.node.is_some() {
+            let now = state(&analysis, &scope);
+            if observation.node.is_some() {
                 let ended = open.difference(&now.open).map(|(name, id): &(String, AllocId)| {
                     format!("stopped {name} ({})", id.short())
                 });
@@ -103,8 +111,8 @@ pub async fn apply(drain: &Drain, acting: &mut Acting<'_>) -> Result<(), Stop> {
                 open = now.open;
             }
             is_blocked = now.is_blocked;
-            let deadline = look.node.and_then(|node| node.drain?.deadline);
-            let left = deadline.and_then(|it| it.duration_since(look.taken).try_into().ok());
+            let deadline = observation.node.as_ref().and_then(|node| node.drain.as_ref()?.deadline);
+            let left = deadline.and_then(|it| it.duration_since(observation.taken).try_into().ok());
             let deadline =
                 left.map(|left| format!("; deadline in {}", span(left))).unwrap_or_default();
             let wait = now.waits.first().filter(|_| !(is_blocked && drain.reap));
@@ -156,16 +164,15 @@ async fn deal_with_strays(
 ) -> Result<bool, Stop> {
     acting.entry.take_turn(acting.progress).await?;
     (acting.progress)("looking for strays");
-    let (snapshot, report) = acting.surveyor.survey(&Options::default()).await;
-    let look = &snapshot.latest;
-    let tree = ProcessTree::new(&look.processes);
-    let case = Case::new(look, &tree, &report.attribution, Duration::ZERO);
+    let report = acting.surveyor.survey(&Options::default()).await;
+    let (analysis, observation) = (&report.analysis, report.observation());
     // One whose allocation is still wanted may be serving, and gets its turn when that stops.
-    let is_here =
-        |it: &&model::Allocation| look.node.as_ref().is_some_and(|node| node.id == it.node_id);
+    let is_here = |it: &&model::Allocation| {
+        observation.node.as_ref().is_some_and(|node| node.id == it.node_id)
+    };
     let is_given_up =
-        |run: &&Run| case.allocation_of(run).filter(is_here).is_none_or(|it| !it.is_wanted());
-    let strays: Vec<_> = strays(&case, scope).filter(is_given_up).collect();
+        |run: &&Run| analysis.allocation_of(run).filter(is_here).is_none_or(|it| !it.is_wanted());
+    let strays: Vec<_> = strays(analysis, scope).filter(is_given_up).collect();
     if strays.is_empty() {
         return match report.is_complete() {
             true => Ok(false),
@@ -176,9 +183,7 @@ async fn deal_with_strays(
     let mut has_reaped = false;
     for run in strays.iter().filter(|_| drain.reap) {
         let Some(pid) = run.pids().next() else { continue };
-        match Action::Reap(Reap { selection: Selection::Pid(pid), force: false })
-            .plan(look, &report)
-        {
+        match Action::Reap(Reap { selection: Selection::Pid(pid), force: false }).plan(&report) {
             Ok(plan) => {
                 acting.entry.record(&plan)?;
                 if let Work::Reap(victims) = &plan.work {
@@ -192,9 +197,10 @@ async fn deal_with_strays(
     if has_reaped {
         return Ok(true);
     }
-    let survivors = strays.iter().flat_map(|run| case.processes(run));
-    acting.outcome.survivors.extend(survivors.map(|process| Touched::of(look, process)));
-    let names = list(strays.iter().map(|run| format!("{} ({})", case.name(run), run.supervision)));
+    let survivors = strays.iter().flat_map(|run| analysis.processes(run));
+    acting.outcome.survivors.extend(survivors.map(|process| Touched::of(observation, process)));
+    let names =
+        list(strays.iter().map(|run| format!("{} ({})", analysis.name(run), run.supervision)));
     Err(Stop(
         Ending::Survived,
         Problem::new(

@@ -1,8 +1,8 @@
 //! Who may be reaped. Everything not allowed here is refused.
 
 use super::{Selection, Victim};
-use crate::attribute::{Run, Supervision, is_agent};
-use crate::diagnose::{Case, Report, Wanted};
+use crate::attribute::{Analysis, Run, Supervision, Wanted, is_agent};
+use crate::diagnose::Report;
 use crate::model::text::{count, shell_words};
 use crate::model::{Code, Finding, FindingId, Locality, Pid, Process, RunStanding};
 use crate::remedy::Refusal;
@@ -10,18 +10,18 @@ use crate::remedy::Refusal;
 /// The victims, and what `--all` leaves alone.
 pub fn choose(
     selection: &Selection,
-    case: &Case,
+    analysis: &Analysis,
     report: &Report,
 ) -> Result<(Vec<Victim>, Vec<String>), Refusal> {
     let (mut victims, left_alone) = match selection {
-        Selection::All { limit } => all(*limit, case, report)?,
-        Selection::Pid(pid) => (vec![by_pid(*pid, case, report)?], Vec::new()),
+        Selection::All { limit } => all(*limit, analysis, report)?,
+        Selection::Pid(pid) => (vec![by_pid(*pid, analysis, report)?], Vec::new()),
         Selection::Findings(ids) => {
             let victim = |id: &FindingId| {
                 let found = report.findings.iter().find(|finding| finding.id == *id);
                 by_finding(
                     found.ok_or_else(|| Refusal::unknown(report, "finding", id))?,
-                    case,
+                    analysis,
                     report,
                 )
             };
@@ -34,7 +34,11 @@ pub fn choose(
     Ok((victims, left_alone))
 }
 
-fn all(limit: usize, case: &Case, report: &Report) -> Result<(Vec<Victim>, Vec<String>), Refusal> {
+fn all(
+    limit: usize,
+    analysis: &Analysis,
+    report: &Report,
+) -> Result<(Vec<Victim>, Vec<String>), Refusal> {
     let (mut victims, mut left_alone) = (Vec::new(), Vec::new());
     for incident in report.incidents() {
         let names_stray = |it: &&Finding| {
@@ -44,10 +48,10 @@ fn all(limit: usize, case: &Case, report: &Report) -> Result<(Vec<Victim>, Vec<S
             )
         };
         if let Some(finding) = incident.findings.iter().find(names_stray) {
-            let run = finding.run.as_ref().and_then(|id| case.attribution.run(id));
+            let run = finding.run.as_ref().and_then(|id| analysis.attribution.run(id));
             match (
-                run.and_then(|run| why_only_by_name(case, run)),
-                by_finding(finding, case, report),
+                run.and_then(|run| why_only_by_name(analysis, run)),
+                by_finding(finding, analysis, report),
             ) {
                 (Some(reason), _) => left_alone.push(format!("{}: {reason}", finding.id)),
                 (None, Err(refusal)) => {
@@ -71,8 +75,8 @@ fn all(limit: usize, case: &Case, report: &Report) -> Result<(Vec<Victim>, Vec<S
     Ok((victims, left_alone))
 }
 
-fn why_only_by_name<'a>(case: &Case<'a>, run: &'a Run) -> Option<&'static str> {
-    match case.wanted(run) {
+fn why_only_by_name<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'static str> {
+    match analysis.wanted(run) {
         _ if run.members.is_empty() => None,
         _ if run.standing == Some(RunStanding::Held) => {
             Some("it is held, and may be the only copy that serves")
@@ -86,8 +90,8 @@ fn why_only_by_name<'a>(case: &Case<'a>, run: &'a Run) -> Option<&'static str> {
     }
 }
 
-fn by_finding(finding: &Finding, case: &Case, report: &Report) -> Result<Victim, Refusal> {
-    let run = finding.run.as_ref().and_then(|id| case.attribution.run(id));
+fn by_finding(finding: &Finding, analysis: &Analysis, report: &Report) -> Result<Victim, Refusal> {
+    let run = finding.run.as_ref().and_then(|id| analysis.attribution.run(id));
     let victim = match (finding.code, run, finding.pids.first()) {
         (Code::Ambiguous, _, Some(pid)) => {
             let hint = format!(
@@ -95,12 +99,12 @@ fn by_finding(finding: &Finding, case: &Case, report: &Report) -> Result<Victim,
             );
             return Err(Refusal::forbidden(format!("{}: {}", finding.id, finding.summary), hint));
         }
-        (Code::LeakedHelper, _, Some(&pid)) => Victim::of_helper(case, pid),
+        (Code::LeakedHelper, _, Some(&pid)) => Victim::of_helper(analysis, pid),
         (code, Some(run), _)
             if is_confirmed_stray(run, report)
                 && !matches!(code, Code::Zombie | Code::RestartLoop) =>
         {
-            of_run(case, run, report)?
+            of_run(analysis, run, report)?
         }
         _ => {
             let message = format!("reaping does not repair {}", finding.id);
@@ -110,19 +114,19 @@ fn by_finding(finding: &Finding, case: &Case, report: &Report) -> Result<Victim,
             ));
         }
     };
-    unprotected(victim, case)
+    unprotected(victim, analysis)
 }
 
-fn by_pid(pid: Pid, case: &Case, report: &Report) -> Result<Victim, Refusal> {
-    let process = case.tree.get(pid).ok_or_else(|| Refusal::unknown(report, "process", pid))?;
+fn by_pid(pid: Pid, analysis: &Analysis, report: &Report) -> Result<Victim, Refusal> {
+    let process = analysis.process(pid).ok_or_else(|| Refusal::unknown(report, "process", pid))?;
     let explain = format!("see `opsctl explain --pid {pid}`");
     let has = |code| report.findings.iter().any(|it| it.code == code && it.pids.contains(&pid));
-    let family = case
+    let family = analysis
         .attribution
         .ambiguous
         .iter()
         .find(|it| it.members.iter().any(|member| member.pid == pid));
-    let victim = match (case.attribution.run_of(pid), family) {
+    let victim = match (analysis.attribution.run_of(pid), family) {
         _ if !process.is_alive() => {
             let message = format!(
                 "pid {pid} has ended; its parent, pid {}, has not collected it",
@@ -130,12 +134,12 @@ fn by_pid(pid: Pid, case: &Case, report: &Report) -> Result<Victim, Refusal> {
             );
             return Err(Refusal::forbidden(message, explain));
         }
-        _ if has(Code::LeakedHelper) => Victim::of_helper(case, pid),
-        (_, Some(family)) if has(Code::Ambiguous) => Victim::of_ambiguous(case, family),
-        (Some(run), _) if is_confirmed_stray(run, report) => of_run(case, run, report)?,
+        _ if has(Code::LeakedHelper) => Victim::of_helper(analysis, pid),
+        (_, Some(family)) if has(Code::Ambiguous) => Victim::of_ambiguous(analysis, family),
+        (Some(run), _) if is_confirmed_stray(run, report) => of_run(analysis, run, report)?,
         (Some(run), _) => {
             let alloc = run.task.as_ref().map(|task| task.alloc.short()).unwrap_or_default();
-            let message = format!("pid {pid} belongs to {}, which is no stray", case.name(run));
+            let message = format!("pid {pid} belongs to {}, which is no stray", analysis.name(run));
             return Err(Refusal::forbidden(
                 message,
                 format!("to end it, use `opsctl alloc restart {alloc}` or `alloc stop`"),
@@ -148,7 +152,7 @@ fn by_pid(pid: Pid, case: &Case, report: &Report) -> Result<Victim, Refusal> {
             ));
         }
     };
-    unprotected(victim, case)
+    unprotected(victim, analysis)
 }
 
 /// A run that looked stray in one look only may be starting or stopping.
@@ -158,19 +162,20 @@ fn is_confirmed_stray(run: &Run, report: &Report) -> bool {
     run.is_stray() && report.findings_of(&run.id).any(confirms)
 }
 
-fn of_run<'a>(case: &Case<'a>, run: &'a Run, report: &Report) -> Result<Victim, Refusal> {
+fn of_run<'a>(analysis: &'a Analysis, run: &'a Run, report: &Report) -> Result<Victim, Refusal> {
     // With the servers down, a supervised replacement still proves that the agent has moved on. An
     // allocation that the token may not read is not this token's to end.
-    let is_proved = case.look.allocations.is_none() && case.replacement(run).is_some();
-    if case.wanted(run) == Wanted::Unknown && !is_proved {
+    let is_proved =
+        analysis.observation.allocations.is_none() && analysis.replacement(run).is_some();
+    if analysis.wanted(run) == Wanted::Unknown && !is_proved {
         return Err(Refusal::blind(report));
     }
-    Ok(Victim::of_run(case, run))
+    Ok(Victim::of_run(analysis, run))
 }
 
-fn unprotected(victim: Victim, case: &Case) -> Result<Victim, Refusal> {
-    let mut processes = victim.identities().filter_map(|it| case.tree.get(it.pid));
-    if let Some((pid, why)) = processes.find_map(|it| Some((it.pid(), protection(case, it)?))) {
+fn unprotected(victim: Victim, analysis: &Analysis) -> Result<Victim, Refusal> {
+    let mut processes = victim.identities().filter_map(|it| analysis.process(it.pid));
+    if let Some((pid, why)) = processes.find_map(|it| Some((it.pid(), protection(analysis, it)?))) {
         let message = format!("{} holds pid {pid}, which is {why}", victim.name);
         return Err(Refusal::forbidden(
             message,
@@ -182,21 +187,21 @@ fn unprotected(victim: Victim, case: &Case) -> Result<Victim, Refusal> {
 }
 
 /// Why a process must never be signalled, whatever else is known of it.
-pub fn protection(case: &Case, process: &Process) -> Option<&'static str> {
-    let Locality::Local { process: agent, user } = case.look.locality else {
+pub fn protection(analysis: &Analysis, process: &Process) -> Option<&'static str> {
+    let Locality::Local { process: agent, user } = analysis.observation.locality else {
         return Some("on a host whose agent is unknown");
     };
-    let observer = case.look.host.observer;
+    let observer = analysis.observation.host.observer;
     let program = |process: &Process| process.holdings.as_ref()?.program.clone();
     // `consul agent` and the like are ordinary tasks: it takes the agent's own program.
     let is_an_agent = is_agent(process)
         && program(process).is_some()
-        && program(process) == case.tree.get(agent.pid).and_then(program);
+        && program(process) == analysis.process(agent.pid).and_then(program);
     match process.pid() {
         Pid::INIT => Some("the init process"),
         pid if pid == agent.pid || is_an_agent => Some("an agent"),
         pid if pid == observer => Some("opsctl itself"),
-        pid if case.tree.ancestors(observer).any(|it| it.pid() == pid) => {
+        pid if analysis.tree().ancestors(observer).any(|it| it.pid() == pid) => {
             Some("an ancestor of opsctl")
         }
         _ if !user.may_signal(process.user) => Some("beyond the reach of the agent's user"),

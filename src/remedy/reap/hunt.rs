@@ -9,18 +9,16 @@ use std::time::{Duration, Instant};
 
 use super::Victim;
 use super::choose::protection;
-use crate::attribute::{Supervision, attribute};
-use crate::diagnose::{Case, Wanted};
+use crate::attribute::{Analysis, Supervision, Wanted};
 use crate::model::text::{count, list, span};
 use crate::model::{
-    Identity, Lock, LockState, Look, Pid, Problem, Process, ProcessState, ProcessTree, Signal,
-    StopPolicy,
+    Identity, Lock, LockState, Pid, Problem, Process, ProcessState, ProcessTree, Signal, StopPolicy,
 };
 use crate::os::{self, Pinned};
 use crate::remedy::{Acting, Ending, Outcome, Progress, Stop, Touched};
 use crate::survey::Surveyor;
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(40);
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// What outlasts SIGKILL by this much is stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -28,16 +26,16 @@ pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), St
     let Acting { surveyor, progress, outcome, .. } = acting;
     for victim in victims {
         progress(&format!("ending {}", victim.name));
-        let look = surveyor.look().await;
-        if !look.is_local() {
+        let analysis = Analysis::new(surveyor.observe().await);
+        if !analysis.observation.is_local() {
             let hint = "run it again once the agent is back";
             return Err(Stop(Ending::Unverified, Problem::new("the agent has gone away", hint)));
         }
-        if let Some(why) = why_not_now(victim, &look)? {
+        if let Some(why) = why_not_now(victim, &analysis)? {
             outcome.notes.push(format!("left {}: {why}", victim.name));
             continue;
         }
-        let mut hunt = Hunt::new(victim, look);
+        let mut hunt = Hunt::new(victim, analysis);
         let ended = hunt.run(surveyor, progress).await;
         outcome.changed |= hunt.has_signalled;
         ended?;
@@ -55,12 +53,10 @@ pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), St
 }
 
 /// The plan may have waited long for its confirmation.
-fn why_not_now(victim: &Victim, look: &Look) -> Result<Option<&'static str>, Stop> {
-    let tree = ProcessTree::new(&look.processes);
-    let attribution = attribute(look, &tree);
-    let case = Case::new(look, &tree, &attribution, Duration::ZERO);
+fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static str>, Stop> {
+    let (Analysis { observation, attribution, .. }, tree) = (analysis, analysis.tree());
     let members =
-        look.processes.iter().filter(|it| it.is_alive() && victim.holds(it, &attribution));
+        observation.processes.iter().filter(|it| it.is_alive() && victim.holds(it, attribution));
     let alive: Vec<_> =
         members.chain(victim.helpers.iter().filter_map(|it| find(&tree, it))).collect();
     let runs = || alive.iter().filter_map(|process| attribution.run_of(process.pid()));
@@ -68,12 +64,11 @@ fn why_not_now(victim: &Victim, look: &Look) -> Result<Option<&'static str>, Sto
         Ok(Some("it has ended by itself"))
     } else if victim.run.is_some() && runs().any(|run| !run.is_stray()) {
         Ok(Some("it is supervised again"))
-    } else if alive
-        .iter()
-        .any(|it| look.listed().iter().any(|job| job.is_wanted() && job.has_adopted(&it.identity)))
-    {
+    } else if alive.iter().any(|it| {
+        observation.listed().iter().any(|job| job.is_wanted() && job.has_adopted(&it.identity))
+    }) {
         Ok(Some("it has been adopted"))
-    } else if victim.was_spare && runs().any(|run| case.wanted(run) == Wanted::Still) {
+    } else if victim.was_spare && runs().any(|run| analysis.wanted(run) == Wanted::Still) {
         let message = format!("{} may now be the only copy that serves", victim.name);
         Err(Stop(Ending::Refused, Problem::new(message, "run the command again for a new plan")))
     } else {
@@ -87,7 +82,7 @@ fn find<'a>(tree: &ProcessTree<'a>, identity: &Identity) -> Option<&'a Process> 
 
 struct Hunt<'a> {
     victim: &'a Victim,
-    look: Look,
+    analysis: Analysis,
     /// Every member there has been, with what it was when last seen.
     known: HashMap<Pid, Process>,
     /// Their sessions, which catch a child whose parent ends between two looks.
@@ -103,13 +98,14 @@ struct Hunt<'a> {
 }
 
 impl<'a> Hunt<'a> {
-    fn new(victim: &'a Victim, look: Look) -> Self {
-        let attribution = attribute(&look, &ProcessTree::new(&look.processes));
-        let members = look.processes.iter().filter(|process| victim.holds(process, &attribution));
+    fn new(victim: &'a Victim, analysis: Analysis) -> Self {
+        let Analysis { observation, attribution, .. } = &analysis;
+        let members =
+            observation.processes.iter().filter(|process| victim.holds(process, attribution));
         let known = members.map(|member| (member.pid(), member.clone())).collect();
         let mut hunt = Self {
             victim,
-            look,
+            analysis,
             known,
             sessions: victim.sessions.clone(),
             parents: HashMap::new(),
@@ -138,7 +134,7 @@ impl<'a> Hunt<'a> {
             let new: Vec<_> = self.alive.iter().copied().filter(|it| stopped.insert(*it)).collect();
             if new.is_empty() || start.elapsed() > KILL_PATIENCE / 3 {
                 self.send(&self.alive.clone(), Signal::Kill);
-                tokio::time::sleep(BETWEEN_LOOKS).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             } else {
                 self.send(&new, Signal::Stop);
             }
@@ -194,7 +190,7 @@ impl<'a> Hunt<'a> {
                 count(alive.len(), "process"),
                 span(left)
             ));
-            tokio::time::sleep(BETWEEN_LOOKS.max(start.elapsed() / 20).min(left)).await;
+            tokio::time::sleep(POLL_INTERVAL.max(start.elapsed() / 20).min(left)).await;
             self.look_again(surveyor).await?;
         }
         Ok(())
@@ -207,7 +203,7 @@ impl<'a> Hunt<'a> {
             && self.refusals.is_empty()
             && start.elapsed() < KILL_PATIENCE
         {
-            tokio::time::sleep(BETWEEN_LOOKS).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
             self.look_again(surveyor).await?;
         }
         Ok(())
@@ -216,7 +212,12 @@ impl<'a> Hunt<'a> {
     fn helpers_alive(&self) -> impl Iterator<Item = &Process> {
         let is_helper =
             |process: &&Process| self.victim.helpers.iter().any(|it| process.identity.is(it));
-        self.look.processes.iter().filter(is_helper).filter(|process| process.is_alive())
+        self.analysis
+            .observation
+            .processes
+            .iter()
+            .filter(is_helper)
+            .filter(|process| process.is_alive())
     }
 
     fn send(&mut self, targets: &[Identity], signal: Signal) {
@@ -235,7 +236,8 @@ impl<'a> Hunt<'a> {
     }
 
     async fn look_again(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
-        self.look = surveyor.look_at_processes(&self.look).await?;
+        self.analysis =
+            Analysis::new(surveyor.observe_processes(&self.analysis.observation).await?);
         self.follow();
         Ok(())
     }
@@ -243,9 +245,8 @@ impl<'a> Hunt<'a> {
     /// Brings `alive` up to date: the known members, what they have started, and the rest of their
     /// run for as long as that run is a stray.
     fn follow(&mut self) {
-        let tree = ProcessTree::new(&self.look.processes);
-        let attribution = attribute(&self.look, &tree);
-        let case = Case::new(&self.look, &tree, &attribution, Duration::ZERO);
+        let (analysis, attribution) = (&self.analysis, &self.analysis.attribution);
+        let tree = analysis.tree();
         let is_known = |it: &Process| {
             self.known.get(&it.pid()).is_some_and(|known| known.identity.is(&it.identity))
         };
@@ -264,13 +265,14 @@ impl<'a> Hunt<'a> {
                 || parent.is_some_and(|parent| parent.started <= it.started())
         };
         let is_seed = |it: &&Process| is_known(it) || is_heir(it);
-        let mut waiting: Vec<_> = self.look.processes.iter().filter(is_seed).collect();
+        let mut waiting: Vec<_> =
+            self.analysis.observation.processes.iter().filter(is_seed).collect();
         let (mut members, mut runs) = (HashMap::new(), HashSet::new());
         while let Some(process) = waiting.pop() {
             let run = attribution.run_of(process.pid());
             let is_executor = run.is_some_and(|run| run.executor == Some(process.pid()));
             let is_fair =
-                process.is_alive() && !is_executor && protection(&case, process).is_none();
+                process.is_alive() && !is_executor && protection(analysis, process).is_none();
             if is_fair && members.insert(process.pid(), process.clone()).is_none() {
                 waiting.extend(tree.children(process.pid()));
                 let is_whole_run = self.victim.run.is_some();
@@ -293,7 +295,9 @@ impl<'a> Hunt<'a> {
             {
                 member.holdings = before.holdings.clone().or(member.holdings);
             }
-            if !self.look.host.platform.is_linux() && !self.parents.contains_key(&pid) {
+            if !self.analysis.observation.host.platform.is_linux()
+                && !self.parents.contains_key(&pid)
+            {
                 self.parents
                     .extend(Pinned::open(&member.identity).ok().flatten().map(|it| (pid, it)));
             }
@@ -304,7 +308,8 @@ impl<'a> Hunt<'a> {
     fn report(&self, outcome: &mut Outcome) {
         let survivors =
             self.alive.iter().filter_map(|it| self.known.get(&it.pid)).chain(self.helpers_alive());
-        let survivors: Vec<_> = survivors.map(|process| Touched::of(&self.look, process)).collect();
+        let survivors: Vec<_> =
+            survivors.map(|process| Touched::of(&self.analysis.observation, process)).collect();
         outcome.notes.extend(self.refusals.iter().cloned());
         let unasked = |(pid, why)| format!("pid {pid} could not be asked to stop: {why}");
         outcome.notes.extend(self.unasked.iter().map(unasked));
@@ -331,7 +336,7 @@ impl<'a> Hunt<'a> {
             None => format!("{thing} is free"),
         };
         let holder = |holds: &dyn Fn(&Process) -> bool| {
-            self.look.processes.iter().find(|it| holds(it)).map(Process::pid)
+            self.analysis.observation.processes.iter().find(|it| holds(it)).map(Process::pid)
         };
         let ports = self.known.values().flat_map(Process::ports).map(|port| {
             fate(

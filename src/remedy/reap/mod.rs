@@ -11,7 +11,8 @@ pub(super) use self::hunt::apply;
 pub(super) use self::victim::Victim;
 use super::plan::Work;
 use super::{Plan, Refusal, Touched};
-use crate::diagnose::{Case, Report};
+use crate::attribute::Analysis;
+use crate::diagnose::Report;
 use crate::model::text::{count, list, span};
 use crate::model::{FindingId, Pid};
 
@@ -39,20 +40,21 @@ impl Selection {
 }
 
 impl Reap {
-    pub(super) fn plan(&self, case: &Case, report: &Report) -> Result<Plan, Refusal> {
-        if !case.look.is_local() {
+    pub(super) fn plan(&self, analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
+        if !analysis.observation.is_local() {
             return Err(Refusal::blind(report));
         }
-        let (mut victims, left_alone) = choose::choose(&self.selection, case, report)?;
+        let (mut victims, left_alone) = choose::choose(&self.selection, analysis, report)?;
         if self.force {
             victims.iter_mut().for_each(|victim| victim.stop = None);
         }
         let title = format!("Reap {}", count(victims.len(), "stray"));
         let mut plan = Plan::new(title, self.words(), report, Work::Reap(victims.clone()));
         for victim in &victims {
-            let processes = || victim.identities().filter_map(|it| case.tree.get(it.pid));
+            let processes = || victim.identities().filter_map(|it| analysis.process(it.pid));
             plan.steps.push(step(victim));
-            plan.processes.extend(processes().map(|process| Touched::of(case.look, process)));
+            plan.processes
+                .extend(processes().map(|process| Touched::of(&analysis.observation, process)));
             plan.findings.extend(victim.findings(report));
             plan.left_alone.extend(victim.spared.clone());
             plan.follows.extend(victim.follows.clone());

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::attribute::{Ambiguous, Attribution, Run, Supervision, TaskRef};
-use crate::diagnose::{Case, Report, Wanted};
+use crate::attribute::{Ambiguous, Analysis, Attribution, Run, Supervision, TaskRef, Wanted};
+use crate::diagnose::Report;
 use crate::model::text::list;
 use crate::model::{AgentKind, Code, FindingId, Identity, Pid, Process, RunId, StopPolicy};
 
@@ -27,55 +27,57 @@ pub struct Victim {
 }
 
 impl Victim {
-    pub fn of_run<'a>(case: &Case<'a>, run: &'a Run) -> Self {
+    pub fn of_run<'a>(analysis: &'a Analysis, run: &'a Run) -> Self {
         let is_its_logmon = |it: &&crate::attribute::Logmon| {
-            let is_alone =
-                it.task.as_ref().is_some_and(|task| case.attribution.runs_of(task).count() == 1);
+            let is_alone = it
+                .task
+                .as_ref()
+                .is_some_and(|task| analysis.attribution.runs_of(task).count() == 1);
             it.task == run.task && it.connected == Some(false) && is_alone
         };
-        let logmons = case.attribution.logmons.iter().filter(is_its_logmon).map(|it| it.pid);
-        let status = run.task.as_ref().and_then(|task| case.status(task));
-        let wanted = case.wanted(run);
+        let logmons = analysis.attribution.logmons.iter().filter(is_its_logmon).map(|it| it.pid);
+        let status = run.task.as_ref().and_then(|task| analysis.status(task));
+        let wanted = analysis.wanted(run);
         Self {
             name: format!(
                 "the {} run {} of {}{}",
                 run.supervision,
                 run.id,
-                case.name(run),
-                serving(case, run)
+                analysis.name(run),
+                serving(analysis, run)
             ),
             run: Some(run.id.clone()),
             task: run.task.clone(),
-            members: identities(case, run.pids()),
-            sessions: own_sessions(case, &run.executor.into_iter().chain(run.pids()).collect()),
-            helpers: identities(case, run.executor.into_iter().chain(logmons)),
+            members: identities(analysis, run.pids()),
+            sessions: own_sessions(analysis, &run.executor.into_iter().chain(run.pids()).collect()),
+            helpers: identities(analysis, run.executor.into_iter().chain(logmons)),
             stop: Some(status.map(|status| status.stop).unwrap_or_default()),
             was_spare: wanted != Wanted::Still,
-            spared: case.replacement(run).map(|other| {
+            spared: analysis.replacement(run).map(|other| {
                 format!(
                     "the supervised run {} of {}{}: {}",
                     other.id,
-                    case.name(other),
-                    serving(case, other),
+                    analysis.name(other),
+                    serving(analysis, other),
                     list(other.pids())
                 )
             }),
-            follows: follows(case, run, wanted),
+            follows: follows(analysis, run, wanted),
         }
     }
 
-    pub fn of_helper(case: &Case, pid: Pid) -> Self {
+    pub fn of_helper(analysis: &Analysis, pid: Pid) -> Self {
         Self {
             name: format!("the leaked helper {pid}"),
-            helpers: identities(case, [pid]),
+            helpers: identities(analysis, [pid]),
             ..Self::default()
         }
     }
 
-    pub fn of_ambiguous(case: &Case, family: &Ambiguous) -> Self {
+    pub fn of_ambiguous(analysis: &Analysis, family: &Ambiguous) -> Self {
         Self {
             name: "a detached process of either run".to_owned(),
-            members: identities(case, family.members.iter().map(|member| member.pid)),
+            members: identities(analysis, family.members.iter().map(|member| member.pid)),
             stop: Some(StopPolicy::default()),
             follows: Some(format!(
                 "if it is the healthy run's ({}), that run loses it",
@@ -109,32 +111,32 @@ impl Victim {
     }
 }
 
-fn own_sessions(case: &Case, members: &HashSet<Pid>) -> HashSet<Pid> {
-    let alive = case.tree.processes().iter().filter(|process| process.is_alive());
+fn own_sessions(analysis: &Analysis, members: &HashSet<Pid>) -> HashSet<Pid> {
+    let alive = analysis.tree().processes().iter().filter(|process| process.is_alive());
     let (own, others): (Vec<_>, Vec<_>) = alive.partition(|it| members.contains(&it.pid()));
     let sessions =
         |processes: Vec<&Process>| processes.iter().map(|it| it.session).collect::<HashSet<_>>();
     &sessions(own) - &sessions(others)
 }
 
-fn identities(case: &Case, pids: impl IntoIterator<Item = Pid>) -> Vec<Identity> {
-    pids.into_iter().filter_map(|pid| Some(case.tree.get(pid)?.identity)).collect()
+fn identities(analysis: &Analysis, pids: impl IntoIterator<Item = Pid>) -> Vec<Identity> {
+    pids.into_iter().filter_map(|pid| Some(analysis.process(pid)?.identity)).collect()
 }
 
 /// Tells which of two copies has the ports.
-fn serving<'a>(case: &Case<'a>, run: &'a Run) -> String {
+fn serving<'a>(analysis: &'a Analysis, run: &'a Run) -> String {
     let ports: BTreeSet<_> =
-        case.processes(run).flat_map(Process::ports).map(ToString::to_string).collect();
+        analysis.processes(run).flat_map(Process::ports).map(ToString::to_string).collect();
     if ports.is_empty() { String::new() } else { format!(", which serves {}", list(ports)) }
 }
 
-fn follows<'a>(case: &Case<'a>, run: &'a Run, wanted: Wanted) -> Option<String> {
-    let name = case.name(run);
-    let will_not_notice =
-        case.look.kind() == Some(AgentKind::Nomad) && run.supervision != Supervision::Frozen;
+fn follows<'a>(analysis: &'a Analysis, run: &'a Run, wanted: Wanted) -> Option<String> {
+    let name = analysis.name(run);
+    let will_not_notice = analysis.observation.kind() == Some(AgentKind::Nomad)
+        && run.supervision != Supervision::Frozen;
     match wanted {
         Wanted::NoLonger | Wanted::Unknown => None,
-        _ if run.main.is_none() || case.replacement(run).is_some() => None,
+        _ if run.main.is_none() || analysis.replacement(run).is_some() => None,
         Wanted::Still if will_not_notice => Some(format!(
             "{name} is down, and Nomad will not notice: `opsctl alloc stop {}` has it replaced",
             run.task.as_ref()?.alloc.short()

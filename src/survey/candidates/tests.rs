@@ -27,19 +27,19 @@ impl Source for Recorded<'_> {
     }
 }
 
-fn of_candidates(full: &Look) -> Look {
-    let mut look = full.clone();
-    for process in &mut look.processes {
+fn of_candidates(full: &Observation) -> Observation {
+    let mut observation = full.clone();
+    for process in &mut observation.processes {
         (process.command, process.cgroups, process.outputs) = Default::default();
     }
     let mut describer = Describer::new(Recorded(ProcessTree::new(&full.processes)));
-    describer.programs(&mut look.processes, full.host.observer);
-    describer.members(&mut look, &ProcessTree::new(&full.processes).links());
-    look
+    describer.programs(&mut observation.processes, full.host.observer);
+    describer.members(&mut observation, &ProcessTree::new(&full.processes).links());
+    observation
 }
 
 #[track_caller]
-fn assert_nothing_is_lost(full: &Look) {
+fn assert_nothing_is_lost(full: &Observation) {
     let lean = of_candidates(full);
     let [all, found] = [full, &lean].map(|it| attribute(it, &ProcessTree::new(&it.processes)));
     assert_eq!((&found.runs, &found.ambiguous), (&all.runs, &all.ambiguous));
@@ -69,8 +69,8 @@ fn the_workers_of_another_service_are_passed_over() {
         stage.process(51, 50, 50).command = vec!["worker".into()];
         stage.run(100);
         stage.get(100).name = "nomad".into();
-        let look = of_candidates(&stage.0);
-        let worker = look.processes.iter().find(|process| process.pid() == Pid(51)).unwrap();
+        let observation = of_candidates(&stage.0);
+        let worker = observation.processes.iter().find(|process| process.pid() == Pid(51)).unwrap();
         assert!(worker.command.is_empty());
     }
 }

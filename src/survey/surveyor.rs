@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use super::api::{self, Deadline};
 use super::{Depth, Target, locality, processes};
 use crate::client::{Address, Client};
-use crate::model::{Locality, Look, Problem, Unchecked};
+use crate::model::{Locality, Observation, Problem, Unchecked};
 
 pub struct Surveyor {
     target: Target,
@@ -35,11 +35,15 @@ impl Surveyor {
         Ok(self.client.insert(client).clone())
     }
 
-    /// The OS's part of `look` read anew, with the API's part as it was.
-    pub async fn look_at_processes(&mut self, look: &Look) -> Result<Look, Problem> {
-        let (mut look, depth) = (Look { processes: Vec::new(), ..look.clone() }, self.depth);
+    /// The OS's part of `observation` read anew, with the API's part as it was.
+    pub async fn observe_processes(
+        &mut self,
+        observation: &Observation,
+    ) -> Result<Observation, Problem> {
+        let (mut observation, depth) =
+            (Observation { processes: Vec::new(), ..observation.clone() }, self.depth);
         let reading = tokio::task::spawn_blocking(move || {
-            processes::read_again(&mut look, depth).map(|()| look)
+            processes::read_again(&mut observation, depth).map(|()| observation)
         });
         let failed = |cause: String| {
             Problem::new(format!("cannot read the process table: {cause}"), "run `opsctl doctor`")
@@ -51,43 +55,43 @@ impl Surveyor {
     }
 
     /// Never fails: what could not be seen is part of the look.
-    pub async fn look(&mut self) -> Look {
+    pub async fn observe(&mut self) -> Observation {
         let address = self.target.address.as_ref().map(Address::to_string);
-        let mut look = Look { address, ..Look::default() };
-        let client = self.client().map_err(|problem| look.error = Some(problem)).ok();
+        let mut observation = Observation { address, ..Observation::default() };
+        let client = self.client().map_err(|problem| observation.error = Some(problem)).ok();
         if let Some(client) = &client {
-            look.address = Some(client.address().to_string());
-            api::ask_agent(client, self.deadline, &mut look).await;
+            observation.address = Some(client.address().to_string());
+            api::ask_agent(client, self.deadline, &mut observation).await;
         }
         let place = client.as_ref().map(locality::place_of);
-        let mut unseen = look.clone();
+        let mut unseen = observation.clone();
         let depth = self.depth;
         // Reading /proc can block on a process that is stuck in the kernel.
         let reading = tokio::task::spawn_blocking(move || {
-            processes::read(&mut look, place, depth);
-            look
+            processes::read(&mut observation, place, depth);
+            observation
         });
         let limit = self.deadline.or_after(self.target.settings.timeout.max(processes::PATIENCE));
-        let mut look = match tokio::time::timeout_at(limit, reading).await {
-            Ok(Ok(look)) => look,
+        let mut observation = match tokio::time::timeout_at(limit, reading).await {
+            Ok(Ok(observation)) => observation,
             _ => {
                 let reason = "reading them did not finish in time; one may be stuck in the kernel";
                 unseen.unchecked.push(Unchecked::gap("this host's processes", reason));
                 unseen
             }
         };
-        match (&client, &look.agent, &self.server) {
-            _ if look.locality == Locality::Remote => {}
+        match (&client, &observation.agent, &self.server) {
+            _ if observation.locality == Locality::Remote => {}
             (Some(client), Some(_), _) => {
-                api::ask_about_unlisted(client, self.deadline, &mut look).await
+                api::ask_about_unlisted(client, self.deadline, &mut observation).await
             }
             (_, None, Some(server)) => {
                 let target = Target { address: Some(server.clone()), ..self.target.clone() };
-                api::ask_server(target.connect(), self.deadline, &mut look).await;
+                api::ask_server(target.connect(), self.deadline, &mut observation).await;
             }
             _ => {}
         }
-        look.taken = Timestamp::now();
-        look
+        observation.taken = Timestamp::now();
+        observation
     }
 }

@@ -1,0 +1,74 @@
+//! The place that one run fills.
+
+use super::{AllocId, Allocation};
+
+/// At most one run of a slot should be alive.
+///
+/// An allocation's name will not do as a key: that of a system job is made from the job's name,
+/// which two jobs can share, and a dot in it may belong to the job or to the group.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Slot {
+    namespace: String,
+    job: String,
+    group: String,
+    index: u32,
+    task: String,
+    /// A canary runs beside the allocation that it is to replace.
+    canary: bool,
+}
+
+impl Slot {
+    pub fn of(allocation: &Allocation, task: &str) -> Self {
+        Self {
+            namespace: allocation.namespace.clone(),
+            job: allocation.job.clone(),
+            group: allocation.group.clone(),
+            index: allocation.index(),
+            task: task.to_owned(),
+            canary: allocation.canary,
+        }
+    }
+
+    /// From a process's task variables, for a run whose allocation the API does not have.
+    pub fn from_variables<'a>(
+        variable: impl Fn(&str) -> Option<&'a str>,
+        task: &str,
+    ) -> Option<Self> {
+        let job = variable("NOMAD_JOB_ID")?;
+        let (name, index) = split_index(variable("NOMAD_ALLOC_NAME")?)?;
+        // Snapshots of the first release lack the group's own variable.
+        let in_name = || name.strip_prefix(job)?.strip_prefix('.');
+        Some(Self {
+            namespace: variable("NOMAD_NAMESPACE")?.to_owned(),
+            job: job.to_owned(),
+            group: variable("NOMAD_GROUP_NAME").or_else(in_name)?.to_owned(),
+            index,
+            task: task.to_owned(),
+            canary: false,
+        })
+    }
+
+    /// One that only the runs of this very task share.
+    pub fn of_unknown(allocation: &AllocId, task: &str) -> Self {
+        Self { job: allocation.to_string(), task: task.to_owned(), ..Self::default() }
+    }
+}
+
+impl Allocation {
+    /// Which of its group's instances it is.
+    pub fn index(&self) -> u32 {
+        split_index(&self.name).map_or(0, |(_, index)| index)
+    }
+
+    /// Whether both are the same instance of the same group of the same job.
+    pub fn is_same_instance(&self, other: &Self) -> bool {
+        (&self.namespace, &self.job, &self.group, self.index())
+            == (&other.namespace, &other.job, &other.group, other.index())
+    }
+}
+
+/// Splits `job.group[index]`.
+fn split_index(name: &str) -> Option<(&str, u32)> {
+    let (name, index) = name.strip_suffix(']')?.rsplit_once('[')?;
+    Some((name, index.parse().ok()?))
+}
