@@ -164,7 +164,7 @@ fn a_written_snapshot_replays_to_the_findings_on_the_screen() {
     let Some(Effect::Save(scene)) = rig.shows("unmanaged").press("w").effects.pop() else {
         panic!()
     };
-    assert_eq!(diagnose(&scene.snapshot(), &Options::default()).findings, scene.report.findings);
+    assert_eq!(diagnose(scene.snapshot(), &Options::default()).findings, scene.report.findings);
 }
 
 #[test]
