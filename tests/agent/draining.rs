@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::harness::{Agent, SECOND, alive, batch, job_of, service, task, with};
-use crate::support::{isolated, wait_until};
+use crate::support::{Postgres, isolated, wait_until};
 
 fn drain(agent: &Agent, body: Value) {
     agent.call("PUT", &format!("node/{}/drain", agent.node_id()), body);
@@ -54,5 +54,24 @@ fn a_forced_drain_is_complete_only_when_a_stubborn_task_is_gone() {
         wait_until("the drain to end", || drain_status(&agent) == "complete");
         assert_eq!(alive(&mains), 1);
         assert_eq!(agent.statuses("system"), ["running"]);
+    });
+}
+
+#[test]
+#[ignore = "the server behind the wrapper is still killed"]
+fn a_drain_shuts_postgres_down_in_good_order() {
+    if !Postgres::is_available() {
+        return;
+    }
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        let server = Postgres::create(lab, "db");
+        let file = lab.write("job.hcl", server.task().hcl());
+        agent.lab.opsctl(&["job", "run", "--detach", file.to_str().unwrap()]).exits(0);
+        server.wait_until_ready();
+        assert_eq!(server.state(), "in production");
+
+        agent.lab.opsctl(&["drain", "--yes"]).exits(0);
+        assert_eq!(server.state(), "shut down");
     });
 }

@@ -4,6 +4,7 @@ mod finished;
 mod isolation;
 mod lab;
 mod nomad;
+mod postgres;
 mod report;
 mod tasks;
 mod wait;
@@ -14,6 +15,7 @@ pub use lab::{Lab, free_port, identity_of, is_alive, signal};
 pub use nomad::{
     Nomad, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from, with_two_nomads,
 };
+pub use postgres::Postgres;
 pub use report::{Doctor, pids};
 pub use tasks::{Family, Task};
 pub use wait::{eventually, wait_until};
