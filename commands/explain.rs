@@ -80,20 +80,29 @@ impl Args {
             .file
             .as_ref()
             .and_then(|it| it.canonicalize().or_else(|_| std::path::absolute(it)).ok());
+        // In a container the same path names another file. A snapshot's files are not at hand.
+        let path = file.as_ref().and_then(|it| it.to_str()).filter(|_| self.source.from.is_none());
+        let id = path.and_then(|path| os::file_id_for(observation.host.observer, path).ok());
         let holder = |process: &'a Process| {
             let ports = process.ports().iter().filter(|port| Some(port.number()) == self.port);
             let locks = process.locks().iter().filter(|lock| {
-                file.as_ref().is_some_and(|file| {
-                    file.as_os_str() == lock.path.trim_end_matches(" (deleted)")
-                })
+                let path = lock.path.trim_end_matches(" (deleted)");
+                let is_named = file.as_ref().is_some_and(|file| file.as_os_str() == path);
+                match id.zip(lock.file).filter(|_| path == lock.path) {
+                    Some((wanted, its)) => wanted == its,
+                    None => is_named,
+                }
             });
-            let holds: Vec<_> = (ports.map(|port| format!("listens on {} ({port})", port.address)))
-                .chain(locks.map(|lock| match lock.state {
-                    LockState::Exclusive => format!("holds the lock on {}", lock.path),
-                    LockState::Shared => format!("shares the lock on {}", lock.path),
-                    LockState::Waiting => format!("waits for the lock on {}", lock.path),
-                }))
-                .collect();
+            let place =
+                if process.host_ports().is_empty() { ", in its own network namespace" } else { "" };
+            let holds: Vec<_> = (ports
+                .map(|port| format!("listens on {} ({port}){place}", port.address)))
+            .chain(locks.map(|lock| match lock.state {
+                LockState::Exclusive => format!("holds the lock on {}", lock.path),
+                LockState::Shared => format!("shares the lock on {}", lock.path),
+                LockState::Waiting => format!("waits for the lock on {}", lock.path),
+            }))
+            .collect();
             (Some(process.pid()) == self.pid || !holds.is_empty()).then_some((process, holds))
         };
         observation.processes.iter().filter_map(holder).collect()

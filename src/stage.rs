@@ -106,7 +106,8 @@ impl Stage {
 
     pub fn log(&mut self, pid: u32, opening: u32) {
         let path = format!("/data/alloc/{ALLOC}/alloc/logs/.web.stdout.fifo");
-        self.get(pid).outputs = vec![Output { descriptor: 1, path, opening: Some(opening) }];
+        self.get(pid).outputs =
+            vec![Output { descriptor: 1, path, opening: Some(opening), folder: None }];
     }
 
     pub fn marks(&mut self, pid: u32) {

@@ -21,7 +21,7 @@ fn folders(lab: &Lab) -> Vec<String> {
 /// Those whose program lies in a demo's folder.
 fn processes(lab: &Lab) -> Vec<Identity> {
     let mut table = os::process_table().unwrap();
-    table.iter_mut().for_each(os::describe);
+    table.iter_mut().for_each(|process| os::describe(process).unwrap());
     let prefix = format!("{}/opsctl-demo", lab.dir().display());
     table.retain(|it| it.command.first().is_some_and(|program| program.starts_with(&prefix)));
     table.iter().map(|process| process.identity).collect()

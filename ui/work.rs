@@ -139,6 +139,7 @@ impl Lookout {
         let unanswered = Observation {
             address: last.address.clone(),
             alloc_dirs: last.alloc_dirs.clone(),
+            alloc_folder: last.alloc_folder,
             error: last.error.clone().or(Some(silence)),
             ..Observation::default()
         };

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Attribution, Run, Supervision, TaskRef, attribute};
+use super::{Attribution, Run, Supervision, TaskRef, attribute, workload};
 use crate::model::{
     AllocId, Allocation, Links, Observation, Pid, Process, ProcessTree, RunStanding, Slot,
     TaskState, TaskStatus, Unlisted,
@@ -61,6 +61,20 @@ impl Analysis {
     /// The members of a run, oldest first.
     pub fn processes<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Process> {
         run.pids().filter_map(|pid| self.process(pid))
+    }
+
+    /// The cgroup that the agent has made for a task, if this member of a run is in one.
+    pub fn task_cgroup(&self, pid: Pid) -> Option<&str> {
+        let ambiguous = self.attribution.ambiguous.iter().flat_map(|it| &it.members);
+        let of_run = self.attribution.run_of(pid).into_iter().flat_map(|run| &run.members);
+        of_run.chain(ambiguous).find(|member| member.pid == pid)?.cgroup.as_deref()
+    }
+
+    /// The tasks whose detached processes could go unseen, each list with its reason.
+    pub(crate) fn untraceable(&self) -> impl Iterator<Item = (Vec<&str>, &'static str)> {
+        let workloads =
+            workload::of(&self.observation).iter().filter(|_| self.observation.agent.is_some());
+        workloads.map(|it| it.untraceable(self)).filter(|(tasks, _)| !tasks.is_empty())
     }
 
     pub fn age(&self, pid: Pid) -> Duration {

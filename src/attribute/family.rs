@@ -2,61 +2,63 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::helper;
+use super::evidence::{Evidence, Fingerprint, Owner};
 use super::scope::Scope;
-use super::sign::{Bond, Sign};
+use super::workload::subcommand;
 use super::{Link, Member};
 use crate::model::{Identity, Pid, Process, Ticks};
 
-pub struct Family<'a> {
-    /// The live executor that they hang from.
+type Linked<'a> = (&'a Process, Link);
+
+pub(super) struct Family<'a> {
+    pub owner: Owner,
+    /// The live executor that they descend from.
     pub executor: Option<&'a Process>,
     /// Oldest first.
-    pub members: Vec<(&'a Process, Link)>,
-    /// Those of all members, the oldest member's first.
-    pub signs: Vec<Sign>,
+    pub members: Vec<(&'a Process, Member)>,
+    /// That of all members, the oldest member's first.
+    pub evidence: Vec<Evidence>,
 }
 
-impl Family<'_> {
-    pub fn began(&self) -> Ticks {
-        let oldest = self.executor.or(self.members.first().map(|(process, _)| *process));
-        oldest.map(Process::started).unwrap_or_default()
+impl<'a> Family<'a> {
+    pub(super) fn processes(&self) -> impl Iterator<Item = &'a Process> {
+        self.members.iter().map(|(process, _)| *process)
     }
 
-    pub fn bonds(&self) -> impl Iterator<Item = &Bond> {
-        self.signs.iter().filter_map(|sign| sign.bond.as_ref())
+    pub(super) fn began(&self) -> Ticks {
+        self.executor.or(self.processes().next()).map(Process::started).unwrap_or_default()
     }
 
-    pub fn listing(&self) -> impl Iterator<Item = Member> {
-        self.members.iter().map(|(process, link)| Member { pid: process.pid(), link: link.clone() })
+    pub(super) fn fingerprints(&self) -> impl Iterator<Item = &Fingerprint> {
+        self.evidence.iter().filter_map(|evidence| evidence.fingerprint.as_ref())
+    }
+
+    pub(super) fn listing(&self) -> impl Iterator<Item = Member> {
+        self.members.iter().map(|(_, member)| member.clone())
     }
 }
 
 /// One family for each executor, then the families that have none, oldest first.
-pub fn families<'a>(scope: &Scope<'a>) -> Vec<Family<'a>> {
+pub(super) fn families<'a>(scope: &Scope<'a>) -> Vec<Family<'a>> {
     let mut gatherer = Gatherer::new(scope);
     let executors = scope.executors.keys().filter_map(|&pid| scope.tree.get(pid));
     let mut families: Vec<_> = executors.map(|executor| gatherer.under(executor)).collect();
 
-    // An adoption stands while its stand-in is between two starts.
+    // An adopted process is no orphan while its stand-in is between two starts.
     let adoptions = scope.observation.listed().iter().filter(|it| it.is_wanted());
     let adopted = gatherer.named(adoptions.flat_map(|it| it.adopted.iter().copied()));
     gatherer.gather_adopted(adopted);
 
-    let mut signed: Vec<_> = scope
-        .alive()
-        .filter(|process| gatherer.is_free(process))
-        .filter_map(|process| Some((process, scope.signs(process).into_iter().next()?)))
-        .collect();
-    signed.sort_by_key(|(process, _)| (process.started(), process.pid()));
-    for (process, sign) in signed {
-        // A task's session is led by its executor, by one of its own, or by nobody. So a process
-        // in a stranger's session was not started by a task, whatever it has opened or been moved
-        // into, and is one's only if the embedded agent has taken it in.
-        let is_strangers = scope.leader(process).is_some_and(|it| it.pid() != process.pid())
-            && !matches!(sign.bond, Some(Bond::Run(_)));
-        if gatherer.is_free(process) && !is_strangers {
-            let members = gatherer.gather(vec![(process, sign.link)]);
+    let seed = |process| {
+        let evidence = scope.evidence(process).into_iter().next()?;
+        scope.may_stand_alone(process, &evidence).then_some((process, evidence.link))
+    };
+    let mut seeds: Vec<_> =
+        scope.alive().filter(|process| gatherer.is_free(process)).filter_map(seed).collect();
+    seeds.sort_by_key(|(process, _)| (process.started(), process.pid()));
+    for seed in seeds {
+        if gatherer.is_free(seed.0) {
+            let members = gatherer.gather(vec![seed]);
             families.push(gatherer.family(None, members));
         }
     }
@@ -88,37 +90,38 @@ impl<'s, 'a> Gatherer<'s, 'a> {
 
     fn under(&mut self, executor: &'a Process) -> Family<'a> {
         let mut seeds = Vec::new();
-        self.push_kin(executor, &mut seeds);
+        self.push_relatives(executor, &mut seeds);
         let mut members = self.gather(seeds);
         let adopted = self.adopted(executor, &members);
         members.extend(self.gather_adopted(adopted));
         self.family(Some(executor), members)
     }
 
-    /// What the stand-in under this executor keeps.
-    fn adopted(
-        &self,
-        executor: &Process,
-        members: &[(&Process, Link)],
-    ) -> Vec<(&'a Process, Link)> {
+    /// The processes that the stand-in under this executor has adopted.
+    fn adopted(&self, process: &Process, members: &[Linked]) -> Vec<Linked<'a>> {
+        let executor = self.scope.executors.get(&process.pid());
+        let Some(executor) = executor.filter(|it| it.owner == Owner::Ours) else {
+            return Vec::new();
+        };
         if self.scope.observation.allocations.is_none() {
-            // While the API is away the stand-in's own word has to do.
-            let children = members.iter().filter(|(member, _)| member.parent == executor.pid());
-            return self.named(children.flat_map(|(stand_in, _)| helper::adopted_by(stand_in)));
+            // While the API does not answer, the stand-in's own arguments have to do.
+            let children = members.iter().filter(|(member, _)| member.parent == process.pid());
+            let stand_ins = children.filter(|(child, _)| subcommand(child) == Some("stand-in"));
+            let arguments = stand_ins.flat_map(|(stand_in, _)| &stand_in.command);
+            return self.named(arguments.filter_map(|argument| argument.parse().ok()));
         }
-        let task = self.scope.executors.get(&executor.pid()).map(|executor| &executor.task);
-        let allocation = task.and_then(|task| self.scope.allocation(&task.alloc));
+        let allocation = self.scope.allocation(&executor.claim.task.alloc);
         self.named(allocation.into_iter().flat_map(|it| it.adopted.iter().copied()))
     }
 
-    fn named(&self, identities: impl Iterator<Item = Identity>) -> Vec<(&'a Process, Link)> {
+    fn named(&self, identities: impl Iterator<Item = Identity>) -> Vec<Linked<'a>> {
         let find =
             |named: Identity| self.scope.tree.get(named.pid).filter(|it| it.identity.is(&named));
         identities.filter_map(find).map(|process| (process, Link::Named)).collect()
     }
 
-    /// An adopted process may come from a login session, whose other jobs are not its.
-    fn gather_adopted(&mut self, named: Vec<(&'a Process, Link)>) -> Vec<(&'a Process, Link)> {
+    /// By descent alone: an adopted process may come from a login session that has other jobs.
+    fn gather_adopted(&mut self, named: Vec<Linked<'a>>) -> Vec<Linked<'a>> {
         let tree = self.scope.tree;
         let below = named.iter().flat_map(|(root, _)| tree.descendants(root.pid()));
         let below: Vec<_> = below.map(|(child, _)| (child, Link::ChildOf(child.parent))).collect();
@@ -127,36 +130,45 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         members
     }
 
-    fn gather(&mut self, mut waiting: Vec<(&'a Process, Link)>) -> Vec<(&'a Process, Link)> {
+    fn gather(&mut self, mut waiting: Vec<Linked<'a>>) -> Vec<Linked<'a>> {
         let mut members = Vec::new();
         while let Some((process, link)) = waiting.pop() {
             if self.is_free(process) {
                 self.taken.insert(process.pid());
-                self.push_kin(process, &mut waiting);
+                self.push_relatives(process, &mut waiting);
                 members.push((process, link));
             }
         }
         members
     }
 
-    /// Children go on last, and so come off first: descent is the better reason to give.
-    fn push_kin(&mut self, process: &'a Process, waiting: &mut Vec<(&'a Process, Link)>) {
-        if self.scope.leader(process).is_none_or(|leader| leader.pid() == process.pid()) {
-            let mates = self.sessions.remove(&process.session).unwrap_or_default();
-            waiting.extend(mates.into_iter().map(|mate| (mate, Link::Session(process.session))));
+    /// Children are pushed last, and so taken first: descent is the clearer reason to report.
+    fn push_relatives(&mut self, process: &'a Process, waiting: &mut Vec<Linked<'a>>) {
+        if !self.scope.tree.is_led_by_another(process) {
+            let session = self.sessions.remove(&process.session).unwrap_or_default();
+            waiting.extend(session.into_iter().map(|it| (it, Link::Session(process.session))));
         }
         let children = self.scope.tree.children(process.pid());
         waiting.extend(children.map(|child| (child, Link::ChildOf(process.pid()))));
     }
 
-    fn family(
-        &self,
-        executor: Option<&'a Process>,
-        mut members: Vec<(&'a Process, Link)>,
-    ) -> Family<'a> {
-        members.sort_by_key(|(process, _)| (process.started(), process.pid()));
-        let everyone = executor.into_iter().chain(members.iter().map(|(process, _)| *process));
-        let signs = everyone.flat_map(|process| self.scope.signs(process)).collect();
-        Family { executor, members, signs }
+    fn family(&self, executor: Option<&'a Process>, mut linked: Vec<Linked<'a>>) -> Family<'a> {
+        linked.sort_by_key(|(process, _)| (process.started(), process.pid()));
+        let mut evidence = executor.map(|it| self.scope.evidence(it)).unwrap_or_default();
+        let mut members = Vec::new();
+        for (process, link) in linked {
+            let its = self.scope.evidence(process);
+            let cgroup = its.iter().find_map(|it| match &it.link {
+                Link::Cgroup(path) => Some(path.clone()),
+                _ => None,
+            });
+            members.push((process, Member { pid: process.pid(), link, cgroup }));
+            evidence.extend(its);
+        }
+        let owner = match executor {
+            Some(executor) => self.scope.executors.get(&executor.pid()).map(|it| it.owner),
+            None => evidence.iter().map(|it| it.owner).max(),
+        };
+        Family { owner: owner.unwrap_or(Owner::Other), executor, members, evidence }
     }
 }

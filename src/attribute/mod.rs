@@ -1,37 +1,38 @@
 //! Which run each process belongs to, and why. No I/O.
 //!
 //! An orphan and its healthy replacement share allocation, environment and often cgroup, so the
-//! unit here is the run. Only what the kernel vouches for makes a process a member of one:
+//! unit here is the run. Only facts from the kernel make a process a member of one:
 //!
-//! 1. `helper` finds the executors, and `sign` what ties other processes to a task. On Windows
-//!    that is `parentless`, with `birth`.
-//! 2. `family` groups processes by descent and session.
-//! 3. `sort` decides which run each family comes from.
-//! 4. `scope` keeps the runs of this agent.
+//! 1. Each `workload` finds the `evidence` that ties a process to a task.
+//! 2. `scope` and `claims` decide which agent each executor and each piece of evidence belongs to.
+//! 3. `family` groups processes by descent and session.
+//! 4. `sort` decides which run each of this agent's families comes from.
 
 mod analysis;
-mod birth;
+mod claims;
+mod evidence;
 mod family;
-mod helper;
-mod parentless;
+
+pub(crate) mod reading;
+mod records;
 mod run;
 mod scope;
-mod sign;
 mod sort;
 #[cfg(test)]
 mod tests;
 #[cfg(test)]
 mod windows_tests;
+mod workload;
 
 use std::collections::HashMap;
 
 pub(crate) use self::analysis::task_name;
 pub use self::analysis::{Analysis, Wanted};
-pub use self::helper::{is_agent, is_helper, is_launcher};
+use self::evidence::Owner;
 pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};
 use self::scope::Scope;
-pub use self::sign::{in_task_cgroup, is_task_log};
-use crate::model::{Observation, Pid, ProcessTree, RunId};
+pub use self::workload::{is_agent, is_helper, is_launcher};
+use crate::model::{Observation, Pid, Process, ProcessTree, RunId};
 
 /// This agent's processes, by run.
 #[derive(Clone, Debug, Default)]
@@ -42,27 +43,39 @@ pub struct Attribution {
     pub ambiguous: Vec<Ambiguous>,
     /// Processes that may be a task's orphans, but only by their own word.
     pub unproven: Vec<(TaskRef, Pid)>,
-    /// Tasks that have processes here, but whose agent cannot be told from another.
+    /// Processes of some agent's task, where nothing tells whether that agent is this one.
     pub disputed: Vec<Pid>,
     by_pid: HashMap<Pid, usize>,
     by_task: HashMap<TaskRef, Vec<usize>>,
 }
 
-pub fn attribute(observation: &Observation, tree: &ProcessTree) -> Attribution {
+pub(crate) fn attribute(observation: &Observation, tree: &ProcessTree) -> Attribution {
     let scope = Scope::new(observation, tree);
-    let (runs, ambiguous) = sort::into_runs(&scope, family::families(&scope));
     let mut attribution = Attribution::default();
-    for run in runs {
-        match scope.owns(&run) {
-            Some(true) => attribution.add(run),
-            Some(false) => {}
-            None => attribution.disputed.extend(run.pids()),
+    let mut ours = Vec::new();
+    for family in family::families(&scope) {
+        match family.owner {
+            Owner::Ours => ours.push(family),
+            Owner::Unknown => {
+                let everyone = family.executor.into_iter().chain(family.processes());
+                attribution.disputed.extend(everyone.map(Process::pid));
+            }
+            Owner::Other => {}
         }
     }
-    let is_ours = |case: &Ambiguous| attribution.run(&case.healthy).is_some();
-    attribution.ambiguous = ambiguous.into_iter().filter(is_ours).collect();
-    attribution.logmons = scope.logmons();
-    attribution.unproven = scope.unproven(&attribution);
+    let (runs, ambiguous) = sort::into_runs(&scope, &ours);
+    runs.into_iter().for_each(|run| attribution.add(run));
+    attribution.ambiguous = ambiguous;
+    for (process, owner, task) in &scope.logmons {
+        let (pid, task, connected) = (process.pid(), task.clone(), workload::is_connected(process));
+        match owner {
+            Owner::Ours => attribution.logmons.push(Logmon { pid, task, connected }),
+            Owner::Unknown => attribution.disputed.push(pid),
+            Owner::Other => {}
+        }
+    }
+    let suspects = scope.workloads.iter().flat_map(|it| it.suspects(&scope, &attribution));
+    attribution.unproven = suspects.collect();
     attribution
 }
 

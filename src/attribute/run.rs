@@ -40,6 +40,8 @@ pub struct Run {
     pub began: Ticks,
     /// What the embedded agent is doing about it.
     pub standing: Option<RunStanding>,
+    /// How an unmanaged run is known to be one.
+    pub unmanaged_because: Option<&'static str>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +107,8 @@ impl Run {
 pub struct Member {
     pub pid: Pid,
     pub link: Link,
+    /// The cgroup of a task that it is in.
+    pub cgroup: Option<String>,
 }
 
 /// Why a process is taken to be part of a run.
@@ -117,14 +121,14 @@ pub enum Link {
     Log(String),
     /// The agent or a stand-in names it by its identity.
     Named,
-    /// It has inherited the limit by which the embedded agent marks the run.
-    Limit,
+    /// It has inherited the resource limit with which the embedded agent tags the run.
+    RunTag,
     /// It is in the job object that the embedded agent made for the run.
     Job,
     /// On Windows: its parent is gone, and its logon, creation time and environment are a task's.
     Birth,
     /// Its environment names the task. Good enough to show it, never to end it.
-    Marks,
+    Variables,
 }
 
 impl fmt::Display for Link {
@@ -134,14 +138,16 @@ impl fmt::Display for Link {
             Self::Session(leader) => write!(f, "is in the run's session, {leader}"),
             Self::Cgroup(path) => write!(f, "is in the task's cgroup, {path}"),
             Self::Log(path) => write!(f, "writes to the task's log, {path}"),
-            Self::Named => f.write_str("is on the agent's record, by its identity"),
-            Self::Limit => f.write_str("has inherited the run's mark, a resource limit"),
+            Self::Named => {
+                f.write_str("is the process that the agent has on record (same PID and start time)")
+            }
+            Self::RunTag => f.write_str("has inherited the run's tag, a resource limit"),
             Self::Job => f.write_str("is in the run's job object"),
             Self::Birth => f.write_str(
                 "was created in the agent's logon while the task ran, with the task's variables, \
                  and its parent is gone",
             ),
-            Self::Marks => f.write_str("names the task in its environment"),
+            Self::Variables => f.write_str("names the task in its environment"),
         }
     }
 }

@@ -1,31 +1,26 @@
-//! Which run each family comes from.
+//! Which run each of this agent's families comes from.
 //!
-//! A bond settles it. Without one, start ticks do: a family can only come from a run that began
-//! before it. Where that leaves both an orphaned and a healthy run, it is ambiguous.
+//! A fingerprint settles it. Without one, start times do: a family can only come from a run that
+//! began before it. Where that leaves both an orphaned and a healthy run, it is ambiguous.
 
 use std::collections::HashMap;
 
+use super::evidence::{Fingerprint, Owner, claimed_task};
 use super::family::Family;
-use super::helper;
 use super::scope::Scope;
-use super::sign::{self, Bond};
 use super::{Ambiguous, Link, Run, Supervision, TaskRef};
-use crate::model::{
-    AgentKind, Identity, Process, ProcessState, RunId, RunRecord, Unlisted, digest,
-};
+use crate::model::{Identity, Process, ProcessState, RunId, Unlisted, digest};
 
 /// The runs, oldest first, and the families that fit two of them.
-pub fn into_runs(scope: &Scope, families: Vec<Family>) -> (Vec<Run>, Vec<Ambiguous>) {
-    let records = scope.observation.records.iter().flatten();
+pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Ambiguous>) {
     let mut sorter = Sorter {
         scope,
-        records: records.map(|record| (&record.id, record)).collect(),
         runs: Vec::new(),
-        bonds: HashMap::new(),
+        fingerprints: HashMap::new(),
         by_task: HashMap::new(),
         ambiguous: Vec::new(),
     };
-    for family in &families {
+    for family in families {
         match family.executor {
             Some(executor) => sorter.begin_under(executor, family),
             None => sorter.place(family),
@@ -41,9 +36,9 @@ pub fn into_runs(scope: &Scope, families: Vec<Family>) -> (Vec<Run>, Vec<Ambiguo
 
 struct Sorter<'s> {
     scope: &'s Scope<'s>,
-    records: HashMap<&'s RunId, &'s RunRecord>,
+
     runs: Vec<Run>,
-    bonds: HashMap<Bond, usize>,
+    fingerprints: HashMap<Fingerprint, usize>,
     by_task: HashMap<TaskRef, Vec<usize>>,
     ambiguous: Vec<Ambiguous>,
 }
@@ -51,55 +46,62 @@ struct Sorter<'s> {
 impl Sorter<'_> {
     fn begin_under(&mut self, process: &Process, family: &Family) {
         let Some(executor) = self.scope.executors.get(&process.pid()) else { return };
-        let mut members = family.members.iter().map(|(member, _)| *member);
+        let mut members = family.processes();
         // `alloc exec` and script checks are its children too, but stay in its process group.
         // Windows shows no groups, and there the oldest child has to do.
-        let has_own_group = |it: &Process| it.group == it.pid() || self.scope.is_windows();
+        let has_own_group = |it: &Process| it.group == it.pid() || self.is_windows();
         let main = members.find(|it| it.parent == process.pid() && has_own_group(it));
-        let id = run_id(executor.bond.iter().chain(family.bonds()), main.unwrap_or(process));
-        let is_held = match executor.kind {
-            AgentKind::Nomad => helper::is_connected(process) != Some(false),
-            AgentKind::Embedded => {
-                self.scope.observation.records.is_none() || self.records.contains_key(&id)
-            }
-        };
+        let own = executor.claim.run.clone().map(Fingerprint::Run);
+        let id = run_id(own.iter().chain(family.fingerprints()), main.unwrap_or(process));
+        // While an agent is down, all its executors are cut off, and that is no fault of theirs.
+        let unmanaged_because = self
+            .scope
+            .agent
+            .and_then(|_| executor.workload.why_unmanaged(self.scope, process, &id));
         let supervision = match process.state {
             ProcessState::Stopped => Supervision::Frozen,
-            // While an agent is down, all its executors are cut off, and that is no fault of theirs.
-            _ if !is_held && self.scope.observation.is_local() => Supervision::Unmanaged,
+            _ if unmanaged_because.is_some() => Supervision::Unmanaged,
             _ => Supervision::Supervised,
         };
         let at = self.begin(Run {
-            task: Some(executor.task.clone()),
-            alloc_dir: Some(executor.alloc_dir.clone()),
+            task: Some(executor.claim.task.clone()),
+            alloc_dir: Some(executor.claim.alloc_dir.clone()),
             executor: Some(process.pid()),
             main: main.map(Process::pid).filter(|_| self.recorded_main(&id).is_none()),
+            unmanaged_because,
             ..self.run(id, supervision, family)
         });
-        self.bonds.extend(executor.bond.clone().map(|bond| (bond, at)));
+        self.fingerprints.extend(own.map(|fingerprint| (fingerprint, at)));
         self.join(at, family);
     }
 
     fn place(&mut self, family: &Family) {
-        let Some(&(oldest, _)) = family.members.first() else { return };
-        // Runs with an executor come first, so a family with two bonds errs towards the healthy.
-        if let Some(at) = family.bonds().filter_map(|bond| self.bonds.get(bond)).copied().min() {
+        let Some(oldest) = family.processes().next() else { return };
+        // Runs with an executor come first, so a family with two fingerprints errs towards the healthy one.
+        if let Some(at) = family
+            .fingerprints()
+            .filter_map(|fingerprint| self.fingerprints.get(fingerprint))
+            .copied()
+            .min()
+        {
             return self.join(at, family);
         }
         let (task, alloc_dir) = task_of(family);
         let run = |supervision| Run {
             task: task.clone(),
             alloc_dir: alloc_dir.clone(),
-            ..self.run(run_id(family.bonds(), oldest), supervision, family)
+            ..self.run(run_id(family.fingerprints(), oldest), supervision, family)
         };
-        if task.as_ref().is_some_and(|task| self.may_have_other_driver(task, family)) {
+        let is_own_run = family.fingerprints().any(Fingerprint::is_unique);
+        // Only an executor leaves such a fingerprint, whatever task the variables name.
+        if !is_own_run && task.as_ref().is_some_and(|task| self.may_have_other_driver(task, family))
+        {
             let known = task.as_ref().and_then(|task| self.by_task.get(task)?.first().copied());
             let run = Run { main: Some(oldest.pid()), ..run(Supervision::OtherDriver) };
             let at = known.unwrap_or_else(|| self.begin(run));
             return self.join(at, family);
         }
 
-        let is_own_run = family.bonds().any(|bond| !matches!(bond, Bond::Opening(_)));
         let sources = task.as_ref().filter(|_| !is_own_run).and_then(|task| self.by_task.get(task));
         let newest = |fits: fn(&Run) -> bool| {
             let sources = sources.into_iter().flatten().copied();
@@ -130,19 +132,23 @@ impl Sorter<'_> {
 
     /// The main process of a run that has no executor, if it is in this family.
     fn main_of<'f>(&self, run: &Run, family: &Family<'f>) -> Option<&'f Process> {
-        let mut members = family.members.iter().map(|(member, _)| *member);
+        let mut members = family.processes();
         // Under the exec driver it leads a session, and a PID namespace that keeps its daemons below it.
         let is_exec = run.task.as_ref().and_then(|task| self.scope.driver(task)) == Some("exec");
         let is_main =
-            |it: &&Process| self.scope.is_detached_main(it) || (is_exec && it.leads_session());
+            |it: &&Process| self.scope.is_lost_main(it) || (is_exec && it.leads_session());
         match self.recorded_main(&run.id) {
             Some(recorded) => members.find(|member| member.identity.is(recorded)),
             None => members.next().filter(is_main),
         }
     }
 
+    fn is_windows(&self) -> bool {
+        !self.scope.observation.host.platform.is_linux()
+    }
+
     fn recorded_main(&self, id: &RunId) -> Option<&Identity> {
-        self.records.get(id)?.main.as_ref()
+        self.scope.records.by_id(id)?.main.as_ref()
     }
 
     /// The process of a driver without executors looks like a daemon that was left behind. Where
@@ -151,10 +157,9 @@ impl Sorter<'_> {
         if self.scope.allocation(&task.alloc).is_some() {
             return self.scope.has_other_driver(task);
         }
-        let Some(&(oldest, _)) = family.members.first() else { return false };
+        let Some(oldest) = family.processes().next() else { return false };
         let mut runs = self.by_task.get(task).into_iter().flatten().map(|&at| &self.runs[at]);
-        let had_executor = self.scope.is_detached_main(oldest)
-            || family.bonds().any(|bond| !matches!(bond, Bond::Opening(_)))
+        let had_executor = self.scope.is_lost_main(oldest)
             || runs.any(|run| run.supervision != Supervision::OtherDriver);
         let parent = self.scope.tree.parent(oldest.pid());
         let is_container =
@@ -165,11 +170,12 @@ impl Sorter<'_> {
 
     fn run(&self, id: RunId, supervision: Supervision, family: &Family) -> Run {
         Run {
-            standing: self.records.get(&id).map(|record| record.standing),
+            standing: self.scope.records.by_id(&id).map(|record| record.standing),
             id,
             task: None,
             alloc_dir: None,
             supervision,
+            unmanaged_because: None,
             executor: None,
             lost_executor: None,
             main: None,
@@ -188,8 +194,8 @@ impl Sorter<'_> {
     }
 
     fn join(&mut self, at: usize, family: &Family) {
-        for bond in family.bonds() {
-            self.bonds.entry(bond.clone()).or_insert(at);
+        for fingerprint in family.fingerprints() {
+            self.fingerprints.entry(fingerprint.clone()).or_insert(at);
         }
         let recorded = self.recorded_main(&self.runs[at].id).copied();
         let run = &mut self.runs[at];
@@ -199,37 +205,38 @@ impl Sorter<'_> {
         if run.task.is_none() {
             (run.task, run.alloc_dir) = task_of(family);
         }
-        let mut members = family.members.iter().map(|(member, _)| member);
+        let mut members = family.processes();
         if let Some(main) = members.find(|it| recorded.is_some_and(|main| it.identity.is(&main))) {
             run.main = Some(main.pid());
         }
     }
 
     fn orphan(&mut self, at: usize, main: &Process) {
+        let executor = if self.is_windows() { main.parent } else { main.session };
         let run = &mut self.runs[at];
         run.supervision = Supervision::Lost;
         run.main = Some(main.pid());
-        let executor = if self.scope.is_windows() { main.parent } else { main.session };
-        run.lost_executor = self.scope.is_detached_main(main).then_some(executor);
+        run.lost_executor = self.scope.is_lost_main(main).then_some(executor);
     }
 }
 
 /// Anchored on the main process, and so the same before and after the executor's death.
-fn run_id<'b>(mut bonds: impl Iterator<Item = &'b Bond>, anchor: &Process) -> RunId {
-    let own = bonds.find_map(|bond| match bond {
-        Bond::Run(id) => Some(id.clone()),
-        Bond::Cgroup(name) => Some(RunId(digest(name))),
-        Bond::Opening(_) => None,
+fn run_id<'b>(mut fingerprints: impl Iterator<Item = &'b Fingerprint>, anchor: &Process) -> RunId {
+    let own = fingerprints.find_map(|fingerprint| match fingerprint {
+        Fingerprint::Run(id) => Some(id.clone()),
+        Fingerprint::Cgroup(name) => Some(RunId(digest(name))),
+        Fingerprint::Opening(_) => None,
     });
     own.unwrap_or_else(|| RunId(digest(&anchor.identity.to_string())))
 }
 
-/// Membership is proved by now, so the members' own word may fill in what the signs leave open.
+/// Membership is proved by now, so the members' own word may fill in what the evidence leaves open.
 fn task_of(family: &Family) -> (Option<TaskRef>, Option<String>) {
-    let signed = family.signs.iter().filter(|sign| sign.link != Link::Marks);
-    let signed = signed.filter_map(|sign| Some((sign.task.clone()?, sign.alloc_dir.clone())));
-    let claimed = family.members.iter().filter_map(|(member, _)| sign::claimed_task(member));
-    let mut named = signed.chain(claimed);
+    let facts =
+        family.evidence.iter().filter(|it| it.owner == Owner::Ours && it.link != Link::Variables);
+    let proved = facts.filter_map(|it| Some((it.task.clone()?, it.alloc_dir.clone())));
+    let claimed = family.processes().filter_map(claimed_task);
+    let mut named = proved.chain(claimed);
     let Some((task, alloc_dir)) = named.next() else { return (None, None) };
     let alloc_dir =
         alloc_dir.or_else(|| named.filter(|(it, _)| *it == task).find_map(|(_, dir)| dir));

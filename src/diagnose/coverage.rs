@@ -1,11 +1,11 @@
 //! What a report does not vouch for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::pids;
-use crate::attribute::{Analysis, Supervision, in_task_cgroup};
+use crate::attribute::{Analysis, Supervision};
 use crate::model::text::{count, list, span};
-use crate::model::{AgentKind, Containment, Platform, Unchecked, Unlisted};
+use crate::model::{Platform, Unchecked, Unlisted};
 
 pub fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     let mut entries = analysis.observation.unchecked.clone();
@@ -15,7 +15,7 @@ pub fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     entries.extend(unattributed(analysis));
     entries.extend(without_agent(analysis));
     entries.extend(other_drivers(analysis));
-    entries.extend(weak_containment(analysis));
+    entries.extend(untraceable(analysis));
     entries
 }
 
@@ -102,46 +102,9 @@ fn other_drivers(analysis: &Analysis) -> Vec<Unchecked> {
     by_driver.into_iter().map(entry).collect()
 }
 
-fn weak_containment(analysis: &Analysis) -> Option<Unchecked> {
-    let (names, reason): (Vec<_>, _) = match analysis.observation.kind()? {
-        AgentKind::Embedded => {
-            let weak = analysis
-                .observation
-                .records
-                .iter()
-                .flatten()
-                .filter(|it| it.containment == Containment::Subreaper);
-            (
-                weak.map(|record| &*record.task).collect(),
-                "the agent has no cgroup for them. Once a run has lost its first executor, a detached \
-                 process that has also reset its limits or changed its user cannot be traced",
-            )
-        }
-        AgentKind::Nomad => {
-            let runs = analysis
-                .attribution
-                .runs
-                .iter()
-                .filter(|run| run.supervision == Supervision::Supervised);
-            let weak = runs.filter(|run| {
-                run.main.and_then(|pid| analysis.process(pid)).is_some_and(|it| !in_task_cgroup(it))
-            });
-            (
-                weak.filter_map(|run| Some(&*run.task.as_ref()?.name)).collect(),
-                match analysis.observation.host.platform {
-                    Platform::Linux => {
-                        "the agent puts them in no cgroup, so a process that detaches and closes \
-                         its output cannot be traced"
-                    }
-                    Platform::Windows => {
-                        "on Windows a process that has lost its parent and lacks the task's \
-                         variables cannot be traced, and neither can a leaked logmon"
-                    }
-                },
-            )
-        }
-    };
-    let names: std::collections::BTreeSet<_> = names.into_iter().collect();
-    (!names.is_empty())
-        .then(|| Unchecked::note(format!("hidden daemons of {}", list(names)), reason))
+fn untraceable(analysis: &Analysis) -> impl Iterator<Item = Unchecked> {
+    analysis.untraceable().map(|(tasks, reason)| {
+        let tasks: BTreeSet<_> = tasks.into_iter().collect();
+        Unchecked::note(format!("hidden daemons of {}", list(tasks)), reason)
+    })
 }

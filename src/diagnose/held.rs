@@ -7,7 +7,7 @@ use super::draft::pids;
 use super::restart_loop::failures_in_a_row;
 use crate::attribute::{Analysis, Run, TaskRef, Wanted, task_name};
 use crate::model::{
-    Allocation, Code, Finding, LockState, Pid, Process, Severity, Slot, TaskState, TaskStatus,
+    Allocation, Code, Finding, LockState, Pid, Port, Process, Severity, Slot, TaskState, TaskStatus,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,7 +40,7 @@ impl<'a> Strays<'a> {
             if let Some(slot) = analysis.slot(run) {
                 all.by_slot.entry(slot).or_default().push(at);
             }
-            for held in holdings(analysis.processes(run)).into_keys() {
+            for held in holdings(analysis.processes(run), Process::ports).into_keys() {
                 all.by_held.entry(held).or_default().push(at);
             }
         }
@@ -63,8 +63,9 @@ impl<'a> Strays<'a> {
 pub fn check(analysis: &Analysis) -> Vec<Finding> {
     let strays = Strays::of(analysis);
     let is_stranger = |it: &&Process| analysis.attribution.run_of(it.pid()).is_none();
-    let strangers =
-        LazyCell::new(|| holdings(analysis.tree().processes().iter().filter(is_stranger)));
+    let strangers = LazyCell::new(|| {
+        holdings(analysis.tree().processes().iter().filter(is_stranger), Process::host_ports)
+    });
     let mut findings = Vec::new();
     for (allocation, task) in analysis.wanted_tasks() {
         let claimant = Claimant::new(analysis, allocation, task);
@@ -103,10 +104,13 @@ fn strays(analysis: &Analysis) -> impl Iterator<Item = &Run> {
         .filter(|run| run.is_stray() && analysis.wanted(run) != Wanted::Still)
 }
 
-fn holdings<'a>(processes: impl Iterator<Item = &'a Process>) -> BTreeMap<Held<'a>, Vec<Pid>> {
+fn holdings<'a>(
+    processes: impl Iterator<Item = &'a Process>,
+    ports_of: fn(&Process) -> &[Port],
+) -> BTreeMap<Held<'a>, Vec<Pid>> {
     let mut holders: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for process in processes {
-        let ports = process.ports().iter().map(|port| Held::Port(port.number()));
+        let ports = ports_of(process).iter().map(|port| Held::Port(port.number()));
         let locks = process.locks().iter().filter(|lock| lock.state != LockState::Waiting);
         for held in ports.chain(locks.map(|lock| Held::Lock(&lock.path))) {
             let pids = holders.entry(held).or_default();
@@ -149,13 +153,23 @@ impl<'a> Claimant<'a> {
         let wants_the_same = is_successor && is_down;
         // One that waits or retries for its port is not failing, but listens on nothing.
         let is_deaf = is_successor && self.own().all(|process| process.ports().is_empty());
-        let mut held = holdings(self.analysis.processes(stray));
+        // Only the tasks of one allocation share a network namespace other than the host's.
+        let is_beside = stray.task.as_ref().is_some_and(|task| task.alloc == self.allocation.id);
+        let ports_of = if is_beside { Process::ports } else { Process::host_ports };
+        let mut held = holdings(self.analysis.processes(stray), ports_of);
         held.retain(|held, _| match *held {
             Held::Port(port) if self.is_served(port) => false,
             Held::Port(port) if self.allocation.ports.contains(&port) => is_successor || is_down,
             Held::Port(_) => (wants_the_same || is_deaf) && self.allocation.ports.is_empty(),
             Held::Lock(path) => {
-                match self.own().flat_map(Process::locks).find(|lock| lock.path == path) {
+                let theirs = || {
+                    self.analysis
+                        .processes(stray)
+                        .flat_map(Process::locks)
+                        .filter(|it| it.path == path)
+                };
+                let mut own = self.own().flat_map(Process::locks);
+                match own.find(|own| theirs().any(|it| it.is_on_same_file(own))) {
                     Some(own) => own.state == LockState::Waiting,
                     None => wants_the_same,
                 }

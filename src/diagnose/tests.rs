@@ -65,7 +65,7 @@ fn an_incident_is_one_entry_that_begins_with_what_it_breaks() {
 
 #[test]
 fn a_lock_is_a_finding_only_if_the_task_lacks_it() {
-    let lock = |state| vec![Lock { path: "/run/web.lock".into(), state }];
+    let lock = |state| vec![Lock { path: "/run/web.lock".into(), state, file: None }];
     let mut stage = healthy();
     stage.kill(100);
     stage.run(200);

@@ -2,13 +2,9 @@
 
 use super::draft::pids;
 use crate::attribute::{Analysis, Supervision};
-use crate::model::{AgentKind, Code, Finding};
+use crate::model::{Code, Finding};
 
 pub fn check(analysis: &Analysis) -> Vec<Finding> {
-    let proof = match analysis.observation.kind() {
-        Some(AgentKind::Embedded) => "the agent has no record of the run",
-        _ => "nobody is connected to the executor's plugin socket",
-    };
     (analysis.attribution.runs.iter())
         .filter(|run| run.supervision == Supervision::Unmanaged && !run.members.is_empty())
         .map(|run| {
@@ -20,7 +16,7 @@ pub fn check(analysis: &Analysis) -> Vec<Finding> {
             Finding::of_run(Code::Unmanaged, analysis, run, summary)
                 .with_pids(run.executor.into_iter().chain(run.pids()))
                 .seen([
-                    format!("the agent is up, yet {proof}"),
+                    format!("the agent is up, yet {}", run.unmanaged_because.unwrap_or_default()),
                     "the agent will not stop the task, nor notice when it exits".to_owned(),
                     analysis.agents_view(run),
                 ])

@@ -33,7 +33,7 @@ pub fn run(processes: &[Identity]) -> io::Result<()> {
     for identity in processes {
         let Some(mut process) = os::process(identity.pid)? else { continue };
         pinned.extend(Pinned::open(identity)?);
-        os::describe(&mut process);
+        os::describe(&mut process)?;
         for output in process.outputs.into_iter().filter(|it| it.path.contains("/alloc/logs/")) {
             let is_new = streams.iter().all(|(known, _)| known.path != output.path);
             if let Some(tap) = Tap::open(identity, output.descriptor).filter(|_| is_new) {
@@ -85,8 +85,12 @@ impl Stream {
 
 fn has_logmon(tap: &Tap) -> io::Result<bool> {
     // Only a logmon reads these pipes; the executor and the tasks write.
-    Ok(os::process_table()?.into_iter().any(|mut process| {
-        os::describe(&mut process);
-        process.command.get(1).is_some_and(|word| word == "logmon") && tap.is_open_in(process.pid())
-    }))
+    for mut process in os::process_table()? {
+        os::describe(&mut process)?;
+        let is_logmon = process.command.get(1).is_some_and(|word| word == "logmon");
+        if is_logmon && tap.is_open_in(process.pid()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -36,6 +36,9 @@ pub struct Agent {
     pub data_dir: Option<String>,
     /// `None` for Nomad in dev mode.
     pub alloc_dir: Option<String>,
+    /// Nomad's `cgroup_parent`, if it is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cgroup_parent: Option<String>,
     pub acls: bool,
     /// How long the servers have been silent, if that is longer than they allow.
     pub out_of_touch: Option<Duration>,

@@ -83,6 +83,12 @@ pub struct Process {
     /// Its distinct paths in all cgroup hierarchies, the root left out.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cgroups: Vec<String>,
+    /// Its path in the hierarchy that Nomad tracks tasks by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub main_cgroup: Option<CgroupPath>,
+    /// Read only for processes that may belong to an agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespaces: Option<Namespaces>,
     /// The files behind standard output and standard error.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Output>,
@@ -121,6 +127,12 @@ impl Process {
         self.holdings.as_ref().map_or(&[], |holdings| &holdings.ports)
     }
 
+    /// Its ports, unless it has a network namespace of its own.
+    pub fn host_ports(&self) -> &[Port] {
+        let is_apart = self.holdings.as_ref().is_some_and(|it| it.has_own_network);
+        if is_apart { &[] } else { self.ports() }
+    }
+
     pub fn locks(&self) -> &[Lock] {
         self.holdings.as_ref().map_or(&[], |holdings| &holdings.locks)
     }
@@ -130,8 +142,30 @@ impl Process {
     }
 }
 
-/// A file that a process has as standard output or standard error.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CgroupPath {
+    /// In the v1 freezer hierarchy, on a host that has one.
+    V1(String),
+    V2(String),
+}
+
+/// The inode numbers of a process's namespaces.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Namespaces {
+    pub mount: u64,
+    pub pid: u64,
+}
+
+/// What tells a file or a folder from every other, whatever its path is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// A file that a process has as standard output or standard error.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Output {
     pub descriptor: u8,
     pub path: String,
@@ -139,6 +173,9 @@ pub struct Output {
     /// so this tells runs apart where the path does not. Comparable within one look only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opening: Option<u32>,
+    /// For a task's log: the allocation folder that it belongs to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub folder: Option<FileId>,
 }
 
 /// What a process has open, and the little of its environment that names a task.
@@ -152,9 +189,16 @@ pub struct Holdings {
     #[serde(rename = "marks")]
     pub task_variables: BTreeMap<String, String>,
     pub ports: Vec<Port>,
+    /// Set if its network namespace is not that of opsctl, so that its ports are not the host's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_own_network: bool,
     pub locks: Vec<Lock>,
-    /// Open files in an allocation's log folder.
-    pub logs: Vec<String>,
+    /// For a helper: files of a task that it has open. One is enough to tell whose helper it is.
+    #[serde(rename = "logs")]
+    pub task_files: Vec<String>,
+    /// The allocation folder that the first of those belongs to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder: Option<FileId>,
     /// Unix sockets with a path, listening or accepted. On Windows, TCP sockets on loopback.
     pub sockets: Vec<LocalSocket>,
 }
@@ -207,6 +251,15 @@ impl fmt::Display for Port {
 pub struct Lock {
     pub path: String,
     pub state: LockState,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<FileId>,
+}
+
+impl Lock {
+    /// In a container or a chroot, the same path names another file.
+    pub fn is_on_same_file(&self, other: &Self) -> bool {
+        self.file.zip(other.file).map_or(self.path == other.path, |(one, other)| one == other)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, AgentKind, AllocId, Allocation, Host, Identity, Node, Problem, Process, RunRecord,
-    Unchecked, UserId,
+    Agent, AgentKind, AllocId, Allocation, FileId, Host, Identity, Node, Problem, Process,
+    RunRecord, Unchecked, UserId,
 };
 
 /// One look, or two if the first raised a suspicion. Its serde names are a stored format.
@@ -29,6 +29,9 @@ pub struct Observation {
     pub locality: Locality,
     /// The agent's allocation folder, as configured and with links resolved. Empty if unknown.
     pub alloc_dirs: Vec<String>,
+    /// The identity of that folder. `None` on Windows, and where it cannot be reached.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alloc_folder: Option<FileId>,
     pub node: Option<Node>,
     /// `None`: they could not be listed.
     pub allocations: Option<Vec<Allocation>>,
@@ -80,6 +83,14 @@ impl Observation {
     pub fn agent_user(&self) -> Option<UserId> {
         match self.locality {
             Locality::Local { user, .. } => Some(user),
+            Locality::Unproven | Locality::Remote => None,
+        }
+    }
+
+    /// The agent's process, if it is proved to run on this host.
+    pub fn agent_process(&self) -> Option<Identity> {
+        match self.locality {
+            Locality::Local { process, .. } => Some(process),
             Locality::Unproven | Locality::Remote => None,
         }
     }

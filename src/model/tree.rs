@@ -71,6 +71,16 @@ impl<'a> ProcessTree<'a> {
         children.iter().map(|&at| &self.processes[at])
     }
 
+    /// The live leader of its session. A session's number is not reused while it has members.
+    pub fn session_leader(&self, process: &Process) -> Option<&'a Process> {
+        self.get(process.session).filter(|leader| leader.is_alive())
+    }
+
+    /// Whether its session has a live leader other than itself.
+    pub fn is_led_by_another(&self, process: &Process) -> bool {
+        !process.leads_session() && self.session_leader(process).is_some()
+    }
+
     pub fn roots(&self) -> impl Iterator<Item = &'a Process> {
         let pairs = self.processes.iter().zip(&self.links.parents);
         pairs.filter(|(_, parent)| parent.is_none()).map(|(process, _)| process)

@@ -7,6 +7,8 @@ mod adopt;
 mod allocation;
 mod audit;
 mod drain;
+#[cfg(test)]
+mod foreign_tests;
 mod plan;
 mod reap;
 mod target;

@@ -1,144 +1,211 @@
-//! Which processes are described: all of them, or those that can have a part in a finding.
+//! Reads, of each process, as much as attribution asks for.
 //!
-//! The rules here mirror those of `attribute`, and a test holds that it makes the same of a look
-//! either way. Nothing is kept from one look to the next, so nothing that is shown can be stale.
+//! There are two steps beyond the process table. To *describe* a process is to read its command,
+//! cgroups and outputs. To *inspect* it is to read its variables and all its open files, which
+//! costs far more. Nothing is kept from one observation to the next, so nothing can be stale.
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::io;
 
-use crate::attribute::{in_task_cgroup, is_agent, is_helper, is_task_log};
-use crate::model::{AgentKind, Links, Observation, Pid, Process, ProcessTree, redact};
-use crate::os;
+use super::Depth;
+use crate::attribute::reading::{self, Shortcut};
+use crate::attribute::{attribute, is_agent, is_helper};
+use crate::model::{Observation, Pid, Process, ProcessTree, TaskState, redact};
+use crate::os::{self, FolderFinder, HoldingsReader};
 
 /// Where the costly fields come from.
-pub trait Source {
-    fn describe(&self, process: &mut Process);
+pub(super) trait Source {
+    fn describe(&mut self, process: &mut Process) -> io::Result<()>;
 
-    /// Those that are neither in a cgroup of the embedded agent's runs nor write to a task's log.
+    fn inspect(&mut self, process: &mut Process, depth: Depth) -> io::Result<()>;
+
+    /// Those that are seen to be in no cgroup of a task, and to write to no task's file.
     fn rule_out(&self, pids: &[Pid]) -> HashSet<Pid>;
 }
 
-pub struct Kernel;
+#[derive(Default)]
+pub(super) struct Kernel {
+    folders: FolderFinder,
+    holdings: HoldingsReader,
+}
+
+impl Kernel {
+    /// Without them, ownership is left open, which makes no victim.
+    fn add_namespaces(process: &mut Process) {
+        if process.namespaces.is_none() && reading::may_belong_to_an_agent(process) {
+            process.namespaces = os::namespaces(process.pid()).ok();
+        }
+    }
+}
 
 impl Source for Kernel {
-    /// Secrets are masked here, so that no later output can show them.
-    fn describe(&self, process: &mut Process) {
-        os::describe(process);
+    fn describe(&mut self, process: &mut Process) -> io::Result<()> {
+        os::describe(process)?;
+        // Secrets are masked here, so that no later output can show them.
         if !is_helper(process) {
             redact(&mut process.command);
         }
+        Self::add_namespaces(process);
+        let pid = process.pid();
+        for mut output in std::mem::take(&mut process.outputs) {
+            if let Some(folder) = reading::allocation_folder_of(&output.path) {
+                match self.folders.find(pid, output.descriptor.into(), &output.path, &folder) {
+                    Ok(folder) => output.folder = folder,
+                    Err(error) if os::is_gone_or_hidden(&error) => continue,
+                    Err(error) => return Err(error),
+                }
+            }
+            process.outputs.push(output);
+        }
+        Ok(())
+    }
+
+    fn inspect(&mut self, process: &mut Process, depth: Depth) -> io::Result<()> {
+        // A helper has many threads, and none that waits for a task's lock.
+        let may_wait = depth == Depth::Everyone || !is_helper(process);
+        let (pid, needs_folder) = (process.pid(), is_helper(process));
+        let files = self.holdings.read(process, may_wait)?;
+        Self::add_namespaces(process);
+        let Some(holdings) = process.holdings.as_mut().filter(|_| needs_folder) else {
+            return Ok(());
+        };
+        for (descriptor, path) in files {
+            let Some(folder) = reading::allocation_folder_of(&path) else { continue };
+            match self.folders.find(pid, descriptor, &path, &folder) {
+                Ok(folder) => (holdings.folder, holdings.task_files) = (folder, vec![path]),
+                Err(error) if os::is_gone_or_hidden(&error) => continue,
+                Err(error) => return Err(error),
+            }
+            break;
+        }
+        Ok(())
     }
 
     fn rule_out(&self, pids: &[Pid]) -> HashSet<Pid> {
-        let is_task_cgroup = |path: &str| {
-            in_task_cgroup(&Process { cgroups: vec![path.to_owned()], ..Process::default() })
-        };
-        os::rule_out(pids, is_task_cgroup, is_task_log)
+        let is_task_file = |path: &str| reading::allocation_folder_of(path).is_some();
+        os::rule_out(pids, reading::may_be_task_cgroup, is_task_file)
     }
 }
 
-/// Describes the processes of one look, each at most once.
-pub struct Describer<S> {
+/// Reads the processes of one observation, each at most once.
+pub(super) struct Reader<S> {
     source: S,
-    done: HashSet<Pid>,
+    depth: Depth,
+    described: HashSet<Pid>,
+    inspected: HashSet<Pid>,
 }
 
-impl<S: Source> Describer<S> {
-    pub fn new(source: S) -> Self {
-        Self { source, done: HashSet::new() }
+impl<S: Source> Reader<S> {
+    pub(super) fn new(source: S, depth: Depth) -> Self {
+        Self { source, depth, described: HashSet::new(), inspected: HashSet::new() }
     }
 
-    pub fn those(&mut self, processes: &mut [Process], is_wanted: impl Fn(&Process) -> bool) {
+    pub(super) fn describe(
+        &mut self,
+        processes: &mut [Process],
+        is_wanted: impl Fn(&Process) -> bool,
+    ) -> io::Result<()> {
         for process in processes {
-            if is_wanted(process) && self.done.insert(process.pid()) {
-                self.source.describe(process);
+            if is_wanted(process) && self.described.insert(process.pid()) {
+                self.source.describe(process).map_err(about(process.pid()))?;
             }
         }
+        Ok(())
     }
 
-    pub fn everyone(&mut self, processes: &mut [Process]) {
-        self.those(processes, |_| true);
-    }
-
-    /// Whoever can be an agent or a helper. An executor leads a session, and Nomad always has
-    /// several threads. The embedded agent mostly has this program's name; if not, `locate` fails
-    /// and everyone is described.
-    pub fn programs(&mut self, processes: &mut [Process], observer: Pid) {
-        self.those(processes, |it| it.leads_session() || it.threads > 1);
+    /// Describes whoever can be an agent or a helper.
+    ///
+    /// An executor leads a session, and Nomad always has several threads. The embedded agent mostly
+    /// has this program's name. If it has not, it is not found, and the caller describes everyone.
+    pub(super) fn programs(&mut self, processes: &mut [Process], observer: Pid) -> io::Result<()> {
+        self.describe(processes, |it| it.leads_session() || it.threads > 1)?;
         let known = processes.iter().filter(|it| it.pid() == observer || is_agent(it));
         let names: HashSet<_> = known.map(|process| process.name.clone()).collect();
-        self.those(processes, |it| names.contains(&it.name));
+        self.describe(processes, |it| names.contains(&it.name))
     }
 
-    /// Whoever can be a member of a run. `programs` and the marks must have been read.
-    pub fn members(&mut self, observation: &mut Observation, links: &Arc<Links>) {
-        let bystanders = self.bystanders(observation);
-        self.those(&mut observation.processes, |it| !bystanders.contains(&it.pid()));
-        let kin = kin(observation, &ProcessTree::with_links(&observation.processes, links));
-        self.those(&mut observation.processes, |it| kin.contains(&it.pid()));
-    }
+    /// Reads all that attribution needs, and gives the processes that it has accounted for.
+    /// `programs` and the run tags must have been read.
+    pub(super) fn tasks(&mut self, observation: &mut Observation) -> io::Result<HashSet<Pid>> {
+        // Reading changes no parent link.
+        let links = ProcessTree::new(&observation.processes).links();
+        let tree = ProcessTree::with_links(&observation.processes, &links);
+        let passed_over = self.passed_over(observation, &tree);
+        self.describe(&mut observation.processes, |it| !passed_over.contains(&it.pid()))?;
 
-    /// Those that no cgroup and no log ties to a task. They can still descend from one that is.
-    fn bystanders(&self, observation: &Observation) -> HashSet<Pid> {
-        let rest = observation.processes.iter().filter(|it| !self.done.contains(&it.pid()));
-        match observation
-            .kind()
-            .filter(|_| observation.allocations.is_some() && observation.host.platform.is_linux())
-        {
-            // In a session that another process leads, Nomad's signs count for nothing.
-            Some(AgentKind::Nomad) => {
-                let leaders =
-                    observation.processes.iter().filter(|it| it.is_alive()).map(Process::pid);
-                let leaders: HashSet<_> = leaders.collect();
-                rest.filter(|it| leaders.contains(&it.session)).map(Process::pid).collect()
+        let mut wanted = match self.depth == Depth::Everyone || seeks_port_holder(observation) {
+            true => observation.processes.iter().map(Process::pid).collect(),
+            false => {
+                let tree = ProcessTree::with_links(&observation.processes, &links);
+                reading::must_inspect(observation, &tree)
             }
-            Some(AgentKind::Embedded) => {
+        };
+        // What is read can bring more processes into a run, which must then be read too.
+        loop {
+            self.inspect(&mut observation.processes, wanted.into_iter().collect())?;
+            let tree = ProcessTree::with_links(&observation.processes, &links);
+            let attribution = attribute(observation, &tree);
+            let found = attribution.pids().chain(attribution.disputed.iter().copied());
+            wanted = found.filter(|pid| !self.inspected.contains(pid)).collect();
+            if wanted.is_empty() {
+                return Ok(attribution.pids().collect());
+            }
+        }
+    }
+
+    fn inspect(&mut self, processes: &mut [Process], wanted: HashSet<Pid>) -> io::Result<()> {
+        // An explanation names a process's parent.
+        let chosen = processes.iter().filter(|it| wanted.contains(&it.pid()));
+        let parents: HashSet<_> = chosen.map(|it| it.parent).collect();
+        self.describe(processes, |it| wanted.contains(&it.pid()) || parents.contains(&it.pid()))?;
+        for process in processes.iter_mut().filter(|it| wanted.contains(&it.pid())) {
+            if self.inspected.insert(process.pid()) && process.is_alive() {
+                self.source.inspect(process, self.depth).map_err(about(process.pid()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn passed_over(&self, observation: &Observation, tree: &ProcessTree) -> HashSet<Pid> {
+        let rest = observation.processes.iter().filter(|it| !self.described.contains(&it.pid()));
+        match reading::shortcut(observation) {
+            Shortcut::None => HashSet::new(),
+            Shortcut::OthersSessions => {
+                rest.filter(|it| tree.is_led_by_another(it)).map(Process::pid).collect()
+            }
+            Shortcut::WithoutCgroupOrOutput => {
                 self.source.rule_out(&rest.map(Process::pid).collect::<Vec<_>>())
             }
-            None => HashSet::new(),
         }
     }
 }
 
-/// Adds the cgroups of those that were passed over, which `explain` names when the look is replayed.
-/// They are read now, so one that would change the look's findings is left out.
+fn about(pid: Pid) -> impl FnOnce(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("pid {pid}: {error}"))
+}
+
+/// Whether a task with ports has just failed. Then any process may be holding one of them.
+fn seeks_port_holder(observation: &Observation) -> bool {
+    let is_recent = |time| jiff::Timestamp::now().duration_since(time).as_secs() < 60;
+    let live = observation.listed().iter().filter(|it| !it.client_status.is_finished());
+    live.filter(|it| !it.ports.is_empty()).flat_map(|it| &it.tasks).any(|task| {
+        task.restarts > 0
+            && (task.state == TaskState::Pending || task.started.is_some_and(is_recent))
+    })
+}
+
+/// Adds the cgroups of the processes that were passed over, which `explain` names in a replay.
+/// They are read later than the rest, so one that could change the findings is left out.
 pub fn add_cgroups_of_bystanders(observation: &mut Observation) {
     for process in observation.processes.iter_mut().filter(|it| it.cgroups.is_empty()) {
         let mut described = process.clone();
-        os::describe(&mut described);
-        let now = os::process(process.pid()).ok().flatten();
-        if now.is_some_and(|it| it.identity.is(&process.identity)) && !in_task_cgroup(&described) {
+        let now = os::describe(&mut described).and_then(|()| os::process(process.pid()));
+        let is_same = now.ok().flatten().is_some_and(|it| it.identity.is(&process.identity));
+        if is_same && !described.cgroups.iter().any(|path| reading::may_be_task_cgroup(path)) {
             process.cgroups = described.cgroups;
         }
     }
-}
-
-/// All that descent and sessions lead to from anything that has to do with a task, any agent's.
-fn kin(observation: &Observation, tree: &ProcessTree) -> HashSet<Pid> {
-    let recorded = observation.records.iter().flatten().filter_map(|record| record.main);
-    let adopted = observation.listed().iter().flat_map(|it| it.adopted.iter().copied());
-    let signed = observation.processes.iter().filter(|process| {
-        (process.leads_session() && is_helper(process))
-            || process.run_mark.is_some()
-            || in_task_cgroup(process)
-            || process.outputs.iter().any(|output| is_task_log(&output.path))
-    });
-    let mut waiting: Vec<_> =
-        recorded.chain(adopted).map(|it| it.pid).chain(signed.map(Process::pid)).collect();
-
-    let mut sessions: HashMap<_, Vec<_>> = HashMap::new();
-    for process in observation.processes.iter().filter(|process| process.session != Pid(0)) {
-        sessions.entry(process.session).or_default().push(process.pid());
-    }
-    let mut kin = HashSet::new();
-    while let Some(pid) = waiting.pop() {
-        if let Some(process) = tree.get(pid).filter(|_| kin.insert(pid)) {
-            waiting.extend(tree.children(pid).map(Process::pid));
-            waiting.extend(sessions.remove(&process.session).unwrap_or_default());
-        }
-    }
-    kin
 }

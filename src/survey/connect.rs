@@ -1,5 +1,6 @@
 //! Choosing the agent to talk to, and keeping secrets from whoever else may hold its address.
 
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::client::{Address, Client, Settings};
@@ -31,7 +32,7 @@ impl Target {
 fn discover() -> Result<Address, Problem> {
     let path = os::default_data_dir().join("agent.sock");
     let has_embedded = os::socket_listener(&path).is_ok();
-    let has_nomad = os::tcp_listener(NOMAD_DEFAULT).is_some();
+    let has_nomad = os::tcp_listener(NOMAD_DEFAULT).map_err(unreadable)?.is_some();
     let embedded = Address::Socket(path);
     let nomad = format!("http://{NOMAD_DEFAULT}");
     match (has_embedded, has_nomad) {
@@ -52,13 +53,22 @@ fn discover() -> Result<Address, Problem> {
 }
 
 /// The sockets on this host that the client's requests can end up at.
-pub fn listeners(client: &Client) -> Vec<Listener> {
+pub fn listeners(client: &Client) -> io::Result<Vec<Listener>> {
     match client.address() {
-        Address::Socket(path) => os::socket_listener(path).into_iter().collect(),
-        Address::Web(_) => {
-            client.endpoints().iter().copied().filter_map(os::tcp_listener).collect()
-        }
+        // A socket that refuses this connection refuses the request too.
+        Address::Socket(path) => Ok(os::socket_listener(path).into_iter().collect()),
+        Address::Web(_) => client
+            .endpoints()
+            .iter()
+            .copied()
+            .filter_map(|it| os::tcp_listener(it).transpose())
+            .collect(),
     }
+}
+
+fn unreadable(error: io::Error) -> Problem {
+    let message = format!("cannot read this host's listening sockets: {error}");
+    Problem::new(message, "check that /proc is mounted, and the limit on open files")
 }
 
 /// While an agent is down, any user can listen on its port.
@@ -67,7 +77,7 @@ fn refuse_strangers(client: &Client, agent_user: Option<&str>) -> Result<(), Pro
         return Ok(());
     }
     let trusted = [UserId::ROOT, os::current_user()];
-    for Listener { user, .. } in listeners(client) {
+    for Listener { user, .. } in listeners(client).map_err(unreadable)? {
         if trusted.contains(&user) {
             continue;
         }

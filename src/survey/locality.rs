@@ -1,5 +1,6 @@
 //! Whether the agent that answered runs on this host, and which process it is.
 
+use std::io;
 use std::path::Path;
 
 use super::connect::listeners;
@@ -15,10 +16,10 @@ pub enum Place {
     Elsewhere,
 }
 
-pub fn place_of(client: &Client) -> Place {
+pub fn place_of(client: &Client) -> io::Result<Place> {
     let is_here = matches!(client.address(), Address::Socket(_))
         || client.endpoints().iter().any(|endpoint| os::is_own_address(endpoint.ip()));
-    if is_here { Place::Here(listeners(client)) } else { Place::Elsewhere }
+    Ok(if is_here { Place::Here(listeners(client)?) } else { Place::Elsewhere })
 }
 
 /// The locality, and the reason if it is not `Local`. `processes` must have their commands.

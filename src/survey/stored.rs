@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::attribute::{attribute, is_agent, is_helper, is_task_log};
+use crate::attribute::{attribute, is_agent, is_helper, reading};
 use crate::model::{Observation, Problem, ProcessTree, Snapshot};
 use crate::os;
 
@@ -59,7 +59,7 @@ fn discreet(mut observation: Observation) -> Observation {
         let is_agent = is_agent(process);
         process.command.truncate(if is_agent { 2 } else { 0 });
         // Another agent's tasks are known by their logs.
-        process.outputs.retain(|output| is_task_log(&output.path));
+        process.outputs.retain(|output| reading::allocation_folder_of(&output.path).is_some());
         if let Some(holdings) = process.holdings.as_mut().filter(|_| !is_agent) {
             (holdings.program, holdings.directory, holdings.sockets) = Default::default();
         }

@@ -48,7 +48,7 @@ impl Surveyor {
         let failed = |cause: String| {
             Problem::new(format!("cannot read the process table: {cause}"), "run `opsctl doctor`")
         };
-        match tokio::time::timeout(processes::PATIENCE, reading).await {
+        match tokio::time::timeout(processes::READ_TIMEOUT, reading).await {
             Ok(Ok(read)) => read.map_err(|error| failed(error.to_string())),
             _ => Err(failed("it did not finish in time".to_owned())),
         }
@@ -63,7 +63,7 @@ impl Surveyor {
             observation.address = Some(client.address().to_string());
             api::ask_agent(client, self.deadline, &mut observation).await;
         }
-        let place = client.as_ref().map(locality::place_of);
+        let place = client.as_ref().map(locality::place_of).transpose();
         let mut unseen = observation.clone();
         let depth = self.depth;
         // Reading /proc can block on a process that is stuck in the kernel.
@@ -71,7 +71,8 @@ impl Surveyor {
             processes::read(&mut observation, place, depth);
             observation
         });
-        let limit = self.deadline.or_after(self.target.settings.timeout.max(processes::PATIENCE));
+        let limit =
+            self.deadline.or_after(self.target.settings.timeout.max(processes::READ_TIMEOUT));
         let mut observation = match tokio::time::timeout_at(limit, reading).await {
             Ok(Ok(observation)) => observation,
             _ => {

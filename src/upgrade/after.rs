@@ -9,8 +9,7 @@ use crate::attribute::Analysis;
 use crate::diagnose::{Options, Report, Verdict, diagnose};
 use crate::model::text::count;
 use crate::model::{
-    Code, Finding, FindingId, Identity, Locality, NodeId, Observation, Pid, Problem, Severity,
-    Snapshot, Unchecked,
+    Code, Finding, FindingId, NodeId, Observation, Pid, Problem, Severity, Snapshot, Unchecked,
 };
 
 /// Which findings count against a gate.
@@ -106,7 +105,7 @@ impl Baseline {
         tasks.sort_by_cached_key(|it| {
             (std::cmp::Reverse(it.severity), it.fate, it.alloc_name.clone(), it.task.clone())
         });
-        let agents = agent_process(self.observation()).zip(agent_process(observation));
+        let agents = self.observation().agent_process().zip(observation.agent_process());
         let agent_restarted = agents.is_some_and(|(before, now)| !before.is(&now));
         let changes = self.changes(observation, target);
 
@@ -208,16 +207,9 @@ impl Comparison {
     }
 }
 
-fn agent_process(observation: &Observation) -> Option<Identity> {
-    match observation.locality {
-        Locality::Local { process, .. } => Some(process),
-        Locality::Unproven | Locality::Remote => None,
-    }
-}
-
 fn old_executors(analysis: &Analysis) -> Vec<OldExecutor> {
     let program_of = |pid| analysis.process(pid)?.holdings.as_ref()?.program.as_ref();
-    let Some(agents) = agent_process(&analysis.observation).and_then(|agent| program_of(agent.pid))
+    let Some(agents) = analysis.observation.agent_process().and_then(|agent| program_of(agent.pid))
     else {
         return Vec::new();
     };

@@ -42,6 +42,7 @@ struct Version {
 #[serde(default, rename_all = "PascalCase")]
 struct Client {
     alloc_dir: Option<String>,
+    cgroup_parent: Option<String>,
     drain: Option<Drain>,
 }
 
@@ -83,6 +84,7 @@ impl From<AgentSelf> for model::Agent {
             version,
             alloc_dir: nonempty(config.client.alloc_dir).or_else(default_alloc_dir),
             data_dir,
+            cgroup_parent: nonempty(config.client.cgroup_parent),
             acls: config.acl.is_some_and(|acl| acl.enabled),
             out_of_touch: stats.client.as_ref().and_then(|client| {
                 // The allowance is zero until the first heartbeat, when the silence is meaningless.

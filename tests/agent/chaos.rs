@@ -71,7 +71,7 @@ impl Chaos {
     /// The processes that write to a service's logs.
     fn workers(&self) -> Vec<Identity> {
         let mut table = os::process_table().unwrap();
-        table.iter_mut().for_each(os::describe);
+        table.iter_mut().for_each(|process| os::describe(process).unwrap());
         let ours = |path: &str| {
             path.starts_with(self.agent.data.to_str().unwrap()) && path.contains("/t/")
         };

@@ -199,7 +199,7 @@ impl Agent {
 
 fn find(wanted: impl Fn(&Process) -> bool) -> Vec<Identity> {
     let mut table = os::process_table().unwrap();
-    table.iter_mut().for_each(os::describe);
+    table.iter_mut().for_each(|process| os::describe(process).unwrap());
     table.iter().filter(|process| wanted(process)).map(|process| process.identity).collect()
 }
 

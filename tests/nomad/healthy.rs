@@ -120,7 +120,7 @@ fn an_unprivileged_imitation_of_an_executor_gets_nobody_blamed() {
         nomad.submit(&task.hcl());
         let run = task.run(1);
         let mut real = opsctl::os::process(run.executor.pid).unwrap().unwrap();
-        opsctl::os::describe(&mut real);
+        opsctl::os::describe(&mut real).unwrap();
 
         // The shell takes its first argument for a script.
         let stranger = lab.unprivileged();

@@ -3,4 +3,5 @@
 mod access;
 mod dead_executor;
 mod faults;
+mod foreign;
 mod healthy;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Lab, Nomad, eventually};
+use super::{Lab, eventually};
 
 #[derive(Debug)]
 pub struct Doctor {
@@ -54,8 +54,10 @@ impl Lab {
         }
         let doctor = self.doctor_with(&[&["--save=recorded.json"], flags].concat());
         let agent = |key: &str| doctor.document["agent"][key].as_str().unwrap();
+        let nomad = std::env::var("OPSCTL_TEST_NOMAD").unwrap_or("/usr/bin/nomad".into());
         let text = (self.read("recorded.json"))
-            .replace(Nomad::program().to_str().unwrap(), "/usr/bin/nomad")
+            .replace(&nomad, "/usr/bin/nomad")
+            .replace(self.program().to_str().unwrap(), "/usr/bin/opsctl")
             .replace(self.dir().to_str().unwrap(), "/srv/lab")
             .replace(
                 &format!("\"name\":\"{}\",\"boot\"", agent("host")),

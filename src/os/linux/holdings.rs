@@ -2,14 +2,16 @@
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::fs;
+use std::collections::hash_map::Entry;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::{fs, io};
 
+use super::folders::open_file_id;
 use super::pinned::Pinned;
 use super::procfs::Folder;
 use super::sockets::{self, SocketInode};
-use super::table::is_device;
+use super::table::{is_device, is_gone, is_gone_or_hidden};
 use crate::model::{
     Holdings, LocalSocket, Lock, LockState, Pid, Port, Process, ProcessState, Protocol,
     TASK_VARIABLES, UserId,
@@ -25,96 +27,131 @@ pub struct HoldingsReader {
 
 /// The sockets of one network namespace.
 struct Network {
+    is_own: bool,
     ports: HashMap<SocketInode, Port>,
     local: HashMap<SocketInode, LocalSocket>,
 }
 
 impl Network {
-    fn of(pid: Pid, namespace: &str) -> Self {
-        let is_own =
-            fs::read_link("/proc/self/ns/net").is_ok_and(|own| own == Path::new(namespace));
+    fn of(pid: Pid, namespace: &str) -> io::Result<Self> {
+        let is_own = fs::read_link("/proc/self/ns/net")? == Path::new(namespace);
         let net = if is_own { sockets::OWN.to_owned() } else { format!("/proc/{pid}/net") };
-        let ports = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(&net, kind));
-        Self {
+        let ports = [sockets::ports(&net, Protocol::Tcp)?, sockets::ports(&net, Protocol::Udp)?];
+        Ok(Self {
+            is_own,
             ports: ports.into_iter().flatten().map(|(inode, port, _)| (inode, port)).collect(),
-            local: sockets::local_sockets(&net),
-        }
+            local: sockets::local_sockets(&net)?,
+        })
     }
 }
 
+/// Each with its descriptor.
+type OpenFiles = Vec<(u32, String)>;
+
 impl HoldingsReader {
-    /// Fills in the real user, the pidfs inode and, unless the kernel refuses, `holdings`. A
-    /// process that has ended meanwhile is marked as a zombie.
+    /// Fills in the real user, the pidfs inode and, unless this user may not see them, `holdings`.
+    /// Gives the process's open files. One that has ended meanwhile is marked as a zombie.
     ///
-    /// Finding a wait for a lock takes a look at every thread, and is left out unless it `may_wait`.
-    pub fn read(&mut self, process: &mut Process, may_wait: bool) {
+    /// Finding a wait for a lock means reading every thread, so it is done only if it `may_wait`.
+    pub fn read(&mut self, process: &mut Process, may_wait: bool) -> io::Result<OpenFiles> {
         let pid = process.pid();
-        let folder = Folder::of(pid).ok();
-        let user = folder.as_ref().and_then(real_user);
-        let holdings = folder.and_then(|folder| self.holdings(pid, &folder, may_wait));
+        let read = Folder::of(pid)
+            .and_then(|folder| Ok((real_user(&folder)?, self.holdings(pid, &folder, may_wait))));
         match Pinned::open(&process.identity) {
-            Ok(Some(pinned)) if !pinned.has_exited().unwrap_or(false) => {
-                process.identity = pinned.identity()
+            Ok(Some(pinned)) if !pinned.has_exited()? => process.identity = pinned.identity(),
+            Ok(_) => {
+                process.state = ProcessState::Zombie;
+                return Ok(Vec::new());
             }
-            Ok(_) => return process.state = ProcessState::Zombie,
             // Before Linux 5.3 nothing can be pinned, but all else can be read.
             Err(_) => {}
         }
-        process.user = user.unwrap_or(process.user);
-        process.holdings = holdings.map(Box::new);
+        let holdings = read.and_then(|(user, holdings)| {
+            process.user = user;
+            holdings
+        });
+        let (holdings, files) = match holdings {
+            // A process gives up its memory and its files some time before it has ended.
+            Err(error) if is_gone(&error) => Default::default(),
+            Err(error) if is_gone_or_hidden(&error) => return Ok(Vec::new()),
+            read => read?,
+        };
+        process.holdings = Some(Box::new(holdings));
+        Ok(files)
     }
 
-    fn holdings(&mut self, pid: Pid, folder: &Folder, may_wait: bool) -> Option<Holdings> {
-        let descriptors = folder.below("fd").ok()?;
-        let network = (self.networks.entry(folder.link("ns/net").unwrap_or_default()))
-            .or_insert_with_key(|namespace| Network::of(pid, namespace));
+    fn holdings(
+        &mut self,
+        pid: Pid,
+        folder: &Folder,
+        may_wait: bool,
+    ) -> io::Result<(Holdings, OpenFiles)> {
+        let descriptors = folder.below("fd")?;
+        let namespace = folder.link("ns/net")?.ok_or(io::ErrorKind::NotFound)?;
+        let network = match self.networks.entry(namespace) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => {
+                let network = Network::of(pid, new.key())?;
+                new.insert(network)
+            }
+        };
         let mut holdings = Holdings {
-            program: folder.link("exe"),
-            directory: folder.link("cwd"),
+            program: folder.link("exe")?,
+            directory: folder.link("cwd")?,
             task_variables: folder
-                .entries("environ", ENVIRONMENT_LIMIT)
+                .entries("environ", ENVIRONMENT_LIMIT)?
                 .iter()
                 .filter_map(|entry| entry.split_once('='))
                 .filter(|(name, _)| TASK_VARIABLES.contains(name))
                 .map(|(name, value)| (name.to_owned(), value.to_owned()))
                 .collect(),
+            has_own_network: !network.is_own,
             ..Holdings::default()
         };
-        let waits_on = OnceCell::new();
-        for descriptor in descriptors.numbers().unwrap_or_default() {
-            let Some(link) = descriptors.link(&descriptor.to_string()) else { continue };
+        let (waits_on, mut files) = (OnceCell::new(), Vec::new());
+        for descriptor in descriptors.numbers()? {
+            let Some(link) = descriptors.link(&descriptor.to_string())? else { continue };
             if let Some(inode) = sockets::socket_inode(&link) {
                 holdings.ports.extend(network.ports.get(&inode));
                 holdings.sockets.extend(network.local.get(&inode).cloned());
-            } else if link.contains("/alloc/logs/") {
-                holdings.logs.push(link);
             } else if link.starts_with('/') && !is_device(&link) {
                 let is_awaited = || {
                     may_wait
                         && *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor)
                 };
-                let state = lock_state(folder, descriptor, is_awaited);
-                holdings.locks.extend(state.map(|state| Lock { path: link, state }));
+                // Nobody locks a log, and nearly every task's process has two open.
+                if !link.contains("/alloc/logs/")
+                    && let Some(state) = lock_state(folder, descriptor, is_awaited)?
+                {
+                    let file = open_file_id(pid, descriptor).ok();
+                    holdings.locks.push(Lock { path: link.clone(), state, file });
+                }
+                files.push((descriptor, link));
             }
         }
         distinct(&mut holdings.ports);
         distinct(&mut holdings.locks);
         distinct(&mut holdings.sockets);
-        Some(holdings)
+        Ok((holdings, files))
     }
 }
 
-/// Whether a TCP or UDP socket of this network namespace has the port.
+/// Whether a TCP or UDP socket of this network namespace has the port. In doubt, one has.
 pub fn is_port_taken(number: u16) -> bool {
-    let bound = [Protocol::Tcp, Protocol::Udp].map(|kind| sockets::ports(sockets::OWN, kind));
-    bound.iter().flatten().any(|(_, port, _)| port.number() == number)
+    [Protocol::Tcp, Protocol::Udp].into_iter().any(|kind| {
+        let bound = sockets::ports(sockets::OWN, kind).ok();
+        bound.is_none_or(|bound| bound.iter().any(|(_, port, _)| port.number() == number))
+    })
 }
 
 /// Whether anybody holds a lock on the file. Asking takes no lock. `None`: there is no telling.
 pub fn is_locked(path: &Path) -> Option<bool> {
     // `1: FLOCK ADVISORY WRITE 412 fe:00:1573 0 EOF`
     let locks = fs::read_to_string("/proc/locks").ok()?;
-    Some(fs::metadata(path).is_ok_and(|file| locks.contains(&format!(":{} ", file.ino()))))
+    match fs::metadata(path) {
+        Ok(file) => Some(locks.contains(&format!(":{} ", file.ino()))),
+        Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
+    }
 }
 
 fn distinct<T: Ord>(items: &mut Vec<T>) {
@@ -122,10 +159,11 @@ fn distinct<T: Ord>(items: &mut Vec<T>) {
     items.dedup();
 }
 
-fn real_user(folder: &Folder) -> Option<UserId> {
+fn real_user(folder: &Folder) -> io::Result<UserId> {
     let status = folder.text("status")?;
-    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"))?;
-    ids.split_ascii_whitespace().next()?.parse().ok().map(UserId)
+    let ids = status.lines().find_map(|line| line.strip_prefix("Uid:"));
+    let user = ids.and_then(|ids| ids.split_ascii_whitespace().next()?.parse().ok());
+    user.map(UserId).ok_or_else(|| io::Error::other("its status has no Uid"))
 }
 
 /// `/proc/locks` names only the process that took a lock, which may be long gone; `fdinfo` also
@@ -134,13 +172,16 @@ fn lock_state(
     folder: &Folder,
     descriptor: u32,
     is_awaited: impl Fn() -> bool,
-) -> Option<LockState> {
-    let info = folder.text(&format!("fdinfo/{descriptor}"))?;
-    match info.lines().find(|line| line.starts_with("lock:")) {
+) -> io::Result<Option<LockState>> {
+    let info = match folder.text(&format!("fdinfo/{descriptor}")) {
+        Err(error) if is_gone_or_hidden(&error) => return Ok(None),
+        info => info?,
+    };
+    Ok(match info.lines().find(|line| line.starts_with("lock:")) {
         Some(held) if held.contains(" WRITE ") => Some(LockState::Exclusive),
         Some(_) => Some(LockState::Shared),
         None => is_awaited().then_some(LockState::Waiting),
-    }
+    })
 }
 
 /// The descriptor that one of its threads is blocked on, trying to lock it. `/proc/locks` leaves
@@ -148,7 +189,7 @@ fn lock_state(
 fn awaited_descriptor(folder: &Folder) -> Option<u32> {
     let threads = folder.below("task").ok()?;
     threads.numbers().ok()?.into_iter().find_map(|thread| {
-        let call = threads.text(&format!("{thread}/syscall"))?;
+        let call = threads.text(&format!("{thread}/syscall")).ok()?;
         let mut words = call.split(' ');
         let number: libc::c_long = words.next()?.parse().ok()?;
         let mut argument = || i64::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
@@ -203,7 +244,7 @@ mod tests {
         file.as_file().lock().unwrap();
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::default().read(&mut own, true);
+        HoldingsReader::default().read(&mut own, true).unwrap();
 
         for (protocol, address) in
             [(Protocol::Tcp, tcp.local_addr()), (Protocol::Udp, udp.local_addr())]
@@ -211,6 +252,7 @@ mod tests {
             assert!(own.ports().contains(&Port { protocol, address: address.unwrap() }));
         }
         let path = file.path().canonicalize().unwrap().to_str().unwrap().to_owned();
-        assert!(own.locks().contains(&Lock { path, state: LockState::Exclusive }));
+        let file = os::file_id_for(own.pid(), &path).ok();
+        assert!(own.locks().contains(&Lock { path, state: LockState::Exclusive, file }));
     }
 }

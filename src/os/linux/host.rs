@@ -58,10 +58,10 @@ pub fn host() -> io::Result<Host> {
     })
 }
 
-/// Whether `/proc` hides other users' processes from this one.
+/// Whether `/proc` hides other users' processes from this one. In doubt, it does.
 pub fn table_is_filtered() -> bool {
     current_user() != UserId::ROOT
-        && fs::read_to_string("/proc/self/mounts").is_ok_and(|mounts| {
+        && fs::read_to_string("/proc/self/mounts").ok().is_none_or(|mounts| {
             let on_proc = mounts.lines().rfind(|line| line.split(' ').nth(1) == Some("/proc"));
             on_proc.is_some_and(|line| line.contains("hidepid="))
         })

@@ -41,13 +41,13 @@ impl Listener {
 }
 
 /// The socket that a connection to `address` would reach, if it is on this host.
-pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
-    let listening = sockets::ports(sockets::OWN, Protocol::Tcp).into_iter();
+pub fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
+    let listening = sockets::ports(sockets::OWN, Protocol::Tcp)?.into_iter();
     let listener = |inode, user| Listener { user, owner: Owner::HolderOf(inode) };
-    net::reached(
+    Ok(net::reached(
         address,
         listening.map(|(inode, port, user)| (port.address, listener(inode, user))),
-    )
+    ))
 }
 
 /// The way to a local socket. An address holds 107 bytes, and a path may be longer.
@@ -122,7 +122,7 @@ mod tests {
         let path = folder.path().join("socket");
         let (tcp, _unix) = (TcpListener::bind("127.0.0.1:0").unwrap(), UnixListener::bind(&path));
 
-        let found = [tcp_listener(tcp.local_addr().unwrap()), socket_listener(&path).ok()];
+        let found = [tcp_listener(tcp.local_addr().unwrap()).unwrap(), socket_listener(&path).ok()];
         for listener in found.map(Option::unwrap) {
             assert_eq!(listener.user, os::current_user());
             assert!(listener.is_held_by(&own));

@@ -87,7 +87,7 @@ mod tests {
         let own: Vec<_> =
             addresses.into_iter().filter_map(|it| TcpListener::bind(it).ok()).collect();
         let Some(by_netlink) = tcp() else { return };
-        let by_proc = sockets::ports_in("/proc/self/net", Protocol::Tcp);
+        let by_proc = sockets::ports_in("/proc/self/net", Protocol::Tcp).unwrap();
         for listener in &own {
             let address = listener.local_addr().unwrap();
             let address = SocketAddr::new(address.ip().to_canonical(), address.port());

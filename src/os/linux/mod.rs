@@ -2,16 +2,17 @@
 
 mod brood;
 mod file;
+mod folders;
 mod holdings;
 mod host;
 mod listener;
 mod listening;
 mod pinned;
+mod prefilter;
 mod procfs;
 mod rehome;
 mod relay;
 mod service;
-mod sieve;
 mod sockets;
 mod supervise;
 mod table;
@@ -22,18 +23,19 @@ pub use file::{
     alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate,
     try_lock, unlock,
 };
+pub use folders::{FolderFinder, file_id_for, namespaces};
 pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
 pub use host::{
     PLATFORM, boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered,
 };
 pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
 pub use pinned::{Pinned, ask_to_stop, can_send, own_identity, wait_for_exits};
+pub use prefilter::rule_out;
 pub use rehome::{Tap, leave_cgroups, own_outputs, spawn_detached};
 pub use relay::{Received, Relay, become_command, executor_above, exit_like};
 pub use service::{disk, exists_for, unit_of};
-pub use sieve::rule_out;
 pub use supervise::*;
-pub use table::{describe, process, process_table};
+pub use table::{describe, is_gone_or_hidden, process, process_table};
 pub use terminal::{Interruptions, suspend, terminal_takes_utf8};
 
 /// Who is acting, if they have borrowed root's rights.

@@ -6,6 +6,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir};
 
+use super::table::is_gone_or_hidden;
 use crate::model::{Pid, UserId};
 
 /// An open folder of `/proc`. That of a process never comes to stand for another with its PID.
@@ -55,19 +56,24 @@ impl Folder {
     }
 
     /// The whole of such a file.
-    pub fn text(&self, name: &str) -> Option<String> {
-        Some(text(self.read(name, usize::MAX).ok()?))
+    pub fn text(&self, name: &str) -> io::Result<String> {
+        self.read(name, usize::MAX).map(text)
     }
 
     /// The NUL-separated entries of a file such as `cmdline`.
-    pub fn entries(&self, name: &str, limit: usize) -> Vec<String> {
-        let all = text(self.read(name, limit).unwrap_or_default());
+    pub fn entries(&self, name: &str, limit: usize) -> io::Result<Vec<String>> {
+        let all = text(self.read(name, limit)?);
         // A program that rewrites its title pads it with NULs.
-        all.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect()
+        Ok(all.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect())
     }
 
-    pub fn link(&self, name: &str) -> Option<String> {
-        Some(text(rustix::fs::readlinkat(&self.0, name, Vec::new()).ok()?.into_bytes()))
+    /// `None`: it has been closed, or this user may not see it.
+    pub fn link(&self, name: &str) -> io::Result<Option<String>> {
+        match rustix::fs::readlinkat(&self.0, name, Vec::new()).map_err(io::Error::from) {
+            Ok(target) => Ok(Some(text(target.into_bytes()))),
+            Err(error) if is_gone_or_hidden(&error) => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn owner(&self, name: &str) -> io::Result<UserId> {
@@ -76,8 +82,7 @@ impl Folder {
 }
 
 fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8(bytes)
-        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
+    String::from_utf8_lossy(&bytes).into_owned()
 }
 
 #[cfg(test)]
@@ -99,8 +104,8 @@ mod tests {
             child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
 
             let folder = Folder::of(Pid(child.id())).unwrap();
-            assert_eq!(folder.entries("environ", usize::MAX), [&*entry]);
-            assert_eq!(folder.entries("environ", 5000), [&entry[..entry.len().min(5000)]]);
+            assert_eq!(folder.entries("environ", usize::MAX).unwrap(), [&*entry]);
+            assert_eq!(folder.entries("environ", 5000).unwrap(), [&entry[..entry.len().min(5000)]]);
             child.wait().unwrap();
         }
     }

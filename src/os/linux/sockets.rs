@@ -1,8 +1,8 @@
 //! The kernel's socket tables, under `/proc/PID/net`.
 
 use std::collections::HashMap;
-use std::fs;
 use std::net::{IpAddr, SocketAddr};
+use std::{fs, io};
 
 use super::listening;
 use crate::model::{LocalSocket, Port, Protocol, UserId};
@@ -19,13 +19,15 @@ pub(super) const OWN: &str = "/proc/self/net";
 
 /// Listening TCP and unconnected UDP sockets of the network namespace behind `net`, with their
 /// creators.
-pub(super) fn ports(net: &str, protocol: Protocol) -> Vec<(SocketInode, Port, UserId)> {
+pub(super) fn ports(net: &str, protocol: Protocol) -> io::Result<Vec<(SocketInode, Port, UserId)>> {
     let has_shortcut = net == OWN && protocol == Protocol::Tcp;
-    has_shortcut.then(listening::tcp).flatten().unwrap_or_else(|| ports_in(net, protocol))
+    has_shortcut.then(listening::tcp).flatten().map_or_else(|| ports_in(net, protocol), Ok)
 }
 
-/// A table that is absent, as without IPv6, is empty.
-pub(super) fn ports_in(net: &str, protocol: Protocol) -> Vec<(SocketInode, Port, UserId)> {
+pub(super) fn ports_in(
+    net: &str,
+    protocol: Protocol,
+) -> io::Result<Vec<(SocketInode, Port, UserId)>> {
     let (name, wanted_state) = match protocol {
         Protocol::Tcp => ("tcp", "0A"),
         Protocol::Udp => ("udp", "07"),
@@ -39,9 +41,13 @@ pub(super) fn ports_in(net: &str, protocol: Protocol) -> Vec<(SocketInode, Port,
         let port = Port { protocol, address: parse_address(local)? };
         Some((inode.parse().ok()?, port, UserId(user.parse().ok()?)))
     };
-    let tables = [format!("{net}/{name}"), format!("{net}/{name}6")];
-    let tables = tables.map(|path| fs::read_to_string(path).unwrap_or_default());
-    tables.iter().flat_map(|table| table.lines()).filter_map(row).collect()
+    let v6 = match fs::read_to_string(format!("{net}/{name}6")) {
+        // A kernel without IPv6 has no such table.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => String::new(),
+        table => table?,
+    };
+    let v4 = fs::read_to_string(format!("{net}/{name}"))?;
+    Ok(v4.lines().chain(v6.lines()).filter_map(row).collect())
 }
 
 /// The address is printed as 32-bit words in the machine's own byte order.
@@ -59,9 +65,9 @@ fn parse_address(text: &str) -> Option<SocketAddr> {
 }
 
 /// Unix sockets that have a path: those that listen, and the connections that they accepted.
-pub(super) fn local_sockets(net: &str) -> HashMap<SocketInode, LocalSocket> {
-    let table = fs::read(format!("{net}/unix")).unwrap_or_default();
-    String::from_utf8_lossy(&table).lines().filter_map(parse_local_socket).collect()
+pub(super) fn local_sockets(net: &str) -> io::Result<HashMap<SocketInode, LocalSocket>> {
+    let table = fs::read(format!("{net}/unix"))?;
+    Ok(String::from_utf8_lossy(&table).lines().filter_map(parse_local_socket).collect())
 }
 
 fn parse_local_socket(line: &str) -> Option<(SocketInode, LocalSocket)> {

@@ -5,9 +5,11 @@
 
 use std::io;
 
-use super::host::boot_id;
+use super::host::{boot_id, table_is_filtered};
 use super::procfs::Folder;
-use crate::model::{BootId, Identity, Output, Pid, Process, ProcessState, Ticks, UserId};
+use crate::model::{
+    BootId, CgroupPath, Identity, Output, Pid, Process, ProcessState, Ticks, UserId,
+};
 
 /// Longer command lines are cut; Nomad's executor, the longest that matters, needs under 1 KiB.
 const COMMAND_LIMIT: usize = 16 * 1024;
@@ -19,7 +21,12 @@ pub fn process_table() -> io::Result<Vec<Process>> {
     let pids = proc.numbers()?;
     let mut table = Vec::with_capacity(pids.len());
     for pid in pids {
-        table.extend(read_process(&proc, Pid(pid), boot)?);
+        match read_process(&proc, Pid(pid), boot) {
+            // `hidepid=1` refuses instead of hiding; `table_is_filtered` reports both.
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied && table_is_filtered() => {}
+            process => table.extend(process?),
+        }
     }
     Ok(table)
 }
@@ -35,16 +42,19 @@ fn read_process(proc: &Folder, pid: Pid, boot: BootId) -> io::Result<Option<Proc
     let owner = || proc.owner(path.trim_end_matches("/stat"));
     match proc.read(&path, usize::MAX).and_then(|line| Ok((line, owner()?))) {
         Ok((line, user)) => Ok(parse_stat(&line, pid, boot, user)),
-        // `hidepid=1` refuses instead of hiding; `table_is_filtered` reports both.
-        Err(error) if is_gone(&error) || error.kind() == io::ErrorKind::PermissionDenied => {
-            Ok(None)
-        }
+        Err(error) if is_gone(&error) => Ok(None),
         Err(error) => Err(error),
     }
 }
 
 pub(super) fn is_gone(error: &io::Error) -> bool {
     error.kind() == io::ErrorKind::NotFound || error.raw_os_error() == Some(libc::ESRCH)
+}
+
+/// Whether a read from `/proc` failed only because the process or descriptor is gone, or is
+/// another user's. Any other failure leaves something unknown.
+pub fn is_gone_or_hidden(error: &io::Error) -> bool {
+    is_gone(error) || error.kind() == io::ErrorKind::PermissionDenied
 }
 
 fn parse_stat(line: &[u8], pid: Pid, boot: BootId, user: UserId) -> Option<Process> {
@@ -83,31 +93,53 @@ fn parse_stat(line: &[u8], pid: Pid, boot: BootId, user: UserId) -> Option<Proce
     })
 }
 
-/// Fills in `command`, `cgroups` and `outputs`. What cannot be read stays empty.
-pub fn describe(process: &mut Process) {
-    let Ok(folder) = Folder::of(process.pid()) else { return };
-    process.command = folder.entries("cmdline", COMMAND_LIMIT);
-    process.cgroups = parse_cgroups(&folder.text("cgroup").unwrap_or_default());
-    process.outputs = [1, 2]
-        .into_iter()
-        .filter_map(|descriptor| {
+/// Fills in `command`, the cgroups and `outputs`. A process that has ended meanwhile is marked as a
+/// zombie. What this user may not see stays empty.
+pub fn describe(process: &mut Process) -> io::Result<()> {
+    let described = Folder::of(process.pid()).and_then(|folder| {
+        process.command = folder.entries("cmdline", COMMAND_LIMIT)?;
+        (process.cgroups, process.main_cgroup) = match folder.text("cgroup") {
+            // A kernel that is built without cgroups has no such file.
+            Err(error) if is_gone(&error) && folder.text("stat").is_ok() => Default::default(),
+            text => parse_cgroups(&text?),
+        };
+        process.outputs.clear();
+        for descriptor in [1, 2] {
             let path = folder.link(&format!("fd/{descriptor}"))?;
-            let is_file = path.starts_with('/') && !is_device(&path);
-            is_file.then_some(Output { descriptor, path, opening: None })
-        })
-        .collect();
+            let file = path.filter(|path| path.starts_with('/') && !is_device(path));
+            process.outputs.extend(file.map(|path| Output {
+                descriptor,
+                path,
+                ..Output::default()
+            }));
+        }
+        Ok(())
+    });
+    match described {
+        Err(error) if is_gone(&error) => process.state = ProcessState::Zombie,
+        Err(error) if !is_gone_or_hidden(&error) => return Err(error),
+        _ => {}
+    }
+    Ok(())
 }
 
 pub(super) fn is_device(path: &str) -> bool {
     path.starts_with("/dev/") && !path.starts_with("/dev/shm/")
 }
 
-fn parse_cgroups(text: &str) -> Vec<String> {
-    let paths = text.lines().filter_map(|line| line.splitn(3, ':').nth(2));
-    let mut paths: Vec<_> = paths.filter(|path| *path != "/").collect();
+/// Each line is `NUMBER:CONTROLLERS:PATH`. That of cgroup v2 has no controllers.
+fn parse_cgroups(text: &str) -> (Vec<String>, Option<CgroupPath>) {
+    let lines = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let path_with = |wanted| {
+        let line = lines().find(|(controllers, _)| controllers.split(',').any(|it| it == wanted));
+        line.map(|(_, path)| path.to_owned())
+    };
+    let main =
+        path_with("freezer").map(CgroupPath::V1).or_else(|| path_with("").map(CgroupPath::V2));
+    let mut paths: Vec<_> = lines().map(|(_, path)| path).filter(|path| *path != "/").collect();
     paths.sort_unstable();
     paths.dedup();
-    paths.into_iter().map(str::to_owned).collect()
+    (paths.into_iter().map(str::to_owned).collect(), main)
 }
 
 #[cfg(test)]
@@ -139,7 +171,7 @@ mod tests {
     fn the_table_holds_this_process() {
         let table = process_table().unwrap();
         let mut own = table.into_iter().find(|p| p.pid().0 == std::process::id()).unwrap();
-        describe(&mut own);
+        describe(&mut own).unwrap();
         assert_eq!(own.parent.0, std::os::unix::process::parent_id());
         assert_eq!(own.command, std::env::args().collect::<Vec<_>>());
     }

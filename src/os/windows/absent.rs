@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::model::{Identity, Pid, Process, Unit};
+use crate::model::{FileId, Identity, Namespaces, Pid, Process, Unit};
 
 fn unsupported<T>(what: &str) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {what}")))
@@ -51,6 +51,27 @@ impl Tap {
     pub fn wait(_: &[&Self], timeout: Duration) {
         std::thread::sleep(timeout);
     }
+}
+
+#[derive(Default)]
+pub struct FolderFinder(());
+
+impl FolderFinder {
+    pub fn find(&mut self, _: Pid, _: u32, _path: &str, _: &str) -> io::Result<Option<FileId>> {
+        Ok(None)
+    }
+}
+
+pub fn file_id_for(_: Pid, _path: &str) -> io::Result<FileId> {
+    unsupported("view of another process's files")
+}
+
+pub fn namespaces(_: Pid) -> io::Result<Namespaces> {
+    unsupported("namespaces")
+}
+
+pub fn is_gone_or_hidden(_: &io::Error) -> bool {
+    false
 }
 
 /// Nobody: every process is described.

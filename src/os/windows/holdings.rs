@@ -1,6 +1,7 @@
 //! What a process has open. Of that, Windows tells only its sockets.
 
 use std::collections::HashMap;
+use std::io;
 
 use super::parameters::Parameters;
 use super::pinned::Pinned;
@@ -16,14 +17,19 @@ pub struct HoldingsReader {
 
 impl HoldingsReader {
     /// Fills in `holdings`, unless the system refuses. A process that has ended meanwhile is marked
-    /// as a zombie.
-    pub fn read(&mut self, process: &mut Process, _may_wait: bool) {
-        let Ok(pinned) = Pinned::open(&process.identity) else { return };
+    /// as a zombie. The list of its open files is always empty.
+    pub fn read(
+        &mut self,
+        process: &mut Process,
+        _may_wait: bool,
+    ) -> io::Result<Vec<(u32, String)>> {
+        let Ok(pinned) = Pinned::open(&process.identity) else { return Ok(Vec::new()) };
         let holdings = pinned.as_ref().and_then(|pinned| self.holdings(pinned));
         match pinned.is_none_or(|pinned| pinned.has_exited().unwrap_or(false)) {
             true => process.state = ProcessState::Zombie,
             false => process.holdings = holdings.map(Box::new),
         }
+        Ok(Vec::new())
     }
 
     fn holdings(&mut self, process: &Pinned) -> Option<Holdings> {
@@ -98,9 +104,9 @@ mod tests {
         }
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::default().read(&mut own, true);
+        HoldingsReader::default().read(&mut own, true).unwrap();
         assert!(own.ports().contains(&port));
-        assert!(os::tcp_listener(address).unwrap().is_held_by(&own));
+        assert!(os::tcp_listener(address).unwrap().unwrap().is_held_by(&own));
         let connection = LocalSocket { path: address.to_string(), listening: false };
         assert!(own.holdings.unwrap().sockets.contains(&connection));
     }

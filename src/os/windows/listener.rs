@@ -38,10 +38,10 @@ impl Listener {
 }
 
 /// The socket that a connection to `address` would reach, if it is on this host.
-pub fn tcp_listener(address: SocketAddr) -> Option<Listener> {
-    let all = sockets().ok()?.into_iter();
+pub fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
+    let all = sockets()?.into_iter();
     let listening = all.filter(|it| it.listening && it.port.protocol == Protocol::Tcp);
-    net::reached(address, listening.map(|it| (it.port.address, it.owner))).map(Listener::of)
+    Ok(net::reached(address, listening.map(|it| (it.port.address, it.owner))).map(Listener::of))
 }
 
 /// The pipe of the socket at `path`. Connects to it, and sends nothing.

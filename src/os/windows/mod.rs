@@ -27,8 +27,8 @@ mod table;
 mod terminal;
 
 pub use absent::{
-    Tap, compare_outputs, exists_for, is_locked, leave_cgroups, own_outputs, rule_out,
-    spawn_detached, unit_of,
+    FolderFinder, Tap, compare_outputs, exists_for, file_id_for, is_gone_or_hidden, is_locked,
+    leave_cgroups, namespaces, own_outputs, rule_out, spawn_detached, unit_of,
 };
 pub use brood::Brood;
 pub use console::{ask_to_stop, run_if_helper};

@@ -165,11 +165,13 @@ fn add_user(process: &mut Process, pinned: &Pinned) {
 }
 
 /// Fills in `command`. What cannot be read stays empty.
-pub fn describe(process: &mut Process) {
-    let Ok(Some(pinned)) = Pinned::open_pid(process.pid()) else { return };
+pub fn describe(process: &mut Process) -> io::Result<()> {
+    // Windows refuses even an administrator for some of its own processes.
+    let Ok(Some(pinned)) = Pinned::open_pid(process.pid()) else { return Ok(()) };
     if pinned.identity().is(&process.identity) {
         process.command = Parameters::of(&pinned).and_then(|it| it.command()).unwrap_or_default();
     }
+    Ok(())
 }
 
 pub(super) fn program(process: &Pinned) -> Option<PathBuf> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{Adopt, until_supervised};
-use crate::attribute::{Analysis, Run, in_task_cgroup};
+use crate::attribute::{Analysis, Run};
 use crate::client::JobRef;
 use crate::executor::stand_in;
 use crate::model::job::{
@@ -13,9 +13,7 @@ use crate::model::job::{
     RestartPolicy, Task,
 };
 use crate::model::text::{list, shell_words};
-use crate::model::{
-    AgentKind, Identity, Observation, Problem, Process, Signal, StopPolicy, digest, explain,
-};
+use crate::model::{AgentKind, Identity, Problem, Process, Signal, StopPolicy, digest, explain};
 use crate::remedy::plan::Work;
 use crate::remedy::{Acting, Plan, Refusal, Stop};
 use crate::wire;
@@ -85,7 +83,8 @@ impl Adoption {
             format!("--kill-signal={}", stop.signal),
             format!("--kill-timeout={timeout:?}"),
         ];
-        let leaves_cgroups = members.iter().any(|member| in_task_cgroup(member));
+        let leaves_cgroups =
+            members.iter().any(|member| analysis.task_cgroup(member.pid()).is_some());
         arguments.extend(leaves_cgroups.then(|| "--leave-cgroups".to_owned()));
         let writes_to_pipe =
             members.iter().flat_map(|it| &it.outputs).any(|it| it.path.contains("/alloc/logs/"));
@@ -171,10 +170,11 @@ impl Adoption {
             acting.outcome.changed = true;
             acting.outcome.notes.push(format!("registered the job {}", self.id));
         }
-        until_supervised(&self.main, acting, |observation| self.waits_for(observation)).await
+        until_supervised(&self.main, acting, |analysis| self.waits_for(analysis)).await
     }
 
-    fn waits_for(&self, observation: &Observation) -> Result<Option<String>, Problem> {
+    fn waits_for(&self, analysis: &Analysis) -> Result<Option<String>, Problem> {
+        let observation = &analysis.observation;
         let ours = observation
             .listed()
             .iter()
@@ -195,13 +195,10 @@ impl Adoption {
         }
         let is_tap = |it: &Process| {
             it.command.get(1..3).is_some_and(|words| words == ["tap", &self.main.to_string()])
-                && !in_task_cgroup(it)
+                && analysis.task_cgroup(it.pid()).is_none()
         };
         let is_tapped = !self.has_tap || observation.processes.iter().any(is_tap);
-        let has_moved = !observation
-            .processes
-            .iter()
-            .any(|it| it.identity.is(&self.main) && in_task_cgroup(it));
+        let has_moved = analysis.task_cgroup(self.main.pid).is_none();
         let is_running = allocation.client_status == crate::model::ClientStatus::Running;
         Ok((!(is_tapped && has_moved && is_running))
             .then(|| format!("waiting for the stand-in: {}", explain(allocation).text)))

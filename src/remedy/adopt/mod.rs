@@ -16,7 +16,7 @@ use super::{Acting, Plan, Refusal, Stop, Target, Touched};
 use crate::attribute::{Analysis, Run, Supervision, is_helper};
 use crate::diagnose::Report;
 use crate::model::text::list;
-use crate::model::{Identity, Observation, Problem, Process, RunId};
+use crate::model::{Identity, Problem, Process, RunId};
 
 const PATIENCE: Option<Duration> = Some(Duration::from_mins(2));
 
@@ -154,11 +154,10 @@ pub(super) async fn take_back(
 async fn until_supervised(
     main: &Identity,
     acting: &mut Acting<'_>,
-    also: impl Fn(&Observation) -> Result<Option<String>, Problem>,
+    also: impl Fn(&Analysis) -> Result<Option<String>, Problem>,
 ) -> Result<(), Stop> {
     let waits_for = async |acting: &mut Acting| {
-        let Analysis { observation, attribution, .. } =
-            Analysis::new(acting.surveyor.observe().await);
+        let analysis = Analysis::new(acting.surveyor.observe().await);
         if !super::allocation::is_alive(main) {
             return Err(Problem::new(
                 format!("pid {} has ended meanwhile", main.pid),
@@ -167,9 +166,11 @@ async fn until_supervised(
             .into());
         }
 
-        let run =
-            attribution.run_of(main.pid).filter(|run| run.supervision == Supervision::Supervised);
-        Ok(match (also(&observation)?, run.and_then(|run| run.executor)) {
+        let run = analysis
+            .attribution
+            .run_of(main.pid)
+            .filter(|run| run.supervision == Supervision::Supervised);
+        Ok(match (also(&analysis)?, run.and_then(|run| run.executor)) {
             (Some(reason), _) => Some(reason),
             (None, None) => Some(format!("waiting for an executor to take pid {}", main.pid)),
             (None, Some(executor)) => {

@@ -6,8 +6,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::attribute::attribute;
-use crate::model::{Containment, Output, ProcessState, RunRecord, RunStanding};
+
+use crate::model::{AgentKind, Containment, Output, ProcessState, RunRecord, RunStanding};
 use crate::stage::{ALLOC, Stage};
 use crate::survey::stored;
 
@@ -15,13 +15,21 @@ use crate::survey::stored;
 struct Recorded<'a>(ProcessTree<'a>);
 
 impl Source for Recorded<'_> {
-    fn describe(&self, process: &mut Process) {
-        *process = self.0.get(process.pid()).unwrap().clone();
+    fn describe(&mut self, process: &mut Process) -> io::Result<()> {
+        let holdings = process.holdings.take();
+        *process = Process { holdings, ..self.0.get(process.pid()).unwrap().clone() };
+        Ok(())
+    }
+
+    fn inspect(&mut self, process: &mut Process, _: Depth) -> io::Result<()> {
+        process.holdings = self.0.get(process.pid()).unwrap().holdings.clone();
+        Ok(())
     }
 
     fn rule_out(&self, pids: &[Pid]) -> HashSet<Pid> {
         let is_plain = |it: &Process| {
-            !in_task_cgroup(it) && !it.outputs.iter().any(|output| is_task_log(&output.path))
+            !it.cgroups.iter().any(|path| reading::may_be_task_cgroup(path))
+                && it.outputs.iter().all(|it| reading::allocation_folder_of(&it.path).is_none())
         };
         pids.iter().copied().filter(|&pid| is_plain(self.0.get(pid).unwrap())).collect()
     }
@@ -31,10 +39,11 @@ fn of_candidates(full: &Observation) -> Observation {
     let mut observation = full.clone();
     for process in &mut observation.processes {
         (process.command, process.cgroups, process.outputs) = Default::default();
+        (process.main_cgroup, process.namespaces, process.holdings) = Default::default();
     }
-    let mut describer = Describer::new(Recorded(ProcessTree::new(&full.processes)));
-    describer.programs(&mut observation.processes, full.host.observer);
-    describer.members(&mut observation, &ProcessTree::new(&full.processes).links());
+    let mut reader = Reader::new(Recorded(ProcessTree::new(&full.processes)), Depth::Candidates);
+    reader.programs(&mut observation.processes, full.host.observer).unwrap();
+    reader.tasks(&mut observation).unwrap();
     observation
 }
 
@@ -100,7 +109,7 @@ fn tie(stage: &mut Stage, pid: u32, how: u8, run: &str) {
         (1, false) => stage.get(pid).cgroups = vec![format!("/nomad/{ALLOC}.web")],
         (2, true) => {
             let path = format!("{folder}/stderr");
-            stage.get(pid).outputs = vec![Output { descriptor: 2, path, opening: None }];
+            stage.get(pid).outputs = vec![Output { descriptor: 2, path, ..Output::default() }];
         }
         (2, false) => stage.log(pid, pid % 2),
         (3, true) => {

@@ -135,7 +135,7 @@ pub fn kill(processes: &[Identity]) {
 /// The live processes with a word on their command line that begins with `start`.
 pub fn processes_naming(start: &Path) -> Vec<(Identity, Vec<String>)> {
     let mut table = os::process_table().unwrap();
-    table.iter_mut().for_each(os::describe);
+    table.iter_mut().for_each(|process| os::describe(process).unwrap());
     table.retain(|it| it.command.iter().any(|word| word.starts_with(start.to_str().unwrap())));
     table.into_iter().map(|process| (process.identity, process.command)).collect()
 }

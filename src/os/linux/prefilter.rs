@@ -31,7 +31,8 @@ pub fn rule_out(
             if known.is_some_and(|known| share_opening((pid, descriptor), (known, descriptor))) {
                 return true;
             }
-            let Some(path) = proc.link(&format!("{pid}/fd/{descriptor}")) else { return true };
+            let Ok(path) = proc.link(&format!("{pid}/fd/{descriptor}")) else { return false };
+            let Some(path) = path else { return true };
             *known = (!is_task_log(&path)).then_some(pid);
             known.is_some()
         })

@@ -1,0 +1,35 @@
+//! The embedded agent's records of its runs, indexed by all that leads to one.
+
+use std::collections::HashMap;
+
+use crate::model::{Observation, Pid, Process, RunId, RunRecord};
+
+pub(super) struct Records<'a> {
+    by_id: HashMap<&'a RunId, &'a RunRecord>,
+    by_main: HashMap<Pid, &'a RunRecord>,
+    by_tag: HashMap<u64, &'a RunRecord>,
+}
+
+impl<'a> Records<'a> {
+    pub(super) fn of(observation: &'a Observation) -> Self {
+        let records = || observation.records.iter().flatten();
+        Self {
+            by_id: records().map(|it| (&it.id, it)).collect(),
+            by_main: records().filter_map(|it| Some((it.main?.pid, it))).collect(),
+            by_tag: records().filter_map(|it| Some((it.mark?, it))).collect(),
+        }
+    }
+
+    pub(super) fn by_id(&self, id: &RunId) -> Option<&'a RunRecord> {
+        self.by_id.get(id).copied()
+    }
+
+    pub(super) fn by_main(&self, process: &Process) -> Option<&'a RunRecord> {
+        let record = self.by_main.get(&process.pid()).copied();
+        record.filter(|it| it.main.is_some_and(|main| main.is(&process.identity)))
+    }
+
+    pub(super) fn by_tag(&self, process: &Process) -> Option<&'a RunRecord> {
+        self.by_tag.get(&process.run_mark?).copied()
+    }
+}

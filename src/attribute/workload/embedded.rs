@@ -1,0 +1,107 @@
+//! Runs under opsctl's own executor. The agent has a record of each, which Nomad has not.
+
+use super::{Workload, executor_argument, subcommand};
+use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_ref};
+use crate::attribute::scope::Scope;
+use crate::attribute::{Analysis, Link, TaskRef};
+use crate::model::path::with_slashes;
+use crate::model::{Containment, Process, RunId, RunRecord};
+
+pub(super) struct Embedded;
+
+impl Workload for Embedded {
+    /// Any file in a run's folder.
+    fn task_file(&self, path: &str) -> Option<TaskFile> {
+        let (folder, file) = path.rsplit_once('/')?;
+        Some(TaskFile { is_output: matches!(file, "stdout" | "stderr"), ..run_folder(folder)? })
+    }
+
+    fn executor(&self, process: &Process) -> Option<TaskFile> {
+        run_folder(&with_slashes(executor_argument(process)?))
+    }
+
+    fn is_recorded_executor(&self, scope: &Scope, executor: &Process) -> bool {
+        let record = self.executor(executor).and_then(|claim| scope.records.by_id(&claim.run?));
+        record.and_then(|it| it.executor).is_some_and(|it| it.is(&executor.identity))
+    }
+
+    fn why_unmanaged(&self, scope: &Scope, _: &Process, run: &RunId) -> Option<&'static str> {
+        let is_unknown = scope.observation.records.is_some() && scope.records.by_id(run).is_none();
+        is_unknown.then_some("it has no record of the run")
+    }
+
+    fn evidence(&self, scope: &Scope, process: &Process) -> Vec<Evidence> {
+        let of_record = |record: &RunRecord, link| {
+            let task = TaskRef { alloc: record.alloc_id.clone(), name: record.task.clone() };
+            Evidence {
+                alloc_dir: scope.observation.alloc_dirs.first().cloned(),
+                fingerprint: Some(Fingerprint::Run(record.id.clone())),
+                ..Evidence::new(Owner::Ours, Some(task), link)
+            }
+        };
+        let tag = if scope.observation.host.platform.is_linux() { Link::RunTag } else { Link::Job };
+        let named = scope.records.by_main(process).map(|record| of_record(record, Link::Named));
+        let tagged = scope.records.by_tag(process).map(|record| of_record(record, tag));
+        let cgroups = process.cgroups.iter().filter_map(|path| of_cgroup(scope, process, path));
+        named.into_iter().chain(tagged).chain(cgroups).collect()
+    }
+
+    /// The agent can take in a process from anybody's session.
+    fn enters_other_sessions(&self) -> bool {
+        true
+    }
+
+    fn is_lost_main(&self, scope: &Scope, process: &Process) -> bool {
+        process.group == process.pid() && scope.tree.session_leader(process).is_none()
+    }
+
+    fn untraceable<'a>(&self, analysis: &'a Analysis) -> (Vec<&'a str>, &'static str) {
+        let records = analysis.observation.records.iter().flatten();
+        let weak = records.filter(|record| record.containment == Containment::Subreaper);
+        let why = "the agent has no cgroup for them. Once a run has lost its first executor, a \
+                   detached process that has also reset its limits or changed its user cannot be \
+                   traced";
+        (weak.map(|record| &*record.task).collect(), why)
+    }
+}
+
+/// What executors are forked from. Its command line ends in blanks, which make room for theirs.
+pub fn is_launcher(process: &Process) -> bool {
+    let is_blank = |word: &String| word.trim().is_empty();
+    subcommand(process) == Some("launcher") && process.command[2..].iter().all(is_blank)
+}
+
+/// `DATA/runs/ALLOC/TASK/RUN`. The allocation folder that goes with it is `DATA/alloc`.
+fn run_folder(path: &str) -> Option<TaskFile> {
+    let parts: Vec<_> = path.rsplitn(5, '/').collect();
+    let [run, task, alloc, "runs", data_dir] = parts[..] else { return None };
+    let (task, run) = (task_ref(alloc, task)?, Some(run_id(run)?));
+    Some(TaskFile { alloc_dir: format!("{data_dir}/alloc"), task, run, is_output: false })
+}
+
+fn run_id(text: &str) -> Option<RunId> {
+    (text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| text.into())
+}
+
+/// `TOP/opsctl-NODE/ALLOC.TASK.RUN.run`, where TOP is the part of the tree that the agent manages.
+fn of_cgroup(scope: &Scope, process: &Process, path: &str) -> Option<Evidence> {
+    let node = scope.observation.agent.as_ref().and_then(|agent| agent.node_id.as_ref());
+    // While the agent does not answer, any node's will do.
+    let parent = node.map_or("/opsctl-".to_owned(), |node| format!("/opsctl-{}", node.short()));
+    let (top, below) = path.split_once(&parent)?;
+    let (alloc, rest) = below.split('/').nth(1)?.split_once('.')?;
+    let (task, run) = rest.strip_suffix(".run")?.rsplit_once('.')?;
+    let (task, run) = (task_ref(alloc, task)?, run_id(run)?);
+
+    let is_within = |own: &String| own.strip_prefix(top).is_some_and(|it| it.starts_with('/'));
+    let is_managed = top.is_empty()
+        || scope.agent.is_none_or(|it| it.cgroups.iter().any(|own| own == top || is_within(own)));
+    // A copy of the data folder has the same node id.
+    let owner = match is_managed && !scope.is_in_rivals_namespace(process) {
+        true => Owner::Ours,
+        false if scope.records.by_id(&run).is_some() => Owner::Unknown,
+        false => Owner::Other,
+    };
+    let evidence = Evidence::new(owner, Some(task), Link::Cgroup(path.to_owned()));
+    Some(Evidence { fingerprint: Some(Fingerprint::Run(run)), ..evidence })
+}

@@ -1,0 +1,116 @@
+//! One module for each kind of workload. Each knows how its processes look, what proves that they
+//! are this agent's, and what must be read from the OS to tell.
+
+mod birth;
+mod embedded;
+mod nomad;
+mod nomad_cgroup;
+mod nomad_windows;
+mod other_driver;
+
+pub use self::embedded::is_launcher;
+pub(super) use self::nomad::{is_connected, is_logmon};
+use super::evidence::{Evidence, TaskFile};
+use super::scope::Scope;
+use super::{Analysis, Attribution, TaskRef};
+use crate::model::{AgentKind, Observation, Pid, Platform, Process, ProcessTree, RunId};
+
+/// Every kind that a Linux or a Windows host can have.
+pub(super) const ALL: &[&dyn Workload] = &[&nomad::Nomad, &embedded::Embedded];
+
+/// The kinds that the observed agent can have. While it does not answer, that is any of them.
+pub(super) fn of(observation: &Observation) -> &'static [&'static dyn Workload] {
+    use self::embedded::Embedded;
+    use self::nomad::Nomad;
+    use self::nomad_windows::NomadOnWindows;
+    use self::other_driver::OtherDriver;
+    match (observation.kind(), observation.host.platform) {
+        (Some(AgentKind::Embedded), _) => &[&Embedded],
+        (Some(AgentKind::Nomad), Platform::Linux) => &[&Nomad, &OtherDriver],
+        (Some(AgentKind::Nomad), Platform::Windows) => &[&NomadOnWindows, &OtherDriver],
+        (None, Platform::Linux) => &[&Nomad, &Embedded, &OtherDriver],
+        (None, Platform::Windows) => &[&NomadOnWindows, &Embedded, &OtherDriver],
+    }
+}
+
+/// The defaults describe a workload that has no executors and leaves no evidence.
+pub(super) trait Workload: Sync {
+    /// What this path says, if the agent keeps such a file for a task.
+    fn task_file(&self, _path: &str) -> Option<TaskFile> {
+        None
+    }
+
+    /// What the command line says, if it is an executor's. That is a claim; `Scope` checks it.
+    fn executor(&self, _process: &Process) -> Option<TaskFile> {
+        None
+    }
+
+    /// Whether the agent's own records name this very process as an executor.
+    fn is_recorded_executor(&self, _scope: &Scope, _executor: &Process) -> bool {
+        false
+    }
+
+    /// Why a live agent is known not to hold this executor of its own, if it is.
+    fn why_unmanaged(&self, _: &Scope, _executor: &Process, _run: &RunId) -> Option<&'static str> {
+        None
+    }
+
+    /// Whether the agent's logmons can be traced to their tasks.
+    fn has_logmons(&self) -> bool {
+        false
+    }
+
+    /// What ties the process to a task, apart from its standard output and standard error.
+    fn evidence(&self, scope: &Scope, process: &Process) -> Vec<Evidence>;
+
+    /// Whether a task's process can be in a session that an outsider leads. If not, the evidence
+    /// of such a process does not count, and so is not read.
+    fn enters_other_sessions(&self) -> bool {
+        false
+    }
+
+    /// Whether this looks like a main process whose executor has died.
+    fn is_lost_main(&self, _scope: &Scope, _process: &Process) -> bool {
+        false
+    }
+
+    /// Processes that may be orphans, and cannot be proved to be.
+    fn suspects(&self, _scope: &Scope, _attribution: &Attribution) -> Vec<(TaskRef, Pid)> {
+        Vec::new()
+    }
+
+    /// The processes whose variables and open files must be read though nothing ties them to a
+    /// task yet.
+    fn must_inspect(&self, _observation: &Observation, _tree: &ProcessTree) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    /// The tasks whose detached processes could go unseen, and why.
+    fn untraceable<'a>(&self, _analysis: &'a Analysis) -> (Vec<&'a str>, &'static str) {
+        Default::default()
+    }
+}
+
+pub(super) fn subcommand(process: &Process) -> Option<&str> {
+    process.command.get(1).map(String::as_str)
+}
+
+/// The argument of `PROGRAM executor ARGUMENT`, which both agents use.
+fn executor_argument(process: &Process) -> Option<&str> {
+    let [_, subcommand, argument] = &process.command[..] else { return None };
+    // An executor leads a session. Windows has logons, and no sessions.
+    let may_be_executor = process.leads_session() || process.logon.is_some();
+    (subcommand == "executor" && may_be_executor).then_some(argument)
+}
+
+/// By its command line, which is only a claim.
+pub fn is_agent(process: &Process) -> bool {
+    subcommand(process) == Some("agent")
+}
+
+/// An executor, logmon or launcher, by its command line, which is only a claim.
+pub fn is_helper(process: &Process) -> bool {
+    is_logmon(process)
+        || is_launcher(process)
+        || ALL.iter().any(|workload| workload.executor(process).is_some())
+}

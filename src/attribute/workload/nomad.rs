@@ -1,0 +1,135 @@
+//! Nomad's `raw_exec` and `exec` tasks on Linux.
+
+use super::{Workload, executor_argument, nomad_cgroup, subcommand};
+use crate::attribute::evidence::{Evidence, Owner, TaskFile, claimed_task, task_ref};
+use crate::attribute::scope::Scope;
+use crate::attribute::{Analysis, Attribution, Supervision, TaskRef};
+use crate::model::path::with_slashes;
+use crate::model::{Observation, Pid, Process, ProcessTree, RunId};
+
+pub(super) struct Nomad;
+
+impl Workload for Nomad {
+    /// `DIR/ALLOC/TASK/executor.out`, or in `DIR/ALLOC/alloc/logs`: `.TASK.stdout.fifo`, which the
+    /// task writes, and `TASK.stdout.0`, which its logmon writes.
+    fn task_file(&self, path: &str) -> Option<TaskFile> {
+        let (folder, file) = path.rsplit_once('/')?;
+        let (alloc_folder, task, is_output) = if file == "executor.out" {
+            let (alloc_folder, task) = folder.rsplit_once('/')?;
+            (alloc_folder, task, false)
+        } else {
+            let alloc_folder = folder.strip_suffix("/alloc/logs")?;
+            let (stream, ending) = file.rsplit_once('.')?;
+            let task = stream.strip_suffix(".stdout").or_else(|| stream.strip_suffix(".stderr"))?;
+            let is_fifo = ending == "fifo";
+            (alloc_folder, if is_fifo { task.strip_prefix('.')? } else { task }, is_fifo)
+        };
+        let (alloc_dir, alloc) = alloc_folder.rsplit_once('/')?;
+        let task = task_ref(alloc, task)?;
+        Some(TaskFile { alloc_dir: alloc_dir.to_owned(), task, run: None, is_output })
+    }
+
+    fn executor(&self, process: &Process) -> Option<TaskFile> {
+        let config: serde_json::Value = serde_json::from_str(executor_argument(process)?).ok()?;
+        self.task_file(&with_slashes(config["LogFile"].as_str()?))
+    }
+
+    fn why_unmanaged(&self, _: &Scope, executor: &Process, _: &RunId) -> Option<&'static str> {
+        let why = "nobody is connected to the executor's plugin socket";
+        (is_connected(executor) == Some(false)).then_some(why)
+    }
+
+    fn has_logmons(&self) -> bool {
+        true
+    }
+
+    fn evidence(&self, scope: &Scope, process: &Process) -> Vec<Evidence> {
+        nomad_cgroup::evidence(scope, process).into_iter().collect()
+    }
+
+    fn is_lost_main(&self, scope: &Scope, process: &Process) -> bool {
+        is_lost_main(scope.tree, process)
+    }
+
+    /// With neither cgroups nor logs, the main process of a dead executor looks like anybody's
+    /// background job with copied variables.
+    fn suspects(&self, scope: &Scope, attribution: &Attribution) -> Vec<(TaskRef, Pid)> {
+        // If the current run leaves evidence, so would a real orphan.
+        let leaves_evidence = |task: &TaskRef| {
+            let main = attribution.current(task).and_then(|run| scope.tree.get(run.main?));
+            main.is_some_and(|main| !scope.evidence(main).is_empty())
+        };
+        let suspect = |process: &Process| {
+            let (task, alloc_dir) = claimed_task(process)?;
+            let directory = process.holdings.as_ref()?.directory.as_deref()?;
+            let fits = scope.owner_of_folder(process, &alloc_dir?, None) == Owner::Ours
+                && directory.contains(task.alloc.as_str())
+                && is_lost_main(scope.tree, process)
+                && scope.observation.agent_user().is_some_and(|user| user.may_signal(process.user))
+                && attribution.run_of(process.pid()).is_none()
+                && !leaves_evidence(&task);
+            fits.then_some((task, process.pid()))
+        };
+        scope.alive().filter_map(suspect).collect()
+    }
+
+    fn must_inspect(&self, _: &Observation, tree: &ProcessTree) -> Vec<Pid> {
+        tree.processes().iter().filter(|it| is_lost_main(tree, it)).map(Process::pid).collect()
+    }
+
+    fn untraceable<'a>(&self, analysis: &'a Analysis) -> (Vec<&'a str>, &'static str) {
+        let why = "they are in no cgroup that the agent manages, so a process that detaches and \
+                   closes its output cannot be traced";
+        (tasks_without_cgroup(analysis), why)
+    }
+}
+
+/// An executor starts the main process in the executor's session, but in a new process group.
+fn is_lost_main(tree: &ProcessTree, process: &Process) -> bool {
+    process.group == process.pid() && tree.session_leader(process).is_none()
+}
+
+pub(super) fn tasks_without_cgroup(analysis: &Analysis) -> Vec<&str> {
+    let runs = analysis.attribution.runs.iter();
+    runs.filter(|run| run.supervision == Supervision::Supervised)
+        .filter(|run| run.main.is_some_and(|main| analysis.task_cgroup(main).is_none()))
+        .filter_map(|run| Some(&*run.task.as_ref()?.name))
+        .collect()
+}
+
+/// By its command line, which is only a claim.
+pub(in crate::attribute) fn is_logmon(process: &Process) -> bool {
+    subcommand(process) == Some("logmon") && process.command.len() == 2
+}
+
+/// Whether anybody is connected to a helper's plugin socket, which only its agent does.
+/// `None`: it shows no such socket.
+pub(in crate::attribute) fn is_connected(helper: &Process) -> Option<bool> {
+    let sockets = &helper.holdings.as_ref()?.sockets;
+    let is_plugin = |path: &str| {
+        let is_port = path.parse::<std::net::SocketAddr>().is_ok();
+        is_port || path.rsplit('/').next().is_some_and(|it| it.starts_with("plugin"))
+    };
+    let plugin = sockets.iter().find(|socket| socket.listening && is_plugin(&socket.path))?;
+    Some(sockets.iter().any(|socket| !socket.listening && socket.path == plugin.path))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::ALLOC;
+
+    #[test]
+    fn every_file_of_a_task_names_it_and_only_the_fifo_is_its_output() {
+        for (file, is_output) in [
+            ("alloc/logs/.web.v2.stderr.fifo", true),
+            ("alloc/logs/web.v2.stdout.0", false),
+            ("web.v2/executor.out", false),
+        ] {
+            let (task, alloc_dir) = (task_ref(ALLOC, "web.v2").unwrap(), "/a b".to_owned());
+            let found = Nomad.task_file(&format!("/a b/{ALLOC}/{file}"));
+            assert_eq!(found, Some(TaskFile { alloc_dir, task, run: None, is_output }));
+        }
+        assert_eq!(Nomad.task_file("/var/app/alloc/logs/.web.stdout.fifo"), None);
+    }
+}
