@@ -11,6 +11,7 @@ mod fleet;
 mod jobs;
 mod nomad;
 mod packaging;
+mod release;
 mod repair;
 mod support;
 mod tui;

@@ -27,6 +27,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          # The upgrade test builds the last release from the history.
+          fetch-depth: 0
 
       - name: Install Rust
         run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal --component clippy,rustfmt
@@ -40,3 +42,11 @@ jobs:
       - run: cargo fmt --check
       - run: cargo clippy --all-targets --locked -- -D warnings
       - run: cargo test --locked
+        if: runner.os == 'Windows'
+
+      # Many tests need namespaces and cgroups, and under CI=true they fail without root.
+      - name: Test as root
+        if: runner.os == 'Linux'
+        run: |
+          cargo test --locked --no-run
+          sudo --preserve-env env "PATH=$PATH" "HOME=$HOME" cargo test --locked

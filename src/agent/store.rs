@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use sha2::{Digest, Sha256};
 
 use super::state::{Allocation, JobKey, JobState, Node, Revision, State};
@@ -17,7 +18,12 @@ use crate::executor::crash_point;
 use crate::model::AllocId;
 use crate::os;
 
-const FORMAT: u32 = 1;
+/// Rewrites one change of a format as a change of the next format.
+type Migration = fn(&mut Value);
+
+/// The first entry leads from format 1 to format 2, and so on. Adding one raises [`FORMAT`].
+const MIGRATIONS: &[Migration] = &[];
+const FORMAT: u32 = MIGRATIONS.len() as u32 + 1;
 /// The header is padded to this, so that it can be overwritten in place.
 const HEADER_BYTES: usize = 64;
 /// The journal is rewritten once it is this much longer than twice what its last rewrite left.
@@ -75,6 +81,15 @@ impl Change {
         state.allocations.extend(self.allocations.into_iter().map(|it| (it.id.clone(), it.into())));
     }
 
+    fn parse(json: &[u8], migrations: &[Migration]) -> serde_json::Result<Self> {
+        if migrations.is_empty() {
+            return serde_json::from_slice(json);
+        }
+        let mut change = serde_json::from_slice(json)?;
+        migrations.iter().for_each(|migrate| migrate(&mut change));
+        serde_json::from_value(change)
+    }
+
     /// `["<checksum>",<change>]`
     fn line(&self) -> io::Result<Vec<u8>> {
         let json = serde_json::to_vec(self)?;
@@ -122,6 +137,10 @@ impl Store {
     }
 
     pub fn load(path: &Path) -> Result<(Self, State), LoadError> {
+        Self::load_with(path, MIGRATIONS)
+    }
+
+    fn load_with(path: &Path, migrations: &[Migration]) -> Result<(Self, State), LoadError> {
         let bytes = fs::read(path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => LoadError::Missing,
             _ => LoadError::Io(error),
@@ -129,15 +148,18 @@ impl Store {
         let damaged = LoadError::Damaged;
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
         let first = lines.next().unwrap_or_default();
-        let synced = match serde_json::from_slice(first) {
-            Ok(Header { format: FORMAT, synced }) if first.len() == HEADER_BYTES => synced,
-            Ok(Header { format, .. }) if format > FORMAT => return Err(LoadError::Newer(format)),
+        let (migrations, synced) = match serde_json::from_slice(first) {
+            Ok(Header { format, .. }) if format as usize > migrations.len() + 1 => {
+                return Err(LoadError::Newer(format));
+            }
+            Ok(Header { format: format @ 1.., synced }) if first.len() == HEADER_BYTES => {
+                (&migrations[format as usize - 1..], synced)
+            }
             _ => return Err(damaged("it has no header".to_owned())),
         };
         let (mut state, mut length, mut rewrite_at) = (State::default(), HEADER_BYTES as u64, None);
         for (line, json) in lines.map_while(|line| Some((line, unseal(line)?))) {
-            let change = serde_json::from_slice::<Change>(json);
-            change
+            Change::parse(json, migrations)
                 .map_err(|error| damaged(format!("at byte {length}: {error}")))?
                 .apply(&mut state);
             length += line.len() as u64;
@@ -152,8 +174,9 @@ impl Store {
         // The last agent may have died before it synced its last change, which is now acted on.
         let file = File::options().write(true).open(path).map_err(LoadError::Io)?;
         file.set_len(length).and_then(|()| file.sync_data()).map_err(LoadError::Io)?;
-        let saved = Arc::new(state.clone());
-        Ok((Self { path: path.to_owned(), file: Some(file), length, rewrite_at, saved }, state))
+        // A file of an older format is never appended to: the next save replaces it.
+        let (file, saved) = (migrations.is_empty().then_some(file), Arc::new(state.clone()));
+        Ok((Self { path: path.to_owned(), file, length, rewrite_at, saved }, state))
     }
 
     pub fn has_saved(&self, state: &State) -> bool {
@@ -261,6 +284,22 @@ mod tests {
         let (_folder, path, _) = saved();
         fs::write(&path, "{\"format\":2}\nanything").unwrap();
         assert!(matches!(Store::load(&path), Err(LoadError::Newer(2))));
+    }
+
+    #[test]
+    fn an_older_format_is_migrated_in_order_and_then_replaced_whole() {
+        let (_folder, path, bytes) = saved();
+        let double: Migration = |it| it["index"] = (it["index"].as_u64().unwrap() * 2).into();
+        let add_one: Migration = |it| it["index"] = (it["index"].as_u64().unwrap() + 1).into();
+        let (mut store, state) = Store::load_with(&path, &[double, add_one]).unwrap();
+        assert_eq!((state.index, fs::read(&path).unwrap()), (7, bytes));
+        assert!(!store.has_saved(&state));
+        store.save(state.into()).unwrap();
+        let text = fs::read_to_string(&path).unwrap();
+        assert_eq!(text.lines().count(), 2);
+
+        fs::write(&path, text.replace("\"format\":1", "\"format\":2")).unwrap();
+        assert_eq!(Store::load_with(&path, &[double, add_one]).unwrap().1.index, 8);
     }
 
     #[test]

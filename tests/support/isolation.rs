@@ -1,8 +1,8 @@
-//! Runs a test in a process of its own, under a keeper that ends whatever it leaves.
+//! Runs a test in a process of its own, under a reaper that kills whatever the test leaves behind.
 //!
-//! The test binary starts itself twice. The keeper is a subreaper, so no daemon escapes it, and it
-//! cleans up when the test ends or when the runner does, even by Ctrl-C or SIGKILL. For root the
-//! test also runs inside `sealed`.
+//! The test binary starts itself twice: once as the reaper, and once to run the test's body. The
+//! reaper is a subreaper, so no daemon escapes it. It cleans up when the test ends or when the test
+//! runner does, even by Ctrl-C or SIGKILL. For root the body also runs inside `sealed`.
 
 use std::cell::Cell;
 use std::fs::{self, File};
@@ -23,13 +23,13 @@ const SEALED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/sealed"
 
 /// `body` must be a closure written in the test function: that is how the test's name is known.
 pub fn isolated<F: FnOnce(&Lab)>(body: F) {
-    isolated_with(&[], body);
+    isolated_with(&[Vec::new()], body);
 }
 
 thread_local!(static WANTS_HOST: Cell<bool> = const { Cell::new(false) });
 
-/// Call this first in a test whose agent cannot be asked. opsctl then reports every orphan on the
-/// host, so where the test cannot be sealed it waits until no other one runs.
+/// Call this first in a test whose agent is unreachable at some point. opsctl then reports every
+/// orphan on the host, so a test that cannot be sealed waits until no other test runs.
 pub fn alone() {
     WANTS_HOST.set(true);
 }
@@ -44,7 +44,7 @@ pub fn isolated_as_root<F: FnOnce(&Lab)>(body: F) {
 pub(super) fn has_root<F>() -> bool {
     let has = is_inner() || can_seal();
     if !has {
-        skip(test_name::<F>(), "it needs root with namespaces and cgroups");
+        skip_unless_ci(test_name::<F>(), "it needs root with namespaces and cgroups");
     }
     has
 }
@@ -54,6 +54,17 @@ pub fn skip(test: &str, reason: &str) {
     io::stderr().write_all(format!("SKIPPED {test}: {reason}\n").as_bytes()).unwrap();
 }
 
+/// For a test that lacks something that CI must provide, such as root or Nomad.
+pub fn skip_unless_ci(test: &str, reason: &str) {
+    assert!(!is_ci(), "{test} may not be skipped under CI=true: {reason}");
+    skip(test, reason);
+}
+
+pub(super) fn is_ci() -> bool {
+    env::var("CI").is_ok_and(|ci| ci == "true")
+}
+
+/// Whether this process is the reaper or the body, and not the test runner.
 pub(super) fn is_inner() -> bool {
     env::var_os(ROLE).is_some()
 }
@@ -74,7 +85,11 @@ pub(super) fn can_seal() -> bool {
     })
 }
 
-pub(super) fn isolated_with<F: FnOnce(&Lab)>(variables: &[(&str, &Path)], body: F) {
+/// Environment variables that name the programs for one run of a test.
+pub(super) type Programs = Vec<(&'static str, PathBuf)>;
+
+/// Runs the test once for each entry of `runs`.
+pub(super) fn isolated_with<F: FnOnce(&Lab)>(runs: &[Programs], body: F) {
     let name = test_name::<F>();
     let folder = || PathBuf::from(env::var_os(FOLDER).unwrap());
     match env::var(ROLE).as_deref() {
@@ -83,54 +98,69 @@ pub(super) fn isolated_with<F: FnOnce(&Lab)>(variables: &[(&str, &Path)], body: 
             body(&lab);
             File::create(folder().join("passed")).unwrap();
         }
-        Ok(role) => keep(name, &folder(), role == "keeper of a sealed test"),
-        Err(_) => launch(name, variables),
+        Ok(role) => run_reaper(name, &folder(), role == "sealed reaper"),
+        Err(_) => launch_all(name, runs),
     }
 }
 
-fn again(name: &str) -> Vec<String> {
+/// The command line that runs only this test.
+fn command_line(name: &str) -> Vec<String> {
     let program = env::current_exe().unwrap().to_str().unwrap().to_owned();
     [&program, "--exact", name, "--include-ignored", "--nocapture"].map(str::to_owned).into()
 }
 
-fn launch(name: &str, variables: &[(&str, &Path)]) {
-    // The one thing that all copies of the tests share.
+/// The runs mostly wait, so they run at the same time.
+fn launch_all(name: &str, runs: &[Programs]) {
+    let exclusive = WANTS_HOST.take() && !can_seal();
+    let failed: Vec<_> = thread::scope(|scope| {
+        let start = |programs| (programs, scope.spawn(move || launch(name, programs, exclusive)));
+        let started: Vec<_> = runs.iter().map(start).collect();
+        let finished = started.into_iter().map(|(programs, run)| (programs, run.join().unwrap()));
+        finished.filter(|(_, passed)| !passed).map(|(programs, _)| programs).collect()
+    });
+    assert!(failed.is_empty(), "the test failed with {failed:?}; its output is above");
+}
+
+/// Returns whether the test passed.
+fn launch(name: &str, programs: &Programs, exclusive: bool) -> bool {
+    // The temporary folder serves as the lock, because every test runner on this host shares it.
     let host = File::open(env::temp_dir()).unwrap();
-    if WANTS_HOST.take() && !can_seal() { host.lock() } else { host.lock_shared() }.unwrap();
-    // Short, because socket paths are.
+    if exclusive { host.lock() } else { host.lock_shared() }.unwrap();
+    // The name is short because the path of a socket is limited to 108 bytes.
     let folder = tempfile::Builder::new().prefix("ot").tempdir().unwrap();
     let mut output = tempfile::tempfile().unwrap();
-    let words = again(name);
-    let mut keeper = Command::new(&words[0])
+    let words = command_line(name);
+    let mut reaper = Command::new(&words[0])
         .args(&words[1..])
-        .env(ROLE, if can_seal() { "keeper of a sealed test" } else { "keeper" })
+        .env(ROLE, if can_seal() { "sealed reaper" } else { "reaper" })
         .env(FOLDER, folder.path().canonicalize().unwrap())
-        .envs(variables.iter().copied())
+        .envs(programs.iter().cloned())
         .stdin(Stdio::piped())
         .stdout(output.try_clone().unwrap())
         .stderr(output.try_clone().unwrap())
         .spawn()
         .unwrap();
-    let _lifeline = keeper.stdin.take();
-    let status = keeper.wait().unwrap();
+    // The reaper sees this pipe close if the runner dies.
+    let _pipe = reaper.stdin.take();
+    let status = reaper.wait().unwrap();
     let mut text = Vec::new();
     io::Seek::rewind(&mut output).unwrap();
     output.read_to_end(&mut text).unwrap();
     let text = String::from_utf8_lossy(&text);
-    println!("{text}");
+    println!("{programs:?}{text}");
     for skipped in text.lines().filter_map(|line| line.split_once("SKIPPED ")?.1.split_once(": ")) {
         skip(skipped.0, skipped.1);
     }
     // Any other code could mean that the name matched no test, and nothing ran.
-    assert_eq!(status.code(), Some(PASSED), "the test failed; its output is above");
+    status.code() == Some(PASSED)
 }
 
 const PASSED: i32 = 42;
 
-fn keep(name: &str, folder: &Path, sealed: bool) -> ! {
+fn run_reaper(name: &str, folder: &Path, sealed: bool) -> ! {
     rustix::process::setsid().unwrap();
     rustix::process::set_child_subreaper(Some(rustix::process::getpid())).unwrap();
-    let mut words = again(name);
+    let mut words = command_line(name);
     // A runner that was started in the background ignores SIGINT, and every task would inherit that.
     words.splice(..0, ["env".to_owned(), "--default-signal".to_owned()]);
     if sealed {

@@ -27,7 +27,7 @@ pub struct Lab {
 }
 
 impl Lab {
-    pub(super) fn new(dir: PathBuf) -> Self {
+    pub fn new(dir: PathBuf) -> Self {
         // Tasks of other users must reach their folders.
         fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
         Self {
@@ -66,6 +66,11 @@ impl Lab {
             linked.or_else(|_| fs::copy(&self.program, &program).map(drop)).unwrap();
         }
         Self { dir, program, user: Some(NOBODY), ..self.clone() }
+    }
+
+    /// A lab that runs another build of opsctl.
+    pub fn with_program(&self, program: impl Into<PathBuf>) -> Self {
+        Self { program: program.into(), ..self.clone() }
     }
 
     /// A lab whose commands have this variable too, such as `OPSCTL_ADDR`.
@@ -112,7 +117,7 @@ impl Lab {
         Finished::of(&mut self.opsctl_command(arguments))
     }
 
-    /// Starts `command` with its output appended to the file `log`. The keeper ends it.
+    /// Starts `command` with its output appended to the file `log`. It is killed when the test ends.
     pub fn spawn(&self, command: &mut Command, log: &str) -> Identity {
         let log = fs::File::options().create(true).append(true).open(self.dir.join(log)).unwrap();
         let mut child = command.stdout(log.try_clone().unwrap()).stderr(log).spawn().unwrap();

@@ -4,7 +4,9 @@ mod finished;
 mod isolation;
 mod lab;
 mod nomad;
+mod nomad_programs;
 mod postgres;
+mod released;
 mod report;
 mod tasks;
 mod wait;
@@ -12,10 +14,10 @@ mod wait;
 pub use finished::Finished;
 pub use isolation::{alone, isolated, isolated_as_root, skip};
 pub use lab::{Lab, free_port, identity_of, is_alive, signal};
-pub use nomad::{
-    Nomad, NomadOptions, with_nomad, with_nomad_as_root, with_nomad_from, with_two_nomads,
-};
+pub use nomad::{Nomad, NomadOptions};
+pub use nomad_programs::{with_nomad, with_nomad_as_root, with_nomad_from, with_two_nomads};
 pub use postgres::Postgres;
+pub use released::{released_program, with_released_program};
 pub use report::{Doctor, pids};
 pub use tasks::{Family, Task};
 pub use wait::{eventually, wait_until};

@@ -1,124 +1,14 @@
 //! A real Nomad server and client, on loopback alone.
 
 use std::cell::Cell;
+use std::env;
 use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::OnceLock;
-use std::{env, fs};
 
-use opsctl::model::{Identity, Signal, UserId};
+use opsctl::model::{Identity, Signal};
 use serde_json::Value;
 
-use super::isolation::{can_seal, has_root, is_inner, isolated_with, test_name};
-use super::{Finished, Lab, eventually, free_port, is_alive, signal, skip, wait_until};
-
-const PROGRAM: &str = "OPSCTL_TEST_NOMAD";
-/// The last release under the MPL that conda-forge has.
-const DEFAULT_VERSION: &str = "1.6.3";
-/// The two ends of an upgrade.
-const OLDER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_OLDER";
-const NEWER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_NEWER";
-const NEWER_VERSION: &str = "1.11.3";
-
-/// As `isolated`, for a test that needs the `nomad` program.
-pub fn with_nomad<F: FnOnce(&Lab)>(body: F) {
-    with_programs(|| Ok(vec![(PROGRAM, find_program().clone()?)]), body);
-}
-
-/// For a test that starts on an old release and goes on to [`Nomad::newer_program`].
-pub fn with_two_nomads<F: FnOnce(&Lab)>(body: F) {
-    let find = |variable, version| match env::var_os(variable) {
-        Some(named) => Ok(fs::canonicalize(named).expect("the variable names no file")),
-        None => install(version),
-    };
-    let both = || {
-        let older = find(OLDER_PROGRAM, DEFAULT_VERSION)?;
-        Ok(vec![(PROGRAM, older), (NEWER_PROGRAM, find(NEWER_PROGRAM, NEWER_VERSION)?)])
-    };
-    with_programs(both, body);
-}
-
-fn with_programs<F: FnOnce(&Lab)>(
-    find: impl FnOnce() -> Result<Vec<(&'static str, PathBuf)>, String>,
-    body: F,
-) {
-    if is_inner() {
-        return isolated_with(&[], body);
-    }
-    let unsealed_root = opsctl::os::current_user() == UserId::ROOT && !can_seal();
-    let found = match unsealed_root {
-        true => Err("as root Nomad needs cgroups of its own, and none can be made here".to_owned()),
-        false => find(),
-    };
-    match found {
-        Ok(programs) => {
-            let variables: Vec<_> = programs.iter().map(|(name, path)| (*name, &**path)).collect();
-            isolated_with(&variables, body);
-        }
-        Err(reason) if env::var("CI").is_ok_and(|ci| ci == "true") => panic!("{reason}"),
-        Err(reason) => skip(test_name::<F>(), &reason),
-    }
-}
-
-/// As [`with_nomad`], for a test that needs this release or a later one.
-pub fn with_nomad_from<F: FnOnce(&Lab)>((major, minor): (u32, u32), body: F) {
-    let is_older = |program: &PathBuf| {
-        release(&Finished::of(Command::new(program).arg("version")).stdout) < (major, minor)
-    };
-    if !is_inner() && find_program().as_ref().is_ok_and(is_older) {
-        return skip(test_name::<F>(), &format!("it needs Nomad {major}.{minor} or later"));
-    }
-    with_nomad(body);
-}
-
-/// From what `nomad version` says.
-fn release(said: &str) -> (u32, u32) {
-    let mut parts = said.trim_start_matches("Nomad v").split('.').map(|p| p.parse().unwrap());
-    (parts.next().unwrap(), parts.next().unwrap())
-}
-
-pub fn with_nomad_as_root<F: FnOnce(&Lab)>(body: F) {
-    if has_root::<F>() {
-        with_nomad(body);
-    }
-}
-
-fn find_program() -> &'static Result<PathBuf, String> {
-    static FOUND: OnceLock<Result<PathBuf, String>> = OnceLock::new();
-    FOUND.get_or_init(|| {
-        if let Some(named) = env::var_os(PROGRAM) {
-            return Ok(fs::canonicalize(named).expect("OPSCTL_TEST_NOMAD names no file"));
-        }
-        if let Ok(version) = env::var("OPSCTL_TEST_NOMAD_VERSION") {
-            return install(&version);
-        }
-        let path = env::var_os("PATH").unwrap_or_default();
-        let on_path = env::split_paths(&path).map(|dir| dir.join("nomad")).find(|p| p.is_file());
-        on_path.map_or_else(|| install(DEFAULT_VERSION), Ok)
-    })
-}
-
-fn install(version: &str) -> Result<PathBuf, String> {
-    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let prefix = cache.join(format!("nomad-{version}"));
-    let lock = fs::File::create(cache.join("nomad.lock")).unwrap();
-    lock.lock().unwrap();
-    if !prefix.join("installed").exists() {
-        let _ = fs::remove_dir_all(&prefix);
-        let output = Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
-            .arg("--prefix")
-            .args([prefix.as_os_str(), format!("nomad={version}").as_ref()])
-            .output()
-            .map_err(|_| format!("no Nomad: set {PROGRAM}, or put nomad or micromamba on PATH"))?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            return Err(format!("micromamba could not install Nomad {version}: {said}"));
-        }
-        fs::write(prefix.join("installed"), "").unwrap();
-    }
-    Ok(prefix.join("bin/nomad"))
-}
+use super::nomad_programs::{NEWER_PROGRAM, PROGRAM, version_of};
+use super::{Finished, Lab, eventually, free_port, is_alive, signal, wait_until};
 
 /// A default agent probes cloud metadata addresses, Consul, Vault, Docker and an update service.
 /// These settings, with those of `CLIENT`, turn each of them off.
@@ -203,8 +93,7 @@ impl Nomad {
 
     /// Whether the Nomad under test is this release or a later one.
     pub fn is_at_least(lab: &Lab, major: u32, minor: u32) -> bool {
-        let said = Finished::of(lab.command(Self::program()).arg("version")).stdout;
-        release(&said) >= (major, minor)
+        version_of(lab.command(Self::program())) >= (major, minor)
     }
 
     pub fn start(lab: &Lab) -> Self {

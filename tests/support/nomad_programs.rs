@@ -1,0 +1,122 @@
+//! Which `nomad` programs a test runs with, and where they come from.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use opsctl::model::UserId;
+
+use super::isolation::{
+    Programs, can_seal, has_root, is_ci, is_inner, isolated_with, skip_unless_ci, test_name,
+};
+use super::{Finished, Lab, skip};
+
+pub(super) const PROGRAM: &str = "OPSCTL_TEST_NOMAD";
+const OLDER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_OLDER";
+pub(super) const NEWER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_NEWER";
+/// The last release under the MPL that conda-forge has.
+const OLDER_VERSION: &str = "1.6.3";
+const NEWER_VERSION: &str = "1.11.3";
+
+/// As `isolated`, for a test that needs the `nomad` program. It runs once on the older and once on
+/// the newer release, unless the environment chooses one program.
+pub fn with_nomad<F: FnOnce(&Lab)>(body: F) {
+    with_nomad_from((0, 0), body);
+}
+
+pub fn with_nomad_as_root<F: FnOnce(&Lab)>(body: F) {
+    if has_root::<F>() {
+        with_nomad(body);
+    }
+}
+
+/// As [`with_nomad`], for a test that needs this release or a later one.
+pub fn with_nomad_from<F: FnOnce(&Lab)>((major, minor): (u32, u32), body: F) {
+    let runs = || {
+        let mut programs = chosen_programs()?;
+        programs
+            .retain(|program| major == 0 || version_of(Command::new(program)) >= (major, minor));
+        if programs.is_empty() {
+            skip(test_name::<F>(), &format!("it needs Nomad {major}.{minor} or later"));
+        }
+        Ok(programs.into_iter().map(|program| vec![(PROGRAM, program)]).collect())
+    };
+    with_runs(runs, body);
+}
+
+/// For a test that starts on the older release and goes on to `Nomad::newer_program`.
+pub fn with_two_nomads<F: FnOnce(&Lab)>(body: F) {
+    with_runs(|| Ok(vec![vec![(PROGRAM, older()?), (NEWER_PROGRAM, newer()?)]]), body);
+}
+
+fn with_runs<F: FnOnce(&Lab)>(find: impl FnOnce() -> Result<Vec<Programs>, String>, body: F) {
+    if is_inner() {
+        return isolated_with(&[], body);
+    }
+    let unsealed_root = opsctl::os::current_user() == UserId::ROOT && !can_seal();
+    let found = match unsealed_root {
+        true => Err("as root Nomad needs cgroups of its own, and none can be made here".to_owned()),
+        false => find(),
+    };
+    match found {
+        Ok(runs) => isolated_with(&runs, body),
+        Err(reason) => skip_unless_ci(test_name::<F>(), &reason),
+    }
+}
+
+/// The major and minor version of a `nomad` command.
+pub(super) fn version_of(mut nomad: Command) -> (u32, u32) {
+    let said = Finished::of(nomad.arg("version")).stdout;
+    let mut parts = said.trim_start_matches("Nomad v").split('.').map(|p| p.parse().unwrap());
+    (parts.next().unwrap(), parts.next().unwrap())
+}
+
+fn chosen_programs() -> Result<Vec<PathBuf>, String> {
+    if let Some(program) = named_by(PROGRAM) {
+        return Ok(vec![program]);
+    }
+    if let Ok(version) = env::var("OPSCTL_TEST_NOMAD_VERSION") {
+        return Ok(vec![install(&version)?]);
+    }
+    [older(), newer()].into_iter().collect::<Result<_, _>>().or_else(|reason| {
+        // Any Nomad is better than none, but CI must test both releases.
+        let path = env::var_os("PATH").unwrap_or_default();
+        let on_path = env::split_paths(&path).map(|dir| dir.join("nomad")).find(|p| p.is_file());
+        on_path.filter(|_| !is_ci()).map(|program| vec![program]).ok_or(reason)
+    })
+}
+
+fn older() -> Result<PathBuf, String> {
+    named_by(OLDER_PROGRAM).map_or_else(|| install(OLDER_VERSION), Ok)
+}
+
+fn newer() -> Result<PathBuf, String> {
+    named_by(NEWER_PROGRAM).map_or_else(|| install(NEWER_VERSION), Ok)
+}
+
+pub(super) fn named_by(variable: &str) -> Option<PathBuf> {
+    let path = fs::canonicalize(env::var_os(variable)?);
+    Some(path.unwrap_or_else(|error| panic!("{variable} names no file: {error}")))
+}
+
+fn install(version: &str) -> Result<PathBuf, String> {
+    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let prefix = cache.join(format!("nomad-{version}"));
+    let lock = fs::File::create(cache.join("nomad.lock")).unwrap();
+    lock.lock().unwrap();
+    if !prefix.join("installed").exists() {
+        let _ = fs::remove_dir_all(&prefix);
+        let output = Command::new("micromamba")
+            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
+            .arg("--prefix")
+            .args([prefix.as_os_str(), format!("nomad={version}").as_ref()])
+            .output()
+            .map_err(|_| format!("no Nomad: set {PROGRAM}, or put nomad or micromamba on PATH"))?;
+        if !output.status.success() {
+            let said = String::from_utf8_lossy(&output.stderr);
+            return Err(format!("micromamba could not install Nomad {version}: {said}"));
+        }
+        fs::write(prefix.join("installed"), "").unwrap();
+    }
+    Ok(prefix.join("bin/nomad"))
+}
