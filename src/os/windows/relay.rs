@@ -88,7 +88,7 @@ fn spawn_in(job: &Job, program: &OsString, arguments: &[OsString]) -> io::Result
 pub fn executor_above(process: &Process) -> Option<Pid> {
     let parent = |child: &Process| {
         let mut parent = super::process(child.parent).ok()??;
-        describe(&mut parent);
+        describe(&mut parent).ok()?;
         (parent.started() <= child.started()).then_some(parent)
     };
     // Bounded, because reused PIDs can make parent links loop.

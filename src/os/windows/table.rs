@@ -200,7 +200,7 @@ mod tests {
         let by_handle = process(Pid(std::process::id())).unwrap().unwrap();
         let mut own = process_table().unwrap().into_iter().find(|it| it.pid() == by_handle.pid());
         let own = own.as_mut().unwrap();
-        describe(own);
+        describe(own).unwrap();
         assert_eq!(
             (own.identity, own.parent, &own.name, own.user),
             (by_handle.identity, by_handle.parent, &by_handle.name, os::current_user())
