@@ -20,7 +20,7 @@ impl TaskRef {
     }
 }
 
-/// One start of a task, as far as it is still alive.
+/// One start of a task, with those of its processes that are still alive.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Run {
     pub id: RunId,
@@ -29,10 +29,10 @@ pub struct Run {
     /// The allocation folder that its executor or its logs lie in.
     pub alloc_dir: Option<String>,
     pub supervision: Supervision,
-    /// Alive, though perhaps frozen.
+    /// Set while the executor is alive, even if it is frozen.
     pub executor: Option<Pid>,
-    /// The PID that its dead executor had, which lives on as the run's session or as the parent of
-    /// its main process.
+    /// The PID that its dead executor had. It is still the run's session id on Linux, and the parent
+    /// PID of its main process on Windows.
     pub lost_executor: Option<Pid>,
     pub main: Option<Pid>,
     /// Oldest first; neither the executor nor zombies.
@@ -50,7 +50,7 @@ pub enum Supervision {
     Supervised,
     /// Its executor is stopped.
     Frozen,
-    /// Its executor runs, but the agent does not hold it.
+    /// Its executor runs, but the agent has no connection to it or record of it.
     Unmanaged,
     /// Its executor is gone, and its main process runs on.
     Lost,
@@ -92,7 +92,7 @@ impl Run {
         matches!(self.supervision, Supervision::Lost | Supervision::Over)
     }
 
-    /// Whether the agent waits for it to end, and cannot make it.
+    /// Whether the agent waits for this run to end, but cannot end it.
     pub fn blocks_its_slot(&self) -> bool {
         self.supervision == Supervision::Frozen || self.standing == Some(RunStanding::Held)
     }
@@ -127,7 +127,7 @@ pub enum Link {
     Job,
     /// On Windows: its parent is gone, and its logon, creation time and environment are a task's.
     Birth,
-    /// Its environment names the task. Good enough to show it, never to end it.
+    /// Its environment names the task. That is enough to show it, but never to end it.
     Variables,
 }
 

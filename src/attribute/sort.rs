@@ -77,7 +77,7 @@ impl Sorter<'_> {
 
     fn place(&mut self, family: &Family) {
         let Some(oldest) = family.processes().next() else { return };
-        // Runs with an executor come first, so a family with two fingerprints errs towards the healthy one.
+        // If the family fits two runs, the one with an executor is safer, and it has the lower index.
         if let Some(at) = family
             .fingerprints()
             .filter_map(|fingerprint| self.fingerprints.get(fingerprint))
@@ -133,7 +133,8 @@ impl Sorter<'_> {
     /// The main process of a run that has no executor, if it is in this family.
     fn main_of<'f>(&self, run: &Run, family: &Family<'f>) -> Option<&'f Process> {
         let mut members = family.processes();
-        // Under the exec driver it leads a session, and a PID namespace that keeps its daemons below it.
+        // Under the exec driver the main process leads a session. Its daemons stay its descendants,
+        // because it has a PID namespace of its own.
         let is_exec = run.task.as_ref().and_then(|task| self.scope.driver(task)) == Some("exec");
         let is_main =
             |it: &&Process| self.scope.is_lost_main(it) || (is_exec && it.leads_session());
@@ -151,8 +152,8 @@ impl Sorter<'_> {
         self.scope.records.by_id(id)?.main.as_ref()
     }
 
-    /// The process of a driver without executors looks like a daemon that was left behind. Where
-    /// the API cannot name the driver, it takes a trace of an executor to call it one.
+    /// A container's process looks like a daemon that was left behind. So where the API cannot name
+    /// the driver, a family counts as an orphan only if there is some trace of an executor.
     fn may_have_other_driver(&self, task: &TaskRef, family: &Family) -> bool {
         if self.scope.allocation(&task.alloc).is_some() {
             return self.scope.has_other_driver(task);
@@ -200,7 +201,7 @@ impl Sorter<'_> {
         let recorded = self.recorded_main(&self.runs[at].id).copied();
         let run = &mut self.runs[at];
         run.members.extend(family.listing());
-        // An executor that adopts is younger than its run.
+        // An executor that has adopted a run started later than the run did.
         run.began = run.began.min(family.began());
         if run.task.is_none() {
             (run.task, run.alloc_dir) = task_of(family);
@@ -220,7 +221,7 @@ impl Sorter<'_> {
     }
 }
 
-/// Anchored on the main process, and so the same before and after the executor's death.
+/// Without a fingerprint the id comes from the main process, so that it outlasts the executor.
 fn run_id<'b>(mut fingerprints: impl Iterator<Item = &'b Fingerprint>, anchor: &Process) -> RunId {
     let own = fingerprints.find_map(|fingerprint| match fingerprint {
         Fingerprint::Run(id) => Some(id.clone()),

@@ -1,4 +1,4 @@
-//! What a report does not vouch for.
+//! What a report has not checked, and why.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -26,7 +26,7 @@ fn out_of_touch(analysis: &Analysis) -> Option<Unchecked> {
 }
 
 fn hidden_allocations(analysis: &Analysis) -> Vec<Unchecked> {
-    let unknown = analysis.observation.unlisted.iter().filter_map(|(id, fate)| match fate {
+    let unknown = analysis.observation.unlisted.iter().filter_map(|(id, status)| match status {
         Unlisted::Unknown(reason) => {
             Some(Unchecked::gap(format!("allocation {}", id.short()), reason))
         }
@@ -65,7 +65,7 @@ fn unattributed(analysis: &Analysis) -> Vec<Unchecked> {
     let disputed =
         Some(&analysis.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
             let reason =
-                "they come from a task, but nothing tells which of this host's agents started it";
+                "they look like a task's processes, but nothing proves that this agent started them, so opsctl will not end them";
             Unchecked::gap(pids(disputed.iter().copied()), reason)
         });
     unproven.chain(disputed).collect()
@@ -79,8 +79,8 @@ fn without_agent(analysis: &Analysis) -> Option<Unchecked> {
         .filter(|run| run.supervision == Supervision::Supervised)
         .count();
     (analysis.observation.agent.is_none() && analysis.observation.node.is_none() && runs > 0).then(|| {
-        let reason = "they have executors, and outliving a restart of the agent is healthy. If it left \
-                      during a drain they are left over: --server ADDRESS asks its servers";
+        let reason = "the agent does not answer. Tasks normally outlive it, unless it exited during a drain: \
+                      pass --server ADDRESS to ask the servers";
         Unchecked::gap(format!("whether the agent still wants {}", count(runs, "run")), reason)
     })
 }

@@ -1,4 +1,4 @@
-//! Putting a finding together, and the lines of evidence that several checks give.
+//! Builders for findings, and lines of evidence that several checks use.
 
 use std::time::Duration;
 
@@ -8,11 +8,11 @@ use crate::model::{
     Allocation, Code, Finding, FindingId, Pid, RunStanding, Severity, TaskStatus, digest,
 };
 
-/// Beyond this many, `pids` still has them all.
+/// The evidence names this many members. `pids` has them all.
 const MEMBERS_SHOWN: usize = 6;
 
 impl Finding {
-    /// `subject` is what makes it this finding and no other, in every call.
+    /// The id is a digest of `subject`, which must be the same each time this fault is seen.
     pub(super) fn new(code: Code, severity: Severity, subject: &str, summary: String) -> Self {
         Self {
             id: FindingId(format!("{code}-{}", digest(subject))),
@@ -108,13 +108,13 @@ impl Analysis {
     /// `pid 7 (sleep 60)`
     pub(super) fn describe(&self, pid: Pid) -> String {
         let command = self.process(pid).map(|process| process.command_line()).unwrap_or_default();
-        // The program's folder would take up the room.
+        // Leave out the program's folder, to keep room for its arguments.
         let program = command.split(' ').next().filter(|program| program.starts_with('/'));
         let name = program.and_then(|program| program.rfind('/')).map_or(0, |at| at + 1);
         format!("pid {pid} ({})", shorten(&command[name..], 40))
     }
 
-    /// Why each of these is taken for a member.
+    /// One line for each member, with the reason why it is one.
     pub(super) fn links(&self, members: &[Member]) -> Vec<String> {
         let shown = members.iter().take(MEMBERS_SHOWN);
         let mut lines: Vec<_> =
@@ -125,7 +125,7 @@ impl Analysis {
         lines
     }
 
-    /// What the agent makes of a stray run.
+    /// Whether the agent still wants a stray run, in words.
     pub(super) fn agents_view(&self, run: &Run) -> String {
         if let Some(replacement) = self.replacement(run) {
             let age = span(self.observation.host.since(replacement.began));

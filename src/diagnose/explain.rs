@@ -1,4 +1,4 @@
-//! Whose is this process, why do we think so, and what is to be done?
+//! Says whose a process is, how that is known, and which findings are about it.
 
 use serde::Serialize;
 
@@ -6,7 +6,7 @@ use super::Report;
 use crate::attribute::{Analysis, Run, Supervision, is_helper, is_launcher};
 use crate::model::{Code, Finding, Locality, Pid, Process};
 
-/// Its serde names are public.
+/// Public format: `role` in `explain --json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Role {
@@ -19,7 +19,7 @@ pub enum Role {
     Zombie,
     /// Not this agent's.
     Foreign,
-    /// Nothing ties it to the agent, but too little could be seen to clear it.
+    /// Nothing ties it to the agent, but the report is too incomplete to be sure.
     Unknown,
 }
 
@@ -29,12 +29,12 @@ pub struct Explanation<'a> {
     pub run: Option<&'a Run>,
     pub summary: String,
     pub reasons: Vec<String>,
-    /// Those that would go if it did, or that are about it.
+    /// The findings about this process or its run.
     pub findings: Vec<&'a Finding>,
 }
 
 const LEFT_OVER: &str = "systemd calls it \"left-over\" when the agent restarts, because it is in the unit's \
-                         cgroup. That is normal, and ending it is what makes an orphan";
+                         cgroup. That is normal. Do not end it: its task would become an orphan";
 
 pub fn explain<'a>(report: &'a Report, process: &'a Process) -> Explanation<'a> {
     let analysis = &report.analysis;
@@ -154,11 +154,14 @@ fn outsider(
         );
         return (Role::Ambiguous, summary, analysis.links(&family.members));
     }
-    let mut reasons =
-        vec!["no descent, session, cgroup or log ties it to a run of this agent".to_owned()];
+    let why = match attribution.disputed.contains(&pid) {
+        true => "it looks like a task's process, but nothing proves that this agent started it",
+        false => "no descent, session, cgroup or log ties it to a run of this agent",
+    };
+    let mut reasons = vec![why.to_owned()];
     if process.task_variable("NOMAD_ALLOC_ID").is_some() || is_helper(process) {
         reasons.push(
-            "it speaks of an allocation, but that is another agent's, or only its own word"
+            "its arguments or variables name an allocation, but they prove nothing; it may be another agent's"
                 .to_owned(),
         );
     }

@@ -68,14 +68,16 @@ pub fn diagnose(Snapshot { earlier, latest }: Snapshot, options: &Options) -> Re
     let earlier = earlier.map(|it| suspicions.observe(it, options).analysis.observation);
     let mut report = Report { earlier, ..suspicions.observe(latest, options) };
     if report.earlier.is_none() && !report.suspected.is_empty() {
-        let reason = "there is only one look, which cannot tell a fault from a start or a stop";
+        let reason = "there is only one observation, and it takes two to tell a fault from a start or a stop";
         report.unchecked.push(Unchecked::gap(list(&report.suspected), reason));
     }
     report
 }
 
-/// What has looked wrong in every look since some moment. Starts, stops and API lag all look like
-/// faults at first, so a suspicion becomes a finding only by lasting.
+/// The possible faults, each with the time since which every observation has shown it.
+///
+/// Starts, stops and API lag all look like faults at first. So a suspicion becomes a finding only
+/// once it has lasted for its `confirmation_time`.
 #[derive(Clone, Debug, Default)]
 pub struct Suspicions {
     since: HashMap<FindingId, Ticks>,
@@ -95,7 +97,7 @@ impl Suspicions {
             let suspicion = suspicion(&analysis, &finding);
             let since = earlier.get(&suspicion).copied().unwrap_or(host.now);
             self.since.insert(suspicion.clone(), since);
-            let lasted = host.since(since) >= patience(finding.code);
+            let lasted = host.since(since) >= confirmation_time(finding.code);
             match (options.ignore.iter().any(|rule| rule.covers(&finding)), lasted) {
                 (false, true) => findings.push(finding),
                 (false, false) => suspected.push(suspicion),
@@ -108,8 +110,8 @@ impl Suspicions {
     }
 }
 
-/// What must be seen again. That is the finding itself, except for what a run has left behind: such
-/// a process may keep replacing itself, and so be a new one in every look.
+/// The key under which a finding must be seen again: normally its id. A left-over process may keep
+/// replacing itself and so get a new id each time, so that is keyed by its task.
 fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
     let run = finding.pids.first().and_then(|&pid| analysis.attribution.run_of(pid));
     let left =
@@ -120,12 +122,12 @@ fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
 }
 
 /// How long a suspicion must last.
-fn patience(code: Code) -> Duration {
+fn confirmation_time(code: Code) -> Duration {
     Duration::from_secs(match code {
-        // The kernel alone shows these, and the healthy version lasts for milliseconds.
+        // These come from the kernel, where a healthy start or stop takes milliseconds.
         Code::Orphan | Code::DeadExecutor | Code::Duplicate | Code::Ambiguous => 1,
         Code::PortHeld | Code::LockHeld => 1,
-        // These have a waiting time of their own.
+        // These checks already allow for `--pending-after`.
         Code::StuckPending | Code::DrainIncomplete => 1,
         // These must outlast a handshake, a report to the servers, or a busy parent.
         Code::Unmanaged | Code::LeakedHelper | Code::MissingProcess | Code::OverCount => 3,

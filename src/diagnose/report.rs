@@ -19,17 +19,19 @@ pub struct Report {
     pub error: Option<Problem>,
     /// By incident, the worst first.
     pub findings: Vec<Finding>,
-    /// Findings that the operator has asked not to hear of.
+    /// Findings that `--ignore` covers.
     pub ignored: Vec<Finding>,
-    /// Suspicions too young to be findings.
+    /// Possible faults that have not lasted long enough to be findings.
     pub suspected: Vec<FindingId>,
-    /// Of the latest observation.
+    /// The analysis of the latest observation.
     pub analysis: Analysis,
     /// The first observation, if a second was needed to confirm it.
     pub earlier: Option<Arc<Observation>>,
 }
 
-/// Which agent a report is about. Its serde names are public.
+/// Which agent a report is about.
+///
+/// Public format: `agent` in every JSON document, and in the audit log.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AgentSummary {
     pub kind: Option<AgentKind>,
@@ -37,7 +39,7 @@ pub struct AgentSummary {
     pub node_id: Option<NodeId>,
     pub version: Option<String>,
     pub node_name: Option<String>,
-    /// The host that looked.
+    /// The host on which opsctl ran.
     pub host: String,
     /// Whether the agent is proved to run on that host.
     pub local: bool,
@@ -107,7 +109,7 @@ impl From<Severity> for Verdict {
     }
 }
 
-/// The findings that share a run, the most telling first. Never empty.
+/// The findings that share a run, the most important first. Never empty.
 #[derive(Clone, Copy, Debug)]
 pub struct Incident<'a> {
     pub headline: &'a Finding,
@@ -122,7 +124,7 @@ impl Report {
     ) -> Self {
         let rank = |it: &Finding| (Reverse(it.severity), it.code, it.job.clone(), it.id.clone());
         findings.sort_by_cached_key(rank);
-        // Each finding then moves up behind the first of its run.
+        // Keep each run's findings together, at the place of its worst one.
         let mut first_of = std::collections::HashMap::new();
         let mut placed: Vec<_> = (findings.into_iter().enumerate())
             .map(|(at, it)| {
@@ -144,7 +146,7 @@ impl Report {
         &self.analysis.observation
     }
 
-    /// What replays to this report.
+    /// A snapshot that gives this report when it is replayed.
     pub fn snapshot(&self) -> Snapshot {
         Snapshot { earlier: self.earlier.as_deref().cloned(), latest: self.observation().clone() }
     }

@@ -1,4 +1,6 @@
-//! The machine that was looked at, and who looked.
+//! The machine that was observed, and who observed it.
+//!
+//! Stored format: these types are part of a snapshot.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,8 +15,8 @@ use super::{BootId, Pid, Ticks, UserId};
 pub enum Platform {
     #[default]
     Linux,
-    /// It has no sessions, process groups or cgroups. A process keeps its dead parent's PID, and
-    /// its start is a date.
+    /// Windows has no sessions, process groups or cgroups. A process keeps its dead parent's PID, and
+    /// its start time is a wall-clock time.
     Windows,
 }
 
@@ -23,7 +25,7 @@ impl Platform {
         *self == Self::Linux
     }
 
-    /// Who may see and end every process.
+    /// The user who may see and end every process, in words.
     pub fn superuser(self) -> &'static str {
         match self {
             Self::Linux => "root",
@@ -38,17 +40,17 @@ pub struct Host {
     #[serde(default, skip_serializing_if = "Platform::is_linux")]
     pub platform: Platform,
     pub boot: BootId,
-    /// When the look was taken, on the clock of process starts.
+    /// When the observation was made, on the clock of process starts.
     pub now: Ticks,
     pub ticks_per_second: u64,
-    /// The opsctl process that looked.
+    /// The opsctl process that made the observation.
     pub observer: Pid,
     pub observer_user: UserId,
     pub users: BTreeMap<UserId, String>,
 }
 
 impl Host {
-    /// How long before this look `moment` was.
+    /// How long before this observation `moment` was.
     pub fn since(&self, moment: Ticks) -> Duration {
         let ticks = self.now.0.saturating_sub(moment.0);
         Duration::from_millis(ticks.saturating_mul(1000) / self.ticks_per_second.max(1))

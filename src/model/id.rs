@@ -1,4 +1,6 @@
-//! Identifiers, each a type of its own so that one cannot stand in for another.
+//! Identifiers, each a type of its own so that one cannot be passed for another.
+//!
+//! Stored format: each is written as a plain string.
 
 use std::fmt;
 

@@ -1,4 +1,6 @@
 //! What tells one process from every other that has had, or will have, its PID.
+//!
+//! Stored format: an identity is kept in snapshots, the data folder, the audit log and adoption jobs.
 
 use std::fmt;
 use std::str::FromStr;
@@ -56,7 +58,7 @@ impl TryFrom<String> for BootId {
     }
 }
 
-/// One process, for all time. Compare two with [`Identity::is`].
+/// Names one process, even after its PID has been reused. Compare two with [`Identity::is`].
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Identity {
     pub boot: BootId,

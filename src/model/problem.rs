@@ -1,4 +1,6 @@
-//! The two ways in which opsctl admits that it does not know.
+//! Errors for people, and the list of what a report could not check.
+//!
+//! Public format: `error` and `unchecked` in every JSON document. Snapshots store them too.
 
 use std::fmt;
 
@@ -23,7 +25,7 @@ impl fmt::Display for Problem {
     }
 }
 
-/// Something that a report does not vouch for.
+/// Something that a report has not checked.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unchecked {
     pub what: String,

@@ -1,7 +1,9 @@
 //! A process as the kernel shows it.
 //!
-//! Identity, ancestry, session, user, cgroups and open files are facts. Name, command, marks and
-//! directory are claims: the process can set them to anything.
+//! Identity, ancestry, session, user, cgroups and open files are facts. Name, command, variables
+//! and directory are claims: the process can set them to anything.
+//!
+//! Stored format: these types are part of a snapshot.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -18,7 +20,7 @@ pub struct UserId(pub u32);
 
 impl UserId {
     pub const ROOT: Self = Self(0);
-    /// The system would not say.
+    /// The system refused to tell.
     pub const UNKNOWN: Self = Self(u32::MAX);
 
     /// Whether the kernel would let this user signal a process of `other`.
@@ -92,7 +94,7 @@ pub struct Process {
     /// The files behind standard output and standard error.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Output>,
-    /// Set if it carries the mark of one of the embedded agent's runs, or is in its job object.
+    /// Set if it carries the tag of one of the embedded agent's runs, or is in its job object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run_mark: Option<u64>,
     /// `None` if nobody asked, or the kernel refused.
@@ -170,7 +172,7 @@ pub struct Output {
     pub descriptor: u8,
     pub path: String,
     /// Equal for descriptors that were inherited from one `open`. Every run opens its log anew,
-    /// so this tells runs apart where the path does not. Comparable within one look only.
+    /// so this tells runs apart where the path does not. Comparable within one observation only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub opening: Option<u32>,
     /// For a task's log: the allocation folder that it belongs to.
@@ -178,7 +180,7 @@ pub struct Output {
     pub folder: Option<FileId>,
 }
 
-/// What a process has open, and the little of its environment that names a task.
+/// What a process has open, and the variables of its environment that name a task.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Holdings {
@@ -273,6 +275,6 @@ pub enum LockState {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LocalSocket {
     pub path: String,
-    /// Otherwise it is a connection that somebody made to this path.
+    /// `false`: it is a connection that somebody made to this path.
     pub listening: bool,
 }

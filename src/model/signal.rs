@@ -1,4 +1,6 @@
 //! Signals, by the names that job files use.
+//!
+//! Stored format: a signal is written as its name, in snapshots and in the data folder.
 
 use std::fmt;
 use std::str::FromStr;

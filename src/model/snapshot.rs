@@ -1,4 +1,6 @@
 //! Everything that was seen of a node. Diagnosis needs nothing else, so it can be replayed.
+//!
+//! Stored format: `doctor --save` writes these types. A new field needs `#[serde(default)]`.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +12,7 @@ use super::{
     RunRecord, Unchecked, UserId,
 };
 
-/// One look, or two if the first raised a suspicion. Its serde names are a stored format.
+/// One observation, or two if the first showed something that had to be confirmed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     pub earlier: Option<Observation>,
@@ -43,10 +45,10 @@ pub struct Observation {
     pub unchecked: Vec<Unchecked>,
     /// Why the API's view is missing.
     pub error: Option<Problem>,
-    /// Read for the gate before an upgrade alone.
+    /// Read for the gate before an upgrade only.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<super::RestartFacts>,
-    /// Read for the gate after an upgrade alone.
+    /// Read for the gate after an upgrade only.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub departed: Vec<super::Whereabouts>,
 }
@@ -60,7 +62,7 @@ pub enum Locality {
     /// The agent is down, or the owner of its socket cannot be seen.
     #[default]
     Unproven,
-    /// A server, a proxy or another host. No process of this host is looked at.
+    /// A server, a proxy or another host. No process of this host is read.
     Remote,
 }
 
@@ -70,7 +72,7 @@ pub enum Unlisted {
     Gone,
     /// It is on another node, which is what a client that lost its identity leaves behind.
     Elsewhere(Box<Allocation>),
-    /// The API would not say, for this reason.
+    /// The API gave no answer, for this reason.
     Unknown(String),
 }
 
@@ -104,7 +106,7 @@ impl Observation {
         self.allocations.as_deref().unwrap_or_default()
     }
 
-    /// How long before this look `time` was, by the wall clock; zero if it was later.
+    /// How long before this observation `time` was, by the wall clock; zero if it was later.
     pub fn since(&self, time: Timestamp) -> std::time::Duration {
         super::duration::between(time, self.taken)
     }

@@ -1,14 +1,14 @@
 //! Parent links that can be trusted.
 //!
-//! A process table is read while it changes, and PIDs are reused, so raw links can point at a
-//! stranger or form a cycle. This forest has neither, and nothing here recurses.
+//! A process table is read while it changes, and PIDs are reused, so raw links can point at an
+//! unrelated process or form a cycle. This forest has neither, and nothing here recurses.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::{Pid, Process};
 
-/// The processes of one look, as a forest.
+/// The processes of one observation, as a forest.
 #[derive(Debug)]
 pub struct ProcessTree<'a> {
     processes: &'a [Process],
@@ -30,7 +30,7 @@ impl<'a> ProcessTree<'a> {
         let mut parents: Vec<_> = processes
             .iter()
             .map(|child| {
-                // A parent younger than its child is a stranger with the real parent's PID.
+                // A parent younger than its child is another process that has the real parent's PID.
                 let older = |&at: &usize| processes[at].started() <= child.started();
                 index.get(&child.parent).copied().filter(older)
             })

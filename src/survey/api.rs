@@ -1,4 +1,4 @@
-//! The API's part of a look.
+//! The API's part of an observation.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -13,21 +13,21 @@ use crate::model::{
 };
 
 /// Nomad refuses an address that has more than a hundred connections.
-const AT_ONCE: usize = 8;
-/// Any user can make a process point at an allocation; each one costs a request.
+const MAX_REQUESTS: usize = 8;
+/// Each unlisted allocation costs a request, and a task can invent any number of them.
 const LOOKUP_LIMIT: usize = 1000;
 
 #[derive(Clone, Copy)]
 pub struct Deadline(pub Option<Instant>);
 
 impl Deadline {
-    /// The deadline, but with a moment for work that has yet to begin; without one, `usual`.
+    /// The deadline, but at least a second from now. If there is no deadline, `usual` from now.
     pub fn or_after(self, usual: Duration) -> Instant {
         let now = Instant::now();
         self.0.map_or(now + usual, |deadline| deadline.max(now + Duration::from_secs(1)))
     }
 
-    async fn meet<T>(
+    async fn enforce<T>(
         self,
         call: impl Future<Output = Result<T, ClientError>>,
     ) -> Result<T, Problem> {
@@ -43,39 +43,39 @@ impl Deadline {
 }
 
 pub async fn ask_agent(client: &Client, deadline: Deadline, observation: &mut Observation) {
-    let agent = match deadline.meet(client.agent()).await {
+    let agent = match deadline.enforce(client.agent()).await {
         Ok(agent) => observation.agent.insert(agent).clone(),
         Err(problem) => return observation.error = Some(problem),
     };
     let Some(node_id) = &agent.node_id else {
-        let listing = deadline.meet(client.cluster_allocations()).await;
+        let listing = deadline.enforce(client.cluster_allocations()).await;
         observation.allocations = listing.map_err(|problem| observation.error = Some(problem)).ok();
         return;
     };
     let records = async {
         if agent.kind == AgentKind::Embedded {
-            deadline.meet(client.runs()).await.map(Some)
+            deadline.enforce(client.runs()).await.map(Some)
         } else {
             Ok(None)
         }
     };
-    let reach = async {
-        if agent.acls { deadline.meet(client.reads_every_namespace()).await } else { Ok(true) }
+    let has_access = async {
+        if agent.acls { deadline.enforce(client.reads_every_namespace()).await } else { Ok(true) }
     };
-    let ((), records, reach) =
-        tokio::join!(ask_about_node(client, node_id, deadline, observation), records, reach);
+    let ((), records, has_access) =
+        tokio::join!(ask_about_node(client, node_id, deadline, observation), records, has_access);
     match records {
         Ok(records) => observation.records = records,
         Err(problem) => {
             observation.unchecked.push(Unchecked::gap("the agent's runs", problem.message))
         }
     }
-    if reach != Ok(true) && observation.allocations.is_some() {
+    if has_access != Ok(true) && observation.allocations.is_some() {
         let lacking = || {
             "the token lacks read-job in namespace \"*\", and Nomad leaves out what it cannot read"
                 .to_owned()
         };
-        let reason = reach.err().map_or_else(lacking, |problem| problem.message);
+        let reason = has_access.err().map_or_else(lacking, |problem| problem.message);
         observation.unchecked.push(Unchecked::gap("allocations of other namespaces", reason));
     }
 }
@@ -86,8 +86,10 @@ async fn ask_about_node(
     deadline: Deadline,
     observation: &mut Observation,
 ) {
-    let (node, allocations) =
-        tokio::join!(deadline.meet(client.node(id)), deadline.meet(client.node_allocations(id)));
+    let (node, allocations) = tokio::join!(
+        deadline.enforce(client.node(id)),
+        deadline.enforce(client.node_allocations(id))
+    );
     // A node that the servers do not know has an empty list, so the list counts only with the node.
     match node.and_then(|node| Ok((node, allocations?))) {
         Ok((node, allocations)) => {
@@ -125,15 +127,15 @@ pub async fn ask_about_unlisted(
         let too_many =
             Problem::new(format!("more than {LOOKUP_LIMIT} allocations are unlisted"), "");
         let answer = if at < LOOKUP_LIMIT {
-            deadline.meet(client.allocation(&id)).await
+            deadline.enforce(client.allocation(&id)).await
         } else {
             Err(too_many)
         };
         (id, answer)
     };
     let lookups = stream::iter(unlisted(observation).into_iter().enumerate().map(lookup));
-    for (id, answer) in lookups.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
-        let fate = match answer {
+    for (id, answer) in lookups.buffer_unordered(MAX_REQUESTS).collect::<Vec<_>>().await {
+        let status = match answer {
             Ok(Some(allocation)) if allocation.node_id == node_id => {
                 observation.allocations.get_or_insert_default().push(allocation);
                 continue;
@@ -142,7 +144,7 @@ pub async fn ask_about_unlisted(
             Ok(None) => Unlisted::Gone,
             Err(problem) => Unlisted::Unknown(problem.message),
         };
-        observation.unlisted.insert(id, fate);
+        observation.unlisted.insert(id, status);
     }
 }
 
@@ -153,8 +155,8 @@ pub async fn ask_server(
     observation: &mut Observation,
 ) {
     let find_node = async |server: &Client| {
-        for id in unlisted(observation).iter().take(AT_ONCE) {
-            if let Some(allocation) = deadline.meet(server.allocation(id)).await? {
+        for id in unlisted(observation).iter().take(MAX_REQUESTS) {
+            if let Some(allocation) = deadline.enforce(server.allocation(id)).await? {
                 return Ok(Some(allocation.node_id));
             }
         }

@@ -1,4 +1,4 @@
-//! Choosing the agent to talk to, and keeping secrets from whoever else may hold its address.
+//! Choosing the agent to talk to, and keeping secrets from another user who listens at its address.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -9,7 +9,7 @@ use crate::os::{self, Listener};
 
 const NOMAD_DEFAULT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 4646);
 
-/// The agent that the user means, before anything is known about it.
+/// Which agent to talk to, and with what settings.
 #[derive(Clone, Default)]
 pub struct Target {
     /// `None`: whichever is on this host.
@@ -25,7 +25,7 @@ impl Target {
         let address = self.address.clone().map_or_else(discover, Ok)?;
         let agent_user = self.agent_user.clone();
         let client = Client::new(address, self.settings.clone())?;
-        Ok(client.with_gate(move |client| refuse_strangers(client, agent_user.as_deref())))
+        Ok(client.with_gate(move |client| refuse_other_users(client, agent_user.as_deref())))
     }
 }
 
@@ -71,8 +71,8 @@ fn unreadable(error: io::Error) -> Problem {
     Problem::new(message, "check that /proc is mounted, and the limit on open files")
 }
 
-/// While an agent is down, any user can listen on its port.
-fn refuse_strangers(client: &Client, agent_user: Option<&str>) -> Result<(), Problem> {
+/// While an agent is down, any user can listen on its port and would receive the token.
+fn refuse_other_users(client: &Client, agent_user: Option<&str>) -> Result<(), Problem> {
     if client.verifies_agent() {
         return Ok(());
     }

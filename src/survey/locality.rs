@@ -22,7 +22,7 @@ pub fn place_of(client: &Client) -> io::Result<Place> {
     Ok(if is_here { Place::Here(listeners(client)?) } else { Place::Elsewhere })
 }
 
-/// The locality, and the reason if it is not `Local`. `processes` must have their commands.
+/// `Err` has any locality but `Local`, with the reason. `processes` must have been described.
 pub fn locate(
     agent: Option<&Agent>,
     place: &Place,
@@ -43,7 +43,7 @@ pub fn locate(
         // An owner whose command is hidden may be the agent after all.
         let is_proxy = |process: &Process| !process.command.is_empty() && owns(process).is_some();
         if listeners.is_empty() || processes.iter().any(is_proxy) {
-            return remote("a proxy or a forwarded port stands before the agent");
+            return remote("the address leads to a proxy or a forwarded port");
         }
         let reason = match os::current_user() {
             UserId::ROOT => {
@@ -64,7 +64,8 @@ pub fn locate(
     Ok(Locality::Local { process: process.identity, user })
 }
 
-/// Executors have the folder as it was configured; open files have it with links resolved.
+/// Both spellings of the folder: an executor's command line has it as it was configured, and
+/// `/proc` shows open files with links resolved.
 pub fn alloc_dirs(agent: &Agent) -> Vec<String> {
     let configured = agent.alloc_dir.iter().map(|dir| dir.trim_end_matches('/').to_owned());
     let resolved = agent.alloc_dir.iter().filter_map(|dir| os::real_path(Path::new(dir)).ok());

@@ -1,4 +1,4 @@
-//! Looks at the agent and the OS, diagnoses, and looks again if it must.
+//! Observes the agent and the OS, and observes them again if something looks wrong.
 
 mod api;
 mod candidates;
@@ -20,12 +20,12 @@ pub use self::surveyor::Surveyor;
 use crate::diagnose::{Options, Report, Suspicions, diagnose};
 use crate::model::Snapshot;
 
-/// A little over the shortest time that a suspicion must last, since ticks are coarse.
+/// A little over the second that a suspicion must last, because the kernel's clock is coarse.
 const POLL_INTERVAL: Duration = Duration::from_millis(1020);
 
 impl Surveyor {
-    /// Looks until every suspicion of the first look has passed or become a finding. On a healthy
-    /// node that is once.
+    /// Observes until every suspicion from the first observation has gone away or become a finding.
+    /// A healthy node is observed once.
     pub async fn survey(&mut self, options: &Options) -> Report {
         let mut suspicions = Suspicions::default();
         let first = suspicions.observe(self.observe().await, options);

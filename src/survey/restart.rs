@@ -1,4 +1,4 @@
-//! What the gates of an upgrade add to a look.
+//! What the gates of an upgrade add to an observation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -13,12 +13,12 @@ use crate::client::JobRef;
 use crate::model::{AgentKind, Locality, Observation, Pid, Process, RestartFacts};
 use crate::os;
 
-/// For systemd, and for a disk that may be a dead network mount.
-const PATIENCE: Duration = Duration::from_secs(30);
-const AT_ONCE: usize = 8;
+/// systemd may hang, and a disk may be a dead network mount.
+const TIMEOUT: Duration = Duration::from_secs(30);
+const MAX_REQUESTS: usize = 8;
 
 impl Surveyor {
-    /// Fills in `look.restart`, unless the agent is not known to run on this host.
+    /// Fills in `restart`, unless the agent is not known to run on this host.
     pub async fn add_restart_facts(&mut self, analysis: &mut Analysis) {
         let Analysis { observation, attribution, .. } = analysis;
         let (Some(agent), Locality::Local { process, .. }) =
@@ -52,8 +52,8 @@ impl Surveyor {
             Some(RestartFacts { platform, unit, disks, servers, unreachable });
     }
 
-    /// Fills in `look.departed` for the jobs of allocations that were live at `baseline` and are
-    /// not wanted here now. A job that cannot be asked about is left out.
+    /// Fills in `departed` for the jobs of allocations that were live at `baseline` and are
+    /// not wanted here now. A job that cannot be asked about is left out, and reported as unknown.
     pub async fn add_departures(&mut self, analysis: &mut Analysis, baseline: &Observation) {
         let observation = &mut analysis.observation;
         let (Ok(client), Some(listed)) = (self.client(), &observation.allocations) else { return };
@@ -66,7 +66,7 @@ impl Surveyor {
             let client = &client;
             async move { client.whereabouts(JobRef { namespace, id }).await }
         });
-        let answers: Vec<_> = asked.buffered(AT_ONCE).collect().await;
+        let answers: Vec<_> = asked.buffered(MAX_REQUESTS).collect().await;
         Arc::make_mut(observation).departed = answers.into_iter().flatten().collect();
     }
 }
@@ -74,9 +74,9 @@ impl Surveyor {
 async fn in_time<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, String> {
-    match tokio::time::timeout(PATIENCE, tokio::task::spawn_blocking(work)).await {
+    match tokio::time::timeout(TIMEOUT, tokio::task::spawn_blocking(work)).await {
         Ok(Ok(result)) => result.map_err(|error| error.to_string()),
-        _ => Err(format!("there was no answer within {PATIENCE:?}")),
+        _ => Err(format!("there was no answer within {TIMEOUT:?}")),
     }
 }
 

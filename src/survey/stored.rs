@@ -12,7 +12,7 @@ use crate::model::{Observation, Problem, ProcessTree, Snapshot};
 use crate::os;
 
 const FORMAT: u32 = 1;
-/// Two looks at a hundred thousand processes take a quarter of this.
+/// Two observations at a hundred thousand processes take a quarter of this.
 const SIZE_LIMIT: u64 = 256 * 1024 * 1024;
 
 #[derive(Serialize, Deserialize)]
@@ -20,6 +20,7 @@ struct Header {
     opsctl_snapshot: u32,
 }
 
+/// Stored format: the whole of a snapshot file.
 #[derive(Serialize, Deserialize)]
 struct Stored {
     opsctl_snapshot: u32,
@@ -35,8 +36,8 @@ pub fn save(path: &Path, Snapshot { earlier, latest }: Snapshot) -> Result<(), P
     let stored = Stored {
         opsctl_snapshot: FORMAT,
         edited: None,
-        earlier: earlier.map(discreet),
-        latest: discreet(latest),
+        earlier: earlier.map(without_private_details),
+        latest: without_private_details(latest),
     };
     let json = serde_json::to_vec(&stored).map_err(std::io::Error::other);
     json.and_then(|json| os::replace_file(path, &json, os::Readers::Owner)).map_err(|error| {
@@ -47,8 +48,8 @@ pub fn save(path: &Path, Snapshot { earlier, latest }: Snapshot) -> Result<(), P
     })
 }
 
-/// A snapshot gets sent to others, so it keeps no command line that is not the agent's business.
-fn discreet(mut observation: Observation) -> Observation {
+/// A snapshot gets sent to other people, so it keeps the command lines of this agent's processes only.
+fn without_private_details(mut observation: Observation) -> Observation {
     let attribution = attribute(&observation, &ProcessTree::new(&observation.processes));
     let unproven = attribution.unproven.iter().map(|(_, pid)| *pid);
     let ours: HashSet<_> =
@@ -60,8 +61,11 @@ fn discreet(mut observation: Observation) -> Observation {
         process.command.truncate(if is_agent { 2 } else { 0 });
         // Another agent's tasks are known by their logs.
         process.outputs.retain(|output| reading::allocation_folder_of(&output.path).is_some());
+        // The directory of a task's process can show that the task is another agent's.
+        let may_be_task = process.cgroups.iter().any(|path| reading::may_be_task_cgroup(path));
         if let Some(holdings) = process.holdings.as_mut().filter(|_| !is_agent) {
-            (holdings.program, holdings.directory, holdings.sockets) = Default::default();
+            (holdings.program, holdings.sockets) = Default::default();
+            holdings.directory.take_if(|_| !may_be_task);
         }
     }
     let users: HashSet<_> = observation.processes.iter().map(|process| process.user).collect();

@@ -1,4 +1,5 @@
-//! One look: the API, then the OS, then the API again for whatever the OS turned up.
+//! Makes one observation: asks the API, reads the OS, then asks the API about the allocations that
+//! only the OS has shown.
 
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ pub struct Surveyor {
     target: Target,
     client: Option<Client>,
     pub depth: Depth,
-    /// Asked about this host's allocations when their own agent does not answer.
+    /// A Nomad server to ask about this host's allocations when their own agent does not answer.
     pub server: Option<Address>,
     deadline: Deadline,
 }
@@ -29,13 +30,13 @@ impl Surveyor {
         self.deadline = Deadline(Instant::now().checked_add(limit));
     }
 
-    /// Once an agent has been found, it stays the one.
+    /// The agent is searched for once; later calls use the same one.
     pub fn client(&mut self) -> Result<Client, Problem> {
         let client = self.client.clone().map_or_else(|| self.target.connect(), Ok)?;
         Ok(self.client.insert(client).clone())
     }
 
-    /// The OS's part of `observation` read anew, with the API's part as it was.
+    /// Reads the OS again, and keeps the API's part of `observation` as it was.
     pub async fn observe_processes(
         &mut self,
         observation: &Observation,
@@ -54,7 +55,7 @@ impl Surveyor {
         }
     }
 
-    /// Never fails: what could not be seen is part of the look.
+    /// Never fails: what could not be read is listed in the observation.
     pub async fn observe(&mut self) -> Observation {
         let address = self.target.address.as_ref().map(Address::to_string);
         let mut observation = Observation { address, ..Observation::default() };
@@ -64,7 +65,7 @@ impl Surveyor {
             api::ask_agent(client, self.deadline, &mut observation).await;
         }
         let place = client.as_ref().map(locality::place_of).transpose();
-        let mut unseen = observation.clone();
+        let mut api_only = observation.clone();
         let depth = self.depth;
         // Reading /proc can block on a process that is stuck in the kernel.
         let reading = tokio::task::spawn_blocking(move || {
@@ -77,8 +78,8 @@ impl Surveyor {
             Ok(Ok(observation)) => observation,
             _ => {
                 let reason = "reading them did not finish in time; one may be stuck in the kernel";
-                unseen.unchecked.push(Unchecked::gap("this host's processes", reason));
-                unseen
+                api_only.unchecked.push(Unchecked::gap("this host's processes", reason));
+                api_only
             }
         };
         match (&client, &observation.agent, &self.server) {

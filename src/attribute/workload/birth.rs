@@ -1,6 +1,6 @@
-//! What a process's creation time says of it, beside the agent's record of the task.
+//! Compares a process's creation time with the task's events.
 //!
-//! On Windows this stands in for the cgroup and the session: nothing else ties a process whose
+//! On Windows this takes the place of the cgroup and the session: nothing else ties a process whose
 //! parent is gone to a task of Nomad's.
 
 use jiff::{SignedDuration, Timestamp};
@@ -16,7 +16,7 @@ const COARSE: SignedDuration = SignedDuration::from_millis(20);
 pub enum Birth {
     /// Just before the agent recorded a start, as a main process is.
     AtStart,
-    /// While the task ran, or in the part of its life that the agent has forgotten.
+    /// While the task ran, or before the oldest event that the agent still has.
     DuringRun,
 }
 
@@ -28,7 +28,7 @@ pub fn birth(created: Timestamp, allocation: &Allocation, task: &TaskStatus) -> 
     let (past, future) =
         task.events.split_at(task.events.iter().take_while(|it| is_past(it)).count());
 
-    // The event before a start may be as close to it as the clock is coarse.
+    // The clock is coarse, so the event before a start may have the same time as the process.
     let mut close = future.iter().skip_while(|it| !is_start(it) && it.time <= created);
     if close.next().is_some_and(|it| is_start(it) && it.time.duration_since(created) < STARTING) {
         return Some(Birth::AtStart);

@@ -1,4 +1,4 @@
-//! What a process has open. This is the costly part of a look, so it is read for few.
+//! What a process has open. This is the costly part of an observation, so it is read for few processes.
 
 use std::cell::OnceCell;
 use std::collections::HashMap;
@@ -19,7 +19,7 @@ use crate::model::{
 
 const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
 
-/// Reads holdings, sharing the kernel's tables between the processes of one look.
+/// Reads holdings, sharing the kernel's tables between the processes of one observation.
 #[derive(Default)]
 pub struct HoldingsReader {
     networks: HashMap<String, Network>,
@@ -144,7 +144,7 @@ pub fn is_port_taken(number: u16) -> bool {
     })
 }
 
-/// Whether anybody holds a lock on the file. Asking takes no lock. `None`: there is no telling.
+/// Whether anybody holds a lock on the file. Asking takes no lock. `None`: it cannot be found out.
 pub fn is_locked(path: &Path) -> Option<bool> {
     // `1: FLOCK ADVISORY WRITE 412 fe:00:1573 0 EOF`
     let locks = fs::read_to_string("/proc/locks").ok()?;

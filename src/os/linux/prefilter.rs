@@ -1,4 +1,4 @@
-//! Ruling processes out for less than it costs to describe them.
+//! A cheap way to find processes that cannot be a task's, so that they need not be described.
 //!
 //! A process is ruled out only by something that was seen. Whatever fails here, the result is that
 //! more of them are described.
@@ -14,8 +14,8 @@ use crate::model::Pid;
 /// Listing a cgroup costs about as much as asking this many processes for theirs.
 const PROCESSES_PER_CGROUP: usize = 4;
 
-/// Those of `pids` that are seen to be in no such cgroup v2 and to have no such output. What lies
-/// below a task's cgroup must count as a task's too.
+/// Those of `pids` that are in no task's cgroup v2 and write to no task's log. `is_task_cgroup` must
+/// also hold for the cgroups below a task's.
 pub fn rule_out(
     pids: &[Pid],
     is_task_cgroup: impl Fn(&str) -> bool,
@@ -23,8 +23,8 @@ pub fn rule_out(
 ) -> HashSet<Pid> {
     let (Ok(proc), Some(mount)) = (Folder::root(), cgroup_mount()) else { return HashSet::new() };
     let outside = members(mount, 1 + pids.len() / PROCESSES_PER_CGROUP, is_task_cgroup);
-    // Neighbours in the table have mostly inherited one opening, and to compare two descriptors
-    // costs a third of naming one.
+    // Neighbours in the table have mostly inherited the same open file, and comparing two
+    // descriptors costs a third as much as reading one's path.
     let mut harmless = [None; 2];
     let mut writes_elsewhere = |pid: Pid| {
         [1, 2].into_iter().zip(&mut harmless).all(|(descriptor, known)| {
@@ -50,7 +50,7 @@ fn cgroup_mount() -> Option<&'static Path> {
     })
 }
 
-/// The processes of at most `limit` cgroups, those left out that `is_excluded` and all below them.
+/// The processes in at most `limit` cgroups. An excluded cgroup is skipped with all below it.
 fn members(mount: &Path, limit: usize, is_excluded: impl Fn(&str) -> bool) -> HashSet<Pid> {
     let (mut members, mut waiting) = (HashSet::new(), vec![String::new()]);
     for _ in 0..limit {

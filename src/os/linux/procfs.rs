@@ -1,4 +1,4 @@
-//! Reading `/proc` with few system calls and short paths, which is where a look spends its time.
+//! Reading `/proc` with few system calls and short paths, which is where an observation spends its time.
 
 use std::io;
 use std::mem::MaybeUninit;
@@ -9,7 +9,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir};
 use super::table::is_gone_or_hidden;
 use crate::model::{Pid, UserId};
 
-/// An open folder of `/proc`. That of a process never comes to stand for another with its PID.
+/// An open folder of `/proc`. A process's folder stays that process's, even if its PID is reused.
 pub(super) struct Folder(OwnedFd);
 
 impl Folder {
@@ -27,7 +27,7 @@ impl Folder {
         Ok(Self(rustix::fs::openat(&self.0, name, Self::FLAGS, Mode::empty())?))
     }
 
-    /// The entries that are numbers: processes, threads or descriptors. It can be asked once.
+    /// The entries that are numbers: processes, threads or descriptors. Call it only once for each folder.
     pub fn numbers(&self) -> io::Result<Vec<u32>> {
         let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
         let (mut entries, mut numbers) = (RawDir::new(&self.0, &mut buffer), Vec::new());
@@ -37,8 +37,8 @@ impl Folder {
         Ok(numbers)
     }
 
-    /// At most `limit` bytes of a file that the kernel hands out as fast as it is asked for, so that
-    /// a short read is the last. Its tables, such as `net/unix`, are not of that kind.
+    /// At most `limit` bytes. It stops at the first short read, which saves a system call. That is
+    /// right for a process's own files, but not for tables such as `net/unix`.
     pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
         let file = rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?;
         let (mut chunk, mut bytes) = ([MaybeUninit::uninit(); 4096], Vec::new());

@@ -1,6 +1,6 @@
 //! The process table, from `/proc`.
 //!
-//! `stat` is parsed here and not by a crate because it is read for every process on every look,
+//! `stat` is parsed here and not by a crate because it is read for every process in every observation,
 //! and because identity needs the raw start ticks.
 
 use std::io;
