@@ -10,7 +10,9 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use opsctl::model::{Identity, Pid, Signal};
+use opsctl::executor::terminator::Terminator;
+use opsctl::model::termination::Termination;
+use opsctl::model::{Identity, Pid};
 use opsctl::os::{self, Brood, Pinned, Shutdown};
 
 use crate::commands::context::block_on;
@@ -115,9 +117,12 @@ async fn keep(brood: &Brood) -> io::Result<()> {
         }
         brood.collect();
     }
+    // Everything is frozen first, so the agent restarts nothing.
+    let mut terminator = Terminator::new(Termination::forced(), None);
     while brood.collect() {
-        kill(brood);
-        thread::sleep(Duration::from_millis(10));
+        thread::sleep(
+            terminator.advance(brood.members(), || {}).unwrap_or(Duration::from_millis(10)),
+        );
     }
     drop(agent);
     // Windows keeps a folder for as long as a console's host or a virus scanner is in it.
@@ -130,13 +135,4 @@ async fn keep(brood: &Brood) -> io::Result<()> {
 
 fn answer(folder: Result<&Path, String>) -> io::Result<()> {
     writeln!(io::stdout(), "{}", serde_json::to_string(&folder)?)
-}
-
-/// The oldest first, so that the agent restarts nothing.
-fn kill(brood: &Brood) {
-    let mut members = brood.members().unwrap_or_default();
-    members.sort_by_key(|member| member.started);
-    for pinned in members.iter().filter_map(|member| Pinned::open(member).ok()?) {
-        let _ = pinned.signal(Signal::Kill);
-    }
 }

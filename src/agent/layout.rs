@@ -107,7 +107,7 @@ impl Layout {
         self.alloc(id).join("alloc").join("logs")
     }
 
-    fn runs(&self) -> PathBuf {
+    pub fn runs(&self) -> PathBuf {
         self.root.join("runs")
     }
 
@@ -125,23 +125,20 @@ impl Layout {
     }
 
     /// The runs that have a folder.
-    pub fn list_runs(&self) -> Vec<RunKey> {
-        let names = |folder: PathBuf| {
-            let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-            entries.filter_map(|entry| entry.file_name().into_string().ok())
-        };
+    pub fn list_runs(&self) -> io::Result<Vec<RunKey>> {
         let mut keys = Vec::new();
-        for alloc in names(self.runs()).map(AllocId) {
-            for task in names(self.runs_of(&alloc)) {
-                let key = |id: String| RunKey {
+        for alloc in subfolders(&self.runs())?.into_iter().map(AllocId) {
+            for task in subfolders(&self.runs_of(&alloc))? {
+                let ids = subfolders(&self.runs_of(&alloc).join(&task))?;
+                let key = |id: &String| RunKey {
                     alloc: alloc.clone(),
                     task: task.clone(),
-                    id: (*id).into(),
+                    id: (**id).into(),
                 };
-                keys.extend(names(self.runs_of(&alloc).join(&task)).map(key));
+                keys.extend(ids.iter().map(key));
             }
         }
-        keys
+        Ok(keys)
     }
 
     pub fn discard_run(&self, key: &RunKey) {
@@ -157,6 +154,17 @@ impl Layout {
             removed => removed,
         }
     }
+}
+
+fn subfolders(folder: &Path) -> io::Result<Vec<String>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            names.extend(entry.file_name().into_string().ok());
+        }
+    }
+    Ok(names)
 }
 
 fn create(path: &Path) -> io::Result<PathBuf> {

@@ -1,8 +1,9 @@
 //! Finding the state at start-up, or rebuilding it from the runs' folders when it cannot be trusted.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::path::Path;
 use std::sync::Arc;
+use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use tracing::error;
@@ -47,31 +48,49 @@ mod shared {
     }
 }
 
-impl Origin {
-    fn read(layout: &Layout, key: &RunKey) -> Option<Self> {
-        serde_json::from_slice(&fs::read(layout.origin(key)).ok()?).ok()
+/// What a run's folder holds.
+struct Found {
+    key: RunKey,
+    /// `None`: it is missing or torn, as when the agent died while making or removing the folder.
+    origin: Option<Origin>,
+    record: Record,
+}
+
+impl Found {
+    /// A folder that cannot be read may be a live run's, so it keeps the agent from starting.
+    fn all(layout: &Layout) -> Result<Vec<Self>, StartError> {
+        let failed = |path: &Path| StartError::io(format!("read {}", path.display()));
+        let read = |key: RunKey| {
+            let (path, folder) = (layout.origin(&key), layout.run(&key));
+            let origin = match fs::read(&path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                bytes => serde_json::from_slice(&bytes.map_err(failed(&path))?).ok(),
+            };
+            let record = Record::read(&folder).map_err(failed(&folder.record()))?;
+            Ok(Self { key, origin, record })
+        };
+        layout.list_runs().map_err(failed(&layout.runs()))?.into_iter().map(read).collect()
     }
 }
 
 pub fn open(layout: &Layout) -> Result<(Store, State), StartError> {
     let path = layout.state();
     let boot = os::boot_id().map_err(StartError::io("read the boot id"))?;
-    let folders = layout.list_runs();
-    let is_live = |key: &&RunKey| {
-        Origin::read(layout, key).is_some_and(|origin| origin.boot == boot)
-            && !Record::read(&layout.run(key)).is_ok_and(|record| record.ended)
+    let folders = Found::all(layout)?;
+    let is_live = |run: &&Found| {
+        run.origin.as_ref().is_some_and(|origin| origin.boot == boot) && !run.record.ended
     };
     let why = match Store::load(&path) {
         Ok((store, state)) => {
-            let unknown = || folders.iter().filter(|key| state.run(key).is_none());
+            let unknown = || folders.iter().filter(|run| state.run(&run.key).is_none());
             let Some(stranger) = unknown().find(is_live) else {
-                unknown().for_each(|key| layout.discard_run(key));
+                unknown().for_each(|run| layout.discard_run(&run.key));
                 return Ok((store, state));
             };
-            format!("it is older than run {}, which is alive", stranger.id)
+            format!("it is older than run {}, which is alive", stranger.key.id)
         }
         Err(LoadError::Missing) if folders.is_empty() => {
-            return Ok((Store::new(&path), rebuild(layout, &[], boot)));
+            return Ok((Store::new(&path), rebuild(&[], boot)));
         }
         Err(LoadError::Missing) => "it is missing".to_owned(),
         Err(LoadError::Damaged(why)) => why,
@@ -85,7 +104,7 @@ pub fn open(layout: &Layout) -> Result<(Store, State), StartError> {
     if let Some(aside) = &aside {
         fs::rename(&path, aside).map_err(StartError::io(format!("move {}", path.display())))?;
     }
-    let state = rebuild(layout, &folders, boot);
+    let state = rebuild(&folders, boot);
     error!(
         why,
         kept_as = aside.map(|aside| aside.display().to_string()),
@@ -95,9 +114,9 @@ pub fn open(layout: &Layout) -> Result<(Store, State), StartError> {
     Ok((Store::new(&path), state))
 }
 
-fn rebuild(layout: &Layout, folders: &[RunKey], boot: BootId) -> State {
-    let read = |key| Some((key, Origin::read(layout, key)?));
-    let mut origins: Vec<(&RunKey, Origin)> = folders.iter().filter_map(read).collect();
+fn rebuild(folders: &[Found], boot: BootId) -> State {
+    let mut origins: Vec<_> =
+        folders.iter().filter_map(|run| Some((run, run.origin.as_ref()?))).collect();
     origins.sort_by_key(|(_, origin)| (origin.boot == boot, origin.allocation.modify_index));
     let node = match origins.last() {
         Some((_, newest)) => Node { id: newest.node.clone(), boot: newest.boot, ..Node::default() },
@@ -120,11 +139,11 @@ fn rebuild(layout: &Layout, folders: &[RunKey], boot: BootId) -> State {
         allocations.insert(allocation.id.clone(), without_runs(allocation, revision.job.kind));
     }
     // Oldest first, so that a later run of a task pushes an earlier one aside.
-    for (key, origin) in &origins {
-        let run = origin.allocation.runs().find(|(found, _)| found == *key).map(|(_, run)| run);
+    for (Found { key, record, .. }, origin) in &origins {
+        let run = origin.allocation.runs().find(|(found, _)| found == key).map(|(_, run)| run);
         let task = allocations.get_mut(&key.alloc).and_then(|it| it.tasks.get_mut(&key.task));
         let (Some(mut run), Some(task)) = (run.cloned(), task) else { continue };
-        if Record::read(&layout.run(key)).is_ok_and(|record| record.stop) {
+        if record.stop {
             run.care = Care::Stopping;
         }
         if let Phase::Live(mut earlier) =

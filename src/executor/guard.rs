@@ -9,8 +9,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::terminator::Terminator;
+use crate::model::termination::Termination;
 use crate::model::{Identity, Pid, ProcessState, Signal, StopPolicy, digest};
-use crate::os::{self, Bounds, Exit, Pinned, Reaped, Relay};
+use crate::os::{self, Bounds, Exit, Pinned, Reaped, Received, Relay};
 
 const LOCK_FILE: &str = ".opsctl-guard.lock";
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
@@ -68,21 +70,47 @@ impl Guard {
         let mut relay = Relay::start()?;
         let main =
             relay.spawn(&self.program, &self.arguments, &bounds).map_err(GuardError::Command)?;
-        let mut exit = None;
+        let (mut exit, mut forwarding, mut pause) = (None, None, None);
         let watched: Vec<_> = supervisor.0.iter().collect();
         while exit.is_none() && !supervisor.is_gone() {
-            relay.wait(&watched, None).into_iter().for_each(|signal| signal.forward(&main));
-            exit = collect(main.identity().pid);
+            for signal in relay.wait(&watched, pause) {
+                match self.stop_request(signal).filter(|_| forwarding.is_none()) {
+                    Some(stop) => {
+                        forwarding = Some(Terminator::new(Termination::forwarding(stop), None));
+                    }
+                    None => signal.forward(&main),
+                }
+            }
+            let tree = || os::trees(&[main.identity()]).or_else(|_| Ok(vec![main.identity()]));
+            pause = forwarding.as_mut().and_then(|it| it.advance(tree(), || {}));
+            forwarding.take_if(|it| it.elapsed() > self.stop.timeout);
+            exit = collect(main.identity().pid).0;
         }
         if exit.is_none() {
             say("its executor has died; ending the task");
         }
+        let mut termination = Termination::new(self.stop, Some(&main.identity()));
+        if let Some(forwarding) = &forwarding {
+            termination = termination.following(&forwarding.termination);
+        }
         let own = os::own_identity()?;
-        end_all(self.stop, || {
-            exit = collect(main.identity().pid).or(exit);
-            bounds.members(Some(&own))
+        Terminator::new(termination, [own]).finish(self.stop.timeout, || {
+            let members = bounds.members(Some(&own))?;
+            let (found, has_children) = collect(main.identity().pid);
+            exit = found.or(exit);
+            match members.is_empty() && has_children {
+                true => Err(io::Error::other("a process forks and exits faster than it is found")),
+                false => Ok(members),
+            }
         })?;
-        Ok(collect(main.identity().pid).or(exit).unwrap_or(Exit::Unknown))
+        Ok(exit.unwrap_or(Exit::Unknown))
+    }
+
+    /// A signal that asks the task to stop must reach the server, even behind a wrapper script.
+    /// On Windows the whole console has had it already.
+    fn stop_request(&self, received: Received) -> Option<StopPolicy> {
+        let signal = [Signal::Int, Signal::Term].into_iter().find(|it| received.is(*it))?;
+        os::PLATFORM.is_linux().then_some(StopPolicy { signal, ..self.stop })
     }
 
     /// Takes the task's lock, and returns once nothing of an earlier run is left. `None`: another
@@ -108,7 +136,11 @@ impl Guard {
                 os::truncate(&lock).map_err(failed)?;
             }
             // A holder names its executor in the file once it has cleared the way.
-            let holder = fs::read_to_string(&path).ok().and_then(|it| it.parse::<Identity>().ok());
+            let text = fs::read(&path).or_else(|error| match error.kind() {
+                io::ErrorKind::NotFound => Ok(Vec::new()),
+                _ => Err(failed(error)),
+            })?;
+            let holder = String::from_utf8_lossy(&text).parse::<Identity>().ok();
             let under_holder = os::trees(holder.as_slice())?;
             if under_holder.iter().any(|it| it.pid == Pid(std::process::id())) {
                 return Ok(None);
@@ -116,15 +148,21 @@ impl Guard {
             if !bounds.members(None)?.is_empty() && !std::mem::replace(&mut has_spoken, true) {
                 say("waiting for the end of the task's earlier run");
             }
+
+            let is_executor_dead = holder.is_some() && under_holder.is_empty();
+            let executor = holder.filter(|_| !is_executor_dead).map(|it| os::process(it.pid));
+            let is_executor_frozen =
+                executor.transpose()?.flatten().is_some_and(|it| it.state == ProcessState::Stopped);
             // The holder ends its own tree, unless it is stuck or its executor is only frozen.
-            let is_overdue = start.elapsed() > self.stop.timeout + Duration::from_secs(1);
-            let has_lost_executor = holder.is_some_and(|holder| {
-                let executor = os::process(holder.pid).ok().flatten();
-                under_holder.is_empty()
-                    || executor.is_some_and(|it| it.state == ProcessState::Stopped)
-            });
-            if is_ours || (is_overdue && has_lost_executor) {
-                end_all(self.stop, || bounds.members(None))?;
+            let patience = if is_executor_frozen {
+                self.stop.timeout
+            } else {
+                Termination::longest(self.stop.timeout)
+            };
+            let is_overdue = start.elapsed().saturating_sub(Duration::from_secs(1)) > patience;
+            if is_ours || (is_overdue && (is_executor_dead || is_executor_frozen)) {
+                Terminator::new(Termination::new(self.stop, None), None)
+                    .finish(self.stop.timeout, || bounds.members(None))?;
             }
             if is_ours {
                 let executor = supervisor.0.as_ref().map(|it| it.identity().to_string());
@@ -162,41 +200,15 @@ impl Supervisor {
     }
 }
 
-/// Collects every child that has ended, and gives the exit of `main` if it is among them.
-pub(super) fn collect(main: Pid) -> Option<Exit> {
+/// Collects every child that has ended. Returns the exit of `main` if it is among them, and whether
+/// any child is left.
+pub(super) fn collect(main: Pid) -> (Option<Exit>, bool) {
     let mut found = None;
-    while let Reaped::Child(pid, exit) = os::reap_child() {
-        found = found.or((pid == main).then_some(exit));
-    }
-    found
-}
-
-/// Asks each member once, kills after the timeout, and returns only when none is left.
-pub(super) fn end_all(
-    stop: StopPolicy,
-    mut members: impl FnMut() -> io::Result<Vec<Identity>>,
-) -> io::Result<()> {
-    let start = Instant::now();
-    let mut asked = std::collections::HashSet::new();
     loop {
-        let mut left = members()?;
-        // A process that forks and ends during one look can hide its child from that look.
-        if left.is_empty() && !asked.is_empty() {
-            left = members()?;
+        match os::reap_child() {
+            Reaped::Child(pid, exit) => found = found.or((pid == main).then_some(exit)),
+            Reaped::AllRunning => return (found, true),
+            Reaped::NoChildren => return (found, false),
         }
-        if left.is_empty() {
-            return Ok(());
-        }
-        let new: Vec<_> = left.iter().copied().filter(|member| asked.insert(*member)).collect();
-        // One that refuses stays a member, and the wait goes on.
-        if start.elapsed() < stop.timeout {
-            let company = || left.iter().copied().chain(os::own_identity().ok()).collect();
-            os::ask_to_stop(&new, stop.signal, company);
-        } else {
-            for pinned in left.iter().filter_map(|member| Pinned::open(member).transpose()) {
-                let _ = pinned?.signal(Signal::Kill);
-            }
-        }
-        std::thread::sleep(BETWEEN_LOOKS);
     }
 }

@@ -4,13 +4,15 @@ use std::io;
 use std::time::Duration;
 
 use super::logs::{self, Stream};
-use super::progress::{Action, Left, Stage};
+use super::terminator::Terminator;
 use super::{Entry, Outcome, Record, RecordFile, RunFolder, Spec, crash_point};
-use crate::model::{Identity, Signal};
+use crate::model::termination::Termination;
+use crate::model::{Containment, Identity, StopPolicy};
 use crate::os::{self, Bell, Exit, Pinned, Reaped};
 
 /// While output flows it is copied this often, rather than at every write.
 const COPY_EVERY: Duration = Duration::from_millis(50);
+const EXITING_EVERY: Duration = Duration::from_millis(10);
 /// For what failed, and for kernels that cannot announce output.
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 
@@ -104,28 +106,25 @@ struct Executor {
 
 impl Executor {
     fn keep(mut self) {
-        let mut stage = Stage::Running;
-        let mut pause = Duration::ZERO;
+        let mut terminator = None;
         loop {
             self.take_orders();
-            let left = self.look();
-            let action;
-            (stage, action) =
-                stage.next(left, self.record.stop, os::uptime(), self.spec.kill_timeout);
-            match action {
-                Action::Wait => {}
-                Action::AskMain => self.ask_main(),
-                Action::AskOthers => self.ask_others(),
-                Action::KillAll => self.kill_all(),
-                Action::Finish => return self.finish(),
+            let is_childless = self.reap_children();
+            let may_be_over = self.main.is_none() && is_childless;
+            if may_be_over && self.first && self.is_unpopulated() {
+                return self.finish();
             }
-            // Nothing announces the exit of a process that is not a child.
-            let next_look = (left == Left::Others || stage == Stage::Killing).then(|| {
-                pause = (pause * 2).clamp(Duration::from_millis(1), Duration::from_millis(100));
-                pause
-            });
-            let deadline = stage.deadline().map(|deadline| deadline.saturating_sub(os::uptime()));
-            let timeout = [next_look, deadline, self.copy_output()].into_iter().flatten().min();
+            let mut next_scan = None;
+            if self.record.stop || self.main.is_none() {
+                let terminator = terminator.get_or_insert_with(|| self.begin_termination());
+                next_scan = terminator.advance(self.members(), || _ = self.spec.bounds.kill());
+                if next_scan.is_none() && may_be_over && self.is_unpopulated() {
+                    return self.finish();
+                }
+                // A process that is exiting is no longer a member, but still holds its ports.
+                next_scan.get_or_insert(EXITING_EVERY);
+            }
+            let timeout = next_scan.into_iter().chain(self.copy_output()).min();
             self.bell.wait(self.main.as_ref(), timeout);
         }
     }
@@ -140,7 +139,8 @@ impl Executor {
         (self.record.stop, self.record.signals) = (stop, signals);
     }
 
-    fn look(&mut self) -> Left {
+    /// Notes the exit of the main process, and returns whether no child is left.
+    fn reap_children(&mut self) -> bool {
         // Asked before reaping, so that a child's status is taken from `wait`.
         let mut exit = self
             .main
@@ -161,17 +161,7 @@ impl Executor {
         if let Some(exit) = exit {
             self.note_exit(exit);
         }
-        if self.main.is_some() {
-            return Left::Main;
-        }
-        let bounds = &self.spec.bounds;
-        // Twice, because a process that forks and exits can slip through one reading of /proc.
-        let unseen =
-            || (0..2).all(|_| bounds.members(self.root.as_ref()).is_ok_and(|m| m.is_empty()));
-        match childless && !bounds.is_populated() && (self.first || unseen()) {
-            true => Left::Nothing,
-            false => Left::Others,
-        }
+        childless
     }
 
     fn note_exit(&mut self, exit: Exit) {
@@ -186,34 +176,30 @@ impl Executor {
         crash_point("executor-noted-exit");
     }
 
-    fn ask_main(&self) {
-        let _ = self.file.append(&Entry::Interrupted);
-        crash_point("executor-interrupting");
-        if let Some(main) = &self.main {
-            os::ask_to_stop(&[main.identity()], self.spec.kill_signal, || self.members());
+    fn begin_termination(&self) -> Terminator {
+        if self.main.is_some() {
+            let _ = self.file.append(&Entry::Interrupted);
+            crash_point("executor-interrupting");
         }
-        crash_point("executor-interrupted");
+        let stop = StopPolicy { signal: self.spec.kill_signal, timeout: self.spec.kill_timeout };
+        Terminator::new(Termination::new(stop, self.record.main.as_ref()), self.root)
     }
 
-    fn ask_others(&self) {
-        // A shell starts its background commands with SIGINT ignored.
-        let signal = match self.spec.kill_signal {
-            Signal::Int => Signal::Term,
-            signal => signal,
-        };
-        // What this misses is killed at the deadline.
-        os::ask_to_stop(&self.members(), signal, Vec::new);
-        crash_point("executor-signalled-all");
+    fn members(&self) -> io::Result<Vec<Identity>> {
+        match self.first && self.spec.bounds.containment() == Containment::Subreaper {
+            // This spares a pass over all of `/proc`.
+            true => os::trees(self.root.as_slice()),
+            false => self.spec.bounds.members(self.root.as_ref()),
+        }
     }
 
-    fn kill_all(&self) {
-        // Again and again, until nothing is left.
-        let _ = self.spec.bounds.kill(self.root.as_ref());
-        crash_point("executor-signalled-all");
-    }
-
-    fn members(&self) -> Vec<Identity> {
-        self.spec.bounds.members(self.root.as_ref()).unwrap_or_default()
+    /// For an executor without children. If it is the run's first, and so the ancestor of every
+    /// process, a cgroup that the task has made unreadable does not keep the run from ending.
+    fn is_unpopulated(&self) -> bool {
+        match self.spec.bounds.is_populated() {
+            Ok(is_populated) => !is_populated,
+            Err(_) => self.first && self.spec.bounds.containment() == Containment::Cgroup,
+        }
     }
 
     /// Returns how soon to copy again, or `None` if the bell will tell.

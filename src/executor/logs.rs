@@ -89,7 +89,8 @@ impl Stream {
         let prefix = format!("{}.{}.", self.logs.task, self.name);
         let index =
             |entry: fs::DirEntry| entry.file_name().to_str()?.strip_prefix(&prefix)?.parse().ok();
-        Ok(fs::read_dir(&self.logs.folder)?.flatten().filter_map(index).max().unwrap_or(0))
+        let entries: Vec<_> = fs::read_dir(&self.logs.folder)?.collect::<io::Result<_>>()?;
+        Ok(entries.into_iter().filter_map(index).max().unwrap_or(0))
     }
 }
 
@@ -109,7 +110,7 @@ impl Copier {
         let open = |path: &_| os::create_file(path, File::options().read(true).write(true), None);
         let (source, cursor) =
             (open(&stream.source)?, open(&stream.source.with_extension("cursor"))?);
-        let text = io::read_to_string(&cursor).unwrap_or_default();
+        let text = String::from_utf8_lossy(&read_at(&cursor, 0, CHUNK)?).into_owned();
         let saved: Vec<u64> = text.split_whitespace().filter_map(|n| n.parse().ok()).collect();
         let (offset, index, length) = match saved[..] {
             [offset, index, length] => (offset, index, length),

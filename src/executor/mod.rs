@@ -8,11 +8,12 @@ mod crash;
 mod guard;
 mod keep;
 mod logs;
-mod progress;
+
 mod record;
 mod spec;
 pub mod stand_in;
 pub mod tap;
+pub mod terminator;
 
 pub use crash::{crash_point, crash_variables};
 pub use guard::{Guard, GuardError, GuardedTask};

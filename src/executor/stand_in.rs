@@ -9,7 +9,9 @@ use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::guard::{Supervisor, collect, end_all};
+use super::guard::{Supervisor, collect};
+use super::terminator::Terminator;
+use crate::model::termination::Termination;
 use crate::model::{Identity, Pid, Signal, StopPolicy};
 use crate::os::{self, Exit, Pinned, Relay};
 
@@ -18,6 +20,8 @@ pub const STOP: Signal = Signal::Term;
 /// Makes a stand-in take its next stop as the end of itself alone.
 pub const RELEASE: Signal = Signal::Urg;
 
+/// The stand-in's job gives it five seconds beyond the process's kill timeout, and then kills it.
+const OVERTIME: Duration = Duration::from_secs(4);
 const BETWEEN_COPIES: Duration = Duration::from_millis(200);
 
 pub struct StandIn {
@@ -73,7 +77,9 @@ impl StandIn {
                 .for_each(|signal| signal.forward(&main));
         };
         let mut known = self.processes.clone();
-        end_all(self.stop, || {
+        let termination =
+            Termination::new(self.stop, self.processes.first()).with_overtime(OVERTIME);
+        Terminator::new(termination, known.clone()).finish(self.stop.timeout, || {
             known = os::trees(&known)?;
             Ok(known.clone())
         })?;

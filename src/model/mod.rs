@@ -20,6 +20,7 @@ mod run;
 mod signal;
 mod slot;
 mod snapshot;
+pub mod termination;
 pub mod text;
 mod tree;
 

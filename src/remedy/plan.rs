@@ -146,6 +146,8 @@ pub struct Outcome {
     pub ending: Ending,
     /// What was done and verified.
     pub notes: Vec<String>,
+    /// The processes that opsctl had to kill with SIGKILL. Helpers, which always are, are not listed.
+    pub killed: Vec<Touched>,
     pub survivors: Vec<Touched>,
     /// Set unless the ending is `Done`.
     #[serde(skip)]

@@ -86,7 +86,7 @@ pub(super) fn read_again(observation: &mut Observation, depth: Depth) -> io::Res
 
 fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::Result<()> {
     let tags = observation.records.iter().flatten().filter_map(|record| record.mark).collect();
-    os::find_marks(&mut observation.processes, &tags);
+    os::find_marks(&mut observation.processes, &tags)?;
     let members = reader.tasks(observation)?;
     os::compare_outputs(observation.processes.iter_mut().filter(|it| members.contains(&it.pid())));
     Ok(())

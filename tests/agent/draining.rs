@@ -58,7 +58,6 @@ fn a_forced_drain_is_complete_only_when_a_stubborn_task_is_gone() {
 }
 
 #[test]
-#[ignore = "the server behind the wrapper is still killed"]
 fn a_drain_shuts_postgres_down_in_good_order() {
     if !Postgres::is_available() {
         return;

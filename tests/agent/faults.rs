@@ -1,9 +1,10 @@
 //! The five faults under which other supervisors leave a survivor or start a duplicate.
 
 use opsctl::model::{Containment, Signal};
+use opsctl::os;
 
 use super::harness::{Agent, alive, family, kill};
-use crate::support::{isolated, isolated_as_root, signal};
+use crate::support::{Finished, is_alive, isolated, isolated_as_root, signal, wait_until};
 
 fn fault_table(mut agent: Agent, containment: Containment) {
     agent.run(&family("adopt"));
@@ -61,5 +62,31 @@ fn no_fault_leaves_a_survivor_or_a_duplicate_for_an_ordinary_user() {
     isolated(|lab| {
         let agent = Agent::start_with(&lab.unprivileged(), &["--no-cgroups"]);
         fault_table(agent, Containment::Subreaper);
+    });
+}
+
+#[test]
+fn no_replacement_starts_while_the_cgroup_of_survivors_cannot_be_read() {
+    isolated_as_root(|lab| {
+        let agent = Agent::start(lab);
+        agent.run(&family("adopt"));
+        let first = agent.family(0);
+        kill(&[agent.only_run().executor.unwrap()]);
+        let executor = agent.only_run().executor.unwrap();
+        let spec = std::fs::read(agent.run_folder(&agent.only_run()).join("spec.json")).unwrap();
+        let spec: serde_json::Value = serde_json::from_slice(&spec).unwrap();
+        let cgroup = spec["bounds"]["cgroup"].as_str().unwrap();
+
+        Finished::of(lab.command("mount").args(["-t", "tmpfs", "cover", cgroup])).exits(0);
+        kill(&first[..1]);
+        // The executor uses some CPU time for each scan.
+        for _ in 0..5 {
+            let before = os::run_time(executor.pid);
+            wait_until("a scan", || !is_alive(&executor) || os::run_time(executor.pid) != before);
+        }
+        assert!(is_alive(&executor), "the run was declared over");
+        Finished::of(lab.command("umount").args(["--lazy", cgroup])).exits(0);
+        agent.family(1);
+        assert_eq!((alive(&first), &*lab.read("overlaps")), (0, ""));
     });
 }

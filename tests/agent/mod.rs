@@ -10,3 +10,4 @@ mod launcher;
 mod policies;
 mod state;
 mod tasks;
+mod wrappers;

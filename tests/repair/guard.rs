@@ -4,8 +4,8 @@ use opsctl::model::Signal;
 use opsctl::os;
 
 use crate::support::{
-    Family, Finished, Lab, Nomad, Task, identity_of, is_alive, isolated, signal, wait_until,
-    with_nomad,
+    Family, Finished, Lab, Nomad, Postgres, Task, identity_of, is_alive, isolated, signal,
+    wait_until, with_nomad,
 };
 
 /// A family in which every process holds one lock, so that an overlap of two runs leaves a trace.
@@ -115,5 +115,35 @@ fn two_guards_of_one_run_leave_each_other_alone() {
         nomad.submit(&task.hcl());
         let pair = [task.run(1), task.run(2)];
         assert!(pair.iter().all(Family::is_whole));
+    });
+}
+
+#[test]
+fn nomads_stop_reaches_postgres_behind_a_script() {
+    if !Postgres::is_available() {
+        return;
+    }
+    with_nomad(|lab| {
+        let (nomad, server) = (Nomad::start(lab), Postgres::create(lab, "db"));
+        let task = server.task();
+        nomad.submit(&task.hcl_under(&[lab.program().to_str().unwrap(), "guard", "--"]));
+        server.wait_until_ready();
+        let run = task.run(1);
+        nomad.server.cli(&["job", "stop", "-detach", "db"]).exits(0);
+        wait_until("the task to end", || run.is_gone());
+        assert_eq!(server.state(), "shut down");
+    });
+}
+
+#[test]
+fn a_process_that_keeps_forking_and_exiting_does_not_outlive_its_guard() {
+    isolated(|lab| {
+        let hopper = "$end = time + 100; while (time < $end) { select undef, undef, undef, 0.001; fork and exit }";
+        let script = format!("exec 9>lock; flock 9; perl -e '{hopper}'");
+        for _ in 0..30 {
+            let guard = lab.opsctl_command(&["guard", "--", "sh", "-c", &script]).status();
+            assert!(guard.unwrap().success());
+            std::fs::File::open(lab.dir().join("lock")).unwrap().try_lock().expect("a survivor");
+        }
     });
 }

@@ -1,12 +1,14 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
 
-use opsctl::model::Signal;
+use opsctl::model::{ProcessState, Signal};
+use opsctl::os::{self, Pinned};
 use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 
 use super::{Node, on_loss};
 use crate::support::{
-    Lab, Task, eventually, is_alive, isolated, isolated_as_root, signal, wait_until, with_nomad,
+    Lab, Postgres, Task, eventually, is_alive, isolated, isolated_as_root, signal, wait_until,
+    with_nomad,
 };
 
 /// Runs opsctl on a terminal. `meanwhile` runs while it waits for its answer.
@@ -183,5 +185,76 @@ fn nothing_is_ended_that_cannot_be_put_on_record() {
             .exits(4);
         node.lab.opsctl(&["reap", "--all", "--yes", "--audit-log=other"]).exits(0);
         assert!(old.is_gone());
+    });
+}
+
+fn postgres_behind_a_script_shuts_down_and_only_a_stubborn_task_is_killed(node: &Node) {
+    let (lab, server) = (&node.lab, Postgres::create(&node.lab, "db"));
+    let tasks = [server.task(), Task::stubborn(lab, "deaf")].map(|it| on_loss(it, "restart"));
+    let old = tasks.each_ref().map(|task| node.run(task));
+    server.wait_until_ready();
+    old.iter().for_each(|run| run.kill_executor());
+    tasks.iter().for_each(|task| drop(task.run(2)));
+
+    let document = lab.opsctl(&["reap", "--all", "--yes", "--json"]).exits(0).json();
+    assert_eq!(server.state(), "shut down");
+    let first = format!("SIGINT to {}, then to the others", old[0].main());
+    assert!(document["plan"]["steps"].to_string().contains(&first), "{document}");
+    let audit = lab.read("audit.jsonl");
+    let record: serde_json::Value = serde_json::from_str(audit.lines().last().unwrap()).unwrap();
+    for outcome in [&document["outcome"], &record["outcome"]] {
+        let killed: Vec<_> =
+            outcome["killed"].as_array().unwrap().iter().map(|it| &it["pid"]).collect();
+        assert_eq!(killed, [old[1].main().0], "{outcome}");
+        assert!(
+            outcome["notes"].to_string().contains(&format!("{} had to be killed", old[1].main()))
+        );
+    }
+}
+
+#[test]
+fn postgres_is_reaped_in_good_order_on_nomad() {
+    if Postgres::is_available() {
+        with_nomad(|lab| {
+            postgres_behind_a_script_shuts_down_and_only_a_stubborn_task_is_killed(&Node::nomad(
+                lab,
+            ))
+        });
+    }
+}
+
+#[test]
+fn postgres_is_reaped_in_good_order_on_the_embedded_agent() {
+    if Postgres::is_available() {
+        isolated(|lab| {
+            postgres_behind_a_script_shuts_down_and_only_a_stubborn_task_is_killed(&Node::embedded(
+                lab,
+            ))
+        });
+    }
+}
+
+#[test]
+fn a_reap_that_is_interrupted_or_hangs_leaves_nothing_frozen() {
+    isolated(|lab| {
+        let node = Node::embedded(lab);
+        let task = on_loss(Task::stubborn(lab, "web"), "restart");
+        node.run(&task);
+        let faults = [Signal::Int, Signal::Term, Signal::Hup, Signal::Kill, Signal::Stop];
+        for (fault, number) in faults.into_iter().zip(1..) {
+            let run = task.run(number);
+            run.kill_executor();
+            task.run(number + 1);
+            let mut command = node.lab.opsctl_command(&["reap", "--all", "--yes", "--force"]);
+            let reap = lab.spawn(&mut command, "reap.log");
+            // The process is frozen only for the length of one scan, so this does not sleep.
+            let is_running = || {
+                let process = os::process(run.main()).unwrap();
+                process.is_some_and(|it| it.is_alive() && it.state != ProcessState::Stopped)
+            };
+            while is_running() && is_alive(&reap) {}
+            Pinned::open(&reap).unwrap().inspect(|reap| reap.signal(fault).unwrap());
+            wait_until(&format!("the frozen process to be killed after {fault}"), || run.is_gone());
+        }
     });
 }

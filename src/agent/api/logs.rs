@@ -122,11 +122,16 @@ impl Files {
     /// Their lengths, by number. A task that has not started has none.
     fn list(&self) -> io::Result<BTreeMap<u64, u64>> {
         let entries = unless_missing(fs::read_dir(&self.folder))?.into_iter().flatten();
-        let numbered = entries.flatten().filter_map(|entry| {
-            let number = entry.file_name().to_str()?.strip_prefix(&self.stem)?.parse().ok()?;
-            Some((number, entry.metadata().ok().filter(fs::Metadata::is_file)?.len()))
-        });
-        Ok(numbered.collect())
+        let number = |entry: &fs::DirEntry| {
+            entry.file_name().to_str()?.strip_prefix(&self.stem)?.parse().ok()
+        };
+        let mut lengths = BTreeMap::new();
+        for entry in entries {
+            let entry = entry?;
+            let file = unless_missing(entry.metadata())?.filter(fs::Metadata::is_file);
+            lengths.extend(number(&entry).zip(file.map(|file| file.len())));
+        }
+        Ok(lengths)
     }
 
     fn open(&self, number: u64) -> io::Result<Option<File>> {

@@ -20,6 +20,7 @@ use crate::agent::{Setup, launch};
 use crate::executor::{
     Ending, Entry, Outcome, Record, RecordFile, RunFolder, crash_point, crash_variables,
 };
+use crate::model::termination::Termination;
 use crate::model::{Identity, Signal};
 use crate::os::{self, Bounds, Hold, Pinned};
 
@@ -204,7 +205,7 @@ impl Keeper {
         }
         if self.order == Some(Order::Stop) && self.overdue.is_none() {
             self.tell(&Entry::Stop)?;
-            self.allow(self.kill_timeout + STOP_OVERDUE);
+            self.allow(Termination::longest(self.kill_timeout).saturating_add(STOP_OVERDUE));
         }
         match (&self.executor, self.order) {
             (Some(executor), _) if self.supervisor == Some(executor.identity()) => {

@@ -3,10 +3,12 @@
 mod brood;
 mod file;
 mod folders;
+mod freezer;
 mod holdings;
 mod host;
 mod listener;
 mod listening;
+mod member;
 mod pinned;
 mod prefilter;
 mod procfs;
@@ -24,11 +26,13 @@ pub use file::{
     try_lock, unlock,
 };
 pub use folders::{FolderFinder, file_id_for, namespaces};
+pub use freezer::Freezer;
 pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
 pub use host::{
     PLATFORM, boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered,
 };
 pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
+pub use member::member;
 pub use pinned::{Pinned, ask_to_stop, can_send, own_identity, wait_for_exits};
 pub use prefilter::rule_out;
 pub use rehome::{Tap, leave_cgroups, own_outputs, spawn_detached};
@@ -37,6 +41,12 @@ pub use service::{disk, exists_for, unit_of};
 pub use supervise::*;
 pub use table::{describe, is_gone_or_hidden, process, process_table};
 pub use terminal::{Interruptions, suspend, terminal_takes_utf8};
+
+/// Does the work of a helper process, if the back end has started this process as one.
+pub fn run_if_helper() {
+    freezer::run_if_helper();
+    supervise::run_if_launcher();
+}
 
 /// Who is acting, if they have borrowed root's rights.
 pub fn user_behind_root() -> Option<String> {

@@ -23,26 +23,24 @@ pub struct Pinned {
 impl Pinned {
     /// Pins exactly this process. `None`: it is gone, whoever has its PID now.
     pub fn open(identity: &Identity) -> io::Result<Option<Self>> {
-        Ok(Self::open_pid(identity.pid)?.filter(|pinned| pinned.identity.is(identity)))
+        let Some((fd, inode)) = open_pidfd(identity.pid)? else { return Ok(None) };
+        let found = match table::process(identity.pid)? {
+            Some(process) => Identity { inode, ..process.identity },
+            // `hidepid` hides a process that has changed its user, but the inode still names it.
+            None if inode.is_some() && inode == identity.inode => {
+                Identity { boot: super::boot_id()?, ..*identity }
+            }
+            None => return Ok(None),
+        };
+        Ok(found.is(identity).then_some(Self { identity: found, fd }))
     }
 
     /// Pins whichever process has this PID now, a zombie too.
     pub fn open_pid(pid: Pid) -> io::Result<Option<Self>> {
-        let Some(raw_pid) = i32::try_from(pid.0).ok().and_then(raw::Pid::from_raw) else {
-            return Ok(None);
-        };
-        let fd = match raw::pidfd_open(raw_pid, PidfdFlags::empty()) {
-            Ok(fd) => fd,
-            // The last two mean that the number now belongs to a thread.
-            Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
-            Err(error) => return Err(error.into()),
-        };
+        let Some((fd, inode)) = open_pidfd(pid)? else { return Ok(None) };
         // Read after pinning. Should the PID change hands in between, the pidfd is that of a dead
         // process, and signals through it reach nobody.
         let Some(process) = table::process(pid)? else { return Ok(None) };
-        // Before pidfs, all pidfds share one inode.
-        let unique = rustix::fs::fstatfs(&fd)?.f_type as u32 == PIDFS_MAGIC;
-        let inode = if unique { Some(rustix::fs::fstat(&fd)?.st_ino) } else { None };
         Ok(Some(Self { identity: Identity { inode, ..process.identity }, fd }))
     }
 
@@ -64,6 +62,23 @@ impl Pinned {
     }
 }
 
+/// A pidfd, and its inode on kernels where that is unique. `None`: no process has this PID.
+fn open_pidfd(pid: Pid) -> io::Result<Option<(OwnedFd, Option<u64>)>> {
+    let Some(pid) = i32::try_from(pid.0).ok().and_then(raw::Pid::from_raw) else {
+        return Ok(None);
+    };
+    let fd = match raw::pidfd_open(pid, PidfdFlags::empty()) {
+        Ok(fd) => fd,
+        // The last two mean that the number now belongs to a thread.
+        Err(Errno::SRCH | Errno::INVAL | Errno::NOENT) => return Ok(None),
+        Err(error) => return Err(error.into()),
+    };
+    // Before pidfs, all pidfds share one inode.
+    let unique = rustix::fs::fstatfs(&fd)?.f_type as u32 == PIDFS_MAGIC;
+    let inode = if unique { Some(rustix::fs::fstat(&fd)?.st_ino) } else { None };
+    Ok(Some((fd, inode)))
+}
+
 /// Readable once the process has ended.
 impl AsFd for Pinned {
     fn as_fd(&self) -> BorrowedFd<'_> {
@@ -82,7 +97,7 @@ pub fn own_identity() -> io::Result<Identity> {
 pub fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,
-    _company: impl FnOnce() -> Vec<Identity>,
+    _company: &[Identity],
 ) -> Vec<(Pid, io::Error)> {
     let ask = |target: &Identity| match Pinned::open(target)? {
         Some(pinned) => pinned.signal(signal).and_then(|()| pinned.signal(Signal::Cont)),

@@ -25,6 +25,19 @@ pub fn own_outputs() -> io::Result<[File; 2]> {
     unsupported("log pipes to tap")
 }
 
+/// Never made: Windows has no SIGSTOP.
+pub enum Freezer {}
+
+impl Freezer {
+    pub fn start() -> io::Result<Self> {
+        unsupported("SIGSTOP")
+    }
+
+    pub fn freeze(&mut self, _: &super::Pinned) -> io::Result<()> {
+        match *self {}
+    }
+}
+
 /// Never made.
 #[non_exhaustive]
 pub struct Tap {

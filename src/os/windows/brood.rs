@@ -24,9 +24,9 @@ impl Brood {
         job.enter().map(|()| Self(ManuallyDrop::new(job)))
     }
 
-    /// Says whether any are left.
+    /// Says whether any may be left.
     pub fn collect(&self) -> bool {
-        self.members().is_ok_and(|members| !members.is_empty())
+        !self.members().is_ok_and(|members| members.is_empty())
     }
 
     pub fn members(&self) -> io::Result<Vec<Identity>> {

@@ -30,7 +30,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 pub fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,
-    company: impl FnOnce() -> Vec<Identity>,
+    company: &[Identity],
 ) -> Vec<(Pid, io::Error)> {
     if signal == Signal::Kill || targets.is_empty() {
         let kill = |target| Pinned::open(target)?.map_or(Ok(()), |it| it.signal(Signal::Kill));
@@ -39,7 +39,7 @@ pub fn ask_to_stop(
             .filter_map(|target| Some((target.pid, kill(target).err()?)))
             .collect();
     }
-    let answer = run_helper(targets, &company());
+    let answer = run_helper(targets, company);
     let refusal = |target: &Identity| {
         let why = match &answer {
             Ok(passed_over) if !passed_over.contains(&target.pid) => return None,
@@ -52,7 +52,7 @@ pub fn ask_to_stop(
 }
 
 pub(super) fn interrupt(target: &Pinned, company: Vec<Identity>) -> io::Result<()> {
-    let refusal = ask_to_stop(&[target.identity()], Signal::Term, || company).pop();
+    let refusal = ask_to_stop(&[target.identity()], Signal::Term, &company).pop();
     refusal.map_or(Ok(()), |(_, error)| Err(error))
 }
 

@@ -15,6 +15,7 @@ mod holdings;
 mod host;
 mod job;
 mod listener;
+mod member;
 mod parameters;
 mod pinned;
 mod raw;
@@ -27,8 +28,8 @@ mod table;
 mod terminal;
 
 pub use absent::{
-    FolderFinder, Tap, compare_outputs, exists_for, file_id_for, is_gone_or_hidden, is_locked,
-    leave_cgroups, namespaces, own_outputs, rule_out, spawn_detached, unit_of,
+    FolderFinder, Freezer, Tap, compare_outputs, exists_for, file_id_for, is_gone_or_hidden,
+    is_locked, leave_cgroups, namespaces, own_outputs, rule_out, spawn_detached, unit_of,
 };
 pub use brood::Brood;
 pub use console::{ask_to_stop, run_if_helper};
@@ -42,6 +43,7 @@ pub use host::{
     user_behind_root,
 };
 pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
+pub use member::member;
 pub use pinned::{Pinned, can_send, own_identity, wait_for_exits};
 pub use relay::{Received, Relay, become_command, executor_above, exit_like};
 pub use supervise::*;

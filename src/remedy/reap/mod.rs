@@ -1,20 +1,22 @@
-//! Ending strays: which (`choose`), what the operator is told (here), and how (`hunt`).
+//! Ending strays: which (`choose`), what the operator is told (here), and how (`apply`).
 
+mod apply;
 mod choose;
-mod hunt;
 #[cfg(test)]
 mod tests;
+mod tracker;
 mod victim;
 
+pub(super) use self::apply::apply;
 pub(super) use self::choose::protection;
-pub(super) use self::hunt::apply;
 pub(super) use self::victim::Victim;
 use super::plan::Work;
 use super::{Plan, Refusal, Touched};
 use crate::attribute::Analysis;
 use crate::diagnose::Report;
+use crate::model::termination::Termination;
 use crate::model::text::{count, list, span};
-use crate::model::{FindingId, Pid};
+use crate::model::{FindingId, Identity, Pid, Signal, StopPolicy};
 
 #[derive(Clone, Debug)]
 pub struct Reap {
@@ -52,7 +54,7 @@ impl Reap {
         let mut plan = Plan::new(title, self.words(), report, Work::Reap(victims.clone()));
         for victim in &victims {
             let processes = || victim.identities().filter_map(|it| analysis.process(it.pid));
-            plan.steps.push(step(victim));
+            plan.steps.push(step(victim, analysis));
             plan.processes
                 .extend(processes().map(|process| Touched::of(&analysis.observation, process)));
             plan.findings.extend(victim.findings(report));
@@ -78,17 +80,42 @@ impl Reap {
     }
 }
 
-fn step(victim: &Victim) -> String {
-    let pids = |identities: &[crate::model::Identity]| list(identities.iter().map(|it| it.pid));
+fn main_process<'a>(victim: &'a Victim, analysis: &Analysis) -> Option<&'a Identity> {
+    let main = analysis.attribution.run(victim.run.as_ref()?)?.main?;
+    victim.members.iter().find(|member| member.pid == main)
+}
+
+/// Who gets which signal in an orderly stop.
+fn signals(victim: &Victim, stop: StopPolicy, analysis: &Analysis) -> String {
+    let StopPolicy { signal, timeout } = stop;
+    let main = main_process(victim, analysis);
+    let is_top = |member: &&Identity| {
+        let parent = analysis.process(member.pid).map(|it| it.parent);
+        let has_parent = victim.members.iter().any(|it| Some(it.pid) == parent);
+        main.map_or(!has_parent, |main| main == *member)
+    };
+    let (first, later): (Vec<&Identity>, Vec<_>) = victim.members.iter().partition(is_top);
+    let mut text = format!("{signal} to {}", list(first.iter().map(|it| it.pid)));
+    if !later.is_empty() {
+        let later = list(later.iter().map(|it| it.pid));
+        text += &format!(", then to the others ({later}) unless their parent stops them");
+    }
+    if signal == Signal::Int && analysis.observation.host.platform.is_linux() {
+        text += "; SIGTERM to any that ignores SIGINT";
+    }
+    text += &format!("; SIGKILL after {}", span(timeout));
+    if !later.is_empty() {
+        text += &format!("  each, within {}", span(Termination::longest(timeout)));
+    }
+    text
+}
+
+fn step(victim: &Victim, analysis: &Analysis) -> String {
+    let pids = |identities: &[Identity]| list(identities.iter().map(|it| it.pid));
     let mut moves = Vec::new();
     if !victim.members.is_empty() {
-        moves.push(match victim.stop {
-            Some(stop) => format!(
-                "{} to {}, SIGKILL after {}",
-                stop.signal,
-                pids(&victim.members),
-                span(stop.timeout)
-            ),
+        moves.push(match victim.stop.filter(|stop| stop.signal != Signal::Kill) {
+            Some(stop) => signals(victim, stop, analysis),
             None => format!("SIGKILL to {}", pids(&victim.members)),
         });
     }

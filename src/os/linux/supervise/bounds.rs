@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Cgroup;
 use crate::model::{Containment, Identity, Pid, Process, Signal};
+use crate::os::linux::table::is_gone;
 use crate::os::{Pinned, process, process_table};
 
 /// What holds a run's processes together, beyond their descent from its first executor.
@@ -104,10 +105,10 @@ impl Bounds {
         match self {
             Self::Cgroup(cgroup) => {
                 let mut listed = Members::new();
-                for pid in cgroup.pids() {
+                for pid in cgroup.pids()? {
                     listed.extend(identify(pid)?.map(|identity| (pid, identity)));
                 }
-                members.extend(cgroup.pids().iter().filter_map(|pid| listed.remove_entry(pid)));
+                members.extend(cgroup.pids()?.iter().filter_map(|pid| listed.remove_entry(pid)));
             }
             Self::Mark(mark) => {
                 for entry in fs::read_dir("/proc")? {
@@ -135,24 +136,20 @@ impl Bounds {
         main.signal(signal)
     }
 
-    /// Kills every member that may be signalled.
-    pub fn kill(&self, root: Option<&Identity>) -> io::Result<()> {
-        let members = self.members(root);
-        if let Self::Cgroup(cgroup) = self {
-            cgroup.kill();
+    /// Kills every member in one step, where the kernel can.
+    pub fn kill(&self) -> io::Result<()> {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.kill(),
+            Self::Mark(_) => Ok(()),
         }
-        for member in members? {
-            if let Some(pinned) = Pinned::open(&member)? {
-                // One that refuses stays a member, and keeps the run from ending.
-                let _ = pinned.signal(Signal::Kill);
-            }
-        }
-        Ok(())
     }
 
     /// Whether the kernel counts a process inside, even one that is still exiting.
-    pub fn is_populated(&self) -> bool {
-        matches!(self, Self::Cgroup(cgroup) if cgroup.is_populated())
+    pub fn is_populated(&self) -> io::Result<bool> {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.is_populated(),
+            Self::Mark(_) => Ok(false),
+        }
     }
 
     pub fn saw_oom_kill(&self) -> bool {
@@ -184,13 +181,16 @@ fn identify(pid: Pid) -> io::Result<Option<Identity>> {
 }
 
 /// Fills in `run_mark` for the processes that carry one of `marks`.
-pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) {
+pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) -> io::Result<()> {
     for process in processes.iter_mut().filter(|_| !marks.is_empty()) {
         process.run_mark = mark_of(process.pid()).filter(|mark| marks.contains(mark));
     }
+    Ok(())
 }
 
 /// What [`Bounds::Mark`] a process carries. Without one, this is its ordinary limit.
+///
+/// `None`: it is gone, or belongs to a user whose processes the caller could not end anyway.
 fn mark_of(pid: Pid) -> Option<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     let raw = pid.0.try_into().ok()?;
@@ -207,10 +207,12 @@ fn add_descendants(members: &mut Members) -> io::Result<()> {
     };
     let mut parents: Vec<Identity> = members.values().copied().collect();
     while let Some(parent) = parents.pop() {
-        let listed = table.as_ref().map_or_else(
-            || children_of(parent.pid),
-            |table| table.iter().filter(|p| p.parent == parent.pid).map(|p| p.pid()).collect(),
-        );
+        let listed = match &table {
+            Some(table) => {
+                table.iter().filter(|p| p.parent == parent.pid).map(|p| p.pid()).collect()
+            }
+            None => children_of(parent.pid)?,
+        };
         for pid in listed {
             if !members.contains_key(&pid)
                 && let Some(child) = identify(pid)?
@@ -225,10 +227,15 @@ fn add_descendants(members: &mut Members) -> io::Result<()> {
     Ok(())
 }
 
-fn children_of(pid: Pid) -> Vec<Pid> {
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    let lists: String = threads
-        .filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok())
-        .collect();
-    lists.split_ascii_whitespace().filter_map(|pid| pid.parse().ok()).collect()
+fn children_of(pid: Pid) -> io::Result<Vec<Pid>> {
+    fn empty_if_gone<T: Default>(read: io::Result<T>) -> io::Result<T> {
+        read.or_else(|error| if is_gone(&error) { Ok(T::default()) } else { Err(error) })
+    }
+    let threads = fs::read_dir(format!("/proc/{pid}/task"));
+    let mut children = Vec::new();
+    for thread in empty_if_gone(threads.and_then(Iterator::collect::<io::Result<Vec<_>>>))? {
+        let list = empty_if_gone(fs::read_to_string(thread.path().join("children")))?;
+        children.extend(list.split_ascii_whitespace().filter_map(|pid| pid.parse::<Pid>().ok()));
+    }
+    Ok(children)
 }

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::Pid;
 
+const CGROUP2_MAGIC: u32 = 0x6367_7270;
+
 /// A place in the cgroup v2 tree. It need not exist.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -48,7 +50,7 @@ impl Cgroup {
     }
 
     fn lists_memory(&self, file: &str) -> bool {
-        self.read(file).split_whitespace().any(|name| name == "memory")
+        self.read(file).is_ok_and(|list| list.split_whitespace().any(|name| name == "memory"))
     }
 
     /// Creates this leaf and its parent, with a limit in bytes where the kernel allows one.
@@ -79,29 +81,36 @@ impl Cgroup {
     }
 
     /// The processes in this cgroup and in any that the task made below it.
-    pub(super) fn pids(&self) -> Vec<Pid> {
-        let lists: Vec<String> =
-            self.subtree().iter().map(|cgroup| cgroup.read("cgroup.procs")).collect();
-        lists.iter().flat_map(|list| list.lines()).filter_map(|pid| pid.parse().ok()).collect()
+    pub(super) fn pids(&self) -> io::Result<Vec<Pid>> {
+        let mut pids = Vec::new();
+        for cgroup in self.subtree()? {
+            match cgroup.read("cgroup.procs") {
+                // The processes of a threaded cgroup are listed by the one above it.
+                Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => {}
+                list => pids.extend(list?.lines().filter_map(|pid| pid.parse::<Pid>().ok())),
+            }
+        }
+        Ok(pids)
     }
 
-    pub(super) fn is_populated(&self) -> bool {
-        self.read("cgroup.events").lines().any(|line| line == "populated 1")
+    pub(super) fn is_populated(&self) -> io::Result<bool> {
+        Ok(self.read("cgroup.events")?.lines().any(|line| line == "populated 1"))
     }
 
     /// Kills every member at once, where the kernel can (5.14 and later).
-    pub(super) fn kill(&self) {
-        let _ = self.write("cgroup.kill", "1");
+    pub(super) fn kill(&self) -> io::Result<()> {
+        self.write("cgroup.kill", "1")
     }
 
     pub(super) fn saw_oom_kill(&self) -> bool {
-        let events = self.read("memory.events");
+        // Without this file the exit is reported as a plain SIGKILL, which is still true.
+        let events = self.read("memory.events").unwrap_or_default();
         events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
     }
 
     /// Removes this leaf if it is empty, and its parent if that was its last.
     pub fn remove(&self) {
-        for cgroup in self.subtree().iter().rev() {
+        for cgroup in self.subtree().iter().flatten().rev() {
             let _ = fs::remove_dir(&cgroup.0);
         }
         if let Some(parent) = self.0.parent() {
@@ -110,23 +119,55 @@ impl Cgroup {
     }
 
     /// This cgroup and all below it, parents first.
-    fn subtree(&self) -> Vec<Self> {
+    fn subtree(&self) -> io::Result<Vec<Self>> {
         let mut all = vec![self.clone()];
         let mut next = 0;
         while let Some(cgroup) = all.get(next) {
-            let entries = fs::read_dir(&cgroup.0).into_iter().flatten().flatten();
-            let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-            all.extend(folders.map(|entry| Self(entry.path())));
+            let entries = fs::read_dir(&cgroup.0).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+            for entry in cgroup.empty_if_removed(entries)? {
+                if entry.file_type()?.is_dir() {
+                    all.push(Self(entry.path()));
+                }
+            }
             next += 1;
         }
-        all
+        Ok(all)
     }
 
-    fn read(&self, file: &str) -> String {
-        fs::read_to_string(self.0.join(file)).unwrap_or_default()
+    fn read(&self, file: &str) -> io::Result<String> {
+        self.empty_if_removed(fs::read_to_string(self.0.join(file)))
+    }
+
+    /// Only an empty cgroup can be removed. A path that is missing because the cgroup file system
+    /// is not mounted there says nothing about the cgroup.
+    fn empty_if_removed<T: Default>(&self, read: io::Result<T>) -> io::Result<T> {
+        let is_mounted = || {
+            let nearest = self.0.ancestors().find_map(|path| rustix::fs::statfs(path).ok());
+            nearest.is_some_and(|found| found.f_type as u32 == CGROUP2_MAGIC)
+        };
+        read.or_else(|error| match error.raw_os_error() {
+            Some(libc::ENOENT | libc::ENODEV) if is_mounted() => Ok(T::default()),
+            _ => Err(error),
+        })
     }
 
     fn write(&self, file: &str, value: &str) -> io::Result<()> {
         fs::File::options().write(true).open(self.0.join(file))?.write_all(value.as_bytes())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cgroup_that_cannot_be_read_is_not_empty() {
+        let folder = tempfile::tempdir().unwrap();
+        let unmounted = Cgroup(folder.path().join("run"));
+        assert!(unmounted.pids().is_err() && unmounted.is_populated().is_err());
+        for file in ["cgroup.procs", "cgroup.events"] {
+            fs::create_dir_all(unmounted.path().join(file)).unwrap();
+        }
+        assert!(unmounted.pids().is_err() && unmounted.is_populated().is_err());
     }
 }

@@ -139,7 +139,7 @@ impl Launcher {
 
 /// Serves the agent, if this process is its launcher. Each fork returns from here, with the
 /// arguments of an executor.
-pub fn run_if_helper() {
+pub fn run_if_launcher() {
     let arguments: Vec<OsString> = env::args_os().collect();
     if !matches!(&arguments[..], [_, word, room] if word == LAUNCHER && room.len() == ROOM) {
         return;
@@ -185,7 +185,7 @@ fn retitle(word: &[u8], argument: &[u8]) {
         static program_invocation_name: *mut c_char;
     }
     // SAFETY: the kernel lays out the arguments one after another, each with a terminator, and
-    // `run_if_helper` has checked their lengths. Nothing holds a reference to them.
+    // `run_if_launcher` has checked their lengths. Nothing holds a reference to them.
     let title = unsafe {
         let start = program_invocation_name.add(libc::strlen(program_invocation_name) + 1);
         slice::from_raw_parts_mut(start.cast::<u8>(), LAUNCHER.len() + 1 + ROOM)

@@ -23,6 +23,7 @@ pub use files::{
     create_file, create_folder, discard_range, is_open_to_all, is_own_folder, open_shared,
     sync_folder, write_beneath,
 };
-pub use launcher::{run_if_helper, settle, spawn_executor};
+pub(super) use launcher::run_if_launcher;
+pub use launcher::{settle, spawn_executor};
 pub use machine::{raise_open_files, run_time, total_memory, uptime};
 pub use spawn::become_executor;

@@ -85,17 +85,16 @@ impl Bounds {
     }
 
     /// Waits for their ends: a job drops its processes before they have let go of their ports.
-    pub fn kill(&self, _root: Option<&Identity>) -> io::Result<()> {
+    pub fn kill(&self) -> io::Result<()> {
         let job = self.hold()?.0;
         let members = job.pinned_members();
         job.kill()?;
         wait_for_exits(&members?, Duration::MAX).map(drop)
     }
 
-    /// Whether a process is inside. In doubt, one is.
-    pub fn is_populated(&self) -> bool {
-        let job = Job::find(self.number());
-        job.and_then(|job| job.map_or(Ok(false), |job| job.is_populated())).unwrap_or(true)
+    /// Whether a process is inside.
+    pub fn is_populated(&self) -> io::Result<bool> {
+        Job::find(self.number())?.map_or(Ok(false), |job| job.is_populated())
     }
 
     pub fn saw_oom_kill(&self) -> bool {
@@ -107,15 +106,15 @@ impl Bounds {
 }
 
 /// Fills in `run_mark` for the processes that are in the job of one of `marks`.
-pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) {
-    let members = |&mark| {
-        let members = Bounds::Mark(mark).members(None).unwrap_or_default();
-        members.into_iter().map(move |member| (member, mark))
-    };
-    let by_member: HashMap<_, _> = marks.iter().flat_map(members).collect();
+pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) -> io::Result<()> {
+    let mut by_member = HashMap::new();
+    for &mark in marks {
+        by_member.extend(Bounds::Mark(mark).members(None)?.into_iter().map(|it| (it, mark)));
+    }
     for process in processes {
         process.run_mark = by_member.get(&process.identity).copied();
     }
+    Ok(())
 }
 
 /// Those of `roots` that are alive, and all that descend from them through live processes.

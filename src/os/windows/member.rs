@@ -1,0 +1,10 @@
+//! Reading how a process will take a request to stop. Windows shows only who its parent is.
+
+use crate::model::Identity;
+use crate::model::termination::Member;
+
+pub fn member(identity: &Identity) -> Member {
+    let process = super::process(identity.pid).ok().flatten();
+    let parent = process.filter(|it| it.identity.is(identity)).map(|it| it.parent);
+    Member { identity: *identity, parent: parent.unwrap_or_default(), ..Member::default() }
+}

@@ -1,0 +1,216 @@
+//! Ending one victim after another, and checking with the kernel that each is gone.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::time::{Duration, Instant};
+
+use super::Victim;
+use super::tracker::Tracker;
+use crate::attribute::{Analysis, Wanted};
+use crate::executor::terminator::send;
+use crate::model::termination::{Step, Termination};
+use crate::model::text::{count, list, span};
+use crate::model::{Identity, Pid, Problem, Process, ProcessTree};
+use crate::os::{self, Freezer};
+use crate::remedy::{Acting, Ending, Outcome, Progress, Stop, Touched};
+use crate::survey::Surveyor;
+
+/// A scan reads the whole process table, so it is not repeated sooner than this.
+const POLL_INTERVAL: Duration = Duration::from_millis(40);
+/// A process that outlasts SIGKILL by this much is stuck in the kernel.
+const KILL_PATIENCE: Duration = Duration::from_secs(15);
+
+pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), Stop> {
+    let Acting { surveyor, progress, outcome, .. } = acting;
+    for victim in victims {
+        progress(&format!("ending {}", victim.name));
+        let analysis = Analysis::new(surveyor.observe().await);
+        if !analysis.observation.is_local() {
+            let hint = "run it again once the agent is back";
+            return Err(Stop(Ending::Unverified, Problem::new("the agent has gone away", hint)));
+        }
+        if let Some(why) = why_not_now(victim, &analysis)? {
+            outcome.notes.push(format!("left {}: {why}", victim.name));
+            continue;
+        }
+        let mut reaping = Reaping::new(victim, analysis);
+        let ended = reaping.run(surveyor, progress).await;
+        outcome.changed |= reaping.has_signalled;
+        outcome.killed.extend(reaping.killed());
+        ended?;
+        reaping.report(outcome);
+    }
+    if outcome.survivors.is_empty() {
+        return Ok(());
+    }
+    let pids = list(outcome.survivors.iter().map(|survivor| survivor.pid));
+    let hint = format!(
+        "run as {}; a process that waits for the kernel, as on a hung mount, ends when that wait does",
+        os::PLATFORM.superuser()
+    );
+    Err(Stop(Ending::Survived, Problem::new(format!("pid {pids} survived"), hint)))
+}
+
+/// The plan may have waited long for its confirmation.
+fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static str>, Stop> {
+    let (Analysis { observation, attribution, .. }, tree) = (analysis, analysis.tree());
+    let members =
+        observation.processes.iter().filter(|it| it.is_alive() && victim.holds(it, attribution));
+    let alive: Vec<_> =
+        members.chain(victim.helpers.iter().filter_map(|it| find(&tree, it))).collect();
+    let runs = || alive.iter().filter_map(|process| attribution.run_of(process.pid()));
+    if alive.is_empty() {
+        Ok(Some("it has ended by itself"))
+    } else if victim.run.is_some() && runs().any(|run| !run.is_stray()) {
+        Ok(Some("it is supervised again"))
+    } else if alive.iter().any(|it| {
+        observation.listed().iter().any(|job| job.is_wanted() && job.has_adopted(&it.identity))
+    }) {
+        Ok(Some("it has been adopted"))
+    } else if victim.was_spare && runs().any(|run| analysis.wanted(run) == Wanted::Still) {
+        let message = format!("{} may now be the only copy that serves", victim.name);
+        Err(Stop(Ending::Refused, Problem::new(message, "run the command again for a new plan")))
+    } else {
+        Ok(None)
+    }
+}
+
+fn find<'a>(tree: &ProcessTree<'a>, identity: &Identity) -> Option<&'a Process> {
+    tree.get(identity.pid).filter(|process| process.identity.is(identity) && process.is_alive())
+}
+
+/// The work on one victim.
+struct Reaping<'a> {
+    victim: &'a Victim,
+    tracker: Tracker<'a>,
+    termination: Termination,
+    /// Set from a SIGSTOP until the SIGKILL that follows it.
+    freezer: Option<Freezer>,
+    has_signalled: bool,
+    refusals: BTreeMap<Pid, io::Error>,
+    /// On Windows, the processes that can only be killed, and why.
+    unasked: BTreeMap<Pid, io::Error>,
+}
+
+impl<'a> Reaping<'a> {
+    fn new(victim: &'a Victim, analysis: Analysis) -> Self {
+        let main = super::main_process(victim, &analysis);
+        Self {
+            victim,
+            termination: victim
+                .stop
+                .map_or_else(Termination::forced, |it| Termination::new(it, main)),
+            tracker: Tracker::new(victim, analysis),
+            freezer: None,
+            has_signalled: false,
+            refusals: BTreeMap::new(),
+            unasked: BTreeMap::new(),
+        }
+    }
+
+    async fn run(
+        &mut self,
+        surveyor: &mut Surveyor,
+        progress: Progress<'_>,
+    ) -> Result<(), Problem> {
+        let (start, mut killing_since) = (Instant::now(), None);
+        loop {
+            let members: Vec<_> = self.tracker.alive.iter().map(os::member).collect();
+            let Some(step) = self.termination.step(&members, start.elapsed()) else { break };
+            self.send(&step);
+            if !self.has_signalled && !self.unasked.is_empty() {
+                self.termination.force();
+            }
+            if !members.is_empty() && step.kill.len() == members.len() {
+                let all_refuse = step.kill.iter().all(|it| self.refusals.contains_key(&it.pid));
+                if all_refuse
+                    || killing_since.get_or_insert(start.elapsed()).saturating_add(KILL_PATIENCE)
+                        < start.elapsed()
+                {
+                    return Ok(());
+                }
+            }
+            if !step.pause.is_zero() {
+                let left = count(members.len(), "process");
+                progress(&format!("waiting for {left} to end; {} so far", span(start.elapsed())));
+                tokio::time::sleep(step.pause.max(POLL_INTERVAL)).await;
+            }
+            self.tracker.scan(surveyor).await?;
+        }
+        self.end_helpers(surveyor).await
+    }
+
+    async fn end_helpers(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
+        self.send(&Step { kill: self.victim.helpers.clone(), ..Step::default() });
+        let start = Instant::now();
+        while self.tracker.live_helpers().any(|it| !self.refusals.contains_key(&it.pid()))
+            && start.elapsed() < KILL_PATIENCE
+        {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            self.tracker.scan(surveyor).await?;
+        }
+        Ok(())
+    }
+
+    fn send(&mut self, step: &Step) {
+        if !step.freeze.is_empty() && self.freezer.is_none() {
+            // Without one, as on a host that is out of PIDs, the tree is killed unfrozen.
+            self.freezer = Freezer::start().ok();
+        }
+        let freezer = &mut self.freezer;
+        let freeze = |process: &_| {
+            // A refusal is reported for the SIGKILL that follows.
+            let _ = freezer.as_mut().map(|it| it.freeze(process));
+            Ok(())
+        };
+        let refusals = send(step, &self.tracker.alive, freeze);
+        self.has_signalled |= refusals.len() < step.ask.len() + step.kill.len()
+            || (self.freezer.is_some() && !step.freeze.is_empty());
+        if step.freeze.is_empty() {
+            self.freezer = None;
+        }
+        for (pid, error) in refusals {
+            match error.kind() {
+                io::ErrorKind::Unsupported => self.unasked.insert(pid, error),
+                _ => self.refusals.insert(pid, error),
+            };
+        }
+    }
+
+    /// The members that got SIGKILL. Helpers always do, and are not listed.
+    fn killed(&self) -> Vec<Touched> {
+        let killed = self.termination.killed().filter(|it| !self.refusals.contains_key(&it.pid));
+        let killed = killed.filter_map(|it| self.tracker.known.get(&it.pid));
+        killed.map(|process| Touched::of(&self.tracker.analysis.observation, process)).collect()
+    }
+
+    fn report(&self, outcome: &mut Outcome) {
+        let Tracker { analysis, known, alive, .. } = &self.tracker;
+        let refused = |(pid, why)| format!("cannot signal pid {pid}: {why}");
+        outcome.notes.extend(self.refusals.iter().map(refused));
+        let unasked = |(pid, why)| format!("pid {pid} could not be asked to stop: {why}");
+        outcome.notes.extend(self.unasked.iter().map(unasked));
+
+        let survivors = alive.iter().filter_map(|it| known.get(&it.pid));
+        let survivors: Vec<_> = survivors.chain(self.tracker.live_helpers()).collect();
+        outcome.survivors.extend(survivors.iter().map(|it| Touched::of(&analysis.observation, it)));
+        let gone = |pids: &mut dyn Iterator<Item = Pid>| -> BTreeSet<Pid> {
+            pids.filter(|pid| survivors.iter().all(|it| it.pid() != *pid)).collect()
+        };
+        let killed = gone(&mut self.killed().iter().map(|it| it.pid));
+        let orderly = &gone(&mut known.keys().copied()) - &killed;
+        let helpers = gone(&mut self.victim.helpers.iter().map(|it| it.pid));
+        let ended = orderly.len() + killed.len() + helpers.len();
+        let why = if self.victim.stop.is_some() { "had to be killed" } else { "killed by --force" };
+        let groups =
+            [(orderly, "stopped without SIGKILL"), (killed, why), (helpers, "killed as a helper")];
+        let groups = groups.iter().filter(|(pids, _)| !pids.is_empty());
+        let groups: Vec<_> = groups.map(|(pids, how)| format!("{} {how}", list(pids))).collect();
+        if ended > 0 {
+            outcome.notes.push(format!("ended {}: {}", count(ended, "process"), groups.join("; ")));
+        }
+        if survivors.is_empty() {
+            outcome.notes.extend(self.tracker.freed());
+        }
+    }
+}

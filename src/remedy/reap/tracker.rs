@@ -1,0 +1,145 @@
+//! Following a victim's processes from one scan to the next, while they fork and exit.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use super::Victim;
+use super::choose::protection;
+use crate::attribute::{Analysis, Supervision};
+use crate::model::{Identity, Lock, LockState, Pid, Problem, Process};
+use crate::os::{self, Pinned};
+use crate::survey::Surveyor;
+
+pub struct Tracker<'a> {
+    victim: &'a Victim,
+    pub analysis: Analysis,
+    /// Every member there has been, with what it was when last seen.
+    pub known: HashMap<Pid, Process>,
+    /// Their sessions, which catch a child whose parent ends between two scans.
+    sessions: HashSet<Pid>,
+    /// These do the same on Windows: a child keeps its dead parent's PID, and while that parent is
+    /// pinned, no other process gets the number.
+    parents: HashMap<Pid, Pinned>,
+    pub alive: Vec<Identity>,
+}
+
+impl<'a> Tracker<'a> {
+    pub fn new(victim: &'a Victim, analysis: Analysis) -> Self {
+        let Analysis { observation, attribution, .. } = &analysis;
+        let members =
+            observation.processes.iter().filter(|process| victim.holds(process, attribution));
+        let known = members.map(|member| (member.pid(), member.clone())).collect();
+        let (sessions, parents) = (victim.sessions.clone(), HashMap::new());
+        let mut tracker = Self { victim, analysis, known, sessions, parents, alive: Vec::new() };
+        tracker.follow();
+        tracker
+    }
+
+    pub async fn scan(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
+        self.analysis =
+            Analysis::new(surveyor.observe_processes(&self.analysis.observation).await?);
+        self.follow();
+        Ok(())
+    }
+
+    pub fn live_helpers(&self) -> impl Iterator<Item = &Process> {
+        let find = |helper: &Identity| {
+            self.analysis.process(helper.pid).filter(|it| it.identity.is(helper) && it.is_alive())
+        };
+        self.victim.helpers.iter().filter_map(find)
+    }
+
+    /// Brings `alive` up to date: the known members, what they have started, and the rest of their
+    /// run for as long as that run is a stray.
+    fn follow(&mut self) {
+        let (analysis, attribution) = (&self.analysis, &self.analysis.attribution);
+        let tree = analysis.tree();
+        let is_known = |it: &Process| {
+            self.known.get(&it.pid()).is_some_and(|known| known.identity.is(&it.identity))
+        };
+        // A session with a leader that is not a member is somebody else's.
+        let last_seen = self.alive.iter().filter_map(|member| self.known.get(&member.pid));
+        self.sessions.extend(last_seen.filter(|it| it.leads_session()).map(Process::pid));
+        let is_helper =
+            |it: &Process| self.victim.helpers.iter().any(|helper| helper.is(&it.identity));
+        let is_ours =
+            |leader: &Process| is_known(leader) || is_helper(leader) || !leader.is_alive();
+        self.sessions.retain(|&session| session != Pid(0) && tree.get(session).is_none_or(is_ours));
+
+        let is_heir = |it: &Process| {
+            let parent = self.parents.get(&it.parent).map(Pinned::identity);
+            self.sessions.contains(&it.session)
+                || parent.is_some_and(|parent| parent.started <= it.started())
+        };
+        let is_seed = |it: &&Process| is_known(it) || is_heir(it);
+        let mut waiting: Vec<_> =
+            self.analysis.observation.processes.iter().filter(is_seed).collect();
+        let (mut members, mut runs) = (HashMap::new(), HashSet::new());
+        while let Some(process) = waiting.pop() {
+            let run = attribution.run_of(process.pid());
+            let is_executor = run.is_some_and(|run| run.executor == Some(process.pid()));
+            let is_fair =
+                process.is_alive() && !is_executor && protection(analysis, process).is_none();
+            if is_fair && members.insert(process.pid(), process.clone()).is_none() {
+                waiting.extend(tree.children(process.pid()));
+                let is_whole_run = self.victim.run.is_some();
+                let stray =
+                    run.filter(|run| is_whole_run && run.is_stray() && runs.insert(&run.id));
+                let same = stray.filter(|run| {
+                    run.supervision == Supervision::Over
+                        || Some(&run.id) == self.victim.run.as_ref()
+                });
+                waiting.extend(
+                    same.into_iter().flat_map(|run| run.pids()).filter_map(|pid| tree.get(pid)),
+                );
+            }
+        }
+        self.alive = members.values().map(|member| member.identity).collect();
+        self.alive.sort_by_key(|it| (it.started, it.pid));
+        for (pid, mut member) in members {
+            // An ending process has closed its files; what it held is still to be checked.
+            if let Some(before) = self.known.get(&pid).filter(|it| it.identity.is(&member.identity))
+            {
+                member.holdings = before.holdings.clone().or(member.holdings);
+            }
+            if !self.analysis.observation.host.platform.is_linux()
+                && !self.parents.contains_key(&pid)
+            {
+                self.parents
+                    .extend(Pinned::open(&member.identity).ok().flatten().map(|it| (pid, it)));
+            }
+            self.known.insert(pid, member);
+        }
+    }
+
+    /// What has become of the ports and locks that the victim held.
+    pub fn freed(&self) -> BTreeSet<String> {
+        let fate = |thing: String, holder: Option<Pid>, is_taken: bool| match holder {
+            Some(pid) => format!("{thing} is now held by pid {pid}"),
+            None if is_taken => {
+                format!("{thing} is still taken; `opsctl explain` names its holder")
+            }
+            None => format!("{thing} is free"),
+        };
+        let holder = |holds: &dyn Fn(&Process) -> bool| {
+            self.analysis.observation.processes.iter().find(|it| holds(it)).map(Process::pid)
+        };
+        let ports = self.known.values().flat_map(Process::ports).map(|port| {
+            fate(
+                format!("port {port}"),
+                holder(&|it| it.ports().contains(port)),
+                os::is_port_taken(port.number()),
+            )
+        });
+        let held = |lock: &&Lock| lock.state != LockState::Waiting;
+        let locks = self.known.values().flat_map(Process::locks).filter(held).map(|lock| {
+            let holder =
+                holder(&|it| it.locks().iter().filter(held).any(|it| it.path == lock.path));
+            fate(
+                format!("the lock on {}", lock.path),
+                holder,
+                os::is_locked(lock.path.as_ref()) != Some(false),
+            )
+        });
+        ports.chain(locks).collect()
+    }
+}
