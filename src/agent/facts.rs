@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use crate::model::NodeId;
 use crate::model::job::{Constraint, Operator, Vars};
-use crate::os::BoundsSource;
+use crate::os::ContainmentSource;
 
 #[derive(Clone, Debug)]
 pub struct Facts {
@@ -17,7 +17,7 @@ pub struct Facts {
     pub meta: Vars,
     /// What allocations may declare between them.
     pub memory_mb: u64,
-    pub bounds: BoundsSource,
+    pub containment: ContainmentSource,
     /// Whether some other program listens on a port. Asked only when choosing a dynamic one.
     pub is_port_taken: fn(u16) -> bool,
 }
@@ -138,7 +138,7 @@ impl Facts {
             attributes: Vars::from([("kernel.version".into(), "6.1.0-13-amd64".into())]),
             meta: Vars::from([("disks".into(), "ssd, hdd".into()), ("cores".into(), "16".into())]),
             memory_mb: 10_000,
-            bounds: BoundsSource::default(),
+            containment: ContainmentSource::default(),
             is_port_taken: |port| port % 2 == 0,
         }
     }

@@ -12,7 +12,7 @@ use super::recover::Origin;
 use super::state::RunKey;
 use crate::executor::{Logs, Spec, TemplateFile, crash_point};
 use crate::model::job::{Group, JobKind, Task, Vars};
-use crate::os::{self, Access, Account, Bounds, Launch};
+use crate::os::{self, Access, Account, Containment, Launch};
 
 /// A task's variables, each under the name that it was last set by.
 #[derive(Default)]
@@ -29,7 +29,12 @@ impl Environment {
 }
 
 /// Resolves everything about a run, or says why the task cannot be started.
-pub fn spec(setup: &Setup, origin: &Origin, key: &RunKey, bounds: &Bounds) -> Result<Spec, String> {
+pub fn spec(
+    setup: &Setup,
+    origin: &Origin,
+    key: &RunKey,
+    containment: &Containment,
+) -> Result<Spec, String> {
     let group = origin.revision.job.group(&origin.allocation.slot.group);
     let found = group.and_then(|group| Some((group, group.task(&key.task)?)));
     let (group, task) = found.ok_or("its job has no such task")?;
@@ -93,7 +98,7 @@ pub fn spec(setup: &Setup, origin: &Origin, key: &RunKey, bounds: &Bounds) -> Re
     let memory_mb = task.resources.memory_max_mb.unwrap_or(task.resources.memory_mb);
     Ok(Spec {
         launch,
-        bounds: bounds.clone(),
+        containment: containment.clone(),
         memory_limit: Some(u64::from(memory_mb) << 20),
         alloc_folder,
         templates,

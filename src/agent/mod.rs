@@ -31,9 +31,9 @@ use self::facts::Facts;
 use self::handle::Handle;
 use self::layout::Layout;
 use self::reconcile::Request;
-use crate::model::Containment;
+use crate::model::ContainmentKind;
 use crate::model::job::Vars;
-use crate::os::{self, BoundsSource, Endpoint, Machine, Shutdown};
+use crate::os::{self, ContainmentSource, Endpoint, Machine, Shutdown};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -103,7 +103,7 @@ pub async fn run(config: Config) -> Result<Farewell, StartError> {
     let farewell = driver.run_until(leave(&handle, &mut shutdown)).await;
     servers.shutdown().await;
     let unheld = handle.view().runs().filter(|(_, run)| run.executor.is_none()).count();
-    if unheld > 0 && setup.facts.bounds.containment() == Containment::JobObject {
+    if unheld > 0 && setup.facts.containment.kind() == ContainmentKind::JobObject {
         warn!(runs = unheld, "runs that have no executor end with the agent");
     }
     match handle.view().runs().count() {
@@ -145,12 +145,12 @@ const CONTAINMENT: &str = "opsctl.containment";
 
 fn facts(config: &Config) -> Facts {
     let machine = Machine::this();
-    let bounds = BoundsSource::find(config.cgroups);
+    let containment = ContainmentSource::find(config.cgroups);
     let own = [
         ("driver.raw_exec", "1".to_owned()),
         ("opsctl.version", VERSION.to_owned()),
-        (CONTAINMENT, bounds.containment().to_string()),
-        ("opsctl.memory_limits", bounds.can_limit_memory().to_string()),
+        (CONTAINMENT, containment.kind().to_string()),
+        ("opsctl.memory_limits", containment.can_limit_memory().to_string()),
         ("unique.network.ip-address", config.task_ip.to_string()),
     ];
     let attributes = machine.attributes.into_iter().chain(own);
@@ -161,7 +161,7 @@ fn facts(config: &Config) -> Facts {
         attributes: attributes.map(|(name, value)| (name.to_owned(), value)).collect(),
         meta: config.meta.clone(),
         memory_mb: config.memory_mb.unwrap_or(machine.memory_mb),
-        bounds,
+        containment,
         is_port_taken: |port| TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).is_err(),
     }
 }

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::terminator::Terminator;
 use crate::model::termination::Termination;
 use crate::model::{Identity, Pid, ProcessState, Signal, StopPolicy, digest};
-use crate::os::{self, Bounds, Exit, Pinned, Reaped, Received, Relay};
+use crate::os::{self, Containment, Exit, Pinned, Reaped, Received, Relay};
 
 const LOCK_FILE: &str = ".opsctl-guard.lock";
 const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
@@ -59,17 +59,18 @@ impl Guard {
             .flatten();
         // Only the guard with the lock uses the task's mark; another would end that one's tree.
         let own_name = || uuid::Uuid::new_v4().to_string();
-        let bounds = marked(
+        let containment = marked(
             &lock.as_ref().and(self.task.as_ref()).map_or_else(own_name, |it| it.name.clone()),
         );
         if supervisor.is_gone() {
             return Ok(Exit::Unknown);
         }
 
-        let _hold = bounds.hold()?;
+        let _hold = containment.hold()?;
         let mut relay = Relay::start()?;
-        let main =
-            relay.spawn(&self.program, &self.arguments, &bounds).map_err(GuardError::Command)?;
+        let main = relay
+            .spawn(&self.program, &self.arguments, &containment)
+            .map_err(GuardError::Command)?;
         let (mut exit, mut forwarding, mut pause) = (None, None, None);
         let watched: Vec<_> = supervisor.0.iter().collect();
         while exit.is_none() && !supervisor.is_gone() {
@@ -95,7 +96,7 @@ impl Guard {
         }
         let own = os::own_identity()?;
         Terminator::new(termination, [own]).finish(self.stop.timeout, || {
-            let members = bounds.members(Some(&own))?;
+            let members = containment.members(Some(&own))?;
             let (found, has_children) = collect(main.identity().pid);
             exit = found.or(exit);
             match members.is_empty() && has_children {
@@ -121,7 +122,7 @@ impl Guard {
         supervisor: &Supervisor,
         say: impl Fn(&str),
     ) -> Result<Option<File>, GuardError> {
-        let (path, bounds) = (task.folder.join(LOCK_FILE), marked(&task.name));
+        let (path, containment) = (task.folder.join(LOCK_FILE), marked(&task.name));
         let failed = |error| GuardError::Lock(path.clone(), error);
         let mut lock = os::open_own_log(&path).map_err(failed)?;
         let start = Instant::now();
@@ -145,7 +146,7 @@ impl Guard {
             if under_holder.iter().any(|it| it.pid == Pid(std::process::id())) {
                 return Ok(None);
             }
-            if !bounds.members(None)?.is_empty() && !std::mem::replace(&mut has_spoken, true) {
+            if !containment.members(None)?.is_empty() && !std::mem::replace(&mut has_spoken, true) {
                 say("waiting for the end of the task's earlier run");
             }
 
@@ -162,7 +163,7 @@ impl Guard {
             let is_overdue = start.elapsed().saturating_sub(Duration::from_secs(1)) > patience;
             if is_ours || (is_overdue && (is_executor_dead || is_executor_frozen)) {
                 Terminator::new(Termination::new(self.stop, None), None)
-                    .finish(self.stop.timeout, || bounds.members(None))?;
+                    .finish(self.stop.timeout, || containment.members(None))?;
             }
             if is_ours {
                 let executor = supervisor.0.as_ref().map(|it| it.identity().to_string());
@@ -175,9 +176,9 @@ impl Guard {
 }
 
 /// The same mark for the same name.
-fn marked(name: &str) -> Bounds {
+fn marked(name: &str) -> Containment {
     let bits = digest(name) + &digest(&format!("guard {name}"));
-    Bounds::marked(u64::from_str_radix(&bits, 16).unwrap_or_default())
+    Containment::marked(u64::from_str_radix(&bits, 16).unwrap_or_default())
 }
 
 /// The process whose end is the task's end, if there is one that can be seen.

@@ -7,7 +7,7 @@ use super::logs::{self, Stream};
 use super::terminator::Terminator;
 use super::{Entry, Outcome, Record, RecordFile, RunFolder, Spec, crash_point};
 use crate::model::termination::Termination;
-use crate::model::{Containment, Identity, StopPolicy};
+use crate::model::{ContainmentKind, Identity, StopPolicy};
 use crate::os::{self, Bell, Exit, Pinned, Reaped};
 
 /// While output flows it is copied this often, rather than at every write.
@@ -21,7 +21,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     let me = os::become_executor()?;
     let bell = Bell::new(folder.path())?;
     let spec = folder.read_spec()?;
-    let _hold = spec.bounds.hold()?;
+    let _hold = spec.containment.hold()?;
     let file = RecordFile::open(folder)?;
     crash_point("executor-born");
     file.append(&Entry::Executor(me))?;
@@ -81,11 +81,11 @@ fn start(folder: &RunFolder, spec: &Spec, file: &RecordFile) -> Result<(), Strin
         return Err(format!("cannot work in {}: no such folder", launch.directory.display()));
     }
     let outputs = logs::outputs(folder, spec).map_err(|e| format!("cannot open the logs: {e}"))?;
-    let contained = spec.bounds.prepare(spec.memory_limit);
+    let contained = spec.containment.prepare(spec.memory_limit);
     contained.map_err(|error| format!("cannot contain the run: {error}"))?;
     crash_point("executor-prepared");
     let spawned = file.try_clone().and_then(|file| {
-        launch.spawn(&spec.bounds, outputs, move |main| file.append(&Entry::Main(main)))
+        launch.spawn(&spec.containment, outputs, move |main| file.append(&Entry::Main(main)))
     });
     spawned.map_err(|error| format!("cannot run {}: {error}", launch.program.display()))
 }
@@ -117,7 +117,7 @@ impl Executor {
             let mut next_scan = None;
             if self.record.stop || self.main.is_none() {
                 let terminator = terminator.get_or_insert_with(|| self.begin_termination());
-                next_scan = terminator.advance(self.members(), || _ = self.spec.bounds.kill());
+                next_scan = terminator.advance(self.members(), || _ = self.spec.containment.kill());
                 if next_scan.is_none() && may_be_over && self.is_unpopulated() {
                     return self.finish();
                 }
@@ -133,7 +133,7 @@ impl Executor {
         let Ok(Record { stop, signals, .. }) = self.file.read() else { return };
         if let Some(main) = &self.main {
             for signal in signals.iter().skip(self.record.signals.len()) {
-                let _ = self.spec.bounds.signal_main(main, *signal);
+                let _ = self.spec.containment.signal_main(main, *signal);
             }
         }
         (self.record.stop, self.record.signals) = (stop, signals);
@@ -167,7 +167,7 @@ impl Executor {
     fn note_exit(&mut self, exit: Exit) {
         crash_point("executor-reaped");
         let outcome = match exit {
-            Exit::Signal(9) if self.spec.bounds.saw_oom_kill() => Outcome::OutOfMemory,
+            Exit::Signal(9) if self.spec.containment.saw_oom_kill() => Outcome::OutOfMemory,
             _ => Outcome::Exited(exit),
         };
         let _ = self.file.append(&Entry::Outcome(outcome.clone()));
@@ -186,19 +186,19 @@ impl Executor {
     }
 
     fn members(&self) -> io::Result<Vec<Identity>> {
-        match self.first && self.spec.bounds.containment() == Containment::Subreaper {
+        match self.first && self.spec.containment.kind() == ContainmentKind::Subreaper {
             // This spares a pass over all of `/proc`.
             true => os::trees(self.root.as_slice()),
-            false => self.spec.bounds.members(self.root.as_ref()),
+            false => self.spec.containment.members(self.root.as_ref()),
         }
     }
 
     /// For an executor without children. If it is the run's first, and so the ancestor of every
     /// process, a cgroup that the task has made unreadable does not keep the run from ending.
     fn is_unpopulated(&self) -> bool {
-        match self.spec.bounds.is_populated() {
+        match self.spec.containment.is_populated() {
             Ok(is_populated) => !is_populated,
-            Err(_) => self.first && self.spec.bounds.containment() == Containment::Cgroup,
+            Err(_) => self.first && self.spec.containment.kind() == ContainmentKind::Cgroup,
         }
     }
 
@@ -221,7 +221,7 @@ impl Executor {
     fn finish(mut self) {
         crash_point("executor-emptied");
         self.streams.iter_mut().for_each(Stream::flush);
-        self.spec.bounds.remove();
+        self.spec.containment.remove();
         crash_point("executor-cleaned");
         // On a full disk this process is the only place where the outcome is known.
         while self.record_end().is_err() {

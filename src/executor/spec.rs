@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Signal;
-use crate::os::{Bounds, Launch};
+use crate::os::{Containment, Launch};
 
 /// `<data dir>/runs/<alloc id>/<task>/<run id>`.
 #[derive(Clone, Debug)]
@@ -35,7 +35,8 @@ impl RunFolder {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub launch: Launch,
-    pub bounds: Bounds,
+    #[serde(rename = "bounds")]
+    pub containment: Containment,
     /// In bytes.
     pub memory_limit: Option<u64>,
     pub alloc_folder: PathBuf,

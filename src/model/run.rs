@@ -17,7 +17,7 @@ pub struct RunRecord {
     /// `None` before the task's command is started.
     pub main: Option<Identity>,
     pub standing: RunStanding,
-    pub containment: Containment,
+    pub containment: ContainmentKind,
     /// Without a cgroup: the number that its processes carry as their limit on file locks, or that
     /// names its job object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -39,7 +39,7 @@ pub enum RunStanding {
 /// How the processes of a run are kept track of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Containment {
+pub enum ContainmentKind {
     /// A cgroup of its own, which no process leaves by forking or detaching.
     Cgroup,
     /// Descent from the executor while it lives; after that, sessions, log files and marks.
@@ -48,7 +48,7 @@ pub enum Containment {
     JobObject,
 }
 
-impl fmt::Display for Containment {
+impl fmt::Display for ContainmentKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Cgroup => "cgroup",

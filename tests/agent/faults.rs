@@ -1,12 +1,12 @@
 //! The five faults under which other supervisors leave a survivor or start a duplicate.
 
-use opsctl::model::{Containment, Signal};
+use opsctl::model::{ContainmentKind, Signal};
 use opsctl::os;
 
 use super::harness::{Agent, alive, family, kill};
 use crate::support::{Finished, is_alive, isolated, isolated_as_root, signal, wait_until};
 
-fn fault_table(mut agent: Agent, containment: Containment) {
+fn fault_table(mut agent: Agent, containment: ContainmentKind) {
     agent.run(&family("adopt"));
     let first = agent.family(0);
     assert_eq!(agent.only_run().containment, containment);
@@ -50,7 +50,7 @@ fn fault_table(mut agent: Agent, containment: Containment) {
 #[test]
 fn no_fault_leaves_a_survivor_or_a_duplicate_with_cgroups() {
     isolated_as_root(|lab| {
-        fault_table(Agent::start(lab), Containment::Cgroup);
+        fault_table(Agent::start(lab), ContainmentKind::Cgroup);
         let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(std::fs::read_dir);
         let mut names = mounts.into_iter().flatten().flatten().map(|it| it.unwrap().file_name());
         assert_eq!(names.find(|name| name.to_string_lossy().starts_with("opsctl-")), None);
@@ -61,7 +61,7 @@ fn no_fault_leaves_a_survivor_or_a_duplicate_with_cgroups() {
 fn no_fault_leaves_a_survivor_or_a_duplicate_for_an_ordinary_user() {
     isolated(|lab| {
         let agent = Agent::start_with(&lab.unprivileged(), &["--no-cgroups"]);
-        fault_table(agent, Containment::Subreaper);
+        fault_table(agent, ContainmentKind::Subreaper);
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use opsctl::model::{Containment, Signal};
+use opsctl::model::{ContainmentKind, Signal};
 
 use super::harness::{Agent, alive, family, kill, service, wait_gone};
 use crate::support::{identity_of, is_alive, isolated, isolated_as_root, signal, wait_until};
@@ -61,7 +61,7 @@ fn tasks_start_under_an_agent_whose_cgroup_was_once_killed() {
         let run = agent.only_run();
         let cgroups =
             fs::read_to_string(format!("/proc/{}/cgroup", run.main.unwrap().pid)).unwrap();
-        assert_eq!(run.containment, Containment::Cgroup);
+        assert_eq!(run.containment, ContainmentKind::Cgroup);
         assert!(cgroups.contains(&format!("{}.run", run.id)), "{cgroups}");
         assert!(!agent.events("web").contains("Restarting"));
     });

@@ -265,7 +265,7 @@ fn logs_rotate_and_the_tasks_own_file_takes_no_room() {
 #[test]
 fn a_task_that_outgrows_its_memory_is_killed_and_the_kernel_is_quoted() {
     // Root's tests run in a sealed subtree, which cannot pass the controller on.
-    let delegated = os::BoundsSource::find(true).can_limit_memory();
+    let delegated = os::ContainmentSource::find(true).can_limit_memory();
     if !delegated || os::current_user() == UserId::ROOT {
         let why = "it needs an ordinary user to whom the memory controller is delegated";
         return skip("agent::tasks (memory limits)", why);

@@ -87,7 +87,7 @@ fn record(state: &State, key: RunKey, run: &Run) -> RunRecord {
         task: key.task,
         executor: run.executor,
         main: run.main,
-        containment: run.bounds.containment(),
-        mark: run.bounds.mark(),
+        containment: run.containment.kind(),
+        mark: run.containment.mark(),
     }
 }

@@ -22,7 +22,7 @@ use crate::executor::{
 };
 use crate::model::termination::Termination;
 use crate::model::{Identity, Signal};
-use crate::os::{self, Bounds, Hold, Pinned};
+use crate::os::{self, Containment, Hold, Pinned};
 
 /// An executor that is this late in ending its run, and idle, is stuck in a way that does not show.
 const STOP_OVERDUE: Duration = Duration::from_secs(30);
@@ -35,7 +35,7 @@ struct Blueprint {
     setup: Arc<Setup>,
     origin: Origin,
     key: RunKey,
-    bounds: Bounds,
+    containment: Containment,
 }
 
 /// What all keepers share.
@@ -88,7 +88,12 @@ impl Keeper {
         Some(Self {
             folder: setup.layout.run(&key),
             kill_timeout: state.group_of(allocation)?.task(&key.task)?.kill_timeout,
-            blueprint: Arc::new(Blueprint { setup, origin, key, bounds: run.bounds.clone() }),
+            blueprint: Arc::new(Blueprint {
+                setup,
+                origin,
+                key,
+                containment: run.containment.clone(),
+            }),
             commons,
             hold: None,
             order: None,
@@ -188,7 +193,7 @@ impl Keeper {
 
     async fn step(&mut self) -> io::Result<Wait> {
         if self.hold.is_none() {
-            self.hold = Some(self.blueprint.bounds.hold()?);
+            self.hold = Some(self.blueprint.containment.hold()?);
         }
         let record = self.look()?;
         if record.ended && self.executor.is_none() {
@@ -265,7 +270,7 @@ impl Keeper {
         // Twice, because a process that forks and exits can slip through one reading of /proc.
         let mut empty = 0;
         while empty < 2 {
-            let members = self.blueprint.bounds.members(self.main.as_ref())?;
+            let members = self.blueprint.containment.members(self.main.as_ref())?;
             match members
                 .iter()
                 .min_by_key(|member| member.started)
@@ -316,10 +321,10 @@ impl Keeper {
 impl Blueprint {
     /// The inner error is the task's own, and trying again would not help.
     fn launch(&self) -> io::Result<Result<Pinned, String>> {
-        let Self { setup, origin, key, bounds } = self;
+        let Self { setup, origin, key, containment } = self;
         let folder = setup.layout.run(key);
         if folder.read_spec().is_err() {
-            match launch::spec(setup, origin, key, bounds) {
+            match launch::spec(setup, origin, key, containment) {
                 Ok(spec) => launch::prepare(setup, origin, key, &spec)?,
                 Err(why) => return Ok(Err(why)),
             }

@@ -232,10 +232,12 @@ impl<'t> Tasks<'t, '_> {
         let id = self.context.new_run_id(self.state);
         let agent = format!("opsctl-{}", self.state.node.id.short());
         let name = format!("{}.{}.{id}.run", self.allocation.id, task.name);
-        let bounds = self.context.facts.bounds.bounds(&agent, &name, self.context.random());
+        let containment =
+            self.context.facts.containment.for_run(&agent, &name, self.context.random());
         self.order(task, &id, Order::Run);
         let care = Care::Supervised;
-        let run = Run { id, care, bounds, executor: None, main: None, since: None, trouble: None };
+        let run =
+            Run { id, care, containment, executor: None, main: None, since: None, trouble: None };
         self.of_mut(task).phase = Phase::Live(Box::new(run));
         None
     }

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Uptime;
 use crate::model::{AllocId, Identity, RunId};
-use crate::os::{Bounds, Exit};
+use crate::os::{Containment, Exit};
 
 /// As many as Nomad keeps.
 const EVENTS_KEPT: usize = 10;
@@ -68,7 +68,8 @@ pub struct RunKey {
 pub struct Run {
     pub id: RunId,
     pub care: Care,
-    pub bounds: Bounds,
+    #[serde(rename = "bounds")]
+    pub containment: Containment,
     pub executor: Option<Identity>,
     pub main: Option<Identity>,
     /// When the agent learnt that the command had started.

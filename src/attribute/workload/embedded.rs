@@ -5,7 +5,7 @@ use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_re
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Link, TaskRef};
 use crate::model::path::with_slashes;
-use crate::model::{Containment, Process, RunId, RunRecord};
+use crate::model::{ContainmentKind, Process, RunId, RunRecord};
 
 pub(super) struct Embedded;
 
@@ -57,7 +57,7 @@ impl Workload for Embedded {
 
     fn untraceable<'a>(&self, analysis: &'a Analysis) -> (Vec<&'a str>, &'static str) {
         let records = analysis.observation.records.iter().flatten();
-        let weak = records.filter(|record| record.containment == Containment::Subreaper);
+        let weak = records.filter(|record| record.containment == ContainmentKind::Subreaper);
         let why = "the agent has no cgroup for them. Once a run has lost its first executor, a \
                    detached process that has also reset its limits or changed its user cannot be \
                    traced";

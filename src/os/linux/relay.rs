@@ -13,7 +13,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::Bounds;
+use super::Containment;
 use super::pinned::{Pinned, raw_signal};
 use crate::model::{Pid, Process, Signal};
 use crate::os::Exit;
@@ -59,16 +59,16 @@ impl Relay {
         Ok(Self { signals })
     }
 
-    /// Starts a command inside `bounds`, with this process's stdio. It dies if this process does.
+    /// Starts a command inside `containment`, with this process's stdio. It dies if this process does.
     pub fn spawn(
         &self,
         program: &OsString,
         arguments: &[OsString],
-        bounds: &Bounds,
+        containment: &Containment,
     ) -> io::Result<Pinned> {
-        let (bounds, parent) = (bounds.clone(), rustix::process::getpid());
+        let (containment, parent) = (containment.clone(), rustix::process::getpid());
         let prepare = move || {
-            bounds.enter()?;
+            containment.enter()?;
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
             unblock_signals();
             let has_parent = rustix::process::getppid() == Some(parent);

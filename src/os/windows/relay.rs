@@ -15,7 +15,7 @@ use super::pinned::{Pinned, wait_for_exits};
 use super::raw::{check, wait_for_any};
 use super::spawn::Spawn;
 use super::supervise::remember_child;
-use super::{Bounds, describe};
+use super::{Containment, describe};
 use crate::model::{Pid, Process, Signal};
 use crate::os::Exit;
 
@@ -51,15 +51,15 @@ impl Relay {
         Ok(Self { rung: Event::listen()?, interrupted })
     }
 
-    /// Starts a command inside `bounds`, which the caller holds, with this process's stdio. It dies
+    /// Starts a command inside `containment`, which the caller holds, with this process's stdio. It dies
     /// if this process does.
     pub fn spawn(
         &self,
         program: &OsString,
         arguments: &[OsString],
-        bounds: &Bounds,
+        containment: &Containment,
     ) -> io::Result<Pinned> {
-        let child = spawn_in(&bounds.hold()?.0, program, arguments)?;
+        let child = spawn_in(&containment.hold()?.0, program, arguments)?;
         remember_child(child.try_clone()?);
         Ok(child)
     }

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-use crate::model::{AgentKind, Containment, Output, ProcessState, RunRecord, RunStanding};
+use crate::model::{AgentKind, ContainmentKind, Output, ProcessState, RunRecord, RunStanding};
 use crate::stage::{ALLOC, Stage};
 use crate::survey::stored;
 
@@ -98,7 +98,7 @@ fn tie(stage: &mut Stage, pid: u32, how: u8, run: &str) {
         executor: None,
         main: None,
         standing: RunStanding::Held,
-        containment: Containment::Subreaper,
+        containment: ContainmentKind::Subreaper,
         mark: None,
     };
     let command = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::windows::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use opsctl::model::Containment;
+use opsctl::model::ContainmentKind;
 use serde_json::{Value, json};
 use windows_sys::Win32::Storage::FileSystem::{FILE_SHARE_READ, FILE_SHARE_WRITE};
 
@@ -18,7 +18,7 @@ pub fn no_fault_leaves_a_survivor_or_a_duplicate(lab: &Lab) {
     let mut agent = Agent::start(lab);
     agent.run(&agent.family("adopt"));
     let first = lab.family(0);
-    assert_eq!(agent.only_run().containment, Containment::JobObject);
+    assert_eq!(agent.only_run().containment, ContainmentKind::JobObject);
     let status = lab.opsctl(&["alloc", "status", "family", "--json"]).exits(0).json();
     assert_eq!(pids_in(&status["allocations"][0]["tasks"][0]["processes"]), pids_of(&first));
     lab.assert_healthy();

@@ -2,8 +2,8 @@
 
 mod account;
 mod bell;
-mod bounds;
 mod cgroup;
+mod containment;
 mod endpoint;
 mod environment;
 mod exit;
@@ -14,8 +14,8 @@ mod spawn;
 
 pub use account::Account;
 pub use bell::{Bell, ring};
-pub use bounds::{Bounds, BoundsSource, Hold, find_marks, trees};
 pub use cgroup::Cgroup;
+pub use containment::{Containment, ContainmentSource, Hold, find_marks, trees};
 pub use endpoint::{Endpoint, Service, Shutdown, notify_ready, notify_stopping};
 pub use environment::{inherited_variables, program_names, variable_key};
 pub use exit::{collect_executor, die, exit_of, exited, reap_child};

@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 
 use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
-use super::{Account, Bounds};
+use super::{Account, Containment};
 use crate::model::Identity;
 use crate::os::{Launch, own_identity};
 
@@ -50,25 +50,25 @@ pub(super) fn detach() -> io::Result<()> {
 }
 
 impl Launch {
-    /// Starts the command inside `bounds`. For a process with a single thread.
+    /// Starts the command inside `containment`. For a process with a single thread.
     ///
     /// `announce` runs in the new process before anything else does, and the command runs only if
     /// it succeeds: whenever the caller dies, no command is running that was not announced.
     pub fn spawn(
         &self,
-        bounds: &Bounds,
+        containment: &Containment,
         mut outputs: [Option<File>; 2],
         mut announce: impl FnMut(Identity) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut begin = |is_inside: bool| {
             announce(own_identity()?)?;
             if !is_inside {
-                bounds.enter()?;
+                containment.enter()?;
             }
             Err(self.exec(std::mem::take(&mut outputs)))
         };
         // Moving a process into a cgroup takes the kernel many milliseconds.
-        if let Bounds::Cgroup(cgroup) = bounds
+        if let Containment::Cgroup(cgroup) = containment
             && let Ok(cgroup) = File::open(cgroup.path())
             && let Ok(Some(result)) = fork(Some(&cgroup), || begin(true))
         {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 use windows_sys::Win32::System::Threading::{CREATE_BREAKAWAY_FROM_JOB, CREATE_NO_WINDOW};
 
-use super::{Bounds, remember_child};
+use super::{Containment, remember_child};
 use crate::model::Identity;
 use crate::os::windows::file::for_writing;
 use crate::os::windows::spawn::{Spawn, own_program};
@@ -51,17 +51,17 @@ pub fn become_executor() -> io::Result<Identity> {
 pub fn settle() {}
 
 impl Launch {
-    /// Starts the command inside `bounds`, which the caller holds, on a console of its own.
+    /// Starts the command inside `containment`, which the caller holds, on a console of its own.
     ///
     /// The command runs only if `announce` succeeds: whenever the caller dies, no command is
     /// running that was not announced.
     pub fn spawn(
         &self,
-        bounds: &Bounds,
+        containment: &Containment,
         [stdout, stderr]: [Option<File>; 2],
         announce: impl FnMut(Identity) -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<()> {
-        let hold = bounds.hold()?;
+        let hold = containment.hold()?;
         // Cygwin and MSYS programs cannot write to a handle that only appends.
         let [stdout, stderr] =
             [stdout, stderr].map(|file| file.as_ref().map(for_writing).transpose());

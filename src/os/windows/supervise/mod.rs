@@ -1,7 +1,7 @@
 //! What the embedded agent and its executors need in order to keep processes.
 
 mod bell;
-mod bounds;
+mod containment;
 mod endpoint;
 mod environment;
 mod exit;
@@ -11,7 +11,7 @@ mod machine;
 mod service;
 
 pub use bell::{Bell, ring};
-pub use bounds::{Bounds, BoundsSource, Hold, find_marks, trees};
+pub use containment::{Containment, ContainmentSource, Hold, find_marks, trees};
 pub use endpoint::Endpoint;
 pub use environment::{inherited_variables, program_names, variable_key};
 pub(super) use exit::{children, remember_child};

@@ -8,14 +8,14 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::Cgroup;
-use crate::model::{Containment, Identity, Pid, Process, Signal};
+use crate::model::{ContainmentKind, Identity, Pid, Process, Signal};
 use crate::os::linux::table::is_gone;
 use crate::os::{Pinned, process, process_table};
 
 /// What holds a run's processes together, beyond their descent from its first executor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Bounds {
+pub enum Containment {
     Cgroup(Cgroup),
     /// A number that the run carries as its soft limit on file locks. Linux has not enforced that
     /// limit since 2.4, and unlike a session, a variable or a descriptor it outlasts `setsid`,
@@ -25,15 +25,15 @@ pub enum Bounds {
 
 /// Where an agent's runs get their bounds.
 #[derive(Clone, Debug, Default)]
-pub struct BoundsSource(Option<Cgroup>);
+pub struct ContainmentSource(Option<Cgroup>);
 
-impl BoundsSource {
+impl ContainmentSource {
     pub fn find(may_use_cgroups: bool) -> Self {
         Self(Cgroup::delegated().filter(|_| may_use_cgroups))
     }
 
-    pub fn containment(&self) -> Containment {
-        if self.0.is_some() { Containment::Cgroup } else { Containment::Subreaper }
+    pub fn kind(&self) -> ContainmentKind {
+        if self.0.is_some() { ContainmentKind::Cgroup } else { ContainmentKind::Subreaper }
     }
 
     pub fn can_limit_memory(&self) -> bool {
@@ -41,9 +41,9 @@ impl BoundsSource {
     }
 
     /// `agent` and `run` name the two levels of a cgroup.
-    pub fn bounds(&self, agent: &str, run: &str, random: u64) -> Bounds {
+    pub fn for_run(&self, agent: &str, run: &str, random: u64) -> Containment {
         let cgroup = self.0.as_ref().map(|top| top.child(agent).child(run));
-        cgroup.map_or_else(|| Bounds::marked(random), Bounds::Cgroup)
+        cgroup.map_or_else(|| Containment::marked(random), Containment::Cgroup)
     }
 }
 
@@ -52,7 +52,7 @@ pub struct Hold;
 
 type Members = BTreeMap<Pid, Identity>;
 
-impl Bounds {
+impl Containment {
     /// A mark made of random bits, too large for anybody to have chosen as a limit.
     pub fn marked(random: u64) -> Self {
         Self::Mark(random >> 2 | 1 << 62)
@@ -65,10 +65,10 @@ impl Bounds {
         }
     }
 
-    pub fn containment(&self) -> Containment {
+    pub fn kind(&self) -> ContainmentKind {
         match self {
-            Self::Cgroup(_) => Containment::Cgroup,
-            Self::Mark(_) => Containment::Subreaper,
+            Self::Cgroup(_) => ContainmentKind::Cgroup,
+            Self::Mark(_) => ContainmentKind::Subreaper,
         }
     }
 
@@ -188,7 +188,7 @@ pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) -> io::Result
     Ok(())
 }
 
-/// What [`Bounds::Mark`] a process carries. Without one, this is its ordinary limit.
+/// What [`Containment::Mark`] a process carries. Without one, this is its ordinary limit.
 ///
 /// `None`: it is gone, or belongs to a user whose processes the caller could not end anyway.
 fn mark_of(pid: Pid) -> Option<u64> {

@@ -6,29 +6,29 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Containment, Identity, Process, ProcessTree, Signal};
+use crate::model::{ContainmentKind, Identity, Process, ProcessTree, Signal};
 use crate::os::windows::console;
 use crate::os::windows::job::Job;
 use crate::os::{Pinned, process_table, wait_for_exits};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Bounds {
+pub enum Containment {
     /// The number in the job object's name.
     Mark(u64),
 }
 
 /// Where an agent's runs get their bounds.
 #[derive(Clone, Debug, Default)]
-pub struct BoundsSource(());
+pub struct ContainmentSource(());
 
-impl BoundsSource {
+impl ContainmentSource {
     pub fn find(_may_use_cgroups: bool) -> Self {
         Self(())
     }
 
-    pub fn containment(&self) -> Containment {
-        Containment::JobObject
+    pub fn kind(&self) -> ContainmentKind {
+        ContainmentKind::JobObject
     }
 
     /// A job can limit only committed memory, which runtimes reserve far more of than they use.
@@ -36,15 +36,15 @@ impl BoundsSource {
         false
     }
 
-    pub fn bounds(&self, _agent: &str, _run: &str, random: u64) -> Bounds {
-        Bounds::marked(random)
+    pub fn for_run(&self, _agent: &str, _run: &str, random: u64) -> Containment {
+        Containment::marked(random)
     }
 }
 
 /// A run lasts only while somebody holds its bounds.
 pub struct Hold(pub(in crate::os::windows) Job);
 
-impl Bounds {
+impl Containment {
     pub fn marked(random: u64) -> Self {
         Self::Mark(random)
     }
@@ -58,8 +58,8 @@ impl Bounds {
         *mark
     }
 
-    pub fn containment(&self) -> Containment {
-        Containment::JobObject
+    pub fn kind(&self) -> ContainmentKind {
+        ContainmentKind::JobObject
     }
 
     pub fn hold(&self) -> io::Result<Hold> {
@@ -109,7 +109,7 @@ impl Bounds {
 pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) -> io::Result<()> {
     let mut by_member = HashMap::new();
     for &mark in marks {
-        by_member.extend(Bounds::Mark(mark).members(None)?.into_iter().map(|it| (it, mark)));
+        by_member.extend(Containment::Mark(mark).members(None)?.into_iter().map(|it| (it, mark)));
     }
     for process in processes {
         process.run_mark = by_member.get(&process.identity).copied();
