@@ -16,7 +16,7 @@ impl<'a> Records<'a> {
         Self {
             by_id: records().map(|it| (&it.id, it)).collect(),
             by_main: records().filter_map(|it| Some((it.main?.pid, it))).collect(),
-            by_tag: records().filter_map(|it| Some((it.mark?, it))).collect(),
+            by_tag: records().filter_map(|it| Some((it.run_tag?, it))).collect(),
         }
     }
 
@@ -30,6 +30,6 @@ impl<'a> Records<'a> {
     }
 
     pub(super) fn by_tag(&self, process: &Process) -> Option<&'a RunRecord> {
-        self.by_tag.get(&process.run_mark?).copied()
+        self.by_tag.get(&process.run_tag?).copied()
     }
 }

@@ -59,7 +59,7 @@ impl Guard {
             .flatten();
         // Only the guard with the lock uses the task's mark; another would end that one's tree.
         let own_name = || uuid::Uuid::new_v4().to_string();
-        let containment = marked(
+        let containment = tagged(
             &lock.as_ref().and(self.task.as_ref()).map_or_else(own_name, |it| it.name.clone()),
         );
         if supervisor.is_gone() {
@@ -122,7 +122,7 @@ impl Guard {
         supervisor: &Supervisor,
         say: impl Fn(&str),
     ) -> Result<Option<File>, GuardError> {
-        let (path, containment) = (task.folder.join(LOCK_FILE), marked(&task.name));
+        let (path, containment) = (task.folder.join(LOCK_FILE), tagged(&task.name));
         let failed = |error| GuardError::Lock(path.clone(), error);
         let mut lock = os::open_own_log(&path).map_err(failed)?;
         let start = Instant::now();
@@ -176,9 +176,9 @@ impl Guard {
 }
 
 /// The same mark for the same name.
-fn marked(name: &str) -> Containment {
+fn tagged(name: &str) -> Containment {
     let bits = digest(name) + &digest(&format!("guard {name}"));
-    Containment::marked(u64::from_str_radix(&bits, 16).unwrap_or_default())
+    Containment::tagged(u64::from_str_radix(&bits, 16).unwrap_or_default())
 }
 
 /// The process whose end is the task's end, if there is one that can be seen.

@@ -96,7 +96,8 @@ pub struct Process {
     pub outputs: Vec<Output>,
     /// Set if it carries the tag of one of the embedded agent's runs, or is in its job object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub run_mark: Option<u64>,
+    #[serde(rename = "run_mark")]
+    pub run_tag: Option<u64>,
     /// `None` if nobody asked, or the kernel refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holdings: Option<Box<Holdings>>,

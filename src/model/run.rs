@@ -21,7 +21,8 @@ pub struct RunRecord {
     /// Without a cgroup: the number that its processes carry as their limit on file locks, or that
     /// names its job object.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub mark: Option<u64>,
+    #[serde(rename = "mark")]
+    pub run_tag: Option<u64>,
 }
 
 /// What the agent is doing about a run.
@@ -42,7 +43,7 @@ pub enum RunStanding {
 pub enum ContainmentKind {
     /// A cgroup of its own, which no process leaves by forking or detaching.
     Cgroup,
-    /// Descent from the executor while it lives; after that, sessions, log files and marks.
+    /// Descent from the executor while it lives; after that, sessions, log files and run tags.
     Subreaper,
     /// A Windows job object, which no process leaves.
     JobObject,

@@ -85,8 +85,8 @@ pub(super) fn read_again(observation: &mut Observation, depth: Depth) -> io::Res
 }
 
 fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::Result<()> {
-    let tags = observation.records.iter().flatten().filter_map(|record| record.mark).collect();
-    os::find_marks(&mut observation.processes, &tags)?;
+    let tags = observation.records.iter().flatten().filter_map(|record| record.run_tag).collect();
+    os::find_run_tags(&mut observation.processes, &tags)?;
     let members = reader.tasks(observation)?;
     os::compare_outputs(observation.processes.iter_mut().filter(|it| members.contains(&it.pid())));
     Ok(())

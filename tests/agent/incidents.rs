@@ -62,7 +62,7 @@ fn a_listener_whose_executor_dies_keeps_serving_and_logging_as_the_only_copy() {
 fn a_deep_tree_in_which_a_child_has_its_own_ancestors_pid_is_ended_whole() {
     isolated_as_root(|lab| {
         let agent = Agent::start_with(lab, &["--no-cgroups"]);
-        // Only a walk finds the chain: it sheds the mark that the rest of the run has.
+        // Only a walk finds the chain: it sheds the run tag that the rest of the run has.
         lab.write(
             "tree",
             r#"exec 9>>~/lock; flock 9

@@ -88,6 +88,6 @@ fn record(state: &State, key: RunKey, run: &Run) -> RunRecord {
         executor: run.executor,
         main: run.main,
         containment: run.containment.kind(),
-        mark: run.containment.mark(),
+        run_tag: run.containment.run_tag(),
     }
 }

@@ -32,8 +32,8 @@ impl Job {
     }
 
     /// Creates it, unless it exists.
-    pub fn named(mark: u64) -> io::Result<Self> {
-        let (name, private) = (name_for(mark)?, Descriptor::private()?);
+    pub fn named(run_tag: u64) -> io::Result<Self> {
+        let (name, private) = (name_for(run_tag)?, Descriptor::private()?);
         // SAFETY: both pointers outlive the call, which gives a new handle.
         let job = Self(unsafe { own(CreateJobObjectW(&private.attributes(), name.as_ptr())) }?);
         // Its maker could put any process of theirs in it, and end ours.
@@ -44,9 +44,9 @@ impl Job {
     }
 
     /// For looking only.
-    pub fn find(mark: u64) -> io::Result<Option<Self>> {
+    pub fn find(run_tag: u64) -> io::Result<Option<Self>> {
         // SAFETY: the name is terminated, and the call gives a new handle.
-        match unsafe { own(OpenJobObjectW(JOB_OBJECT_QUERY, 0, name_for(mark)?.as_ptr())) } {
+        match unsafe { own(OpenJobObjectW(JOB_OBJECT_QUERY, 0, name_for(run_tag)?.as_ptr())) } {
             Err(error) if is_error(&error, ERROR_FILE_NOT_FOUND) => Ok(None),
             job => Ok(Some(Self(job?))),
         }
@@ -131,6 +131,6 @@ impl Job {
 }
 
 /// Global, because a service and an operator are in different sessions.
-fn name_for(mark: u64) -> io::Result<Vec<u16>> {
-    wide(format!(r"Global\opsctl-run-{mark:016x}"))
+fn name_for(run_tag: u64) -> io::Result<Vec<u16>> {
+    wide(format!(r"Global\opsctl-run-{run_tag:016x}"))
 }

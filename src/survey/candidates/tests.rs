@@ -99,7 +99,7 @@ fn tie(stage: &mut Stage, pid: u32, how: u8, run: &str) {
         main: None,
         standing: RunStanding::Held,
         containment: ContainmentKind::Subreaper,
-        mark: None,
+        run_tag: None,
     };
     let command = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
     match (how, is_embedded) {
@@ -113,12 +113,12 @@ fn tie(stage: &mut Stage, pid: u32, how: u8, run: &str) {
         }
         (2, false) => stage.log(pid, pid % 2),
         (3, true) => {
-            stage.get(pid).run_mark = Some(pid.into());
+            stage.get(pid).run_tag = Some(pid.into());
             stage
                 .0
                 .records
                 .get_or_insert_default()
-                .push(RunRecord { mark: Some(pid.into()), ..record });
+                .push(RunRecord { run_tag: Some(pid.into()), ..record });
         }
         (3, false) => {
             let logmon = stage.get(pid);

@@ -20,7 +20,8 @@ pub enum Containment {
     /// A number that the run carries as its soft limit on file locks. Linux has not enforced that
     /// limit since 2.4, and unlike a session, a variable or a descriptor it outlasts `setsid`,
     /// `env -i` and everything else that a daemon does to detach itself.
-    Mark(u64),
+    #[serde(rename = "mark")]
+    RunTag(u64),
 }
 
 /// Where an agent's runs get their bounds.
@@ -43,7 +44,7 @@ impl ContainmentSource {
     /// `agent` and `run` name the two levels of a cgroup.
     pub fn for_run(&self, agent: &str, run: &str, random: u64) -> Containment {
         let cgroup = self.0.as_ref().map(|top| top.child(agent).child(run));
-        cgroup.map_or_else(|| Containment::marked(random), Containment::Cgroup)
+        cgroup.map_or_else(|| Containment::tagged(random), Containment::Cgroup)
     }
 }
 
@@ -54,21 +55,21 @@ type Members = BTreeMap<Pid, Identity>;
 
 impl Containment {
     /// A mark made of random bits, too large for anybody to have chosen as a limit.
-    pub fn marked(random: u64) -> Self {
-        Self::Mark(random >> 2 | 1 << 62)
+    pub fn tagged(random: u64) -> Self {
+        Self::RunTag(random >> 2 | 1 << 62)
     }
 
-    pub fn mark(&self) -> Option<u64> {
+    pub fn run_tag(&self) -> Option<u64> {
         match self {
             Self::Cgroup(_) => None,
-            Self::Mark(mark) => Some(*mark),
+            Self::RunTag(run_tag) => Some(*run_tag),
         }
     }
 
     pub fn kind(&self) -> ContainmentKind {
         match self {
             Self::Cgroup(_) => ContainmentKind::Cgroup,
-            Self::Mark(_) => ContainmentKind::Subreaper,
+            Self::RunTag(_) => ContainmentKind::Subreaper,
         }
     }
 
@@ -79,7 +80,7 @@ impl Containment {
     pub fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {
         match self {
             Self::Cgroup(cgroup) => cgroup.create(memory_limit),
-            Self::Mark(_) => Ok(()),
+            Self::RunTag(_) => Ok(()),
         }
     }
 
@@ -87,9 +88,9 @@ impl Containment {
     pub(in crate::os) fn enter(&self) -> io::Result<()> {
         match self {
             Self::Cgroup(cgroup) => cgroup.enter(),
-            Self::Mark(mark) => {
+            Self::RunTag(run_tag) => {
                 // Under a finite hard limit the run goes unmarked.
-                let limit = Rlimit { current: Some(*mark), ..getrlimit(Resource::Locks) };
+                let limit = Rlimit { current: Some(*run_tag), ..getrlimit(Resource::Locks) };
                 let _ = setrlimit(Resource::Locks, limit);
                 Ok(())
             }
@@ -110,12 +111,12 @@ impl Containment {
                 }
                 members.extend(cgroup.pids()?.iter().filter_map(|pid| listed.remove_entry(pid)));
             }
-            Self::Mark(mark) => {
+            Self::RunTag(run_tag) => {
                 for entry in fs::read_dir("/proc")? {
                     if let Some(pid) = entry?.file_name().to_str().and_then(|pid| pid.parse().ok())
-                        && mark_of(pid) == Some(*mark)
+                        && run_tag_of(pid) == Some(*run_tag)
                         && let Some(identity) = identify(pid)?
-                        && mark_of(pid) == Some(*mark)
+                        && run_tag_of(pid) == Some(*run_tag)
                     {
                         members.insert(pid, identity);
                     }
@@ -140,7 +141,7 @@ impl Containment {
     pub fn kill(&self) -> io::Result<()> {
         match self {
             Self::Cgroup(cgroup) => cgroup.kill(),
-            Self::Mark(_) => Ok(()),
+            Self::RunTag(_) => Ok(()),
         }
     }
 
@@ -148,7 +149,7 @@ impl Containment {
     pub fn is_populated(&self) -> io::Result<bool> {
         match self {
             Self::Cgroup(cgroup) => cgroup.is_populated(),
-            Self::Mark(_) => Ok(false),
+            Self::RunTag(_) => Ok(false),
         }
     }
 
@@ -180,18 +181,18 @@ fn identify(pid: Pid) -> io::Result<Option<Identity>> {
     Ok((!pinned.has_exited()?).then(|| pinned.identity()))
 }
 
-/// Fills in `run_mark` for the processes that carry one of `marks`.
-pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) -> io::Result<()> {
-    for process in processes.iter_mut().filter(|_| !marks.is_empty()) {
-        process.run_mark = mark_of(process.pid()).filter(|mark| marks.contains(mark));
+/// Fills in `run_tag` for the processes that carry one of `run_tags`.
+pub fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::Result<()> {
+    for process in processes.iter_mut().filter(|_| !run_tags.is_empty()) {
+        process.run_tag = run_tag_of(process.pid()).filter(|run_tag| run_tags.contains(run_tag));
     }
     Ok(())
 }
 
-/// What [`Containment::Mark`] a process carries. Without one, this is its ordinary limit.
+/// What [`Containment::RunTag`] a process carries. Without one, this is its ordinary limit.
 ///
 /// `None`: it is gone, or belongs to a user whose processes the caller could not end anyway.
-fn mark_of(pid: Pid) -> Option<u64> {
+fn run_tag_of(pid: Pid) -> Option<u64> {
     let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
     let raw = pid.0.try_into().ok()?;
     // SAFETY: with no new limit the call only fills in `limit`.

@@ -15,7 +15,7 @@ mod spawn;
 pub use account::Account;
 pub use bell::{Bell, ring};
 pub use cgroup::Cgroup;
-pub use containment::{Containment, ContainmentSource, Hold, find_marks, trees};
+pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
 pub use endpoint::{Endpoint, Service, Shutdown, notify_ready, notify_stopping};
 pub use environment::{inherited_variables, program_names, variable_key};
 pub use exit::{collect_executor, die, exit_of, exited, reap_child};

@@ -15,7 +15,8 @@ use crate::os::{Pinned, process_table, wait_for_exits};
 #[serde(rename_all = "snake_case")]
 pub enum Containment {
     /// The number in the job object's name.
-    Mark(u64),
+    #[serde(rename = "mark")]
+    RunTag(u64),
 }
 
 /// Where an agent's runs get their bounds.
@@ -37,7 +38,7 @@ impl ContainmentSource {
     }
 
     pub fn for_run(&self, _agent: &str, _run: &str, random: u64) -> Containment {
-        Containment::marked(random)
+        Containment::tagged(random)
     }
 }
 
@@ -45,17 +46,17 @@ impl ContainmentSource {
 pub struct Hold(pub(in crate::os::windows) Job);
 
 impl Containment {
-    pub fn marked(random: u64) -> Self {
-        Self::Mark(random)
+    pub fn tagged(random: u64) -> Self {
+        Self::RunTag(random)
     }
 
-    pub fn mark(&self) -> Option<u64> {
+    pub fn run_tag(&self) -> Option<u64> {
         Some(self.number())
     }
 
     fn number(&self) -> u64 {
-        let Self::Mark(mark) = self;
-        *mark
+        let Self::RunTag(run_tag) = self;
+        *run_tag
     }
 
     pub fn kind(&self) -> ContainmentKind {
@@ -105,14 +106,16 @@ impl Containment {
     pub fn remove(&self) {}
 }
 
-/// Fills in `run_mark` for the processes that are in the job of one of `marks`.
-pub fn find_marks(processes: &mut [Process], marks: &HashSet<u64>) -> io::Result<()> {
+/// Fills in `run_tag` for the processes that are in the job of one of `run_tags`.
+pub fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::Result<()> {
     let mut by_member = HashMap::new();
-    for &mark in marks {
-        by_member.extend(Containment::Mark(mark).members(None)?.into_iter().map(|it| (it, mark)));
+    for &run_tag in run_tags {
+        by_member.extend(
+            Containment::RunTag(run_tag).members(None)?.into_iter().map(|it| (it, run_tag)),
+        );
     }
     for process in processes {
-        process.run_mark = by_member.get(&process.identity).copied();
+        process.run_tag = by_member.get(&process.identity).copied();
     }
     Ok(())
 }

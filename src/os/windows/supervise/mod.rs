@@ -11,7 +11,7 @@ mod machine;
 mod service;
 
 pub use bell::{Bell, ring};
-pub use containment::{Containment, ContainmentSource, Hold, find_marks, trees};
+pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
 pub use endpoint::Endpoint;
 pub use environment::{inherited_variables, program_names, variable_key};
 pub(super) use exit::{children, remember_child};
