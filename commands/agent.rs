@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use opsctl::agent::{self, Config, Farewell, StartError, Tcp};
+use opsctl::agent::{self, Config, ExitReason, StartError, Tcp};
 use opsctl::model::duration;
 use opsctl::os::{self, Service};
 
@@ -112,8 +112,8 @@ fn serve(args: Args, context: &Context) -> Outcome {
         }),
     };
     Ok(match block_on(async { agent::run(config).await.map_err(failure) })? {
-        Farewell::Clean => Exit::Ok,
-        Farewell::DrainUnfinished => Exit::Survived,
+        ExitReason::Clean => Exit::Ok,
+        ExitReason::DrainUnfinished => Exit::Survived,
     })
 }
 

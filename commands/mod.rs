@@ -98,7 +98,7 @@ enum Command {
     #[command(hide = true)]
     Tap(stand_in::TapArgs),
     #[command(hide = true)]
-    DemoKeeper(demo::keeper::Args),
+    DemoSandbox(demo::sandbox::Args),
     #[command(hide = true)]
     DemoTask(demo::task::Args),
 }
@@ -122,7 +122,7 @@ fn run(command: Command, context: &Context) -> Outcome {
         Command::Generate(command) => generate::run(command, context),
         Command::Agent(args) => agent::run(args, context),
         Command::Executor(args) => executor::run(args),
-        Command::DemoKeeper(_) => demo::keeper::run(),
+        Command::DemoSandbox(_) => demo::sandbox::run(),
         Command::DemoTask(args) => demo::task::run(args),
     }
 }

@@ -35,7 +35,7 @@ fn open(lab: &Lab) -> (Terminal, Vec<Identity>) {
     let tree = ProcessTree::new(&table);
     let below = tree.descendants(demo).map(|(process, _)| process.identity);
     let all: Vec<_> = std::iter::once(identity_of(demo)).chain(below).collect();
-    // Itself, the keeper, the agent, its launcher, five executors, and the fifteen of the tasks.
+    // Itself, the sandbox, the agent, its launcher, five executors, and the fifteen of the tasks.
     assert_eq!((alive(&all), folders(lab).len()), (24, 1));
     (screen, all)
 }

@@ -1,9 +1,9 @@
 //! `opsctl demo`
 //!
-//! `keeper` owns the folder and the agent, and removes all when this process ends, however it does.
+//! `sandbox` owns the folder and the agent, and removes all when this process ends, however it does.
 //! `scenario` runs the jobs and causes the faults. `task` is the program that the jobs run.
 
-pub mod keeper;
+pub mod sandbox;
 mod scenario;
 pub mod task;
 
@@ -14,7 +14,7 @@ use opsctl::remedy::{self, Action, AuditLog, Plan, Reap, Selection};
 use opsctl::survey::{Surveyor, Target};
 use serde::Serialize;
 
-use self::keeper::Keeper;
+use self::sandbox::Sandbox;
 use super::context::block_on;
 use super::document::Document;
 use super::tui::{self, Screen};
@@ -46,10 +46,10 @@ struct Body<'a> {
 pub fn run(Args { screen }: Args, context: &Context) -> Outcome {
     context.may_act()?;
     let spinner = context.console.spinner("starting an agent");
-    let keeper = Keeper::start().map_err(|error| failed(format!("cannot set up: {error}")))?;
-    let address = Address::Socket(keeper.socket());
+    let sandbox = Sandbox::start().map_err(|error| failed(format!("cannot set up: {error}")))?;
+    let address = Address::Socket(sandbox.socket());
     let context = Context {
-        audit: AuditLog::new(Some(keeper.folder().join("audit.jsonl"))),
+        audit: AuditLog::new(Some(sandbox.folder().join("audit.jsonl"))),
         connection: context.connection.at(&address),
         ..context.clone()
     };
@@ -58,7 +58,8 @@ pub fn run(Args { screen }: Args, context: &Context) -> Outcome {
     let target = Target { address: Some(address), settings, agent_user: None };
     // One for each runtime, since connections do not outlive theirs.
     let surveyor = || Surveyor::new(target.clone());
-    let staged = block_on(scenario::stage(&keeper, &mut surveyor(), &|it| spinner.set_message(it)));
+    let staged =
+        block_on(scenario::stage(&sandbox, &mut surveyor(), &|it| spinner.set_message(it)));
     spinner.finish_and_clear();
     staged?;
 
@@ -69,7 +70,7 @@ pub fn run(Args { screen }: Args, context: &Context) -> Outcome {
     let live = Live { surveyor, target, refresh: screen.refresh, audit: Some(context.audit) };
     let setup = screen.setup(Subject::Live(live.into()));
     let exit = tui::show(Setup { welcome: Some(WELCOME.to_owned()), ..setup })?;
-    drop(keeper);
+    drop(sandbox);
     context.console.note("The demo's processes and files are gone. On a real node: opsctl tui");
     Ok(exit)
 }

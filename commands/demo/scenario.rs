@@ -11,8 +11,8 @@ use opsctl::survey::Surveyor;
 use serde_json::{Value, json};
 
 use super::failed;
-use super::keeper::Keeper;
-use super::task::{KEEPER, Trade};
+use super::sandbox::Sandbox;
+use super::task::{SANDBOX, Trade};
 use crate::commands::Failure;
 
 /// Only a demo that is failing waits this long.
@@ -44,7 +44,7 @@ const JOBS: [Job; 5] = [
 
 /// Returns once the executors are dead and the duplicate runs.
 pub async fn stage(
-    keeper: &Keeper,
+    sandbox: &Sandbox,
     surveyor: &mut Surveyor,
     progress: &dyn Fn(&'static str),
 ) -> Result<(), Failure> {
@@ -52,7 +52,7 @@ pub async fn stage(
     let start = Instant::now();
     while let Err(error) = client.agent().await {
         let is_late = start.elapsed() > PATIENCE;
-        if let Some(why) = keeper.agents_complaint().or(is_late.then(|| error.to_string())) {
+        if let Some(why) = sandbox.agents_complaint().or(is_late.then(|| error.to_string())) {
             return Err(failed(why));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;
@@ -60,7 +60,7 @@ pub async fn stage(
 
     progress("running five jobs");
     for job in &JOBS {
-        let json = job.json(keeper).map_err(|error| failed(error.to_string()))?;
+        let json = job.json(sandbox).map_err(|error| failed(error.to_string()))?;
         client.register_job("default", &json).await.map_err(|error| failed(error.to_string()))?;
     }
     let observation = loop {
@@ -127,7 +127,7 @@ pub async fn until(
 }
 
 impl Job {
-    fn json(&self, keeper: &Keeper) -> io::Result<Value> {
+    fn json(&self, sandbox: &Sandbox) -> io::Result<Value> {
         // Two mailers can run side by side because they need no port. That is the harm.
         let listens = self.trade != Trade::Mail;
         let mut args = vec!["demo-task".to_owned(), self.trade.to_string()];
@@ -136,8 +136,8 @@ impl Job {
         let task = json!({
             "Name": self.task,
             "Driver": "raw_exec",
-            "Config": { "command": os::alias_program(keeper.folder(), self.id)?, "args": args },
-            "Env": { KEEPER: keeper.identity()?.to_string() },
+            "Config": { "command": os::alias_program(sandbox.folder(), self.id)?, "args": args },
+            "Env": { SANDBOX: sandbox.identity()?.to_string() },
             "Meta": { "on_executor_loss": self.fault.unwrap_or("adopt") },
             "KillSignal": "SIGTERM",
             "Resources": { "MemoryMB": 128 },

@@ -13,8 +13,8 @@ use opsctl::os::{self, Pinned};
 
 use crate::commands::{Exit, Failure, Outcome};
 
-/// Holds the identity of the demo's keeper. Should even that be killed, the tasks end with it.
-pub const KEEPER: &str = "DEMO_KEEPER";
+/// Holds the identity of the demo's sandbox process. Should even that be killed, the tasks end with it.
+pub const SANDBOX: &str = "DEMO_SANDBOX";
 
 /// Play a small service for `opsctl demo`
 #[derive(clap::Args)]
@@ -52,9 +52,9 @@ pub fn run(args: Args) -> Outcome {
 }
 
 fn play(Args { trade, port, workers }: Args) -> io::Result<()> {
-    let keeper = env::var(KEEPER).ok().and_then(|text| text.parse().ok());
-    let keeper = keeper.map(|it| Pinned::open(&it)).transpose()?.flatten();
-    let keeper = keeper.ok_or_else(|| io::Error::other("no demo is running"))?;
+    let sandbox = env::var(SANDBOX).ok().and_then(|text| text.parse().ok());
+    let sandbox = sandbox.map(|it| Pinned::open(&it)).transpose()?.flatten();
+    let sandbox = sandbox.ok_or_else(|| io::Error::other("no demo is running"))?;
     if let Some(port) = port {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port))?;
         thread::Builder::new().spawn(move || serve(&listener))?;
@@ -79,7 +79,7 @@ fn play(Args { trade, port, workers }: Args) -> io::Result<()> {
             std::hint::black_box(&held);
         }
         trade.report(round, roll >> 8);
-        if os::wait_for_exits([&keeper], Duration::from_millis(400 + (roll >> 32) % 600))? {
+        if os::wait_for_exits([&sandbox], Duration::from_millis(400 + (roll >> 32) % 600))? {
             break;
         }
     }

@@ -110,7 +110,7 @@ pub fn spec(
             max_files: task.logs.max_files,
             max_file_bytes: u64::from(task.logs.max_file_size_mb) << 20,
         }),
-        sync_outcome: task.lifecycle.is_some() || origin.revision.job.kind == JobKind::Batch,
+        sync_exit: task.lifecycle.is_some() || origin.revision.job.kind == JobKind::Batch,
     })
 }
 

@@ -1,10 +1,10 @@
 //! The embedded agent: one node that runs Nomad's jobs and answers Nomad's API.
 //!
-//! `reconcile` decides, over the data in `state`. `driver` saves each decision in the `store` and
+//! `reconcile` decides, over the data in `state`. `control_loop` saves each decision in the `store` and
 //! then carries it out through executors. `api` sees all that through a [`Handle`].
 
 mod api;
-mod driver;
+mod control_loop;
 mod facts;
 mod handle;
 mod launch;
@@ -26,7 +26,7 @@ pub use self::api::Tcp;
 pub use self::layout::StartError;
 
 use self::api::TcpServer;
-use self::driver::Driver;
+use self::control_loop::ControlLoop;
 use self::facts::Facts;
 use self::handle::Handle;
 use self::layout::Layout;
@@ -60,14 +60,14 @@ struct Setup {
 }
 
 /// How the agent left.
-pub enum Farewell {
+pub enum ExitReason {
     Clean,
     /// It was to drain the node first, and tasks are still running.
     DrainUnfinished,
 }
 
 /// Runs until it is told to shut down.
-pub async fn run(config: Config) -> Result<Farewell, StartError> {
+pub async fn run(config: Config) -> Result<ExitReason, StartError> {
     let mut shutdown = Shutdown::listen().map_err(StartError::io("listen for signals"))?;
     let (layout, _lock) = Layout::claim(&config.data_dir).await?;
     let tcp = match &config.tcp {
@@ -82,7 +82,7 @@ pub async fn run(config: Config) -> Result<Farewell, StartError> {
 
     let open_files = os::raise_open_files();
     let setup = Arc::new(Setup { facts: facts(&config), config, layout, open_files });
-    let (mut driver, handle) = Driver::start(setup.clone(), store, state, boot).await;
+    let (mut control_loop, handle) = ControlLoop::start(setup.clone(), store, state, boot).await;
     let router = api::router(handle.clone());
     let mut servers = JoinSet::new();
     if let Some(tcp) = tcp {
@@ -100,7 +100,7 @@ pub async fn run(config: Config) -> Result<Farewell, StartError> {
     );
     os::notify_ready();
 
-    let farewell = driver.run_until(leave(&handle, &mut shutdown)).await;
+    let reason = control_loop.run_until(leave(&handle, &mut shutdown)).await;
     servers.shutdown().await;
     let unheld = handle.view().runs().filter(|(_, run)| run.executor.is_none()).count();
     if unheld > 0 && setup.facts.containment.kind() == ContainmentKind::JobObject {
@@ -112,16 +112,16 @@ pub async fn run(config: Config) -> Result<Farewell, StartError> {
             info!(runs, "the agent has stopped; its tasks keep running for the next to take over")
         }
     }
-    Ok(farewell)
+    Ok(reason)
 }
 
-async fn leave(handle: &Handle, shutdown: &mut Shutdown) -> Farewell {
+async fn leave(handle: &Handle, shutdown: &mut Shutdown) -> ExitReason {
     shutdown.requested().await;
-    let Some(deadline) = handle.setup.config.drain_on_shutdown else { return Farewell::Clean };
+    let Some(deadline) = handle.setup.config.drain_on_shutdown else { return ExitReason::Clean };
     info!(?deadline, "draining the node; a second signal ends the wait");
     if let Err(refusal) = handle.submit(Request::DrainForShutdown(deadline)).await {
         warn!(error = refusal.to_string(), "cannot drain the node");
-        return Farewell::DrainUnfinished;
+        return ExitReason::DrainUnfinished;
     }
     loop {
         const PATIENCE: Duration = Duration::from_secs(5);
@@ -137,7 +137,7 @@ async fn leave(handle: &Handle, shutdown: &mut Shutdown) -> Farewell {
         }
     }
     let left = handle.view().runs().count();
-    if left == 0 { Farewell::Clean } else { Farewell::DrainUnfinished }
+    if left == 0 { ExitReason::Clean } else { ExitReason::DrainUnfinished }
 }
 
 /// The node attribute that says how runs are contained.

@@ -10,7 +10,7 @@ use tracing::error;
 
 use super::layout::{Layout, StartError};
 use super::state::{
-    Allocation, Care, JobState, Node, Phase, Revision, RunKey, State, Verdict, Wish,
+    Allocation, DesiredState, JobState, Node, Phase, Revision, RunKey, RunState, State, Verdict,
 };
 use super::store::{LoadError, Store};
 use crate::executor::Record;
@@ -131,9 +131,15 @@ fn rebuild(folders: &[Found], boot: BootId) -> State {
         state.revisions.insert(revision.index, revision.clone());
         let (key, index) = (allocation.slot.job.clone(), revision.index);
         if state.jobs.get(&key).is_none_or(|job| job.revision < index) {
-            let (wish, create_index, modify_index) = (Wish::Unknown, index, index);
-            let job =
-                JobState { key, revision: index, wish, waiting: None, create_index, modify_index };
+            let (desired, create_index, modify_index) = (DesiredState::Unknown, index, index);
+            let job = JobState {
+                key,
+                revision: index,
+                desired,
+                waiting: None,
+                create_index,
+                modify_index,
+            };
             state.jobs.insert(job.key.clone(), Arc::new(job));
         }
         allocations.insert(allocation.id.clone(), without_runs(allocation, revision.job.kind));
@@ -144,12 +150,12 @@ fn rebuild(folders: &[Found], boot: BootId) -> State {
         let task = allocations.get_mut(&key.alloc).and_then(|it| it.tasks.get_mut(&key.task));
         let (Some(mut run), Some(task)) = (run.cloned(), task) else { continue };
         if record.stop {
-            run.care = Care::Stopping;
+            run.state = RunState::Stopping;
         }
         if let Phase::Live(mut earlier) =
             std::mem::replace(&mut task.phase, Phase::Live(run.into()))
         {
-            earlier.care = Care::Unattended;
+            earlier.state = RunState::Unattended;
             task.abandoned.push(*earlier);
         }
     }

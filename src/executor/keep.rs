@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use super::logs::{self, Stream};
 use super::terminator::Terminator;
-use super::{Entry, Outcome, Record, RecordFile, RunFolder, Spec, crash_point};
+use super::{Entry, MainExit, Record, RecordFile, RunFolder, Spec, crash_point};
 use crate::model::termination::Termination;
 use crate::model::{ContainmentKind, Identity, StopPolicy};
-use crate::os::{self, Bell, Exit, Pinned, Reaped};
+use crate::os::{self, Exit, Pinned, Reaped, Waker};
 
 /// While output flows it is copied this often, rather than at every write.
 const COPY_EVERY: Duration = Duration::from_millis(50);
@@ -19,7 +19,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// Does whatever is left to do for the run in `folder`, unless another executor is doing it.
 pub fn run(folder: &RunFolder) -> io::Result<()> {
     let me = os::become_executor()?;
-    let bell = Bell::new(folder.path())?;
+    let waker = Waker::new(folder.path())?;
     let spec = folder.read_spec()?;
     let _hold = spec.containment.hold()?;
     let file = RecordFile::open(folder)?;
@@ -35,20 +35,20 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     }
     let streams = logs::open(folder, &spec);
     let first = record.main.is_none();
-    if first && record.outcome.is_none() {
+    if first && record.main_exit.is_none() {
         let failure = match record.stop {
-            true => Some(Outcome::Cancelled),
-            false => start(folder, &spec, &file).err().map(Outcome::Unstartable),
+            true => Some(MainExit::Cancelled),
+            false => start(folder, &spec, &file).err().map(MainExit::Unstartable),
         };
         crash_point("executor-spawned");
         record = file.read()?;
-        let stillborn = || Outcome::Unstartable("its process was killed at birth".to_owned());
-        record.outcome = failure.or_else(|| record.main.is_none().then(stillborn));
-        if let Some(outcome) = &record.outcome {
-            let _ = file.append(&Entry::Outcome(outcome.clone()));
+        let stillborn = || MainExit::Unstartable("its process was killed at birth".to_owned());
+        record.main_exit = failure.or_else(|| record.main.is_none().then(stillborn));
+        if let Some(main_exit) = &record.main_exit {
+            let _ = file.append(&Entry::MainExit(main_exit.clone()));
         }
     }
-    let main = match (&record.main, &record.outcome) {
+    let main = match (&record.main, &record.main_exit) {
         (Some(main), None) => Pinned::open(main)?,
         _ => None,
     };
@@ -59,7 +59,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     crash_point("executor-supervising");
     os::settle();
     let root = if first { Some(me) } else { record.main };
-    Executor { spec, file, bell, streams, first, root, main, record }.keep();
+    Executor { spec, file, waker, streams, first, root, main, record }.keep();
     Ok(())
 }
 
@@ -93,7 +93,7 @@ fn start(folder: &RunFolder, spec: &Spec, file: &RecordFile) -> Result<(), Strin
 struct Executor {
     spec: Spec,
     file: RecordFile,
-    bell: Bell,
+    waker: Waker,
     streams: Vec<Stream>,
     /// This executor started the run, so every process of it is a descendant.
     first: bool,
@@ -125,7 +125,7 @@ impl Executor {
                 next_scan.get_or_insert(EXITING_EVERY);
             }
             let timeout = next_scan.into_iter().chain(self.copy_output()).min();
-            self.bell.wait(self.main.as_ref(), timeout);
+            self.waker.wait(self.main.as_ref(), timeout);
         }
     }
 
@@ -166,12 +166,12 @@ impl Executor {
 
     fn note_exit(&mut self, exit: Exit) {
         crash_point("executor-reaped");
-        let outcome = match exit {
-            Exit::Signal(9) if self.spec.containment.saw_oom_kill() => Outcome::OutOfMemory,
-            _ => Outcome::Exited(exit),
+        let main_exit = match exit {
+            Exit::Signal(9) if self.spec.containment.saw_oom_kill() => MainExit::OutOfMemory,
+            _ => MainExit::Exited(exit),
         };
-        let _ = self.file.append(&Entry::Outcome(outcome.clone()));
-        self.record.outcome = Some(outcome);
+        let _ = self.file.append(&Entry::MainExit(main_exit.clone()));
+        self.record.main_exit = Some(main_exit);
         self.main = None;
         crash_point("executor-noted-exit");
     }
@@ -214,7 +214,7 @@ impl Executor {
             return Some(pause(flow));
         }
         // Once more after asking, for what was written just before.
-        let watching = self.bell.watch_folder();
+        let watching = self.waker.watch_folder();
         copy().map(pause).or((!watching).then_some(RETRY_EVERY))
     }
 
@@ -231,11 +231,11 @@ impl Executor {
     }
 
     fn record_end(&self) -> io::Result<()> {
-        if let (None, Some(outcome)) = (self.file.read()?.outcome, &self.record.outcome) {
-            self.file.append(&Entry::Outcome(outcome.clone()))?;
+        if let (None, Some(main_exit)) = (self.file.read()?.main_exit, &self.record.main_exit) {
+            self.file.append(&Entry::MainExit(main_exit.clone()))?;
         }
         self.file.append(&Entry::Ended)?;
-        if self.spec.sync_outcome {
+        if self.spec.sync_exit {
             let _ = self.file.sync();
         }
         Ok(())

@@ -18,5 +18,5 @@ pub mod terminator;
 pub use crash::{crash_point, crash_variables};
 pub use guard::{Guard, GuardError, GuardedTask};
 pub use keep::{flush_logs, run};
-pub use record::{Ending, Entry, Outcome, Record, RecordFile};
+pub use record::{Entry, MainExit, Record, RecordFile, RunResult};
 pub use spec::{Logs, RunFolder, Spec, TemplateFile};

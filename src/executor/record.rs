@@ -28,7 +28,8 @@ pub enum Entry {
     /// The main process was alive when it was told to stop.
     Interrupted,
     /// The main process has ended, or will never start.
-    Outcome(Outcome),
+    #[serde(rename = "outcome")]
+    MainExit(MainExit),
     /// No process of the run is left, and none can start.
     Ended,
 }
@@ -36,7 +37,7 @@ pub enum Entry {
 /// What became of a run's main process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Outcome {
+pub enum MainExit {
     Exited(Exit),
     /// On the kernel's word.
     OutOfMemory,
@@ -48,16 +49,16 @@ pub enum Outcome {
 
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ending {
-    pub outcome: Outcome,
+pub struct RunResult {
+    pub main_exit: MainExit,
     /// It did not end of its own accord.
     pub interrupted: bool,
 }
 
 /// That of a run of which nothing is known.
-impl Default for Ending {
+impl Default for RunResult {
     fn default() -> Self {
-        Record::default().ending()
+        Record::default().result()
     }
 }
 
@@ -71,7 +72,7 @@ pub struct Record {
     pub stop: bool,
     pub signals: Vec<Signal>,
     pub interrupted: bool,
-    pub outcome: Option<Outcome>,
+    pub main_exit: Option<MainExit>,
     pub ended: bool,
 }
 
@@ -95,7 +96,7 @@ impl Record {
                 Entry::Stop => record.stop = true,
                 Entry::Signal(signal) => record.signals.push(signal),
                 Entry::Interrupted => record.interrupted = true,
-                Entry::Outcome(outcome) => drop(record.outcome.get_or_insert(outcome)),
+                Entry::MainExit(main_exit) => drop(record.main_exit.get_or_insert(main_exit)),
                 Entry::Ended => record.ended = true,
             }
         }
@@ -103,13 +104,13 @@ impl Record {
     }
 
     pub fn has_started(&self) -> bool {
-        self.main.is_some() && !matches!(self.outcome, Some(Outcome::Unstartable(_)))
+        self.main.is_some() && !matches!(self.main_exit, Some(MainExit::Unstartable(_)))
     }
 
     /// How the run ended, given that it has.
-    pub fn ending(&self) -> Ending {
-        let outcome = self.outcome.clone().unwrap_or(Outcome::Exited(Exit::Unknown));
-        Ending { interrupted: self.interrupted || outcome == Outcome::Cancelled, outcome }
+    pub fn result(&self) -> RunResult {
+        let main_exit = self.main_exit.clone().unwrap_or(MainExit::Exited(Exit::Unknown));
+        RunResult { interrupted: self.interrupted || main_exit == MainExit::Cancelled, main_exit }
     }
 }
 
@@ -169,6 +170,9 @@ mod tests {
 
     #[test]
     fn an_exit_that_nobody_recorded_is_unknown() {
-        assert_eq!(Record::parse(b"\n\"ended\"").ending().outcome, Outcome::Exited(Exit::Unknown));
+        assert_eq!(
+            Record::parse(b"\n\"ended\"").result().main_exit,
+            MainExit::Exited(Exit::Unknown)
+        );
     }
 }

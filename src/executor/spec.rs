@@ -46,7 +46,8 @@ pub struct Spec {
     /// `None`: the output is thrown away.
     pub logs: Option<Logs>,
     /// The outcome must survive a power cut, because the work is not to be done twice.
-    pub sync_outcome: bool,
+    #[serde(rename = "sync_outcome")]
+    pub sync_exit: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -73,7 +73,7 @@ pub fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
         "NodeName": handle.setup.facts.name,
         "DesiredStatus": if allocation.stop.is_some() { "stop" } else { "run" },
         "DesiredDescription": allocation.stop.map_or("", StopReason::describe),
-        "ClientStatus": allocation.progress().as_str(),
+        "ClientStatus": allocation.status().as_str(),
         "ClientDescription": allocation.waiting.as_deref().unwrap_or_default(),
         "DeploymentStatus": allocation.healthy.then(|| json!({ "Healthy": true })),
         "PreviousAllocation": allocation.previous.clone().unwrap_or_default(),

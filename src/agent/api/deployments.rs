@@ -7,11 +7,11 @@ use axum::extract::{Path, Query};
 use axum::routing::get;
 use serde_json::{Map, Value, json};
 
+use super::derived_id::DerivedId;
 use super::query::Scope;
-use super::ticket::Ticket;
 use super::{Agent, Answer, Failure, allocations, answer};
 use crate::agent::handle::Handle;
-use crate::agent::state::{Allocation, JobState, State, Wish};
+use crate::agent::state::{Allocation, DesiredState, JobState, State};
 use crate::model::job::{Group, JobKind};
 
 pub fn routes() -> Router<Handle> {
@@ -24,21 +24,21 @@ pub fn routes() -> Router<Handle> {
 /// `None` unless the job is a service that should run.
 pub fn id(state: &State, job: &JobState) -> Option<String> {
     let is_service = state.revision(job.revision).job.kind == JobKind::Service;
-    let ticket = Ticket { job: job.create_index, index: job.revision };
-    (is_service && job.wish == Wish::Run).then(|| ticket.to_string())
+    let derived_id = DerivedId { job: job.create_index, index: job.revision };
+    (is_service && job.desired == DesiredState::Run).then(|| derived_id.to_string())
 }
 
 async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
     let state = agent.view();
-    let ticket = Ticket::parse(&id).ok_or_else(|| Failure::not_found("deployment"))?;
-    let current = ticket.job(&state).and_then(|job| deployment(&state, job));
+    let derived_id = DerivedId::parse(&id).ok_or_else(|| Failure::not_found("deployment"))?;
+    let current = derived_id.job(&state).and_then(|job| deployment(&state, job));
     let cancelled = || json!({"ID": id, "Status": "cancelled", "StatusDescription": "The job was changed or stopped"});
     answer(&state, current.filter(|current| current["ID"] == id).unwrap_or_else(cancelled))
 }
 
 async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
     let state = agent.view();
-    let revision = Ticket::parse(&id).map(|ticket| ticket.index);
+    let revision = DerivedId::parse(&id).map(|derived_id| derived_id.index);
     let all = state.allocations.values().filter(|it| Some(it.revision) == revision);
     answer(&state, all.map(|it| allocations::stub(&agent, &state, it)).collect::<Value>())
 }

@@ -10,11 +10,11 @@ use axum::extract::{Path, Query};
 use axum::routing::get;
 use serde_json::{Map, Value, json};
 
+use super::derived_id::DerivedId;
 use super::query::Scope;
-use super::ticket::Ticket;
 use super::{Agent, Answer, Failure, allocations, answer, deployments};
 use crate::agent::handle::Handle;
-use crate::agent::state::{Allocation, JobKey, JobState, State, Wish};
+use crate::agent::state::{Allocation, DesiredState, JobKey, JobState, State};
 
 pub fn routes() -> Router<Handle> {
     Router::new()
@@ -25,22 +25,23 @@ pub fn routes() -> Router<Handle> {
 
 /// For what has become of a job after the index `since`.
 pub fn id(state: &State, job: &JobKey, since: u64) -> String {
-    Ticket { job: state.jobs.get(job).map_or(0, |job| job.create_index), index: since }.to_string()
+    DerivedId { job: state.jobs.get(job).map_or(0, |job| job.create_index), index: since }
+        .to_string()
 }
 
-fn ticket(id: &str) -> Result<Ticket, Failure> {
-    Ticket::parse(id).ok_or_else(|| Failure::not_found("eval"))
+fn derived_id(id: &str) -> Result<DerivedId, Failure> {
+    DerivedId::parse(id).ok_or_else(|| Failure::not_found("eval"))
 }
 
 async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
     let state = agent.view();
-    answer(&state, evaluation(&state, ticket(&id)?))
+    answer(&state, evaluation(&state, derived_id(&id)?))
 }
 
 async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
-    let (state, ticket) = (agent.view(), ticket(&id)?);
-    let all = ticket.job(&state).into_iter().flat_map(|job| state.allocations_of(&job.key));
-    let placed = all.filter(|it| it.create_index > ticket.index && it.admitted);
+    let (state, derived_id) = (agent.view(), derived_id(&id)?);
+    let all = derived_id.job(&state).into_iter().flat_map(|job| state.allocations_of(&job.key));
+    let placed = all.filter(|it| it.create_index > derived_id.index && it.admitted);
     answer(&state, placed.map(|it| allocations::stub(&agent, &state, it)).collect::<Value>())
 }
 
@@ -49,17 +50,16 @@ async fn of_job(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>
     let state = agent.view();
     let job = state.job(&scope.key(id)).filter(|job| !unplaced(&state, job).is_empty());
     let blocked = job.map(|job| {
-        let mut json = evaluation(&state, Ticket { job: job.create_index, index: job.revision });
+        let mut json = evaluation(&state, DerivedId { job: job.create_index, index: job.revision });
         json["Status"] = "blocked".into();
         json
     });
     answer(&state, blocked.into_iter().collect::<Value>())
 }
 
-fn evaluation(state: &State, ticket: Ticket) -> Value {
-    let mut json =
-        json!({"ID": ticket.to_string(), "Status": "complete", "CreateIndex": ticket.index});
-    let Some(job) = ticket.job(state) else { return json };
+fn evaluation(state: &State, derived_id: DerivedId) -> Value {
+    let mut json = json!({"ID": derived_id.to_string(), "Status": "complete", "CreateIndex": derived_id.index});
+    let Some(job) = derived_id.job(state) else { return json };
     json["JobID"] = job.key.id.as_str().into();
     json["Namespace"] = job.key.namespace.as_str().into();
     let unplaced = unplaced(state, job);
@@ -67,7 +67,7 @@ fn evaluation(state: &State, ticket: Ticket) -> Value {
         let metrics = |why: &str| json!({"NodesEvaluated": 1, "ConstraintFiltered": {why: 1}});
         let groups = unplaced.into_iter().map(|(group, why)| (group.to_owned(), metrics(why)));
         json["FailedTGAllocs"] = groups.collect::<Map<_, _>>().into();
-    } else if job.revision > ticket.index {
+    } else if job.revision > derived_id.index {
         json["DeploymentID"] = deployments::id(state, job).unwrap_or_default().into();
     }
     json
@@ -77,7 +77,7 @@ fn evaluation(state: &State, ticket: Ticket) -> Value {
 fn unplaced<'a>(state: &'a State, job: &'a JobState) -> BTreeMap<&'a str, &'a str> {
     // What is on its way out may be about to free what is needed.
     let is_leaving = |it: &Allocation| it.admitted && it.stop.is_some() && it.finished.is_none();
-    if job.wish != Wish::Run || state.allocations.values().any(|it| is_leaving(it)) {
+    if job.desired != DesiredState::Run || state.allocations.values().any(|it| is_leaving(it)) {
         return BTreeMap::new();
     }
     let why = |group: &str| {

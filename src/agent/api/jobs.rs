@@ -13,7 +13,7 @@ use super::{Agent, Answer, Failure, answer, evaluations, parse};
 use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::Request;
-use crate::agent::state::{JobKey, JobState, Progress, Revision, State, Wish};
+use crate::agent::state::{AllocStatus, DesiredState, JobKey, JobState, Revision, State};
 use crate::model::job::Group;
 use crate::wire;
 use crate::wire::job::{Accepted, Problem, Rejected};
@@ -173,7 +173,7 @@ fn current(state: &State, job: &JobState) -> Value {
         "dead"
     };
     let mut json = revision(state.revision(job.revision));
-    json["Stop"] = (job.wish == Wish::Stop).into();
+    json["Stop"] = (job.desired == DesiredState::Stop).into();
     json["Status"] = status.into();
     json["StatusDescription"] = job.waiting.as_deref().unwrap_or_default().into();
     json["CreateIndex"] = job.create_index.into();
@@ -185,14 +185,14 @@ fn current(state: &State, job: &JobState) -> Value {
 fn summary(state: &State, job: &JobState) -> Value {
     let of_group = |group: &Group| {
         let all = || state.allocations_of(&job.key).filter(|it| it.slot.group == group.name);
-        let count = |progress| all().filter(|it| it.progress() == progress).count();
-        let queued = all().filter(|it| it.progress() == Progress::Pending && !it.admitted).count();
+        let count = |status| all().filter(|it| it.status() == status).count();
+        let queued = all().filter(|it| it.status() == AllocStatus::Pending && !it.admitted).count();
         let counts = json!({
             "Queued": queued,
-            "Starting": count(Progress::Pending) - queued,
-            "Running": count(Progress::Running),
-            "Complete": count(Progress::Complete),
-            "Failed": count(Progress::Failed),
+            "Starting": count(AllocStatus::Pending) - queued,
+            "Running": count(AllocStatus::Running),
+            "Complete": count(AllocStatus::Complete),
+            "Failed": count(AllocStatus::Failed),
         });
         (group.name.clone(), counts)
     };

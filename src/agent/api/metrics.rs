@@ -10,7 +10,7 @@ use axum::{Router, extract};
 use super::runs::standing;
 use crate::agent::VERSION;
 use crate::agent::handle::{Handle, Vitals};
-use crate::agent::state::{EventKind, Progress, State};
+use crate::agent::state::{AllocStatus, EventKind, State};
 use crate::model::RunStanding;
 use crate::model::text::labels;
 
@@ -47,11 +47,11 @@ fn render(state: &State, vitals: &Vitals) -> String {
     let mut allocations = BTreeMap::new();
     for allocation in state.allocations.values() {
         let job = &allocation.slot.job;
-        for progress in Progress::ALL {
+        for status in AllocStatus::ALL {
             let key =
-                [("namespace", &*job.namespace), ("job", &job.id), ("status", progress.as_str())];
+                [("namespace", &*job.namespace), ("job", &job.id), ("status", status.as_str())];
             *allocations.entry(labels(&key)).or_default() +=
-                u64::from(allocation.progress() == progress);
+                u64::from(allocation.status() == status);
         }
     }
     family("allocations", "Allocations on record.", allocations.into_iter().collect());

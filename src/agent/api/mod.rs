@@ -3,6 +3,7 @@
 mod actions;
 mod allocations;
 mod deployments;
+mod derived_id;
 mod evaluations;
 mod jobs;
 mod logs;
@@ -11,7 +12,6 @@ mod node;
 mod query;
 mod runs;
 mod tcp;
-mod ticket;
 mod usage;
 
 use axum::extract::{self, DefaultBodyLimit};

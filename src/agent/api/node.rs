@@ -12,7 +12,7 @@ use super::{Agent, Answer, Failure, answer};
 use crate::agent::VERSION;
 use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
-use crate::agent::state::{Drain, DrainOutcome, State};
+use crate::agent::state::{Drain, DrainResult, State};
 
 pub fn routes() -> Router<Handle> {
     Router::new()
@@ -127,10 +127,10 @@ fn strategy(drain: &Drain) -> Value {
 }
 
 fn last_drain(drain: &Drain) -> Value {
-    let status = match drain.outcome {
+    let status = match drain.result {
         None => "draining",
-        Some(DrainOutcome::Complete) => "complete",
-        Some(DrainOutcome::Cancelled) => "canceled",
+        Some(DrainResult::Complete) => "complete",
+        Some(DrainResult::Cancelled) => "canceled",
     };
     json!({
         "Status": status,

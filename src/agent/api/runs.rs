@@ -13,7 +13,7 @@ use serde_json::json;
 use super::{Answer, Failure, answer};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::{Refusal, Request};
-use crate::agent::state::{Care, Run, RunKey, State};
+use crate::agent::state::{Run, RunKey, RunState, State};
 use crate::model::{RunId, RunRecord, RunStanding};
 
 /// How long an answer waits for the request to take effect. A rival may take longer to stop.
@@ -71,11 +71,13 @@ async fn act(handle: &Handle, request: Request, id: &RunId, done: fn(&Run) -> bo
 
 pub fn standing(state: &State, key: &RunKey, run: &Run) -> RunStanding {
     let current = state.allocations.get(&key.alloc).and_then(|it| it.tasks.get(&key.task)?.run());
-    match run.care {
-        Care::Unattended if current.is_none_or(|it| it.id != run.id) => RunStanding::Abandoned,
+    match run.state {
+        RunState::Unattended if current.is_none_or(|it| it.id != run.id) => RunStanding::Abandoned,
         // A run that waits to return has no executor yet, and is not to be reaped.
-        Care::Unattended | Care::Released | Care::Returning => RunStanding::Held,
-        Care::Supervised | Care::Lingering { .. } | Care::Stopping => RunStanding::Supervised,
+        RunState::Unattended | RunState::Released | RunState::Returning => RunStanding::Held,
+        RunState::Supervised | RunState::Lingering { .. } | RunState::Stopping => {
+            RunStanding::Supervised
+        }
     }
 }
 

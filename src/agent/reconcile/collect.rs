@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::placement::{by_job, count, heads};
 use super::{Effect, Turn};
-use crate::agent::state::{Allocation, JobKey, Wish};
+use crate::agent::state::{Allocation, DesiredState, JobKey};
 use crate::model::AllocId;
 use crate::model::job::JobKind;
 
@@ -36,14 +36,14 @@ impl Turn<'_> {
             let past = ranked.iter().rev().filter(|it| it.is_gone() && !is_current(it));
             doomed.extend(past.skip(past_allocations).map(|it| it.id.clone()));
 
-            let over = match job.wish {
-                Wish::Stop | Wish::Purge => true,
-                Wish::Run => spec.kind == JobKind::Batch && job.waiting.is_none(),
-                Wish::Unknown => false,
+            let over = match job.desired {
+                DesiredState::Stop | DesiredState::Purge => true,
+                DesiredState::Run => spec.kind == JobKind::Batch && job.waiting.is_none(),
+                DesiredState::Unknown => false,
             };
             if over && ranked.iter().all(|it| it.is_gone()) {
                 let last = ranked.iter().map(|it| it.modify_index).fold(job.modify_index, u64::max);
-                dead.push((job.wish != Wish::Purge, last, key));
+                dead.push((job.desired != DesiredState::Purge, last, key));
             }
         }
         dead.sort_unstable_by(|one, other| other.cmp(one));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Turn;
-use crate::agent::state::{Allocation, Care, Drain, DrainOutcome, DrainSpec, StopReason};
+use crate::agent::state::{Allocation, Drain, DrainResult, DrainSpec, RunState, StopReason};
 use crate::model::job::JobKind;
 
 impl Turn<'_> {
@@ -13,23 +13,23 @@ impl Turn<'_> {
         self.edit_node(|node| {
             let started = node.draining().map_or(now.wall, |drain| drain.started);
             let force_at = spec.deadline.map(|deadline| now.uptime.saturating_add(deadline));
-            node.drain = Some(Drain { spec, force_at, started, updated: now.wall, outcome: None });
+            node.drain = Some(Drain { spec, force_at, started, updated: now.wall, result: None });
             node.ineligible = true;
         });
     }
 
-    pub(super) fn end_drain(&mut self, outcome: DrainOutcome) {
+    pub(super) fn end_drain(&mut self, result: DrainResult) {
         let now = self.context.now.wall;
         self.edit_node(|node| {
-            if let Some(drain) = node.drain.as_mut().filter(|drain| drain.outcome.is_none()) {
-                (drain.outcome, drain.updated) = (Some(outcome), now);
+            if let Some(drain) = node.drain.as_mut().filter(|drain| drain.result.is_none()) {
+                (drain.result, drain.updated) = (Some(result), now);
             }
         });
     }
 
     pub(super) fn resume_after_shutdown(&mut self, rebooted: bool) {
         if self.state.node.eligible_at_next_start {
-            self.end_drain(DrainOutcome::Cancelled);
+            self.end_drain(DrainResult::Cancelled);
             self.edit_node(|node| (node.ineligible, node.eligible_at_next_start) = (false, false));
         }
         // Whatever the deadline was to spare, the reboot has ended.
@@ -54,7 +54,7 @@ impl Turn<'_> {
             let mut runs = allocation.runs().peekable();
             allocation.stop.is_none()
                 || runs.peek().is_none()
-                || runs.any(|(_, run)| run.care != Care::Released)
+                || runs.any(|(_, run)| run.state != RunState::Released)
         };
         let others_left = left.iter().any(|(kind, it)| *kind != JobKind::System && awaited(it));
         for (kind, allocation) in &left {
@@ -68,7 +68,7 @@ impl Turn<'_> {
             }
         }
         if !left.iter().any(|(_, allocation)| awaited(allocation)) {
-            self.end_drain(DrainOutcome::Complete);
+            self.end_drain(DrainResult::Complete);
         }
     }
 }

@@ -3,8 +3,8 @@
 use super::admission::{self, Claims};
 use super::{Context, Effect, Order};
 use crate::agent::state::{
-    Allocation, Care, Event, EventKind, Phase, Run, RunKey, State, StopReason, TaskState, Uptime,
-    Verdict, Wish,
+    Allocation, DesiredState, Event, EventKind, Phase, Run, RunKey, RunState, State, StopReason,
+    TaskState, Uptime, Verdict,
 };
 use crate::model::RunId;
 use crate::model::job::{Group, Hook, Job, JobKind, Task};
@@ -19,12 +19,12 @@ pub struct Tasks<'t, 'c> {
 
 /// When an allocation needs its next look, besides whenever it changes itself.
 #[derive(Default)]
-pub struct Wake {
+pub struct NextPass {
     pub at: Option<Uptime>,
     pub on_any_change: bool,
 }
 
-impl Wake {
+impl NextPass {
     /// Whether the time has come. If not, it is noted.
     fn is_due(&mut self, at: Uptime, now: Uptime) -> bool {
         if at > now {
@@ -77,16 +77,16 @@ impl<'t> Tasks<'t, '_> {
         self.context.effects.push(Effect::Order(self.key(task, id), order));
     }
 
-    pub fn set_care(&mut self, task: &Task, id: &RunId, care: Care) {
-        self.of_mut(task).runs_mut().filter(|run| run.id == *id).for_each(|run| run.care = care);
+    pub fn set_state(&mut self, task: &Task, id: &RunId, state: RunState) {
+        self.of_mut(task).runs_mut().filter(|run| run.id == *id).for_each(|run| run.state = state);
     }
 
     pub fn end_run(&mut self, task: &Task, id: &RunId) {
-        self.set_care(task, id, Care::Stopping);
+        self.set_state(task, id, RunState::Stopping);
         self.order(task, id, Order::Stop);
     }
 
-    pub fn bury(&mut self, task: &Task, verdict: Verdict) {
+    pub fn set_dead(&mut self, task: &Task, verdict: Verdict) {
         let now = self.context.now.wall;
         let state = self.of_mut(task);
         (state.phase, state.finished) = (Phase::Dead(verdict), Some(now));
@@ -97,7 +97,7 @@ impl<'t> Tasks<'t, '_> {
     }
 
     /// Why the task is no longer wanted, if it is not. Once so, always so.
-    pub fn dismissal(&self, task: &Task) -> Option<String> {
+    pub fn stop_cause(&self, task: &Task) -> Option<String> {
         let tasks = || self.group.tasks.iter();
         let verdict = |task| self.of(task).verdict();
         if hook(task) == Some(Hook::Poststop) {
@@ -130,12 +130,12 @@ impl<'t> Tasks<'t, '_> {
         })
     }
 
-    pub fn settle(&mut self, claims: &mut Option<Claims>) -> Wake {
-        let mut wake = Wake::default();
+    pub fn settle(&mut self, claims: &mut Option<Claims>) -> NextPass {
+        let mut wake = NextPass::default();
         let mut waiting = None;
         let wanted = self.allocation.stop.is_none() && self.allocation.finished.is_none();
         let owes_poststop = self.allocation.finished.is_none()
-            && self.first_alive(|task| self.dismissal(task).is_none()).is_some()
+            && self.first_alive(|task| self.stop_cause(task).is_none()).is_some()
             && self.allocation.tasks.values().any(|task| task.started.is_some());
         if !self.allocation.admitted && (wanted || owes_poststop) {
             waiting = self.admit(claims.get_or_insert_with(|| Claims::of(self.state))).err();
@@ -158,64 +158,71 @@ impl<'t> Tasks<'t, '_> {
 
     fn healthy_at(&self) -> Option<Uptime> {
         let lasting = |task: &&Task| hook(task).is_none() || is_sidecar(task);
-        let since = |task| self.of(task).run().filter(|run| run.care == Care::Supervised)?.since;
+        let since =
+            |task| self.of(task).run().filter(|run| run.state == RunState::Supervised)?.since;
         let starts: Option<Vec<_>> = self.group.tasks.iter().filter(lasting).map(since).collect();
         Some(starts?.into_iter().max()?.saturating_add(self.group.update.min_healthy_time))
     }
 
     /// Returns what the task is waiting for, unless that is just its turn.
-    fn settle_task(&mut self, task: &Task, wake: &mut Wake) -> Option<String> {
+    fn settle_task(&mut self, task: &Task, wake: &mut NextPass) -> Option<String> {
         // A failure is not an operator's decision, so it ends no run that was left for one.
         let ordered = self.allocation.stop.is_some_and(|reason| reason != StopReason::Replaced);
         if ordered {
             let abandoned = self.of(task).abandoned.clone();
-            for run in
-                abandoned.iter().filter(|r| !matches!(r.care, Care::Stopping | Care::Released))
+            for run in abandoned
+                .iter()
+                .filter(|r| !matches!(r.state, RunState::Stopping | RunState::Released))
             {
                 self.end_run(task, &run.id);
             }
         }
-        match (self.of(task).phase.clone(), self.dismissal(task)) {
+        match (self.of(task).phase.clone(), self.stop_cause(task)) {
             (Phase::Dead(_), _) => None,
             (Phase::Ready | Phase::Delayed { .. }, Some(_)) => {
-                self.bury(task, Verdict::Stopped);
+                self.set_dead(task, Verdict::Stopped);
                 None
             }
             (Phase::Ready, None) => self.start(task, wake),
             (Phase::Delayed { until }, None) => {
-                let returning = self.of(task).abandoned.iter().any(|r| r.care == Care::Returning);
+                let returning =
+                    self.of(task).abandoned.iter().any(|r| r.state == RunState::Returning);
                 if returning || wake.is_due(until, self.context.now.uptime) {
                     self.of_mut(task).phase = Phase::Ready;
                 }
                 Some("waits for its restart delay".to_owned())
             }
-            (Phase::Live(run), dismissal) => {
-                let ends = run.care != Care::Unattended || self.allocation.stop.is_some();
-                if let Some(why) = dismissal.filter(|_| ends) {
+            (Phase::Live(run), stop_cause) => {
+                let ends = run.state != RunState::Unattended || self.allocation.stop.is_some();
+                if let Some(why) = stop_cause.filter(|_| ends) {
                     self.wind_down(task, &run, &why, wake);
                 }
                 let id = &run.id;
-                match (run.care, run.trouble) {
+                match (run.state, run.trouble) {
                     (_, Some(trouble)) => Some(format!("has no executor: {trouble}")),
-                    (Care::Unattended, _) => Some(format!("is held: run {id} lost its executor")),
-                    (Care::Released, _) => Some(format!("is held: run {id} was released")),
-                    (Care::Lingering { .. }, _) => Some("waits for its shutdown delay".to_owned()),
-                    (Care::Stopping, _) => {
+                    (RunState::Unattended, _) => {
+                        Some(format!("is held: run {id} lost its executor"))
+                    }
+                    (RunState::Released, _) => Some(format!("is held: run {id} was released")),
+                    (RunState::Lingering { .. }, _) => {
+                        Some("waits for its shutdown delay".to_owned())
+                    }
+                    (RunState::Stopping, _) => {
                         Some(format!("waits for the processes of run {id} to end"))
                     }
-                    (Care::Supervised | Care::Returning, None) => None,
+                    (RunState::Supervised | RunState::Returning, None) => None,
                 }
             }
         }
     }
 
-    fn start(&mut self, task: &Task, wake: &mut Wake) -> Option<String> {
+    fn start(&mut self, task: &Task, wake: &mut NextPass) -> Option<String> {
         if !self.allocation.admitted {
             return None;
         }
         let state = self.of_mut(task);
-        if let Some(at) = state.abandoned.iter().position(|run| run.care == Care::Returning) {
-            let run = Run { care: Care::Supervised, ..state.abandoned.remove(at) };
+        if let Some(at) = state.abandoned.iter().position(|run| run.state == RunState::Returning) {
+            let run = Run { state: RunState::Supervised, ..state.abandoned.remove(at) };
             let id = run.id.clone();
             state.phase = Phase::Live(Box::new(run));
             self.order(task, &id, Order::Adopt);
@@ -235,18 +242,20 @@ impl<'t> Tasks<'t, '_> {
         let containment =
             self.context.facts.containment.for_run(&agent, &name, self.context.random());
         self.order(task, &id, Order::Run);
-        let care = Care::Supervised;
+        let state = RunState::Supervised;
         let run =
-            Run { id, care, containment, executor: None, main: None, since: None, trouble: None };
+            Run { id, state, containment, executor: None, main: None, since: None, trouble: None };
         self.of_mut(task).phase = Phase::Live(Box::new(run));
         None
     }
 
     fn obstacle(&self, task: &Task) -> Option<String> {
-        let wish = self.state.jobs.get(&self.allocation.slot.job).map(|job| job.wish);
+        let desired = self.state.jobs.get(&self.allocation.slot.job).map(|job| job.desired);
         match self.context.unsaved {
             Some(error) => Some(format!("the agent cannot save its state: {error}")),
-            None if wish == Some(Wish::Unknown) => Some(super::placement::STATE_LOST.to_owned()),
+            None if desired == Some(DesiredState::Unknown) => {
+                Some(super::placement::STATE_LOST.to_owned())
+            }
             // Cleaning up is owed whether or not the node still suits the job.
             None if hook(task) == Some(Hook::Poststop) => None,
             None => admission::violation(self.context.facts, self.state, self.job(), self.group),
@@ -254,21 +263,25 @@ impl<'t> Tasks<'t, '_> {
     }
 
     /// Stops the leader first and sidecars last, each after its shutdown delay.
-    fn wind_down(&mut self, task: &Task, run: &Run, why: &str, wake: &mut Wake) {
+    fn wind_down(&mut self, task: &Task, run: &Run, why: &str, wake: &mut NextPass) {
         let now = self.context.now.uptime;
         let turn = |task: &Task| (!task.leader, is_sidecar(task));
-        let will_stop = |run: &Run| !matches!(run.care, Care::Unattended | Care::Released);
+        let will_stop = |run: &Run| !matches!(run.state, RunState::Unattended | RunState::Released);
         let mut others = self.group.tasks.iter();
         let behind =
             others.any(|t| turn(t) < turn(task) && self.of(t).run().is_some_and(will_stop));
         let delay = self.group.shutdown_delay.saturating_add(task.shutdown_delay);
-        match run.care {
-            Care::Stopping | Care::Released => {}
-            Care::Supervised if !delay.is_zero() && run.main.is_some() => {
-                self.set_care(task, &run.id, Care::Lingering { until: now.saturating_add(delay) });
+        match run.state {
+            RunState::Stopping | RunState::Released => {}
+            RunState::Supervised if !delay.is_zero() && run.main.is_some() => {
+                self.set_state(
+                    task,
+                    &run.id,
+                    RunState::Lingering { until: now.saturating_add(delay) },
+                );
                 self.note(task, EventKind::Lingering, format!("Stopping in {delay:?}: {why}"));
             }
-            Care::Lingering { until } if !wake.is_due(until, now) => {}
+            RunState::Lingering { until } if !wake.is_due(until, now) => {}
             _ if behind => {}
             _ => {
                 let (signal, timeout) = (&task.kill_signal, task.kill_timeout);

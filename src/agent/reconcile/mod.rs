@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-pub use observe::Observation;
+pub use observe::RunEvent;
 pub use request::{Accepted, Refusal, Request};
 
 use self::lifecycle::Tasks;

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::lifecycle::Tasks;
 use super::{Effect, Order, Turn, retry};
-use crate::agent::state::{Care, EventKind, Phase, Run, RunKey, Verdict};
-use crate::executor::{Ending, Outcome};
+use crate::agent::state::{EventKind, Phase, Run, RunKey, RunState, Verdict};
+use crate::executor::{MainExit, RunResult};
 use crate::model::job::{JobKind, OnExecutorLoss, Task};
 use crate::model::{AllocId, BootId, Identity, RunId};
 use crate::os::Exit;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Observation {
+pub enum RunEvent {
     /// The command has been started. Repeated whenever the run's executor changes.
     Alive { main: Identity, executor: Option<Identity> },
     /// The run has lost its executor, and nothing more is done about it until the next order.
@@ -20,24 +20,22 @@ pub enum Observation {
     /// The run cannot be given an executor. The attempts go on.
     Trouble(String),
     /// No process of the run is left.
-    Ended(Ending),
+    Ended(RunResult),
 }
 
 impl Turn<'_> {
-    pub fn observe(&mut self, key: &RunKey, observation: Observation) {
-        self.edit_run(key, |tasks, task, run| match observation {
-            Observation::Alive { main, executor } => tasks.alive(task, &run, main, executor),
-            Observation::ExecutorLost { frozen } => tasks.lost(task, &run, frozen),
-            Observation::Trouble(why) => {
-                tasks.change_run(task, &run.id, |it| it.trouble = Some(why))
-            }
-            Observation::Ended(ending) => tasks.ended(task, &run, ending, false),
+    pub fn observe(&mut self, key: &RunKey, event: RunEvent) {
+        self.edit_run(key, |tasks, task, run| match event {
+            RunEvent::Alive { main, executor } => tasks.alive(task, &run, main, executor),
+            RunEvent::ExecutorLost { frozen } => tasks.lost(task, &run, frozen),
+            RunEvent::Trouble(why) => tasks.change_run(task, &run.id, |it| it.trouble = Some(why)),
+            RunEvent::Ended(result) => tasks.ended(task, &run, result, false),
         });
     }
 
-    /// Takes up a state that an earlier agent left. `endings` tells what is known of runs from
+    /// Takes up a state that an earlier agent left. `results` tells what is known of runs from
     /// another boot: they are all over, and none of their PIDs means anything.
-    pub fn restore(&mut self, boot: BootId, endings: &BTreeMap<RunKey, Ending>) {
+    pub fn restore(&mut self, boot: BootId, results: &BTreeMap<RunKey, RunResult>) {
         let rebooted = self.state.node.boot != boot;
         self.edit_node(|node| node.boot = boot);
         self.resume_after_shutdown(rebooted);
@@ -49,9 +47,9 @@ impl Turn<'_> {
         for key in runs {
             self.edit_run(&key, |tasks, task, run| match rebooted {
                 true => {
-                    tasks.ended(task, &run, endings.get(&key).cloned().unwrap_or_default(), true)
+                    tasks.ended(task, &run, results.get(&key).cloned().unwrap_or_default(), true)
                 }
-                false => tasks.order(task, &run.id, standing_order(run.care, Order::Run)),
+                false => tasks.order(task, &run.id, standing_order(run.state, Order::Run)),
             });
         }
         // The node may have less memory than it had, so whatever is not running applies again.
@@ -74,11 +72,11 @@ impl Turn<'_> {
     }
 }
 
-fn standing_order(care: Care, if_supervised: Order) -> Order {
-    match care {
-        Care::Supervised | Care::Lingering { .. } => if_supervised,
-        Care::Stopping => Order::Stop,
-        Care::Unattended | Care::Released | Care::Returning => Order::Leave,
+fn standing_order(state: RunState, if_supervised: Order) -> Order {
+    match state {
+        RunState::Supervised | RunState::Lingering { .. } => if_supervised,
+        RunState::Stopping => Order::Stop,
+        RunState::Unattended | RunState::Released | RunState::Returning => Order::Leave,
     }
 }
 
@@ -114,7 +112,7 @@ impl Tasks<'_, '_> {
             );
         } else if let Some(new) = executor.filter(|_| executor != run.executor)
             // Such a run gets an executor only to be ended.
-            && !matches!(run.care, Care::Stopping | Care::Unattended | Care::Released)
+            && !matches!(run.state, RunState::Stopping | RunState::Unattended | RunState::Released)
         {
             let message =
                 format!("Executor {} took over run {}, PID {}", new.pid, run.id, main.pid);
@@ -129,8 +127,8 @@ impl Tasks<'_, '_> {
     fn lost(&mut self, task: &Task, run: &Run, frozen: bool) {
         let id = &run.id;
         self.change_run(task, id, |run| run.executor = None);
-        if run.care != Care::Supervised {
-            return self.order(task, id, standing_order(run.care, Order::Adopt));
+        if run.state != RunState::Supervised {
+            return self.order(task, id, standing_order(run.state, Order::Adopt));
         }
         let policy = task.on_executor_loss;
         let fate = if frozen { "froze and was killed" } else { "is gone" };
@@ -140,7 +138,7 @@ impl Tasks<'_, '_> {
             OnExecutorLoss::Adopt => self.order(task, id, Order::Adopt),
             OnExecutorLoss::Reap => self.end_run(task, id),
             OnExecutorLoss::Hold | OnExecutorLoss::Restart => {
-                self.set_care(task, id, Care::Unattended);
+                self.set_state(task, id, RunState::Unattended);
                 self.order(task, id, Order::Leave);
             }
         }
@@ -151,27 +149,27 @@ impl Tasks<'_, '_> {
         }
     }
 
-    fn ended(&mut self, task: &Task, run: &Run, ending: Ending, rebooted: bool) {
+    fn ended(&mut self, task: &Task, run: &Run, result: RunResult, rebooted: bool) {
         self.context.effects.push(Effect::Discard(self.key(task, &run.id)));
         if !self.is_current(task, &run.id) {
             return self.of_mut(task).abandoned.retain(|other| other.id != run.id);
         }
-        let Ending { outcome, interrupted } = ending;
-        self.note_outcome(task, &outcome, rebooted);
+        let RunResult { main_exit, interrupted } = result;
+        self.note_main_exit(task, &main_exit, rebooted);
 
         let finite = self.runs_to_completion(task);
-        let succeeded = outcome == Outcome::Exited(Exit::Code(0));
-        let unseen = outcome == Outcome::Exited(Exit::Unknown);
-        let cut_short = interrupted || run.care == Care::Stopping || rebooted && !finite;
+        let succeeded = main_exit == MainExit::Exited(Exit::Code(0));
+        let unseen = main_exit == MainExit::Exited(Exit::Unknown);
+        let cut_short = interrupted || run.state == RunState::Stopping || rebooted && !finite;
         if finite && !interrupted && succeeded {
-            self.bury(task, Verdict::Succeeded);
+            self.set_dead(task, Verdict::Succeeded);
         } else if finite && !interrupted && unseen && self.job().kind == JobKind::Batch {
             self.note(task, EventKind::NotRestarting, "The work may have been done");
-            self.bury(task, Verdict::Unknown);
-        } else if self.dismissal(task).is_some() {
+            self.set_dead(task, Verdict::Unknown);
+        } else if self.stop_cause(task).is_some() {
             self.note(task, EventKind::Killed, "No process of the task is left");
-            self.bury(task, Verdict::Stopped);
-        } else if cut_short || unseen && (rebooted || run.care != Care::Supervised) {
+            self.set_dead(task, Verdict::Stopped);
+        } else if cut_short || unseen && (rebooted || run.state != RunState::Supervised) {
             // Not the task's own failure, so it costs no attempt.
             self.restart(task, Duration::ZERO, "its last run was ended from outside");
         } else {
@@ -180,21 +178,21 @@ impl Tasks<'_, '_> {
                 Ok(delay) => self.restart(task, delay, "its restart policy allows it"),
                 Err(why) => {
                     self.note(task, EventKind::NotRestarting, why);
-                    self.bury(task, Verdict::Failed);
+                    self.set_dead(task, Verdict::Failed);
                 }
             }
         }
     }
 
-    fn note_outcome(&mut self, task: &Task, outcome: &Outcome, rebooted: bool) {
-        let (exit, message) = match outcome {
-            Outcome::Cancelled => return,
-            Outcome::Unstartable(why) => return self.note(task, EventKind::Unstartable, why),
-            Outcome::OutOfMemory => (Exit::Signal(9), "Killed for lack of memory".to_owned()),
-            Outcome::Exited(Exit::Unknown) if rebooted => {
+    fn note_main_exit(&mut self, task: &Task, main_exit: &MainExit, rebooted: bool) {
+        let (exit, message) = match main_exit {
+            MainExit::Cancelled => return,
+            MainExit::Unstartable(why) => return self.note(task, EventKind::Unstartable, why),
+            MainExit::OutOfMemory => (Exit::Signal(9), "Killed for lack of memory".to_owned()),
+            MainExit::Exited(Exit::Unknown) if rebooted => {
                 (Exit::Unknown, "Ended by a reboot, with unknown exit status".to_owned())
             }
-            Outcome::Exited(exit) => (*exit, format!("Ended with {exit}")),
+            MainExit::Exited(exit) => (*exit, format!("Ended with {exit}")),
         };
         self.note(task, EventKind::Terminated, message);
         let now = self.context.now.wall;

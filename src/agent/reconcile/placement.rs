@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::admission::{self, Claims};
 use super::{Turn, retry};
 use crate::agent::state::{
-    Allocation, Event, EventKind, JobKey, JobState, Revision, Slot, StopReason, TaskState, Uptime,
-    Verdict, Wish,
+    Allocation, DesiredState, Event, EventKind, JobKey, JobState, Revision, Slot, StopReason,
+    TaskState, Uptime, Verdict,
 };
 use crate::model::job::{Group, Job, JobKind};
 
@@ -57,7 +57,7 @@ impl Turn<'_> {
 
     /// Returns what the job is waiting for.
     fn settle_job(&mut self, job: &JobState, ranked: &[&Arc<Allocation>]) -> Option<String> {
-        if job.wish == Wish::Unknown {
+        if job.desired == DesiredState::Unknown {
             return Some(STATE_LOST.to_owned());
         }
         let revision = self.state.revision(job.revision).clone();
@@ -65,13 +65,13 @@ impl Turn<'_> {
         for allocation in ranked {
             let Slot { group, index, .. } = &allocation.slot;
             let slots = revision.job.group(group).map_or(0, |group| count(&revision.job, group));
-            if job.wish != Wish::Run || *index >= slots {
+            if job.desired != DesiredState::Run || *index >= slots {
                 self.dismiss(allocation, StopReason::NotNeeded);
             } else if heads[&(group.as_str(), *index)].id != allocation.id {
                 self.dismiss(allocation, StopReason::Replaced);
             }
         }
-        let groups = revision.job.groups.iter().filter(|_| job.wish == Wish::Run);
+        let groups = revision.job.groups.iter().filter(|_| job.desired == DesiredState::Run);
         groups.fold(None, |waiting, group| waiting.or(self.settle_group(&revision, group, &heads)))
     }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::lifecycle::Tasks;
 use super::{Order, Turn};
 use crate::agent::state::{
-    Allocation, Care, DrainOutcome, DrainSpec, EventKind, JobKey, JobState, Phase, Revision,
-    RunKey, StopReason, Verdict, Wish,
+    Allocation, DesiredState, DrainResult, DrainSpec, EventKind, JobKey, JobState, Phase, Revision,
+    RunKey, RunState, StopReason, Verdict,
 };
 use crate::model::job::{Hook, Job, Task};
 use crate::model::{AllocId, RunId, Signal};
@@ -109,7 +109,7 @@ impl Turn<'_> {
                 });
             }
             Request::CancelDrain { mark_eligible } => {
-                self.end_drain(DrainOutcome::Cancelled);
+                self.end_drain(DrainResult::Cancelled);
                 self.edit_node(|node| node.ineligible &= !mark_eligible);
             }
             Request::SetEligible(true) if self.state.node.draining().is_some() => {
@@ -133,10 +133,10 @@ impl Turn<'_> {
         if let Some(expected) = if_revision.filter(|expected| *expected != found) {
             return conflict(format!("job {key} has the modify index {found}, not {expected}"));
         }
-        if old.as_ref().is_some_and(|old| old.wish != Wish::Stop)
+        if old.as_ref().is_some_and(|old| old.desired != DesiredState::Stop)
             && current.as_ref().is_some_and(|current| current.job == job)
         {
-            self.edit_job(&key, |job| job.wish = Wish::Run);
+            self.edit_job(&key, |job| job.desired = DesiredState::Run);
             return Ok(());
         }
         self.state.index += 1;
@@ -147,7 +147,7 @@ impl Turn<'_> {
         let job = JobState {
             key: key.clone(),
             revision: index,
-            wish: Wish::Run,
+            desired: DesiredState::Run,
             waiting: None,
             create_index: old.map_or(index, |old| old.create_index),
             modify_index: index,
@@ -158,7 +158,9 @@ impl Turn<'_> {
 
     fn stop_job(&mut self, key: &JobKey, purge: bool) -> Result<(), Refusal> {
         self.state.job(key).ok_or_else(|| Refusal::NotFound(format!("job {key}")))?;
-        self.edit_job(key, |job| job.wish = if purge { Wish::Purge } else { Wish::Stop });
+        self.edit_job(key, |job| {
+            job.desired = if purge { DesiredState::Purge } else { DesiredState::Stop }
+        });
         Ok(())
     }
 
@@ -170,10 +172,10 @@ impl Turn<'_> {
         self.edit(id, change).unwrap_or_else(|| Err(no_such(id)))
     }
 
-    fn find_run(&self, id: &RunId) -> Result<(RunKey, Care), Refusal> {
-        let found = self.state.find_run(id).map(|(key, run)| (key, run.care));
+    fn find_run(&self, id: &RunId) -> Result<(RunKey, RunState), Refusal> {
+        let found = self.state.find_run(id).map(|(key, run)| (key, run.state));
         match found.ok_or_else(|| Refusal::NotFound(format!("run {id}")))? {
-            (_, Care::Stopping | Care::Lingering { .. }) => {
+            (_, RunState::Stopping | RunState::Lingering { .. }) => {
                 conflict(format!("run {id} is stopping"))
             }
             found => Ok(found),
@@ -181,13 +183,13 @@ impl Turn<'_> {
     }
 
     fn release(&mut self, id: &RunId) -> Result<(), Refusal> {
-        let (key, care) = self.find_run(id)?;
+        let (key, state) = self.find_run(id)?;
         if self.state.run(&key).is_some_and(|run| run.main.is_none()) {
             return conflict(format!("run {id} has not started yet"));
         }
-        if care != Care::Released {
+        if state != RunState::Released {
             self.edit_run(&key, |tasks, task, _| {
-                tasks.set_care(task, id, Care::Released);
+                tasks.set_state(task, id, RunState::Released);
                 tasks.order(task, id, Order::Leave);
                 tasks.note(task, EventKind::Released, format!("Run {id} goes on unsupervised"));
             });
@@ -196,14 +198,14 @@ impl Turn<'_> {
     }
 
     fn adopt(&mut self, id: &RunId, replace: bool) -> Result<(), Refusal> {
-        let (key, care) = self.find_run(id)?;
-        if matches!(care, Care::Supervised | Care::Returning) {
+        let (key, state) = self.find_run(id)?;
+        if matches!(state, RunState::Supervised | RunState::Returning) {
             return Ok(());
         }
         let home = self.state.allocations[&key.alloc].clone();
         if home.tasks[&key.task].run().is_some_and(|current| current.id == *id) {
             self.edit_run(&key, |tasks, task, _| {
-                tasks.set_care(task, id, Care::Supervised);
+                tasks.set_state(task, id, RunState::Supervised);
                 tasks.order(task, id, Order::Adopt);
             });
             return Ok(());
@@ -234,8 +236,10 @@ impl Turn<'_> {
         let in_slot = self.state.allocations.values().filter(|other| other.slot == home.slot);
         let rivals: Vec<_> = in_slot.filter(|other| other.finished.is_none()).cloned().collect();
         for task in rivals.iter().filter_map(|rival| rival.tasks.get(&key.task)) {
-            let returning = task.abandoned.iter().find(|run| run.care == Care::Returning);
-            if let Some(rival) = returning.or(task.run().filter(|run| run.care == Care::Released)) {
+            let returning = task.abandoned.iter().find(|run| run.state == RunState::Returning);
+            if let Some(rival) =
+                returning.or(task.run().filter(|run| run.state == RunState::Released))
+            {
                 let other = &rival.id;
                 return conflict(format!(
                     "an operator has given the slot of run {id} to run {other}"
@@ -263,9 +267,9 @@ impl<'t> Tasks<'t, '_> {
     fn restart_on_request(&mut self, name: Option<String>, hooks: bool) -> Result<(), Refusal> {
         let mut chosen = self.chosen(name.as_deref())?;
         chosen.retain(|task| {
-            self.dismissal(task).is_none()
+            self.stop_cause(task).is_none()
                 && match (&self.of(task).phase, task.lifecycle) {
-                    (Phase::Live(run), _) => run.care != Care::Released,
+                    (Phase::Live(run), _) => run.state != RunState::Released,
                     (Phase::Delayed { .. }, _) => true,
                     (Phase::Dead(_), Some(lifecycle)) => hooks && lifecycle.hook != Hook::Poststop,
                     (Phase::Dead(_), None) | (Phase::Ready, _) => false,
@@ -287,7 +291,7 @@ impl<'t> Tasks<'t, '_> {
     fn signal(&mut self, name: Option<String>, signal: Signal) -> Result<(), Refusal> {
         let attended = |task: &'t Task| {
             let run = self.of(task).run().filter(|run| run.executor.is_some())?;
-            (run.care != Care::Released).then(|| (task, run.id.clone()))
+            (run.state != RunState::Released).then(|| (task, run.id.clone()))
         };
         let chosen: Vec<_> =
             self.chosen(name.as_deref())?.into_iter().filter_map(attended).collect();
@@ -303,7 +307,7 @@ impl<'t> Tasks<'t, '_> {
 
     /// Makes room for an abandoned run. If its allocation has failed meanwhile, that is undone.
     fn take_back(&mut self, task: &Task, id: &RunId, rank: u64) {
-        self.set_care(task, id, Care::Returning);
+        self.set_state(task, id, RunState::Returning);
         if let Some(rival) = self.of(task).run().map(|rival| rival.id.clone()) {
             self.note(task, EventKind::Killing, format!("Run {rival} gives way to run {id}"));
             return self.end_run(task, &rival);

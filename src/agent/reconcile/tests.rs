@@ -7,8 +7,8 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
-use crate::agent::state::{Care, DrainSpec, Phase, Progress, Slot, Verdict, Wish};
-use crate::executor::{Ending, Outcome};
+use crate::agent::state::{AllocStatus, DesiredState, DrainSpec, Phase, RunState, Slot, Verdict};
+use crate::executor::{MainExit, RunResult};
 use crate::model::job::{Group, Hook, Job, JobKind, Lifecycle, OnExecutorLoss, Port, Task};
 use crate::model::{BootId, Identity};
 use crate::os::Exit;
@@ -93,7 +93,7 @@ impl Node {
                 memory += state.group_of(allocation).unwrap().memory_mb();
             }
             let starting = allocation.tasks.values().any(|task| task.run().is_some());
-            let pending = allocation.progress() == Progress::Pending;
+            let pending = allocation.status() == AllocStatus::Pending;
             assert!(!pending || starting || allocation.waiting.is_some(), "a wait with no reason");
         }
         assert!(memory <= self.facts.memory_mb);
@@ -112,15 +112,15 @@ impl Node {
         self.request(Request::RunJob { job: Box::new(job), if_revision: None });
     }
 
-    fn observe(&mut self, key: &RunKey, observation: Observation) {
-        self.turn(|turn| turn.observe(key, observation));
+    fn observe(&mut self, key: &RunKey, event: RunEvent) {
+        self.turn(|turn| turn.observe(key, event));
     }
 
     fn end(&mut self, key: &RunKey, exit: Exit, interrupted: bool) {
         self.alive.remove(key);
         self.observe(
             key,
-            Observation::Ended(Ending { outcome: Outcome::Exited(exit), interrupted }),
+            RunEvent::Ended(RunResult { main_exit: MainExit::Exited(exit), interrupted }),
         );
     }
 
@@ -129,8 +129,8 @@ impl Node {
         let main = Identity::default();
         match self.alive[key].order {
             Order::Stop => self.end(key, Exit::Signal(2), true),
-            Order::Leave => self.observe(key, Observation::Alive { main, executor: None }),
-            _ => self.observe(key, Observation::Alive { main, executor: Some(main) }),
+            Order::Leave => self.observe(key, RunEvent::Alive { main, executor: None }),
+            _ => self.observe(key, RunEvent::Alive { main, executor: Some(main) }),
         }
     }
 
@@ -166,7 +166,7 @@ impl Node {
         let wanted = |it: &&Arc<Allocation>| it.stop.is_none() && it.next.is_none();
         let settled = |it: &&Arc<Allocation>| {
             let unknown = it.tasks["main"].verdict() == Some(Verdict::Unknown);
-            (it.progress() == Progress::Complete || unknown)
+            (it.status() == AllocStatus::Complete || unknown)
                 && self.state.jobs[&it.slot.job].revision == it.revision
         };
         let allocations = self.state.allocations.values().filter(is_batch).filter(wanted);
@@ -187,7 +187,7 @@ impl Node {
             Step::Lose(number) => {
                 if let Some(key) = pick(number).filter(|key| self.alive[key].order != Order::Stop) {
                     self.obey(&key);
-                    self.observe(&key, Observation::ExecutorLost { frozen: false });
+                    self.observe(&key, RunEvent::ExecutorLost { frozen: false });
                 }
             }
             Step::Wait(seconds) => self.wait(seconds),
@@ -253,7 +253,7 @@ impl Node {
 
     fn running(&self, job: &JobKey) -> Vec<&Allocation> {
         let all = self.state.allocations.values().map(Arc::as_ref);
-        all.filter(|it| it.slot.job == *job && it.progress() == Progress::Running).collect()
+        all.filter(|it| it.slot.job == *job && it.status() == AllocStatus::Running).collect()
     }
 }
 
@@ -322,16 +322,16 @@ proptest! {
         for (key, job) in &node.state.jobs {
             let spec = &node.state.revision(job.revision).job;
             let running = node.running(key);
-            match (job.wish, spec.kind) {
-                (Wish::Run, JobKind::Service) => {
+            match (job.desired, spec.kind) {
+                (DesiredState::Run, JobKind::Service) => {
                     prop_assert_eq!(running.len(), spec.groups[0].count as usize);
                     prop_assert!(running.iter().all(|it| it.revision == job.revision));
                 }
-                (Wish::Run, JobKind::System) => prop_assert!(running.len() <= 1),
+                (DesiredState::Run, JobKind::System) => prop_assert!(running.len() <= 1),
                 _ => prop_assert!(node.state.allocations_of(key).all(Allocation::is_gone)),
             }
         }
-        prop_assert!(node.state.runs().all(|(_, run)| run.care == Care::Supervised));
+        prop_assert!(node.state.runs().all(|(_, run)| run.state == RunState::Supervised));
     }
 
     #[test]

@@ -71,14 +71,14 @@ impl StopReason {
 
 /// Nomad's `ClientStatus`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum AllocStatus {
     Pending,
     Running,
     Complete,
     Failed,
 }
 
-impl Progress {
+impl AllocStatus {
     pub const ALL: [Self; 4] = [Self::Pending, Self::Running, Self::Complete, Self::Failed];
 
     pub fn as_str(self) -> &'static str {
@@ -97,12 +97,12 @@ impl Allocation {
         format!("{}.{}[{}]", self.slot.job.id, self.slot.group, self.slot.index)
     }
 
-    pub fn progress(&self) -> Progress {
+    pub fn status(&self) -> AllocStatus {
         match self.finished {
-            Some(_) if self.has_failed() => Progress::Failed,
-            Some(_) => Progress::Complete,
-            None if self.tasks.values().any(TaskState::is_running) => Progress::Running,
-            None => Progress::Pending,
+            Some(_) if self.has_failed() => AllocStatus::Failed,
+            Some(_) => AllocStatus::Complete,
+            None if self.tasks.values().any(TaskState::is_running) => AllocStatus::Running,
+            None => AllocStatus::Pending,
         }
     }
 

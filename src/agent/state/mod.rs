@@ -15,9 +15,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use allocation::{Allocation, Progress, Slot, StopReason};
-pub use node::{Drain, DrainOutcome, DrainSpec, Node};
-pub use task::{Care, Event, EventKind, Phase, Run, RunKey, TaskState, Verdict};
+pub use allocation::{AllocStatus, Allocation, Slot, StopReason};
+pub use node::{Drain, DrainResult, DrainSpec, Node};
+pub use task::{Event, EventKind, Phase, Run, RunKey, RunState, TaskState, Verdict};
 
 use crate::model::job::{Group, Job};
 use crate::model::{AllocId, RunId};
@@ -70,7 +70,8 @@ pub struct Revision {
 pub struct JobState {
     pub key: JobKey,
     pub revision: u64,
-    pub wish: Wish,
+    #[serde(rename = "wish")]
+    pub desired: DesiredState,
     /// Why an allocation is not being placed or replaced yet.
     pub waiting: Option<String>,
     pub create_index: u64,
@@ -80,7 +81,7 @@ pub struct JobState {
 /// What the operator last asked of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Wish {
+pub enum DesiredState {
     Run,
     Stop,
     /// Stop, and forget the job once nothing of it is left.
@@ -92,7 +93,7 @@ pub enum Wish {
 impl State {
     /// The job, unless it has been purged.
     pub fn job(&self, key: &JobKey) -> Option<&JobState> {
-        self.jobs.get(key).map(Arc::as_ref).filter(|job| job.wish != Wish::Purge)
+        self.jobs.get(key).map(Arc::as_ref).filter(|job| job.desired != DesiredState::Purge)
     }
 
     /// The revision that a job or an allocation of this state refers to.

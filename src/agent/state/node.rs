@@ -25,7 +25,7 @@ pub struct Node {
 
 impl Node {
     pub fn draining(&self) -> Option<&Drain> {
-        self.drain.as_ref().filter(|drain| drain.outcome.is_none())
+        self.drain.as_ref().filter(|drain| drain.result.is_none())
     }
 }
 
@@ -43,12 +43,13 @@ pub struct Drain {
     pub force_at: Option<Uptime>,
     pub started: Timestamp,
     pub updated: Timestamp,
-    pub outcome: Option<DrainOutcome>,
+    #[serde(rename = "outcome")]
+    pub result: Option<DrainResult>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum DrainOutcome {
+pub enum DrainResult {
     /// No process of a drained allocation is left.
     Complete,
     Cancelled,

@@ -67,7 +67,8 @@ pub struct RunKey {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub id: RunId,
-    pub care: Care,
+    #[serde(rename = "care")]
+    pub state: RunState,
     #[serde(rename = "bounds")]
     pub containment: Containment,
     pub executor: Option<Identity>,
@@ -81,7 +82,7 @@ pub struct Run {
 /// What the agent does about a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Care {
+pub enum RunState {
     Supervised,
     /// To be stopped once its `shutdown_delay` has passed.
     Lingering {

@@ -1,6 +1,6 @@
 //! The Linux back end: `/proc`, pidfds and cgroups.
 
-mod brood;
+mod descendants;
 mod file;
 mod folders;
 mod freezer;
@@ -20,7 +20,7 @@ mod supervise;
 mod table;
 mod terminal;
 
-pub use brood::Brood;
+pub use descendants::Descendants;
 pub use file::{
     alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate,
     try_lock, unlock,

@@ -6,9 +6,9 @@
 compile_error!("opsctl reads other processes' memory, and so needs a 64-bit build on Windows");
 
 mod absent;
-mod brood;
 mod command_line;
 mod console;
+mod descendants;
 mod event;
 mod file;
 mod holdings;
@@ -31,8 +31,8 @@ pub use absent::{
     FolderFinder, Freezer, Tap, compare_outputs, exists_for, file_id_for, is_gone_or_hidden,
     is_locked, leave_cgroups, namespaces, own_outputs, rule_out, spawn_detached, unit_of,
 };
-pub use brood::Brood;
 pub use console::{ask_to_stop, run_if_helper};
+pub use descendants::Descendants;
 pub use file::{
     alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate,
     try_lock, unlock,

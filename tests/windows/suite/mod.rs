@@ -13,7 +13,7 @@ mod task;
 mod wait;
 
 use libtest_mimic::{Arguments, Trial};
-use opsctl::os::Brood;
+use opsctl::os::Descendants;
 
 use self::lab::Lab;
 
@@ -32,7 +32,7 @@ pub fn main() {
         _ => {}
     }
     // Whatever a test starts ends with this process.
-    let _brood = Brood::gather().unwrap();
+    let _brood = Descendants::gather().unwrap();
     let mut trials = trials![
         demo::it_reports_repairs_and_leaves_nothing,
         embedded::no_fault_leaves_a_survivor_or_a_duplicate,

@@ -1,7 +1,6 @@
 //! What the embedded agent and its executors need in order to keep processes.
 
 mod account;
-mod bell;
 mod cgroup;
 mod containment;
 mod endpoint;
@@ -11,9 +10,9 @@ mod files;
 mod launcher;
 mod machine;
 mod spawn;
+mod waker;
 
 pub use account::Account;
-pub use bell::{Bell, ring};
 pub use cgroup::Cgroup;
 pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
 pub use endpoint::{Endpoint, Service, Shutdown, notify_ready, notify_stopping};
@@ -27,3 +26,4 @@ pub(super) use launcher::run_if_launcher;
 pub use launcher::{settle, spawn_executor};
 pub use machine::{raise_open_files, run_time, total_memory, uptime};
 pub use spawn::become_executor;
+pub use waker::{Waker, wake};

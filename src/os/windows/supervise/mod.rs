@@ -1,6 +1,5 @@
 //! What the embedded agent and its executors need in order to keep processes.
 
-mod bell;
 mod containment;
 mod endpoint;
 mod environment;
@@ -9,8 +8,8 @@ mod files;
 mod launch;
 mod machine;
 mod service;
+mod waker;
 
-pub use bell::{Bell, ring};
 pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
 pub use endpoint::Endpoint;
 pub use environment::{inherited_variables, program_names, variable_key};
@@ -23,3 +22,4 @@ pub use files::{
 pub use launch::{Account, become_executor, settle, spawn_executor};
 pub use machine::{raise_open_files, run_time, total_memory, uptime};
 pub use service::{Service, Shutdown, notify_ready, notify_stopping};
+pub use waker::{Waker, wake};

@@ -13,12 +13,12 @@ const INTERVAL: Duration = Duration::from_micros(100);
 const FREE_TURNS: u32 = 8;
 
 #[derive(Default)]
-pub struct Pace {
+pub struct Throttle {
     /// When the turns so far would be over, had each taken a whole interval.
     booked_until: Uptime,
 }
 
-impl Pace {
+impl Throttle {
     /// Counts a turn, and says how long it should wait. That is never more than one interval.
     pub fn rest(&mut self, now: Uptime, allocations: usize) -> Duration {
         let interval = INTERVAL * u32::try_from(allocations).unwrap_or(u32::MAX);
@@ -34,11 +34,11 @@ mod tests {
 
     #[test]
     fn only_a_flood_waits() {
-        let (mut pace, mut now) = (Pace::default(), Duration::ZERO);
+        let (mut throttle, mut now) = (Throttle::default(), Duration::ZERO);
         for _ in 0..2 {
             now += Duration::from_secs(1);
             let rests = [(); 11].map(|()| {
-                let rest = pace.rest(now, 1000);
+                let rest = throttle.rest(now, 1000);
                 now += rest;
                 rest.as_millis()
             });

@@ -11,9 +11,9 @@ use crate::agent::state::{Allocation, EventKind, State};
 pub fn changes(before: &State, after: &State, counts: &mut BTreeMap<EventKind, u64>) {
     for (key, job) in &after.jobs {
         let old = before.jobs.get(key);
-        if old.is_none_or(|old| (old.revision, old.wish) != (job.revision, job.wish)) {
+        if old.is_none_or(|old| (old.revision, old.desired) != (job.revision, job.desired)) {
             let version = after.revision(job.revision).version;
-            info!(job = key.to_string(), version, wish = ?job.wish, "job changed");
+            info!(job = key.to_string(), version, wish = ?job.desired, "job changed");
         }
         if job.waiting.is_some() && old.is_none_or(|old| old.waiting != job.waiting) {
             info!(job = key.to_string(), why = job.waiting, "job waiting");

@@ -11,9 +11,9 @@ use super::job::Job;
 use crate::model::Identity;
 
 /// A job around the caller. It is never closed, since that would kill the caller too.
-pub struct Brood(ManuallyDrop<Job>);
+pub struct Descendants(ManuallyDrop<Job>);
 
-impl Brood {
+impl Descendants {
     /// Keeps the command out of the terminal's reach, on a console of its own.
     pub fn detach(command: &mut Command) -> &mut Command {
         command.creation_flags(CREATE_NO_WINDOW)

@@ -16,7 +16,7 @@ const TRUSTED_ROUNDS: u8 = 30;
 
 /// One round for all executors, so that an idle agent wakes seldom and does little.
 #[derive(Clone)]
-pub struct Patrol(mpsc::UnboundedSender<Post>);
+pub struct Watchdog(mpsc::UnboundedSender<Post>);
 
 struct Post {
     pid: Pid,
@@ -25,7 +25,7 @@ struct Post {
     cleared: Option<(Duration, u8)>,
 }
 
-impl Patrol {
+impl Watchdog {
     /// It lasts as long as the runtime.
     pub fn start() -> Self {
         let (sender, arrivals) = mpsc::unbounded_channel();

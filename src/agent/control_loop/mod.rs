@@ -4,8 +4,8 @@
 
 mod keeper;
 mod log;
-mod pace;
-mod patrol;
+mod throttle;
+mod watchdog;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,14 +20,14 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
 use self::keeper::{Commons, Keeper};
-use self::pace::Pace;
-use self::patrol::Patrol;
+use self::throttle::Throttle;
+use self::watchdog::Watchdog;
 use super::Setup;
 use super::handle::{Answer, Handle, Vitals};
-use super::reconcile::{Agenda, Context, Effect, Now, Observation, Order, Refusal, Request, Turn};
+use super::reconcile::{Agenda, Context, Effect, Now, Order, Refusal, Request, RunEvent, Turn};
 use super::state::{RunKey, State};
 use super::store::Store;
-use crate::executor::{self, Ending, Record, crash_point};
+use crate::executor::{self, Record, RunResult, crash_point};
 use crate::model::{AllocId, BootId};
 use crate::os;
 
@@ -39,20 +39,20 @@ const RETRY_SAVE: Duration = Duration::from_secs(1);
 /// All that one turn is told.
 #[derive(Default)]
 struct Batch {
-    restore: Option<(BootId, BTreeMap<RunKey, Ending>)>,
-    observations: Vec<(RunKey, Observation)>,
+    restore: Option<(BootId, BTreeMap<RunKey, RunResult>)>,
+    events: Vec<(RunKey, RunEvent)>,
     requests: Vec<(Request, oneshot::Sender<Answer>)>,
 }
 
-pub struct Driver {
+pub struct ControlLoop {
     setup: Arc<Setup>,
     store: Arc<Mutex<Store>>,
     agenda: Agenda,
     view: watch::Sender<Arc<State>>,
     vitals: watch::Sender<Vitals>,
     requests: mpsc::Receiver<(Request, oneshot::Sender<Answer>)>,
-    observations: mpsc::UnboundedReceiver<(RunKey, Observation)>,
-    pace: Pace,
+    events: mpsc::UnboundedReceiver<(RunKey, RunEvent)>,
+    throttle: Throttle,
     commons: Commons,
     keepers: BTreeMap<RunKey, mpsc::UnboundedSender<Order>>,
     /// The folders of both are evidence until the state has been saved.
@@ -61,7 +61,7 @@ pub struct Driver {
     chores: JoinSet<()>,
 }
 
-impl Driver {
+impl ControlLoop {
     /// Takes up the state, and with it every run.
     pub async fn start(
         setup: Arc<Setup>,
@@ -69,15 +69,15 @@ impl Driver {
         state: State,
         boot: BootId,
     ) -> (Self, Handle) {
-        let mut endings = BTreeMap::new();
+        let mut results = BTreeMap::new();
         for (key, _) in state.runs().filter(|_| state.node.boot != boot) {
             let folder = setup.layout.run(&key);
             executor::flush_logs(&folder);
-            endings.insert(key, Record::read(&folder).unwrap_or_default().ending());
+            results.insert(key, Record::read(&folder).unwrap_or_default().result());
         }
         let (view, vitals) = (watch::Sender::new(Arc::new(state)), watch::Sender::default());
         let (submit, requests) = mpsc::channel(REQUESTS_PER_TURN);
-        let (observer, observations) = mpsc::unbounded_channel();
+        let (observer, events) = mpsc::unbounded_channel();
         let launches = Arc::new(Semaphore::new(LAUNCHES_AT_ONCE));
         let handle = Handle {
             setup: setup.clone(),
@@ -85,23 +85,23 @@ impl Driver {
             view: view.subscribe(),
             vitals: vitals.subscribe(),
         };
-        let mut driver = Self {
+        let mut control_loop = Self {
             setup,
             store: Arc::new(Mutex::new(store)),
             agenda: Agenda::default(),
             view,
             vitals,
             requests,
-            observations,
-            pace: Pace::default(),
-            commons: Commons { observer, launches, patrol: Patrol::start() },
+            events,
+            throttle: Throttle::default(),
+            commons: Commons { observer, launches, watchdog: Watchdog::start() },
             keepers: BTreeMap::new(),
             ended_runs: Vec::new(),
             forgotten: Vec::new(),
             chores: JoinSet::new(),
         };
-        driver.turn(Batch { restore: Some((boot, endings)), ..Batch::default() }).await;
-        (driver, handle)
+        control_loop.turn(Batch { restore: Some((boot, results)), ..Batch::default() }).await;
+        (control_loop, handle)
     }
 
     /// Never stops in the middle of a turn.
@@ -117,16 +117,16 @@ impl Driver {
                     while self.chores.join_next().await.is_some() {}
                     return result;
                 }
-                Some(observation) = self.observations.recv() => batch.observations.push(observation),
+                Some(event) = self.events.recv() => batch.events.push(event),
                 Some(request) = self.requests.recv() => batch.requests.push(request),
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             }
-            let rest = self.pace.rest(os::uptime(), self.view.borrow().allocations.len());
+            let rest = self.throttle.rest(os::uptime(), self.view.borrow().allocations.len());
             if !rest.is_zero() && batch.requests.is_empty() {
                 // More news gathers meanwhile. A request waits for nobody.
                 batch.requests.extend(timeout(rest, self.requests.recv()).await.ok().flatten());
             }
-            batch.observations.extend(std::iter::from_fn(|| self.observations.try_recv().ok()));
+            batch.events.extend(std::iter::from_fn(|| self.events.try_recv().ok()));
             batch.requests.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
             self.turn(batch).await;
         }
@@ -163,11 +163,11 @@ impl Driver {
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let context = Context::new(&self.setup.facts, now, high ^ low, unsaved);
         let mut turn = Turn::begin(State::clone(&self.view.borrow()), self.agenda.clone(), context);
-        if let Some((boot, endings)) = &batch.restore {
-            turn.restore(*boot, endings);
+        if let Some((boot, results)) = &batch.restore {
+            turn.restore(*boot, results);
         }
-        for (key, observation) in &batch.observations {
-            turn.observe(key, observation.clone());
+        for (key, event) in &batch.events {
+            turn.observe(key, event.clone());
         }
         turn
     }

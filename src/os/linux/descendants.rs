@@ -8,10 +8,10 @@ use crate::model::Identity;
 use crate::os::Reaped;
 
 /// The caller's descendants. Those that lose their parent become its children.
-pub struct Brood(Identity);
+pub struct Descendants(Identity);
 
-impl Brood {
-    /// Keeps the command out of the terminal's reach. A `Brood` sees to that by itself here.
+impl Descendants {
+    /// Keeps the command out of the terminal's reach. A `Descendants` sees to that by itself here.
     pub fn detach(command: &mut Command) -> &mut Command {
         command
     }

@@ -9,17 +9,17 @@ use crate::os::windows::event::Event;
 use crate::os::windows::raw::wait_for_any;
 
 /// Rings when the agent calls.
-pub struct Bell(Event);
+pub struct Waker(Event);
 
 /// Wakes an executor. It does nothing to one that is not yet listening.
-pub fn ring(executor: &Pinned) -> io::Result<()> {
+pub fn wake(executor: &Pinned) -> io::Result<()> {
     match Event::ring(&executor.identity()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         rung => rung,
     }
 }
 
-impl Bell {
+impl Waker {
     pub fn new(_folder: &Path) -> io::Result<Self> {
         Event::listen().map(Self)
     }

@@ -12,13 +12,13 @@ use tokio::sync::{Semaphore, mpsc};
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::patrol::Patrol;
-use crate::agent::reconcile::{Observation, Order};
+use super::watchdog::Watchdog;
+use crate::agent::reconcile::{Order, RunEvent};
 use crate::agent::recover::Origin;
 use crate::agent::state::{RunKey, State};
 use crate::agent::{Setup, launch};
 use crate::executor::{
-    Ending, Entry, Outcome, Record, RecordFile, RunFolder, crash_point, crash_variables,
+    Entry, MainExit, Record, RecordFile, RunFolder, RunResult, crash_point, crash_variables,
 };
 use crate::model::termination::Termination;
 use crate::model::{Identity, Signal};
@@ -41,9 +41,9 @@ struct Blueprint {
 /// What all keepers share.
 #[derive(Clone)]
 pub struct Commons {
-    pub observer: mpsc::UnboundedSender<(RunKey, Observation)>,
+    pub observer: mpsc::UnboundedSender<(RunKey, RunEvent)>,
     pub launches: Arc<Semaphore>,
-    pub patrol: Patrol,
+    pub watchdog: Watchdog,
 }
 
 pub struct Keeper {
@@ -73,7 +73,7 @@ enum Wait {
     Nothing,
     For(Duration),
     Exit(Pinned),
-    Over(Ending),
+    Over(RunResult),
 }
 
 impl Keeper {
@@ -109,20 +109,20 @@ impl Keeper {
 
     pub async fn keep(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
         // Kept from one wake to the next: the patrol takes seconds, and a start is polled for.
-        let (patrol, mut watch) = (self.commons.patrol.clone(), None);
+        let (watchdog, mut watch) = (self.commons.watchdog.clone(), None);
         loop {
             while let Ok(order) = orders.try_recv() {
                 self.take(order);
             }
             let (pause, member) = match self.step().await {
-                Ok(Wait::Over(ending)) => return self.report(Observation::Ended(ending)),
+                Ok(Wait::Over(result)) => return self.report(RunEvent::Ended(result)),
                 Ok(Wait::Nothing) => (None, None),
                 // Even a sleep of no length lasts until the next millisecond.
                 Ok(Wait::For(Duration::ZERO)) => continue,
                 Ok(Wait::For(pause)) => (Some(pause), None),
                 Ok(Wait::Exit(member)) => (None, Some(member)),
                 Err(error) => {
-                    self.report(Observation::Trouble(error.to_string()));
+                    self.report(RunEvent::Trouble(error.to_string()));
                     (Some(Duration::from_secs(1)), None)
                 }
             };
@@ -130,7 +130,7 @@ impl Keeper {
             let overdue = self.overdue.filter(|_| executor.is_some());
             let identity = executor.map(Pinned::identity);
             if watch.as_ref().map(|(watched, _)| *watched) != identity {
-                watch = identity.map(|it| (it, Box::pin(patrol.freezes(it.pid))));
+                watch = identity.map(|it| (it, Box::pin(watchdog.freezes(it.pid))));
             }
             tokio::select! {
                 order = orders.recv() => match order {
@@ -148,8 +148,8 @@ impl Keeper {
         }
     }
 
-    fn report(&self, observation: Observation) {
-        let _ = self.commons.observer.send((self.blueprint.key.clone(), observation));
+    fn report(&self, event: RunEvent) {
+        let _ = self.commons.observer.send((self.blueprint.key.clone(), event));
     }
 
     fn take(&mut self, order: Order) {
@@ -167,7 +167,7 @@ impl Keeper {
         std::fs::create_dir_all(self.folder.path())?;
         RecordFile::open(&self.folder)?.append(entry)?;
         crash_point("agent-ordered");
-        self.executor.as_ref().map_or(Ok(()), os::ring)
+        self.executor.as_ref().map_or(Ok(()), os::wake)
     }
 
     fn cpu_ms(&self) -> Option<u64> {
@@ -197,7 +197,7 @@ impl Keeper {
         }
         let record = self.look()?;
         if record.ended && self.executor.is_none() {
-            return Ok(Wait::Over(record.ending()));
+            return Ok(Wait::Over(record.result()));
         }
         if self.order == Some(Order::Leave) {
             if let Some(executor) = &self.executor {
@@ -225,9 +225,9 @@ impl Keeper {
             }
             (None, None) => Ok(Wait::Nothing),
             // Once the main process has ended, there is nothing left for a policy to decide.
-            (None, Some(Order::Run)) if self.main.is_some() && record.outcome.is_none() => {
+            (None, Some(Order::Run)) if self.main.is_some() && record.main_exit.is_none() => {
                 self.order = None;
-                self.report(Observation::ExecutorLost { frozen: self.frozen });
+                self.report(RunEvent::ExecutorLost { frozen: self.frozen });
                 self.frozen = false;
                 Ok(Wait::Nothing)
             }
@@ -260,7 +260,7 @@ impl Keeper {
         let main = self.main.or(record.main.filter(|_| settled && record.has_started()));
         if let Some(identity) = main.filter(|_| (main, supervisor) != (self.main, self.supervisor))
         {
-            self.report(Observation::Alive { main: identity, executor: supervisor });
+            self.report(RunEvent::Alive { main: identity, executor: supervisor });
             (self.main, self.supervisor) = (main, supervisor);
         }
         Ok(record)
@@ -294,7 +294,7 @@ impl Keeper {
             return Ok(Wait::For(left));
         }
         if pause_after(made) == LONGEST_PAUSE {
-            self.report(Observation::Trouble("each new one dies at once".to_owned()));
+            self.report(RunEvent::Trouble("each new one dies at once".to_owned()));
         }
         if let Some(main) = self.main.filter(|_| record.main.is_none()) {
             self.tell(&Entry::Main(main))?;
@@ -307,8 +307,8 @@ impl Keeper {
         match launched? {
             Ok(executor) => self.executor = Some(executor),
             Err(why) if fresh => {
-                return Ok(Wait::Over(Ending {
-                    outcome: Outcome::Unstartable(why),
+                return Ok(Wait::Over(RunResult {
+                    main_exit: MainExit::Unstartable(why),
                     interrupted: false,
                 }));
             }

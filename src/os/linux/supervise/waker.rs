@@ -15,17 +15,17 @@ use crate::os::Pinned;
 const DN_MODIFY: libc::c_int = 2;
 
 /// Rings when a child ends, when the agent calls, and when a file in the run's folder grows.
-pub struct Bell {
+pub struct Waker {
     signals: File,
     folder: File,
 }
 
 /// Wakes an executor. The signal is one that does nothing to a process that is not yet listening.
-pub fn ring(executor: &Pinned) -> io::Result<()> {
+pub fn wake(executor: &Pinned) -> io::Result<()> {
     executor.signal(Signal::Urg)
 }
 
-impl Bell {
+impl Waker {
     /// For a process with a single thread: it blocks the signals that it listens to.
     pub fn new(folder: &Path) -> io::Result<Self> {
         let mut set = MaybeUninit::uninit();

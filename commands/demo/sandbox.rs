@@ -1,7 +1,7 @@
 //! The process that owns everything of a demo, and outlives it to clean up.
 //!
 //! Its standard input is a pipe from the demo, which closes however the demo ends, SIGKILL
-//! included. It is out of the terminal's reach, and "everything" is exactly its [`Brood`].
+//! included. It is out of the terminal's reach, and "everything" is exactly its [`Descendants`].
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -13,7 +13,7 @@ use std::{env, thread};
 use opsctl::executor::terminator::Terminator;
 use opsctl::model::termination::Termination;
 use opsctl::model::{Identity, Pid};
-use opsctl::os::{self, Brood, Pinned, Shutdown};
+use opsctl::os::{self, Descendants, Pinned, Shutdown};
 
 use crate::commands::context::block_on;
 use crate::commands::{Exit, Outcome};
@@ -29,20 +29,20 @@ const LETTING_GO: Duration = Duration::from_secs(30);
 pub struct Args {}
 
 /// The demo's hold on its keeper. Dropping it waits for the cleaning up.
-pub struct Keeper {
+pub struct Sandbox {
     child: Child,
     folder: PathBuf,
 }
 
-impl Keeper {
+impl Sandbox {
     pub fn start() -> io::Result<Self> {
         let is_for_another_agent = |name: &str| {
             name.starts_with("NOMAD_") || name.starts_with("OPSCTL_") || name == "NOTIFY_SOCKET"
         };
         let variables =
             env::vars_os().filter(|(name, _)| !is_for_another_agent(&name.to_string_lossy()));
-        let mut child = Brood::detach(&mut Command::new(env::current_exe()?))
-            .arg("demo-keeper")
+        let mut child = Descendants::detach(&mut Command::new(env::current_exe()?))
+            .arg("demo-sandbox")
             .env_clear()
             .envs(variables)
             .stdin(Stdio::piped())
@@ -50,12 +50,12 @@ impl Keeper {
             .stderr(Stdio::null())
             .spawn()?;
         let output = child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        let mut keeper = Self { child, folder: PathBuf::new() };
+        let mut sandbox = Self { child, folder: PathBuf::new() };
         let mut line = String::new();
         BufReader::new(output).read_line(&mut line)?;
-        keeper.folder =
+        sandbox.folder =
             serde_json::from_str::<Result<_, String>>(&line)?.map_err(io::Error::other)?;
-        Ok(keeper)
+        Ok(sandbox)
     }
 
     pub fn folder(&self) -> &Path {
@@ -77,7 +77,7 @@ impl Keeper {
     }
 }
 
-impl Drop for Keeper {
+impl Drop for Sandbox {
     fn drop(&mut self) {
         // This closes the keeper's input first.
         let _ = self.child.wait();
@@ -85,16 +85,16 @@ impl Drop for Keeper {
 }
 
 pub fn run() -> Outcome {
-    let brood = Brood::gather();
+    let descendants = Descendants::gather();
     block_on(async {
-        if let Err(error) = async { keep(&brood?).await }.await {
+        if let Err(error) = async { keep(&descendants?).await }.await {
             let _ = answer(Err(error.to_string()));
         }
         Ok(Exit::Ok)
     })
 }
 
-async fn keep(brood: &Brood) -> io::Result<()> {
+async fn keep(descendants: &Descendants) -> io::Result<()> {
     let mut shutdown = Shutdown::listen()?;
     let (lifeline, mut demo_ended) = tokio::sync::oneshot::channel();
     thread::Builder::new()
@@ -115,13 +115,13 @@ async fn keep(brood: &Brood) -> io::Result<()> {
             () = shutdown.requested() => is_wanted = false,
             () = tokio::time::sleep(Duration::from_millis(100)) => {}
         }
-        brood.collect();
+        descendants.collect();
     }
     // Everything is frozen first, so the agent restarts nothing.
     let mut terminator = Terminator::new(Termination::forced(), None);
-    while brood.collect() {
+    while descendants.collect() {
         thread::sleep(
-            terminator.advance(brood.members(), || {}).unwrap_or(Duration::from_millis(10)),
+            terminator.advance(descendants.members(), || {}).unwrap_or(Duration::from_millis(10)),
         );
     }
     drop(agent);
