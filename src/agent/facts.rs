@@ -102,20 +102,29 @@ fn holds(left: &str, operator: Operator, right: &str) -> bool {
     }
 }
 
-/// Whether a requirement such as `>= 1.2` or `~> 1.2` admits a version. A suffix such as `-amd64`
-/// is ignored, because that is how distributions name their kernels.
+/// Whether a requirement such as `>= 1.2` or `~> 1.2` admits a version. Kernels have versions such
+/// as `5.15.90.1-amd64`, so there may be any count of numbers, and the suffix is ignored unless the
+/// requirement names a prerelease.
 fn admits(requirement: &str, version: &str) -> Option<bool> {
     let numbers = |text: &str| -> Option<Vec<u64>> {
         let release = text.trim().trim_start_matches('v').split(['-', '+']).next()?;
         release.split('.').map(|number| number.parse().ok()).collect()
     };
     let (operator, bound) = requirement.split_at(requirement.find(char::is_alphanumeric)?);
+    let prerelease = |text: &str| {
+        let (_, suffix) = text.trim().split('+').next()?.split_once('-').unwrap_or_default();
+        semver::Prerelease::new(suffix).ok()
+    };
+    let by_prerelease = match prerelease(bound) {
+        Some(bound) if !bound.is_empty() => prerelease(version)?.cmp(&bound),
+        _ => Ordering::Equal,
+    };
     let (have, bound) = (numbers(version)?, numbers(bound)?);
     let compare = |places: usize| -> Ordering {
         let at = |numbers: &[u64], place| numbers.get(place).copied().unwrap_or(0);
         (0..places).map(|place| at(&have, place)).cmp((0..places).map(|place| at(&bound, place)))
     };
-    let order = compare(have.len().max(bound.len()));
+    let order = compare(have.len().max(bound.len())).then(by_prerelease);
     Some(match operator.trim() {
         "" | "=" => order.is_eq(),
         "!=" => order.is_ne(),
@@ -157,6 +166,9 @@ mod tests {
             ("${attr.kernel.version}", Operator::Version, "~> 6.0", true),
             ("${attr.kernel.version}", Operator::Version, "~> 6.0.0", false),
             ("${attr.kernel.version}", Operator::Version, "soon", false),
+            ("2.0.0-rc.10", Operator::Semver, "> 2.0.0-rc.2", true),
+            ("2.0.0-rc.2", Operator::Semver, ">= 2.0.0-rc.10", false),
+            ("2.0.0+ent", Operator::Version, "> 2.0.0-rc.10", true),
             ("${attr.kernel.version}", Operator::Regexp, "amd64$", true),
             ("${meta.disks}", Operator::SetContains, "hdd,ssd", true),
             ("${meta.disks}", Operator::SetContains, "hdd,tape", false),

@@ -98,8 +98,7 @@ impl Change {
 }
 
 fn seal(json: &[u8]) -> String {
-    let sum = Sha256::digest(json).iter().take(8).fold(0, |sum, &byte| sum << 8 | u64::from(byte));
-    format!("[\"{sum:016x}\",")
+    format!("[\"{}\",", hex::encode(&Sha256::digest(json)[..8]))
 }
 
 /// The change in a line, if the line is whole.

@@ -37,7 +37,7 @@ pub struct NodeFinding {
 impl NodeReport {
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let text = crate::model::encoding::decode(bytes).map_err(|_| "the report is not text")?;
-        match serde_json::from_str::<Self>(text.trim_start_matches('\u{feff}')) {
+        match serde_json::from_str::<Self>(&text) {
             Ok(report @ Self { schema: 1, .. }) => Ok(report),
             Ok(Self { schema, .. }) => {
                 Err(format!("the report has schema {schema}; upgrade opsctl"))

@@ -35,10 +35,9 @@ impl Source {
 
     pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self, Diagnostic> {
         let text = decode(bytes).map_err(|good| {
-            let message = "this is not UTF-8 or UTF-16 text; save the file as UTF-8";
+            let message = "this is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8";
             error(name, Some(1 + good.matches('\n').count()), message.to_owned())
         })?;
-        let text = text.trim_start_matches('\u{feff}');
         // Text that passed through two Windows tools ends its lines with "\r\r\n".
         let mut text = if text.contains('\n') {
             text.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")

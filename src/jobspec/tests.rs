@@ -44,7 +44,6 @@ fn files_as_people_save_them_read_like_clean_ones() {
             clean.trim_end().into(),
             utf16(&marked, u16::to_le_bytes),
             utf16(&marked, u16::to_be_bytes),
-            utf16(&crlf, u16::to_le_bytes),
         ] {
             assert_eq!(read(saved).unwrap().job, read(clean).unwrap().job);
         }
@@ -54,7 +53,8 @@ fn files_as_people_save_them_read_like_clean_ones() {
 #[test]
 fn a_legacy_encoding_is_refused_at_its_first_bad_byte() {
     let error = read(b"# one\n# caf\xe9\n").unwrap_err().to_string();
-    assert_eq!(error, "f:2: this is not UTF-8 or UTF-16 text; save the file as UTF-8");
+    assert_eq!(error, "f:2: this is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8");
+    assert!(read(b"j\0o\0b\0").unwrap_err().to_string().starts_with("f:1: this is not UTF-8"));
 }
 
 #[test]
@@ -179,6 +179,15 @@ fn a_small_file_cannot_cost_much() {
     }
     assert!(read("[".repeat(100_000)).unwrap_err().to_string().contains("recursion limit"));
     assert!(source::read_limited(std::io::repeat(b' ')).is_err());
+}
+
+#[test]
+fn a_huge_map_is_refused_and_a_long_text_that_looks_like_one_is_not() {
+    let lines = |count| (0..count).map(|key| format!("k{key:x}=1\n")).collect::<String>();
+    let map = |count| read(job(&format!("locals {{\nm = {{{}}}\n}}", lines(count)), ""));
+    map(1000).unwrap();
+    read(job(&format!("locals {{\nm = <<E\n{}E\n}}", lines(6000)), "")).unwrap();
+    assert!(map(120_000).unwrap_err().to_string().contains("more than 5000 keys"));
 }
 
 #[test]

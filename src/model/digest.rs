@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 /// Eight hex digits that are the same for the same text in every release.
 pub fn digest(text: &str) -> String {
-    Sha256::digest(text).iter().take(4).map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&Sha256::digest(text)[..4])
 }
 
 #[cfg(test)]

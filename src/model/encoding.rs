@@ -1,23 +1,12 @@
-//! Text as editors and shells save it: UTF-8, or UTF-16 from PowerShell.
+//! Decodes a file that an editor or a shell has saved.
 
-/// The text, or as much of it as comes before the first bad byte.
+/// Decodes UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it, and drops the mark.
+///
+/// The error holds the text before the first bad byte. A NUL counts as one.
 pub fn decode(bytes: &[u8]) -> Result<String, String> {
-    let unit: fn([u8; 2]) -> u16 = match bytes {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => u16::from_le_bytes,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => u16::from_be_bytes,
-        _ => {
-            let good = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
-            let good = good.split('\0').next().unwrap_or_default().to_owned();
-            return if good.len() == bytes.len() { Ok(good) } else { Err(good) };
-        }
-    };
-    let (pairs, rest) = bytes.as_chunks();
-    let mut text = String::new();
-    for decoded in char::decode_utf16(pairs.iter().copied().map(unit)) {
-        match decoded {
-            Ok('\0') | Err(_) => return Err(text),
-            Ok(character) => text.push(character),
-        }
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        Some(bad) => Err(text[..bad].to_owned()),
+        None => Ok(text.into_owned()),
     }
-    if rest.is_empty() { Ok(text) } else { Err(text) }
 }

@@ -49,15 +49,9 @@ pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
 
 /// A command that a POSIX shell would split into exactly these words.
 pub fn shell_words(words: &[impl AsRef<str>]) -> String {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=@+,".contains(c);
-    let quote = |word: &str| {
-        if !word.is_empty() && word.chars().all(plain) {
-            word.to_owned()
-        } else {
-            format!("'{}'", word.replace('\'', r"'\''"))
-        }
-    };
-    words.iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
+    // A NUL is the only thing that it could refuse.
+    let quoter = shlex::Quoter::new().allow_nul(true);
+    quoter.join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
 }
 
 /// A Prometheus label set, out of which no value can break.
@@ -123,7 +117,8 @@ mod tests {
 
     #[test]
     fn a_shell_sees_each_word_as_text() {
-        assert_eq!(shell_words(&["stop", "it's $(x)", ""]), r"stop 'it'\''s $(x)' ''");
+        let words = ["stop", "web[0]", "it's $(x)", "{a,b}", ""];
+        assert_eq!(shell_words(&words), r#"stop 'web[0]' "it's "'$(x)' '{a,b}' ''"#);
     }
 
     #[test]

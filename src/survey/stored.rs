@@ -88,12 +88,11 @@ pub fn load(path: &Path) -> Result<Snapshot, Problem> {
     let text = crate::model::encoding::decode(&bytes).map_err(|_| {
         problem("this is not an opsctl snapshot (it is not text)".to_owned(), remake)
     })?;
-    let text = text.trim_start_matches('\u{feff}');
     let malformed = |error: serde_json::Error| match error.is_eof() {
         true => problem("the snapshot is cut short".to_owned(), remake),
         false => problem(format!("this is not an opsctl snapshot ({error})"), remake),
     };
-    match serde_json::from_str::<Header>(text).map_err(malformed)?.opsctl_snapshot {
+    match serde_json::from_str::<Header>(&text).map_err(malformed)?.opsctl_snapshot {
         FORMAT => {}
         other => {
             return Err(problem(
@@ -102,6 +101,6 @@ pub fn load(path: &Path) -> Result<Snapshot, Problem> {
             ));
         }
     }
-    let Stored { earlier, latest, .. } = serde_json::from_str(text).map_err(malformed)?;
+    let Stored { earlier, latest, .. } = serde_json::from_str(&text).map_err(malformed)?;
     Ok(Snapshot { earlier, latest })
 }

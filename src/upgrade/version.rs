@@ -10,16 +10,12 @@ use serde::{Deserialize, Serialize};
 /// in comparisons.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
-pub struct Version {
-    numbers: [u32; 3],
-    prerelease: Option<String>,
-    edition: Option<String>,
-}
+pub struct Version(semver::Version);
 
 impl Version {
     /// Major and minor: the releases that share a line of patches.
-    pub fn series(&self) -> (u32, u32) {
-        (self.numbers[0], self.numbers[1])
+    pub fn series(&self) -> (u64, u64) {
+        (self.0.major, self.0.minor)
     }
 
     /// Whether it has a change that was first released as each of `releases`, one to a series.
@@ -32,8 +28,7 @@ impl Version {
 
 impl Ord for Version {
     fn cmp(&self, other: &Self) -> Ordering {
-        let rank = |it: &Self| (it.numbers, it.prerelease.is_none(), it.prerelease.clone());
-        rank(self).cmp(&rank(other))
+        self.0.cmp_precedence(&other.0)
     }
 }
 
@@ -55,29 +50,19 @@ impl FromStr for Version {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        fn suffix(text: &str, mark: char) -> Option<(&str, Option<String>)> {
-            let Some((head, tail)) = text.split_once(mark) else { return Some((text, None)) };
-            let is_plain = |it: char| it.is_ascii_alphanumeric() || ".-".contains(it);
-            (!tail.is_empty() && tail.chars().all(is_plain)).then(|| (head, Some(tail.to_owned())))
+        let mut version = semver::Version::parse(text.strip_prefix('v').unwrap_or(text))
+            .map_err(|_| "write all three numbers, as in 1.11.3 or 1.8.8+ent")?;
+        // A number after the dash is the revision of a Debian package, not a prerelease.
+        if version.pre.parse::<u32>().is_ok() {
+            version.pre = semver::Prerelease::EMPTY;
         }
-        let parse = || {
-            let (rest, edition) = suffix(text.strip_prefix('v').unwrap_or(text), '+')?;
-            let (rest, prerelease) = suffix(rest, '-')?;
-            let numbers: Option<Vec<_>> = rest.split('.').map(|it| it.parse().ok()).collect();
-            // A number after the dash is the revision of a Debian package of the release itself.
-            let prerelease = prerelease.filter(|it| it.parse::<u32>().is_err());
-            Some(Self { numbers: numbers?.try_into().ok()?, prerelease, edition })
-        };
-        parse().ok_or("write all three numbers, as in 1.11.3 or 1.8.8+ent")
+        Ok(Self(version))
     }
 }
 
 impl fmt::Display for Version {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [major, minor, patch] = self.numbers;
-        write!(f, "{major}.{minor}.{patch}")?;
-        self.prerelease.iter().try_for_each(|it| write!(f, "-{it}"))?;
-        self.edition.iter().try_for_each(|it| write!(f, "+{it}"))
+        self.0.fmt(f)
     }
 }
 
@@ -105,11 +90,14 @@ mod tests {
 
     #[test]
     fn versions_are_ordered_by_number_and_not_by_edition() {
-        let ordered = ["1.9.7", "1.10.0-beta.1", "1.10.0-rc.1+ent", "v1.10.0", "2.0.0"];
+        let ordered =
+            ["1.9.7", "1.10.0-beta.1", "1.10.0-rc.2+ent", "1.10.0-rc.10", "v1.10.0", "2.0.0"];
         assert!(ordered.map(version).is_sorted_by(|lower, higher| lower < higher));
         assert_eq!(version("1.8.8+ent"), version("1.8.8-1"));
         assert_eq!(version("v1.8.8-rc.1+ent.hsm").to_string(), "1.8.8-rc.1+ent.hsm");
-        for bad in ["", "1.11", "1.2.3.4", "1.2.x", "1.2.3+", "1.2.3-\x1b", "1.2.99999999999"] {
+        for bad in
+            ["", "1.11", "1.2.3.4", "1.2.x", "1.2.3+", "1.2.3-\x1b", "1.2.99999999999999999999"]
+        {
             assert!(bad.parse::<Version>().is_err(), "{bad}");
         }
     }

@@ -6,14 +6,13 @@ use std::rc::Rc;
 use hcl::edit::Ident;
 use hcl::edit::Span;
 use hcl::edit::expr::{
-    Array, BinaryOp, BinaryOperator, Expression, ForExpr, FuncCall, Object, ObjectKey,
-    UnaryOperator,
+    BinaryOp, BinaryOperator, Expression, ForExpr, FuncCall, Object, ObjectKey, UnaryOperator,
 };
 
 use super::names::Local;
 use super::portable::Reads;
 use super::value::{Outcome, Value, tidy};
-use super::{Fault, functions, span};
+use super::{Fault, functions};
 use crate::jobspec::Source;
 
 /// The bytes that all values made for one file may add up to. It bounds time as well as memory.
@@ -122,11 +121,6 @@ impl<'a> Evaluator<'a> {
                 Value::number(number.as_f64().unwrap_or(f64::NAN)).at(expr)
             }
             Expression::String(text) => Ok(text.as_str().into()),
-            Expression::Array(items)
-                if self.source.text.as_bytes().get(span(expr).start) == Some(&b'{') =>
-            {
-                self.long_map(items)
-            }
             Expression::Array(items) => items.iter().map(|item| self.eval(item)).collect(),
             Expression::Object(object) => self.object(object),
             Expression::StringTemplate(template) => self.quoted(template),
@@ -162,19 +156,6 @@ impl<'a> Evaluator<'a> {
                 ObjectKey::Expression(key) => self.eval(key)?.to_text().at(key)?,
             };
             members.insert(key, self.eval(value.expr())?);
-        }
-        Ok(Value::Map(members))
-    }
-
-    /// Keys and values in turn, as `long_maps` has the parser read them.
-    fn long_map(&mut self, items: &Array) -> Evaluation {
-        let mut members = BTreeMap::new();
-        for (key, value) in items.iter().step_by(2).zip(items.iter().skip(1).step_by(2)) {
-            let key = match key.as_variable() {
-                Some(name) => name.as_str().to_owned(),
-                None => self.eval(key)?.to_text().at(key)?,
-            };
-            members.insert(key, self.eval(value)?);
         }
         Ok(Value::Map(members))
     }

@@ -3,10 +3,10 @@
 
 mod eval;
 mod functions;
-mod long_maps;
 mod names;
 mod portable;
 mod schema;
+mod syntax;
 mod template;
 mod translate;
 mod types;
@@ -16,7 +16,6 @@ mod variables;
 use std::ops::Range;
 
 use hcl::edit::Span;
-use hcl::edit::parser;
 use hcl::edit::structure::{Block, Body, Structure};
 
 use self::eval::Evaluator;
@@ -50,7 +49,7 @@ fn span(node: &impl Span) -> Range<usize> {
 }
 
 pub fn read(source: &Source, inputs: &Inputs) -> Result<Draft, Invalid> {
-    let body = parse(source)?;
+    let body = syntax::parse_file(source)?;
     let Evaluated { draft, faults, .. } = evaluate(source, &body, inputs)?;
     if faults.is_empty() {
         return Ok(draft);
@@ -60,7 +59,7 @@ pub fn read(source: &Source, inputs: &Inputs) -> Result<Draft, Invalid> {
 }
 
 pub fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<Portable>, Invalid> {
-    let body = parse(source)?;
+    let body = syntax::parse_file(source)?;
     let Evaluated { draft, evaluator, variables, .. } = evaluate(source, &body, inputs)?;
     // Other faults may be ours, such as a function that only Nomad has. These it would only hide.
     if let Some(fault) = evaluator.failed_read.or(evaluator.over_limit) {
@@ -118,31 +117,4 @@ fn only_job<'a>(
             Err(source.diagnostic(Level::Error, None, message))
         }
     }
-}
-
-fn parse(source: &Source) -> Result<Body, Diagnostic> {
-    let as_written = || parser::parse_body(&source.text);
-    long_maps::parse(&source.text).map_or_else(as_written, Ok).map_err(|cause| {
-        let hint = likely_cause(cause.line()).map(|hint| format!(" ({hint})")).unwrap_or_default();
-        let message = format!("this is not valid HCL: {}{hint}", cause.message());
-        source.error_on_line(cause.location().line(), message)
-    })
-}
-
-/// The parser says what it expected, which does not help with what cannot be seen.
-fn likely_cause(line: &str) -> Option<String> {
-    let is_odd = |c: &char| "\u{1b}\u{a0}\u{200b}\u{feff}\u{201c}\u{201d}".contains(*c);
-    Some(if let Some(odd) = line.chars().find(is_odd) {
-        format!("the line has the character U+{:04X}; retype it", u32::from(odd))
-    } else if line.starts_with("```") {
-        "remove the Markdown fence".to_owned()
-    } else if line.trim_start().starts_with('{') {
-        "if this is JSON, nothing may come before its first brace".to_owned()
-    } else if line.contains("<<") && line.ends_with([' ', '\t']) {
-        "remove the spaces at the end of the line".to_owned()
-    } else if line.contains("${") {
-        "write $${...} for a ${...} that is meant for a shell".to_owned()
-    } else {
-        return None;
-    })
 }

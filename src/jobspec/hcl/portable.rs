@@ -66,6 +66,7 @@ fn literal(value: &Value) -> String {
     }
 }
 
+/// The `hcl` crate's formatter is not used: it can leave a `$${` as it is, which then reads as `${`.
 fn string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use hcl::edit::expr::Expression;
-use hcl::edit::parser;
 use hcl::edit::structure::{Block, Body, Structure};
 
 use super::eval::{At, Evaluation, Evaluator};
 use super::types::Type;
 use super::value::{Outcome, Value};
-use super::{Fault, span};
+use super::{Fault, span, syntax};
 use crate::jobspec::{Diagnostic, Inputs, Invalid, Source, json};
 use crate::wire::job::{Level, quote};
 
@@ -178,8 +177,7 @@ fn parse_text(kind: &Type, text: &str) -> Outcome {
         return kind.convert(&text.into());
     }
     let source = Source::from_bytes("", text.as_bytes()).map_err(|cause| cause.message)?;
-    let expr = parser::parse_expr(source.text.trim_end());
-    let expr = expr.map_err(|cause| format!("this is not valid HCL: {}", cause.message()))?;
+    let expr = syntax::parse_expression(source.text.trim_end())?;
     kind.convert(&Evaluator::new(&source).eval(&expr).map_err(|fault| fault.message)?)
 }
 
@@ -191,7 +189,7 @@ fn read_file(file: &Source) -> Result<Vec<(String, Option<usize>, Value)>, Diagn
         return Ok(members.into_iter().map(|(name, value)| (name, None, value)).collect());
     }
     let mut evaluator = Evaluator::new(file);
-    let body = super::parse(file)?;
+    let body = syntax::parse_file(file)?;
     let entries = body.iter().map(|item| {
         let entry =
             item.as_attribute().ok_or_else(|| Fault::new(item, "expected `name = value`"))?;

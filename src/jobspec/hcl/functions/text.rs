@@ -1,6 +1,7 @@
 //! Functions on strings, and encodings.
 
 use base64::Engine;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::Regex;
 use sha2::{Digest, Sha256, Sha512};
 
@@ -53,8 +54,8 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
         ("jsondecode", 1) => {
             Value::from_json(serde_json::from_str(&text(0)?).map_err(|cause| cause.to_string())?)?
         }
-        ("sha256", 1) => hex(&Sha256::digest(text(0)?)).into(),
-        ("sha512", 1) => hex(&Sha512::digest(text(0)?)).into(),
+        ("sha256", 1) => hex::encode(Sha256::digest(text(0)?)).into(),
+        ("sha512", 1) => hex::encode(Sha512::digest(text(0)?)).into(),
         _ => return Ok(None),
     }))
 }
@@ -123,13 +124,11 @@ fn dir_name(path: &str) -> String {
     }
 }
 
+/// As Go's `QueryEscape`, which differs from `form_urlencoded` in `*` and `~`.
 fn url_encode(text: &str) -> String {
-    let byte = |byte: u8| match byte {
-        b' ' => "+".to_owned(),
-        _ if byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte) => char::from(byte).into(),
-        _ => format!("%{byte:02X}"),
-    };
-    text.bytes().map(byte).collect()
+    const ESCAPED: &AsciiSet =
+        &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+    utf8_percent_encode(text, ESCAPED).to_string().replace("%20", "+")
 }
 
 /// Go escapes what HTML would obey, and the same job must give the same bytes on both agents.
@@ -139,8 +138,4 @@ pub fn json_encode(value: &Value) -> String {
         .fold(value.to_json().to_string(), |json, c| {
             json.replace(c, &format!("\\u{:04x}", u32::from(c)))
         })
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
