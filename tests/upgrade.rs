@@ -35,12 +35,12 @@ impl Doctor {
         json!([self.exit, self.document["upgrade"]["verdict"], checks])
     }
 
-    /// The exit code, and each task's fate by its name.
-    fn fates(&self) -> (i32, Value) {
+    /// The exit code, and each task's result by its name.
+    fn results(&self) -> (i32, Value) {
         println!("{:#}", self.document);
         let tasks = self.document["baseline"]["tasks"].as_array().unwrap().iter();
-        let fates = tasks.map(|task| (task["task"].as_str().unwrap(), task["fate"].clone()));
-        (self.exit, fates.collect())
+        let results = tasks.map(|task| (task["task"].as_str().unwrap(), task["fate"].clone()));
+        (self.exit, results.collect())
     }
 }
 
@@ -58,7 +58,7 @@ fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_
         nomad.client.wait_until_running(2);
         assert_eq!(before(node, target).advice(), json!([2, "fix-first", ["servers"]]));
 
-        // A loaded machine may take longer over a restart than a node may be silent.
+        // On a loaded machine a restart can take longer than the default heartbeat grace.
         lab.write("server.d/patient.hcl", "server {\n heartbeat_grace = \"10m\"\n}");
         nomad.server.stop(Signal::Int);
         nomad.server.resume_as(&newer);
@@ -72,14 +72,14 @@ fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_
         assert_eq!(after(node, &["--target-version", target]).exit, 2);
 
         nomad.client.stop(Signal::Int);
-        assert_eq!(after(node, &[]).fates(), (3, json!({"web": "unknown", "calm": "unknown"})));
+        assert_eq!(after(node, &[]).results(), (3, json!({"web": "unknown", "calm": "unknown"})));
         let flags = ["--target-version", target, "--wait", "2m", "--stable-for", "2s"];
         let gate = std::thread::scope(|scope| {
             let waiting = scope.spawn(|| after(node, &flags));
             nomad.client.resume_as(&newer);
             waiting.join().unwrap()
         });
-        assert_eq!(gate.fates(), (0, json!({"web": "same-process", "calm": "same-process"})));
+        assert_eq!(gate.results(), (0, json!({"web": "same-process", "calm": "same-process"})));
         let executors = gate.document["baseline"]["old_executors"].as_array().unwrap();
         let mut expected = [old.executor, bystander.executor].map(|it| u64::from(it.pid.0));
         expected.sort_unstable();
@@ -90,7 +90,7 @@ fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_
         nomad.client.resume_as(&newer);
         web.run(2);
         let gate = after(node, &["--fail-on", "new"]);
-        assert_eq!(gate.fates(), (2, json!({"web": "duplicated", "calm": "same-process"})));
+        assert_eq!(gate.results(), (2, json!({"web": "duplicated", "calm": "same-process"})));
         let text = node.opsctl(&["doctor", "--baseline", "before.json"]).exits(2).stdout;
         assert!(text.lines().last().unwrap().contains("1 duplicated (web.main[0]/web)"), "{text}");
 
@@ -167,9 +167,9 @@ fn tasks_that_restart_move_or_finish_are_told_apart() {
         let [first, ..] = tasks.map(|task| task.run(1));
         node.opsctl(&["doctor", "--save", "before.json"]).exits(0);
         let becomes = |exit, web, tied| {
-            let fates =
+            let results =
                 json!({"web": web, "tied": tied, "stopped": "finished", "report": "finished"});
-            wait_until("the fates", || after(node, &[]).fates() == (exit, fates.clone()));
+            wait_until("the results", || after(node, &[]).results() == (exit, results.clone()));
         };
 
         lab.write("report.pids.done", "");
@@ -210,7 +210,7 @@ fn the_embedded_agent_is_upgraded_by_replacing_its_binary() {
         wait_until("the agent to end", || !is_alive(&agent));
         install_and_start();
         let gate = after(node, &["--target-version", version, "--wait", "2m"]);
-        assert_eq!(gate.fates(), (0, json!({"web": "same-process"})));
+        assert_eq!(gate.results(), (0, json!({"web": "same-process"})));
         let baseline = &gate.document["baseline"];
         assert_eq!([&baseline["agent_restarted"], &baseline["rebooted"]], [true, false]);
         assert_eq!(baseline["old_executors"][0]["pid"], run.executor.pid.0);
@@ -219,7 +219,7 @@ fn the_embedded_agent_is_upgraded_by_replacing_its_binary() {
         // The new agent can still command the old executor.
         node.opsctl(&["alloc", "restart", "web", "--yes"]).exits(0);
         assert!(task.run(2).is_whole() && run.is_gone());
-        assert_eq!(after(node, &[]).fates(), (1, json!({"web": "restarted"})));
+        assert_eq!(after(node, &[]).results(), (1, json!({"web": "restarted"})));
 
         let unsteady = std::thread::scope(|scope| {
             let watching = scope.spawn(|| after(node, &["--stable-for", "2m"]));
@@ -229,7 +229,7 @@ fn the_embedded_agent_is_upgraded_by_replacing_its_binary() {
             });
             watching.join().unwrap()
         });
-        // It is 2 if the look fell between two runs.
+        // It is 2 if the observation fell between two runs.
         assert!([2, 6].contains(&unsteady.exit), "{:#}", unsteady.document);
     });
 }

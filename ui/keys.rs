@@ -5,7 +5,7 @@ use crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use super::app::{Tab, Verb};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Command {
+pub(super) enum Command {
     Lines(isize),
     Pages(isize),
     Fold,
@@ -31,7 +31,7 @@ pub enum Command {
     Quit,
 }
 
-pub const HELP: [(&str, &[(&str, &str)]); 4] = [
+pub(super) const HELP: [(&str, &[(&str, &str)]); 4] = [
     (
         "Move",
         &[
@@ -78,7 +78,7 @@ pub const HELP: [(&str, &[(&str, &str)]); 4] = [
     ),
 ];
 
-pub fn command(key: KeyEvent) -> Option<Command> {
+pub(super) fn command(key: KeyEvent) -> Option<Command> {
     use KeyCode::Char;
     if key.modifiers.contains(KeyModifiers::CONTROL) {
         return match key.code {

@@ -1,7 +1,7 @@
 //! The TUI.
 //!
-//! `work` does all that can be slow, on other threads, and turns each look into a `scene`. `app`
-//! is the state, and what each event does to it. `draw` puts that on the screen, with no I/O.
+//! `work` does everything slow on other threads, and turns each observation into a `scene`. `app`
+//! holds the state and handles events. `draw` puts the state on the screen, with no I/O.
 
 mod app;
 mod draw;
@@ -26,18 +26,18 @@ use opsctl::remedy::AuditLog;
 use opsctl::survey::{Surveyor, Target};
 
 use self::app::{App, Effect, Event, Mode};
-use self::scene::Watcher;
+use self::scene::SceneBuilder;
 use self::terminal::Terminal;
-pub use self::theme::Theme;
+pub(crate) use self::theme::Theme;
 use self::work::Workers;
 
-/// Clocks move on this often, and spinners this often.
+/// How often to redraw for the clocks, and how often while a spinner is shown.
 const TICK: Duration = Duration::from_secs(1);
 const SPINNER_TICK: Duration = Duration::from_millis(250);
 /// However many events are waiting, a frame is drawn after this long.
 const FRAME: Duration = Duration::from_millis(8);
 
-pub struct Setup {
+pub(crate) struct Setup {
     pub subject: Subject,
     pub options: Options,
     pub theme: Theme,
@@ -46,14 +46,14 @@ pub struct Setup {
     pub welcome: Option<String>,
 }
 
-pub enum Subject {
+pub(crate) enum Subject {
     Live(Box<Live>),
     Saved(Box<Snapshot>),
 }
 
-pub struct Live {
+pub(crate) struct Live {
     pub surveyor: Surveyor,
-    /// The surveyor's, for the connections that logs and actions make.
+    /// The surveyor's target. Logs and actions open their own connections to it.
     pub target: Target,
     pub refresh: Duration,
     /// `None`: read-only.
@@ -61,17 +61,17 @@ pub struct Live {
 }
 
 /// Takes over the terminal until the user leaves.
-pub fn run(setup: Setup) -> io::Result<()> {
+pub(crate) fn run(setup: Setup) -> io::Result<()> {
     let (sender, events) = mpsc::channel();
-    let mut watcher = Watcher::new(setup.options);
+    let mut scene_builder = SceneBuilder::new(setup.options);
     work::forward_interruptions(sender.clone())?;
     let (mode, workers) = match setup.subject {
         Subject::Live(live) => {
             let mode = if live.audit.is_some() { Mode::Live } else { Mode::ReadOnly };
-            (mode, Some(Workers::start(*live, watcher, sender.clone())?))
+            (mode, Some(Workers::start(*live, scene_builder, sender.clone())?))
         }
         Subject::Saved(snapshot) => {
-            let _ = sender.send(Event::Scene(watcher.replay(*snapshot)));
+            let _ = sender.send(Event::Scene(scene_builder.replay(*snapshot)));
             (Mode::Saved, None)
         }
     };

@@ -9,14 +9,14 @@ use opsctl::model::{AllocId, Code, Finding, Pid, Process, RunId, Severity, Ticks
 
 use super::theme::Tone;
 
-/// For how many looks a row stays after what it shows has ended.
+/// For how many refreshes a row stays after its subject has ended.
 const LINGER: u8 = 4;
-/// How many looks a row remembers the usage of.
+/// How many samples of usage a row keeps, one for each refresh.
 const HISTORY: usize = 120;
 
 /// What a row shows. A selection is a key, never a position.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub enum Key {
+pub(super) enum Key {
     #[default]
     Node,
     Job {
@@ -27,23 +27,23 @@ pub enum Key {
     Task(TaskRef),
     Run(RunId),
     Process(Pid, Ticks),
-    /// By its run, or by its only finding.
+    /// An incident, identified by its run or by its only finding.
     Incident(String),
     /// Something that could not be checked.
     Gap(String),
 }
 
 impl Key {
-    pub fn process(process: &Process) -> Self {
+    pub(super) fn process(process: &Process) -> Self {
         Self::Process(process.pid(), process.started())
     }
 
-    pub fn incident(finding: &Finding) -> Self {
+    pub(super) fn incident(finding: &Finding) -> Self {
         Self::Incident(incident_name(finding).to_owned())
     }
 
     /// Whether the finding is about this, or about something within it.
-    pub fn covers(&self, finding: &Finding) -> bool {
+    pub(super) fn covers(&self, finding: &Finding) -> bool {
         match self {
             Self::Node => true,
             Self::Job { namespace, id } => {
@@ -69,7 +69,7 @@ fn incident_name(finding: &Finding) -> &str {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Usage {
+pub(super) struct Usage {
     /// In percent of one core.
     pub cpu: f32,
     pub memory_kib: f32,
@@ -84,22 +84,22 @@ impl AddAssign for Usage {
 
 /// The findings about a row, in brief. Empty if there are none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
+pub(super) struct Alert {
     pub severity: Option<Severity>,
-    /// The most telling first.
+    /// The most important first.
     pub codes: Vec<Code>,
 }
 
-impl Mark {
-    pub fn of<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Self {
-        let mut mark = Self::default();
+impl Alert {
+    pub(super) fn of<'a>(findings: impl IntoIterator<Item = &'a Finding>) -> Self {
+        let mut alert = Self::default();
         for finding in findings {
-            mark.add(&Self { severity: Some(finding.severity), codes: vec![finding.code] });
+            alert.add(&Self { severity: Some(finding.severity), codes: vec![finding.code] });
         }
-        mark
+        alert
     }
 
-    pub fn add(&mut self, other: &Self) {
+    pub(super) fn add(&mut self, other: &Self) {
         self.severity = self.severity.max(other.severity);
         self.codes.extend(&other.codes);
         self.codes.sort_unstable();
@@ -107,43 +107,44 @@ impl Mark {
     }
 }
 
-/// Its texts are as others wrote them; drawing makes them printable.
+/// One line of a list. Its text is not escaped; drawing does that.
 #[derive(Clone, Debug, Default)]
-pub struct Row {
+pub(super) struct Row {
     pub key: Key,
     /// Always an earlier row.
     pub parent: Option<usize>,
     /// The row that stands for the same thing in the other tree.
     pub link: Option<Key>,
     pub name: String,
-    /// Follows the name, faintly.
+    /// Drawn in faint text after the name.
     pub note: String,
-    /// Names it away from its place in the tree.
+    /// The full name, for use outside the tree.
     pub title: String,
     pub status: String,
     pub tone: Tone,
-    pub mark: Mark,
-    /// With those of the rows below it.
-    pub marks_within: Mark,
+    pub alert: Alert,
+    /// The alerts of this row and of all its descendants.
+    pub alerts_within: Alert,
     pub usage: Usage,
     pub usage_within: Usage,
-    /// Oldest first: a process's own usage, and of anything else all that is within it.
+    /// Oldest first. A process shows its own usage; any other row shows the sum of what it
+    /// contains.
     pub history: Vec<Usage>,
     pub age: Option<Duration>,
     pub process: Option<ProcessColumns>,
     /// Its place among its siblings.
     pub order: (String, u64),
-    /// What a filter looks through.
+    /// The text that a filter searches.
     pub words: String,
     pub starts_folded: bool,
     /// It has nothing to do with the agent.
     pub foreign: bool,
-    /// For how many looks it has been gone.
+    /// For how many refreshes it has been gone.
     pub ended: Option<u8>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct ProcessColumns {
+pub(super) struct ProcessColumns {
     pub pid: Pid,
     pub user: String,
     pub ports: String,
@@ -151,7 +152,7 @@ pub struct ProcessColumns {
 }
 
 #[derive(Debug, Default)]
-pub struct Outline {
+pub(super) struct Outline {
     pub rows: Vec<Row>,
     /// All rows, by their `order`.
     pub ordered: Vec<usize>,
@@ -159,48 +160,49 @@ pub struct Outline {
 }
 
 impl Outline {
-    pub fn with_capacity(rows: usize) -> Self {
+    pub(super) fn with_capacity(rows: usize) -> Self {
         let (index, rows) = (HashMap::with_capacity(rows), Vec::with_capacity(rows));
         Self { rows, ordered: Vec::new(), index }
     }
 
     /// The position of the row with this key, which is made if there is none.
-    pub fn entry(&mut self, key: Key, make: impl FnOnce() -> Row) -> usize {
+    pub(super) fn entry(&mut self, key: Key, make: impl FnOnce() -> Row) -> usize {
         *self.index.entry(key).or_insert_with_key(|key| {
             self.rows.push(Row { key: key.clone(), ..make() });
             self.rows.len() - 1
         })
     }
 
-    pub fn find(&self, key: &Key) -> Option<usize> {
+    pub(super) fn find(&self, key: &Key) -> Option<usize> {
         self.index.get(key).copied()
     }
 
-    /// As `find`, and quicker if the row is at `guess`, as it is from one look to the next.
-    pub fn find_near(&self, guess: usize, key: &Key) -> Option<usize> {
+    /// As `find`, but quicker if the row is at `guess`, as it usually is between refreshes.
+    pub(super) fn find_near(&self, guess: usize, key: &Key) -> Option<usize> {
         self.rows.get(guess).filter(|row| row.key == *key).map(|_| guess).or_else(|| self.find(key))
     }
 
-    pub fn get(&self, key: &Key) -> Option<&Row> {
+    pub(super) fn get(&self, key: &Key) -> Option<&Row> {
         self.find(key).map(|at| &self.rows[at])
     }
 
     /// That row, its parent, and so on.
-    pub fn lineage(&self, key: &Key) -> impl Iterator<Item = usize> {
+    pub(super) fn lineage(&self, key: &Key) -> impl Iterator<Item = usize> {
         std::iter::successors(self.find(key), |&at| self.rows[at].parent)
     }
 
-    /// Sums up, carries on each row's history, and keeps what has just ended, labelled `ending`.
-    pub fn finish(&mut self, before: &Self, ending: &str) {
+    /// Computes totals, extends each row's history, and keeps rows that have just ended, with the
+    /// label `ending`.
+    pub(super) fn finish(&mut self, before: &Self, ending: &str) {
         let mut has_gone = vec![true; before.rows.len()];
         for at in (0..self.rows.len()).rev() {
             let (above, rest) = self.rows.split_at_mut(at);
             let row = &mut rest[0];
             row.usage_within += row.usage;
-            row.marks_within.add(&row.mark);
+            row.alerts_within.add(&row.alert);
             if let Some(parent) = row.parent {
                 above[parent].usage_within += row.usage_within;
-                above[parent].marks_within.add(&row.marks_within);
+                above[parent].alerts_within.add(&row.alerts_within);
             }
             let past = before.find_near(at, &row.key).map_or(&[][..], |then| {
                 has_gone[then] = false;
@@ -208,11 +210,11 @@ impl Outline {
             });
             let now = if row.process.is_some() { row.usage } else { row.usage_within };
             row.history = [&past[past.len().saturating_sub(HISTORY - 1)..], &[now]].concat();
-            let codes: Vec<_> = row.mark.codes.iter().map(|code| code.as_str()).collect();
+            let codes: Vec<_> = row.alert.codes.iter().map(|code| code.as_str()).collect();
             let Row { title, name, note, status, words, .. } = row;
             *words = [title, name, note, status, words, &*codes.join(" ")].join(" ").to_lowercase();
         }
-        // Nothing can be done to a gap, so one that has closed need not stay.
+        // A row about something unchecked offers no action, so it can go at once.
         let lingers = |row: &&Row| row.ended < Some(LINGER) && !matches!(row.key, Key::Gap(_));
         let gone = before.rows.iter().zip(has_gone).filter_map(|(row, has)| has.then_some(row));
         for row in gone.filter(lingers) {
@@ -221,9 +223,9 @@ impl Outline {
                 parent,
                 status: ending.to_owned(),
                 tone: Tone::Past,
-                mark: Mark::default(),
-                marks_within: Mark::default(),
-                ended: Some(row.ended.map_or(1, |looks| looks + 1)),
+                alert: Alert::default(),
+                alerts_within: Alert::default(),
+                ended: Some(row.ended.map_or(1, |refreshes| refreshes + 1)),
                 ..row.clone()
             });
         }

@@ -6,7 +6,7 @@ use super::outline::{Key, Outline, Row};
 
 /// Which rows are shown, and in what order.
 #[derive(Clone, Debug, Default)]
-pub struct Lens {
+pub(super) struct ViewOptions {
     /// Every word of it must be found in a row.
     pub filter: String,
     pub sort: Sort,
@@ -15,7 +15,7 @@ pub struct Lens {
 
 /// Siblings are compared with all that is below them, since an executor itself uses next to nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Sort {
+pub(super) enum Sort {
     #[default]
     Natural,
     Cpu,
@@ -24,7 +24,7 @@ pub enum Sort {
 }
 
 impl Sort {
-    pub fn next(self) -> Self {
+    pub(super) fn next(self) -> Self {
         match self {
             Self::Natural => Self::Cpu,
             Self::Cpu => Self::Memory,
@@ -44,25 +44,25 @@ impl Sort {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Fold {
+pub(super) enum Fold {
     Leaf,
     Open,
     Closed,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Line {
+pub(super) struct Line {
     pub row: usize,
     pub depth: usize,
     /// Bit `n`: this line, or its ancestor at depth `n`, has a sibling further down.
     pub rails: u64,
     pub fold: Fold,
-    /// It is shown for its own sake, not as the way to a row that the filter found.
+    /// The row itself matches the filter. Otherwise it is shown only as the ancestor of a match.
     pub matches: bool,
 }
 
 #[derive(Debug, Default)]
-pub struct Pane {
+pub(super) struct Pane {
     pub cursor: Option<Key>,
     pub lines: Vec<Line>,
     /// The cursor's line. `None` when its row is gone or hidden: it never slides to a neighbour.
@@ -75,12 +75,12 @@ pub struct Pane {
 }
 
 impl Pane {
-    /// Works out the lines. The way to the cursor is open, whatever is folded.
-    pub fn lay_out(&mut self, outline: &Outline, lens: &Lens) {
+    /// Computes the visible lines. The cursor's ancestors are always unfolded.
+    pub(super) fn lay_out(&mut self, outline: &Outline, view: &ViewOptions) {
         let rows = &outline.rows;
-        let filter = lens.filter.to_lowercase();
+        let filter = view.filter.to_lowercase();
         let words: Vec<_> = filter.split_whitespace().collect();
-        let in_scope = |row: &Row| lens.whole_host || !row.foreign;
+        let in_scope = |row: &Row| view.whole_host || !row.foreign;
         let is_found = |row: &Row| in_scope(row) && words.iter().all(|it| row.words.contains(it));
         let matches: Vec<_> = rows.iter().map(is_found).collect();
         let parent = |at: usize| rows[at].parent.filter(|&parent| in_scope(&rows[parent]));
@@ -92,7 +92,7 @@ impl Pane {
             }
         }
         let mut ordered: Vec<_> = outline.ordered.iter().copied().filter(|&at| shown[at]).collect();
-        ordered.sort_by(|&a, &b| lens.sort.rank(&rows[a]).total_cmp(&lens.sort.rank(&rows[b])));
+        ordered.sort_by(|&a, &b| view.sort.rank(&rows[a]).total_cmp(&view.sort.rank(&rows[b])));
         let (mut roots, mut children) = (Vec::new(), vec![Vec::new(); rows.len()]);
         for at in ordered {
             parent(at).map_or(&mut roots, |parent| &mut children[parent]).push(at);
@@ -124,17 +124,17 @@ impl Pane {
     }
 
     fn is_folded(&self, row: &Row) -> bool {
-        let by_default = row.starts_folded && row.marks_within.severity.is_none();
+        let by_default = row.starts_folded && row.alerts_within.severity.is_none();
         self.folded.get(&row.key).copied().unwrap_or(by_default)
     }
 
-    pub fn selected<'a>(&self, outline: &'a Outline) -> Option<&'a Row> {
+    pub(super) fn selected<'a>(&self, outline: &'a Outline) -> Option<&'a Row> {
         outline.rows.get(self.lines.get(self.at?)?.row)
     }
 
     /// Puts the cursor on that line, or the last.
-    pub fn select(&mut self, outline: &Outline, line: usize) {
-        // What was open only for the cursor's sake must not close under the user's hands.
+    pub(super) fn select(&mut self, outline: &Outline, line: usize) {
+        // Rows that were unfolded only to show the cursor stay open when the cursor moves.
         for at in self.cursor.iter().flat_map(|key| outline.lineage(key).skip(1)) {
             if self.is_folded(&outline.rows[at]) {
                 self.folded.insert(outline.rows[at].key.clone(), false);
@@ -145,20 +145,20 @@ impl Pane {
         }
     }
 
-    pub fn step(&mut self, outline: &Outline, lines: isize) {
+    pub(super) fn step(&mut self, outline: &Outline, lines: isize) {
         let lines = if self.at.is_none() && lines.unsigned_abs() == 1 { 0 } else { lines };
         self.select(outline, self.last_at.saturating_add_signed(lines));
     }
 
-    pub fn fold(&self) -> Option<Fold> {
+    pub(super) fn fold(&self) -> Option<Fold> {
         self.at.map(|at| self.lines[at].fold)
     }
 
-    pub fn set_folded(&mut self, folded: bool) {
+    pub(super) fn set_folded(&mut self, folded: bool) {
         self.folded.extend(self.cursor.clone().map(|key| (key, folded)));
     }
 
-    pub fn select_parent(&mut self, outline: &Outline) {
+    pub(super) fn select_parent(&mut self, outline: &Outline) {
         let Some(at) = self.at else { return };
         let depth = self.lines[at].depth;
         if let Some(parent) = self.lines[..at].iter().rposition(|line| line.depth < depth) {
@@ -166,8 +166,8 @@ impl Pane {
         }
     }
 
-    /// Everything but the topmost rows.
-    pub fn fold_all(&mut self, outline: &Outline, folded: bool) {
+    /// Folds or unfolds all rows but the top level.
+    pub(super) fn fold_all(&mut self, outline: &Outline, folded: bool) {
         let up_to_cursor = self.at.map_or(&[][..], |at| &self.lines[..=at]);
         if let Some(top) = up_to_cursor.iter().rfind(|line| line.depth <= 1).filter(|_| folded) {
             self.cursor = Some(outline.rows[top.row].key.clone());
@@ -180,12 +180,12 @@ impl Pane {
     }
 
     /// Drops what is remembered of rows that are gone.
-    pub fn forget_the_gone(&mut self, outline: &Outline) {
+    pub(super) fn forget_the_gone(&mut self, outline: &Outline) {
         self.folded.retain(|key, _| outline.find(key).is_some());
     }
 
-    /// Scrolls as little as shows the cursor, with a few lines around it.
-    pub fn scroll_within(&mut self, height: usize) {
+    /// Scrolls just enough to show the cursor and a few lines around it.
+    pub(super) fn scroll_within(&mut self, height: usize) {
         if let Some(at) = self.at {
             let margin = (height.saturating_sub(1) / 2).min(3);
             let earliest = (at + margin + 1).saturating_sub(height.max(1));

@@ -17,22 +17,23 @@ use ratatui::buffer::Buffer;
 
 /// Holds a whole frame, so that it leaves in one write.
 const OUTPUT_BUFFER: usize = 256 * 1024;
-/// As Rust's own for a panic.
+/// The exit code that Rust uses for a panic.
 const PANICKED: i32 = 101;
 
-pub struct Terminal {
+pub(super) struct Terminal {
     /// Its destructor writes to stderr, which panics once the terminal has been closed.
     screen: ManuallyDrop<ratatui::Terminal<CrosstermBackend<BufWriter<Stdout>>>>,
     mouse: bool,
 }
 
 impl Terminal {
-    pub fn take(mouse: bool) -> io::Result<Self> {
+    pub(super) fn take(mouse: bool) -> io::Result<Self> {
         let report = std::panic::take_hook();
         std::panic::set_hook(Box::new(move |panic| {
             give_back();
             report(panic);
-            // A screen that went on without one of its threads would show old data as new.
+            // A panic in any thread ends the program. Otherwise the screen would show old data as
+            // new.
             std::process::exit(PANICKED);
         }));
         let output = BufWriter::with_capacity(OUTPUT_BUFFER, io::stdout());
@@ -43,7 +44,7 @@ impl Terminal {
     }
 
     /// Sets the terminal up, and has the next frame drawn whole.
-    pub fn retake(&mut self) -> io::Result<()> {
+    pub(super) fn retake(&mut self) -> io::Result<()> {
         // Otherwise crossterm would take the mode that it set earlier to be still in force.
         disable_raw_mode()?;
         enable_raw_mode()?;
@@ -57,13 +58,13 @@ impl Terminal {
         self.screen.resize(area)
     }
 
-    pub fn suspend(&mut self) -> io::Result<()> {
+    pub(super) fn suspend(&mut self) -> io::Result<()> {
         give_back();
         os::suspend();
         self.retake()
     }
 
-    pub fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+    pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         queue!(self.screen.backend_mut(), BeginSynchronizedUpdate)?;
         self.screen.draw(|frame| draw(frame.buffer_mut()))?;
         execute!(self.screen.backend_mut(), EndSynchronizedUpdate)?;

@@ -7,17 +7,17 @@ use opsctl::model::Severity;
 use ratatui::buffer::Buffer;
 use ratatui::style::{Color, Style};
 
-pub const ACCENT: Style = Style::new().cyan();
-pub const FAINT: Style = Style::new().dim();
-pub const STRONG: Style = Style::new().bold();
+pub(super) const ACCENT: Style = Style::new().cyan();
+pub(super) const FAINT: Style = Style::new().dim();
+pub(super) const STRONG: Style = Style::new().bold();
 
-/// What a piece of news means. Each has a symbol, since colour may be missing.
+/// The meaning of a status or a message. Each has a symbol, since colour may be off.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Tone {
+pub(super) enum Tone {
     #[default]
     Plain,
     Good,
-    /// Over, or out of date.
+    /// Finished, or out of date.
     Past,
     Busy,
     Unknown,
@@ -26,7 +26,7 @@ pub enum Tone {
 }
 
 impl Tone {
-    pub fn style(self) -> Style {
+    pub(super) fn style(self) -> Style {
         match self {
             Self::Plain => Style::new(),
             Self::Good => Style::new().green(),
@@ -38,7 +38,7 @@ impl Tone {
         }
     }
 
-    pub fn symbol(self) -> &'static str {
+    pub(super) fn symbol(self) -> &'static str {
         match self {
             Self::Plain => "•",
             Self::Good => "●",
@@ -63,7 +63,7 @@ impl From<Severity> for Tone {
 
 /// What the terminal can show.
 #[derive(Clone, Copy, Debug)]
-pub struct Theme {
+pub(crate) struct Theme {
     pub colour: bool,
     pub unicode: bool,
 }

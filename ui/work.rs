@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Live;
 use super::app::{ActionId, Event, LogSource};
-use super::scene::{Scene, Watcher};
+use super::scene::{Scene, SceneBuilder};
 
 /// A look that takes this much longer than the last has met an agent that hangs.
 const OVERDUE: Duration = Duration::from_secs(2);
@@ -39,14 +39,24 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(live: Live, watcher: Watcher, events: Sender<Event>) -> io::Result<Self> {
+    pub fn start(
+        live: Live,
+        scene_builder: SceneBuilder,
+        events: Sender<Event>,
+    ) -> io::Result<Self> {
         let Live { surveyor, target, refresh, audit } = live;
         let (found, target) = watch::channel(target);
         let (depth, wanted_depth) = watch::channel(Depth::Candidates);
         let (log, wanted_log) = watch::channel(None);
         let (hurry, hurried) = watch::channel(());
-        let lookout =
-            Lookout { watcher, refresh, found, wanted_depth, hurried, events: events.clone() };
+        let lookout = Lookout {
+            scene_builder,
+            refresh,
+            found,
+            wanted_depth,
+            hurried,
+            events: events.clone(),
+        };
         spawn(runtime()?, async move || lookout.run(surveyor).await)?;
         let (agent, sender) = (target.clone(), events.clone());
         spawn(runtime()?, async move || follow_logs(agent, wanted_log, refresh, sender).await)?;
@@ -92,7 +102,7 @@ impl Workers {
 
 /// Looks at the node, again and again.
 struct Lookout {
-    watcher: Watcher,
+    scene_builder: SceneBuilder,
     refresh: Duration,
     found: watch::Sender<Target>,
     wanted_depth: watch::Receiver<Depth>,
@@ -160,7 +170,7 @@ impl Lookout {
     }
 
     fn show(&mut self, observation: Observation) -> Arc<Observation> {
-        let scene = self.watcher.observe(observation);
+        let scene = self.scene_builder.observe(observation);
         let observation = Arc::clone(&scene.observation);
         let _ = self.events.send(Event::Scene(scene));
         observation

@@ -8,7 +8,7 @@ use opsctl::diagnose::{Report, Verdict};
 use opsctl::model::text::{printable, span};
 use opsctl::model::{Finding, Locality, Pid, Problem, Severity, duration};
 use opsctl::survey::{Depth, Surveyor, stored};
-use opsctl::upgrade::{self, Assessment, Baseline, Comparison, Fate, Version};
+use opsctl::upgrade::{self, Assessment, Baseline, Comparison, TaskResult, Version};
 
 use super::gate_text;
 use crate::commands::context::block_on;
@@ -75,7 +75,7 @@ impl Examination {
     /// What changes if the agent or a task of the baseline restarts.
     fn processes(&self) -> (Locality, Vec<Pid>) {
         let tasks = self.after.iter().flat_map(|comparison| &comparison.tasks);
-        let restarted = tasks.filter(|task| task.fate == Fate::Restarted);
+        let restarted = tasks.filter(|task| task.result == TaskResult::Restarted);
         (self.report.observation().locality, restarted.flat_map(|task| task.pids.clone()).collect())
     }
 }

@@ -4,7 +4,9 @@ use crossterm::style::Color;
 use opsctl::diagnose::Verdict;
 use opsctl::model::Severity;
 use opsctl::model::text::{count, list, printable, span};
-use opsctl::upgrade::{Advice, Assessment, Comparison, Fate, KnownBug, Outlook, TaskFate};
+use opsctl::upgrade::{
+    Advice, Assessment, BugStatus, Comparison, KnownBug, TaskComparison, TaskResult,
+};
 
 use super::gate::Examination;
 use crate::commands::{Context, findings};
@@ -46,12 +48,12 @@ pub fn headline(found: &Examination) -> String {
     }
     let Some(comparison) = &found.after else { return findings::verdict(&found.report).2 };
     let changes = comparison.changes.iter().map(|change| change.summary.clone());
-    let groups = comparison.tasks.chunk_by(|a, b| (a.fate, a.severity) == (b.fate, b.severity));
+    let groups = comparison.tasks.chunk_by(|a, b| (a.result, a.severity) == (b.result, b.severity));
     let tallies = groups.filter_map(|tasks| {
-        let TaskFate { fate, severity, .. } = tasks.first()?;
+        let TaskComparison { result, severity, .. } = tasks.first()?;
         let names = list(tasks.iter().map(name));
         let names = if *severity > Severity::Info { format!(" ({names})") } else { String::new() };
-        Some(format!("{} {fate}{names}", tasks.len()))
+        Some(format!("{} {result}{names}", tasks.len()))
     });
     let is_new = |it: &opsctl::diagnose::Incident| {
         it.findings.iter().any(|finding| !comparison.old_findings.contains(&finding.id))
@@ -65,7 +67,7 @@ pub fn headline(found: &Examination) -> String {
     parts.chain(incidents.map(|(number, noun)| count(number, noun))).collect::<Vec<_>>().join(", ")
 }
 
-fn name(task: &TaskFate) -> String {
+fn name(task: &TaskComparison) -> String {
     format!("{}/{}", task.alloc_name, task.task)
 }
 
@@ -82,19 +84,19 @@ fn bugs(assessment: &Assessment) -> String {
     let target = &assessment.target_version;
     let line = |bug: &KnownBug| {
         let issue = bug.issue.map(|number| format!("GH-{number}"));
-        let fix = bug.fixed_in.first().filter(|_| bug.outlook != Outlook::Fixed);
+        let fix = bug.fixed_in.first().filter(|_| bug.status != BugStatus::Fixed);
         let about: Vec<_> =
             issue.into_iter().chain(fix.map(|it| format!("fixed in {it}"))).collect();
         let about =
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
         format!("\n  - {}{about}", bug.effect)
     };
-    let groups = assessment.known_bugs.chunk_by(|one, other| one.outlook == other.outlook);
+    let groups = assessment.known_bugs.chunk_by(|one, other| one.status == other.status);
     let sections = groups.filter_map(|bugs| {
-        let verb = match bugs.first()?.outlook {
-            Outlook::Introduced => "brings",
-            Outlook::Remains => "keeps",
-            Outlook::Fixed => "fixes",
+        let verb = match bugs.first()?.status {
+            BugStatus::Introduced => "brings",
+            BugStatus::Remains => "keeps",
+            BugStatus::Fixed => "fixes",
         };
         Some(format!(
             "Known bugs that {target} {verb}:{}",
@@ -110,12 +112,12 @@ fn tasks(context: &Context, comparison: &Comparison) -> String {
     }
     let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
     let rows = comparison.tasks.iter().map(|task| {
-        let is_loud = task.severity > Severity::Info || task.fate == Fate::Unknown;
-        let fate = task.fate.to_string();
+        let is_loud = task.severity > Severity::Info || task.result == TaskResult::Unknown;
+        let result = task.result.to_string();
         [
             name(task),
             task.alloc_id.short().to_owned(),
-            if is_loud { fate.to_uppercase() } else { fate },
+            if is_loud { result.to_uppercase() } else { result },
             or_dash(list(task.pid_before)),
             or_dash(list(&task.pids)),
             task.detail.clone(),

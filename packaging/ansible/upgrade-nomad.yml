@@ -15,13 +15,13 @@
     baseline: /var/lib/opsctl-before-{{ nomad_version }}.json
   environment: "{{ nomad_environment }}"
   tasks:
-    - name: Refuse to take the aftermath of a failed run for a baseline
+    - name: Stop if a failed run has left its baseline
       ansible.builtin.stat:
         path: "{{ baseline }}"
       register: earlier
       failed_when: earlier.stat.exists
 
-    - name: Ask the first gate
+    - name: Check whether the upgrade is safe
       ansible.builtin.command: opsctl doctor --json --target-version {{ nomad_version }} --fail-on new
       register: before
       changed_when: false
@@ -50,7 +50,7 @@
             name: nomad
             state: restarted
 
-        - name: Open the node again
+        - name: Make the node eligible again
           ansible.builtin.command: opsctl drain --undo --yes
           register: undone
           until: undone.rc == 0
@@ -58,7 +58,7 @@
           delay: 5
           when: before.rc == 1
 
-        - name: Ask the second gate
+        - name: Compare the node with the baseline
           ansible.builtin.command: >-
             opsctl doctor --baseline {{ baseline }} --target-version {{ nomad_version }}
             --wait 2m --stable-for 30s --fail-on new

@@ -1,7 +1,8 @@
-//! The state on disk: a journal of changes, so that one sync saves a whole turn, all or nothing.
+//! The agent's state on disk. It is a journal, so one sync saves a batch of changes atomically.
 //!
-//! The first line states how much of the file is known to be synced. That tells the torn end that a
-//! power cut leaves, which nobody was promised, from damage. See `docs/state-format.md`.
+//! The header says how much of the file is known to be synced. Bad data before that point is
+//! damage. Bad data after it is a write that a power cut interrupted, and was never acknowledged.
+//! See `docs/state-format.md`.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -26,9 +27,10 @@ const MIGRATIONS: &[Migration] = &[];
 const FORMAT: u32 = MIGRATIONS.len() as u32 + 1;
 /// The header is padded to this, so that it can be overwritten in place.
 const HEADER_BYTES: usize = 64;
-/// The journal is rewritten once it is this much longer than twice what its last rewrite left.
+/// The journal is compacted when it reaches twice its last compacted size, plus this much.
 const SLACK_BYTES: u64 = 1 << 20;
 
+/// Stored format: the first line of `state.jsonl`.
 #[derive(Serialize, Deserialize)]
 struct Header {
     format: u32,
@@ -36,7 +38,9 @@ struct Header {
     synced: u64,
 }
 
-/// Records to put in place of those with the same key, and keys to drop.
+/// Records that replace those with the same key, and keys to remove.
+///
+/// Stored format: each later line of `state.jsonl`.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 struct Change {
@@ -93,18 +97,18 @@ impl Change {
     /// `["<checksum>",<change>]`
     fn line(&self) -> io::Result<Vec<u8>> {
         let json = serde_json::to_vec(self)?;
-        Ok([seal(&json).as_bytes(), &json, b"]\n"].concat())
+        Ok([checksum_prefix(&json).as_bytes(), &json, b"]\n"].concat())
     }
 }
 
-fn seal(json: &[u8]) -> String {
+fn checksum_prefix(json: &[u8]) -> String {
     format!("[\"{}\",", hex::encode(&Sha256::digest(json)[..8]))
 }
 
-/// The change in a line, if the line is whole.
-fn unseal(line: &[u8]) -> Option<&[u8]> {
+/// The JSON of the change in a line, if the line is complete and its checksum matches.
+fn verified_json(line: &[u8]) -> Option<&[u8]> {
     let (found, json) = line.strip_suffix(b"]\n")?.split_at_checked(20)?;
-    (found == seal(json).as_bytes()).then_some(json)
+    (found == checksum_prefix(json).as_bytes()).then_some(json)
 }
 
 fn header(synced: u64) -> io::Result<Vec<u8>> {
@@ -113,14 +117,14 @@ fn header(synced: u64) -> io::Result<Vec<u8>> {
 }
 
 #[derive(Debug)]
-pub enum LoadError {
+pub(super) enum LoadError {
     Missing,
     Damaged(String),
     Newer(u32),
     Io(io::Error),
 }
 
-pub struct Store {
+pub(super) struct Store {
     path: PathBuf,
     /// `None`: the next save writes the whole file.
     file: Option<File>,
@@ -131,11 +135,11 @@ pub struct Store {
 
 impl Store {
     /// A store that replaces whatever is at `path` when it first saves.
-    pub fn new(path: &Path) -> Self {
+    pub(super) fn new(path: &Path) -> Self {
         Self { path: path.to_owned(), file: None, length: 0, rewrite_at: 0, saved: Arc::default() }
     }
 
-    pub fn load(path: &Path) -> Result<(Self, State), LoadError> {
+    pub(super) fn load(path: &Path) -> Result<(Self, State), LoadError> {
         Self::load_with(path, MIGRATIONS)
     }
 
@@ -157,7 +161,7 @@ impl Store {
             _ => return Err(damaged("it has no header".to_owned())),
         };
         let (mut state, mut length, mut rewrite_at) = (State::default(), HEADER_BYTES as u64, None);
-        for (line, json) in lines.map_while(|line| Some((line, unseal(line)?))) {
+        for (line, json) in lines.map_while(|line| Some((line, verified_json(line)?))) {
             Change::parse(json, migrations)
                 .map_err(|error| damaged(format!("at byte {length}: {error}")))?
                 .apply(&mut state);
@@ -168,9 +172,10 @@ impl Store {
             return Err(damaged(format!("only {length} of its {synced} bytes can be read")));
         };
         if !state.is_whole() {
-            return Err(damaged("it refers to records that it lacks".to_owned()));
+            return Err(damaged("it refers to records that are missing".to_owned()));
         }
-        // The last agent may have died before it synced its last change, which is now acted on.
+        // The previous agent may have died before it synced its last change. Sync before acting on
+        // it.
         let file = File::options().write(true).open(path).map_err(LoadError::Io)?;
         file.set_len(length).and_then(|()| file.sync_data()).map_err(LoadError::Io)?;
         // A file of an older format is never appended to: the next save replaces it.
@@ -178,17 +183,17 @@ impl Store {
         Ok((Self { path: path.to_owned(), file, length, rewrite_at, saved }, state))
     }
 
-    pub fn has_saved(&self, state: &State) -> bool {
+    pub(super) fn has_saved(&self, state: &State) -> bool {
         self.file.is_some() && self.saved.index == state.index
     }
 
     /// When this returns `Ok`, the state survives a power cut.
-    pub fn save(&mut self, state: Arc<State>) -> io::Result<()> {
+    pub(super) fn save(&mut self, state: Arc<State>) -> io::Result<()> {
         crash_point("agent-saving");
         if !self.path.exists() {
             self.file = None;
         }
-        // A disk with no room for a second copy may have room for one more line.
+        // If the disk has no room to compact the journal, it may still have room for one more line.
         if self.length < self.rewrite_at || self.rewrite(&state).is_err() {
             match &mut self.file {
                 None => self.rewrite(&state)?,
@@ -214,10 +219,11 @@ impl Store {
             file.write_all(&[header(length)?, line].concat()).and_then(|()| file.sync_all());
         written.inspect_err(|_| _ = fs::remove_file(&draft))?;
         crash_point("agent-rewriting");
-        // Until the new name is safe, neither file may be added to.
+        // Neither file may be appended to until the rename has been synced.
         let was_open = self.file.take().is_some();
         os::rename_over(&draft, &self.path).inspect_err(|_| {
-            // On Windows another program's hold on the old file prevents this, but not an append.
+            // On Windows, another program that has the file open blocks a rename, but not an
+            // append.
             self.file =
                 was_open.then(|| File::options().write(true).open(&self.path).ok()).flatten();
             let _ = fs::remove_file(&draft);
@@ -233,7 +239,7 @@ fn append(file: &mut File, at: u64, line: &[u8]) -> io::Result<()> {
     file.write_all(line)?;
     crash_point("agent-appended");
     file.sync_data()?;
-    // The next sync carries this along. Until then the disk has a lower figure, which is still true.
+    // The next sync saves the header. Until then the old, lower length is on disk, which is safe.
     let header = header(at + line.len() as u64)?;
     let _ = file.rewind().and_then(|()| file.write_all(&header));
     Ok(())

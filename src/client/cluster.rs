@@ -1,7 +1,7 @@
 //! Questions about the cluster beyond one node.
 
 use super::{Client, ClientError, JobRef};
-use crate::model::{Allocation, NodeListing, Servers, Whereabouts};
+use crate::model::{Allocation, JobPlacement, NodeListing, Servers};
 use crate::wire::cluster::{self, Members, Role};
 
 impl Client {
@@ -18,15 +18,15 @@ impl Client {
         Ok(Servers { versions: members.versions(), include_agent: role.is_server() })
     }
 
-    pub async fn whereabouts(&self, job: JobRef<'_>) -> Result<Whereabouts, ClientError> {
+    pub async fn job_placement(&self, job: JobRef<'_>) -> Result<JobPlacement, ClientError> {
         let (namespace, id) = (job.namespace.to_owned(), job.id.to_owned());
-        let ended = Whereabouts { namespace, job: id, ..Whereabouts::default() };
+        let ended = JobPlacement { namespace, job: id, ..JobPlacement::default() };
         let Some(status) = self.job(job).await?.filter(|status| !status.stopped) else {
             return Ok(ended);
         };
         let mut allocations = self.job_allocations(job).await?;
         allocations.retain(Allocation::is_wanted);
         let counts = status.groups.into_iter().map(|group| (group.name, group.count)).collect();
-        Ok(Whereabouts { version: status.version, counts, allocations, ..ended })
+        Ok(JobPlacement { version: status.version, counts, allocations, ..ended })
     }
 }

@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use crate::wire::job::Level;
 
+/// Public format: `diagnostics[]` in the JSON of `job run` and `job validate`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Diagnostic {
     pub level: Level,
@@ -42,8 +43,8 @@ impl fmt::Display for Invalid {
 
 impl std::error::Error for Invalid {}
 
-/// From the top of each file down, and each only once: a loop repeats its faults.
-pub fn in_order(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
+/// Sorts by file and line, and drops duplicates, which a loop in the file produces.
+pub(super) fn in_order(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {
     diagnostics.sort_by(|a, b| (&a.file, a.line, &a.message).cmp(&(&b.file, b.line, &b.message)));
     diagnostics.dedup();
     diagnostics

@@ -7,13 +7,13 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{Diagnostic, Draft, Inputs, Invalid, Offsets, Source};
+use super::{Diagnostic, Inputs, Invalid, Offsets, Source, UncheckedJob};
 use crate::wire::job::{Level, is_blank, quote};
 
-/// A job nests half as deep. Finding lines costs one pass over the file for each level.
+/// Twice as deep as any real job. Finding lines costs one pass over the file for each level.
 const MAX_DEPTH: usize = 32;
 
-pub fn read(source: &Source, inputs: &Inputs) -> Result<Draft, Invalid> {
+pub(super) fn read(source: &Source, inputs: &Inputs) -> Result<UncheckedJob, Invalid> {
     let whole_file = |level, message: &str| source.diagnostic(level, None, message.to_owned());
     if !inputs.flags.is_empty() || !inputs.files.is_empty() {
         let message = "a JSON job has no variables: leave out --var and --var-file";
@@ -28,7 +28,7 @@ pub fn read(source: &Source, inputs: &Inputs) -> Result<Draft, Invalid> {
 
     let wrapper = outer.keys().find(|key| key.eq_ignore_ascii_case("Job")).cloned();
     let Some(json) = wrapper.and_then(|key| outer.remove(&key)) else {
-        return Ok(Draft { json: Value::Object(outer), offsets, warnings: Vec::new() });
+        return Ok(UncheckedJob { json: Value::Object(outer), offsets, warnings: Vec::new() });
     };
     let beside = outer.iter().filter(|(_, value)| !is_blank(value)).take(10).map(|(key, _)| {
         let message = format!("{} is ignored: only \"Job\" is read", quote(key));
@@ -37,10 +37,10 @@ pub fn read(source: &Source, inputs: &Inputs) -> Result<Draft, Invalid> {
     let warnings = beside.collect();
     let inner = offsets.0.iter().filter_map(|(path, at)| Some((path.strip_prefix("/job")?, *at)));
     let offsets = Offsets(inner.map(|(path, at)| (path.to_owned(), at)).collect());
-    Ok(Draft { json, offsets, warnings })
+    Ok(UncheckedJob { json, offsets, warnings })
 }
 
-pub fn parse(source: &Source) -> Result<Value, Diagnostic> {
+pub(super) fn parse(source: &Source) -> Result<Value, Diagnostic> {
     serde_json::from_str(&source.text).map_err(|cause| {
         let message = cause.to_string();
         let message = message.rsplit_once(" at line ").map_or(&*message, |(what, _)| what);
@@ -48,7 +48,7 @@ pub fn parse(source: &Source) -> Result<Value, Diagnostic> {
     })
 }
 
-/// Records where each value within `text` starts, and refuses a key that would hide another.
+/// Records where each value within `text` starts, and refuses a duplicate key.
 fn locate(
     source: &Source,
     text: &str,
@@ -61,7 +61,7 @@ fn locate(
     if depth > MAX_DEPTH {
         return Err(error(text, format!("this nests deeper than the limit of {MAX_DEPTH}")));
     }
-    // No setting has such a path, and everything below would hold a copy of it.
+    // No real setting has so long a path, and every value below it would store a copy.
     if path.len() > 256 {
         return Ok(());
     }
@@ -101,7 +101,8 @@ impl<'de> Visitor<'de> for Members {
 
 /// The paths of the keys that a job was `sent` with and that Nomad has not `stored`.
 ///
-/// Nomad skips a key that it does not know without a word, be it misspelt or from a newer release.
+/// Nomad silently drops a key that it does not know, whether it is misspelt or from a newer
+/// release.
 pub fn ignored_keys(sent: &Value, stored: &Value) -> Vec<String> {
     // Nomad moves these into the groups, or keeps them apart from the job.
     const MOVED: [&str; 4] = ["Migrate", "Reschedule", "Scaling", "ScalingPolicies"];

@@ -1,8 +1,8 @@
 //! Job files: Nomad's HCL2, and its JSON.
 //!
-//! For the embedded agent a file becomes Nomad's JSON and then passes `wire::job::decode`, as a
-//! request would. For Nomad the file is only made portable, and Nomad reads it itself: it knows
-//! settings that we do not, and so none can be lost on the way.
+//! For the embedded agent, a file is converted to Nomad's JSON and checked by `wire::job::decode`,
+//! as an API request is. For Nomad, the file is only made self-contained and Nomad parses it, so
+//! that settings which opsctl does not know are not lost.
 
 mod diagnostic;
 mod hcl;
@@ -17,9 +17,9 @@ use serde_json::Value;
 
 pub use self::diagnostic::{Diagnostic, Invalid};
 pub use self::json::ignored_keys;
-pub use self::source::{MAX_FILE_BYTES, Source};
+pub use self::source::Source;
 use crate::model::job::Job;
-use crate::wire::job::{self as wire, Problem};
+use crate::wire::job::{self as wire, JobProblem};
 
 /// Values for a file's variables. Each field overrides the ones before it.
 #[derive(Debug, Default)]
@@ -30,7 +30,7 @@ pub struct Inputs {
     pub flags: Vec<(String, String)>,
 }
 
-/// What a file came to, and what in it will be ignored.
+/// The job in a file, and warnings about what will be ignored.
 #[derive(Debug)]
 pub struct Loaded<T> {
     pub job: T,
@@ -46,26 +46,30 @@ pub enum Portable {
 
 /// Reads a job for the embedded agent. `namespace` applies if the file names none.
 pub fn load(source: &Source, inputs: &Inputs, namespace: &str) -> Result<Loaded<Job>, Invalid> {
-    let mut draft =
+    let mut unchecked =
         if source.is_json() { json::read(source, inputs)? } else { hcl::read(source, inputs)? };
-    default_namespace(&mut draft.json, namespace);
-    let report = |problems: Vec<Problem>| {
+    default_namespace(&mut unchecked.json, namespace);
+    let report = |problems: Vec<JobProblem>| {
         let located = problems.iter().map(|problem| {
-            source.diagnostic(problem.level, draft.offsets.find(&problem.path), problem.to_string())
+            source.diagnostic(
+                problem.level,
+                unchecked.offsets.find(&problem.path),
+                problem.to_string(),
+            )
         });
-        diagnostic::in_order(draft.warnings.iter().cloned().chain(located).collect())
+        diagnostic::in_order(unchecked.warnings.iter().cloned().chain(located).collect())
     };
-    match wire::decode(&draft.json) {
+    match wire::decode(&unchecked.json) {
         Ok(accepted) => Ok(Loaded { job: accepted.job, warnings: report(accepted.warnings) }),
         Err(rejected) => Err(Invalid(report(rejected.problems))),
     }
 }
 
-/// Prepares a job for Nomad, which judges all but its syntax and the values given to it.
+/// Prepares a job for Nomad. Only its syntax and its variables are checked here.
 pub fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<Portable>, Invalid> {
     if source.is_json() {
-        let draft = json::read(source, inputs)?;
-        Ok(Loaded { job: Portable::Json(draft.json), warnings: draft.warnings })
+        let unchecked = json::read(source, inputs)?;
+        Ok(Loaded { job: Portable::Json(unchecked.json), warnings: unchecked.warnings })
     } else {
         hcl::make_portable(source, inputs)
     }
@@ -83,13 +87,13 @@ pub fn default_namespace(job: &mut Value, namespace: &str) -> String {
 }
 
 /// A job as JSON, not yet checked.
-struct Draft {
+struct UncheckedJob {
     json: Value,
     offsets: Offsets,
     warnings: Vec<Diagnostic>,
 }
 
-/// Where in the file each value of a [`Draft`] came from, by the path that a [`Problem`] has.
+/// Where in the file each value of a [`UncheckedJob`] came from, by the path that a [`JobProblem`] has.
 #[derive(Default)]
 struct Offsets(BTreeMap<String, usize>);
 

@@ -1,4 +1,4 @@
-//! A file's text, however an editor or a shell saved it.
+//! A file's text, with its encoding and line ends normalised.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -8,15 +8,16 @@ use super::Diagnostic;
 use crate::model::encoding::decode;
 use crate::wire::job::Level;
 
-/// For a job file, a variable file, and each file that a job reads.
-pub const MAX_FILE_BYTES: usize = 1 << 20;
+/// The limit for a job file, a variable file, and each file that a job reads.
+const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug)]
 pub struct Source {
     pub name: String,
     /// With `\n` line ends and no byte-order mark.
     pub(super) text: String,
-    /// Their offsets. A file can have as many diagnostics as lines.
+    /// The offset of each line end. They are kept because a file can have a diagnostic on every
+    /// line.
     line_ends: Vec<usize>,
 }
 
@@ -51,7 +52,7 @@ impl Source {
         Ok(Self { name: name.to_owned(), text, line_ends })
     }
 
-    /// By content, not by name: no HCL file starts with a brace or a bracket.
+    /// Decided by content, not by file name: no HCL file starts with a brace or a bracket.
     pub(super) fn is_json(&self) -> bool {
         self.text.trim_start().starts_with(['{', '['])
     }

@@ -72,7 +72,7 @@ fn each_mistake_is_named_with_its_line() {
         ("", "user = \"${USER:-me}\"", "f:6: this is not valid HCL"),
         ("", "user = file(\"/\")", "f:6: file: \"/\" is not a regular file"),
         ("", "user = 1234567890123456789", "f:6: this number is too large"),
-        ("", "logs {}\nlogs {}", "f:7: `logs` sets what is already set"),
+        ("", "logs {}\nlogs {}", "f:7: `logs` is set twice"),
         (
             "",
             "user = <<A \nx\nA",

@@ -1,4 +1,4 @@
-//! Short names derived from what they name.
+//! Short, stable hashes for use in ids.
 
 use sha2::{Digest, Sha256};
 

@@ -1,4 +1,4 @@
-//! Durations as Go writes them, which is how job files, Nomad's API and our flags do.
+//! Durations in Go's syntax, which job files, Nomad's API and our flags all use.
 
 use std::time::Duration;
 

@@ -3,7 +3,7 @@
 /// Decodes UTF-8, or UTF-16 with a byte-order mark as PowerShell writes it, and drops the mark.
 ///
 /// The error holds the text before the first bad byte. A NUL counts as one.
-pub fn decode(bytes: &[u8]) -> Result<String, String> {
+pub(crate) fn decode(bytes: &[u8]) -> Result<String, String> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
         Some(bad) => Err(text[..bad].to_owned()),

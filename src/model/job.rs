@@ -1,8 +1,9 @@
 //! A job as the embedded agent runs it: checked, with every default filled in.
 //!
-//! The agent stores these types, so their serde names are part of its state format. A field added
-//! later needs `#[serde(default)]`. Text may still hold `${NOMAD_*}`, `${attr.*}` and the like,
-//! which only the node can resolve.
+//! Stored format: every type here is saved in the agent's `state.jsonl` and `origin.json`. A field
+//! added later needs `#[serde(default)]`.
+//!
+//! Text may still hold `${NOMAD_*}`, `${attr.*}` and the like, which only the node can resolve.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,6 +17,8 @@ pub const DEFAULT_NAMESPACE: &str = "default";
 pub type Vars = BTreeMap<String, String>;
 
 /// What a job file asks for. Two equal jobs run the same way.
+///
+/// Stored format: in `state.jsonl` and `origin.json`, with all the types that it holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Job {
     pub namespace: String,
@@ -23,7 +26,7 @@ pub struct Job {
     pub name: String,
     pub kind: JobKind,
     pub priority: u32,
-    /// Only shown: one node has no datacenter to choose.
+    /// For display only: a single node has no datacenter to choose.
     pub datacenters: Vec<String>,
     pub meta: Vars,
     pub constraints: Vec<Constraint>,
@@ -51,13 +54,16 @@ impl Job {
     }
 
     /// The `meta` that a task sees: its own over its group's over the job's.
-    pub fn meta_of(&self, group: &Group, task: &Task) -> Vars {
+    pub(crate) fn meta_of(&self, group: &Group, task: &Task) -> Vars {
         let levels = [&self.meta, &group.meta, &task.meta];
         levels.into_iter().flatten().map(|(key, value)| (key.clone(), value.clone())).collect()
     }
 
     /// Every constraint that a node must meet to run an allocation of `group`.
-    pub fn constraints_of<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = &'a Constraint> {
+    pub(crate) fn constraints_of<'a>(
+        &'a self,
+        group: &'a Group,
+    ) -> impl Iterator<Item = &'a Constraint> {
         let of_tasks = group.tasks.iter().flat_map(|task| &task.constraints);
         self.constraints.iter().chain(&group.constraints).chain(of_tasks)
     }
@@ -94,7 +100,7 @@ pub struct Group {
     pub ports: Vec<Port>,
     pub reschedule: ReschedulePolicy,
     pub update: UpdatePolicy,
-    /// Waited before any task is asked to stop, ahead of the task's own delay.
+    /// The delay before any task is asked to stop. Each task's own delay follows it.
     pub shutdown_delay: Duration,
     pub tasks: Vec<Task>,
 }
@@ -125,7 +131,7 @@ impl Group {
     }
 }
 
-/// One `raw_exec` command and how to keep it.
+/// One `raw_exec` command, and how to supervise it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Task {
     pub name: String,
@@ -136,7 +142,7 @@ pub struct Task {
     /// An absolute path. `None`: the task's folder.
     pub work_dir: Option<String>,
     pub env: Vars,
-    /// The task's own; see [`Job::meta_of`].
+    /// Only the task's own entries. [`Job::meta_of`] merges all levels.
     pub meta: Vars,
     pub constraints: Vec<Constraint>,
     pub templates: Vec<Template>,
@@ -147,7 +153,7 @@ pub struct Task {
     pub kill_signal: String,
     /// How long after `kill_signal` the tree is killed outright.
     pub kill_timeout: Duration,
-    /// Waited before `kill_signal` is sent.
+    /// The delay before `kill_signal` is sent.
     pub shutdown_delay: Duration,
     /// `None`: a main task.
     pub lifecycle: Option<Lifecycle>,
@@ -201,7 +207,7 @@ pub enum OnExecutorLoss {
 
 impl OnExecutorLoss {
     /// The `meta` key that sets the policy.
-    pub const META_KEY: &str = "on_executor_loss";
+    pub(crate) const META_KEY: &str = "on_executor_loss";
     pub const ALL: [Self; 4] = [Self::Adopt, Self::Reap, Self::Hold, Self::Restart];
 
     pub fn as_str(self) -> &'static str {
@@ -292,7 +298,7 @@ pub struct RestartPolicy {
 }
 
 impl RestartPolicy {
-    pub fn default_for(kind: JobKind) -> Self {
+    pub(crate) fn default_for(kind: JobKind) -> Self {
         let (attempts, interval) = match kind {
             JobKind::Service | JobKind::System => (2, Duration::from_mins(30)),
             JobKind::Batch => (3, Duration::from_hours(24)),
@@ -322,12 +328,12 @@ pub struct ReschedulePolicy {
     /// The first wait, which `delay_function` grows up to `max_delay`.
     pub delay: Duration,
     pub delay_function: DelayFunction,
-    /// Zero with a constant delay.
+    /// Zero if the delay is constant.
     pub max_delay: Duration,
 }
 
 impl ReschedulePolicy {
-    pub const NEVER: Self = Self {
+    pub(crate) const NEVER: Self = Self {
         unlimited: false,
         attempts: 0,
         interval: Duration::ZERO,
@@ -336,7 +342,7 @@ impl ReschedulePolicy {
         max_delay: Duration::ZERO,
     };
 
-    pub fn default_for(kind: JobKind) -> Self {
+    pub(crate) fn default_for(kind: JobKind) -> Self {
         match kind {
             JobKind::Service => Self {
                 unlimited: true,

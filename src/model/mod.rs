@@ -3,7 +3,7 @@
 mod allocation;
 mod digest;
 pub mod duration;
-pub mod encoding;
+pub(crate) mod encoding;
 mod finding;
 mod host;
 mod id;

@@ -1,4 +1,4 @@
-//! What the gates of an upgrade need beyond a look. Its serde names are a stored format.
+//! The facts that the upgrade gates need in addition to an ordinary observation.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,20 +9,24 @@ use super::{Allocation, Pid};
 
 /// What decides whether an agent can be restarted under its tasks. Each `Err` is the reason why
 /// that part is unknown.
+///
+/// Stored format: the `restart` key of an observation, in snapshot files.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct RestartFacts {
     /// `linux` or `windows`.
     pub platform: String,
-    /// `None`: the agent is no service of systemd's.
+    /// `None`: the agent is not a systemd service.
     pub unit: Result<Option<Unit>, String>,
     pub disks: Result<Vec<Disk>, String>,
-    /// `None` for the embedded agent, which has none.
+    /// `None` for the embedded agent, which has no servers.
     pub servers: Result<Option<Servers>, String>,
-    /// Executors whose socket has been deleted: its path is the next agent's only way to them.
+    /// Executors whose socket file has been deleted, with its path. A new agent cannot reach them.
     pub unreachable: Result<BTreeMap<Pid, String>, String>,
 }
 
 /// The systemd service that runs the agent.
+///
+/// Stored format: part of [`RestartFacts`], in snapshot files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unit {
     pub name: String,
@@ -40,7 +44,9 @@ pub struct Unit {
     pub is_stale: bool,
 }
 
-/// The file system under a folder of the agent's.
+/// The file system that holds one of the agent's folders.
+///
+/// Stored format: part of [`RestartFacts`], in snapshot files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Disk {
     pub path: String,
@@ -50,6 +56,8 @@ pub struct Disk {
 }
 
 /// The live servers of an agent's region.
+///
+/// Stored format: part of [`RestartFacts`], in snapshot files.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Servers {
     /// Versions by name.
@@ -58,14 +66,16 @@ pub struct Servers {
     pub include_agent: bool,
 }
 
-/// What the whole cluster has of a job that has left this node, or part of which has.
+/// Where a job runs in the whole cluster. It is read when some of the job has left this node.
+///
+/// Stored format: an entry of `departed` in an observation, in snapshot files.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Whereabouts {
+pub struct JobPlacement {
     pub namespace: String,
     pub job: String,
     pub version: u64,
-    /// By group. Empty if the job is stopped or gone.
+    /// The count of each group. Empty if the job is stopped or gone.
     pub counts: BTreeMap<String, u32>,
-    /// Those that are wanted, on any node.
+    /// The allocations that should be running, on any node.
     pub allocations: Vec<Allocation>,
 }

@@ -50,7 +50,7 @@ pub struct Observation {
     pub restart: Option<super::RestartFacts>,
     /// Read for the gate after an upgrade only.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub departed: Vec<super::Whereabouts>,
+    pub departed: Vec<super::JobPlacement>,
 }
 
 /// Whether the agent's tasks are processes of this host.

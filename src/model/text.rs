@@ -1,10 +1,10 @@
-//! Text for people: other programs' words made safe, and quantities made readable.
+//! Text for display: escapes text from other programs, and formats quantities.
 
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::time::Duration;
 
-/// Replaces whatever a terminal would obey, or would let reorder a line, with a visible escape.
+/// Replaces control characters, and those that reorder a line, with visible escapes.
 pub fn printable(text: &str) -> Cow<'_, str> {
     replace(text, is_hazard, |c| c.escape_default().to_string())
 }
@@ -54,7 +54,7 @@ pub fn shell_words(words: &[impl AsRef<str>]) -> String {
     quoter.join(words.iter().map(AsRef::as_ref)).unwrap_or_default()
 }
 
-/// A Prometheus label set, out of which no value can break.
+/// A Prometheus label set, with its values escaped.
 pub fn labels(pairs: &[(&str, &str)]) -> String {
     let escape = |value| printable(value).replace('\\', r"\\").replace('"', "\\\"");
     let pairs: Vec<_> =

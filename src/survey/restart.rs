@@ -64,7 +64,7 @@ impl Surveyor {
         let jobs: BTreeSet<_> = departed.map(|it| (&it.namespace, &it.job)).collect();
         let asked = stream::iter(jobs).map(|(namespace, id)| {
             let client = &client;
-            async move { client.whereabouts(JobRef { namespace, id }).await }
+            async move { client.job_placement(JobRef { namespace, id }).await }
         });
         let answers: Vec<_> = asked.buffered(MAX_REQUESTS).collect().await;
         Arc::make_mut(observation).departed = answers.into_iter().flatten().collect();

@@ -1,10 +1,10 @@
-//! The gate after: what has changed on the node since a baseline, and does it matter?
+//! The gate after an upgrade: what has changed on the node since the baseline, and does it matter?
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::Version;
-use super::fate::{Fate, Pair, TaskFate};
+use super::task::{BeforeAndAfter, TaskComparison, TaskResult};
 use crate::attribute::Analysis;
 use crate::diagnose::{Options, Report, Verdict, diagnose};
 use crate::model::text::count;
@@ -17,17 +17,19 @@ use crate::model::{
 pub enum FailOn {
     #[default]
     Any,
-    /// Those that came after the baseline. Before the upgrade there are none.
+    /// Only findings that the baseline lacks. The gate before an upgrade then counts none.
     New,
 }
 
-/// A snapshot that is whole enough to compare with.
+/// A snapshot that is complete enough to compare with.
 pub struct Baseline {
     report: Report,
     node: NodeId,
 }
 
-/// Its serde names are public.
+/// The result of the gate after an upgrade.
+///
+/// Public format: `baseline` in `doctor --json`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {
     pub taken: Timestamp,
@@ -35,24 +37,28 @@ pub struct Comparison {
     pub rebooted: bool,
     pub agent_restarted: bool,
     /// The worst first.
-    pub tasks: Vec<TaskFate>,
-    pub changes: Vec<Change>,
+    pub tasks: Vec<TaskComparison>,
+    pub changes: Vec<NodeChange>,
     pub old_executors: Vec<OldExecutor>,
-    /// Findings of now that the baseline has too.
+    /// Current findings that the baseline has too.
     pub old_findings: Vec<FindingId>,
     #[serde(skip)]
     pub verdict: Verdict,
 }
 
-/// Something about the node as a whole.
+/// A change that affects the whole node.
+///
+/// Public format: `baseline.changes[]` in `doctor --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Change {
+pub struct NodeChange {
     pub severity: Severity,
     pub summary: String,
 }
 
-/// An executor that still runs a program which the agent no longer does. It stays until its task
-/// restarts, and does no harm.
+/// An executor that still runs the binary from before the upgrade. It does no harm, and is replaced
+/// when its task restarts.
+///
+/// Public format: `baseline.old_executors[]` in `doctor --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct OldExecutor {
     pub pid: Pid,
@@ -67,7 +73,7 @@ impl Baseline {
         let is_whole = observation.is_local() && observation.allocations.is_some();
         let node = report.agent.node_id.clone().filter(|_| is_whole).ok_or_else(|| {
             Problem::new(
-                "the baseline lacks the agent's view or the kernel's, so it lists no tasks",
+                "the baseline lists no tasks: the agent or its processes could not be read",
                 "save it on the node while the agent is up: opsctl doctor --save before.json",
             )
         })?;
@@ -88,7 +94,7 @@ impl Baseline {
         self.check_node(report)?;
         let observation = report.observation();
         let is_seen = !observation.processes.is_empty();
-        let pair = Pair {
+        let pair = BeforeAndAfter {
             before: &self.report.analysis,
             now: &report.analysis,
             findings: report.findings.iter().chain(&report.ignored).collect(),
@@ -96,21 +102,22 @@ impl Baseline {
             drained: self.was_drained(observation),
         };
         let tasks = self.observation().listed().iter().flat_map(|allocation| {
-            allocation.tasks.iter().filter_map(|task| pair.follow(allocation, task))
+            allocation.tasks.iter().filter_map(|task| pair.compare_task(allocation, task))
         });
         let mut tasks: Vec<_> = tasks.collect();
         for task in tasks.iter_mut().filter(|task| self.excuses(task, fail_on)) {
             task.severity = Severity::Info;
         }
         tasks.sort_by_cached_key(|it| {
-            (std::cmp::Reverse(it.severity), it.fate, it.alloc_name.clone(), it.task.clone())
+            (std::cmp::Reverse(it.severity), it.result, it.alloc_name.clone(), it.task.clone())
         });
         let agents = self.observation().agent_process().zip(observation.agent_process());
         let agent_restarted = agents.is_some_and(|(before, now)| !before.is(&now));
         let changes = self.changes(observation, target);
 
         let counted = report.findings.iter().filter(|it| fail_on == FailOn::Any || !self.has(it));
-        let is_complete = report.is_complete() && tasks.iter().all(|it| it.fate != Fate::Unknown);
+        let is_complete =
+            report.is_complete() && tasks.iter().all(|it| it.result != TaskResult::Unknown);
         let severities =
             tasks.iter().map(|it| it.severity).chain(changes.iter().map(|it| it.severity));
         let verdict =
@@ -129,7 +136,8 @@ impl Baseline {
         })
     }
 
-    /// While the agent is down, the host's name is all that there is to go by.
+    /// Refuses a baseline of another node. While the agent is down, only host names can be
+    /// compared.
     fn check_node(&self, report: &Report) -> Result<(), Problem> {
         let (before, now) = (&self.report.agent, &report.agent);
         let other = match &now.node_id {
@@ -143,7 +151,7 @@ impl Baseline {
                 before.place(),
                 self.node.short()
             ),
-            "use this node's own. If that is it, the agent has lost its state: run `opsctl doctor`",
+            "use a baseline of this node. If it is one, the agent has lost its state: run `opsctl doctor`",
         ))
     }
 
@@ -154,11 +162,13 @@ impl Baseline {
             .any(|old| old.id == finding.id && old.severity >= finding.severity)
     }
 
-    /// Whether the task was in that trouble already, and the operator has accepted it.
-    fn excuses(&self, task: &TaskFate, fail_on: FailOn) -> bool {
-        let codes: &[Code] = match task.fate {
-            Fate::Duplicated => &[Code::Duplicate],
-            Fate::Missing | Fate::Restarted => &[Code::MissingProcess, Code::RestartLoop],
+    /// Whether the task had the same fault at the baseline, and the operator has accepted it.
+    fn excuses(&self, task: &TaskComparison, fail_on: FailOn) -> bool {
+        let codes: &[Code] = match task.result {
+            TaskResult::Duplicated => &[Code::Duplicate],
+            TaskResult::Missing | TaskResult::Restarted => {
+                &[Code::MissingProcess, Code::RestartLoop]
+            }
             _ => &[],
         };
         let counted = self.report.findings.iter().filter(|_| fail_on == FailOn::New);
@@ -169,7 +179,7 @@ impl Baseline {
         })
     }
 
-    /// Records are compared, not times: they come from the servers' clock.
+    /// Compares the drain records and not their times, which come from the servers' clock.
     fn was_drained(&self, observation: &Observation) -> bool {
         let nodes = self.observation().node.as_ref().zip(observation.node.as_ref());
         nodes.is_some_and(|(before, now)| {
@@ -177,9 +187,9 @@ impl Baseline {
         })
     }
 
-    fn changes(&self, observation: &Observation, target: Option<&Version>) -> Vec<Change> {
+    fn changes(&self, observation: &Observation, target: Option<&Version>) -> Vec<NodeChange> {
         let mut changes = Vec::new();
-        let mut add = |severity, summary| changes.push(Change { severity, summary });
+        let mut add = |severity, summary| changes.push(NodeChange { severity, summary });
         if let Some((agent, target)) = observation.agent.as_ref().zip(target)
             && agent.version.parse().as_ref() != Ok(target)
         {
@@ -188,10 +198,11 @@ impl Baseline {
         if let Some((before, now)) = self.observation().node.as_ref().zip(observation.node.as_ref())
         {
             if now.status != "ready" {
-                add(Severity::Critical, format!("the servers take the node to be {}", now.status));
+                add(Severity::Critical, format!("the servers report the node as {}", now.status));
             }
             if before.eligible && !now.eligible {
-                let summary = "the node is no longer eligible; `opsctl drain --undo` opens it";
+                let summary =
+                    "the node is no longer eligible; `opsctl drain --undo` makes it eligible";
                 add(Severity::Warning, summary.to_owned());
             }
         }
@@ -201,7 +212,8 @@ impl Baseline {
 
 impl Comparison {
     pub fn unchecked(&self) -> Option<Unchecked> {
-        let unknown: Vec<_> = self.tasks.iter().filter(|it| it.fate == Fate::Unknown).collect();
+        let unknown: Vec<_> =
+            self.tasks.iter().filter(|it| it.result == TaskResult::Unknown).collect();
         let what = format!("what became of {}", count(unknown.len(), "task"));
         Some(Unchecked::gap(what, &unknown.first()?.detail))
     }

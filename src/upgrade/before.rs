@@ -1,10 +1,10 @@
-//! The gate before: can this agent be restarted, as that version, under its tasks?
+//! The gate before an upgrade: can the agent restart as the target version while its tasks run?
 
 use std::time::Duration;
 
 use serde::Serialize;
 
-use super::bugs::{Circumstance, KnownBug, Outlook, Table};
+use super::bugs::{BugStatus, KnownBug, Precondition, Table};
 use super::{FailOn, Version};
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::diagnose::{Report, Verdict};
@@ -17,7 +17,9 @@ const LEAST_INODES: u64 = 1000;
 const SIGINT: u8 = 2;
 const SIGTERM: u8 = 15;
 
-/// In the order in which one overrides another.
+/// A later variant overrides an earlier one.
+///
+/// Public format: each `verdict` under `upgrade` in `doctor --json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Advice {
@@ -49,7 +51,9 @@ impl From<Advice> for Verdict {
     }
 }
 
-/// What one check found. Its serde names, and the names of the checks, are public.
+/// What one check found. The names of the checks must not change.
+///
+/// Public format: `upgrade.reasons[]` in `doctor --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Reason {
     pub check: &'static str,
@@ -57,11 +61,12 @@ pub struct Reason {
     pub summary: String,
 }
 
+/// Public format: `upgrade` in `doctor --json`.
 #[derive(Clone, Debug, Serialize)]
 pub struct Assessment {
     pub verdict: Advice,
     pub target_version: Version,
-    /// The weightiest first. Checks that passed are here too.
+    /// The most serious first. Checks that passed are included.
     pub reasons: Vec<Reason>,
     pub known_bugs: Vec<KnownBug>,
 }
@@ -93,14 +98,14 @@ pub fn assess(report: &Report, target: &Version, fail_on: FailOn) -> Assessment 
         ];
         reasons.extend(checks.into_iter().flat_map(|(check, found)| named(check, found)));
     } else if observation.is_local() {
-        let why = "the snapshot was saved without --target-version, and lacks what that reads";
+        let why = "the snapshot lacks these facts: it was saved without --target-version";
         reasons.extend(named("unit", vec![(Advice::Unknown, why.to_owned())]));
     }
     let is_empty = report.analysis.attribution.runs.is_empty()
         && observation.listed().iter().all(|allocation| allocation.client_status.is_finished());
     for reason in reasons.iter_mut().filter(|it| is_empty && it.verdict == Advice::DrainFirst) {
         reason.verdict = Advice::RestartInPlace;
-        reason.summary.insert_str(0, "the node is empty, so no task suffers: ");
+        reason.summary.insert_str(0, "the node is empty, so no task is affected: ");
     }
     reasons.sort_by_key(|reason| std::cmp::Reverse(reason.verdict));
     let verdict = reasons.first().map_or(Advice::Unknown, |reason| reason.verdict);
@@ -147,11 +152,13 @@ impl Node<'_> {
         self.agent.kind == AgentKind::Nomad
     }
 
-    /// These hold whatever findings are ignored: a restart makes each of them worse.
+    /// `--ignore` does not apply to these faults, because a restart makes each of them worse.
     fn executors(&self) -> Found {
         let unreachable = match &self.facts.unreachable {
             Ok(unreachable) => unreachable,
-            Err(why) => return vec![(Advice::Unknown, format!("their sockets: {why}"))],
+            Err(why) => {
+                return vec![(Advice::Unknown, format!("cannot check their sockets: {why}"))];
+            }
         };
         let runs = &self.analysis.attribution.runs;
         let troubles = runs.iter().filter_map(|run| {
@@ -178,7 +185,8 @@ impl Node<'_> {
                 return vec![(Advice::RestartInPlace, note.to_owned())];
             }
             Ok(None) => {
-                let note = "no systemd unit runs the agent; signal its process alone";
+                let note =
+                    "no systemd unit runs the agent; send the stop signal to its process only";
                 return vec![(Advice::RestartInPlace, note.to_owned())];
             }
             Err(why) => return vec![(Advice::Unknown, why.clone())],
@@ -208,7 +216,8 @@ impl Node<'_> {
         sockets.any(|socket| ["/tmp/", "/var/tmp/"].iter().any(|it| socket.path.starts_with(it)))
     }
 
-    /// The deadline of the drain that a restart would start. With no unit, either signal may come.
+    /// The deadline of the drain that a restart would start. Without a unit, the agent may get
+    /// either SIGINT or SIGTERM.
     fn drains_for(&self) -> Option<Duration> {
         let [on_int, on_term] = self.agent.leaves_on;
         let leaves = match self.service().map(|unit| unit.kill_signal) {
@@ -228,16 +237,16 @@ impl Node<'_> {
         if let Some(deadline) = self.drains_for() {
             found.push("the agent drains its node when it is stopped".to_owned());
             // The embedded agent asks for more time for as long as it drains.
-            let hurried = self.service().filter(|unit| self.is_nomad() || !unit.notifies);
-            if let Some(Unit { name, stop_timeout: Some(limit), .. }) = hurried
+            let with_timeout = self.service().filter(|unit| self.is_nomad() || !unit.notifies);
+            if let Some(Unit { name, stop_timeout: Some(limit), .. }) = with_timeout
                 && *limit < deadline
             {
                 let (limit, deadline) = (span(*limit), span(deadline));
                 found.push(format!("{name} kills the agent {limit} into a drain of {deadline}"));
             }
-            let present = bugs.iter().filter(|bug| bug.outlook != Outlook::Introduced);
-            let spoiling = present.filter(|bug| bug.spoils_shutdown);
-            found.extend(spoiling.map(|bug| format!("in {}, {}", self.agent.version, bug.effect)));
+            let present = bugs.iter().filter(|bug| bug.status != BugStatus::Introduced);
+            let breaking = present.filter(|bug| bug.breaks_shutdown);
+            found.extend(breaking.map(|bug| format!("in {}, {}", self.agent.version, bug.effect)));
         }
         let found = found.into_iter().map(|summary| (Advice::DrainFirst, summary));
         or_passed(found.collect(), "stopping the agent starts no drain".to_owned())
@@ -251,7 +260,7 @@ impl Node<'_> {
         if let Some(node) =
             self.analysis.observation.node.as_ref().filter(|node| node.status != "ready")
         {
-            return fix(format!("the servers take the node to be {}", node.status));
+            return fix(format!("the servers report the node as {}", node.status));
         }
         let servers = match &self.facts.servers {
             Ok(Some(servers)) => servers,
@@ -266,18 +275,24 @@ impl Node<'_> {
             servers.versions.values().map(|version| version.parse()).collect();
         let Some(oldest) = versions.ok().and_then(|all| all.into_iter().min()) else {
             let listed = list(servers.versions.values());
-            return vec![(Advice::Unknown, format!("their versions cannot be read: {listed}"))];
+            return vec![(
+                Advice::Unknown,
+                format!("cannot parse the servers' versions: {listed}"),
+            )];
         };
         if oldest.series() < self.target.series() {
             return fix(format!("a server runs {oldest}; upgrade the servers before the clients"));
         }
         let number = count(servers.versions.len(), "server");
-        vec![(Advice::RestartInPlace, format!("in touch with {number}, on {oldest} or later"))]
+        vec![(Advice::RestartInPlace, format!("connected to {number}, on {oldest} or later"))]
     }
 
     fn version(&self) -> Found {
         let Some(current) = &self.current else {
-            return vec![(Advice::Unknown, format!("{} is no version", self.agent.version))];
+            return vec![(
+                Advice::Unknown,
+                format!("cannot parse the version {}", self.agent.version),
+            )];
         };
         let target = self.target;
         if target < current {
@@ -288,12 +303,14 @@ impl Node<'_> {
         if self.is_nomad() {
             let ((major, minor), to) = (current.series(), target.series());
             if to.0 == major && to.1 - minor > 2 {
-                let steps = format!("{current} to {target} is {} series at once", to.1 - minor);
-                notes.push(format!("{steps}, and Nomad aims at compatibility across two"));
+                let steps = format!("{current} to {target} spans {} minor releases", to.1 - minor);
+                notes.push(format!("{steps}, and Nomad aims to be compatible across only two"));
             }
             if let Some(end) = Table::load().ends_before(target) {
                 let cure = "read Nomad's changelog for the rest";
-                notes.push(format!("{target} is newer than the table of bugs, {end}; {cure}"));
+                notes.push(format!(
+                    "{target} is newer than the table of known bugs, which ends at {end}; {cure}"
+                ));
             }
         }
         notes.into_iter().map(|note| (Advice::RestartInPlace, note)).collect()
@@ -318,7 +335,7 @@ impl Node<'_> {
         }
     }
 
-    /// A drain is no cure here: the task meets the same limit on the next upgraded node.
+    /// A drain does not help here, because the next upgraded node enforces the same limit.
     fn memory(&self) -> Found {
         let enforces = |version: &Version| version.series() >= (1, 7);
         let begins = self.current.as_ref().is_some_and(|it| !enforces(it) && enforces(self.target));
@@ -331,7 +348,7 @@ impl Node<'_> {
             let used: u64 = self.analysis.processes(run).map(|process| process.memory_bytes).sum();
             let declared = status.memory_mb.saturating_mul(1 << 20);
             let summary = format!(
-                "{} uses {} and declares {}; from 1.7 its next run is killed for that",
+                "{} uses {} and declares {}; from 1.7, Nomad kills a task that uses more than it declares",
                 self.analysis.name(run),
                 size(used),
                 size(declared),
@@ -351,18 +368,18 @@ impl Node<'_> {
             || self.analysis.observation.listed().iter().flat_map(|allocation| &allocation.tasks);
         let uses = |driver| tasks().any(|task| task.driver == driver);
         let is_server = matches!(&self.facts.servers, Ok(Some(servers)) if servers.include_agent);
-        let circumstances = [
-            (Circumstance::Linux, self.facts.platform == "linux"),
-            (Circumstance::Windows, self.facts.platform == "windows"),
-            (Circumstance::Systemd, self.service().is_some()),
-            (Circumstance::Server, is_server),
-            (Circumstance::Acls, self.agent.acls),
-            (Circumstance::DrainOnShutdown, self.drains_for().is_some()),
-            (Circumstance::RawExec, uses("raw_exec")),
-            (Circumstance::Exec, uses("exec")),
-            (Circumstance::Docker, uses("docker")),
+        let preconditions = [
+            (Precondition::Linux, self.facts.platform == "linux"),
+            (Precondition::Windows, self.facts.platform == "windows"),
+            (Precondition::Systemd, self.service().is_some()),
+            (Precondition::Server, is_server),
+            (Precondition::Acls, self.agent.acls),
+            (Precondition::DrainOnShutdown, self.drains_for().is_some()),
+            (Precondition::RawExec, uses("raw_exec")),
+            (Precondition::Exec, uses("exec")),
+            (Precondition::Docker, uses("docker")),
         ];
-        let present = circumstances.into_iter().filter_map(|(it, holds)| holds.then_some(it));
+        let present = preconditions.into_iter().filter_map(|(it, holds)| holds.then_some(it));
         Table::load().between(current, self.target, &present.collect::<Vec<_>>())
     }
 }

@@ -17,16 +17,16 @@ pub(super) struct Table {
 struct Row {
     effect: String,
     issue: Option<u32>,
-    /// One release for each series that got it. Empty if the first is unknown.
+    /// The first affected release of each series. Empty if that is unknown.
     since: Vec<Version>,
     fixed: Vec<Version>,
-    needs: Vec<Circumstance>,
+    needs: Vec<Precondition>,
 }
 
-/// What must be true of a node for a bug to touch it.
+/// What must be true of a node for a bug to affect it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Circumstance {
+pub(super) enum Precondition {
     Linux,
     Windows,
     Systemd,
@@ -39,59 +39,69 @@ pub(super) enum Circumstance {
     Docker,
 }
 
-/// A bug that touches this node before the upgrade, after it, or both. Its serde names are public.
+/// A bug that affects this node before the upgrade, after it, or both.
+///
+/// Public format: `upgrade.known_bugs[]` in `doctor --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct KnownBug {
-    pub outlook: Outlook,
+    #[serde(rename = "outlook")]
+    pub status: BugStatus,
     pub effect: String,
     /// Its number in Nomad's tracker.
     pub issue: Option<u32>,
     pub fixed_in: Vec<Version>,
-    /// It spoils the drain that the agent starts when it is told to stop.
+    /// It breaks the drain that the agent starts when it is told to stop.
     #[serde(skip)]
-    pub(super) spoils_shutdown: bool,
+    pub(super) breaks_shutdown: bool,
 }
 
+/// Public format: `upgrade.known_bugs[].outlook` in `doctor --json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Outlook {
+pub enum BugStatus {
     Introduced,
     Remains,
     Fixed,
 }
 
 impl Table {
-    pub fn load() -> Self {
+    pub(super) fn load() -> Self {
         // A test parses it. An empty table would cover no version, and say so.
         serde_json::from_str(include_str!("known_bugs.json")).unwrap_or_default()
     }
 
-    /// The newest release that the table knows of that series, if `version` is newer still.
-    pub fn ends_before(&self, version: &Version) -> Option<&Version> {
+    /// If `version` is newer than the table, the last release that the table covers in its series.
+    pub(super) fn ends_before(&self, version: &Version) -> Option<&Version> {
         let own = self.newest.iter().find(|newest| newest.series() == version.series());
         own.or(self.newest.iter().max()).filter(|newest| version > newest)
     }
 
-    /// Those that the upgrade brings come first.
-    pub fn between(&self, from: &Version, to: &Version, node: &[Circumstance]) -> Vec<KnownBug> {
+    /// The bugs that affect either version on this node. Those that the upgrade introduces come
+    /// first.
+    pub(super) fn between(
+        &self,
+        from: &Version,
+        to: &Version,
+        node: &[Precondition],
+    ) -> Vec<KnownBug> {
         let relevant = self.bugs.iter().filter(|row| row.needs.iter().all(|it| node.contains(it)));
         let known = relevant.filter_map(|row| {
-            let outlook = match (row.affects(from), row.affects(to)) {
+            let status = match (row.affects(from), row.affects(to)) {
                 (false, false) => return None,
-                (false, true) => Outlook::Introduced,
-                (true, true) => Outlook::Remains,
-                (true, false) => Outlook::Fixed,
+                (false, true) => BugStatus::Introduced,
+                (true, true) => BugStatus::Remains,
+                (true, false) => BugStatus::Fixed,
             };
             Some(KnownBug {
-                outlook,
+                status,
                 effect: row.effect.clone(),
                 issue: row.issue,
                 fixed_in: row.fixed.clone(),
-                spoils_shutdown: row.needs.contains(&Circumstance::DrainOnShutdown),
+                breaks_shutdown: row.needs.contains(&Precondition::DrainOnShutdown),
             })
         });
         let mut known: Vec<_> = known.collect();
-        known.sort_by_key(|bug| bug.outlook);
+        known.sort_by_key(|bug| bug.status);
         known
     }
 }
@@ -107,9 +117,9 @@ impl Row {
 mod tests {
     use super::*;
 
-    fn outlook(issue: u32, from: &str, to: &str, node: &[Circumstance]) -> Option<Outlook> {
+    fn status(issue: u32, from: &str, to: &str, node: &[Precondition]) -> Option<BugStatus> {
         let bugs = Table::load().between(&from.parse().unwrap(), &to.parse().unwrap(), node);
-        bugs.iter().find(|bug| bug.issue == Some(issue)).map(|bug| bug.outlook)
+        bugs.iter().find(|bug| bug.issue == Some(issue)).map(|bug| bug.status)
     }
 
     #[test]
@@ -126,17 +136,17 @@ mod tests {
 
     #[test]
     fn an_upgrade_from_a_backport_can_bring_a_bug_back() {
-        assert_eq!(outlook(24265, "1.8.6+ent", "1.9.0", &[]), Some(Outlook::Introduced));
-        assert_eq!(outlook(24265, "1.8.4", "1.9.1", &[]), Some(Outlook::Remains));
-        assert_eq!(outlook(24265, "1.6.3", "1.7.15+ent", &[]), Some(Outlook::Fixed));
-        assert_eq!(outlook(24265, "1.9.2", "1.11.3", &[]), None);
+        assert_eq!(status(24265, "1.8.6+ent", "1.9.0", &[]), Some(BugStatus::Introduced));
+        assert_eq!(status(24265, "1.8.4", "1.9.1", &[]), Some(BugStatus::Remains));
+        assert_eq!(status(24265, "1.6.3", "1.7.15+ent", &[]), Some(BugStatus::Fixed));
+        assert_eq!(status(24265, "1.9.2", "1.11.3", &[]), None);
     }
 
     #[test]
     fn another_platforms_bugs_are_left_out() {
-        assert_eq!(outlook(23984, "1.6.3", "1.8.4", &[Circumstance::Linux]), None);
-        let on_windows = outlook(23984, "1.6.3", "1.8.4", &[Circumstance::Windows]);
-        assert_eq!(on_windows, Some(Outlook::Introduced));
+        assert_eq!(status(23984, "1.6.3", "1.8.4", &[Precondition::Linux]), None);
+        let on_windows = status(23984, "1.6.3", "1.8.4", &[Precondition::Windows]);
+        assert_eq!(on_windows, Some(BugStatus::Introduced));
     }
 
     #[test]

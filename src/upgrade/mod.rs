@@ -4,13 +4,13 @@
 mod after;
 mod before;
 mod bugs;
-mod fate;
+mod task;
 #[cfg(test)]
 mod tests;
 mod version;
 
-pub use self::after::{Baseline, Change, Comparison, FailOn, OldExecutor};
+pub use self::after::{Baseline, Comparison, FailOn, NodeChange, OldExecutor};
 pub use self::before::{Advice, Assessment, Reason, assess};
-pub use self::bugs::{KnownBug, Outlook};
-pub use self::fate::{Fate, TaskFate};
+pub use self::bugs::{BugStatus, KnownBug};
+pub use self::task::{TaskComparison, TaskResult};
 pub use self::version::Version;

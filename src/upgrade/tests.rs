@@ -3,8 +3,8 @@ use std::time::Duration;
 use super::*;
 use crate::diagnose::{Options, Verdict};
 use crate::model::{
-    Agent, Allocation, BootId, ClientStatus, DesiredStatus, Disk, DrainRecord, Locality, Node, Pid,
-    RestartFacts, Scheduler, Servers, Severity, Snapshot, TaskState, Unit, Whereabouts,
+    Agent, Allocation, BootId, ClientStatus, DesiredStatus, Disk, DrainRecord, JobPlacement,
+    Locality, Node, Pid, RestartFacts, Scheduler, Servers, Severity, Snapshot, TaskState, Unit,
 };
 use crate::stage::Stage;
 
@@ -156,9 +156,9 @@ fn compared(mut stage: Stage, fail_on: FailOn, change: impl FnOnce(&mut Stage)) 
     baseline.compare(&stage.report(), None, fail_on).unwrap()
 }
 
-fn fate(change: impl FnOnce(&mut Stage)) -> (Fate, Verdict) {
+fn result(change: impl FnOnce(&mut Stage)) -> (TaskResult, Verdict) {
     let comparison = compared(node(), FailOn::Any, change);
-    (comparison.tasks[0].fate, comparison.verdict)
+    (comparison.tasks[0].result, comparison.verdict)
 }
 
 fn end(stage: &mut Stage) {
@@ -179,12 +179,12 @@ fn depart(stage: &mut Stage, count: u32, replacement: Option<ClientStatus>) {
         client_status,
         ..stage.allocation().clone()
     });
-    stage.0.departed = vec![Whereabouts {
+    stage.0.departed = vec![JobPlacement {
         namespace: "default".into(),
         job: "shop".into(),
         counts: [("front".into(), count)].into(),
         allocations: other.into_iter().collect(),
-        ..Whereabouts::default()
+        ..JobPlacement::default()
     }];
     stage.allocation().desired_status = DesiredStatus::Stop;
     stage.allocation().client_status = ClientStatus::Complete;
@@ -193,15 +193,15 @@ fn depart(stage: &mut Stage, count: u32, replacement: Option<ClientStatus>) {
 
 #[test]
 fn a_task_that_stays_is_followed_by_its_process() {
-    assert_eq!(fate(|_| {}), (Fate::SameProcess, Verdict::Healthy));
-    assert_eq!(fate(restart), (Fate::Restarted, Verdict::Warnings));
-    assert_eq!(fate(end), (Fate::Missing, Verdict::Critical));
+    assert_eq!(result(|_| {}), (TaskResult::SameProcess, Verdict::Healthy));
+    assert_eq!(result(restart), (TaskResult::Restarted, Verdict::Warnings));
+    assert_eq!(result(end), (TaskResult::Missing, Verdict::Critical));
     let duplicate = |stage: &mut Stage| {
         stage.kill(20);
         stage.run(30);
     };
-    assert_eq!(fate(duplicate), (Fate::Duplicated, Verdict::Critical));
-    assert_eq!(fate(|it| it.0.allocations = None), (Fate::Unknown, Verdict::Incomplete));
+    assert_eq!(result(duplicate), (TaskResult::Duplicated, Verdict::Critical));
+    assert_eq!(result(|it| it.0.allocations = None), (TaskResult::Unknown, Verdict::Incomplete));
 }
 
 #[test]
@@ -212,29 +212,29 @@ fn after_a_reboot_the_same_pid_is_another_process_and_no_surprise() {
         let Locality::Local { process, .. } = &mut stage.0.locality else { unreachable!() };
         process.boot = BootId(2);
     };
-    assert_eq!(fate(reboot), (Fate::Restarted, Verdict::Healthy));
+    assert_eq!(result(reboot), (TaskResult::Restarted, Verdict::Healthy));
 }
 
 #[test]
 fn a_task_that_leaves_is_followed_through_its_job() {
     let left = |count, replacement| {
-        fate(|stage| {
+        result(|stage| {
             end(stage);
             depart(stage, count, replacement);
         })
     };
-    assert_eq!(left(1, Some(ClientStatus::Running)), (Fate::Moved, Verdict::Warnings));
-    assert_eq!(left(1, Some(ClientStatus::Pending)), (Fate::Missing, Verdict::Critical));
-    assert_eq!(left(1, None), (Fate::Missing, Verdict::Critical));
-    assert_eq!(left(0, None), (Fate::Finished, Verdict::Healthy));
+    assert_eq!(left(1, Some(ClientStatus::Running)), (TaskResult::Moved, Verdict::Warnings));
+    assert_eq!(left(1, Some(ClientStatus::Pending)), (TaskResult::Missing, Verdict::Critical));
+    assert_eq!(left(1, None), (TaskResult::Missing, Verdict::Critical));
+    assert_eq!(left(0, None), (TaskResult::Finished, Verdict::Healthy));
     let lingers = |stage: &mut Stage| depart(stage, 1, Some(ClientStatus::Running));
-    assert_eq!(fate(lingers), (Fate::Duplicated, Verdict::Critical));
+    assert_eq!(result(lingers), (TaskResult::Duplicated, Verdict::Critical));
     let drained = |stage: &mut Stage| {
         end(stage);
         lingers(stage);
         stage.0.node.as_mut().unwrap().last_drain = Some(DrainRecord::default());
     };
-    assert_eq!(fate(drained), (Fate::Moved, Verdict::Healthy));
+    assert_eq!(result(drained), (TaskResult::Moved, Verdict::Healthy));
 }
 
 #[test]
@@ -245,7 +245,7 @@ fn another_nodes_copy_of_a_system_job_replaces_nothing() {
         end(stage);
         depart(stage, 1, Some(ClientStatus::Running));
     });
-    assert_eq!(comparison.tasks[0].fate, Fate::Missing);
+    assert_eq!(comparison.tasks[0].result, TaskResult::Missing);
 }
 
 #[test]

@@ -8,18 +8,20 @@ use serde::{Deserialize, Serialize};
 
 /// `1.9.4`, `v1.8.8+ent` or `1.10.0-rc.1`. What follows a `+` names an edition, and plays no part
 /// in comparisons.
+///
+/// Public format: a string, under `upgrade` in `doctor --json`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Version(semver::Version);
 
 impl Version {
     /// Major and minor: the releases that share a line of patches.
-    pub fn series(&self) -> (u64, u64) {
+    pub(crate) fn series(&self) -> (u64, u64) {
         (self.0.major, self.0.minor)
     }
 
-    /// Whether it has a change that was first released as each of `releases`, one to a series.
-    /// 1.9.0 lacks what came in 1.9.2 and 1.8.6, although it is above the latter.
+    /// Whether this version has a change, given the first release of each series that got it. For
+    /// example, 1.9.0 lacks a fix that came in 1.9.2 and 1.8.6, although it is newer than 1.8.6.
     pub(super) fn has_change_of(&self, releases: &[Self]) -> bool {
         let own = releases.iter().find(|release| release.series() == self.series());
         own.or(releases.iter().max()).is_some_and(|release| self >= release)

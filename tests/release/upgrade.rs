@@ -71,9 +71,9 @@ fn upgrade_a_running_agent(lab: &Lab, flags: &[&str]) {
     assert_eq!(agent.wait_supervised(6), before, "the runs, their PIDs and their executors");
     let gate = node.doctor_with(&["--baseline", "before.json", "--wait", "2m"]);
     let baseline = &gate.document["baseline"];
-    let fates: Value =
+    let results: Value =
         baseline["tasks"].as_array().unwrap().iter().map(|it| it["fate"].clone()).collect();
-    assert_eq!((gate.exit, fates), (0, json!(vec!["same-process"; 6])), "{:#}", gate.document);
+    assert_eq!((gate.exit, results), (0, json!(vec!["same-process"; 6])), "{:#}", gate.document);
     assert_eq!(baseline["old_executors"].as_array().unwrap().len(), 6);
 
     // New executors take over from released ones that die or freeze.

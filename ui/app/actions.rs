@@ -7,7 +7,7 @@ use opsctl::model::Problem;
 use opsctl::remedy::{Ending, Outcome};
 
 use super::{App, Dialog, Effect, Verb};
-use crate::ui::scene::Change;
+use crate::ui::scene::TimelineEntry;
 use crate::ui::theme::Tone;
 
 pub type ActionId = u32;
@@ -87,6 +87,6 @@ impl App {
     }
 
     fn note(&mut self, tone: Tone, text: String) {
-        self.record(Change { time: Timestamp::now(), tone, text });
+        self.record(TimelineEntry { time: Timestamp::now(), tone, text });
     }
 }

@@ -38,7 +38,7 @@ impl App {
         let is_control = key.modifiers.contains(KeyModifiers::CONTROL);
         match (key.code, &mut self.dialog) {
             (KeyCode::Char('u'), _) if self.is_typing && is_control => {
-                self.lens.filter.clear();
+                self.view.filter.clear();
                 self.refilter();
             }
             (KeyCode::Char('c'), Some(_)) if is_control => {
@@ -48,7 +48,7 @@ impl App {
             _ if is_control => return self.command(keys::command(key)?),
             (KeyCode::Char(letter), _) if self.is_typing => self.type_in(&letter.to_string()),
             (KeyCode::Backspace, _) if self.is_typing => {
-                self.lens.filter.pop();
+                self.view.filter.pop();
                 self.refilter();
             }
             // No letter reaches the other button, so that no typed word can confirm a plan.
@@ -63,8 +63,8 @@ impl App {
     }
 
     fn type_in(&mut self, text: &str) {
-        let room = LONGEST_FILTER.saturating_sub(self.lens.filter.chars().count());
-        self.lens.filter.extend(text.chars().filter(|it| !it.is_control()).take(room));
+        let room = LONGEST_FILTER.saturating_sub(self.view.filter.chars().count());
+        self.view.filter.extend(text.chars().filter(|it| !it.is_control()).take(room));
         self.refilter();
     }
 
@@ -129,11 +129,11 @@ impl App {
             }
             Command::Filter => self.is_typing = true,
             Command::Sort => {
-                self.lens.sort = self.lens.sort.next();
+                self.view.sort = self.view.sort.next();
                 self.settle();
             }
             Command::WholeHost => {
-                self.lens.whole_host ^= true;
+                self.view.whole_host ^= true;
                 self.settle();
             }
             Command::Pause | Command::Save if self.mode == Mode::Saved => {
@@ -206,7 +206,7 @@ impl App {
             (self.is_zoomed, self.focus) = (false, Focus::List(self.lead));
         } else {
             self.is_typing = false;
-            self.lens.filter.clear();
+            self.view.filter.clear();
             self.settle();
         }
     }

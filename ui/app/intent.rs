@@ -72,7 +72,7 @@ fn victims(scene: &Scene, row: &Row) -> Result<Selection, Unfit> {
     let mut strays: Vec<_> = scene.findings_of(row).filter(names_stray).collect();
     strays.dedup_by_key(|finding| Key::incident(finding));
     match row.key {
-        Key::Process(pid, _) if row.mark.codes.contains(&Code::Ambiguous) => {
+        Key::Process(pid, _) if row.alert.codes.contains(&Code::Ambiguous) => {
             Ok(Selection::Pid(pid))
         }
         _ if strays.is_empty() => Err("there is no stray here to reap; n goes to the next finding"),

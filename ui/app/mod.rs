@@ -21,8 +21,8 @@ use ratatui::layout::Rect;
 pub use self::actions::{ActionId, Underway};
 pub use self::intent::Verb;
 use super::keys::Command;
-use super::pane::{Lens, Pane};
-use super::scene::{Change, Scene};
+use super::pane::{Pane, ViewOptions};
+use super::scene::{Scene, TimelineEntry};
 use super::theme::Tone;
 
 const TIMELINE_LIMIT: usize = 1000;
@@ -151,13 +151,13 @@ pub struct App {
     pub scene_arrived: Option<Instant>,
     /// While paused: the newest scene, and when it arrived.
     pub held: Option<(Arc<Scene>, Option<Instant>)>,
-    pub timeline: VecDeque<Change>,
+    pub timeline: VecDeque<TimelineEntry>,
 
     panes: [Pane; 3],
     pub focus: Focus,
     /// The list whose cursor is the selection. The other two follow it.
     pub lead: List,
-    pub lens: Lens,
+    pub view: ViewOptions,
     pub is_typing: bool,
     pub is_zoomed: bool,
     /// Until the user does something, the selection goes to the worst finding.
@@ -192,7 +192,7 @@ impl App {
             panes: Default::default(),
             focus: Focus::List(List::Allocations),
             lead: List::Allocations,
-            lens: Lens::default(),
+            view: ViewOptions::default(),
             is_typing: false,
             is_zoomed: false,
             is_untouched: true,
@@ -249,7 +249,7 @@ impl App {
         }
     }
 
-    fn record(&mut self, change: Change) {
+    fn record(&mut self, change: TimelineEntry) {
         if self.timeline.len() == TIMELINE_LIMIT {
             self.timeline.pop_front();
         }
@@ -262,7 +262,7 @@ impl App {
     }
 
     pub fn depth(&self) -> Depth {
-        if self.lens.whole_host { Depth::Everyone } else { Depth::Candidates }
+        if self.view.whole_host { Depth::Everyone } else { Depth::Candidates }
     }
 
     /// The log of the selected task.

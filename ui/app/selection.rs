@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::{App, Focus, List};
 use crate::ui::outline::{Key, Outline, Row};
-use crate::ui::pane::{Lens, Pane};
+use crate::ui::pane::{Pane, ViewOptions};
 use crate::ui::scene::Scene;
 use crate::ui::theme::Tone;
 
@@ -80,7 +80,7 @@ impl App {
             None if by < 0 => open.len() - 1,
             None => 0,
         };
-        self.lens.filter.clear();
+        self.view.filter.clear();
         // In full-screen details, the reader stays there.
         if !(self.is_zoomed && self.focus == Focus::Detail) {
             self.focus = Focus::List(List::Findings);
@@ -92,7 +92,7 @@ impl App {
     /// After the filter has changed: the selection goes to the first row that it finds.
     pub(super) fn refilter(&mut self) {
         self.settle();
-        if self.lens.filter.trim().is_empty() {
+        if self.view.filter.trim().is_empty() {
             return;
         }
         let first =
@@ -120,9 +120,9 @@ impl App {
 
     fn lay_out(&mut self, list: List) {
         // No filter hides a finding, and no order moves the worst from the top.
-        let plain = Lens::default();
-        let lens = if list == List::Findings { &plain } else { &self.lens };
-        self.panes[list as usize].lay_out(list.of(&self.scene), lens);
+        let plain = ViewOptions::default();
+        let view = if list == List::Findings { &plain } else { &self.view };
+        self.panes[list as usize].lay_out(list.of(&self.scene), view);
     }
 }
 

@@ -15,10 +15,10 @@ use crate::ui::outline::Key;
 use crate::ui::scene::node_status;
 use crate::ui::theme::{ACCENT, FAINT, STRONG, Tone};
 
-/// Data older than this is no longer what the node is like now.
+/// Data older than this is shown as stale.
 const OLD: Duration = Duration::from_secs(10);
 
-type Offer = (&'static str, &'static str, Option<Command>);
+type KeyHint = (&'static str, &'static str, Option<Command>);
 
 impl Canvas<'_> {
     pub(super) fn header(&mut self, area: Rect) {
@@ -62,7 +62,7 @@ impl Canvas<'_> {
         put(self.buffer, area.inner(Margin::new(1, 0)), span(text, tone.style().bold()));
     }
 
-    /// Offers what is possible now, the most useful first, as far as it fits.
+    /// Shows the keys that work now, the most useful first, as many as fit.
     pub(super) fn key_bar(&mut self, area: Rect) {
         let app = &*self.app;
         let mut area = area.inner(Margin::new(1, 0));
@@ -73,7 +73,7 @@ impl Canvas<'_> {
             return put(
                 self.buffer,
                 room,
-                vec![span("/", ACCENT), plain(&app.lens.filter), cursor],
+                vec![span("/", ACCENT), plain(&app.view.filter), cursor],
             );
         }
         let offers = app.dialog.as_ref().map_or_else(|| offers(app), dialog_offers);
@@ -101,7 +101,7 @@ impl Canvas<'_> {
     }
 }
 
-pub fn spinner(app: &App, action: &Underway) -> &'static str {
+pub(super) fn spinner(app: &App, action: &Underway) -> &'static str {
     ["◐", "◓", "◑", "◒"][(app.now.duration_since(action.started).as_millis() / 250 % 4) as usize]
 }
 
@@ -172,17 +172,17 @@ fn counts(app: &App) -> Vec<Span<'static>> {
     std::iter::once(incidents).chain(counts).collect()
 }
 
-fn offers(app: &App) -> Vec<Offer> {
+fn offers(app: &App) -> Vec<KeyHint> {
     let offer = |when: bool, key, word, command| when.then_some((key, word, Some(command)));
     let act = |key, verb| offer(app.intent(verb).is_ok(), key, verb.word(), Command::Act(verb));
     let is_live = app.mode != Mode::Saved;
     let has_findings = app.scene.findings.rows.iter().any(|row| row.ended.is_none());
     let in_tree = matches!(app.focus, Focus::List(List::Allocations | List::Processes));
     let other_log = if app.stderr { "stdout" } else { "stderr" };
-    let other_scope = if app.lens.whole_host { "agent only" } else { "host" };
+    let other_scope = if app.view.whole_host { "agent only" } else { "host" };
     let offers = [
         offer(app.is_zoomed, "Esc", "back", Command::Back),
-        offer(!app.is_zoomed && !app.lens.filter.is_empty(), "Esc", "clear filter", Command::Back),
+        offer(!app.is_zoomed && !app.view.filter.is_empty(), "Esc", "clear filter", Command::Back),
         offer(app.held.is_some(), "p", "resume", Command::Pause),
         act("r", Verb::Reap),
         act("a", Verb::Adopt),
@@ -205,7 +205,7 @@ fn offers(app: &App) -> Vec<Offer> {
     offers.into_iter().flatten().collect()
 }
 
-fn dialog_offers(dialog: &Dialog) -> Vec<Offer> {
+fn dialog_offers(dialog: &Dialog) -> Vec<KeyHint> {
     let (scroll, back) = (("↑ ↓", "scroll", None), Some(Command::Back));
     match dialog {
         Dialog::Confirm { plan, .. } if !plan.is_empty() => {

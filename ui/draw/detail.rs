@@ -16,7 +16,7 @@ use crate::ui::theme::{ACCENT, FAINT, STRONG, Tone};
 
 /// From this width on, the details stay in view beside the other tabs.
 const TWO_TABS: u16 = 140;
-/// Of a longer line in a log, the rest is left out.
+/// A longer log line is cut off.
 const LONGEST_LOG_LINE: usize = 1000;
 
 impl Canvas<'_> {
@@ -100,8 +100,8 @@ impl Canvas<'_> {
     }
 }
 
-/// One quantity of which a row keeps the history.
-pub struct Measure {
+/// A quantity whose history a row keeps, such as CPU or memory.
+pub(super) struct Metric {
     name: &'static str,
     of: fn(&Usage) -> f32,
     format: fn(f32) -> String,
@@ -110,24 +110,18 @@ pub struct Measure {
     style: Style,
 }
 
-pub const MEASURES: [Measure; 2] = [
-    Measure {
+pub(super) const MEASURES: [Metric; 2] = [
+    Metric {
         name: "cpu",
         of: |it| it.cpu,
         format: percent,
         floor: 5.0,
         style: Style::new().green(),
     },
-    Measure {
-        name: "memory",
-        of: |it| it.memory_kib,
-        format: memory,
-        floor: 1024.0,
-        style: ACCENT,
-    },
+    Metric { name: "memory", of: |it| it.memory_kib, format: memory, floor: 1024.0, style: ACCENT },
 ];
 
-impl Measure {
+impl Metric {
     /// The last values, and the top of their scale.
     fn recent(&self, history: &[Usage], count: usize) -> (Vec<f32>, f32) {
         let values: Vec<_> =
@@ -137,7 +131,7 @@ impl Measure {
     }
 
     /// The present value, and the history on the same line.
-    pub fn line(&self, history: &[Usage], width: usize) -> Line<'static> {
+    pub(super) fn line(&self, history: &[Usage], width: usize) -> Line<'static> {
         const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
         let (values, top) = self.recent(history, width.saturating_sub(17).clamp(1, 40));
         let now = (self.format)(values.last().copied().unwrap_or(0.0));
@@ -211,7 +205,7 @@ fn timeline(app: &App, page: &mut Page) {
     }
 }
 
-/// With the date, if that is not today's.
+/// A time of day, with the date unless it is today.
 fn clock(app: &App, time: Timestamp) -> Span<'static> {
     let [time, today] =
         [time, app.scene.observation.taken].map(|it| it.to_zoned_datetime(app.zone.clone()));

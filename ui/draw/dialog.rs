@@ -1,4 +1,4 @@
-//! The one dialog that can be open: help, a plan, or what came of it.
+//! The one dialog that can be open: the help, a plan, or an action's result.
 
 use opsctl::model::Problem;
 use opsctl::model::text::{self, shell_words};
@@ -17,7 +17,7 @@ use crate::ui::keys::HELP;
 use crate::ui::theme::{ACCENT, FAINT, STRONG, Tone};
 
 const WIDEST: u16 = 100;
-/// Of the help.
+/// The width of a column of the help.
 const COLUMN: usize = 37;
 
 /// A button's word, and whether it accepts the plan.
@@ -77,7 +77,7 @@ impl Canvas<'_> {
         }
     }
 
-    /// Returns the room that is left. The chosen button has arrows, since colour may be missing.
+    /// Returns the remaining area. The chosen button has arrows, since colour may be off.
     fn buttons(&mut self, mut area: Rect, buttons: Vec<Button>, accept: bool) -> Rect {
         for (word, accepts) in buttons.into_iter().rev() {
             let colour = if accepts { Tone::Critical.style() } else { ACCENT };

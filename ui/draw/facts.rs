@@ -13,10 +13,10 @@ use crate::ui::outline::{Key, Row};
 use crate::ui::scene::Scene;
 use crate::ui::theme::{ACCENT, FAINT, STRONG, Tone};
 
-/// A job with more incidents than this has the rest in the findings list.
+/// The most incidents shown for one selection. The rest are only in the findings list.
 const INCIDENTS_SHOWN: usize = 5;
 
-pub fn describe(app: &App, page: &mut Page) {
+pub(super) fn describe(app: &App, page: &mut Page) {
     let scene = &*app.scene;
     let Some(row) = app.selected() else {
         return page.text("Nothing is selected. An arrow key selects a line.", FAINT);
@@ -80,7 +80,7 @@ fn incident(findings: &[&Finding], page: &mut Page) {
 fn gap(row: &Row, page: &mut Page) {
     page.hang(span("? ", row.tone.style().bold()), &row.name, STRONG);
     page.field("hint", Some(&row.note).filter(|hint| !hint.is_empty()));
-    page.text("What could not be checked is not known to be healthy. opsctl keeps trying.", FAINT);
+    page.text("This could not be checked, so it may not be healthy. opsctl keeps trying.", FAINT);
 }
 
 fn node(scene: &Scene, page: &mut Page) {

@@ -34,8 +34,8 @@ enum Column {
     Summary,
 }
 
-/// Each column with its heading and width, 0 being all that is left, and the width of the pane
-/// from which on it is shown.
+/// Each column with its heading, its width (0 takes the remaining space), and the narrowest pane
+/// that shows it.
 type Columns = &'static [(Column, &'static str, u16, u16)];
 
 const FINDINGS: Columns = &[
@@ -71,7 +71,7 @@ impl Canvas<'_> {
         if list != List::Findings && body.height > 2 {
             for &(column, heading, place) in &columns {
                 let style =
-                    if is_sorted_by(column, self.app.lens.sort) { ACCENT.bold() } else { FAINT };
+                    if is_sorted_by(column, self.app.view.sort) { ACCENT.bold() } else { FAINT };
                 cell(self.buffer, column, place, vec![span(heading, style)]);
             }
             body = Rect { y: body.y + 1, height: body.height - 1, ..body };
@@ -103,10 +103,11 @@ impl Canvas<'_> {
         self.position(area, top, body.height, total);
     }
 
-    /// A bar for the selection, an arrow for its counterparts, a line beside what it includes.
+    /// Highlights the selection. Its counterparts get an arrow, and the rows that it includes a
+    /// line.
     fn highlight(&mut self, list: List, row: &Row, is_cursor: bool, place: Rect) {
         let app = &*self.app;
-        let colour = row.mark.severity.map_or(ACCENT, |severity| Tone::from(severity).style());
+        let colour = row.alert.severity.map_or(ACCENT, |severity| Tone::from(severity).style());
         let within = app.pane(List::Allocations).cursor.as_ref().filter(|&key| *key != Key::Node);
         let is_included = || app.scene.lineage(row).any(|key| Some(key) == within);
         if is_cursor && app.focus == Focus::List(list) {
@@ -135,9 +136,9 @@ fn title(app: &App, list: List) -> Text<'static> {
     let stale = app.scene.stale_for().filter(|_| list == List::Allocations);
     let notes = [
         stale.map(|age| (format!("STALE for {}", text::span(age)), Tone::Unknown.style().bold())),
-        (list == List::Processes && app.lens.whole_host).then(|| ("whole host".to_owned(), ACCENT)),
-        (!app.lens.filter.is_empty()).then(|| (format!("/{}", app.lens.filter), ACCENT)),
-        match app.lens.sort {
+        (list == List::Processes && app.view.whole_host).then(|| ("whole host".to_owned(), ACCENT)),
+        (!app.view.filter.is_empty()).then(|| (format!("/{}", app.view.filter), ACCENT)),
+        match app.view.sort {
             Sort::Natural => None,
             Sort::Cpu => Some(("by CPU".to_owned(), ACCENT)),
             Sort::Memory => Some(("by memory".to_owned(), ACCENT)),
@@ -155,26 +156,27 @@ fn emptiness(app: &App, list: List) -> Span<'static> {
     match list {
         _ if app.scene_arrived.is_none() => span("looking…", FAINT),
         List::Findings if !report.suspected.is_empty() => span(
-            "◐ Something looks odd. Looking again, in case it is only a start or a stop.",
+            "◐ Possible fault. Checking again, in case a task is only starting or stopping.",
             ACCENT,
         ),
         List::Findings => {
             let runs = count(report.analysis.attribution.runs.len(), "run");
-            let ignored = if report.ignored.is_empty() { "" } else { ", but for what is ignored" };
+            let ignored =
+                if report.ignored.is_empty() { "" } else { ", apart from ignored findings" };
             span(
                 format!("✓ The agent and the kernel agree on {runs}{ignored}."),
                 Tone::Good.style(),
             )
         }
-        _ if !app.lens.filter.is_empty() => span("nothing matches", FAINT),
+        _ if !app.view.filter.is_empty() => span("nothing matches", FAINT),
         _ if app.scene.observation.processes.is_empty() => {
             span("none can be seen from here", FAINT)
         }
-        _ => span("none of the agent's; H shows all", FAINT),
+        _ => span("the agent has none; H shows all", FAINT),
     }
 }
 
-/// Those that fit, each with its place on the first line. The first cell is the cursor's.
+/// The columns that fit, each with its area on the first line. The first cell is for the cursor.
 fn columns(app: &App, list: List, body: Rect) -> Vec<(Column, &'static str, Rect)> {
     let all = match list {
         List::Findings => FINDINGS,
@@ -184,7 +186,7 @@ fn columns(app: &App, list: List, body: Rect) -> Vec<(Column, &'static str, Rect
     let is_wide = body.width >= 110;
     let longest_status = || {
         let rows = app.scene.allocations.rows.iter();
-        let codes = rows.filter_map(|row| row.mark.codes.first());
+        let codes = rows.filter_map(|row| row.alert.codes.first());
         codes.map(|code| cells(code.as_str().len()) + 2).max()
     };
     let longest_codes = |room| {
@@ -239,11 +241,11 @@ fn content(column: Column, row: &Row, line: Line, width: usize) -> Vec<Span<'sta
         Column::Tree => return tree(row, line, width),
         Column::Summary => return vec![plain(&row.name)],
         Column::Status => {
-            let mark = if is_closed { &row.marks_within } else { &row.mark };
-            badge(mark, width).or_else(|| Some(status(row)))
+            let alert = if is_closed { &row.alerts_within } else { &row.alert };
+            badge(alert, width).or_else(|| Some(status(row)))
         }
         Column::Severity => Some(span(row.status.to_uppercase(), row.tone.style().bold()))
-            .filter(|_| row.mark.severity.is_some()),
+            .filter(|_| row.alert.severity.is_some()),
         Column::Codes => Some(codes(row, width)),
         Column::Pid => process.map(|it| plain(it.pid.to_string())),
         Column::User => process.map(|it| plain(&it.user)),
@@ -262,10 +264,10 @@ fn status(row: &Row) -> Span<'static> {
 }
 
 fn codes(row: &Row, room: usize) -> Span<'static> {
-    badge(&row.mark, room).unwrap_or_else(|| status(row))
+    badge(&row.alert, room).unwrap_or_else(|| status(row))
 }
 
-/// In levels. The name keeps half of the column, however deep it lies.
+/// The indent, in levels. The name keeps half of the column, however deep the row is.
 fn indent(line: Line, width: usize) -> usize {
     line.depth.min(DEEPEST).min((width / 4).max(4))
 }
@@ -290,19 +292,19 @@ fn tree(row: &Row, line: Line, width: usize) -> Vec<Span<'static>> {
     let mut spans = vec![span(guides, FAINT), marker];
     // A process has no status column, or none that is always shown.
     if row.process.is_some() {
-        let mark = if line.fold == Fold::Closed { &row.marks_within } else { &row.mark };
+        let alert = if line.fold == Fold::Closed { &row.alerts_within } else { &row.alert };
         let is_unusual = row.ended.is_some() || row.tone == Tone::Warning;
-        let label = badge(mark, width / 3).or_else(|| is_unusual.then(|| status(row)));
+        let label = badge(alert, width / 3).or_else(|| is_unusual.then(|| status(row)));
         spans.extend(label.into_iter().flat_map(|label| [label, plain(" ")]));
     }
-    let trouble = if row.process.is_some() { &row.mark } else { &row.marks_within };
+    let trouble = if row.process.is_some() { &row.alert } else { &row.alerts_within };
     let mut style = trouble.severity.map(|it| Tone::from(it).style()).unwrap_or_default();
     if matches!(row.key, Key::Node | Key::Job { .. }) {
         style = style.bold();
     }
     spans.push(span(&row.name, if line.matches && !row.foreign { style } else { FAINT }));
     let note = span(format!(" {}", row.note), FAINT);
-    // Half a command line is of use; half an id is not.
+    // A truncated command line is still useful, but a truncated id is not.
     let used: usize = spans.iter().map(Span::width).sum();
     let is_worth_it = row.process.is_some() || used + note.width() <= width;
     spans.extend((is_worth_it && !row.note.is_empty()).then_some(note));

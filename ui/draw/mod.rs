@@ -1,4 +1,4 @@
-//! Drawing. It reads the state, and leaves in it only what it has learnt about the screen.
+//! Draws the screen. It changes nothing in the state except the layout that it has worked out.
 
 mod bars;
 mod detail;
@@ -28,7 +28,7 @@ struct Canvas<'a> {
     is_boxed: bool,
 }
 
-pub fn screen(app: &mut App, theme: Theme, buffer: &mut Buffer) {
+pub(super) fn screen(app: &mut App, theme: Theme, buffer: &mut Buffer) {
     let area = buffer.area;
     app.drawn = Drawn::default();
     if area.width < SMALLEST.0 || area.height < SMALLEST.1 {

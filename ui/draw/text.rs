@@ -1,4 +1,4 @@
-//! Fitting text into cells. Whatever others wrote reaches the screen through here.
+//! Fits text into cells. All text from other programs is escaped here before it is drawn.
 
 use opsctl::model::text::printable;
 use ratatui::buffer::Buffer;
@@ -7,22 +7,22 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::ui::outline::Mark;
+use crate::ui::outline::Alert;
 use crate::ui::theme::{FAINT, Tone};
 
 /// The labels of [`Page::field`] take this many cells.
 const LABEL: usize = 10;
 
-pub fn span(text: impl AsRef<str>, style: Style) -> Span<'static> {
+pub(super) fn span(text: impl AsRef<str>, style: Style) -> Span<'static> {
     Span::styled(printable(text.as_ref()).into_owned(), style)
 }
 
-pub fn plain(text: impl AsRef<str>) -> Span<'static> {
+pub(super) fn plain(text: impl AsRef<str>) -> Span<'static> {
     span(text, Style::new())
 }
 
 /// Draws one line, ending it in an ellipsis if it does not fit.
-pub fn put(buffer: &mut Buffer, area: Rect, line: impl Into<Line<'static>>) {
+pub(super) fn put(buffer: &mut Buffer, area: Rect, line: impl Into<Line<'static>>) {
     let (area, line) = (area.intersection(buffer.area), line.into());
     if area.is_empty() {
         return;
@@ -36,22 +36,22 @@ pub fn put(buffer: &mut Buffer, area: Rect, line: impl Into<Line<'static>>) {
 }
 
 /// Draws one line against the right edge, and returns the room that is left of it.
-pub fn put_right(buffer: &mut Buffer, area: Rect, line: impl Into<Line<'static>>) -> Rect {
+pub(super) fn put_right(buffer: &mut Buffer, area: Rect, line: impl Into<Line<'static>>) -> Rect {
     let line = line.into();
     let width = cells(line.width()).min(area.width);
     put(buffer, Rect { x: area.right() - width, width, ..area }, line);
     Rect { width: area.width - width, ..area }
 }
 
-pub fn cells(count: usize) -> u16 {
+pub(super) fn cells(count: usize) -> u16 {
     count.try_into().unwrap_or(u16::MAX)
 }
 
 /// `✗ orphan, dead-executor`, with as many codes as fit, and at least one.
-pub fn badge(mark: &Mark, room: usize) -> Option<Span<'static>> {
-    let tone = Tone::from(mark.severity?);
-    let mut text = format!("{} {}", tone.symbol(), mark.codes.first()?);
-    for code in &mark.codes[1..] {
+pub(super) fn badge(alert: &Alert, room: usize) -> Option<Span<'static>> {
+    let tone = Tone::from(alert.severity?);
+    let mut text = format!("{} {}", tone.symbol(), alert.codes.first()?);
+    for code in &alert.codes[1..] {
         if text.width() + 2 + code.as_str().len() > room {
             break;
         }
@@ -61,7 +61,7 @@ pub fn badge(mark: &Mark, room: usize) -> Option<Span<'static>> {
 }
 
 /// `812K`, `1.5M`, `26G`
-pub fn memory(kib: f32) -> String {
+pub(super) fn memory(kib: f32) -> String {
     let (mut value, mut unit) = (kib, 'K');
     for larger in ['M', 'G', 'T'] {
         if value >= 999.5 {
@@ -71,31 +71,36 @@ pub fn memory(kib: f32) -> String {
     format!("{value:.*}{unit}", usize::from(value < 9.95 && unit != 'K'))
 }
 
-pub fn percent(cpu: f32) -> String {
+pub(super) fn percent(cpu: f32) -> String {
     format!("{cpu:.*}%", usize::from(cpu < 99.95))
 }
 
 /// Lines of text, wrapped to a width.
-pub struct Page {
+pub(super) struct Page {
     pub width: usize,
     pub lines: Vec<Line<'static>>,
 }
 
 impl Page {
-    pub fn new(width: u16) -> Self {
+    pub(super) fn new(width: u16) -> Self {
         Self { width: width.into(), lines: Vec::new() }
     }
 
-    pub fn gap(&mut self) {
+    pub(super) fn gap(&mut self) {
         self.lines.push(Line::default());
     }
 
-    pub fn text(&mut self, text: impl AsRef<str>, style: Style) {
+    pub(super) fn text(&mut self, text: impl AsRef<str>, style: Style) {
         self.hang(Line::default(), text, style);
     }
 
-    /// The text wraps under its own start, not under the lead.
-    pub fn hang(&mut self, lead: impl Into<Line<'static>>, text: impl AsRef<str>, style: Style) {
+    /// Wrapped lines are aligned with the start of the text, not with `lead`.
+    pub(super) fn hang(
+        &mut self,
+        lead: impl Into<Line<'static>>,
+        text: impl AsRef<str>,
+        style: Style,
+    ) {
         let mut line = lead.into();
         let indent = line.width();
         for piece in wrap(&printable(text.as_ref()), self.width.saturating_sub(indent)) {
@@ -105,11 +110,11 @@ impl Page {
     }
 
     /// A label, with its values below one another. Nothing if there are none.
-    pub fn field(&mut self, label: &str, values: impl IntoIterator<Item = impl AsRef<str>>) {
+    pub(super) fn field(&mut self, label: &str, values: impl IntoIterator<Item = impl AsRef<str>>) {
         self.styled_field(label, values, Style::new());
     }
 
-    pub fn styled_field(
+    pub(super) fn styled_field(
         &mut self,
         mut label: &str,
         values: impl IntoIterator<Item = impl AsRef<str>>,
@@ -120,12 +125,12 @@ impl Page {
         }
     }
 
-    pub fn label(label: &str) -> Span<'static> {
+    pub(super) fn label(label: &str) -> Span<'static> {
         span(format!("{label:LABEL$}"), FAINT)
     }
 
     /// Draws it from line `top`.
-    pub fn draw(self, top: usize, area: Rect, buffer: &mut Buffer) {
+    pub(super) fn draw(self, top: usize, area: Rect, buffer: &mut Buffer) {
         for (line, row) in self.lines.into_iter().skip(top).zip(area.rows()) {
             put(buffer, row, line);
         }

@@ -7,13 +7,13 @@ use opsctl::model::{
     Allocation, ClientStatus, Finding, Locality, Observation, TaskState, TaskStatus,
 };
 
-use crate::ui::outline::{Key, Mark, Outline, Row};
+use crate::ui::outline::{Alert, Key, Outline, Row};
 use crate::ui::theme::Tone;
 
 const NODE: usize = 0;
 
-/// Jobs, allocations and tasks are as in `answer`. Runs are as they are now.
-pub fn outline(report: &Report, answer: &Observation, processes: &Outline) -> Outline {
+/// Jobs, allocations and tasks come from `answer`, the agent's last reply. Runs are current.
+pub(super) fn outline(report: &Report, answer: &Observation, processes: &Outline) -> Outline {
     let analysis = &report.analysis;
     let mut outline = Outline::default();
     outline.entry(Key::Node, || node(answer));
@@ -33,13 +33,13 @@ pub fn outline(report: &Report, answer: &Observation, processes: &Outline) -> Ou
     }
     for finding in &report.findings {
         let at = home(&outline, finding);
-        outline.rows[at].mark.add(&Mark::of([finding]));
+        outline.rows[at].alert.add(&Alert::of([finding]));
     }
     outline
 }
 
 /// The innermost row that a finding is about.
-pub fn home(outline: &Outline, finding: &Finding) -> usize {
+pub(super) fn home(outline: &Outline, finding: &Finding) -> usize {
     let Finding { run, alloc_id, task, job, namespace, .. } = finding.clone();
     let keys = [
         run.map(Key::Run),
@@ -50,8 +50,8 @@ pub fn home(outline: &Outline, finding: &Finding) -> usize {
     keys.iter().flatten().find_map(|key| outline.find(key)).unwrap_or(NODE)
 }
 
-/// Whether the node takes work.
-pub fn node_status(answer: &Observation) -> (&str, Tone) {
+/// The node's status, which says whether it accepts work.
+pub(crate) fn node_status(answer: &Observation) -> (&str, Tone) {
     match &answer.node {
         None => ("unknown", Tone::Unknown),
         Some(node) if node.drain.is_some() => ("draining", Tone::Warning),
@@ -201,7 +201,7 @@ fn add_run<'a>(outline: &mut Outline, analysis: &'a Analysis, run: &'a Run, proc
     }
 }
 
-/// The task's row, which is made up from what the run says if the agent does not list it.
+/// The task's row. If the agent does not list the task, the row is built from the run.
 fn task_of<'a>(
     outline: &mut Outline,
     analysis: &'a Analysis,

@@ -5,10 +5,10 @@ use std::time::Duration;
 use opsctl::diagnose::{Incident, Report};
 
 use super::allocations::home;
-use crate::ui::outline::{Key, Mark, Outline, Row};
+use crate::ui::outline::{Alert, Key, Outline, Row};
 use crate::ui::theme::Tone;
 
-pub fn outline(report: &Report, allocations: &Outline) -> Outline {
+pub(super) fn outline(report: &Report, allocations: &Outline) -> Outline {
     let mut outline = Outline::default();
     for (place, Incident { headline, findings }) in (0..).zip(report.incidents()) {
         outline.entry(Key::incident(headline), || Row {
@@ -17,7 +17,7 @@ pub fn outline(report: &Report, allocations: &Outline) -> Outline {
             title: headline.id.to_string(),
             status: headline.severity.to_string(),
             tone: headline.severity.into(),
-            mark: Mark::of(findings),
+            alert: Alert::of(findings),
             age: headline.age_seconds.map(Duration::from_secs),
             order: (String::new(), place),
             ..Row::default()

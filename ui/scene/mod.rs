@@ -1,4 +1,5 @@
-//! From looks to scenes: all that the screen shows of one moment, worked out ahead of drawing.
+//! Turns observations into scenes. A scene is all that the screen shows of one moment, computed
+//! before drawing.
 
 mod allocations;
 mod findings;
@@ -13,51 +14,51 @@ use opsctl::attribute::TaskRef;
 use opsctl::diagnose::{Options, Report, Suspicions};
 use opsctl::model::{AllocId, Allocation, Finding, Observation, Snapshot};
 
-pub use self::allocations::node_status;
-pub use self::timeline::Change;
+pub(super) use self::allocations::node_status;
 use self::timeline::Timeline;
+pub(super) use self::timeline::TimelineEntry;
 use super::outline::{Key, Outline, Row};
 
 /// Longer than any suspicion takes to become a finding.
 const CONFIRMS_ALL: Duration = Duration::from_secs(4);
 
 #[derive(Debug, Default)]
-pub struct Scene {
+pub(super) struct Scene {
     pub observation: Arc<Observation>,
 
-    /// Of `observation` alone: nothing is concluded from what the agent said earlier.
+    /// The report on the latest observation. It does not use the agent's earlier answers.
     pub report: Report,
-    /// The latest look in which the agent listed its allocations, if there has been one.
+    /// The latest observation in which the agent listed its allocations, if there has been one.
     pub answer: Arc<Observation>,
     pub findings: Outline,
     pub allocations: Outline,
     pub processes: Outline,
-    /// Since the scene before.
-    pub changes: Vec<Change>,
+    /// What has changed since the previous scene.
+    pub changes: Vec<TimelineEntry>,
     earlier: Option<Arc<Observation>>,
 }
 
 impl Scene {
     /// For how long the agent has not answered.
-    pub fn stale_for(&self) -> Option<Duration> {
+    pub(super) fn stale_for(&self) -> Option<Duration> {
         (!Arc::ptr_eq(&self.observation, &self.answer))
             .then(|| self.observation.since(self.answer.taken))
     }
 
-    /// Replays to the findings of this scene.
-    pub fn snapshot(&self) -> Snapshot {
+    /// A snapshot that gives the findings of this scene when it is replayed.
+    pub(super) fn snapshot(&self) -> Snapshot {
         Snapshot {
             earlier: self.earlier.as_deref().cloned(),
             latest: Observation::clone(&self.observation),
         }
     }
 
-    pub fn allocation(&self, id: &AllocId) -> Option<&Allocation> {
+    pub(super) fn allocation(&self, id: &AllocId) -> Option<&Allocation> {
         self.answer.listed().iter().find(|allocation| allocation.id == *id)
     }
 
     /// The row of the allocation tree that a row of any list belongs to.
-    pub fn home<'a>(&'a self, row: &'a Row) -> Option<&'a Row> {
+    pub(super) fn home<'a>(&'a self, row: &'a Row) -> Option<&'a Row> {
         match row.key {
             Key::Process(..) | Key::Incident(_) | Key::Gap(_) => {
                 self.allocations.get(row.link.as_ref()?)
@@ -67,13 +68,13 @@ impl Scene {
     }
 
     /// The keys from a row's home up to the node.
-    pub fn lineage<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Key> {
+    pub(super) fn lineage<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Key> {
         let lineage = self.home(row).into_iter().flat_map(|it| self.allocations.lineage(&it.key));
         lineage.map(|at| &self.allocations.rows[at].key)
     }
 
     /// The task that a row is part of, or else the first main task within it.
-    pub fn task_of(&self, row: &Row) -> Option<TaskRef> {
+    pub(super) fn task_of(&self, row: &Row) -> Option<TaskRef> {
         self.lineage(row).find_map(|key| {
             let allocation = match key {
                 Key::Task(task) => return Some(task.clone()),
@@ -89,7 +90,7 @@ impl Scene {
     }
 
     /// The worst first. A process that has ended has none, whoever has its PID now.
-    pub fn findings_of<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Finding> {
+    pub(super) fn findings_of<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Finding> {
         let run = row.link.as_ref().filter(|it| row.process.is_some() && matches!(it, Key::Run(_)));
         self.report.findings.iter().filter(move |finding| {
             row.ended.is_none()
@@ -98,29 +99,30 @@ impl Scene {
     }
 }
 
-/// Remembers what it takes to turn the next look into a scene.
-pub struct Watcher {
+/// Keeps the history that is needed to turn the next observation into a scene.
+pub(super) struct SceneBuilder {
     options: Options,
     suspicions: Suspicions,
     timeline: Timeline,
-    /// Oldest first. Holding them also means that they are freed here, and not between two keys.
+    /// Oldest first. Keeping them here also means that this thread frees them, not the one that
+    /// handles keys.
     recent: VecDeque<Arc<Scene>>,
 }
 
-impl Watcher {
-    pub fn new(options: Options) -> Self {
+impl SceneBuilder {
+    pub(super) fn new(options: Options) -> Self {
         let (suspicions, timeline, recent) = Default::default();
         Self { options, suspicions, timeline, recent }
     }
 
-    pub fn replay(&mut self, Snapshot { earlier, latest }: Snapshot) -> Arc<Scene> {
+    pub(super) fn replay(&mut self, Snapshot { earlier, latest }: Snapshot) -> Arc<Scene> {
         if let Some(earlier) = earlier {
             self.observe(earlier);
         }
         self.observe(latest)
     }
 
-    pub fn observe(&mut self, observation: Observation) -> Arc<Scene> {
+    pub(super) fn observe(&mut self, observation: Observation) -> Arc<Scene> {
         let before = self.recent.back().cloned().unwrap_or_default();
         let confirms =
             |it: &Arc<Scene>| observation.host.since(it.observation.host.now) >= CONFIRMS_ALL;

@@ -8,29 +8,29 @@ use opsctl::model::text::shorten;
 use opsctl::model::{Code, Locality, Observation, Pid, Process, ProcessState};
 
 use super::Scene;
-use crate::ui::outline::{Key, Mark, Outline, ProcessColumns, Row, Usage};
+use crate::ui::outline::{Alert, Key, Outline, ProcessColumns, Row, Usage};
 use crate::ui::theme::Tone;
 
-/// Of a command line, a row keeps what the widest screen could show.
+/// A row keeps only as much of a command line as the widest screen could show.
 const LONGEST_NOTE: usize = 400;
 
-pub fn outline(report: &Report, answer: &Observation, before: &Scene) -> Outline {
+pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> Outline {
     let analysis = &report.analysis;
     let (tree, attribution) = (analysis.tree(), &analysis.attribution);
-    let marks = marks(report);
+    let alerts = alerts(report);
     let logmons: HashMap<_, _> = attribution.logmons.iter().map(|it| (it.pid, &it.task)).collect();
-    let ours: HashSet<_> = (attribution.pids().chain(marks.keys().copied()))
+    let ours: HashSet<_> = (attribution.pids().chain(alerts.keys().copied()))
         .chain(attribution.disputed.iter().copied())
         .chain(attribution.unproven.iter().map(|(_, pid)| *pid))
         .collect();
-    // By the last answer, so that an agent that hangs is still shown.
+    // Taken from the last answer, so that an agent that hangs is still shown.
     let is_agent = |it: &Process| match answer.locality {
         Locality::Local { process, .. } => process.is(&it.identity),
         Locality::Unproven | Locality::Remote => false,
     };
 
     let mut outline = Outline::with_capacity(analysis.observation.processes.len());
-    // The rows of the process at hand's ancestors, from the top down.
+    // The rows of the current process's ancestors, from the top down.
     let mut above = Vec::new();
     let family = |root| std::iter::once((root, 0)).chain(tree.descendants(Process::pid(root)));
     for (process, depth) in tree.roots().flat_map(family) {
@@ -40,7 +40,7 @@ pub fn outline(report: &Report, answer: &Observation, before: &Scene) -> Outline
         let mut row = row(&analysis.observation, process, cpu);
         above.truncate(depth);
         row.parent = above.last().copied();
-        row.mark = marks.get(&pid).cloned().unwrap_or_default();
+        row.alert = alerts.get(&pid).cloned().unwrap_or_default();
         let is_our_zombie = !process.is_alive() && ours.contains(&process.parent);
         let is_our_launcher = is_launcher(process) && tree.parent(pid).is_some_and(is_agent);
         row.foreign =
@@ -63,9 +63,9 @@ pub fn outline(report: &Report, answer: &Observation, before: &Scene) -> Outline
     outline
 }
 
-/// The healthy half of a duplicate is among the finding's PIDs, and gets no mark.
-fn marks(report: &Report) -> HashMap<Pid, Mark> {
-    let mut marks: HashMap<_, Mark> = HashMap::new();
+/// The healthy half of a duplicate is among the finding's PIDs, but gets no alert.
+fn alerts(report: &Report) -> HashMap<Pid, Alert> {
+    let mut alerts: HashMap<_, Alert> = HashMap::new();
     for finding in &report.findings {
         let is_main_of_its_run = |pid| {
             let run = report.analysis.attribution.run_of(pid);
@@ -73,11 +73,11 @@ fn marks(report: &Report) -> HashMap<Pid, Mark> {
         };
         for &pid in &finding.pids {
             if finding.code != Code::Duplicate || is_main_of_its_run(pid) {
-                marks.entry(pid).or_default().add(&Mark::of([finding]));
+                alerts.entry(pid).or_default().add(&Alert::of([finding]));
             }
         }
     }
-    marks
+    alerts
 }
 
 fn row(observation: &Observation, process: &Process, cpu: f32) -> Row {
@@ -112,7 +112,7 @@ fn row(observation: &Observation, process: &Process, cpu: f32) -> Row {
     }
 }
 
-/// A title that a program gave itself, such as `sshd: me@pts/0`, is no path.
+/// The command without its folder. A title such as `sshd: me@pts/0` is not a path, and stays whole.
 fn without_folder(program: &str) -> &str {
     if opsctl::model::path::is_windows(program) {
         return program.rsplit(['/', '\\']).next().unwrap_or(program);
@@ -121,7 +121,8 @@ fn without_folder(program: &str) -> &str {
     program.rsplit('/').next().filter(|_| is_path).unwrap_or(program)
 }
 
-/// Since the look before, where its row was `then`; for a process that was not in it, over its life.
+/// The usage since the previous observation, in which its row was `then`. For a new process, the
+/// usage over its whole life.
 fn cpu_percent(
     observation: &Observation,
     process: &Process,
@@ -133,6 +134,6 @@ fn cpu_percent(
         Some(then) => (process.cpu_ms.saturating_sub(then.cpu_ms), before.observation.host.now),
         None => (process.cpu_ms, process.started()),
     };
-    // Over less, the kernel's coarse clock would make a single tick look like a burst.
+    // Over a shorter time, a single tick of the kernel's clock would look like a burst.
     used_ms as f32 / 10.0 / observation.host.since(since).as_secs_f32().max(0.25)
 }

@@ -10,23 +10,23 @@ use crate::ui::outline::Key;
 use crate::ui::theme::Tone;
 
 #[derive(Clone, Debug)]
-pub struct Change {
+pub(crate) struct TimelineEntry {
     pub time: Timestamp,
     pub tone: Tone,
     pub text: String,
 }
 
 #[derive(Default)]
-pub struct Timeline {
-    /// Announced, and not yet seen to be gone.
+pub(super) struct Timeline {
+    /// Findings that the timeline has announced, and that have not been seen to clear.
     open: BTreeSet<FindingId>,
 }
 
 impl Timeline {
-    pub fn changes(&mut self, before: &Scene, now: &Scene) -> Vec<Change> {
+    pub(super) fn changes(&mut self, before: &Scene, now: &Scene) -> Vec<TimelineEntry> {
         let mut changes = Vec::new();
         let mut note =
-            |tone, text| changes.push(Change { time: now.observation.taken, tone, text });
+            |tone, text| changes.push(TimelineEntry { time: now.observation.taken, tone, text });
         let is_first = before.allocations.rows.is_empty();
         match (&before.report.error, &now.report.error) {
             (None, Some(problem)) => note(Tone::Unknown, format!("lost the agent: {problem}")),
@@ -49,7 +49,7 @@ impl Timeline {
         for finding in report.findings.iter().filter(|it| self.open.insert(it.id.clone())) {
             note(finding.severity.into(), format!("{}: {}", finding.id, finding.summary));
         }
-        // What cannot be seen is not known to be gone.
+        // An incomplete report does not prove that a finding has cleared.
         if report.is_complete() {
             let present: BTreeSet<_> =
                 report.findings.iter().map(|it| &it.id).chain(&report.suspected).collect();

@@ -98,7 +98,7 @@ fn the_healthy_half_of_a_duplicate_is_neither_marked_nor_offered() {
     let mut rig = Rig::troubled(120, 40);
     rig.press("⇥⇥/pid 501⏎");
     assert_eq!(rig.selected(), Some("pid 501 (mailer)"));
-    assert_eq!(rig.app.selected().unwrap().mark.severity, None);
+    assert_eq!(rig.app.selected().unwrap().alert.severity, None);
     rig.lacks("r reap").press("r").shows("no stray here");
 }
 

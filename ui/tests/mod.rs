@@ -1,4 +1,4 @@
-//! The whole screen, fed with made-up looks and keys.
+//! The whole screen, fed with made-up observations and keys.
 
 mod behaviour;
 mod screens;
@@ -18,12 +18,12 @@ use unicode_width::UnicodeWidthStr;
 
 use self::staged::Staged;
 use super::app::{App, Effect, Event, Mode};
-use super::scene::Watcher;
+use super::scene::SceneBuilder;
 use super::{Theme, draw};
 
 struct Rig {
     node: Staged,
-    watcher: Watcher,
+    scene_builder: SceneBuilder,
     app: App,
     theme: Theme,
     buffer: Buffer,
@@ -44,7 +44,7 @@ impl Rig {
         node.process(50, 1, 50, &["/usr/sbin/sshd"]);
         let mut rig = Self {
             node,
-            watcher: Watcher::new(Options::default()),
+            scene_builder: SceneBuilder::new(Options::default()),
             app: App::new(Mode::Live, jiff::tz::TimeZone::UTC, None),
             theme: Theme { colour: true, unicode: true },
             buffer: Buffer::empty(Rect::new(0, 0, width, height)),
@@ -73,12 +73,12 @@ impl Rig {
     }
 
     fn see(&mut self, observation: Observation) {
-        let scene = self.watcher.observe(observation);
+        let scene = self.scene_builder.observe(observation);
         self.event(Event::Scene(scene));
     }
 
-    fn wait(&mut self, looks: usize) {
-        for _ in 0..looks {
+    fn wait(&mut self, refreshes: usize) {
+        for _ in 0..refreshes {
             let observation = self.node.observe();
             self.see(observation);
         }

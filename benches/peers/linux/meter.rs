@@ -21,7 +21,7 @@ pub fn pss_kib(process: Pid) -> u64 {
     field(&format!("/proc/{process}/smaps_rollup"), "Pss:").unwrap_or_default()
 }
 
-/// The process's clock, which counts all its threads, to the nanosecond. Zero once it is collected.
+/// The CPU time of all the process's threads, to the nanosecond. Zero once it has been reaped.
 #[expect(unsafe_code, reason = "no crate in use reads the clock of another process")]
 pub fn cpu(process: Pid) -> Duration {
     let (mut clock, mut time) = (0, libc::timespec::default());

@@ -1,12 +1,12 @@
 //! Chooses the rows, has each measured on a throwaway host, and prints the table.
 
+mod capacity;
 mod http;
 mod meter;
 mod reading;
-mod room;
 mod rows;
+mod sandbox;
 mod sealed;
-mod stage;
 mod supervising;
 mod supervisors;
 #[path = "../../../tests/tui/terminal.rs"]
@@ -59,7 +59,7 @@ pub fn main() {
     for row in ROWS.iter().filter(|row| args.wants(row)) {
         for &usual in row.sizes {
             let size = ((usual as f64 * args.scale) as usize).max(1);
-            if let Err(reason) = room::check(row, size) {
+            if let Err(reason) = capacity::check(row, size) {
                 println!("{:10}{size:>7}  not measured: {reason}", row.name);
             } else if let Some(figures) = args.measure(row, size) {
                 print(cells(row, size, figures));
@@ -117,7 +117,7 @@ fn print([row, size, ours, name, peer, ratio, target, met]: [String; 8]) {
     println!("{row:10}{size:>7}{ours:>14}  {name:12}{peer:>12}{ratio:>9}  {target:15}{met}");
 }
 
-/// To three digits.
+/// Formats a figure with three significant digits.
 fn rounded(value: f64) -> String {
     let decimals = [100.0, 10.0, 1.0].iter().take_while(|&&bound| value < bound).count();
     format!("{value:.decimals$}")

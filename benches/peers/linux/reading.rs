@@ -1,4 +1,4 @@
-//! The rows about looking at a node.
+//! The rows that measure reading a node's state.
 
 use std::process::{Command, Stdio};
 use std::thread::sleep;
@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::meter::{self, Cost, millis};
 use super::rows::{Figures, Peer};
-use super::stage::{Stage, spawn, wait_until};
+use super::sandbox::{Sandbox, spawn, wait_until};
 use super::supervising::Running;
 use super::supervisors::{Nomad, Opsctl, Supervisor};
 use super::terminal::Terminal;
@@ -20,35 +20,35 @@ const PROCESSES_PER_TASK: usize = 100;
 const REFRESH_SECONDS: u32 = 3;
 const REFRESHES: u32 = 8;
 
-pub fn doctor(stage: &Stage) -> Figures {
-    doctor_among(stage, &["sleep"])
+pub fn doctor(sandbox: &Sandbox) -> Figures {
+    doctor_among(sandbox, &["sleep"])
 }
 
-/// The worst case: no process can be passed over.
-pub fn doctor_among_leaders(stage: &Stage) -> Figures {
-    doctor_among(stage, &["setsid", "sleep"])
+/// The worst case: every process must be read in full.
+pub fn doctor_among_leaders(sandbox: &Sandbox) -> Figures {
+    doctor_among(sandbox, &["setsid", "sleep"])
 }
 
-fn doctor_among(stage: &Stage, sleeper: &[&str]) -> Figures {
-    let agent = crowd(stage, sleeper);
+fn doctor_among(sandbox: &Sandbox, sleeper: &[&str]) -> Figures {
+    let agent = crowd(sandbox, sleeper);
     let before = meter::cpu(agent);
-    let ps = Peer::Ps.program().map(|program| stage.command(program));
+    let ps = Peer::Ps.program().map(|program| sandbox.command(program));
     let ps = ps.map(|mut command| {
         command.args(["-eo", "pid,ppid,lstart,args"]).stdout(Stdio::null());
         command
     });
     // It exits 0 only if it has checked everything and found nothing.
-    let figures = in_turns(Opsctl::client(stage, &["doctor"]), ps, |cost| cost.cpu);
+    let figures = in_turns(Opsctl::client(sandbox, &["doctor"]), ps, |cost| cost.cpu);
     let answering = millis(meter::cpu(agent) - before) / REPEATS as f64;
     Figures { ours: figures.ours.map(|own| own + answering), ..figures }
 }
 
-pub fn status(stage: &Stage) -> Figures {
+pub fn status(sandbox: &Sandbox) -> Figures {
     let Some(nomad) = Peer::Nomad.program() else { return Figures::default() };
-    Running::start(stage, &Nomad, stage.size);
-    wait_until("Nomad to list its tasks", || Nomad.reports_running(stage, stage.size));
+    Running::start(sandbox, &Nomad, sandbox.size);
+    wait_until("Nomad to list its tasks", || Nomad.reports_running(sandbox, sandbox.size));
     let id = Nomad::allocations().unwrap()[0]["ID"].as_str().unwrap().to_owned();
-    let [mut ours, mut peer] = [&stage.opsctl, &nomad].map(|program| stage.command(program));
+    let [mut ours, mut peer] = [&sandbox.opsctl, &nomad].map(|program| sandbox.command(program));
     ours.args(["alloc", "status", &id, "--json"]).env("NOMAD_ADDR", Nomad::url());
     peer.args(["alloc", "status", "-json", &id]).env("NOMAD_ADDR", Nomad::url());
 
@@ -60,31 +60,32 @@ pub fn status(stage: &Stage) -> Figures {
     in_turns(ours, Some(peer), |cost| cost.wall)
 }
 
-pub fn tui(stage: &Stage) -> Figures {
-    let agent = crowd(stage, &["sleep"]);
-    let ours = Opsctl::client(stage, &["tui", "--refresh", &format!("{REFRESH_SECONDS}s")]);
+pub fn tui(sandbox: &Sandbox) -> Figures {
+    let agent = crowd(sandbox, &["sleep"]);
+    let ours = Opsctl::client(sandbox, &["tui", "--refresh", &format!("{REFRESH_SECONDS}s")]);
     let htop = |program| {
         let tenths = (REFRESH_SECONDS * 10).to_string();
-        cpu_per_refresh(stage, stage.command(program).args(["--delay", &tenths]), "Tasks", None)
+        cpu_per_refresh(sandbox, sandbox.command(program).args(["--delay", &tenths]), "Tasks", None)
     };
     Figures {
-        ours: Some(cpu_per_refresh(stage, &ours, "HEALTHY", Some(agent))),
+        ours: Some(cpu_per_refresh(sandbox, &ours, "HEALTHY", Some(agent))),
         peer: Peer::Htop.program().map(htop),
     }
 }
 
-/// A healthy node of the embedded agent, filled up with sleepers that are no tasks. Gives the agent.
-fn crowd(stage: &Stage, words: &[&str]) -> Pid {
-    let running = Running::at_rest(stage, &Opsctl, stage.size.div_ceil(PROCESSES_PER_TASK));
-    let mut sleeper = stage.command(words[0]);
+/// Starts a healthy embedded agent, and sleeping processes that are not its tasks. Returns the
+/// agent.
+fn crowd(sandbox: &Sandbox, words: &[&str]) -> Pid {
+    let running = Running::at_rest(sandbox, &Opsctl, sandbox.size.div_ceil(PROCESSES_PER_TASK));
+    let mut sleeper = sandbox.command(words[0]);
     sleeper.args(&words[1..]).arg("86400").env("PADDING", "x".repeat(1024));
-    for _ in meter::processes().count()..stage.size {
+    for _ in meter::processes().count()..sandbox.size {
         spawn(&mut sleeper);
     }
     running.daemon
 }
 
-/// In turns, so that other load on the machine falls on both alike.
+/// Alternates the two commands, so that other load on the machine affects both alike.
 fn in_turns(mut ours: Command, mut peer: Option<Command>, of: fn(Cost) -> Duration) -> Figures {
     let time = |command: &mut Command| millis(of(meter::cost(command)));
     let turns = (0..REPEATS).map(|_| (time(&mut ours), peer.as_mut().map(time)));
@@ -94,7 +95,7 @@ fn in_turns(mut ours: Command, mut peer: Option<Command>, of: fn(Cost) -> Durati
 
 /// A mean, so that work which is done only now and then counts too.
 fn cpu_per_refresh(
-    stage: &Stage,
+    sandbox: &Sandbox,
     command: &Command,
     first_screen: &str,
     agent: Option<Pid>,
@@ -109,7 +110,7 @@ fn cpu_per_refresh(
         wait_until("a refresh", || {
             let used = meter::cpu(process);
             sleep(Duration::from_millis(300));
-            reads() - before >= stage.size as u64 / 2
+            reads() - before >= sandbox.size as u64 / 2
                 && meter::cpu(process) - used < Duration::from_millis(5)
         });
         meter::cpu(process) + agent.map(meter::cpu).unwrap_or_default()

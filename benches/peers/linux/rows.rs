@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::stage::Stage;
+use super::sandbox::Sandbox;
 use super::supervisors::Supervisor;
 use super::{reading, supervising};
 
@@ -31,10 +31,10 @@ pub enum Method {
     /// Each supervisor has a host to itself.
     Apart { ours: Measure, peer: Measure },
     /// Both read the same host.
-    Together(fn(&Stage) -> Figures),
+    Together(fn(&Sandbox) -> Figures),
 }
 
-type Measure = fn(&Stage, &dyn Supervisor) -> f64;
+type Measure = fn(&Sandbox, &dyn Supervisor) -> f64;
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Figures {
@@ -141,7 +141,7 @@ pub const ROWS: [Row; 11] = [
         peer: Peer::Pm2,
         target: Target::Ratio(1.0),
         trials: 1,
-        // No peer adopts a task, so the mark is the time to replace one.
+        // No peer adopts a task, so this is compared with the time to replace one.
         method: Method::Apart { ours: supervising::readopt, peer: supervising::replace },
     },
     Row {

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::rows::{Figures, Method, ROWS, Row};
-use super::stage::Stage;
+use super::sandbox::Sandbox;
 use super::supervisors;
 
 const SEALED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/sealed");
@@ -37,7 +37,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// `None`: it has failed, and has said why.
+    /// `None`: the trial has failed, and has printed the reason.
     pub fn run(row: &Row, size: usize, side: Side, program: &Path) -> Option<Figures> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let _context = runtime.enter();
@@ -86,17 +86,17 @@ impl Trial {
             exit(INTERRUPTED);
         });
         let row = ROWS.iter().find(|row| row.name == self.row).unwrap();
-        let stage = Stage::new(self.folder, self.program, self.size);
+        let sandbox = Sandbox::new(self.folder, self.program, self.size);
         let figures = match (&row.method, self.side) {
-            (Method::Together(measure), _) => measure(&stage),
+            (Method::Together(measure), _) => measure(&sandbox),
             (Method::Apart { ours, .. }, Side::Ours) => {
-                Figures { ours: Some(ours(&stage, &supervisors::Opsctl)), peer: None }
+                Figures { ours: Some(ours(&sandbox, &supervisors::Opsctl)), peer: None }
             }
             (Method::Apart { peer, .. }, Side::Peer) => {
-                Figures { ours: None, peer: Some(peer(&stage, supervisors::of(row.peer))) }
+                Figures { ours: None, peer: Some(peer(&sandbox, supervisors::of(row.peer))) }
             }
         };
-        stage.write(RESULT, &serde_json::to_string(&figures).unwrap());
+        sandbox.write(RESULT, &serde_json::to_string(&figures).unwrap());
         exit(0)
     }
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, WaitOptions};
 
 use super::meter::{self, millis};
-use super::stage::{Stage, kill, spawn, wait_until};
+use super::sandbox::{Sandbox, kill, spawn, wait_until};
 use super::supervisors::{Opsctl, Supervisor};
 
 const REPEATS: usize = 9;
@@ -18,23 +18,23 @@ const REST: Duration = Duration::from_millis(300);
 
 /// A supervisor whose tasks all run.
 pub struct Running<'a> {
-    stage: &'a Stage,
+    sandbox: &'a Sandbox,
     pub daemon: Pid,
     tasks: Vec<Pid>,
     took: Duration,
 }
 
 impl<'a> Running<'a> {
-    pub fn start(stage: &'a Stage, supervisor: &dyn Supervisor, count: usize) -> Self {
-        let mut command = supervisor.prepare(stage, count);
+    pub fn start(sandbox: &'a Sandbox, supervisor: &dyn Supervisor, count: usize) -> Self {
+        let mut command = supervisor.prepare(sandbox, count);
         let launched = Instant::now();
-        let daemon = supervisor.launch(stage, &mut command, count);
-        let (tasks, times): (_, Vec<_>) = (0..count).map(|_| stage.next_task()).unzip();
-        Self { stage, daemon, tasks, took: times[count - 1] - launched }
+        let daemon = supervisor.launch(sandbox, &mut command, count);
+        let (tasks, times): (_, Vec<_>) = (0..count).map(|_| sandbox.next_task()).unzip();
+        Self { sandbox, daemon, tasks, took: times[count - 1] - launched }
     }
 
-    pub fn at_rest(stage: &'a Stage, supervisor: &dyn Supervisor, count: usize) -> Self {
-        let running = Self::start(stage, supervisor, count);
+    pub fn at_rest(sandbox: &'a Sandbox, supervisor: &dyn Supervisor, count: usize) -> Self {
+        let running = Self::start(sandbox, supervisor, count);
         running.rest();
         running
     }
@@ -45,7 +45,7 @@ impl<'a> Running<'a> {
 
     /// The part of one core that supervision uses over the next `window`.
     fn load(&self, window: Duration) -> f64 {
-        let processes = self.stage.supervision(&self.tasks);
+        let processes = self.sandbox.supervision(&self.tasks);
         let used = || processes.iter().copied().map(meter::cpu).sum::<Duration>();
         let (before, start) = (used(), Instant::now());
         sleep(window);
@@ -53,37 +53,37 @@ impl<'a> Running<'a> {
     }
 }
 
-pub fn memory_per_task(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    let Running { daemon, tasks, .. } = Running::at_rest(stage, supervisor, stage.size);
-    let helpers = stage.supervision(&tasks).into_iter().filter(|&process| process != daemon);
-    helpers.map(meter::pss_kib).sum::<u64>() as f64 / stage.size as f64
+pub fn memory_per_task(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    let Running { daemon, tasks, .. } = Running::at_rest(sandbox, supervisor, sandbox.size);
+    let helpers = sandbox.supervision(&tasks).into_iter().filter(|&process| process != daemon);
+    helpers.map(meter::pss_kib).sum::<u64>() as f64 / sandbox.size as f64
 }
 
-pub fn memory_of_daemon(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    meter::pss_kib(Running::at_rest(stage, supervisor, stage.size).daemon) as f64 / 1024.0
+pub fn memory_of_daemon(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    meter::pss_kib(Running::at_rest(sandbox, supervisor, sandbox.size).daemon) as f64 / 1024.0
 }
 
-pub fn idle_cpu(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    let running = Running::at_rest(stage, supervisor, stage.size);
+pub fn idle_cpu(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    let running = Running::at_rest(sandbox, supervisor, sandbox.size);
     sleep(HEALTHY_WITHIN);
     running.load(IDLE_WINDOW) * 100.0
 }
 
-pub fn start(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    Running::start(stage, supervisor, stage.size).took.as_secs_f64()
+pub fn start(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    Running::start(sandbox, supervisor, sandbox.size).took.as_secs_f64()
 }
 
-pub fn reattach(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    let Running { mut daemon, tasks, .. } = Running::start(stage, supervisor, stage.size);
-    let mut command = supervisor.prepare(stage, stage.size);
+pub fn reattach(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    let Running { mut daemon, tasks, .. } = Running::start(sandbox, supervisor, sandbox.size);
+    let mut command = supervisor.prepare(sandbox, sandbox.size);
     let mut restart = || {
-        wait_until("its API", || supervisor.reports_running(stage, stage.size));
+        wait_until("its API", || supervisor.reports_running(sandbox, sandbox.size));
         kill(daemon);
         rustix::process::waitpid(Some(daemon), WaitOptions::empty()).unwrap();
-        wait_until("it to let go", || !supervisor.holds(stage, daemon, stage.size));
+        wait_until("it to let go", || !supervisor.holds(sandbox, daemon, sandbox.size));
         let launched = Instant::now();
         daemon = spawn(&mut command);
-        wait_until("it to reattach", || supervisor.holds(stage, daemon, stage.size));
+        wait_until("it to reattach", || supervisor.holds(sandbox, daemon, sandbox.size));
         millis(launched.elapsed())
     };
     let time = meter::median((0..5).map(|_| restart())).unwrap();
@@ -92,31 +92,31 @@ pub fn reattach(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
     time
 }
 
-pub fn replace(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    let mut running = Running::start(stage, supervisor, stage.size);
+pub fn replace(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    let mut running = Running::start(sandbox, supervisor, sandbox.size);
     let replace = |turn: usize| {
         running.rest();
-        let task = &mut running.tasks[turn % stage.size];
+        let task = &mut running.tasks[turn % sandbox.size];
         let killed = Instant::now();
         kill(*task);
         let started;
-        (*task, started) = stage.next_task();
+        (*task, started) = sandbox.next_task();
         millis(started - killed)
     };
     meter::median((0..REPEATS).map(replace)).unwrap()
 }
 
-pub fn readopt(stage: &Stage, supervisor: &dyn Supervisor) -> f64 {
-    let running = Running::start(stage, supervisor, stage.size);
+pub fn readopt(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    let running = Running::start(sandbox, supervisor, sandbox.size);
     let readopt = |turn: usize| {
         running.rest();
-        let (runs, mut index) = Opsctl::runs(stage, 0).unwrap();
-        let lost = &runs[turn % stage.size];
+        let (runs, mut index) = Opsctl::runs(sandbox, 0).unwrap();
+        let lost = &runs[turn % sandbox.size];
         let killed = Instant::now();
         kill(Pid::from_raw(lost.executor.unwrap().pid.0.cast_signed()).unwrap());
         wait_until("a new executor", || {
             let runs;
-            (runs, index) = Opsctl::runs(stage, index).unwrap();
+            (runs, index) = Opsctl::runs(sandbox, index).unwrap();
             let run = runs.iter().find(|run| run.id == lost.id).unwrap();
             run.executor.is_some() && run.executor != lost.executor
         });

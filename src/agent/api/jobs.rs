@@ -16,7 +16,7 @@ use crate::agent::reconcile::Request;
 use crate::agent::state::{AllocStatus, DesiredState, JobKey, JobState, Revision, State};
 use crate::model::job::Group;
 use crate::wire;
-use crate::wire::job::{Accepted, Problem, Rejected};
+use crate::wire::job::{Accepted, JobProblem, Rejected};
 
 pub fn routes() -> Router<Handle> {
     Router::new()
@@ -116,15 +116,15 @@ async fn validate(agent: Agent, Query(scope): Query<Scope>, body: Bytes) -> Answ
         }
         Err(rejected) => json!({
             "DriverConfigValidated": true,
-            "ValidationErrors": rejected.errors().map(Problem::to_string).collect::<Value>(),
+            "ValidationErrors": rejected.errors().map(JobProblem::to_string).collect::<Value>(),
             "Error": rejected.to_string(),
         }),
     };
     answer(&agent.view(), body)
 }
 
-fn lines(problems: &[Problem]) -> String {
-    problems.iter().map(Problem::to_string).collect::<Vec<_>>().join("\n")
+fn lines(problems: &[JobProblem]) -> String {
+    problems.iter().map(JobProblem::to_string).collect::<Vec<_>>().join("\n")
 }
 
 #[derive(Default, Deserialize)]

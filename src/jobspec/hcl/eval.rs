@@ -1,4 +1,4 @@
-//! Expressions.
+//! Evaluates HCL expressions, within limits on their depth and size.
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -11,44 +11,44 @@ use hcl::edit::expr::{
 
 use super::names::Local;
 use super::portable::Reads;
-use super::value::{Outcome, Value, tidy};
-use super::{Fault, functions};
+use super::value::{Value, ValueResult, rounded};
+use super::{SourceError, functions};
 use crate::jobspec::Source;
 
 /// The bytes that all values made for one file may add up to. It bounds time as well as memory.
 const BUDGET: usize = 32 << 20;
-/// Of expressions within expressions, through locals too.
-pub const MAX_DEPTH: usize = 200;
+/// How deeply expressions may nest, counting those reached through locals.
+pub(super) const MAX_DEPTH: usize = 200;
 
-pub type Evaluation<T = Value> = Result<T, Fault>;
+pub(super) type Evaluation<T = Value> = Result<T, SourceError>;
 
 /// Gives an error the place of the node that caused it.
-pub trait At<T> {
+pub(super) trait At<T> {
     fn at(self, node: &impl Span) -> Evaluation<T>;
 }
 
-impl<T> At<T> for Outcome<T> {
+impl<T> At<T> for ValueResult<T> {
     fn at(self, node: &impl Span) -> Evaluation<T> {
-        self.map_err(|message| Fault::new(node, message))
+        self.map_err(|message| SourceError::new(node, message))
     }
 }
 
-pub struct Evaluator<'a> {
+pub(super) struct Evaluator<'a> {
     pub source: &'a Source,
     pub variables: BTreeMap<String, Evaluation<Rc<Value>>>,
     pub locals: BTreeMap<&'a str, Local<'a>>,
-    /// The names of the loops that are open, innermost last.
+    /// The variables of the enclosing loops, innermost last.
     pub bindings: Vec<(String, Rc<Value>)>,
     budget: usize,
     depth: usize,
     /// Once set, every evaluation fails with it, so that `try` cannot carry on past a limit.
-    pub over_limit: Option<Fault>,
+    pub over_limit: Option<SourceError>,
     pub reads: Reads,
-    pub failed_read: Option<Fault>,
+    pub failed_read: Option<SourceError>,
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(source: &'a Source) -> Self {
+    pub(super) fn new(source: &'a Source) -> Self {
         Self {
             source,
             variables: BTreeMap::new(),
@@ -62,7 +62,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    pub fn eval(&mut self, expr: &Expression) -> Evaluation {
+    pub(super) fn eval(&mut self, expr: &Expression) -> Evaluation {
         if self.depth >= MAX_DEPTH {
             self.exceed(expr, format!("expressions nest deeper than the limit of {MAX_DEPTH}"));
         }
@@ -70,11 +70,14 @@ impl<'a> Evaluator<'a> {
         self.depth += 1;
         let value = self.eval_unmetered(expr);
         self.depth -= 1;
-        self.spend(value.as_ref().map_or_else(|fault| fault.message.len(), Value::weight), expr)?;
+        self.spend(
+            value.as_ref().map_or_else(|error| error.message.len(), Value::size_in_bytes),
+            expr,
+        )?;
         value
     }
 
-    pub fn spend(&mut self, bytes: usize, node: &impl Span) -> Evaluation<()> {
+    pub(super) fn spend(&mut self, bytes: usize, node: &impl Span) -> Evaluation<()> {
         match self.budget.checked_sub(bytes) {
             Some(left) => self.budget = left,
             None => self.exceed(node, "the file computes more than the limit of 32 MiB".to_owned()),
@@ -83,20 +86,20 @@ impl<'a> Evaluator<'a> {
     }
 
     fn exceed(&mut self, node: &impl Span, message: String) {
-        self.over_limit.get_or_insert(Fault::new(node, message));
+        self.over_limit.get_or_insert(SourceError::new(node, message));
     }
 
-    /// Opens a loop's names. The caller ends them with [`Self::unbind`].
-    pub fn bind(&mut self, name: &str, value: Value) {
+    /// Defines a loop variable. The caller removes it with [`Self::unbind`].
+    pub(super) fn bind(&mut self, name: &str, value: Value) {
         self.bindings.push((name.to_owned(), Rc::new(value)));
     }
 
-    pub fn unbind(&mut self) {
+    pub(super) fn unbind(&mut self) {
         self.bindings.pop();
     }
 
     /// Runs `body` for each entry of a collection, with the loop's names bound.
-    pub fn each(
+    pub(super) fn each(
         &mut self,
         (key_name, value_name): (Option<&Ident>, &Ident),
         collection: &Expression,
@@ -144,7 +147,7 @@ impl<'a> Evaluator<'a> {
         }
     }
 
-    pub fn holds(&mut self, condition: &Expression) -> Evaluation<bool> {
+    pub(super) fn holds(&mut self, condition: &Expression) -> Evaluation<bool> {
         self.eval(condition)?.to_bool().at(condition)
     }
 
@@ -178,7 +181,10 @@ impl<'a> Evaluator<'a> {
             };
             let group = groups.entry(this.eval(key)?.to_text().at(key)?).or_default();
             if !group.is_empty() && !expr.grouping {
-                return Err(Fault::new(key, "two entries have the same key; `...` groups them"));
+                return Err(SourceError::new(
+                    key,
+                    "two entries have the same key; `...` groups them",
+                ));
             }
             group.push(this.eval(&expr.value_expr)?);
             Ok(())
@@ -201,7 +207,7 @@ impl<'a> Evaluator<'a> {
             self.spend(0, call)?;
             return match name {
                 "can" => Ok(found.is_some().into()),
-                _ => found.ok_or_else(|| Fault::new(call, "try: every argument failed")),
+                _ => found.ok_or_else(|| SourceError::new(call, "try: every argument failed")),
             };
         }
         let mut args =
@@ -217,7 +223,7 @@ impl<'a> Evaluator<'a> {
                 Ok(content)
             }
             (Some(outcome), _) => outcome.inspect_err(|cause| {
-                self.failed_read.get_or_insert(Fault::new(call, format!("{name}: {cause}")));
+                self.failed_read.get_or_insert(SourceError::new(call, format!("{name}: {cause}")));
             }),
             (None, _) => functions::call(name, &args),
         };
@@ -225,11 +231,11 @@ impl<'a> Evaluator<'a> {
     }
 }
 
-fn operate(operator: BinaryOperator, left: &Value, right: &Value) -> Outcome {
+fn operate(operator: BinaryOperator, left: &Value, right: &Value) -> ValueResult {
     let numbers = || Ok::<_, String>((left.to_number()?, right.to_number()?));
-    let order = || numbers().map(|(a, b)| tidy(a).total_cmp(&tidy(b)));
+    let order = || numbers().map(|(a, b)| rounded(a).total_cmp(&rounded(b)));
     let are_equal = || match (left, right) {
-        (Value::Number(a), Value::Number(b)) => tidy(*a) == tidy(*b),
+        (Value::Number(a), Value::Number(b)) => rounded(*a) == rounded(*b),
         _ => left == right,
     };
     match operator {

@@ -1,5 +1,6 @@
-//! Nomad's HCL2. The `hcl` crate parses; we evaluate, because a job keeps `${NOMAD_*}` for run
-//! time, every fault needs its line, and a small file must not be able to cost much.
+//! Nomad's HCL2. The `hcl` crate parses it, but this module evaluates it, for three reasons: a job
+//! keeps `${NOMAD_*}` until run time, every error needs its line number, and a small file must not
+//! be able to use much time or memory.
 
 mod eval;
 mod functions;
@@ -21,19 +22,21 @@ use hcl::edit::structure::{Block, Body, Structure};
 use self::eval::Evaluator;
 use self::translate::Translator;
 use self::variables::Variables;
-use super::{Diagnostic, Draft, Inputs, Invalid, Loaded, Offsets, Portable, Source, diagnostic};
+use super::{
+    Diagnostic, Inputs, Invalid, Loaded, Offsets, Portable, Source, UncheckedJob, diagnostic,
+};
 use crate::wire::job::Level;
 
-const MAX_FAULTS: usize = 50;
+const MAX_ERRORS: usize = 50;
 
-/// Something wrong at an offset of the file that is being read.
+/// An error at a byte offset of the file that is being read.
 #[derive(Clone, Debug)]
-struct Fault {
+struct SourceError {
     at: usize,
     message: String,
 }
 
-impl Fault {
+impl SourceError {
     fn new(node: &impl Span, message: impl Into<String>) -> Self {
         Self { at: span(node).start, message: message.into() }
     }
@@ -48,33 +51,34 @@ fn span(node: &impl Span) -> Range<usize> {
     node.span().unwrap_or_default()
 }
 
-pub fn read(source: &Source, inputs: &Inputs) -> Result<Draft, Invalid> {
+pub(super) fn read(source: &Source, inputs: &Inputs) -> Result<UncheckedJob, Invalid> {
     let body = syntax::parse_file(source)?;
-    let Evaluated { draft, faults, .. } = evaluate(source, &body, inputs)?;
-    if faults.is_empty() {
-        return Ok(draft);
+    let Evaluated { unchecked, errors, .. } = evaluate(source, &body, inputs)?;
+    if errors.is_empty() {
+        return Ok(unchecked);
     }
-    let errors = faults.into_iter().take(MAX_FAULTS).map(|fault| fault.in_file(source));
-    Err(Invalid(diagnostic::in_order(errors.chain(draft.warnings).collect())))
+    let located = errors.into_iter().take(MAX_ERRORS).map(|error| error.in_file(source));
+    Err(Invalid(diagnostic::in_order(located.chain(unchecked.warnings).collect())))
 }
 
-pub fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<Portable>, Invalid> {
+pub(super) fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<Portable>, Invalid> {
     let body = syntax::parse_file(source)?;
-    let Evaluated { draft, evaluator, variables, .. } = evaluate(source, &body, inputs)?;
-    // Other faults may be ours, such as a function that only Nomad has. These it would only hide.
-    if let Some(fault) = evaluator.failed_read.or(evaluator.over_limit) {
-        return Err(fault.in_file(source).into());
+    let Evaluated { unchecked, evaluator, variables, .. } = evaluate(source, &body, inputs)?;
+    // Other errors are left for Nomad to judge, since it has functions that we lack. These two are
+    // reported here, because Nomad could not say what really went wrong.
+    if let Some(error) = evaluator.failed_read.or(evaluator.over_limit) {
+        return Err(error.in_file(source).into());
     }
     let job = Portable::Hcl {
         text: portable::inline_files(&source.text, &evaluator.reads),
         variables: portable::variable_file(&variables.given),
     };
-    Ok(Loaded { job, warnings: draft.warnings })
+    Ok(Loaded { job, warnings: unchecked.warnings })
 }
 
 struct Evaluated<'a> {
-    draft: Draft,
-    faults: Vec<Fault>,
+    unchecked: UncheckedJob,
+    errors: Vec<SourceError>,
     evaluator: Evaluator<'a>,
     variables: Variables,
 }
@@ -84,34 +88,38 @@ fn evaluate<'a>(
     body: &'a Body,
     inputs: &Inputs,
 ) -> Result<Evaluated<'a>, Invalid> {
-    let mut faults = Vec::new();
-    let job = only_job(source, body, &mut faults)?;
+    let mut errors = Vec::new();
+    let job = only_job(source, body, &mut errors)?;
     let mut evaluator = Evaluator::new(source);
-    let mut variables = variables::resolve(body, inputs, &mut evaluator, &mut faults)?;
-    evaluator.define_locals(body, &mut faults);
+    let mut variables = variables::resolve(body, inputs, &mut evaluator, &mut errors)?;
+    evaluator.define_locals(body, &mut errors);
     let mut offsets = Offsets::default();
-    let json = Translator { evaluator: &mut evaluator, offsets: &mut offsets, faults: &mut faults }
+    let json = Translator { evaluator: &mut evaluator, offsets: &mut offsets, errors: &mut errors }
         .job(job);
-    let draft = Draft { json, offsets, warnings: std::mem::take(&mut variables.warnings) };
-    Ok(Evaluated { draft, faults, evaluator, variables })
+    let unchecked =
+        UncheckedJob { json, offsets, warnings: std::mem::take(&mut variables.warnings) };
+    Ok(Evaluated { unchecked, errors, evaluator, variables })
 }
 
 fn only_job<'a>(
     source: &Source,
     body: &'a Body,
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SourceError>,
 ) -> Result<&'a Block, Diagnostic> {
     const KNOWN: [&str; 4] = ["job", "locals", "variable", "variables"];
     for item in body {
         if !matches!(item, Structure::Block(block) if KNOWN.contains(&block.ident.as_str())) {
-            let message = "only `job`, `variable`, `variables` and `locals` blocks can stand here";
-            faults.push(Fault::new(item, message));
+            let message =
+                "only `job`, `variable`, `variables` and `locals` blocks are allowed here";
+            errors.push(SourceError::new(item, message));
         }
     }
     let mut jobs = body.get_blocks("job");
     match (jobs.next(), jobs.next()) {
         (Some(job), None) => Ok(job),
-        (_, Some(second)) => Err(Fault::new(second, "a file holds only one job").in_file(source)),
+        (_, Some(second)) => {
+            Err(SourceError::new(second, "a file holds only one job").in_file(source))
+        }
         (None, _) => {
             let message = "there is no `job \"name\" { ... }` block".to_owned();
             Err(source.diagnostic(Level::Error, None, message))

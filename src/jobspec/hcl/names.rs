@@ -1,4 +1,4 @@
-//! Names and the paths into them: `var.x`, `local.y[0]`, a loop's names, and those left for run time.
+//! Resolves references: `var.x`, `local.y[0]`, loop variables, and names left for run time.
 
 use std::rc::Rc;
 
@@ -8,9 +8,9 @@ use hcl::edit::{Decorated, Span};
 
 use super::eval::{At, Evaluation, Evaluator, MAX_DEPTH};
 use super::value::Value;
-use super::{Fault, span};
+use super::{SourceError, span};
 
-pub enum Local<'a> {
+pub(super) enum Local<'a> {
     Unread(&'a Expression),
     BeingRead,
     Read(Evaluation<Rc<Value>>),
@@ -18,26 +18,28 @@ pub enum Local<'a> {
 
 impl<'a> Evaluator<'a> {
     /// Locals may use each other in any order. All are read, so that an unused one is checked too.
-    pub fn define_locals(&mut self, file: &'a Body, faults: &mut Vec<Fault>) {
+    pub(super) fn define_locals(&mut self, file: &'a Body, errors: &mut Vec<SourceError>) {
         let bodies = || file.get_blocks("locals").map(|block| &block.body);
         for block in bodies().flat_map(Body::blocks) {
-            faults.push(Fault::new(
+            errors.push(SourceError::new(
                 block,
                 format!("a local needs `=`: `{} = {{`", block.ident.as_str()),
             ));
         }
         for local in bodies().flat_map(Body::attributes) {
             if self.locals.insert(local.key.as_str(), Local::Unread(&local.value)).is_some() {
-                faults
-                    .push(Fault::new(local, format!("local.{} is set twice", local.key.as_str())));
+                errors.push(SourceError::new(
+                    local,
+                    format!("local.{} is set twice", local.key.as_str()),
+                ));
             }
         }
         for local in bodies().flat_map(Body::attributes) {
-            faults.extend(self.local(&local.key, local).err());
+            errors.extend(self.local(&local.key, local).err());
         }
     }
 
-    pub fn traverse(
+    pub(super) fn traverse(
         &mut self,
         whole: &Expression,
         root: &Expression,
@@ -62,7 +64,7 @@ impl<'a> Evaluator<'a> {
                 (value.ok_or_else(unknown).at(whole)??, rest)
             }
             (None, "var" | "local", []) => {
-                return Err(Fault::new(whole, format!("write {}.<name>", name.as_str())));
+                return Err(SourceError::new(whole, format!("write {}.<name>", name.as_str())));
             }
             (None, ..) => return self.leave_for_run_time(whole, steps),
         };
@@ -81,7 +83,7 @@ impl<'a> Evaluator<'a> {
             TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => false,
         };
         if !steps.iter().all(is_plain) {
-            return Err(Fault::new(
+            return Err(SourceError::new(
                 whole,
                 "a name that is resolved at run time needs a fixed index",
             ));
@@ -105,7 +107,7 @@ impl<'a> Evaluator<'a> {
                 }
             };
             if rest.len() > MAX_DEPTH {
-                return Err(Fault::new(
+                return Err(SourceError::new(
                     step,
                     format!("more than {MAX_DEPTH} steps follow a splat"),
                 ));
@@ -114,7 +116,7 @@ impl<'a> Evaluator<'a> {
                 Value::Null => &[],
                 _ => value.items().unwrap_or(std::slice::from_ref(value)),
             };
-            self.spend(value.weight(), step)?;
+            self.spend(value.size_in_bytes(), step)?;
             let list = items.iter().map(|item| self.follow(item, &rest[..inside]));
             let list = list.collect::<Evaluation>()?;
             return self.follow(&list, &rest[inside..]);
@@ -127,7 +129,7 @@ impl<'a> Evaluator<'a> {
             TraversalOperator::GetAttr(name) => Ok(name.as_str().into()),
             TraversalOperator::Index(key) => self.eval(key),
             TraversalOperator::LegacyIndex(index) => Value::number(**index as f64).at(step),
-            _ => Err(Fault::new(step, "a name must come before `*`")),
+            _ => Err(SourceError::new(step, "a name must come before `*`")),
         }
     }
 
@@ -137,14 +139,14 @@ impl<'a> Evaluator<'a> {
         let value = match state {
             Some(Local::Read(value)) => value,
             Some(Local::Unread(expr)) => {
-                // The loops that are open where a local is used are not open where it is set.
+                // A local must not see the loop variables of the place where it is used.
                 let bindings = std::mem::take(&mut self.bindings);
                 let value = self.eval(expr).map(Rc::new);
                 self.bindings = bindings;
                 value
             }
             Some(Local::BeingRead) | None => {
-                return Err(Fault::new(user, format!("local.{name} depends on itself")));
+                return Err(SourceError::new(user, format!("local.{name} depends on itself")));
             }
         };
         if let Some(state) = self.locals.get_mut(name) {

@@ -1,4 +1,4 @@
-//! Puts into a job's text what Nomad's server could not find by itself: our files and variables.
+//! Adds local files and variables to a job's text, because Nomad's server cannot read them.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -11,7 +11,7 @@ use super::value::Value;
 
 /// The calls that read a file, by their offsets.
 #[derive(Default)]
-pub struct Reads(BTreeMap<usize, Read>);
+pub(super) struct Reads(BTreeMap<usize, Read>);
 
 struct Read {
     call: Range<usize>,
@@ -21,7 +21,7 @@ struct Read {
 }
 
 impl Reads {
-    pub fn record(&mut self, call: &FuncCall, path: &Value, result: &Value) {
+    pub(super) fn record(&mut self, call: &FuncCall, path: &Value, result: &Value) {
         let (Some(argument), Ok(path)) = (call.args.get(0), path.to_text()) else { return };
         let read = Read { call: span(call), argument: span(argument), results: BTreeMap::new() };
         self.0.entry(read.call.start).or_insert(read).results.insert(path, result.clone());
@@ -29,7 +29,7 @@ impl Reads {
 }
 
 /// Rewrites `file(PATH)` as `({"path" = "content"}[PATH])`, keeping every line in its place.
-pub fn inline_files(text: &str, reads: &Reads) -> String {
+pub(super) fn inline_files(text: &str, reads: &Reads) -> String {
     let mut edits = Vec::new();
     for read in reads.0.values() {
         let table = literal(&Value::Map(read.results.clone()));
@@ -47,7 +47,7 @@ pub fn inline_files(text: &str, reads: &Reads) -> String {
     result + text.get(done..).unwrap_or_default()
 }
 
-pub fn variable_file(values: &BTreeMap<String, Value>) -> String {
+pub(super) fn variable_file(values: &BTreeMap<String, Value>) -> String {
     values.iter().map(|(name, value)| format!("{name} = {}\n", literal(value))).collect()
 }
 
@@ -70,7 +70,7 @@ fn literal(value: &Value) -> String {
 fn string(text: &str) -> String {
     let mut quoted = String::from('"');
     for c in text.chars() {
-        // As code points, `$` and `%` start no interpolation whatever stands around them.
+        // Escaped as code points, `$` and `%` cannot start an interpolation.
         if c.is_control() || "\"\\$%".contains(c) {
             let _ = write!(quoted, "\\u{:04x}", u32::from(c));
         } else {

@@ -1,12 +1,12 @@
 //! The settings of a job file, and the keys that Nomad's JSON has for them.
 //!
-//! Settings that the embedded agent lacks are here too. `wire::job` decides what becomes of them.
+//! Settings that the embedded agent lacks are listed too. `wire::job` refuses or ignores them.
 
 /// A setting's name in HCL, its key in JSON, and what it holds.
-pub struct Setting(pub &'static str, pub &'static str, pub Kind);
+pub(super) struct Setting(pub &'static str, pub &'static str, pub Kind);
 
 #[derive(Clone, Copy)]
-pub enum Kind {
+pub(super) enum Kind {
     Text,
     Texts,
     Number,
@@ -14,7 +14,7 @@ pub enum Kind {
     Duration,
     /// `version = ">= 1"` is short for an `operator` and a `value`; this is the key of the value.
     Operator,
-    /// Free names, as a block or as a map.
+    /// Arbitrary keys, written as a block or as a map.
     Free,
     /// A block that appears once.
     One(Schema),
@@ -26,9 +26,9 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy)]
-pub struct Schema {
+pub(super) struct Schema {
     pub settings: &'static [Setting],
-    /// Other settings pass under their own names: the block is refused or ignored as a whole.
+    /// Unlisted settings are passed through, because the block is refused or ignored as a whole.
     pub open: bool,
 }
 
@@ -42,7 +42,7 @@ const fn open(settings: &'static [Setting]) -> Schema {
     Schema { settings, open: true }
 }
 
-pub const ANY: Schema = open(&[]);
+pub(super) const ANY: Schema = open(&[]);
 
 const AFFINITY: Setting = Setting("affinity", "Affinities", Many(ANY));
 const CONSTRAINTS: Setting = Setting("constraint", "Constraints", Many(CONSTRAINT));
@@ -57,7 +57,7 @@ const UPDATE_POLICY: Setting = Setting("update", "Update", One(UPDATE));
 const VAULT: Setting = Setting("vault", "Vault", One(ANY));
 const CHECK_RESTART: Setting = Setting("check_restart", "CheckRestart", One(ANY));
 
-pub const JOB: Schema = closed(&[
+pub(super) const JOB: Schema = closed(&[
     Setting("all_at_once", "AllAtOnce", Flag),
     Setting("consul_token", "ConsulToken", Text),
     Setting("datacenters", "Datacenters", Texts),
@@ -110,7 +110,7 @@ const GROUP: Schema = closed(&[
     VAULT,
 ]);
 
-pub const TASK: Schema = closed(&[
+pub(super) const TASK: Schema = closed(&[
     Setting("action", "Actions", Many(ANY)),
     Setting("artifact", "Artifacts", Many(ANY)),
     Setting("config", "Config", Free),

@@ -7,7 +7,7 @@ use hcl::edit::template::{Directive, Element, HeredocTemplate, Strip, Template};
 use super::eval::{At, Evaluation, Evaluator};
 use super::span;
 
-/// A template in the order of its text, with its directives opened up.
+/// A part of a template, after its directives have been flattened into the order of the text.
 enum Piece {
     /// One line of a literal, or less. `of` is the literal's offset.
     Text {
@@ -22,15 +22,15 @@ type Literals = BTreeMap<usize, String>;
 
 impl Evaluator<'_> {
     /// A quoted string that is one interpolation and nothing else keeps the type of its value.
-    pub fn quoted(&mut self, template: &Template) -> Evaluation {
+    pub(super) fn quoted(&mut self, template: &Template) -> Evaluation {
         if let Some(Element::Interpolation(only)) = template.as_single_element() {
             return self.eval(&only.expr);
         }
         self.render(template, pieces(template, None))
     }
 
-    pub fn heredoc(&mut self, heredoc: &HeredocTemplate) -> Evaluation {
-        // The parser's own unindenting stops at directives, so ours starts again from the source.
+    pub(super) fn heredoc(&mut self, heredoc: &HeredocTemplate) -> Evaluation {
+        // The parser stops removing indentation at a directive, so this works from the source.
         let mut pieces = pieces(&heredoc.template, Some(&self.source.text));
         if self.source.text.get(span(heredoc)).is_some_and(|text| text.starts_with("<<-")) {
             unindent(&mut pieces);
@@ -90,7 +90,7 @@ impl Evaluator<'_> {
     }
 }
 
-/// With each `~` applied: it trims the white space of the one piece beside it.
+/// Applies each `~`, which trims the white space of the piece next to it.
 fn pieces(template: &Template, heredoc_source: Option<&str>) -> Vec<Piece> {
     let mut pieces = Vec::new();
     flatten(template, heredoc_source, &mut pieces);

@@ -1,27 +1,27 @@
 //! From a `job` block to Nomad's JSON, noting where each value came from.
 //!
-//! A fault is recorded and the walk goes on, so that one pass finds them all.
+//! An error is recorded and the walk continues, so that one pass finds them all.
 
 use hcl::edit::structure::{Attribute, Block, Body, Structure};
 use serde_json::{Map, Value as Json, json};
 
 use super::eval::{At, Evaluation, Evaluator};
 use super::schema::{self, Kind, Schema, Setting};
-use super::value::{Outcome, Value};
-use super::{Fault, MAX_FAULTS, span};
+use super::value::{Value, ValueResult};
+use super::{MAX_ERRORS, SourceError, span};
 use crate::jobspec::Offsets;
 use crate::model::duration;
 
-/// What a block costs of the evaluator's budget, so that `dynamic` cannot make millions.
+/// What each block takes from the evaluator's budget, so that `dynamic` cannot make millions.
 const BLOCK_COST: usize = 512;
 
-pub struct Translator<'t, 'a> {
+pub(super) struct Translator<'t, 'a> {
     pub evaluator: &'t mut Evaluator<'a>,
     pub offsets: &'t mut Offsets,
-    pub faults: &'t mut Vec<Fault>,
+    pub errors: &'t mut Vec<SourceError>,
 }
 
-/// A JSON object in the making.
+/// The JSON object that is being built.
 struct Target<'p> {
     block: &'p str,
     schema: Schema,
@@ -48,13 +48,16 @@ impl Instance<'_> {
     fn only_label(&self) -> Evaluation<&str> {
         match &self.labels[..] {
             [label] => Ok(label),
-            _ => Err(Fault::new(self.origin, format!("`{}` needs one name, in quotes", self.name))),
+            _ => Err(SourceError::new(
+                self.origin,
+                format!("`{}` needs one name, in quotes", self.name),
+            )),
         }
     }
 }
 
 impl Translator<'_, '_> {
-    pub fn job(&mut self, block: &Block) -> Json {
+    pub(super) fn job(&mut self, block: &Block) -> Json {
         let block = Instance::from(block);
         let mut job = self.object(&block, schema::JOB, "");
         match block.only_label() {
@@ -62,7 +65,7 @@ impl Translator<'_, '_> {
                 let id = job.entry("ID").or_insert(label.into()).clone();
                 job.entry("Name").or_insert(id);
             }
-            Err(fault) => self.faults.push(fault),
+            Err(error) => self.errors.push(error),
         }
         job.into()
     }
@@ -78,8 +81,8 @@ impl Translator<'_, '_> {
                 }
                 Structure::Block(block) => self.block(&block.into(), &mut target),
             };
-            if self.faults.len() < MAX_FAULTS {
-                self.faults.extend(outcome.err());
+            if self.errors.len() < MAX_ERRORS {
+                self.errors.extend(outcome.err());
             }
             if self.evaluator.over_limit.is_some() {
                 break;
@@ -124,7 +127,7 @@ impl Translator<'_, '_> {
             _ => matches!(kind, Kind::Free),
         };
         if takes_no_label && !block.labels.is_empty() {
-            return Err(Fault::new(block.origin, format!("`{name}` takes no name")));
+            return Err(SourceError::new(block.origin, format!("`{name}` takes no name")));
         }
         let path = format!("{}/{key}", target.path);
         self.offsets.record(&path, span(block.origin).start);
@@ -145,7 +148,10 @@ impl Translator<'_, '_> {
                 json!({"Name": block.only_label()?, "Tasks": [task]})
             }
             _ => {
-                return Err(Fault::new(block.origin, format!("write `{name} = ...`, not a block")));
+                return Err(SourceError::new(
+                    block.origin,
+                    format!("write `{name} = ...`, not a block"),
+                ));
             }
         };
         let list = target.members.entry(key).or_insert(json!([])).as_array_mut();
@@ -175,10 +181,12 @@ impl Translator<'_, '_> {
         else {
             let message = "`dynamic \"name\"` holds `for_each`, one `content` block, and perhaps \
                            `iterator` and `labels`";
-            return Err(Fault::new(block, message));
+            return Err(SourceError::new(block, message));
         };
         let iterator = match iterator {
-            Some(expr) => expr.as_variable().ok_or_else(|| Fault::new(expr, "expected a name"))?,
+            Some(expr) => {
+                expr.as_variable().ok_or_else(|| SourceError::new(expr, "expected a name"))?
+            }
             None => name.as_str(),
         };
         for (key, value) in self.evaluator.eval(collection)?.into_entries().at(collection)? {
@@ -199,7 +207,7 @@ impl Translator<'_, '_> {
 
 impl Target<'_> {
     /// `None` for a name that an open block passes through.
-    fn setting(&self, name: &str) -> Outcome<Option<&'static Setting>> {
+    fn setting(&self, name: &str) -> ValueResult<Option<&'static Setting>> {
         let settings = self.schema.settings;
         let found = settings.iter().find(|setting| setting.0 == name);
         if found.is_some() || self.schema.open {
@@ -213,20 +221,20 @@ impl Target<'_> {
         Err(format!("`{name}` is not a setting of `{}`{hint}", self.block))
     }
 
-    fn insert(&mut self, key: &str, name: &str, json: Json) -> Outcome<()> {
+    fn insert(&mut self, key: &str, name: &str, json: Json) -> ValueResult<()> {
         self.members.insert(key.to_owned(), json).map_or(Ok(()), |_| Err(twice(name)))
     }
 }
 
 fn twice(name: &str) -> String {
-    format!("`{name}` sets what is already set")
+    format!("`{name}` is set twice")
 }
 
-fn texts(list: &Value) -> Outcome<Vec<String>> {
+fn texts(list: &Value) -> ValueResult<Vec<String>> {
     list.items()?.iter().map(Value::to_text).collect()
 }
 
-fn convert(kind: Kind, value: &Value) -> Outcome<Json> {
+fn convert(kind: Kind, value: &Value) -> ValueResult<Json> {
     Ok(match kind {
         Kind::Text | Kind::Operator => value.to_text()?.into(),
         Kind::Texts => texts(value)?.into(),

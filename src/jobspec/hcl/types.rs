@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use hcl::edit::expr::{Expression, ObjectKey};
 
-use super::Fault;
+use super::SourceError;
 use super::eval::Evaluation;
-use super::value::{Outcome, Value};
+use super::value::{Value, ValueResult};
 use crate::wire::job::quote;
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Type {
+pub(super) enum Type {
     Any,
     Text,
     Number,
@@ -23,8 +23,8 @@ pub enum Type {
 }
 
 impl Type {
-    pub fn parse(expr: &Expression) -> Evaluation<Self> {
-        let unknown = || Fault::new(expr, "expected a type, such as string or list(number)");
+    pub(super) fn parse(expr: &Expression) -> Evaluation<Self> {
+        let unknown = || SourceError::new(expr, "expected a type, such as string or list(number)");
         if let Expression::Variable(name) = expr {
             return match name.as_str() {
                 "any" => Ok(Self::Any),
@@ -56,7 +56,7 @@ impl Type {
     }
 
     /// The type of a variable that has a default and declares none.
-    pub fn of(default: &Value) -> Self {
+    pub(super) fn of(default: &Value) -> Self {
         match default {
             Value::Null => Self::Any,
             Value::Bool(_) => Self::Bool,
@@ -67,13 +67,13 @@ impl Type {
         }
     }
 
-    /// Whether a value on the command line is taken as it is, and not as an expression.
-    pub fn is_simple(&self) -> bool {
+    /// Whether a value on the command line is taken literally, and not parsed as an expression.
+    pub(super) fn is_simple(&self) -> bool {
         matches!(self, Self::Any | Self::Text | Self::Number | Self::Bool)
     }
 
-    pub fn convert(&self, value: &Value) -> Outcome {
-        let all = |each: &Self| -> Outcome<Vec<_>> {
+    pub(super) fn convert(&self, value: &Value) -> ValueResult {
+        let all = |each: &Self| -> ValueResult<Vec<_>> {
             value.items()?.iter().map(|item| each.convert(item)).collect()
         };
         match self {
@@ -87,7 +87,7 @@ impl Type {
             Self::Map(each) => {
                 let members =
                     value.members()?.iter().map(|(k, v)| Ok((k.clone(), each.convert(v)?)));
-                members.collect::<Outcome<_>>().map(Value::Map)
+                members.collect::<ValueResult<_>>().map(Value::Map)
             }
             Self::Tuple(types) if types.len() == value.items()?.len() => {
                 types.iter().zip(value.items()?).map(|(each, item)| each.convert(item)).collect()
@@ -98,7 +98,7 @@ impl Type {
                     Some(member) => Ok((key.clone(), each.convert(member)?)),
                     None => Err(format!("the attribute {} is missing", quote(key))),
                 });
-                members.collect::<Outcome<_>>().map(Value::Map)
+                members.collect::<ValueResult<_>>().map(Value::Map)
             }
         }
     }

@@ -1,4 +1,4 @@
-//! HCL's values, and the conversions that it makes by itself.
+//! HCL's values, and its implicit conversions.
 
 use std::collections::BTreeMap;
 
@@ -6,11 +6,11 @@ use serde_json::Value as Json;
 
 use crate::wire::job::quote;
 
-/// Beyond this an `f64` skips whole numbers.
+/// Above this, an `f64` cannot hold every whole number.
 const MAX_EXACT: f64 = 9_007_199_254_740_991.0;
 
 #[derive(Clone, Debug, PartialEq, PartialOrd)]
-pub enum Value {
+pub(super) enum Value {
     Null,
     Bool(bool),
     /// Always within `MAX_EXACT`: see [`Value::number`].
@@ -22,11 +22,11 @@ pub enum Value {
     Map(BTreeMap<String, Value>),
 }
 
-/// The error says what is wrong; whoever knows the line adds it.
-pub type Outcome<T = Value> = Result<T, String>;
+/// The error is only a message. The caller adds the line.
+pub(super) type ValueResult<T = Value> = Result<T, String>;
 
 impl Value {
-    pub fn number(number: f64) -> Outcome {
+    pub(super) fn number(number: f64) -> ValueResult {
         if number.abs() <= MAX_EXACT {
             // Adding zero turns -0 into 0.
             Ok(Self::Number(number + 0.0))
@@ -35,22 +35,22 @@ impl Value {
         }
     }
 
-    pub fn set(mut members: Vec<Value>) -> Self {
+    pub(super) fn set(mut members: Vec<Value>) -> Self {
         members.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
         members.dedup();
         Self::Set(members)
     }
 
-    pub fn to_text(&self) -> Outcome<String> {
+    pub(super) fn to_text(&self) -> ValueResult<String> {
         match self {
             Self::Text(text) => Ok(text.clone()),
             Self::Bool(flag) => Ok(flag.to_string()),
-            Self::Number(number) => Ok(tidy(*number).to_string()),
+            Self::Number(number) => Ok(rounded(*number).to_string()),
             _ => Err(self.is_not("a string")),
         }
     }
 
-    pub fn to_number(&self) -> Outcome<f64> {
+    pub(super) fn to_number(&self) -> ValueResult<f64> {
         let number = match self {
             Self::Number(number) => Some(*number),
             Self::Text(text) => text.parse().ok().filter(|number: &f64| number.abs() <= MAX_EXACT),
@@ -59,16 +59,16 @@ impl Value {
         number.ok_or_else(|| self.is_not("a number"))
     }
 
-    pub fn to_integer(&self) -> Outcome<i64> {
-        let number = tidy(self.to_number()?);
+    pub(super) fn to_integer(&self) -> ValueResult<i64> {
+        let number = rounded(self.to_number()?);
         if number.fract() == 0.0 { Ok(number as i64) } else { Err(self.is_not("a whole number")) }
     }
 
-    pub fn to_index(&self) -> Outcome<usize> {
+    pub(super) fn to_index(&self) -> ValueResult<usize> {
         usize::try_from(self.to_integer()?).map_err(|_| self.is_not("a number from 0 up"))
     }
 
-    pub fn to_bool(&self) -> Outcome<bool> {
+    pub(super) fn to_bool(&self) -> ValueResult<bool> {
         match self {
             Self::Bool(flag) => Ok(*flag),
             Self::Text(text) if text == "true" || text == "1" => Ok(true),
@@ -77,14 +77,14 @@ impl Value {
         }
     }
 
-    pub fn items(&self) -> Outcome<&[Value]> {
+    pub(super) fn items(&self) -> ValueResult<&[Value]> {
         match self {
             Self::List(items) | Self::Set(items) => Ok(items),
             _ => Err(self.is_not("a list")),
         }
     }
 
-    pub fn members(&self) -> Outcome<&BTreeMap<String, Value>> {
+    pub(super) fn members(&self) -> ValueResult<&BTreeMap<String, Value>> {
         match self {
             Self::Map(members) => Ok(members),
             _ => Err(self.is_not("a map")),
@@ -92,7 +92,7 @@ impl Value {
     }
 
     /// The keys and values that a loop visits.
-    pub fn into_entries(self) -> Outcome<Vec<(Value, Value)>> {
+    pub(super) fn into_entries(self) -> ValueResult<Vec<(Value, Value)>> {
         match self {
             Self::List(items) => Ok((0_usize..).map(Value::from).zip(items).collect()),
             Self::Set(items) => Ok(items.into_iter().map(|item| (item.clone(), item)).collect()),
@@ -101,7 +101,7 @@ impl Value {
         }
     }
 
-    pub fn get(&self, key: &Value) -> Outcome<&Value> {
+    pub(super) fn get(&self, key: &Value) -> ValueResult<&Value> {
         let found = match self {
             Self::Map(members) => members.get(&key.to_text()?),
             Self::List(items) => items.get(key.to_index()?),
@@ -113,42 +113,46 @@ impl Value {
     }
 
     /// Roughly the bytes that the value takes up.
-    pub fn weight(&self) -> usize {
+    pub(super) fn size_in_bytes(&self) -> usize {
         size_of::<Self>()
             + match self {
                 Self::Text(text) => text.len(),
-                Self::List(items) | Self::Set(items) => items.iter().map(Self::weight).sum(),
-                Self::Map(members) => members.iter().map(|(k, v)| k.len() + v.weight()).sum(),
+                Self::List(items) | Self::Set(items) => items.iter().map(Self::size_in_bytes).sum(),
+                Self::Map(members) => {
+                    members.iter().map(|(k, v)| k.len() + v.size_in_bytes()).sum()
+                }
                 _ => 0,
             }
     }
 
-    pub fn to_json(&self) -> Json {
+    pub(super) fn to_json(&self) -> Json {
         match self {
             Self::Null => Json::Null,
             Self::Bool(flag) => (*flag).into(),
-            Self::Number(number) => self.to_integer().map_or(tidy(*number).into(), Json::from),
+            Self::Number(number) => self.to_integer().map_or(rounded(*number).into(), Json::from),
             Self::Text(text) => text.as_str().into(),
             Self::List(items) | Self::Set(items) => items.iter().map(Self::to_json).collect(),
             Self::Map(members) => members.iter().map(|(k, v)| (k.clone(), v.to_json())).collect(),
         }
     }
 
-    pub fn from_json(json: Json) -> Outcome {
+    pub(super) fn from_json(json: Json) -> ValueResult {
         Ok(match json {
             Json::Null => Self::Null,
             Json::Bool(flag) => flag.into(),
             Json::Number(number) => Self::number(number.as_f64().unwrap_or(f64::NAN))?,
             Json::String(text) => text.into(),
-            Json::Array(items) => items.into_iter().map(Self::from_json).collect::<Outcome>()?,
+            Json::Array(items) => {
+                items.into_iter().map(Self::from_json).collect::<ValueResult>()?
+            }
             Json::Object(members) => {
                 let members = members.into_iter().map(|(k, v)| Ok((k, Self::from_json(v)?)));
-                Self::Map(members.collect::<Outcome<_>>()?)
+                Self::Map(members.collect::<ValueResult<_>>()?)
             }
         })
     }
 
-    pub fn is_not(&self, expected: &str) -> String {
+    pub(super) fn is_not(&self, expected: &str) -> String {
         let found = match self {
             Self::Null => "null".to_owned(),
             Self::Bool(flag) => flag.to_string(),
@@ -166,8 +170,8 @@ impl Value {
     }
 }
 
-/// Drops the noise of binary fractions: Nomad computes with 512 bits, so its 0.1 * 30 is 3.
-pub fn tidy(number: f64) -> f64 {
+/// Rounds to 15 significant digits. Nomad computes with 512 bits, so its 0.1 * 30 is exactly 3.
+pub(super) fn rounded(number: f64) -> f64 {
     if number.fract() == 0.0 { number } else { format!("{number:.14e}").parse().unwrap_or(number) }
 }
 

@@ -8,14 +8,14 @@ use hcl::edit::structure::{Block, Body, Structure};
 
 use super::eval::{At, Evaluation, Evaluator};
 use super::types::Type;
-use super::value::{Outcome, Value};
-use super::{Fault, span, syntax};
+use super::value::{Value, ValueResult};
+use super::{SourceError, span, syntax};
 use crate::jobspec::{Diagnostic, Inputs, Invalid, Source, json};
 use crate::wire::job::{Level, quote};
 
 #[derive(Default)]
-pub struct Variables {
-    /// Those that were given from outside.
+pub(super) struct Variables {
+    /// The values that came from flags, files or the environment.
     pub given: BTreeMap<String, Value>,
     pub warnings: Vec<Diagnostic>,
 }
@@ -28,23 +28,24 @@ struct Declaration<'a> {
 
 type Declarations<'a> = BTreeMap<&'a str, Declaration<'a>>;
 
-/// Gives the evaluator its variables. A bad input is an error; a bad declaration is a fault.
-pub fn resolve(
+/// Gives the evaluator its variables. A bad input fails at once; a bad declaration is collected in
+/// `errors`.
+pub(super) fn resolve(
     file: &Body,
     inputs: &Inputs,
     evaluator: &mut Evaluator,
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SourceError>,
 ) -> Result<Variables, Invalid> {
-    let declarations = declare(file, evaluator, faults);
+    let declarations = declare(file, evaluator, errors);
     let variables = take_inputs(evaluator.source, &declarations, inputs)?;
     for (&name, declaration) in &declarations {
         let value = variables.given.get(name).cloned().map_or(declaration.default.clone(), Ok);
-        faults.extend(value.as_ref().err().cloned());
+        errors.extend(value.as_ref().err().cloned());
         evaluator.variables.insert(name.to_owned(), value.map(Rc::new));
     }
     for (name, declaration) in &declarations {
         let checks = declaration.validations.iter();
-        faults.extend(checks.filter_map(|check| validate(name, check, evaluator).err()));
+        errors.extend(checks.filter_map(|check| validate(name, check, evaluator).err()));
     }
     Ok(variables)
 }
@@ -52,7 +53,7 @@ pub fn resolve(
 fn declare<'a>(
     file: &'a Body,
     evaluator: &mut Evaluator,
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SourceError>,
 ) -> Declarations<'a> {
     let mut found = Vec::new();
     for item in file.get_blocks("variables").flat_map(|block| &block.body) {
@@ -63,23 +64,25 @@ fn declare<'a>(
                 let declaration = Declaration { kind, default, validations: Vec::new() };
                 found.push((short.key.as_str(), span(short).start, declaration));
             }
-            Structure::Block(_) => faults.push(Fault::new(item, "expected `name = value`")),
+            Structure::Block(_) => errors.push(SourceError::new(item, "expected `name = value`")),
         }
     }
     for block in file.get_blocks("variable") {
         match &block.labels[..] {
             [name] => {
-                let declaration = declaration(name, block, evaluator, faults);
+                let declaration = declaration(name, block, evaluator, errors);
                 found.push((name.as_str(), span(block).start, declaration));
             }
-            _ => faults.push(Fault::new(block, "`variable` needs one name")),
+            _ => errors.push(SourceError::new(block, "`variable` needs one name")),
         }
     }
     let mut declarations = Declarations::new();
     for (name, at, declaration) in found {
         if declarations.insert(name, declaration).is_some() {
-            faults
-                .push(Fault { at, message: format!("variable {} is declared twice", quote(name)) });
+            errors.push(SourceError {
+                at,
+                message: format!("variable {} is declared twice", quote(name)),
+            });
         }
     }
     declarations
@@ -89,7 +92,7 @@ fn declaration<'a>(
     name: &str,
     block: &'a Block,
     evaluator: &mut Evaluator,
-    faults: &mut Vec<Fault>,
+    errors: &mut Vec<SourceError>,
 ) -> Declaration<'a> {
     for item in &block.body {
         let is_known = match item {
@@ -98,18 +101,18 @@ fn declaration<'a>(
         };
         if !is_known {
             let message = "a variable has only `type`, `default`, `description` and `validation`";
-            faults.push(Fault::new(item, message));
+            errors.push(SourceError::new(item, message));
         }
     }
     let declared = attribute(block, "type")
-        .and_then(|expr| Type::parse(expr).map_err(|fault| faults.push(fault)).ok());
+        .and_then(|expr| Type::parse(expr).map_err(|error| errors.push(error)).ok());
     let default = match attribute(block, "default") {
         Some(expr) => evaluator
             .eval(expr)
             .and_then(|value| declared.as_ref().unwrap_or(&Type::Any).convert(&value).at(expr)),
         None => {
             let name = name.escape_debug();
-            Err(Fault::new(
+            Err(SourceError::new(
                 block,
                 format!("variable \"{name}\" has no value: add --var {name}=..."),
             ))
@@ -121,13 +124,14 @@ fn declaration<'a>(
 
 fn validate(name: &str, check: &Block, evaluator: &mut Evaluator) -> Evaluation<()> {
     let parts = attribute(check, "condition").zip(attribute(check, "error_message"));
-    let (condition, message) = parts
-        .ok_or_else(|| Fault::new(check, "`validation` needs `condition` and `error_message`"))?;
+    let (condition, message) = parts.ok_or_else(|| {
+        SourceError::new(check, "`validation` needs `condition` and `error_message`")
+    })?;
     if evaluator.holds(condition)? {
         return Ok(());
     }
     let message = evaluator.eval(message)?.to_text().at(message)?;
-    Err(Fault::new(check, format!("variable {} is not valid: {message}", quote(name))))
+    Err(SourceError::new(check, format!("variable {} is not valid: {message}", quote(name))))
 }
 
 fn attribute<'a>(block: &'a Block, key: &str) -> Option<&'a Expression> {
@@ -148,7 +152,7 @@ fn take_inputs(
         let error = |cause| format!("{origin}{}: {cause}", name.escape_debug());
         value.map_err(|cause| job.diagnostic(Level::Error, None, error(cause)))
     };
-    // The environment serves many jobs, so a name that this one lacks means nothing.
+    // The environment is shared by many jobs, so a variable that this job lacks is no error.
     for (name, text) in inputs.environment.iter().filter(|(n, _)| declarations.contains_key(&**n)) {
         variables.given.insert(name.clone(), from_text("NOMAD_VAR_", name, text)?);
     }
@@ -172,13 +176,13 @@ fn take_inputs(
     Ok(variables)
 }
 
-fn parse_text(kind: &Type, text: &str) -> Outcome {
+fn parse_text(kind: &Type, text: &str) -> ValueResult {
     if kind.is_simple() {
         return kind.convert(&text.into());
     }
     let source = Source::from_bytes("", text.as_bytes()).map_err(|cause| cause.message)?;
     let expr = syntax::parse_expression(source.text.trim_end())?;
-    kind.convert(&Evaluator::new(&source).eval(&expr).map_err(|fault| fault.message)?)
+    kind.convert(&Evaluator::new(&source).eval(&expr).map_err(|error| error.message)?)
 }
 
 /// Each name in a variable file, with its offset and its value.
@@ -192,8 +196,8 @@ fn read_file(file: &Source) -> Result<Vec<(String, Option<usize>, Value)>, Diagn
     let body = syntax::parse_file(file)?;
     let entries = body.iter().map(|item| {
         let entry =
-            item.as_attribute().ok_or_else(|| Fault::new(item, "expected `name = value`"))?;
+            item.as_attribute().ok_or_else(|| SourceError::new(item, "expected `name = value`"))?;
         Ok((entry.key.as_str().to_owned(), Some(span(entry).start), evaluator.eval(&entry.value)?))
     });
-    entries.collect::<Evaluation<_>>().map_err(|fault| fault.in_file(file))
+    entries.collect::<Evaluation<_>>().map_err(|error| error.in_file(file))
 }

@@ -3,8 +3,8 @@
 use super::fields::Fields;
 use crate::model::job::{Constraint, Operator};
 
-/// The first name of an operator is the one that is written.
-pub const OPERATORS: [(&str, Operator); 17] = [
+/// Where an operator has several names, encoding uses the first.
+pub(super) const OPERATORS: [(&str, Operator); 17] = [
     ("=", Operator::Equal),
     ("==", Operator::Equal),
     ("is", Operator::Equal),
@@ -24,7 +24,7 @@ pub const OPERATORS: [(&str, Operator); 17] = [
     ("is_not_set", Operator::IsNotSet),
 ];
 
-pub fn list(owner: &mut Fields) -> Vec<Constraint> {
+pub(super) fn list(owner: &mut Fields) -> Vec<Constraint> {
     owner.objects("Constraints").into_iter().filter_map(decode).collect()
 }
 

@@ -1,4 +1,5 @@
-//! Reads one JSON object of a job and keeps account of its keys, so that none is dropped silently.
+//! Reads one JSON object of a job and tracks which keys were read, so that none is dropped
+//! silently.
 //!
 //! As in Nomad, keys match in any case, and `null` or `""` means that a value is not set. A bad
 //! value is recorded and reads as unset, so that one pass finds every problem.
@@ -12,50 +13,50 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::unsupported::{self, Unsupported};
-use super::{Level, MAX_NAME_BYTES, Problem};
+use super::{JobProblem, Level, MAX_NAME_BYTES};
 use crate::model::job::Vars;
 
-/// Of each level. More would only bury the first ones.
+/// The most errors, and the most warnings, to report. More would only bury the first ones.
 const MAX_PROBLEMS: usize = 50;
-/// Of one kind in one place: ports, templates, constraints.
+/// The most ports, templates or constraints in one block.
 const MAX_BLOCKS: usize = 1000;
 
-pub struct Fields<'a> {
+pub(super) struct Fields<'a> {
     unread: Vec<(&'a str, &'a Value)>,
     path: String,
     place: String,
-    problems: &'a RefCell<Vec<Problem>>,
+    problems: &'a RefCell<Vec<JobProblem>>,
 }
 
 impl<'a> Fields<'a> {
-    pub fn root(json: &'a Value, problems: &'a RefCell<Vec<Problem>>) -> Option<Self> {
+    pub(super) fn root(json: &'a Value, problems: &'a RefCell<Vec<JobProblem>>) -> Option<Self> {
         let outside = Self { unread: vec![], path: String::new(), place: String::new(), problems };
         outside.enter("", json)
     }
 
-    pub fn error(&self, key: &str, message: impl Into<String>) {
+    pub(super) fn error(&self, key: &str, message: impl Into<String>) {
         self.report(Level::Error, key, message.into());
     }
 
-    pub fn warn(&self, key: &str, message: impl Into<String>) {
+    pub(super) fn warn(&self, key: &str, message: impl Into<String>) {
         self.report(Level::Warning, key, message.into());
     }
 
-    pub fn take(&mut self, key: &str) -> Option<&'a Value> {
+    pub(super) fn take(&mut self, key: &str) -> Option<&'a Value> {
         let index = self.unread.iter().position(|(name, _)| name.eq_ignore_ascii_case(key))?;
         Some(self.unread.remove(index).1).filter(|value| !value.is_null())
     }
 
-    pub fn text(&mut self, key: &str) -> Option<String> {
+    pub(super) fn text(&mut self, key: &str) -> Option<String> {
         let value = self.take(key)?;
         self.as_text(key, value).filter(|text| !text.is_empty())
     }
 
-    pub fn texts(&mut self, key: &str) -> Vec<String> {
+    pub(super) fn texts(&mut self, key: &str) -> Vec<String> {
         self.items(key).iter().filter_map(|item| self.as_text(key, item)).collect()
     }
 
-    pub fn vars(&mut self, key: &str) -> Vars {
+    pub(super) fn vars(&mut self, key: &str) -> Vars {
         let Some(object) = self.object(key) else { return Vars::new() };
         let entries = object.unread.iter().filter_map(|&(name, value)| {
             if name.is_empty() || name.contains(['=', '\0']) {
@@ -66,13 +67,13 @@ impl<'a> Fields<'a> {
         entries.collect()
     }
 
-    pub fn flag(&mut self, key: &str) -> Option<bool> {
+    pub(super) fn flag(&mut self, key: &str) -> Option<bool> {
         let value = self.take(key)?;
         value.as_bool().or_else(|| self.mistyped(key, "true or false"))
     }
 
     /// `word` is the setting's name in a job file.
-    pub fn number<N>(&mut self, key: &str, word: &str, range: RangeInclusive<N>) -> Option<N>
+    pub(super) fn number<N>(&mut self, key: &str, word: &str, range: RangeInclusive<N>) -> Option<N>
     where
         N: TryFrom<u64> + PartialOrd + Display,
     {
@@ -84,18 +85,23 @@ impl<'a> Fields<'a> {
         })
     }
 
-    pub fn duration(&mut self, key: &str) -> Option<Duration> {
+    pub(super) fn duration(&mut self, key: &str) -> Option<Duration> {
         let nanos = self.take(key)?.as_i64().and_then(|nanos| u64::try_from(nanos).ok());
         let expected = "a duration that is not negative (in JSON, a number of nanoseconds)";
         nanos.map(Duration::from_nanos).or_else(|| self.mistyped(key, expected))
     }
 
-    pub fn choice<T: Copy>(&mut self, key: &str, word: &str, choices: &[(&str, T)]) -> Option<T> {
+    pub(super) fn choice<T: Copy>(
+        &mut self,
+        key: &str,
+        word: &str,
+        choices: &[(&str, T)],
+    ) -> Option<T> {
         let given = self.text(key)?;
         self.choose(key, word, &given, choices)
     }
 
-    pub fn choose<T: Copy>(
+    pub(super) fn choose<T: Copy>(
         &self,
         key: &str,
         word: &str,
@@ -110,12 +116,12 @@ impl<'a> Fields<'a> {
         found.map(|(_, choice)| *choice)
     }
 
-    pub fn object(&mut self, key: &str) -> Option<Fields<'a>> {
+    pub(super) fn object(&mut self, key: &str) -> Option<Fields<'a>> {
         let value = self.take(key)?;
         self.enter(key, value)
     }
 
-    pub fn objects(&mut self, key: &str) -> Vec<Fields<'a>> {
+    pub(super) fn objects(&mut self, key: &str) -> Vec<Fields<'a>> {
         let items = self.items(key);
         if items.len() > MAX_BLOCKS {
             self.error(
@@ -128,7 +134,12 @@ impl<'a> Fields<'a> {
     }
 
     /// From one to `limit` objects, each with a `Name` of its own.
-    pub fn named(&mut self, key: &str, noun: &str, limit: usize) -> Vec<(String, Fields<'a>)> {
+    pub(super) fn named(
+        &mut self,
+        key: &str,
+        noun: &str,
+        limit: usize,
+    ) -> Vec<(String, Fields<'a>)> {
         let objects = self.objects(key);
         if objects.is_empty() {
             self.error(key, format!("at least one {noun} is needed"));
@@ -151,7 +162,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Names end up in paths, URLs and terminals.
-    pub fn check_name(&self, key: &str, noun: &str, name: &str) {
+    pub(super) fn check_name(&self, key: &str, noun: &str, name: &str) {
         let fault = if name.is_empty() {
             "be empty or missing".to_owned()
         } else if name.len() > MAX_NAME_BYTES {
@@ -166,8 +177,8 @@ impl<'a> Fields<'a> {
         self.error(key, format!("a {noun}'s name cannot {fault}"));
     }
 
-    /// Reports every key that was not read, unless it says nothing.
-    pub fn finish(self, known: &[Unsupported]) {
+    /// Reports every key that was not read, unless its value is blank.
+    pub(super) fn finish(self, known: &[Unsupported]) {
         for &(key, value) in &self.unread {
             match known.iter().find(|entry| entry.key.eq_ignore_ascii_case(key)) {
                 Some(entry) => {
@@ -220,7 +231,7 @@ impl<'a> Fields<'a> {
             count if count > MAX_PROBLEMS => return,
             _ => message,
         };
-        problems.push(Problem {
+        problems.push(JobProblem {
             level,
             path: self.path_to(key),
             place: self.place.clone(),
@@ -230,7 +241,7 @@ impl<'a> Fields<'a> {
 }
 
 /// The job's own text, escaped and cut to a length that fits in a message.
-pub fn quote(text: &str) -> String {
+pub(crate) fn quote(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),

@@ -8,7 +8,7 @@ use super::fields::{Fields, quote};
 use super::{Inherited, MAX_COUNT, MAX_TASKS_PER_GROUP, constraint, policy, task, unsupported};
 use crate::model::job::{Group, JobKind, Port, RestartPolicy};
 
-pub fn decode(name: String, mut fields: Fields, mut inherited: Inherited) -> Group {
+pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited) -> Group {
     let kind = inherited.kind;
     let mut group = Group::new(&name, kind, Vec::new());
     group.count = fields.number("Count", "count", 0..=MAX_COUNT).unwrap_or(group.count);
@@ -48,7 +48,7 @@ pub fn decode(name: String, mut fields: Fields, mut inherited: Inherited) -> Gro
 }
 
 /// Registering a service only concerns a cluster, but some parts of one change how a task runs.
-pub fn services(owner: &mut Fields) {
+pub(super) fn services(owner: &mut Fields) {
     for mut service in owner.objects("Services") {
         let restarts = |fields: &mut Fields| fields.take("CheckRestart").is_some();
         if service.take("Connect").is_some_and(Value::is_object) {
@@ -84,7 +84,7 @@ fn ports(group: &mut Fields) -> Vec<Port> {
         }
         network.finish(unsupported::NETWORK);
     }
-    // The order says nothing, so it must not make a job look changed.
+    // The order has no meaning, so it must not make a job look changed.
     ports.sort_by(|a, b| a.label.cmp(&b.label));
     ports
 }

@@ -20,33 +20,34 @@ use serde_json::Value;
 
 pub use self::encode::encode;
 use self::fields::Fields;
-pub use self::fields::quote;
-pub use self::problem::{Level, Problem, Rejected};
-pub use self::unsupported::is_blank;
+pub(crate) use self::fields::quote;
+pub use self::problem::Level;
+pub(crate) use self::problem::{JobProblem, Rejected};
+pub(crate) use self::unsupported::is_blank;
 use crate::model::job::{
     DEFAULT_NAMESPACE, Job, JobKind, OnExecutorLoss, ReschedulePolicy, UpdatePolicy, Vars,
 };
 
-pub const MAX_GROUPS: usize = 100;
-pub const MAX_TASKS_PER_GROUP: usize = 100;
-pub const MAX_COUNT: u32 = 1000;
-/// Over all groups: count times tasks.
-pub const MAX_TASK_INSTANCES: usize = 10_000;
-/// As JSON.
-pub const MAX_JOB_BYTES: usize = 4 << 20;
+pub(crate) const MAX_GROUPS: usize = 100;
+pub(crate) const MAX_TASKS_PER_GROUP: usize = 100;
+pub(crate) const MAX_COUNT: u32 = 1000;
+/// The sum over all groups of count times tasks.
+pub(crate) const MAX_TASK_INSTANCES: usize = 10_000;
+/// The size of a job as JSON.
+pub(crate) const MAX_JOB_BYTES: usize = 4 << 20;
 /// A job's size times its allocations, each of which carries a copy of it in Nomad's API.
-pub const MAX_LISTED_BYTES: usize = 64 << 20;
-pub const MAX_NAME_BYTES: usize = 128;
+pub(crate) const MAX_LISTED_BYTES: usize = 64 << 20;
+pub(crate) const MAX_NAME_BYTES: usize = 128;
 
 /// A job that the embedded agent can run, and what it will ignore in it.
 #[derive(Debug)]
-pub struct Accepted {
+pub(crate) struct Accepted {
     pub job: Job,
-    pub warnings: Vec<Problem>,
+    pub warnings: Vec<JobProblem>,
 }
 
 /// Checks a job object (without the `Job` wrapper) and fills in Nomad's defaults.
-pub fn decode(json: &Value) -> Result<Accepted, Rejected> {
+pub(crate) fn decode(json: &Value) -> Result<Accepted, Rejected> {
     let problems = RefCell::new(Vec::new());
     let job = Fields::root(json, &problems).map(job);
     let problems = problems.into_inner();
@@ -58,7 +59,7 @@ pub fn decode(json: &Value) -> Result<Accepted, Rejected> {
     }
 }
 
-/// What a job hands down to its groups, and a group to its tasks.
+/// The settings that a group inherits from its job, and a task from its group.
 #[derive(Clone, Copy)]
 struct Inherited {
     kind: JobKind,

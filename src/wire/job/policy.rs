@@ -6,16 +6,16 @@ use crate::model::job::{
     DelayFunction, JobKind, ReschedulePolicy, RestartMode, RestartPolicy, UpdatePolicy,
 };
 
-pub const RESTART_MODES: [(&str, RestartMode); 2] =
+pub(super) const RESTART_MODES: [(&str, RestartMode); 2] =
     [("fail", RestartMode::Fail), ("delay", RestartMode::Delay)];
 
-pub const DELAY_FUNCTIONS: [(&str, DelayFunction); 3] = [
+pub(super) const DELAY_FUNCTIONS: [(&str, DelayFunction); 3] = [
     ("constant", DelayFunction::Constant),
     ("exponential", DelayFunction::Exponential),
     ("fibonacci", DelayFunction::Fibonacci),
 ];
 
-pub fn restart(block: Option<Fields>, base: RestartPolicy) -> RestartPolicy {
+pub(super) fn restart(block: Option<Fields>, base: RestartPolicy) -> RestartPolicy {
     let Some(mut fields) = block else { return base };
     let policy = RestartPolicy {
         attempts: fields.number("Attempts", "attempts", 0..=u32::MAX).unwrap_or(base.attempts),
@@ -33,7 +33,7 @@ pub fn restart(block: Option<Fields>, base: RestartPolicy) -> RestartPolicy {
     policy
 }
 
-pub fn reschedule(
+pub(super) fn reschedule(
     block: Option<Fields>,
     kind: JobKind,
     base: ReschedulePolicy,
@@ -56,8 +56,8 @@ pub fn reschedule(
     if kind == JobKind::System { ReschedulePolicy::NEVER } else { policy }
 }
 
-/// Judged only once the group's block is merged with the job's, since either may be partial.
-pub fn reschedule_fault(policy: &ReschedulePolicy) -> Option<&'static str> {
+/// Checked only after the group's block is merged with the job's, since either may be partial.
+pub(super) fn reschedule_fault(policy: &ReschedulePolicy) -> Option<&'static str> {
     if !is_enabled(policy) {
         None
     } else if policy.unlimited && policy.attempts > 0 {
@@ -77,7 +77,7 @@ fn is_enabled(policy: &ReschedulePolicy) -> bool {
     policy.unlimited || policy.attempts > 0
 }
 
-pub fn update(block: Option<Fields>, kind: JobKind, base: UpdatePolicy) -> UpdatePolicy {
+pub(super) fn update(block: Option<Fields>, kind: JobKind, base: UpdatePolicy) -> UpdatePolicy {
     let Some(mut fields) = block else { return base };
     let max_parallel = fields.number("MaxParallel", "max_parallel", 0..=MAX_COUNT);
     let min_healthy_time = fields.duration("MinHealthyTime");

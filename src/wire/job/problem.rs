@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+/// Public format: `diagnostics[].level` in the JSON of `job run` and `job validate`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Level {
@@ -14,16 +15,16 @@ pub enum Level {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Problem {
+pub(crate) struct JobProblem {
     pub level: Level,
-    /// The way to the value, such as `/TaskGroups/0/Count`. The last step may not exist.
+    /// The path of the value, such as `/TaskGroups/0/Count`. The last component may not exist.
     pub path: String,
     /// The same for people, such as `group "web", task "server"`. Empty for the job itself.
     pub place: String,
     pub message: String,
 }
 
-impl fmt::Display for Problem {
+impl fmt::Display for JobProblem {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if !self.place.is_empty() {
             write!(f, "{}: ", self.place)?;
@@ -34,20 +35,20 @@ impl fmt::Display for Problem {
 
 /// A job with at least one error. Displays its errors, one to a line.
 #[derive(Debug)]
-pub struct Rejected {
-    /// The warnings too.
-    pub problems: Vec<Problem>,
+pub(crate) struct Rejected {
+    /// The errors and the warnings.
+    pub problems: Vec<JobProblem>,
 }
 
 impl Rejected {
-    pub fn errors(&self) -> impl Iterator<Item = &Problem> {
+    pub(crate) fn errors(&self) -> impl Iterator<Item = &JobProblem> {
         self.problems.iter().filter(|problem| problem.level == Level::Error)
     }
 }
 
 impl fmt::Display for Rejected {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.errors().map(Problem::to_string).collect::<Vec<_>>().join("\n"))
+        f.write_str(&self.errors().map(JobProblem::to_string).collect::<Vec<_>>().join("\n"))
     }
 }
 

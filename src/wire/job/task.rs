@@ -5,10 +5,15 @@ use super::{Inherited, constraint, group, policy, unsupported};
 use crate::model::Signal;
 use crate::model::job::{Hook, Lifecycle, LogPolicy, Resources, RestartPolicy, Task, Template};
 
-pub const HOOKS: [(&str, Hook); 3] =
+pub(super) const HOOKS: [(&str, Hook); 3] =
     [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
 
-pub fn decode(name: &str, mut fields: Fields, from: Inherited, restart: RestartPolicy) -> Task {
+pub(super) fn decode(
+    name: &str,
+    mut fields: Fields,
+    from: Inherited,
+    restart: RestartPolicy,
+) -> Task {
     let mut task = Task::new(name, from.kind, "", Vec::new());
     if name == "alloc" {
         fields.error("Name", "a task cannot be named \"alloc\": that is the shared folder");
@@ -118,7 +123,7 @@ fn lifecycle(mut fields: Fields) -> Option<Lifecycle> {
 
 fn logs(mut fields: Fields) -> LogPolicy {
     let default = LogPolicy::default();
-    // Nomad has retired `Enabled`, and reads it no more.
+    // Nomad no longer reads `Enabled`.
     if fields.flag("Enabled") == Some(false) {
         fields.warn("Enabled", "`enabled` is ignored, as in Nomad: use `disabled = true`");
     }

@@ -19,7 +19,7 @@ fn job_with(additions: &[(&str, Value)]) -> Value {
     job
 }
 
-fn only_error(pointer: &str, members: Value) -> Problem {
+fn only_error(pointer: &str, members: Value) -> JobProblem {
     let rejected =
         decode(&job_with(&[(pointer, members.clone())])).expect_err(&members.to_string());
     assert_eq!(rejected.problems.len(), 1, "{members}: {rejected}");

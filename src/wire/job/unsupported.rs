@@ -1,4 +1,4 @@
-//! The settings of Nomad that the embedded agent does not implement, and what each one costs.
+//! Nomad's settings that the embedded agent does not implement.
 //!
 //! A setting is an error where a task would behave differently without it, and a warning where it
 //! only concerns a cluster.
@@ -7,19 +7,20 @@ use serde_json::Value;
 
 use super::Level;
 
-pub struct Unsupported {
+pub(super) struct Unsupported {
     pub key: &'static str,
-    /// `None` for bookkeeping, and for what can have no effect here.
+    /// `None` for keys that Nomad's servers set, and for settings that can have no effect here.
     level: Option<Level>,
     /// The name in a job file.
     word: &'static str,
     why: &'static str,
-    /// JSON for what Nomad fills in by itself, which nobody asked for.
+    /// The default that Nomad fills in, as JSON. It is accepted, since the author did not ask for
+    /// it.
     default: &'static str,
 }
 
 impl Unsupported {
-    pub fn judge(&self, value: &Value) -> Option<(Level, String)> {
+    pub(super) fn judge(&self, value: &Value) -> Option<(Level, String)> {
         let default = serde_json::from_str(self.default).unwrap_or(Value::Null);
         let level = self.level.filter(|_| !is_default(value, &default))?;
         let verdict = match level {
@@ -35,7 +36,7 @@ impl Unsupported {
 }
 
 /// Whether this is how Go writes a value that was never set. `{}` is not: it is a block.
-pub fn is_blank(value: &Value) -> bool {
+pub(crate) fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Bool(flag) => !flag,
@@ -68,7 +69,7 @@ const fn harmless(key: &'static str) -> Unsupported {
 }
 
 const ONE_NODE: &str = "there is only one node";
-const NO_SERVERS: &str = "the node has no servers to lose";
+const NO_SERVERS: &str = "there are no servers to disconnect from";
 const NO_CONSUL: &str = "there is no Consul";
 const NO_VAULT: &str = "there is no Vault";
 const NO_IDENTITY: &str = "tasks get no workload identity";
@@ -86,7 +87,7 @@ const CONSUL: Unsupported =
     warning("Consul", "consul", NO_CONSUL).unless(r#"{"Cluster": "default"}"#);
 const VAULT: Unsupported = error("Vault", "vault", NO_VAULT);
 
-pub const JOB: &[Unsupported] = &[
+pub(super) const JOB: &[Unsupported] = &[
     error("Periodic", "periodic", "run the job from a timer"),
     error("ParameterizedJob", "parameterized", "use variables"),
     error("Payload", "Payload", "jobs cannot be dispatched"),
@@ -120,7 +121,7 @@ pub const JOB: &[Unsupported] = &[
     harmless("VersionTag"),
 ];
 
-pub const GROUP: &[Unsupported] = &[
+pub(super) const GROUP: &[Unsupported] = &[
     error("Volumes", "volume", HOST_FILES).unless("{}"),
     VAULT,
     AFFINITY,
@@ -134,13 +135,13 @@ pub const GROUP: &[Unsupported] = &[
     warning("PreventRescheduleOnLost", "prevent_reschedule_on_lost", NO_SERVERS),
 ];
 
-pub const DISK: &[Unsupported] = &[
+pub(super) const DISK: &[Unsupported] = &[
     error("Sticky", "sticky", "each allocation starts with an empty folder"),
     error("Migrate", "migrate", "each allocation starts with an empty folder"),
     warning("SizeMB", "size", "disk space is not accounted for").unless("300"),
 ];
 
-pub const NETWORK: &[Unsupported] = &[
+pub(super) const NETWORK: &[Unsupported] = &[
     error("Mode", "mode", HOST_NETWORK).unless(r#""host""#),
     error("Hostname", "hostname", HOST_NETWORK),
     error("DNS", "dns", HOST_NETWORK),
@@ -148,13 +149,13 @@ pub const NETWORK: &[Unsupported] = &[
     warning("MBits", "mbits", "bandwidth is not accounted for"),
 ];
 
-pub const PORT: &[Unsupported] = &[
+pub(super) const PORT: &[Unsupported] = &[
     error("To", "to", HOST_NETWORK),
     error("HostNetwork", "host_network", "the node has one network").unless(r#""default""#),
     error("IgnoreCollision", "ignore_collision", "a port belongs to one allocation"),
 ];
 
-pub const UPDATE: &[Unsupported] = &[
+pub(super) const UPDATE: &[Unsupported] = &[
     error("Canary", "canary", "an update would replace allocations without waiting for promotion"),
     warning("AutoPromote", "auto_promote", "there are no canaries"),
     warning("AutoRevert", "auto_revert", "run the earlier job file to go back"),
@@ -164,9 +165,9 @@ pub const UPDATE: &[Unsupported] = &[
     warning("Stagger", "stagger", ONE_NODE).unless("30000000000"),
 ];
 
-// A template without actions renders the same every time, so nothing can follow from a change.
-pub const RESTART: &[Unsupported] = &[harmless("RenderTemplates")];
-pub const TEMPLATE: &[Unsupported] = &[
+// A template without actions never changes, so the settings about changes have no effect.
+pub(super) const RESTART: &[Unsupported] = &[harmless("RenderTemplates")];
+pub(super) const TEMPLATE: &[Unsupported] = &[
     error("SourcePath", "source", "use `data = file(\"...\")`"),
     error("Uid", "uid", "the file belongs to the task's user").unless("-1"),
     error("Gid", "gid", "the file belongs to the task's user").unless("-1"),
@@ -181,7 +182,7 @@ pub const TEMPLATE: &[Unsupported] = &[
     harmless("Wait"),
 ];
 
-pub const TASK: &[Unsupported] = &[
+pub(super) const TASK: &[Unsupported] = &[
     error("Artifacts", "artifact", "fetch the file in a prestart task"),
     error("CSIPluginConfig", "csi_plugin", HOST_FILES),
     error("DispatchPayload", "dispatch_payload", "jobs cannot be dispatched"),
@@ -199,14 +200,14 @@ pub const TASK: &[Unsupported] = &[
     warning("ScalingPolicies", "scaling", "there is no autoscaler"),
 ];
 
-pub const CONFIG: &[Unsupported] = &[
+pub(super) const CONFIG: &[Unsupported] = &[
     error("cgroup_v1_override", "cgroup_v1_override", "each run has a cgroup of its own"),
     error("cgroup_v2_override", "cgroup_v2_override", "each run has a cgroup of its own"),
     error("denied_envvars", "denied_envvars", "start the command through `env -u`"),
     error("oom_score_adj", "oom_score_adj", "start the command through `choom`"),
 ];
 
-pub const RESOURCES: &[Unsupported] = &[
+pub(super) const RESOURCES: &[Unsupported] = &[
     error("Cores", "cores", "tasks are not pinned to cores"),
     error("Devices", "device", "devices are not assigned"),
     error("NUMA", "numa", "tasks are not pinned to cores"),

@@ -12,24 +12,24 @@ use serde_json::{Value, json};
 pub use self::nomad::Nomad;
 pub use self::opsctl::Opsctl;
 use super::rows::Peer;
-use super::stage::{Stage, spawn};
+use super::sandbox::{Sandbox, spawn};
 
 pub trait Supervisor {
     /// Writes its configuration, and gives the command that starts it.
-    fn prepare(&self, stage: &Stage, count: usize) -> Command;
+    fn prepare(&self, sandbox: &Sandbox, count: usize) -> Command;
 
     /// Starts it and has it start the tasks. Gives the daemon's PID.
-    fn launch(&self, _: &Stage, command: &mut Command, _count: usize) -> Pid {
+    fn launch(&self, _: &Sandbox, command: &mut Command, _count: usize) -> Pid {
         spawn(command)
     }
 
     /// Whether its API says that this many tasks run.
-    fn reports_running(&self, _: &Stage, _count: usize) -> bool {
+    fn reports_running(&self, _: &Sandbox, _count: usize) -> bool {
         unreachable!("it has no API")
     }
 
-    /// Whether the daemon has hold of the helpers of this many tasks.
-    fn holds(&self, _: &Stage, _daemon: Pid, _count: usize) -> bool {
+    /// Whether the daemon is attached to the helpers of this many tasks.
+    fn holds(&self, _: &Sandbox, _daemon: Pid, _count: usize) -> bool {
         unreachable!("it does not reattach")
     }
 }
@@ -45,12 +45,12 @@ pub fn of(peer: Peer) -> &'static dyn Supervisor {
 }
 
 /// The request that registers the tasks, with Nomad or the embedded agent.
-fn job(stage: &Stage, count: usize) -> Value {
+fn job(sandbox: &Sandbox, count: usize) -> Value {
     const HOUR: u64 = 3_600_000_000_000;
     let task = json!({
         "Name": "task",
         "Driver": "raw_exec",
-        "Config": { "command": stage.task },
+        "Config": { "command": sandbox.task },
         "Resources": { "CPU": 10, "MemoryMB": 10 },
         "LogConfig": { "MaxFiles": 1, "MaxFileSizeMB": 1 },
     });

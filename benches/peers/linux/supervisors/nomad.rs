@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{Supervisor, job};
 use crate::linux::http;
 use crate::linux::rows::Peer;
-use crate::linux::stage::{Stage, eventually, spawn, wait_until};
+use crate::linux::sandbox::{Sandbox, eventually, spawn, wait_until};
 
 /// In the trial's own network namespace.
 const ADDRESS: &str = "127.0.0.1:4646";
@@ -28,30 +28,30 @@ impl Nomad {
 }
 
 impl Supervisor for Nomad {
-    fn prepare(&self, stage: &Stage, _: usize) -> Command {
-        let config = stage.write("nomad.hcl", include_str!("nomad.hcl"));
-        let mut command = stage.command(Peer::Nomad.program().unwrap());
+    fn prepare(&self, sandbox: &Sandbox, _: usize) -> Command {
+        let config = sandbox.write("nomad.hcl", include_str!("nomad.hcl"));
+        let mut command = sandbox.command(Peer::Nomad.program().unwrap());
         command.args(["agent", "-config"]).arg(config);
-        command.arg("-data-dir").arg(stage.folder.join("data"));
+        command.arg("-data-dir").arg(sandbox.folder.join("data"));
         command
     }
 
-    fn launch(&self, stage: &Stage, command: &mut Command, count: usize) -> Pid {
+    fn launch(&self, sandbox: &Sandbox, command: &mut Command, count: usize) -> Pid {
         let agent = spawn(command);
         wait_until("Nomad's node", || {
             call("nodes", None).is_some_and(|nodes| nodes[0]["Status"] == "ready")
         });
-        eventually("Nomad to take the job", || call("jobs", Some(&job(stage, count))));
+        eventually("Nomad to take the job", || call("jobs", Some(&job(sandbox, count))));
         agent
     }
 
-    fn reports_running(&self, _: &Stage, count: usize) -> bool {
+    fn reports_running(&self, _: &Sandbox, count: usize) -> bool {
         let runs = |allocation: &&Value| allocation["ClientStatus"] == "running";
         Self::allocations().is_some_and(|all| all.iter().filter(runs).count() == count)
     }
 
     /// Each task has an executor and a logmon, and each of those a socket that the agent connects to.
-    fn holds(&self, _: &Stage, _: Pid, count: usize) -> bool {
+    fn holds(&self, _: &Sandbox, _: Pid, count: usize) -> bool {
         let sockets = fs::read_to_string("/proc/net/unix").unwrap();
         let is_connected = |line: &&str| line.contains(" 0001 03 ") && line.contains("/plugin");
         sockets.lines().filter(is_connected).count() >= 2 * count

@@ -11,46 +11,48 @@ use serde_json::Value;
 
 use super::{Supervisor, job};
 use crate::linux::http::{self, Reply};
-use crate::linux::stage::{Stage, eventually, spawn};
+use crate::linux::sandbox::{Sandbox, eventually, spawn};
 
 pub struct Opsctl;
 
 impl Opsctl {
-    pub fn client(stage: &Stage, arguments: &[&str]) -> Command {
-        let mut command = stage.command(&stage.opsctl);
-        command.args(arguments).env("OPSCTL_ADDR", format!("unix://{}", socket(stage).display()));
+    pub fn client(sandbox: &Sandbox, arguments: &[&str]) -> Command {
+        let mut command = sandbox.command(&sandbox.opsctl);
+        command.args(arguments).env("OPSCTL_ADDR", format!("unix://{}", socket(sandbox).display()));
         command
     }
 
     /// The runs and the state's index, once that is beyond `seen`.
-    pub fn runs(stage: &Stage, seen: u64) -> Option<(Vec<RunRecord>, u64)> {
-        let reply = call(stage, &format!("opsctl/runs?index={seen}"), None)?;
+    pub fn runs(sandbox: &Sandbox, seen: u64) -> Option<(Vec<RunRecord>, u64)> {
+        let reply = call(sandbox, &format!("opsctl/runs?index={seen}"), None)?;
         Some((serde_json::from_value(reply.body).unwrap(), reply.index))
     }
 }
 
 impl Supervisor for Opsctl {
-    fn prepare(&self, stage: &Stage, _: usize) -> Command {
-        let mut command = stage.command(&stage.opsctl);
+    fn prepare(&self, sandbox: &Sandbox, _: usize) -> Command {
+        let mut command = sandbox.command(&sandbox.opsctl);
         command
             .args(["agent", "--memory", "10000000", "--data-dir"])
-            .arg(stage.folder.join("data"));
+            .arg(sandbox.folder.join("data"));
         command
     }
 
-    fn launch(&self, stage: &Stage, command: &mut Command, count: usize) -> Pid {
+    fn launch(&self, sandbox: &Sandbox, command: &mut Command, count: usize) -> Pid {
         let agent = spawn(command);
-        eventually("the agent to take the job", || call(stage, "jobs", Some(&job(stage, count))));
+        eventually("the agent to take the job", || {
+            call(sandbox, "jobs", Some(&job(sandbox, count)))
+        });
         agent
     }
 
-    fn reports_running(&self, stage: &Stage, count: usize) -> bool {
+    fn reports_running(&self, sandbox: &Sandbox, count: usize) -> bool {
         let supervised = |runs: Vec<RunRecord>| runs.iter().filter_map(|run| run.executor).count();
-        Self::runs(stage, 0).is_some_and(|(runs, _)| supervised(runs) == count)
+        Self::runs(sandbox, 0).is_some_and(|(runs, _)| supervised(runs) == count)
     }
 
     /// The API alone would not do: a new agent lists what its predecessor has saved.
-    fn holds(&self, stage: &Stage, daemon: Pid, count: usize) -> bool {
+    fn holds(&self, sandbox: &Sandbox, daemon: Pid, count: usize) -> bool {
         let open = fs::read_dir(format!("/proc/{daemon}/fd")).into_iter().flatten().flatten();
         let open: Vec<_> = open.map(|entry| entry.path()).collect();
         let is_pidfd = |path: &&PathBuf| {
@@ -58,14 +60,14 @@ impl Supervisor for Opsctl {
         };
         open.len() >= count
             && open.iter().filter(is_pidfd).count() >= count
-            && self.reports_running(stage, count)
+            && self.reports_running(sandbox, count)
     }
 }
 
-fn socket(stage: &Stage) -> PathBuf {
-    stage.folder.join("data/agent.sock")
+fn socket(sandbox: &Sandbox) -> PathBuf {
+    sandbox.folder.join("data/agent.sock")
 }
 
-fn call(stage: &Stage, path: &str, body: Option<&Value>) -> Option<Reply> {
-    http::call(UnixStream::connect(socket(stage)).ok()?, path, body)
+fn call(sandbox: &Sandbox, path: &str, body: Option<&Value>) -> Option<Reply> {
+    http::call(UnixStream::connect(socket(sandbox)).ok()?, path, body)
 }

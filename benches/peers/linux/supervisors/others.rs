@@ -9,19 +9,19 @@ use serde_json::{Value, json};
 
 use super::Supervisor;
 use crate::linux::rows::Peer;
-use crate::linux::stage::Stage;
+use crate::linux::sandbox::Sandbox;
 
 /// Without loggers, which would double its processes.
 pub struct S6;
 
 impl Supervisor for S6 {
-    fn prepare(&self, stage: &Stage, count: usize) -> Command {
+    fn prepare(&self, sandbox: &Sandbox, count: usize) -> Command {
         for number in 0..count {
-            let service = stage.folder.join(format!("services/{number}"));
+            let service = sandbox.folder.join(format!("services/{number}"));
             fs::create_dir_all(&service).unwrap();
-            symlink(&stage.task, service.join("run")).unwrap();
+            symlink(&sandbox.task, service.join("run")).unwrap();
         }
-        let mut command = stage.command(Peer::S6.program().unwrap());
+        let mut command = sandbox.command(Peer::S6.program().unwrap());
         command.args(["-c", &(count + 4).to_string(), "services"]);
         command
     }
@@ -30,14 +30,14 @@ impl Supervisor for S6 {
 pub struct Supervisord;
 
 impl Supervisor for Supervisord {
-    fn prepare(&self, stage: &Stage, count: usize) -> Command {
+    fn prepare(&self, sandbox: &Sandbox, count: usize) -> Command {
         let config = format!(
             "[supervisord]\nnodaemon = true\n\n[program:task]\ncommand = {}\n\
              numprocs = {count}\nprocess_name = %(process_num)d\nautorestart = true\n",
-            stage.task.display()
+            sandbox.task.display()
         );
-        let mut command = stage.command(Peer::Supervisord.program().unwrap());
-        command.arg("--configuration").arg(stage.write("supervisord.conf", &config));
+        let mut command = sandbox.command(Peer::Supervisord.program().unwrap());
+        command.arg("--configuration").arg(sandbox.write("supervisord.conf", &config));
         command
     }
 }
@@ -45,23 +45,23 @@ impl Supervisor for Supervisord {
 pub struct Pm2;
 
 impl Supervisor for Pm2 {
-    fn prepare(&self, stage: &Stage, count: usize) -> Command {
+    fn prepare(&self, sandbox: &Sandbox, count: usize) -> Command {
         let app =
-            |n| json!({ "name": format!("t{n}"), "script": stage.task, "interpreter": "none" });
+            |n| json!({ "name": format!("t{n}"), "script": sandbox.task, "interpreter": "none" });
         let apps = json!({ "apps": (0..count).map(app).collect::<Value>() });
-        // This file and these variables keep it from calling its makers.
-        stage.write(".pm2/touch", "");
-        let mut command = stage.command(Peer::Pm2.program().unwrap());
+        // This file and these variables stop pm2 from contacting its vendor.
+        sandbox.write(".pm2/touch", "");
+        let mut command = sandbox.command(Peer::Pm2.program().unwrap());
         for name in ["PM2_DISABLE_VERSION_CHECK", "PM2_DISCRETE_MODE", "PM2_NO_INTERACTION"] {
             command.env(name, "true");
         }
-        command.arg("start").arg(stage.write("apps.json", &apps.to_string()));
+        command.arg("start").arg(sandbox.write("apps.json", &apps.to_string()));
         command
     }
 
-    fn launch(&self, stage: &Stage, command: &mut Command, _: usize) -> Pid {
+    fn launch(&self, sandbox: &Sandbox, command: &mut Command, _: usize) -> Pid {
         assert!(command.status().unwrap().success(), "pm2 does not start");
-        let daemon = fs::read_to_string(stage.folder.join(".pm2/pm2.pid")).unwrap();
+        let daemon = fs::read_to_string(sandbox.folder.join(".pm2/pm2.pid")).unwrap();
         Pid::from_raw(daemon.trim().parse().unwrap()).unwrap()
     }
 }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Outcome, Value};
+use super::{Value, ValueResult};
 
-/// Nomad's own limit.
+/// The most values that `range` returns, as in Nomad.
 const MAX_RANGE: usize = 1024;
 
-pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
-    let lists = || args.iter().map(Value::items).collect::<Outcome<Vec<_>>>();
+pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
+    let lists = || args.iter().map(Value::items).collect::<ValueResult<Vec<_>>>();
     Ok(Some(match (name, args) {
         ("length", [Value::Map(members)]) => members.len().into(),
         ("length", [list]) => list.items()?.len().into(),
@@ -30,7 +30,7 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
                 return Err("the two lists differ in length".to_owned());
             }
             let members = keys.iter().zip(values).map(|(k, v)| Ok((k.to_text()?, v.clone())));
-            Value::Map(members.collect::<Outcome<_>>()?)
+            Value::Map(members.collect::<ValueResult<_>>()?)
         }
         ("concat", [_, ..]) => Value::List(lists()?.concat()),
         ("setunion", [_, ..]) => Value::set(lists()?.concat()),
@@ -43,7 +43,7 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
         }
         ("compact", [list]) => {
             let present = list.items()?.iter().filter(|item| **item != Value::Null);
-            let texts = present.map(Value::to_text).collect::<Outcome<Vec<_>>>()?;
+            let texts = present.map(Value::to_text).collect::<ValueResult<Vec<_>>>()?;
             texts.into_iter().filter(|text| !text.is_empty()).collect()
         }
         ("contains", [list, value]) => list.items()?.contains(value).into(),
@@ -71,7 +71,7 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
         }
         ("sort", [list]) => {
             let mut texts =
-                list.items()?.iter().map(Value::to_text).collect::<Outcome<Vec<_>>>()?;
+                list.items()?.iter().map(Value::to_text).collect::<ValueResult<Vec<_>>>()?;
             texts.sort();
             texts.into_iter().collect()
         }
@@ -97,9 +97,9 @@ fn flatten(items: &[Value], flat: &mut Vec<Value>) {
     }
 }
 
-fn range(start: f64, end: f64, step: Option<f64>) -> Outcome {
+fn range(start: f64, end: f64, step: Option<f64>) -> ValueResult {
     let step = step.unwrap_or(if end < start { -1.0 } else { 1.0 });
-    let count = super::tidy((end - start) / step).ceil();
+    let count = super::rounded((end - start) / step).ceil();
     if !(0.0..=MAX_RANGE as f64).contains(&count) {
         return Err(format!("the step must lead to the end within {MAX_RANGE} values"));
     }

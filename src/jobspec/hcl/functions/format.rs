@@ -5,9 +5,9 @@ use std::iter::Peekable;
 use std::str::Chars;
 
 use super::text::json_encode;
-use super::{Outcome, Value, check_size};
+use super::{Value, ValueResult, check_size};
 
-pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
+pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
     Ok(Some(match (name, args) {
         ("format", [pattern, args @ ..]) => {
             format(&pattern.to_text()?, &args.iter().collect::<Vec<_>>())?.into()
@@ -17,7 +17,7 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
     }))
 }
 
-fn format_list(pattern: &str, args: &[Value]) -> Outcome {
+fn format_list(pattern: &str, args: &[Value]) -> ValueResult {
     let mut lengths = args.iter().filter_map(|arg| arg.items().ok()).map(<[_]>::len);
     let length = lengths.next().unwrap_or(1);
     if lengths.any(|other| other != length) {
@@ -34,7 +34,7 @@ fn format_list(pattern: &str, args: &[Value]) -> Outcome {
     (0..length).map(line).collect()
 }
 
-fn format(pattern: &str, args: &[&Value]) -> Outcome<String> {
+fn format(pattern: &str, args: &[&Value]) -> ValueResult<String> {
     let mut chars = pattern.chars().peekable();
     let (mut text, mut next, mut used) = (String::new(), 0, 0);
     while let Some(c) = chars.next() {
@@ -59,13 +59,13 @@ struct Verb {
     flags: String,
     width: usize,
     precision: Option<usize>,
-    /// Of the argument, counted from 1.
+    /// Which argument to format, counted from 1.
     position: Option<usize>,
     letter: char,
 }
 
 impl Verb {
-    fn parse(chars: &mut Peekable<Chars>) -> Outcome<Self> {
+    fn parse(chars: &mut Peekable<Chars>) -> ValueResult<Self> {
         let number = |chars: &mut Peekable<Chars>| {
             let digits: String =
                 std::iter::from_fn(|| chars.next_if(char::is_ascii_digit)).collect();
@@ -83,7 +83,7 @@ impl Verb {
         Ok(Self { flags, width, precision, position, letter })
     }
 
-    fn apply(&self, arg: &Value) -> Outcome<String> {
+    fn apply(&self, arg: &Value) -> ValueResult<String> {
         let whole = || arg.to_integer().map(i64::unsigned_abs);
         let cut = |text: String| text.chars().take(self.precision.unwrap_or(usize::MAX)).collect();
         let body = match self.letter {

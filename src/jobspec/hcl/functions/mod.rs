@@ -10,14 +10,14 @@ use std::path::Path;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-use super::value::{Outcome, Value, tidy};
+use super::value::{Value, ValueResult, rounded};
 use crate::jobspec::source::read_limited;
 use crate::wire::job::quote;
 
-/// For a function whose result can be far larger than its arguments.
+/// The limit for a function whose result can be far larger than its arguments.
 const MAX_RESULT_BYTES: usize = 4 << 20;
 
-pub fn call(name: &str, args: &[Value]) -> Outcome {
+pub(super) fn call(name: &str, args: &[Value]) -> ValueResult {
     for family in [text::call, collections::call, format::call, numbers] {
         if let Some(value) = family(name, args)? {
             return Ok(value);
@@ -31,7 +31,7 @@ pub fn call(name: &str, args: &[Value]) -> Outcome {
 
 /// The functions that look at a file; `None` for any other. As in Nomad, a path is relative to the
 /// current folder, not to the job file.
-pub fn read(name: &str, args: &[Value]) -> Option<Outcome> {
+pub(super) fn read(name: &str, args: &[Value]) -> Option<ValueResult> {
     let ("file" | "filebase64" | "fileexists", [path]) = (name, args) else { return None };
     Some(path.to_text().and_then(|given| {
         let path = Path::new(&given);
@@ -53,11 +53,11 @@ pub fn read(name: &str, args: &[Value]) -> Option<Outcome> {
     }))
 }
 
-fn numbers(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
+fn numbers(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
     let number = match (name, args) {
         ("abs", [n]) => n.to_number()?.abs(),
-        ("ceil", [n]) => tidy(n.to_number()?).ceil(),
-        ("floor", [n]) => tidy(n.to_number()?).floor(),
+        ("ceil", [n]) => rounded(n.to_number()?).ceil(),
+        ("floor", [n]) => rounded(n.to_number()?).floor(),
         ("signum", [n]) => n.to_integer()?.signum() as f64,
         ("pow", [base, power]) => base.to_number()?.powf(power.to_number()?),
         ("max" | "min", [first, rest @ ..]) => {
@@ -76,7 +76,7 @@ fn numbers(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
     Value::number(number).map(Some)
 }
 
-fn check_size(bytes: usize) -> Outcome<()> {
+fn check_size(bytes: usize) -> ValueResult<()> {
     if bytes > MAX_RESULT_BYTES {
         return Err("the result is larger than the limit of 4 MiB".to_owned());
     }

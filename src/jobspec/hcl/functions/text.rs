@@ -5,9 +5,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::Regex;
 use sha2::{Digest, Sha256, Sha512};
 
-use super::{BASE64, Outcome, Value, check_size};
+use super::{BASE64, Value, ValueResult, check_size};
 
-pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
+pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
     let text = |index: usize| args[index].to_text();
     Ok(Some(match (name, args.len()) {
         ("upper", 1) => text(0)?.to_uppercase().into(),
@@ -29,9 +29,9 @@ pub fn call(name: &str, args: &[Value]) -> Outcome<Option<Value>> {
             (separator, whole) => whole.split(separator).collect(),
         },
         ("join", 2..) => {
-            let lists = args[1..].iter().map(Value::items).collect::<Outcome<Vec<_>>>()?;
+            let lists = args[1..].iter().map(Value::items).collect::<ValueResult<Vec<_>>>()?;
             let parts =
-                lists.into_iter().flatten().map(Value::to_text).collect::<Outcome<Vec<_>>>()?;
+                lists.into_iter().flatten().map(Value::to_text).collect::<ValueResult<Vec<_>>>()?;
             check_size(parts.len().saturating_mul(text(0)?.len()))?;
             parts.join(&text(0)?).into()
         }
@@ -81,12 +81,12 @@ fn substring(text: &str, offset: i64, length: i64) -> String {
     text.chars().skip(start).take(usize::try_from(length).unwrap_or(usize::MAX)).collect()
 }
 
-fn replace(text: &str, from: &str, to: &str) -> Outcome<String> {
+fn replace(text: &str, from: &str, to: &str) -> ValueResult<String> {
     check_size(text.matches(from).count().saturating_mul(to.len()))?;
     Ok(text.replace(from, to))
 }
 
-fn regex_replace(text: &str, pattern: &str, replacement: &str) -> Outcome<String> {
+fn regex_replace(text: &str, pattern: &str, replacement: &str) -> ValueResult<String> {
     // Each search may read all of the text, once for each byte of the pattern.
     const MAX_TEXT_BYTES: usize = 64 << 10;
     if text.len() > MAX_TEXT_BYTES || pattern.len() + replacement.len() > 1024 {
@@ -104,7 +104,7 @@ fn base_name(path: &str) -> &str {
     last.unwrap_or(if path.is_empty() { "." } else { "/" })
 }
 
-/// Go tidies what is left: no `.`, no empty step, and no `..` that a name comes before.
+/// As Go's `path.Dir`, which also removes `.` and empty components, and resolves `..`.
 fn dir_name(path: &str) -> String {
     let root = if path.starts_with('/') { "/" } else { "" };
     let mut steps = Vec::new();
@@ -131,8 +131,8 @@ fn url_encode(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string().replace("%20", "+")
 }
 
-/// Go escapes what HTML would obey, and the same job must give the same bytes on both agents.
-pub fn json_encode(value: &Value) -> String {
+/// Escapes HTML's special characters as Go does, so that a job gives the same bytes on both agents.
+pub(super) fn json_encode(value: &Value) -> String {
     ['<', '>', '&', '\u{2028}', '\u{2029}']
         .into_iter()
         .fold(value.to_json().to_string(), |json, c| {

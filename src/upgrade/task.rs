@@ -1,4 +1,4 @@
-//! What became of one task since the baseline.
+//! Compares one task with the baseline.
 
 use std::fmt;
 
@@ -10,12 +10,13 @@ use crate::model::{
     Severity, TaskState, TaskStatus,
 };
 
+/// Public format: `baseline.tasks[].fate` in `doctor --json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Fate {
+pub enum TaskResult {
     Duplicated,
     Missing,
-    /// The agent or its servers did not say.
+    /// The agent or its servers could not be read.
     Unknown,
     Restarted,
     Moved,
@@ -23,7 +24,7 @@ pub enum Fate {
     SameProcess,
 }
 
-impl fmt::Display for Fate {
+impl fmt::Display for TaskResult {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Duplicated => "duplicated",
@@ -37,83 +38,97 @@ impl fmt::Display for Fate {
     }
 }
 
-/// Its serde names are public.
+/// What happened to one task.
+///
+/// Public format: `baseline.tasks[]` in `doctor --json`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct TaskFate {
+pub struct TaskComparison {
     pub namespace: String,
     pub job: String,
-    /// As at the baseline.
+    /// The allocation that ran the task at the baseline.
     pub alloc_id: AllocId,
     pub alloc_name: String,
     pub task: String,
-    pub fate: Fate,
+    #[serde(rename = "fate")]
+    pub result: TaskResult,
     pub severity: Severity,
     pub pid_before: Option<Pid>,
-    /// The main process of each run that it has here now, oldest first.
+    /// The main process of each of the task's runs on this node now, oldest first.
     pub pids: Vec<Pid>,
     pub detail: String,
 }
 
 /// The node at the baseline and now.
-pub(super) struct Pair<'a> {
+pub(super) struct BeforeAndAfter<'a> {
     pub before: &'a Analysis,
     pub now: &'a Analysis,
-    /// All of those now, the ignored ones too.
+    /// All current findings, including ignored ones.
     pub findings: Vec<&'a Finding>,
     pub rebooted: bool,
     pub drained: bool,
 }
 
-type Judgement = (Fate, Severity, String);
+type Classification = (TaskResult, Severity, String);
 
-fn judged(fate: Fate, severity: Severity, detail: &str) -> Judgement {
-    (fate, severity, detail.to_owned())
+fn classified(result: TaskResult, severity: Severity, detail: &str) -> Classification {
+    (result, severity, detail.to_owned())
 }
 
 /// A restart or a move is a warning unless something explains it.
-fn explained(fate: Fate, by: Option<&str>, what: String) -> Judgement {
+fn explained(result: TaskResult, by: Option<&str>, what: String) -> Classification {
     match by {
-        Some(cause) => (fate, Severity::Info, format!("{cause}; {what}")),
-        None => (fate, Severity::Warning, what),
+        Some(cause) => (result, Severity::Info, format!("{cause}; {what}")),
+        None => (result, Severity::Warning, what),
     }
 }
 
-/// That of the task's newest run, supervised or not.
+/// The main process of the task's newest run, supervised or not.
 fn main_of(analysis: &Analysis, task: &TaskRef) -> Option<Identity> {
     let main = analysis.attribution.runs_of(task).rev().find_map(|run| run.main)?;
     Some(analysis.process(main)?.identity)
 }
 
-impl<'a> Pair<'a> {
+impl<'a> BeforeAndAfter<'a> {
     /// `None`: the task was not running at the baseline.
-    pub fn follow(&self, old: &'a Allocation, task: &'a TaskStatus) -> Option<TaskFate> {
+    pub(super) fn compare_task(
+        &self,
+        old: &'a Allocation,
+        task: &'a TaskStatus,
+    ) -> Option<TaskComparison> {
         let was = main_of(self.before, &TaskRef::of(old, task));
         if old.client_status.is_finished() || was.is_none() && task.state != TaskState::Running {
             return None;
         }
-        let heir = self.heir(old);
-        let places = [Some(old), heir.filter(|heir| heir.id != old.id)].into_iter().flatten();
+        let successor = self.successor(old);
+        let places =
+            [Some(old), successor.filter(|successor| successor.id != old.id)].into_iter().flatten();
         let runs = places.flat_map(|it| self.now.attribution.runs_of(&TaskRef::of(it, task)));
         let runs: Vec<_> = runs.filter(|run| run.main.is_some()).collect();
         let pids: Vec<_> = runs.iter().filter_map(|run| run.main).collect();
         let duplicate = self.findings.iter().find(|finding| {
             finding.code == Code::Duplicate && pids.iter().any(|pid| finding.pids.contains(pid))
         });
-        let (fate, severity, detail) = match (duplicate, heir) {
-            (Some(finding), _) => (Fate::Duplicated, Severity::Critical, finding.summary.clone()),
-            _ if self.now.observation.allocations.is_none() || !self.now.observation.is_local() => {
-                judged(Fate::Unknown, Severity::Info, "the agent's view is missing")
+        let (result, severity, detail) = match (duplicate, successor) {
+            (Some(finding), _) => {
+                (TaskResult::Duplicated, Severity::Critical, finding.summary.clone())
             }
-            (None, Some(heir)) => self.stayed(old, heir, task, was),
+            _ if self.now.observation.allocations.is_none() || !self.now.observation.is_local() => {
+                classified(
+                    TaskResult::Unknown,
+                    Severity::Info,
+                    "the agent or its processes could not be read",
+                )
+            }
+            (None, Some(successor)) => self.stayed(old, successor, task, was),
             (None, None) => self.left(old, task, &runs),
         };
-        Some(TaskFate {
+        Some(TaskComparison {
             namespace: old.namespace.clone(),
             job: old.job.clone(),
             alloc_id: old.id.clone(),
             alloc_name: old.name.clone(),
             task: task.name.clone(),
-            fate,
+            result,
             severity,
             pid_before: was.map(|it| it.pid),
             pids,
@@ -121,8 +136,9 @@ impl<'a> Pair<'a> {
         })
     }
 
-    /// The allocation that is wanted in its place on this node: itself, or a newer one.
-    fn heir(&self, old: &Allocation) -> Option<&'a Allocation> {
+    /// The allocation that should now run in place of `old` on this node: `old` itself, or a newer
+    /// one.
+    fn successor(&self, old: &Allocation) -> Option<&'a Allocation> {
         let itself = self.now.allocation(&old.id).filter(|it| it.is_wanted());
         itself.or_else(|| self.now.observation.listed().iter().find(|it| replaces(it, old)))
     }
@@ -140,53 +156,61 @@ impl<'a> Pair<'a> {
     fn stayed(
         &self,
         old: &Allocation,
-        heir: &Allocation,
+        successor: &Allocation,
         task: &TaskStatus,
         was: Option<Identity>,
-    ) -> Judgement {
-        let Some(status) = heir.task(&task.name) else {
-            return judged(Fate::Finished, Severity::Info, "its job no longer has this task");
+    ) -> Classification {
+        let Some(status) = successor.task(&task.name) else {
+            return classified(
+                TaskResult::Finished,
+                Severity::Info,
+                "its job no longer has this task",
+            );
         };
         let (is_same, is_alive) = if task.has_executor() {
-            let main = main_of(self.now, &TaskRef::of(heir, task));
+            let main = main_of(self.now, &TaskRef::of(successor, task));
             (main.zip(was).is_some_and(|(main, was)| main.is(&was)), main.is_some())
         } else {
             let runs = status.state == TaskState::Running;
-            (runs && heir.id == old.id && status.started == task.started, runs)
+            (runs && successor.id == old.id && status.started == task.started, runs)
         };
         let last_event = status.events.iter().rfind(|event| event.kind != "Started");
         let last_event = last_event.map(|event| format!("{}: {}", event.kind, event.message));
         if is_same {
-            let detail = if task.has_executor() { "" } else { "by the API's word" };
-            judged(Fate::SameProcess, Severity::Info, detail)
+            let detail = if task.has_executor() { "" } else { "according to the API" };
+            classified(TaskResult::SameProcess, Severity::Info, detail)
         } else if is_alive {
-            let what = match last_event.filter(|_| heir.id == old.id) {
+            let what = match last_event.filter(|_| successor.id == old.id) {
                 Some(event) => event,
-                None => format!("it runs in allocation {}", heir.id.short()),
+                None => format!("it runs in allocation {}", successor.id.short()),
             };
-            explained(Fate::Restarted, self.cause(old, heir.job_version), what)
+            explained(TaskResult::Restarted, self.cause(old, successor.job_version), what)
         } else if status.state == TaskState::Dead && !status.failed && may_end(old, task) {
-            judged(Fate::Finished, Severity::Info, "it ran to its end")
+            classified(TaskResult::Finished, Severity::Info, "it ran to completion")
         } else {
             let said = last_event.unwrap_or_else(|| format!("the API says {}", status.state));
-            (Fate::Missing, Severity::Critical, format!("nothing of it runs; {said}"))
+            (TaskResult::Missing, Severity::Critical, format!("it has no process; {said}"))
         }
     }
 
-    fn left(&self, old: &Allocation, task: &TaskStatus, runs: &[&Run]) -> Judgement {
-        let finished = |detail| judged(Fate::Finished, Severity::Info, detail);
+    fn left(&self, old: &Allocation, task: &TaskStatus, runs: &[&Run]) -> Classification {
+        let finished = |detail| classified(TaskResult::Finished, Severity::Info, detail);
         let now = self.now.allocation(&old.id);
         let is_done = now.is_some_and(|it| {
             (it.desired_status, it.client_status) == (DesiredStatus::Run, ClientStatus::Complete)
         });
         if is_done && may_end(old, task) && runs.is_empty() {
-            return finished("it ran to its end");
+            return finished("it ran to completion");
         }
         let departed = &self.now.observation.departed;
         let Some(job) =
             departed.iter().find(|it| (&it.namespace, &it.job) == (&old.namespace, &old.job))
         else {
-            return judged(Fate::Unknown, Severity::Info, "it left, and its job could not be read");
+            return classified(
+                TaskResult::Unknown,
+                Severity::Info,
+                "it left this node, and its job could not be read",
+            );
         };
         // Every node's allocation of a system job has the same name.
         let is_per_node = matches!(old.scheduler, Scheduler::System | Scheduler::Sysbatch);
@@ -198,15 +222,17 @@ impl<'a> Pair<'a> {
         match (serving, runs.first()) {
             (Some(other), Some(_)) => {
                 let detail = format!("it runs here and on node {}", other.node_id.short());
-                (Fate::Duplicated, Severity::Critical, detail)
+                (TaskResult::Duplicated, Severity::Critical, detail)
             }
             (Some(other), None) => {
                 let what = format!("it runs on node {}", other.node_id.short());
-                explained(Fate::Moved, self.cause(old, job.version), what)
+                explained(TaskResult::Moved, self.cause(old, job.version), what)
             }
-            (None, Some(_)) => {
-                judged(Fate::Unknown, Severity::Info, "it is no longer wanted, and still runs")
-            }
+            (None, Some(_)) => classified(
+                TaskResult::Unknown,
+                Severity::Info,
+                "it is no longer wanted, and still runs",
+            ),
             (None, None) if job.counts.is_empty() => finished("its job was stopped"),
             (None, None) if !is_asked_for => finished("its job was scaled down"),
             (None, None) if is_per_node && self.drained && is_ineligible => {
@@ -214,8 +240,13 @@ impl<'a> Pair<'a> {
             }
             (None, None) => {
                 let state = now.map_or("gone".to_owned(), Allocation::status);
-                let rest = elsewhere.map_or("nothing replaces it", |_| "its replacement waits");
-                (Fate::Missing, Severity::Critical, format!("its allocation is {state}; {rest}"))
+                let rest = elsewhere
+                    .map_or("nothing replaces it", |_| "its replacement is not running yet");
+                (
+                    TaskResult::Missing,
+                    Severity::Critical,
+                    format!("its allocation is {state}; {rest}"),
+                )
             }
         }
     }

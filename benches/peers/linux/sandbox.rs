@@ -20,7 +20,7 @@ use super::meter;
 const PATIENCE: Duration = Duration::from_mins(5);
 const LOG: &str = "output.log";
 
-pub struct Stage {
+pub struct Sandbox {
     pub folder: PathBuf,
     pub opsctl: PathBuf,
     pub size: usize,
@@ -31,13 +31,13 @@ pub struct Stage {
     crew: HashSet<Pid>,
 }
 
-impl Stage {
+impl Sandbox {
     pub fn new(folder: PathBuf, opsctl: PathBuf, size: usize) -> Self {
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
         let fifo = folder.join("announcements");
         rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR).unwrap();
-        // Open for writing too, so that it has no end.
+        // Opened for writing too, so that reading never reaches the end of the file.
         let lines = BufReader::new(File::options().read(true).write(true).open(&fifo).unwrap());
         let (sender, announcements) = mpsc::channel();
         thread::spawn(move || {
@@ -46,10 +46,11 @@ impl Stage {
             }
         });
         let (task, crew) = (folder.join("task"), meter::processes().collect());
-        let stage = Self { folder, opsctl, size, task, announcements, crew };
-        stage.write("task", &format!("#!/bin/sh\necho $$ >{}\nexec sleep 86400\n", fifo.display()));
-        fs::set_permissions(&stage.task, fs::Permissions::from_mode(0o755)).unwrap();
-        stage
+        let sandbox = Self { folder, opsctl, size, task, announcements, crew };
+        sandbox
+            .write("task", &format!("#!/bin/sh\necho $$ >{}\nexec sleep 86400\n", fifo.display()));
+        fs::set_permissions(&sandbox.task, fs::Permissions::from_mode(0o755)).unwrap();
+        sandbox
     }
 
     pub fn write(&self, name: &str, content: &str) -> PathBuf {
@@ -81,8 +82,8 @@ impl Stage {
     }
 }
 
-/// What a failing trial leaves to go by.
-impl Drop for Stage {
+/// Prints the log if the trial fails.
+impl Drop for Sandbox {
     fn drop(&mut self) {
         let log = fs::read(self.folder.join(LOG)).unwrap_or_default();
         eprintln!("{}", String::from_utf8_lossy(&log[log.len().saturating_sub(4000)..]));
@@ -93,7 +94,8 @@ fn pid(number: u32) -> Pid {
     Pid::from_raw(number.cast_signed()).unwrap()
 }
 
-/// The end of the namespace collects it, if nothing does before.
+/// Starts a process that is not waited for. It is reaped when the PID namespace ends, at the
+/// latest.
 pub fn spawn(command: &mut Command) -> Pid {
     pid(command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}")).id())
 }
@@ -103,7 +105,8 @@ pub fn kill(process: Pid) {
     rustix::process::kill_process(process, Signal::KILL).unwrap();
 }
 
-/// Polls until `probe` gives a value, and is late by a fiftieth of the wait, or half a millisecond.
+/// Polls until `probe` gives a value. The delay that this adds is at most 2% of the wait, or 0.5
+/// ms.
 pub fn eventually<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
     let start = Instant::now();
     loop {
