@@ -26,7 +26,7 @@ impl Args {
 pub fn run(Args { folder }: Args) -> Outcome {
     let folder = RunFolder(folder);
     executor::run(&folder).map(|()| Exit::Ok).map_err(|error| {
-        let message = format!("cannot keep the run in {}: {error}", folder.path().display());
-        Failure::new(Exit::Failed, message, "the agent starts executors; run `opsctl agent`")
+        let message = format!("cannot supervise the run in {}: {error}", folder.path().display());
+        Failure::new(Exit::Failed, message, "check the folder's permissions and free space")
     })
 }

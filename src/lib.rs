@@ -16,6 +16,7 @@ pub mod os;
 pub mod remedy;
 #[cfg(test)]
 mod stage;
+mod supervise;
 pub mod survey;
 pub mod upgrade;
 pub mod wire;

@@ -44,7 +44,7 @@ fn sources(folder: &str) -> Vec<(PathBuf, String)> {
         let code: Vec<_> = code.filter(|line| !line.trim_start().starts_with("//")).collect();
         found.push((path, code.join("\n")));
     }
-    assert!(found.len() > 1, "{folder} has no sources");
+    assert!(found.iter().any(|(_, code)| !code.is_empty()), "{folder} has no sources");
     found
 }
 
@@ -84,8 +84,10 @@ fn a_folder_uses_only_what_the_table_allows_and_what_stands_above_it() {
 #[test]
 fn what_decides_does_no_input_or_output() {
     let pure = folders().into_iter().filter(|folder| folder.is_pure).map(|folder| folder.path);
-    for folder in pure.chain(["src/agent/reconcile", "src/agent/state", "ui/draw"].map(Into::into))
-    {
+    for folder in pure.chain(
+        ["src/agent/reconcile", "src/agent/state", "src/supervise/decide.rs", "ui/draw"]
+            .map(Into::into),
+    ) {
         assert_eq!(
             matches(&folder, r"\b(fs::|env::|std::process|std::thread|tokio|::now\(|os::[a-z])"),
             []

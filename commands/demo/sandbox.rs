@@ -41,7 +41,7 @@ impl Sandbox {
         };
         let variables =
             env::vars_os().filter(|(name, _)| !is_for_another_agent(&name.to_string_lossy()));
-        let mut child = Descendants::detach(&mut Command::new(env::current_exe()?))
+        let mut child = Descendants::detach(&mut Command::new(env::current_exe()?))?
             .arg("demo-sandbox")
             .env_clear()
             .envs(variables)

@@ -1,18 +1,20 @@
 //! From a task of a job to the instructions for its executor.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
+use std::sync::Arc;
 
 use super::Setup;
 use super::facts::REGION;
-use super::layout::replace_file;
+
 use super::recover::Origin;
-use super::state::RunKey;
+use super::state::{RunKey, State};
 use crate::executor::{Logs, Spec, TemplateFile, crash_point};
 use crate::model::job::{Group, JobKind, Task, Vars};
 use crate::os::{self, Access, Account, Containment, Launch};
+use crate::supervise::RunSetup;
 
 /// A task's variables, each under the name that it was last set by.
 #[derive(Default)]
@@ -28,8 +30,31 @@ impl Environment {
     }
 }
 
+/// What the supervisor needs to know of a run. `None`: the state has no such run.
+pub fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option<RunSetup> {
+    let (run, allocation) = (state.run(&key)?, state.allocations.get(&key.alloc)?);
+    let origin = Origin {
+        node: state.node.id.clone(),
+        boot: state.node.boot,
+        allocation: allocation.clone(),
+        revision: state.revision(allocation.revision).clone(),
+    };
+    let containment = run.containment.clone();
+    Some(RunSetup {
+        folder: setup.layout.run(&key),
+        containment: containment.clone(),
+        kill_timeout: state.group_of(allocation)?.task(&key.task)?.kill_timeout,
+        main: run.main,
+        executor: run.executor,
+        prepare: Box::new(move || match spec(&setup, &origin, &key, &containment) {
+            Ok(spec) => prepare(&setup, &origin, &key, &spec).map(|()| Ok(spec)),
+            Err(why) => Ok(Err(why)),
+        }),
+    })
+}
+
 /// Resolves everything about a run, or says why the task cannot be started.
-pub fn spec(
+fn spec(
     setup: &Setup,
     origin: &Origin,
     key: &RunKey,
@@ -194,8 +219,8 @@ fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
     })
 }
 
-/// Creates the folders of the task and of the run. An executor can be started after this.
-pub fn prepare(setup: &Setup, origin: &Origin, key: &RunKey, spec: &Spec) -> io::Result<()> {
+/// Creates the folders of the task and of the run.
+fn prepare(setup: &Setup, origin: &Origin, key: &RunKey, spec: &Spec) -> io::Result<()> {
     setup.layout.create_folders()?;
     let owner = spec.launch.account.as_ref();
     let (shared, own) = (spec.alloc_folder.join("alloc"), spec.alloc_folder.join(&key.task));
@@ -212,11 +237,9 @@ pub fn prepare(setup: &Setup, origin: &Origin, key: &RunKey, spec: &Spec) -> io:
     ] {
         os::create_folder(&path, access, owner)?;
     }
-    let folder = setup.layout.run(key);
-    fs::create_dir_all(folder.path())?;
-    replace_file(&setup.layout.origin(key), &serde_json::to_vec(origin)?)?;
+    setup.layout.run(key).write(&setup.layout.origin(key), origin)?;
     crash_point("agent-preparing");
-    replace_file(&folder.spec(), &serde_json::to_vec(spec)?)
+    Ok(())
 }
 
 #[cfg(test)]

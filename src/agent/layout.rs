@@ -181,11 +181,3 @@ fn create(path: &Path) -> io::Result<PathBuf> {
         None => Err(io::Error::other("its path is not valid UTF-8")),
     }
 }
-
-/// Writes a file that a reader finds whole or not at all. A power cut may still undo it.
-pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    let draft = path.with_extension("new");
-    let mut file = os::create_file(&draft, File::options().write(true).truncate(true), None)?;
-    io::Write::write_all(&mut file, contents)?;
-    os::rename_over(&draft, path)
-}

@@ -42,8 +42,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
         };
         crash_point("executor-spawned");
         record = file.read()?;
-        let stillborn = || MainExit::Unstartable("its process was killed at birth".to_owned());
-        record.main_exit = failure.or_else(|| record.main.is_none().then(stillborn));
+        record.main_exit = failure;
         if let Some(main_exit) = &record.main_exit {
             let _ = file.append(&Entry::MainExit(main_exit.clone()));
         }
@@ -84,9 +83,7 @@ fn start(folder: &RunFolder, spec: &Spec, file: &RecordFile) -> Result<(), Strin
     let contained = spec.containment.prepare(spec.memory_limit);
     contained.map_err(|error| format!("cannot contain the run: {error}"))?;
     crash_point("executor-prepared");
-    let spawned = file.try_clone().and_then(|file| {
-        launch.spawn(&spec.containment, outputs, move |main| file.append(&Entry::Main(main)))
-    });
+    let spawned = launch.spawn(&spec.containment, outputs, |main| file.append(&Entry::Main(main)));
     spawned.map_err(|error| format!("cannot run {}: {error}", launch.program.display()))
 }
 

@@ -17,7 +17,7 @@ use crate::os::{self, Exit};
 pub enum Entry {
     /// An executor is about to try for the lock.
     Executor(Identity),
-    /// The main process is about to run the command. It writes this itself.
+    /// The main process exists, and is about to run the command.
     Main(Identity),
     /// This executor has the lock, and the command has been started.
     Supervising(Identity),
@@ -139,7 +139,7 @@ impl RecordFile {
         Ok(Record::parse(&bytes))
     }
 
-    /// A new process shares the lock until it runs its command, by when it has written `Main`. So
+    /// A command runs only after the lock's holder has written `Main`. So
     /// whoever gets the lock and finds no `Main` knows that the command has never run.
     pub(super) fn lock(&self) -> io::Result<bool> {
         match os::try_lock(&self.0) {
@@ -147,10 +147,6 @@ impl RecordFile {
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
         }
-    }
-
-    pub(super) fn try_clone(&self) -> io::Result<Self> {
-        self.0.try_clone().map(Self)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {

@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use crate::model::Signal;
-use crate::os::{Containment, Launch};
+use crate::os::{self, Containment, Launch};
 
 /// `<data dir>/runs/<alloc id>/<task>/<run id>`.
 #[derive(Clone, Debug)]
@@ -24,6 +24,16 @@ impl RunFolder {
 
     pub fn record(&self) -> PathBuf {
         self.0.join("record")
+    }
+
+    /// Writes a file of this folder so that a reader finds it whole or not at all. It is not synced.
+    pub fn write(&self, path: &Path, value: &impl Serialize) -> io::Result<()> {
+        fs::create_dir_all(&self.0)?;
+        let draft = path.with_extension("new");
+        let mut file =
+            os::create_file(&draft, fs::File::options().write(true).truncate(true), None)?;
+        io::Write::write_all(&mut file, &serde_json::to_vec(value)?)?;
+        os::rename_over(&draft, path)
     }
 
     pub fn read_spec(&self) -> io::Result<Spec> {

@@ -12,7 +12,7 @@ use crate::support::{Lab, eventually, identity_of, is_alive, isolated, skip, wai
 /// Every crash point in the source, so that a new one cannot go untested.
 pub fn points() -> Vec<String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
-    let mut paths = vec![source.join("agent"), source.join("executor")];
+    let mut paths = vec![source.join("agent"), source.join("executor"), source.join("supervise")];
     let mut points = Vec::new();
     while let Some(path) = paths.pop() {
         paths.extend(fs::read_dir(&path).into_iter().flatten().map(|entry| entry.unwrap().path()));

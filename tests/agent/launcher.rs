@@ -1,6 +1,7 @@
 //! The process that executors are forked from, and the way that they start a task.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use opsctl::model::{ContainmentKind, Signal};
 
@@ -36,8 +37,8 @@ fn a_launcher_holds_nothing_of_the_agents_and_ends_with_it() {
         let (executor, launcher) = (agent.only_run().executor.unwrap(), agent.launcher().unwrap());
         let open = || fs::read_dir(format!("/proc/{}/fd", launcher.pid)).unwrap().count();
         wait_until("it to hold only its standard streams", || open() == 3);
-        let input = format!("/proc/{}/fd/0", executor.pid);
-        wait_until("the executor to let go", || fs::read_link(&input).unwrap() == *"/dev/null");
+        let errors = format!("/proc/{}/fd/2", executor.pid);
+        wait_until("the executor to let go", || fs::read_link(&errors).unwrap() == *"/dev/null");
 
         kill(&[agent.process]);
         wait_gone(&[launcher]);
@@ -64,5 +65,22 @@ fn tasks_start_under_an_agent_whose_cgroup_was_once_killed() {
         assert_eq!(run.containment, ContainmentKind::Cgroup);
         assert!(cgroups.contains(&format!("{}.run", run.id)), "{cgroups}");
         assert!(!agent.events("web").contains("Restarting"));
+    });
+}
+
+#[test]
+fn the_log_says_why_an_executor_cannot_start() {
+    isolated(|lab| {
+        let agent = Agent::start(&lab.unprivileged());
+        agent.run(&service("web", "exec sleep 1000"));
+        let run = agent.only_run();
+        let record = agent.run_folder(&run).join("record");
+        fs::set_permissions(&record, fs::Permissions::from_mode(0o400)).unwrap();
+        kill(&[run.executor.unwrap()]);
+        wait_until("the reason", || agent.waiting("web").contains("Permission denied"));
+        assert!(agent.log().contains("cannot supervise the run in"));
+
+        fs::set_permissions(&record, fs::Permissions::from_mode(0o600)).unwrap();
+        assert_eq!(agent.only_run().main, run.main);
     });
 }

@@ -11,7 +11,8 @@ use axum::routing::put;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Agent, Answer, Failure, answer, answer_at, evaluations, parse};
+use super::evaluations;
+use super::reply::{Agent, Answer, Failure, answer, answer_at, parse};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::Request;
 use crate::agent::state::DrainSpec;

@@ -5,11 +5,10 @@ use std::net::IpAddr;
 use axum::Router;
 use axum::extract::{Path, Query};
 use axum::routing::get;
-use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
 use super::query::Scope;
-use super::{Agent, Answer, Failure, answer, jobs};
+use super::reply::{Agent, Answer, Failure, answer, job_at, nanos};
 use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, Event, State, StopReason, TaskState, Verdict};
 use crate::model::AllocId;
@@ -54,10 +53,6 @@ async fn checks(agent: Agent) -> Answer {
     answer(&agent.view(), json!({}))
 }
 
-pub fn nanos(time: Timestamp) -> i64 {
-    time.as_nanosecond().try_into().unwrap_or(i64::MAX)
-}
-
 pub fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
     let revision = state.revision(allocation.revision);
     let tasks = allocation.tasks.iter().map(|(name, state)| (name.clone(), task(state)));
@@ -88,7 +83,7 @@ pub fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
 
 fn whole(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
     let mut json = stub(handle, state, allocation);
-    json["Job"] = jobs::revision(state.revision(allocation.revision));
+    json["Job"] = job_at(state.revision(allocation.revision));
     json["Metrics"] = json!({ "NodesEvaluated": 1 });
     json["DesiredTransition"] = json!({ "Migrate": allocation.stop == Some(StopReason::Drained) });
     let Some(group) = state.group_of(allocation) else { return json };

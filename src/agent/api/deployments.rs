@@ -7,9 +7,10 @@ use axum::extract::{Path, Query};
 use axum::routing::get;
 use serde_json::{Map, Value, json};
 
+use super::allocations;
 use super::derived_id::DerivedId;
 use super::query::Scope;
-use super::{Agent, Answer, Failure, allocations, answer};
+use super::reply::{Agent, Answer, Failure, answer};
 use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, DesiredState, JobState, State};
 use crate::model::job::{Group, JobKind};

@@ -12,7 +12,8 @@ use serde_json::{Map, Value, json};
 
 use super::derived_id::DerivedId;
 use super::query::Scope;
-use super::{Agent, Answer, Failure, allocations, answer, deployments};
+use super::reply::{Agent, Answer, Failure, answer};
+use super::{allocations, deployments};
 use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, DesiredState, JobKey, JobState, State};
 

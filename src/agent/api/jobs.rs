@@ -7,13 +7,12 @@ use axum::routing::{get, put};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
-use super::allocations::nanos;
+use super::evaluations;
 use super::query::Scope;
-use super::{Agent, Answer, Failure, answer, evaluations, parse};
-use crate::agent::facts::REGION;
+use super::reply::{Agent, Answer, Failure, answer, job_at, parse};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::Request;
-use crate::agent::state::{AllocStatus, DesiredState, JobKey, JobState, Revision, State};
+use crate::agent::state::{AllocStatus, DesiredState, JobKey, JobState, State};
 use crate::model::job::Group;
 use crate::wire;
 use crate::wire::job::{Accepted, JobProblem, Rejected};
@@ -149,20 +148,6 @@ async fn stop(
     answer(&agent.view(), json!({ "EvalID": evaluation, "JobModifyIndex": index, "Index": index }))
 }
 
-/// A job as one revision had it.
-pub fn revision(revision: &Revision) -> Value {
-    let mut job = wire::job::encode(&revision.job);
-    job["Version"] = revision.version.into();
-    job["SubmitTime"] = nanos(revision.submitted).into();
-    job["JobModifyIndex"] = revision.index.into();
-    // Nomad's client takes these for granted.
-    job["Region"] = REGION.into();
-    job["NodePool"] = "default".into();
-    job["ParentID"] = "".into();
-    job["Stop"] = false.into();
-    job
-}
-
 fn current(state: &State, job: &JobState) -> Value {
     let unfinished = || state.allocations_of(&job.key).filter(|it| it.finished.is_none());
     let status = if unfinished().any(|allocation| allocation.admitted) {
@@ -172,7 +157,7 @@ fn current(state: &State, job: &JobState) -> Value {
     } else {
         "dead"
     };
-    let mut json = revision(state.revision(job.revision));
+    let mut json = job_at(state.revision(job.revision));
     json["Stop"] = (job.desired == DesiredState::Stop).into();
     json["Status"] = status.into();
     json["StatusDescription"] = job.waiting.as_deref().unwrap_or_default().into();

@@ -17,7 +17,7 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Agent, Answer, Failure};
+use super::reply::{Agent, Answer, Failure};
 use crate::agent::handle::Handle;
 use crate::model::AllocId;
 

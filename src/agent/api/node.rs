@@ -7,8 +7,8 @@ use axum::routing::get;
 use serde_json::{Value, json};
 
 use super::query::Scope;
+use super::reply::{Agent, Answer, Failure, answer};
 use super::usage::Capacity;
-use super::{Agent, Answer, Failure, answer};
 use crate::agent::VERSION;
 use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;

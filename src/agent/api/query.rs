@@ -7,7 +7,7 @@ use axum::http::{HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use serde::Deserialize;
 
-use super::{Answer, Failure};
+use super::reply::{Answer, Failure};
 use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
 use crate::agent::state::JobKey;

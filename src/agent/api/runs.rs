@@ -10,7 +10,7 @@ use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Answer, Failure, answer};
+use super::reply::{Answer, Failure, answer};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::{Refusal, Request};
 use crate::agent::state::{Run, RunKey, RunState, State};

@@ -11,8 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, System};
 
-use super::allocations::nanos;
-use super::{Agent, Answer, Failure, answer};
+use super::reply::{Agent, Answer, Failure, answer, nanos};
 use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, Run};
 use crate::model::{AllocId, Process, ProcessTree};

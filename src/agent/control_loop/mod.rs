@@ -2,10 +2,8 @@
 //!
 //! Whatever arrives during one save goes into the next, so a burst costs few syncs.
 
-mod keeper;
 mod log;
 mod throttle;
-mod watchdog;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -14,26 +12,24 @@ use std::pin::pin;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, mpsc, oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
-use self::keeper::{Commons, Keeper};
 use self::throttle::Throttle;
-use self::watchdog::Watchdog;
-use super::Setup;
 use super::handle::{Answer, Handle, Vitals};
-use super::reconcile::{Agenda, Context, Effect, Now, Order, Refusal, Request, RunEvent, Turn};
+use super::reconcile::{Agenda, Context, Effect, Now, Refusal, Request, Turn};
 use super::state::{RunKey, State};
 use super::store::Store;
+use super::{Setup, launch};
 use crate::executor::{self, Record, RunResult, crash_point};
 use crate::model::{AllocId, BootId};
 use crate::os;
+use crate::supervise::{Order, RunEvent, Supervisor};
 
 const REQUESTS_PER_TURN: usize = 64;
-/// Each takes a thread, which mostly waits for its executor.
-const LAUNCHES_AT_ONCE: usize = 4;
+
 const RETRY_SAVE: Duration = Duration::from_secs(1);
 
 /// All that one turn is told.
@@ -53,8 +49,9 @@ pub struct ControlLoop {
     requests: mpsc::Receiver<(Request, oneshot::Sender<Answer>)>,
     events: mpsc::UnboundedReceiver<(RunKey, RunEvent)>,
     throttle: Throttle,
-    commons: Commons,
-    keepers: BTreeMap<RunKey, mpsc::UnboundedSender<Order>>,
+    supervisor: Supervisor,
+    reporter: mpsc::UnboundedSender<(RunKey, RunEvent)>,
+    runs: BTreeMap<RunKey, mpsc::UnboundedSender<Order>>,
     /// The folders of both are evidence until the state has been saved.
     ended_runs: Vec<RunKey>,
     forgotten: Vec<AllocId>,
@@ -77,8 +74,8 @@ impl ControlLoop {
         }
         let (view, vitals) = (watch::Sender::new(Arc::new(state)), watch::Sender::default());
         let (submit, requests) = mpsc::channel(REQUESTS_PER_TURN);
-        let (observer, events) = mpsc::unbounded_channel();
-        let launches = Arc::new(Semaphore::new(LAUNCHES_AT_ONCE));
+        let (reporter, events) = mpsc::unbounded_channel();
+
         let handle = Handle {
             setup: setup.clone(),
             requests: submit,
@@ -94,8 +91,9 @@ impl ControlLoop {
             requests,
             events,
             throttle: Throttle::default(),
-            commons: Commons { observer, launches, watchdog: Watchdog::start() },
-            keepers: BTreeMap::new(),
+            supervisor: Supervisor::start(),
+            reporter,
+            runs: BTreeMap::new(),
             ended_runs: Vec::new(),
             forgotten: Vec::new(),
             chores: JoinSet::new(),
@@ -204,7 +202,7 @@ impl ControlLoop {
             match effect {
                 Effect::Order(key, order) => self.order(key, order),
                 Effect::Discard(key) => {
-                    self.keepers.remove(&key);
+                    self.runs.remove(&key);
                     self.ended_runs.push(key);
                 }
                 Effect::Remove(id) => self.forgotten.push(id),
@@ -229,16 +227,16 @@ impl ControlLoop {
     }
 
     fn order(&mut self, key: RunKey, order: Order) {
-        if !self.keepers.contains_key(&key) {
-            let (orders, inbox) = mpsc::unbounded_channel();
-            let (setup, state) = (self.setup.clone(), self.view.borrow().clone());
-            let Some(keeper) = Keeper::new(setup, &state, key.clone(), self.commons.clone()) else {
+        if !self.runs.contains_key(&key) {
+            let state = self.view.borrow().clone();
+            let Some(run) = launch::run_setup(self.setup.clone(), &state, key.clone()) else {
                 return;
             };
-            tokio::spawn(keeper.keep(inbox));
-            self.keepers.insert(key.clone(), orders);
+            let (reporter, name) = (self.reporter.clone(), key.clone());
+            let report = move |event| _ = reporter.send((name.clone(), event));
+            self.runs.insert(key.clone(), self.supervisor.supervise(run, report));
         }
-        // A keeper that no longer listens has reported the run's end.
-        let _ = self.keepers[&key].send(order);
+        // This fails only after the run's end has been reported.
+        let _ = self.runs[&key].send(order);
     }
 }

@@ -3,11 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::lifecycle::Tasks;
+use super::tasks::Tasks;
 use crate::agent::facts::Facts;
 use crate::agent::state::{Allocation, Slot, State};
 use crate::model::AllocId;
 use crate::model::job::{Group, Job};
+
+pub const STATE_LOST: &str =
+    "the agent's state was damaged; run or stop the job to say what you want";
 
 /// Nomad's default range.
 const DYNAMIC_PORTS: Range<u16> = 20_000..32_000;

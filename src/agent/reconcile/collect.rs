@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::context::Effect;
 use super::placement::{by_job, count, heads};
-use super::{Effect, Turn};
+use super::turn::Turn;
 use crate::agent::state::{Allocation, DesiredState, JobKey};
 use crate::model::AllocId;
 use crate::model::job::JobKind;

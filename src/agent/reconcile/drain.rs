@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Turn;
+use super::turn::Turn;
 use crate::agent::state::{Allocation, Drain, DrainResult, DrainSpec, RunState, StopReason};
 use crate::model::job::JobKind;
 

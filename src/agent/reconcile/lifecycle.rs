@@ -1,21 +1,12 @@
 //! When each task of an allocation starts and stops.
 
 use super::admission::{self, Claims};
-use super::{Context, Effect, Order};
+use super::tasks::Tasks;
 use crate::agent::state::{
-    Allocation, DesiredState, Event, EventKind, Phase, Run, RunKey, RunState, State, StopReason,
-    TaskState, Uptime, Verdict,
+    DesiredState, EventKind, Phase, Run, RunState, StopReason, Uptime, Verdict,
 };
-use crate::model::RunId;
-use crate::model::job::{Group, Hook, Job, JobKind, Task};
-
-/// One allocation while it is being changed.
-pub struct Tasks<'t, 'c> {
-    pub allocation: Allocation,
-    pub group: &'t Group,
-    pub state: &'t State,
-    pub context: &'t mut Context<'c>,
-}
+use crate::model::job::{Hook, JobKind, Task};
+use crate::supervise::Order;
 
 /// When an allocation needs its next look, besides whenever it changes itself.
 #[derive(Default)]
@@ -43,53 +34,12 @@ fn is_sidecar(task: &Task) -> bool {
 }
 
 impl<'t> Tasks<'t, '_> {
-    pub fn job(&self) -> &'t Job {
-        &self.state.revision(self.allocation.revision).job
-    }
-
-    pub fn of(&self, task: &Task) -> &TaskState {
-        &self.allocation.tasks[&task.name]
-    }
-
-    pub fn of_mut(&mut self, task: &Task) -> &mut TaskState {
-        self.allocation.tasks.entry(task.name.clone()).or_default()
-    }
-
     /// Whether an exit with status 0 means that the task is done.
     pub fn runs_to_completion(&self, task: &Task) -> bool {
         match task.lifecycle {
             Some(_) => !is_sidecar(task),
             None => self.job().kind == JobKind::Batch,
         }
-    }
-
-    pub fn note(&mut self, task: &Task, kind: EventKind, message: impl Into<String>) {
-        let event =
-            Event { time: self.context.now.wall, kind, message: message.into(), exit: None };
-        self.of_mut(task).record(event);
-    }
-
-    pub fn key(&self, task: &Task, id: &RunId) -> RunKey {
-        RunKey { alloc: self.allocation.id.clone(), task: task.name.clone(), id: id.clone() }
-    }
-
-    pub fn order(&mut self, task: &Task, id: &RunId, order: Order) {
-        self.context.effects.push(Effect::Order(self.key(task, id), order));
-    }
-
-    pub fn set_state(&mut self, task: &Task, id: &RunId, state: RunState) {
-        self.of_mut(task).runs_mut().filter(|run| run.id == *id).for_each(|run| run.state = state);
-    }
-
-    pub fn end_run(&mut self, task: &Task, id: &RunId) {
-        self.set_state(task, id, RunState::Stopping);
-        self.order(task, id, Order::Stop);
-    }
-
-    pub fn set_dead(&mut self, task: &Task, verdict: Verdict) {
-        let now = self.context.now.wall;
-        let state = self.of_mut(task);
-        (state.phase, state.finished) = (Phase::Dead(verdict), Some(now));
     }
 
     fn first_alive(&self, among: impl Fn(&Task) -> bool) -> Option<&'t Task> {
@@ -254,7 +204,7 @@ impl<'t> Tasks<'t, '_> {
         match self.context.unsaved {
             Some(error) => Some(format!("the agent cannot save its state: {error}")),
             None if desired == Some(DesiredState::Unknown) => {
-                Some(super::placement::STATE_LOST.to_owned())
+                Some(admission::STATE_LOST.to_owned())
             }
             // Cleaning up is owed whether or not the node still suits the job.
             None if hook(task) == Some(Hook::Poststop) => None,

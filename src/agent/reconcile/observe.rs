@@ -3,25 +3,16 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::lifecycle::Tasks;
-use super::{Effect, Order, Turn, retry};
+use super::context::Effect;
+use super::retry;
+use super::tasks::Tasks;
+use super::turn::Turn;
 use crate::agent::state::{EventKind, Phase, Run, RunKey, RunState, Verdict};
 use crate::executor::{MainExit, RunResult};
 use crate::model::job::{JobKind, OnExecutorLoss, Task};
 use crate::model::{AllocId, BootId, Identity, RunId};
 use crate::os::Exit;
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum RunEvent {
-    /// The command has been started. Repeated whenever the run's executor changes.
-    Alive { main: Identity, executor: Option<Identity> },
-    /// The run has lost its executor, and nothing more is done about it until the next order.
-    ExecutorLost { frozen: bool },
-    /// The run cannot be given an executor. The attempts go on.
-    Trouble(String),
-    /// No process of the run is left.
-    Ended(RunResult),
-}
+use crate::supervise::{Order, RunEvent};
 
 impl Turn<'_> {
     pub fn observe(&mut self, key: &RunKey, event: RunEvent) {

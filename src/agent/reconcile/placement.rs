@@ -3,16 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::admission::{self, Claims};
-use super::{Turn, retry};
+use super::admission::{self, Claims, STATE_LOST};
+use super::retry;
+use super::turn::Turn;
 use crate::agent::state::{
     Allocation, DesiredState, Event, EventKind, JobKey, JobState, Revision, Slot, StopReason,
     TaskState, Uptime, Verdict,
 };
 use crate::model::job::{Group, Job, JobKind};
-
-pub const STATE_LOST: &str =
-    "the agent's state was damaged; run or stop the job to say what you want";
 
 /// The current allocation of each slot of one job, by group and index.
 type Heads<'a> = BTreeMap<(&'a str, u32), &'a Arc<Allocation>>;

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::lifecycle::Tasks;
-use super::{Order, Turn};
+use super::tasks::Tasks;
+use super::turn::Turn;
 use crate::agent::state::{
     Allocation, DesiredState, DrainResult, DrainSpec, EventKind, JobKey, JobState, Phase, Revision,
     RunKey, RunState, StopReason, Verdict,
 };
 use crate::model::job::{Hook, Job, Task};
 use crate::model::{AllocId, RunId, Signal};
+use crate::supervise::Order;
 
 #[derive(Clone, Debug)]
 pub enum Request {

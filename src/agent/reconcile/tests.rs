@@ -1,17 +1,22 @@
 //! The reconciler against a simulated node, under random requests, exits, losses and reboots.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use super::*;
+use super::{Agenda, Context, Effect, Now, Request, Turn, collect};
+use crate::agent::facts::Facts;
 use crate::agent::state::{AllocStatus, DesiredState, DrainSpec, Phase, RunState, Slot, Verdict};
+use crate::agent::state::{Allocation, JobKey, RunKey, State};
 use crate::executor::{MainExit, RunResult};
 use crate::model::job::{Group, Hook, Job, JobKind, Lifecycle, OnExecutorLoss, Port, Task};
 use crate::model::{BootId, Identity};
 use crate::os::Exit;
+use crate::supervise::{Order, RunEvent};
 
 /// What is really there, as opposed to what the state says.
 struct Process {

@@ -3,7 +3,7 @@
 use std::io;
 use std::process::Command;
 
-use super::{become_executor, reap_child, trees};
+use super::{become_executor, close_inherited_on_exec, reap_child, trees};
 use crate::model::Identity;
 use crate::os::Reaped;
 
@@ -11,12 +11,11 @@ use crate::os::Reaped;
 pub struct Descendants(Identity);
 
 impl Descendants {
-    /// Keeps the command out of the terminal's reach. A `Descendants` sees to that by itself here.
-    pub fn detach(command: &mut Command) -> &mut Command {
-        command
+    /// Keeps inherited descriptors from the command. It leaves the terminal itself, in `gather`.
+    pub fn detach(command: &mut Command) -> io::Result<&mut Command> {
+        close_inherited_on_exec().map(|()| command)
     }
 
-    /// Call it before opening anything.
     pub fn gather() -> io::Result<Self> {
         become_executor().map(Self)
     }

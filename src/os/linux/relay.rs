@@ -59,7 +59,8 @@ impl Relay {
         Ok(Self { signals })
     }
 
-    /// Starts a command inside `containment`, with this process's stdio. It dies if this process does.
+    /// Starts a command with the run tag of `containment` and this process's stdio.
+    /// It dies if this process does.
     pub fn spawn(
         &self,
         program: &OsString,
@@ -68,14 +69,14 @@ impl Relay {
     ) -> io::Result<Pinned> {
         let (containment, parent) = (containment.clone(), rustix::process::getpid());
         let prepare = move || {
-            containment.enter()?;
+            containment.tag_this_process();
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
             unblock_signals();
             let has_parent = rustix::process::getppid() == Some(parent);
             if has_parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
         };
         let mut command = Command::new(program);
-        // SAFETY: the caller has one thread, so no lock is held in the child.
+        // SAFETY: `prepare` only makes system calls.
         let child = unsafe { command.args(arguments).pre_exec(prepare) }.spawn()?;
         // Until it is collected, its PID is its own.
         Pinned::open_pid(Pid(child.id()))?.ok_or_else(|| io::Error::other("/proc does not show it"))

@@ -15,8 +15,8 @@ pub struct Descendants(ManuallyDrop<Job>);
 
 impl Descendants {
     /// Keeps the command out of the terminal's reach, on a console of its own.
-    pub fn detach(command: &mut Command) -> &mut Command {
-        command.creation_flags(CREATE_NO_WINDOW)
+    pub fn detach(command: &mut Command) -> io::Result<&mut Command> {
+        Ok(command.creation_flags(CREATE_NO_WINDOW))
     }
 
     pub fn gather() -> io::Result<Self> {

@@ -56,15 +56,18 @@ impl Account {
         Ok(Self { name: name.to_owned(), home, uid: entry.pw_uid, gid: entry.pw_gid, groups })
     }
 
-    /// Makes the calling thread this user, for good.
-    pub(super) fn assume(&self) -> io::Result<()> {
+    /// Returns a function that makes the calling thread this user for good, and allocates nothing.
+    pub(super) fn switch(&self) -> impl Fn() -> io::Result<()> {
         use rustix::process::{Gid, Uid};
-        if !rustix::process::geteuid().is_root() {
-            return Ok(());
-        }
         let groups: Vec<Gid> = self.groups.iter().map(|&group| Gid::from_raw(group)).collect();
-        rustix::thread::set_thread_groups(&groups)?;
-        rustix::thread::set_thread_gid(Gid::from_raw(self.gid))?;
-        Ok(rustix::thread::set_thread_uid(Uid::from_raw(self.uid))?)
+        let (gid, uid) = (Gid::from_raw(self.gid), Uid::from_raw(self.uid));
+        move || {
+            if rustix::process::geteuid().is_root() {
+                rustix::thread::set_thread_groups(&groups)?;
+                rustix::thread::set_thread_gid(gid)?;
+                rustix::thread::set_thread_uid(uid)?;
+            }
+            Ok(())
+        }
     }
 }

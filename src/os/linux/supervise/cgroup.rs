@@ -76,8 +76,8 @@ impl Cgroup {
         Ok(())
     }
 
-    pub(super) fn enter(&self) -> io::Result<()> {
-        self.write("cgroup.procs", "0")
+    pub(super) fn add(&self, pid: Pid) -> io::Result<()> {
+        self.write("cgroup.procs", &pid.to_string())
     }
 
     /// The processes in this cgroup and in any that the task made below it.

@@ -78,22 +78,24 @@ impl Containment {
     }
 
     pub fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {
+        self.cgroup().map_or(Ok(()), |cgroup| cgroup.create(memory_limit))
+    }
+
+    pub(super) fn cgroup(&self) -> Option<&Cgroup> {
         match self {
-            Self::Cgroup(cgroup) => cgroup.create(memory_limit),
-            Self::RunTag(_) => Ok(()),
+            Self::Cgroup(cgroup) => Some(cgroup),
+            Self::RunTag(_) => None,
         }
     }
 
-    /// Puts the calling process inside.
-    pub(in crate::os) fn enter(&self) -> io::Result<()> {
-        match self {
-            Self::Cgroup(cgroup) => cgroup.enter(),
-            Self::RunTag(run_tag) => {
-                // Under a finite hard limit the run goes unmarked.
-                let limit = Rlimit { current: Some(*run_tag), ..getrlimit(Resource::Locks) };
-                let _ = setrlimit(Resource::Locks, limit);
-                Ok(())
-            }
+    /// Gives the calling process the run tag, if there is one. It allocates nothing.
+    pub(in crate::os) fn tag_this_process(&self) {
+        if let Some(tag) = self.run_tag() {
+            // Under a finite hard limit this fails, and the run has no tag.
+            let _ = setrlimit(
+                Resource::Locks,
+                Rlimit { current: Some(tag), ..getrlimit(Resource::Locks) },
+            );
         }
     }
 
@@ -139,22 +141,16 @@ impl Containment {
 
     /// Kills every member in one step, where the kernel can.
     pub fn kill(&self) -> io::Result<()> {
-        match self {
-            Self::Cgroup(cgroup) => cgroup.kill(),
-            Self::RunTag(_) => Ok(()),
-        }
+        self.cgroup().map_or(Ok(()), Cgroup::kill)
     }
 
     /// Whether the kernel counts a process inside, even one that is still exiting.
     pub fn is_populated(&self) -> io::Result<bool> {
-        match self {
-            Self::Cgroup(cgroup) => cgroup.is_populated(),
-            Self::RunTag(_) => Ok(false),
-        }
+        self.cgroup().map_or(Ok(false), Cgroup::is_populated)
     }
 
     pub fn saw_oom_kill(&self) -> bool {
-        matches!(self, Self::Cgroup(cgroup) if cgroup.saw_oom_kill())
+        self.cgroup().is_some_and(Cgroup::saw_oom_kill)
     }
 
     /// Removes what `prepare` made, provided that nothing is inside.

@@ -6,7 +6,7 @@
 //!
 //! For each executor the agent passes the launcher one end of a new channel. On it the fork states
 //! its identity, and is told its folder once the agent has pinned it. So a launch that fails has
-//! started nothing. The executor closes the channel when it has settled.
+//! started nothing. The channel is then the executor's standard error, until it has settled.
 
 use std::ffi::{OsString, c_char};
 use std::fs::File;
@@ -25,10 +25,10 @@ use std::{env, slice, thread};
 
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
+    SendAncillaryMessage, SendFlags, recv, recvmsg, sendmsg,
 };
 
-use super::spawn::{bare_fork, detach};
+use super::detach::{SingleThreaded, close_inherited_on_exec, leave_session};
 use crate::model::{Pid, Signal};
 use crate::os::{Pinned, own_identity};
 
@@ -43,37 +43,22 @@ const ANSWER_WITHIN: Duration = Duration::from_secs(5);
 const SETTLE_WITHIN: Duration = Duration::from_millis(100);
 
 /// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`, which
-/// must be the same in every call. Gives it a moment to [`settle`].
-pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<Pinned> {
+/// must be the same in every call. Waits briefly for it to [`settle`]. Returns it with its
+/// standard error, which says why it failed if it exits before that.
+pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<(Pinned, File)> {
     let launch = || Launcher::current(variables)?.launch(folder);
     // The first attempt may only find out that the launcher is lost.
     launch().or_else(|_| launch())
 }
 
-/// Tells the agent that this executor's record is worth reading, and gives back what the start used.
+/// Tells the agent that this executor's start is over, and frees the memory that the start used.
 pub fn settle() {
-    let _ = File::open("/dev/null").map(rustix::stdio::dup2_stdin);
+    let _ = rustix::stdio::dup2_stderr(rustix::stdio::stdout());
     #[cfg(target_env = "gnu")]
     // SAFETY: the call touches only memory that is free.
     unsafe {
         libc::malloc_trim(0)
     };
-    trim_stack();
-}
-
-/// Not inlined, so that its frame is the lowest in use.
-#[inline(never)]
-fn trim_stack() {
-    const OWN_FRAME: usize = 512;
-    const DEPTH: usize = 64 * 1024;
-    if rustix::thread::gettid() != rustix::process::getpid() {
-        return;
-    }
-    let here = 0u8;
-    let end = ((&raw const here).addr() - OWN_FRAME) & !(rustix::param::page_size() - 1);
-    // SAFETY: nothing lives below this frame and that of the call, and the kernel keeps other
-    // mappings a megabyte away from the main thread's stack.
-    unsafe { libc::madvise((end - DEPTH) as *mut _, DEPTH, libc::MADV_DONTNEED) };
 }
 
 struct Launcher {
@@ -93,6 +78,7 @@ impl Launcher {
     }
 
     fn start(variables: &[(&str, String)]) -> io::Result<Self> {
+        close_inherited_on_exec()?;
         let (socket, theirs) = UnixStream::pair()?;
         // The link still leads to this very program after an upgrade has replaced the file.
         let mut child = Command::new("/proc/self/exe")
@@ -110,7 +96,7 @@ impl Launcher {
         Ok(Self { process: process?.ok_or(io::ErrorKind::NotFound)?, socket })
     }
 
-    fn launch(self: Arc<Self>, folder: &Path) -> io::Result<Pinned> {
+    fn launch(self: Arc<Self>, folder: &Path) -> io::Result<(Pinned, File)> {
         let (mut channel, theirs) = UnixStream::pair()?;
         let answer = self.ask(&channel, theirs).inspect_err(|_| self.dismiss())?;
         let identity = answer.parse().map_err(|_| io::Error::other(answer))?;
@@ -118,8 +104,8 @@ impl Launcher {
         channel.set_read_timeout(Some(SETTLE_WITHIN))?;
         channel.write_all(folder.as_os_str().as_bytes())?;
         let _ = channel.shutdown(Shutdown::Write);
-        let _ = channel.read(&mut [0]);
-        Ok(executor)
+        let _ = recv(&channel, &mut [0], RecvFlags::PEEK);
+        Ok((executor, OwnedFd::from(channel).into()))
     }
 
     /// Returns the identity of a new fork, or why there is none.
@@ -144,48 +130,48 @@ pub fn run_if_launcher() {
     if !matches!(&arguments[..], [_, word, room] if word == LAUNCHER && room.len() == ROOM) {
         return;
     }
-    let _ = detach();
+    let _ = leave_session();
     // SAFETY: the disposition runs no code. It has the kernel collect executors that end.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-    retitle(LAUNCHER.as_bytes(), b"");
-    // What this reads only once, no fork has to.
+    let _ = SingleThreaded::check().map(|proof| retitle(proof, LAUNCHER.as_bytes(), b""));
+    // This caches the boot id for every fork.
     let _ = own_identity();
     while let Some(mut channel) = receive_channel() {
-        // SAFETY: this process has one thread, and so has each fork.
-        let pid = unsafe {
-            match bare_fork(None) {
-                -1 => libc::fork(),
-                pid => pid,
-            }
-        };
-        match pid {
-            -1 => _ = writeln!(channel, "{}", io::Error::last_os_error()),
-            0 if introduce(channel).is_ok() => return,
-            0 => exit(1),
-            _ => {}
+        match SingleThreaded::check().and_then(SingleThreaded::fork) {
+            Ok(false) => {}
+            Ok(true) => match introduce(&mut channel) {
+                Ok(()) => return,
+                Err(error) => {
+                    let _ = writeln!(channel, "{error}");
+                    exit(1)
+                }
+            },
+            Err(error) => _ = writeln!(channel, "cannot fork: {error}"),
         }
     }
     exit(0)
 }
 
-fn introduce(mut channel: UnixStream) -> io::Result<()> {
-    rustix::stdio::dup2_stdin(&channel)?;
+fn introduce(channel: &mut UnixStream) -> io::Result<()> {
+    // Standard output is `/dev/null`.
+    rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
+    rustix::stdio::dup2_stderr(&channel)?;
     channel.write_all(format!("{}\n", own_identity()?).as_bytes())?;
     let mut folder = Vec::new();
     if channel.read_to_end(&mut folder)? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    retitle(EXECUTOR, &folder);
+    retitle(SingleThreaded::check()?, EXECUTOR, &folder);
     Ok(())
 }
 
 /// Replaces the launcher's two arguments, both for this process and in `/proc`.
-fn retitle(word: &[u8], argument: &[u8]) {
+fn retitle(_: SingleThreaded, word: &[u8], argument: &[u8]) {
     unsafe extern "C" {
         static program_invocation_name: *mut c_char;
     }
     // SAFETY: the kernel lays out the arguments one after another, each with a terminator, and
-    // `run_if_launcher` has checked their lengths. Nothing holds a reference to them.
+    // `run_if_launcher` has checked their lengths. No other thread can be reading them.
     let title = unsafe {
         let start = program_invocation_name.add(libc::strlen(program_invocation_name) + 1);
         slice::from_raw_parts_mut(start.cast::<u8>(), LAUNCHER.len() + 1 + ROOM)

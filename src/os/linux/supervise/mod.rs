@@ -3,6 +3,7 @@
 mod account;
 mod cgroup;
 mod containment;
+mod detach;
 mod endpoint;
 mod environment;
 mod exit;
@@ -15,6 +16,8 @@ mod waker;
 pub use account::Account;
 pub use cgroup::Cgroup;
 pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
+pub use detach::become_executor;
+pub(super) use detach::close_inherited_on_exec;
 pub use endpoint::{Endpoint, Service, Shutdown, notify_ready, notify_stopping};
 pub use environment::{inherited_variables, program_names, variable_key};
 pub use exit::{collect_executor, die, exit_of, exited, reap_child};
@@ -25,5 +28,4 @@ pub use files::{
 pub(super) use launcher::run_if_launcher;
 pub use launcher::{settle, spawn_executor};
 pub use machine::{raise_open_files, run_time, total_memory, uptime};
-pub use spawn::become_executor;
 pub use waker::{Waker, wake};

@@ -1,152 +1,186 @@
-//! Becoming an executor, and starting a task.
+//! Starting a task.
+//!
+//! The task is created inside its cgroup, because moving it there takes the kernel milliseconds.
+//! Only `clone3` can do that, and libc does not know of the new process. So everything is prepared
+//! beforehand, and the child only makes system calls until `exec`, as it does in `posix_spawn`.
 
 use std::convert::Infallible;
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::ffi::{CString, c_char};
+use std::fs::File;
+use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::process::CommandExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::process::{Command, Stdio};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::fs::{Mode, OFlags};
+use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
-use super::{Account, Containment};
-use crate::model::Identity;
-use crate::os::{Launch, own_identity};
-
-/// Detaches the calling process from whoever started it, and makes it the parent of every
-/// descendant that loses its own. Call it before opening anything.
-pub fn become_executor() -> io::Result<Identity> {
-    detach()?;
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    // SAFETY: neither disposition runs code. Children of a process that ignores SIGCHLD leave
-    // no status, and a log that outgrows a size limit must not kill its keeper.
-    unsafe {
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-    }
-    own_identity()
-}
-
-/// Leaves the session and the descriptors of whoever started this process.
-pub(super) fn detach() -> io::Result<()> {
-    // Fails only for a process that already leads a group, as when a shell starts it.
-    let _ = rustix::process::setsid();
-    rustix::thread::set_name(c"opsctl")?;
-    // The agent may have been given descriptors, a pipe for example, that it passed on unawares.
-    // SAFETY: nothing in this process owns a descriptor yet.
-    if unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) } == 0 {
-        return Ok(());
-    }
-    // Before Linux 5.9.
-    let open: Vec<i32> = fs::read_dir("/proc/self/fd")?
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
-    for descriptor in open.into_iter().filter(|&descriptor| descriptor > 2) {
-        // SAFETY: as above.
-        unsafe { libc::close(descriptor) };
-    }
-    Ok(())
-}
+use super::Containment;
+use crate::model::{Identity, Pid};
+use crate::os::{Launch, Pinned};
 
 impl Launch {
-    /// Starts the command inside `containment`. For a process with a single thread.
+    /// Starts the command inside `containment`.
     ///
-    /// `announce` runs in the new process before anything else does, and the command runs only if
-    /// it succeeds: whenever the caller dies, no command is running that was not announced.
+    /// The command runs only after `announce` has succeeded. So whenever the caller dies, no command
+    /// is running that was not announced.
     pub fn spawn(
         &self,
         containment: &Containment,
-        mut outputs: [Option<File>; 2],
-        mut announce: impl FnMut(Identity) -> io::Result<()>,
+        outputs: [Option<File>; 2],
+        announce: impl FnOnce(Identity) -> io::Result<()>,
     ) -> io::Result<()> {
-        let mut begin = |is_inside: bool| {
-            announce(own_identity()?)?;
-            if !is_inside {
-                containment.enter()?;
+        let exec = self.prepare(containment, outputs)?;
+        // `clone3` fails before Linux 5.7 and in many containers, and some kernels kill its child.
+        let cgroup = containment.cgroup().and_then(|cgroup| File::open(cgroup.path()).ok());
+        // SAFETY: `exec` only makes system calls.
+        let inside = cgroup.and_then(|it| unsafe { Child::create(Some(&it), &exec) }.ok());
+        let outside = containment.cgroup().filter(|_| inside.is_none());
+        // SAFETY: as above.
+        let mut child = inside.map_or_else(|| unsafe { Child::create(None, &exec) }, Ok)?;
+        let started = (|| {
+            outside.map_or(Ok(()), |cgroup| cgroup.add(child.pid))?;
+            announce(Pinned::open_pid(child.pid)?.ok_or(io::ErrorKind::NotFound)?.identity())?;
+            child.release()
+        })();
+        started.inspect_err(|_| child.discard())
+    }
+
+    /// Returns a function that turns the calling process into the task, and allocates nothing.
+    fn prepare(
+        &self,
+        containment: &Containment,
+        outputs: [Option<File>; 2],
+    ) -> io::Result<impl Fn() -> io::Result<Infallible>> {
+        let program = CString::new(self.program.as_os_str().as_bytes())?;
+        let arguments = self.args.iter().map(|it| CString::new(it.as_str()));
+        let arguments = CStrings::new([Ok(program.clone())].into_iter().chain(arguments))?;
+        let variables =
+            self.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
+        let variables = CStrings::new(variables)?;
+        let directory = CString::new(self.directory.as_os_str().as_bytes())?;
+        let null = || File::options().read(true).write(true).open("/dev/null");
+        let [stdout, stderr] = outputs.map(|file| file.map_or_else(null, Ok));
+        let (stdin, stdout, stderr) = (null()?, stdout?, stderr?);
+        let switch_user = self.account.as_ref().map(|account| account.switch());
+        Ok(move || {
+            rustix::stdio::dup2_stdin(&stdin)?;
+            rustix::stdio::dup2_stdout(&stdout)?;
+            rustix::stdio::dup2_stderr(&stderr)?;
+            rustix::process::chdir(directory.as_c_str())?;
+            rustix::process::setpgid(None, None)?;
+            containment.tag_this_process();
+            reset_inherited_settings(self.open_files);
+            switch_user.as_ref().map_or(Ok(()), |switch| switch())?;
+            unsafe extern "C" {
+                static mut environ: *const *const c_char;
             }
-            Err(self.exec(std::mem::take(&mut outputs)))
+            // SAFETY: both lists end in a null pointer, and no other thread of the child reads
+            // `environ`. It is set so that `execvp` searches the task's own PATH.
+            unsafe {
+                environ = variables.as_ptr();
+                libc::execvp(program.as_ptr(), arguments.as_ptr());
+            }
+            Err(io::Error::last_os_error())
+        })
+    }
+}
+
+/// A list of strings in the form that `exec` takes.
+struct CStrings {
+    pointers: Vec<*const c_char>,
+    _strings: Vec<CString>,
+}
+
+impl CStrings {
+    fn new<E>(strings: impl Iterator<Item = Result<CString, E>>) -> Result<Self, E> {
+        let strings: Vec<_> = strings.collect::<Result<_, _>>()?;
+        let pointers = strings.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect();
+        Ok(Self { pointers, _strings: strings })
+    }
+
+    fn as_ptr(&self) -> *const *const c_char {
+        self.pointers.as_ptr()
+    }
+}
+
+/// A new process that waits for permission to run its command, and exits if its parent dies first.
+struct Child {
+    pid: Pid,
+    channel: UnixStream,
+}
+
+impl Child {
+    /// # Safety
+    ///
+    /// `exec` runs in the new process. It must not allocate, lock or panic.
+    unsafe fn create(
+        cgroup: Option<&File>,
+        exec: &impl Fn() -> io::Result<Infallible>,
+    ) -> io::Result<Self> {
+        const CLONE_INTO_CGROUP: u64 = 1 << 33;
+        let (channel, mut theirs) = UnixStream::pair()?;
+        // A `struct clone_args`, which libc lacks on some architectures.
+        let arguments = cgroup.map(|cgroup| {
+            [
+                CLONE_INTO_CGROUP,
+                0,
+                0,
+                0,
+                libc::SIGCHLD as u64,
+                0,
+                0,
+                0,
+                0,
+                0,
+                cgroup.as_raw_fd() as u64,
+            ]
+        });
+        // SAFETY: the structure has the stated size and holds no pointer. The child never returns.
+        let pid = unsafe {
+            match &arguments {
+                Some(it) => libc::syscall(libc::SYS_clone3, it.as_ptr(), size_of_val(it)) as _,
+                None => libc::fork(),
+            }
         };
-        // Moving a process into a cgroup takes the kernel many milliseconds.
-        if let Containment::Cgroup(cgroup) = containment
-            && let Ok(cgroup) = File::open(cgroup.path())
-            && let Ok(Some(result)) = fork(Some(&cgroup), || begin(true))
-        {
-            return result;
+        if pid == 0 {
+            drop(channel);
+            if theirs.write_all(&[0]).and_then(|()| theirs.read_exact(&mut [0])).is_ok() {
+                let Err(error) = exec();
+                let _ = theirs.write_all(&error.raw_os_error().unwrap_or(libc::EIO).to_ne_bytes());
+            }
+            // SAFETY: the call takes no pointer.
+            unsafe { libc::_exit(1) }
         }
-        // The caller learns of a stillbirth by the lack of an announcement.
-        fork(None, || begin(false))?.unwrap_or(Ok(()))
+        let pid = Pid(pid.try_into().map_err(|_| io::Error::last_os_error())?);
+        drop(theirs);
+        let mut child = Self { pid, channel };
+        if child.channel.read_exact(&mut [0]).is_err() {
+            child.discard();
+            return Err(io::Error::other("its process was killed as soon as it was created"));
+        }
+        Ok(child)
     }
 
-    fn exec(&self, [stdout, stderr]: [Option<File>; 2]) -> io::Error {
-        let mut command = Command::new(&self.program);
-        command
-            .args(&self.args)
-            .env_clear()
-            .envs(&self.env)
-            .current_dir(&self.directory)
-            .process_group(0)
-            .stdin(Stdio::null())
-            .stdout(stdout.map_or_else(Stdio::null, Stdio::from))
-            .stderr(stderr.map_or_else(Stdio::null, Stdio::from));
-        let (account, open_files) = (self.account.clone(), self.open_files);
-        let prepare = move || {
-            shed_inheritance(open_files);
-            account.as_ref().map_or(Ok(()), Account::assume)
-        };
-        // SAFETY: `exec` does not fork, so this is an ordinary call.
-        unsafe { command.pre_exec(prepare) }.exec()
+    /// Lets it run the command, and waits until it does or has reported why it cannot.
+    fn release(&mut self) -> io::Result<()> {
+        let mut errno = [0; 4];
+        match self.channel.write_all(&[0]).and_then(|()| self.channel.read_exact(&mut errno)) {
+            Ok(()) => Err(io::Error::from_raw_os_error(i32::from_ne_bytes(errno))),
+            // `exec` closes the channel. So does a kill, which the caller sees as the task's exit.
+            Err(_) => Ok(()),
+        }
     }
-}
 
-/// Has a new process, born in `cgroup`, do `begin`, and waits until it has run a program or failed.
-///
-/// `begin` has not been called after an outer error or `None`, which is a death at birth.
-fn fork(
-    cgroup: Option<&File>,
-    begin: impl FnOnce() -> io::Result<Infallible>,
-) -> io::Result<Option<io::Result<()>>> {
-    const BORN: &str = "+";
-    let (reader, mut writer) = io::pipe()?;
-    // SAFETY: the caller has one thread, so the child's copy of every lock is free and it may
-    // allocate.
-    let pid = unsafe { cgroup.map_or_else(|| libc::fork(), |_| bare_fork(cgroup)) };
-    if pid == -1 {
-        return Err(io::Error::last_os_error());
+    fn discard(self) {
+        drop(self.channel);
+        let _ =
+            waitpid(rustix::process::Pid::from_raw(self.pid.0.cast_signed()), WaitOptions::empty());
     }
-    if pid == 0 {
-        // Not even a panic may take the child back into the executor's code.
-        let _ = catch_unwind(AssertUnwindSafe(|| {
-            writer.write_all(BORN.as_bytes())?;
-            let Err(error) = begin();
-            write!(writer, "{error}")
-        }));
-        // SAFETY: the call takes no pointer.
-        unsafe { libc::_exit(1) }
-    }
-    drop(writer);
-    let result = match io::read_to_string(reader).as_deref() {
-        // After a failed read the command may be running, so it must not be tried again.
-        Ok(BORN) | Err(_) => return Ok(Some(Ok(()))),
-        Ok(report) => report.strip_prefix(BORN).map(|why| Err(io::Error::other(why))),
-    };
-    let _ = waitpid(Pid::from_raw(pid), WaitOptions::empty());
-    Ok(result)
-}
-
-/// As `fork`, and as unsafe, but without libc's bookkeeping for threads, which copies pages.
-/// It fails in many containers, and with a `cgroup` before Linux 5.7.
-pub(super) unsafe fn bare_fork(cgroup: Option<&File>) -> libc::pid_t {
-    const CLONE_INTO_CGROUP: u64 = 1 << 33;
-    let (flags, cgroup) = cgroup.map_or((0, 0), |it| (CLONE_INTO_CGROUP, it.as_raw_fd() as u64));
-    // A `struct clone_args`, which libc lacks on some architectures.
-    let arguments = [flags, 0, 0, 0, libc::SIGCHLD as u64, 0, 0, 0, 0, 0, cgroup];
-    // SAFETY: the structure has the stated size, and holds no pointer.
-    unsafe { libc::syscall(libc::SYS_clone3, &raw const arguments, size_of_val(&arguments)) as _ }
 }
 
 /// Undoes what would otherwise pass from the agent to a task across `exec`.
-fn shed_inheritance(open_files: Option<u64>) {
+fn reset_inherited_settings(open_files: Option<u64>) {
     // SAFETY: all zeros are the default disposition, which runs no code, and the empty set.
     unsafe {
         // Not through libc, which leaves two signals of its own ignored and refuses to reset them.
@@ -156,8 +190,9 @@ fn shed_inheritance(open_files: Option<u64>) {
         }
         libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
     }
-    // Refused only where it would lower the score, and so grant what the agent lacks.
-    let _ = fs::write("/proc/self/oom_score_adj", "0");
+    // The kernel refuses only if this would lower the score below the agent's own.
+    let score = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty());
+    let _ = score.and_then(|score| rustix::io::write(score, b"0"));
     if open_files.is_some() {
         let limit = Rlimit { current: open_files, ..getrlimit(Resource::Nofile) };
         let _ = setrlimit(Resource::Nofile, limit);

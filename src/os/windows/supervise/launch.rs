@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io;
-use std::os::windows::io::AsHandle;
+use std::os::windows::io::{AsHandle, OwnedHandle};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -30,14 +30,18 @@ impl Account {
 }
 
 /// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`.
-pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<Pinned> {
+/// Returns it with its standard error, which says why it failed if it exits at once.
+pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<(Pinned, File)> {
+    let (errors, stderr) = io::pipe()?;
     let mut executor = own_program(&["executor".as_ref(), folder.as_os_str()], variables)?;
-    // A job that the agent was started in may end with it. Not every job lets a process go.
+    executor.stdio[2] = Some(stderr.as_handle());
+    // If the agent is in a job, that job may end with it. Not every job lets a process leave.
     executor.flags |= CREATE_BREAKAWAY_FROM_JOB;
-    executor.start().or_else(|_| {
+    let started = executor.start().or_else(|_| {
         executor.flags &= !CREATE_BREAKAWAY_FROM_JOB;
         executor.start()
-    })
+    });
+    Ok((started?, OwnedHandle::from(errors).into()))
 }
 
 /// It was started detached. This undoes what tasks would still inherit from the agent.
@@ -59,7 +63,7 @@ impl Launch {
         &self,
         containment: &Containment,
         [stdout, stderr]: [Option<File>; 2],
-        announce: impl FnMut(Identity) -> io::Result<()> + Send + Sync + 'static,
+        announce: impl FnOnce(Identity) -> io::Result<()>,
     ) -> io::Result<()> {
         let hold = containment.hold()?;
         // Cygwin and MSYS programs cannot write to a handle that only appends.

@@ -1,0 +1,100 @@
+//! One pass of the reconciler, and the ways in which it changes the state.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::context::Context;
+use super::tasks::Tasks;
+use crate::agent::state::{Allocation, JobKey, JobState, Node, State, StopReason, Uptime};
+use crate::model::AllocId;
+
+/// When each allocation needs another look, so that a turn costs nothing for those at rest.
+/// It follows from the state, and is not stored.
+#[derive(Clone, Debug, Default)]
+pub struct Agenda {
+    /// Changed since the last look, or waiting for a change elsewhere.
+    pub(super) restless: BTreeSet<AllocId>,
+    pub(super) timers: BTreeMap<AllocId, Uptime>,
+    /// The earliest deadline of a job or of the node.
+    pub(super) other: Option<Uptime>,
+}
+
+impl Agenda {
+    /// When the next turn is due if nothing happens before.
+    pub fn next(&self) -> Option<Uptime> {
+        self.timers.values().copied().chain(self.other).min()
+    }
+}
+
+pub struct Turn<'a> {
+    pub(super) state: State,
+    pub(super) agenda: Agenda,
+    pub(super) context: Context<'a>,
+}
+
+impl<'a> Turn<'a> {
+    pub fn begin(state: State, agenda: Agenda, context: Context<'a>) -> Self {
+        Self { state, agenda, context }
+    }
+
+    /// Lets `change` work on a copy of an allocation, and keeps the copy if it differs.
+    pub(super) fn edit<T>(
+        &mut self,
+        id: &AllocId,
+        change: impl FnOnce(&mut Tasks) -> T,
+    ) -> Option<T> {
+        let before = self.state.allocations.get(id)?;
+        let mut tasks = Tasks {
+            allocation: Allocation::clone(before),
+            group: self.state.group_of(before)?,
+            state: &self.state,
+            context: &mut self.context,
+        };
+        let result = change(&mut tasks);
+        let allocation = tasks.allocation;
+        if allocation != **before {
+            self.put(allocation);
+        }
+        Some(result)
+    }
+
+    pub(super) fn put(&mut self, mut allocation: Allocation) {
+        self.state.index += 1;
+        allocation.modify_index = self.state.index;
+        allocation.modified = self.context.now.wall;
+        self.agenda.restless.insert(allocation.id.clone());
+        self.state.allocations.insert(allocation.id.clone(), Arc::new(allocation));
+    }
+
+    pub(super) fn stop(&mut self, id: &AllocId, reason: StopReason) {
+        self.edit(id, |tasks| *tasks.allocation.stop.get_or_insert(reason));
+    }
+
+    pub(super) fn edit_job(&mut self, key: &JobKey, change: impl FnOnce(&mut JobState)) {
+        let Some(job) = self.state.jobs.get_mut(key) else { return };
+        let mut changed = JobState::clone(job);
+        change(&mut changed);
+        if changed != **job {
+            self.state.index += 1;
+            *job = Arc::new(JobState { modify_index: self.state.index, ..changed });
+        }
+    }
+
+    pub(super) fn edit_node(&mut self, change: impl FnOnce(&mut Node)) {
+        let before = self.state.node.clone();
+        change(&mut self.state.node);
+        if self.state.node != before {
+            self.state.index += 1;
+            self.state.node.modify_index = self.state.index;
+        }
+    }
+
+    /// Whether the time has come. If not, the agenda notes it.
+    pub(super) fn is_due(&mut self, at: Uptime) -> bool {
+        let due = at <= self.context.now.uptime;
+        if !due {
+            self.agenda.other = Some(self.agenda.other.map_or(at, |other| other.min(at)));
+        }
+        due
+    }
+}

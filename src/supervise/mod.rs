@@ -1,0 +1,11 @@
+//! Starts, reattaches to and replaces executors, given a run's folder and its spec. It knows
+//! nothing of jobs. `decide` holds the decisions, and `run` carries them out.
+
+mod decide;
+mod run;
+#[cfg(test)]
+mod tests;
+mod watchdog;
+
+pub use self::decide::{Order, RunEvent};
+pub use self::run::{RunSetup, Supervisor};

@@ -1,0 +1,311 @@
+//! The async task that supervises one run.
+//!
+//! It signals executors and nothing else. Even a run that was left without an executor gets one to
+//! end it, under the run's lock, so that an executor which starts late finds the run over.
+
+use std::fs::File;
+use std::future::pending;
+use std::io::{self, Read};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{Semaphore, mpsc};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, sleep_until};
+use tracing::warn;
+
+use super::decide::{Action, Decider, Order, RunEvent};
+use super::watchdog::Watchdog;
+use crate::executor::{
+    Entry, MainExit, Record, RecordFile, RunFolder, RunResult, Spec, crash_point, crash_variables,
+};
+use crate::model::termination::Termination;
+use crate::model::{Identity, Signal};
+use crate::os::{self, Containment, Hold, Pinned};
+
+/// Each launch takes a thread, which mostly waits for its executor.
+const LAUNCHES_AT_ONCE: usize = 4;
+/// An executor that is this late in ending its run, and uses no CPU, counts as frozen.
+const STOP_OVERDUE: Duration = Duration::from_secs(30);
+
+pub struct RunSetup {
+    pub folder: RunFolder,
+    /// Makes the spec and the folders that it names, if the run's folder has no spec yet. The inner
+    /// error says why the task can never start; after an outer error it is called again.
+    pub prepare: Box<dyn Fn() -> io::Result<Result<Spec, String>> + Send + Sync>,
+    /// These two are as in the spec.
+    pub containment: Containment,
+    pub kill_timeout: Duration,
+    /// What the last `Alive` event said, for a run that was started earlier.
+    pub main: Option<Identity>,
+    pub executor: Option<Identity>,
+}
+
+/// One serves any number of runs.
+#[derive(Clone)]
+pub struct Supervisor {
+    launches: Arc<Semaphore>,
+    watchdog: Watchdog,
+}
+
+impl Supervisor {
+    pub fn start() -> Self {
+        Self { launches: Arc::new(Semaphore::new(LAUNCHES_AT_ONCE)), watchdog: Watchdog::start() }
+    }
+
+    /// Supervises a run until it has ended or the sender is dropped, which leaves it running.
+    pub fn supervise(
+        &self,
+        setup: RunSetup,
+        report: impl Fn(RunEvent) + Send + Sync + 'static,
+    ) -> mpsc::UnboundedSender<Order> {
+        let (sender, orders) = mpsc::unbounded_channel();
+        let run = Run {
+            decider: Decider {
+                main: setup.main,
+                supervising: setup.executor,
+                ..Decider::default()
+            },
+            setup: Arc::new(setup),
+            supervisor: self.clone(),
+            report: Box::new(report),
+            hold: None,
+            executor: None,
+            errors: None,
+            trouble: None,
+            overdue: None,
+        };
+        tokio::spawn(run.serve(orders));
+        sender
+    }
+}
+
+struct Run {
+    setup: Arc<RunSetup>,
+    supervisor: Supervisor,
+    report: Box<dyn Fn(RunEvent) + Send + Sync>,
+    decider: Decider,
+    /// The executor has a hold too, so the run survives the loss of either.
+    hold: Option<Hold>,
+    /// The executor that is alive, whether or not it has the run's lock yet.
+    executor: Option<Pinned>,
+    /// That executor's standard error, until it supervises the run.
+    errors: Option<File>,
+    /// The last one reported since the run had an executor.
+    trouble: Option<String>,
+    /// When a stop is overdue, and the executor's CPU time when that was set.
+    overdue: Option<(Instant, Option<u64>)>,
+}
+
+/// What to wait for, besides an order and the end of the executor.
+enum Wait {
+    For(Option<Duration>),
+    Exit(Pinned),
+    Over(RunResult),
+}
+
+impl Run {
+    async fn serve(mut self, mut orders: mpsc::UnboundedReceiver<Order>) {
+        // The watch outlives one pass, because it takes seconds and a start is polled for.
+        let (watchdog, mut watch) = (self.supervisor.watchdog.clone(), None);
+        loop {
+            while let Ok(order) = orders.try_recv() {
+                self.take(order);
+            }
+            let (pause, member) = match self.step().await {
+                Ok(Wait::Over(result)) => return (self.report)(RunEvent::Ended(result)),
+                // Even a sleep of no length lasts until the next millisecond.
+                Ok(Wait::For(Some(Duration::ZERO))) => continue,
+                Ok(Wait::For(pause)) => (pause, None),
+                Ok(Wait::Exit(member)) => (None, Some(member)),
+                Err(error) => {
+                    self.report_trouble(error.to_string());
+                    (Some(Duration::from_secs(1)), None)
+                }
+            };
+            let executor = self.executor.as_ref();
+            let overdue = self.overdue.filter(|_| executor.is_some());
+            let identity = executor.map(Pinned::identity);
+            if watch.as_ref().map(|(watched, _)| *watched) != identity {
+                watch = identity.map(|it| (it, Box::pin(watchdog.freezes(it.pid))));
+            }
+            tokio::select! {
+                order = orders.recv() => match order {
+                    Some(order) => self.take(order),
+                    None => return,
+                },
+                () = maybe(executor.or(member.as_ref()).map(os::exited)) => {}
+                () = maybe(pause.map(sleep)) => {}
+                () = maybe(watch.as_mut().map(|(_, freezes)| freezes)) => {
+                    watch = None;
+                    self.kill_frozen();
+                }
+                // A slow executor is spared: without cgroups, only the first sees every process.
+                () = maybe(overdue.map(|(at, _)| sleep_until(at))) => {
+                    match overdue.is_some_and(|(_, before)| self.cpu_ms() == before) {
+                        true => self.kill_frozen(),
+                        false => self.allow(STOP_OVERDUE),
+                    }
+                }
+            }
+        }
+    }
+
+    fn report_trouble(&mut self, why: String) {
+        if self.trouble.replace(why.clone()).as_ref() != Some(&why) {
+            warn!(run = %self.setup.folder.path().display(), why, "the run has no executor");
+            (self.report)(RunEvent::Trouble(why));
+        }
+    }
+
+    fn take(&mut self, order: Order) {
+        match order {
+            Order::Signal(signal) => _ = self.tell(&Entry::Signal(signal)),
+            _ => self.decider.take(order),
+        }
+    }
+
+    fn tell(&self, entry: &Entry) -> io::Result<()> {
+        std::fs::create_dir_all(self.setup.folder.path())?;
+        RecordFile::open(&self.setup.folder)?.append(entry)?;
+        crash_point("agent-ordered");
+        self.executor.as_ref().map_or(Ok(()), os::wake)
+    }
+
+    fn cpu_ms(&self) -> Option<u64> {
+        Some(os::process(self.executor.as_ref()?.identity().pid).ok()??.cpu_ms)
+    }
+
+    fn allow(&mut self, time: Duration) {
+        self.overdue = Instant::now().checked_add(time).map(|at| (at, self.cpu_ms()));
+    }
+
+    fn kill_frozen(&mut self) {
+        (self.decider.frozen, self.decider.is_stop_sent, self.overdue) = (true, false, None);
+        let _ = self.executor.as_ref().map(|executor| executor.signal(Signal::Kill));
+    }
+
+    async fn step(&mut self) -> io::Result<Wait> {
+        if self.hold.is_none() {
+            self.hold = Some(self.setup.containment.hold()?);
+        }
+        let record = self.read_record()?;
+        loop {
+            let executor = self.executor.as_ref();
+            match self.decider.next(&record, executor.map(Pinned::identity), os::uptime()) {
+                Action::Report(RunEvent::Ended(result)) => return Ok(Wait::Over(result)),
+                Action::Report(event) => {
+                    (self.errors, self.trouble) = (None, None);
+                    (self.report)(event);
+                }
+                Action::Wait(pause) => return Ok(Wait::For(pause)),
+                Action::WaitForMembers => match self.oldest_member()? {
+                    Some(member) => return Ok(Wait::Exit(member)),
+                    None => self.decider.take(Order::Stop),
+                },
+                Action::KillExecutor => {
+                    executor.map(|it| it.signal(Signal::Kill)).transpose()?;
+                    return Ok(Wait::For(None));
+                }
+                Action::SendStop => {
+                    self.tell(&Entry::Stop)?;
+                    self.decider.is_stop_sent = true;
+                    let longest = Termination::longest(self.setup.kill_timeout);
+                    self.allow(longest.saturating_add(STOP_OVERDUE));
+                }
+                Action::Launch { is_failing } => {
+                    if is_failing && self.trouble.is_none() {
+                        self.report_trouble("each new executor dies at once".to_owned());
+                    }
+                    return self.launch(&record).await;
+                }
+            }
+        }
+    }
+
+    /// Also finds the executor that is alive, if there is one.
+    fn read_record(&mut self) -> io::Result<Record> {
+        let mut record = Record::default();
+        // A record is complete only if it was read after its last writer had died.
+        loop {
+            if let Some(gone) = self.executor.take_if(|it| it.has_exited().unwrap_or(false)) {
+                os::collect_executor(&gone);
+                let mut said = Vec::new();
+                let _ = self.errors.take().map(|it| it.take(4096).read_to_end(&mut said));
+                if !said.is_empty() {
+                    self.report_trouble(String::from_utf8_lossy(&said).trim().replace('\n', "; "));
+                }
+            }
+            let known = std::mem::replace(&mut record, Record::read(&self.setup.folder)?).executors;
+            let mut candidates = record.executors.iter().chain(&self.decider.supervising).rev();
+            while let (None, Some(candidate)) = (&self.executor, candidates.next()) {
+                self.executor =
+                    Pinned::open(candidate)?.filter(|it| !it.has_exited().unwrap_or(false));
+            }
+            if self.executor.is_some() || known == record.executors {
+                return Ok(record);
+            }
+        }
+    }
+
+    fn oldest_member(&self) -> io::Result<Option<Pinned>> {
+        // Twice, because a process that forks and exits during a scan can hide its child from it.
+        let mut empty_scans = 0;
+        while empty_scans < 2 {
+            let members = self.setup.containment.members(self.decider.main.as_ref())?;
+            match members.iter().min_by_key(|it| it.started).map(Pinned::open).transpose()? {
+                Some(Some(member)) => return Ok(Some(member)),
+                Some(None) => empty_scans = 0,
+                None => empty_scans += 1,
+            }
+        }
+        Ok(None)
+    }
+
+    async fn launch(&mut self, record: &Record) -> io::Result<Wait> {
+        // A record that was deleted must not make the new executor start the command again.
+        if let Some(main) = self.decider.main.filter(|_| record.main.is_none()) {
+            self.tell(&Entry::Main(main))?;
+        }
+        let (launches, setup) = (self.supervisor.launches.clone(), self.setup.clone());
+        let _permit = launches.acquire().await;
+        let launched = spawn_blocking(move || spawn_executor(&setup)).await?;
+        self.decider.note_launch(os::uptime());
+        match launched? {
+            Ok((executor, errors)) => (self.executor, self.errors) = (Some(executor), Some(errors)),
+            Err(why) if self.decider.main.is_none() && record.executors.is_empty() => {
+                let main_exit = MainExit::Unstartable(why);
+                return Ok(Wait::Over(RunResult { main_exit, interrupted: false }));
+            }
+            Err(why) => return Err(io::Error::other(why)),
+        }
+        Ok(Wait::For(Some(Duration::ZERO)))
+    }
+}
+
+/// The inner error is that of [`RunSetup::prepare`].
+fn spawn_executor(setup: &RunSetup) -> io::Result<Result<(Pinned, File), String>> {
+    use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
+    let folder = &setup.folder;
+    match folder.read_spec() {
+        Ok(_) => {}
+        Err(error) if !matches!(error.kind(), NotFound | InvalidData | UnexpectedEof) => {
+            return Err(error);
+        }
+        Err(_) => match (setup.prepare)()? {
+            Ok(spec) => folder.write(&folder.spec(), &spec)?,
+            Err(why) => return Ok(Err(why)),
+        },
+    }
+    crash_point("agent-prepared");
+    let executor = os::spawn_executor(folder.path(), &crash_variables())?;
+    crash_point("agent-spawned");
+    Ok(Ok(executor))
+}
+
+async fn maybe(future: Option<impl Future<Output = ()>>) {
+    match future {
+        Some(future) => future.await,
+        None => pending().await,
+    }
+}
