@@ -35,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
     meta: Vec<(String, String)>,
 
-    /// The memory that tasks may declare between them [default: all of the host's]
+    /// The total memory that tasks may declare [default: all of the host's]
     #[arg(long, value_name = "MB")]
     memory: Option<u64>,
 

@@ -6,7 +6,7 @@ use opsctl::executor::{self, RunFolder};
 
 use super::{Exit, Failure, Outcome};
 
-/// Keep one run of a task for the embedded agent
+/// Supervise one run of a task for the embedded agent
 #[derive(clap::Args)]
 pub struct Args {
     /// The run's folder
@@ -14,7 +14,8 @@ pub struct Args {
 }
 
 impl Args {
-    /// Reads the agent's own spelling without clap, which would be most of an executor's memory.
+    /// Parses the arguments that the agent passes without clap, which would use most of an
+    /// executor's memory.
     pub fn from_agent() -> Option<Self> {
         let words: Vec<_> = std::env::args_os().collect();
         let [_, command, folder] = &words[..] else { return None };

@@ -30,11 +30,11 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Stopping {
-    /// What to ask the remaining processes to end with
+    /// The signal that asks the remaining processes to stop
     #[arg(long, value_name = "SIGNAL", default_value = "SIGTERM")]
     kill_signal: Signal,
 
-    /// How long they get before SIGKILL
+    /// How long each process gets before SIGKILL
     #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
     kill_timeout: Duration,
 }

@@ -9,8 +9,8 @@ use super::{Context, Outcome};
 
 /// End strays: orphans, duplicates, frozen executors and leaked helpers
 ///
-/// Each run gets its task's kill signal, its kill timeout, then SIGKILL. Healthy runs and processes
-/// that are not the agent's are refused, whatever the flags.
+/// Each process gets its task's kill signal, parents first, and SIGKILL after the kill timeout.
+/// Healthy runs and processes that are not the agent's are refused, whatever the flags.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true).args(["findings", "pid", "all"]))]
 pub struct Args {

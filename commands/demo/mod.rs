@@ -1,6 +1,6 @@
 //! `opsctl demo`
 //!
-//! `sandbox` owns the folder and the agent, and removes all when this process ends, however it does.
+//! `sandbox` owns the folder and the agent, and removes both when this process ends in any way.
 //! `scenario` runs the jobs and causes the faults. `task` is the program that the jobs run.
 
 pub mod sandbox;
@@ -36,7 +36,7 @@ pub struct Args {
 
 #[derive(Serialize)]
 struct Body<'a> {
-    /// Before the repair.
+    /// The report before the repair.
     found: &'a [Finding],
     plan: &'a Plan,
     outcome: &'a remedy::Outcome,
@@ -53,10 +53,10 @@ pub fn run(Args { screen }: Args, context: &Context) -> Outcome {
         connection: context.connection.at(&address),
         ..context.clone()
     };
-    // Not from the connection, which would bring the user's token and certificates along.
+    // The command line's connection is not used: it would bring the user's token and certificates.
     let settings = Settings { timeout: scenario::PATIENCE, ..Settings::default() };
     let target = Target { address: Some(address), settings, agent_user: None };
-    // One for each runtime, since connections do not outlive theirs.
+    // Each runtime needs its own surveyor, because connections end with their runtime.
     let surveyor = || Surveyor::new(target.clone());
     let staged =
         block_on(scenario::stage(&sandbox, &mut surveyor(), &|it| spinner.set_message(it)));

@@ -1,7 +1,7 @@
-//! The process that owns everything of a demo, and outlives it to clean up.
+//! The process that owns a demo's agent and folder, and outlives the demo to clean up.
 //!
 //! Its standard input is a pipe from the demo, which closes however the demo ends, SIGKILL
-//! included. It is out of the terminal's reach, and "everything" is exactly its [`Descendants`].
+//! included. The terminal's signals do not reach it, and it kills only its own [`Descendants`].
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -28,7 +28,7 @@ const LETTING_GO: Duration = Duration::from_secs(30);
 #[derive(clap::Args)]
 pub struct Args {}
 
-/// The demo's hold on its keeper. Dropping it waits for the cleaning up.
+/// The demo's handle on its sandbox process. Dropping it waits for the clean-up.
 pub struct Sandbox {
     child: Child,
     folder: PathBuf,
@@ -79,7 +79,7 @@ impl Sandbox {
 
 impl Drop for Sandbox {
     fn drop(&mut self) {
-        // This closes the keeper's input first.
+        // This closes the sandbox's input first.
         let _ = self.child.wait();
     }
 }

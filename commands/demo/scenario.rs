@@ -103,7 +103,7 @@ fn complete_runs(report: &Report) -> usize {
     report.analysis.attribution.runs.iter().filter(is_complete).count()
 }
 
-/// Looks until all can be seen and `holds` says yes.
+/// Observes until the observation is complete and `holds` is true.
 pub async fn until(
     surveyor: &mut Surveyor,
     what: &str,
@@ -128,7 +128,7 @@ pub async fn until(
 
 impl Job {
     fn json(&self, sandbox: &Sandbox) -> io::Result<Value> {
-        // Two mailers can run side by side because they need no port. That is the harm.
+        // Two mailers can run side by side because they need no port, so mail is sent twice.
         let listens = self.trade != Trade::Mail;
         let mut args = vec!["demo-task".to_owned(), self.trade.to_string()];
         args.extend(listens.then(|| "--port=${NOMAD_PORT_main}".to_owned()));

@@ -13,7 +13,7 @@ use opsctl::os::{self, Pinned};
 
 use crate::commands::{Exit, Failure, Outcome};
 
-/// Holds the identity of the demo's sandbox process. Should even that be killed, the tasks end with it.
+/// The variable with the identity of the sandbox process. The tasks end if that process is killed.
 pub const SANDBOX: &str = "DEMO_SANDBOX";
 
 /// Play a small service for `opsctl demo`
@@ -71,7 +71,7 @@ fn play(Args { trade, port, workers }: Args) -> io::Result<()> {
     let mut held = Vec::new();
     for round in 0u64.. {
         let roll = dice.hash_one(round);
-        // It swells and shrinks, so that the charts have something to show.
+        // Memory use rises and falls, so that the charts have something to show.
         held.resize((round % 64) as usize * (64 << 10), 1u8);
         held.shrink_to_fit();
         let busy = Instant::now();
@@ -114,7 +114,7 @@ impl Trade {
     }
 }
 
-/// With the PID, which shows which run wrote it.
+/// Logs a line with the PID, which shows which run wrote it.
 fn log(message: fmt::Arguments) {
     let time = jiff::ZonedDateTime::now();
     let _ = writeln!(io::stdout(), "{} [{}] {message}", time.strftime("%H:%M:%S"), process::id());

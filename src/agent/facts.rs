@@ -11,11 +11,11 @@ use crate::os::ContainmentSource;
 pub struct Facts {
     pub name: String,
     pub datacenter: String,
-    /// What tasks are told to bind their ports to.
+    /// The address that tasks are told to bind their ports to.
     pub ip: IpAddr,
     pub attributes: Vars,
     pub meta: Vars,
-    /// What allocations may declare between them.
+    /// The total memory that allocations may declare.
     pub memory_mb: u64,
     pub containment: ContainmentSource,
     /// Whether some other program listens on a port. Asked only when choosing a dynamic one.
@@ -40,7 +40,7 @@ impl Facts {
         }
     }
 
-    /// Says how the node falls short of a constraint, if it does.
+    /// Says why the node does not meet a constraint, if it does not.
     pub fn violation(&self, node: &NodeId, constraint: &Constraint) -> Option<String> {
         let resolve = |text: &str| match text.strip_prefix("${").and_then(|t| t.strip_suffix('}')) {
             Some(name) => self.variable(node, name),

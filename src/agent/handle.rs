@@ -19,7 +19,7 @@ pub struct Handle {
     pub(super) vitals: watch::Receiver<Vitals>,
 }
 
-/// About this agent process, and so not part of the state.
+/// Facts about this agent process, which are not saved with the state.
 #[derive(Clone, Debug, Default)]
 pub struct Vitals {
     /// Why the state cannot be saved just now.

@@ -1,4 +1,4 @@
-//! From a task of a job to the instructions for its executor.
+//! Turns a task of a job into the spec for its executor.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -16,7 +16,7 @@ use crate::model::job::{Group, JobKind, Task, Vars};
 use crate::os::{self, Access, Account, Containment, Launch};
 use crate::supervise::RunSetup;
 
-/// A task's variables, each under the name that it was last set by.
+/// A task's variables. Where names ignore case, each keeps the spelling that was set last.
 #[derive(Default)]
 struct Environment(BTreeMap<String, (String, String)>);
 
@@ -92,7 +92,7 @@ fn spec(
     let own: Vars =
         task.env.iter().map(|(name, value)| (name.clone(), expand(value, &env))).collect();
     env.set(own);
-    // Diagnosis reads these.
+    // Diagnosis reads these, so the job may not override them.
     env.set(identifying);
 
     let mut templates = Vec::new();

@@ -62,7 +62,7 @@ impl Layout {
         let lock =
             os::create_file(&layout.root.join("agent.lock"), File::options().write(true), None);
         let lock = lock.map_err(failed())?;
-        // An agent that has just been killed takes a moment to let go.
+        // An agent that has just been killed takes a moment to release the lock.
         for _ in 0..100 {
             match os::try_lock(&lock) {
                 Ok(()) => {
@@ -142,7 +142,8 @@ impl Layout {
     }
 
     pub fn discard_run(&self, key: &RunKey) {
-        // First, because a folder that has an origin and no record looks like a live run's.
+        // The origin goes first, because a folder with an origin and no record looks like a live
+        // run.
         let _ = fs::remove_file(self.origin(key));
         let _ = fs::remove_dir_all(self.run(key).path());
     }

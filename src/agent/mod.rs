@@ -55,11 +55,11 @@ struct Setup {
     config: Config,
     layout: Layout,
     facts: Facts,
-    /// The limit on descriptors that the agent was started with, and tasks get.
+    /// The limit on descriptors that the agent was started with, which tasks also get.
     open_files: Option<u64>,
 }
 
-/// How the agent left.
+/// Whether the agent did all that it was asked to do before exiting.
 pub enum ExitReason {
     Clean,
     /// It was to drain the node first, and tasks are still running.

@@ -18,7 +18,8 @@ use crate::model::job::JobKind;
 use crate::model::{BootId, NodeId};
 use crate::os;
 
-/// What the state said of a run's allocation when the run began. Kept in the run's folder.
+/// Stored format: `origin.json` in a run's folder. It holds the allocation and the job as they were
+/// when the run began.
 #[derive(Serialize, Deserialize)]
 pub struct Origin {
     pub node: NodeId,
@@ -144,7 +145,7 @@ fn rebuild(folders: &[Found], boot: BootId) -> State {
         }
         allocations.insert(allocation.id.clone(), without_runs(allocation, revision.job.kind));
     }
-    // Oldest first, so that a later run of a task pushes an earlier one aside.
+    // Oldest first, so that the latest run of a task becomes the current one.
     for (Found { key, record, .. }, origin) in &origins {
         let run = origin.allocation.runs().find(|(found, _)| found == key).map(|(_, run)| run);
         let task = allocations.get_mut(&key.alloc).and_then(|it| it.tasks.get_mut(&key.task));
@@ -163,8 +164,8 @@ fn rebuild(folders: &[Found], boot: BootId) -> State {
     state
 }
 
-/// The allocation less its runs. Batch work that is not found again is neither repeated nor counted
-/// as a failure, which would stop the tasks beside it.
+/// The allocation without its runs. Batch work that is not found again is not repeated. Nor does it
+/// count as failed, because that would stop the other tasks.
 fn without_runs(allocation: &Allocation, kind: JobKind) -> Allocation {
     let mut allocation = allocation.clone();
     for task in allocation.tasks.values_mut() {

@@ -1,6 +1,6 @@
-//! `guard`: an executor's promises, for a task under Nomad's.
+//! `guard`: keeps a task under Nomad's executor from being orphaned or run twice.
 //!
-//! Every run of one task carries the same mark, which detaching does not shed. So a guard can end
+//! Every run of one task carries the same run tag, which survives daemonising. So a guard can end
 //! what an earlier run left even if that run's guard was killed, and needs no record to find it.
 
 use std::ffi::OsString;
@@ -50,14 +50,15 @@ impl Guard {
             say("its executor has died already, so the command is not started");
             return Ok(Exit::Unknown);
         };
-        // Signals still have their defaults here: a stop ends a guard that has started nothing.
+        // No signal is blocked yet, so a stop ends a guard that has started nothing.
         let lock = self
             .task
             .as_ref()
             .map(|task| self.succeed(task, &supervisor, &say))
             .transpose()?
             .flatten();
-        // Only the guard with the lock uses the task's mark; another would end that one's tree.
+        // Only the guard with the lock uses the task's tag, or two guards would end each other's
+        // trees.
         let own_name = || uuid::Uuid::new_v4().to_string();
         let containment = tagged(
             &lock.as_ref().and(self.task.as_ref()).map_or_else(own_name, |it| it.name.clone()),
@@ -136,7 +137,7 @@ impl Guard {
             if is_ours {
                 os::truncate(&lock).map_err(failed)?;
             }
-            // A holder names its executor in the file once it has cleared the way.
+            // The lock's holder writes its executor's identity here once earlier runs are gone.
             let text = fs::read(&path).or_else(|error| match error.kind() {
                 io::ErrorKind::NotFound => Ok(Vec::new()),
                 _ => Err(failed(error)),
@@ -175,13 +176,13 @@ impl Guard {
     }
 }
 
-/// The same mark for the same name.
+/// The same name always gives the same run tag.
 fn tagged(name: &str) -> Containment {
     let bits = digest(name) + &digest(&format!("guard {name}"));
     Containment::tagged(u64::from_str_radix(&bits, 16).unwrap_or_default())
 }
 
-/// The process whose end is the task's end, if there is one that can be seen.
+/// The executor or parent whose exit ends the task. `None` if it is outside this PID namespace.
 pub(super) struct Supervisor(pub Option<Pinned>);
 
 impl Supervisor {

@@ -1,4 +1,4 @@
-//! An executor's life, from taking the run's lock to recording its end.
+//! An executor's work, from taking the run's lock to recording its end.
 
 use std::io;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::os::{self, Exit, Pinned, Reaped, Waker};
 /// While output flows it is copied this often, rather than at every write.
 const COPY_EVERY: Duration = Duration::from_millis(50);
 const EXITING_EVERY: Duration = Duration::from_millis(10);
-/// For what failed, and for kernels that cannot announce output.
+/// How often to retry after a failure, and to poll on kernels that cannot announce output.
 const RETRY_EVERY: Duration = Duration::from_millis(500);
 
 /// Does whatever is left to do for the run in `folder`, unless another executor is doing it.
@@ -138,7 +138,7 @@ impl Executor {
 
     /// Notes the exit of the main process, and returns whether no child is left.
     fn reap_children(&mut self) -> bool {
-        // Asked before reaping, so that a child's status is taken from `wait`.
+        // Checked before reaping, so that a child's status comes from `wait`.
         let mut exit = self
             .main
             .as_ref()
@@ -199,7 +199,7 @@ impl Executor {
         }
     }
 
-    /// Returns how soon to copy again, or `None` if the bell will tell.
+    /// Returns how soon to copy again, or `None` if the waker will announce new output.
     fn copy_output(&mut self) -> Option<Duration> {
         let mut copy = || self.streams.iter_mut().filter_map(Stream::copy).min();
         let pause = |flow| match flow {
@@ -210,7 +210,7 @@ impl Executor {
         if let Some(flow) = copy() {
             return Some(pause(flow));
         }
-        // Once more after asking, for what was written just before.
+        // Copy once more, for output that was written just before the watch began.
         let watching = self.waker.watch_folder();
         copy().map(pause).or((!watching).then_some(RETRY_EVERY))
     }
@@ -220,7 +220,8 @@ impl Executor {
         self.streams.iter_mut().for_each(Stream::flush);
         self.spec.containment.remove();
         crash_point("executor-cleaned");
-        // On a full disk this process is the only place where the outcome is known.
+        // On a full disk only this process knows the exit status, so it stays until that is
+        // written.
         while self.record_end().is_err() {
             std::thread::sleep(RETRY_EVERY);
         }

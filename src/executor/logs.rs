@@ -13,7 +13,7 @@ use crate::os;
 
 const STREAMS: [&str; 2] = ["stdout", "stderr"];
 const CHUNK: u64 = 64 * 1024;
-/// Copied before the executor attends to anything else.
+/// How many chunks are copied before the executor does anything else.
 const CHUNKS_PER_TURN: usize = 64;
 
 /// The files that become the task's standard output and standard error.
@@ -45,14 +45,14 @@ pub struct Stream {
     source: PathBuf,
     logs: Logs,
     name: &'static str,
-    /// `None` at first and after a failure; the disk then says where to go on.
+    /// `None` at first and after a failure; the cursor on disk then says where to continue.
     copier: Option<Copier>,
 }
 
 impl Stream {
     fn new(folder: &RunFolder, logs: Logs, name: &'static str) -> Self {
         let mut stream = Self { source: folder.path().join(name), logs, name, copier: None };
-        // So that a silent task has logs too.
+        // This creates the log files even if the task writes nothing.
         stream.copy();
         stream
     }
@@ -101,7 +101,7 @@ struct Copier {
     /// How much of the source has been copied.
     offset: u64,
     index: u64,
-    /// All that has been copied now reads as zeros.
+    /// The copied part of the source has been freed, and reads as zeros.
     discarded: bool,
 }
 

@@ -1,4 +1,5 @@
-//! Keeps one run: starts it or takes it over, copies its output, and ends its whole tree.
+//! The executor of one run. It starts the run or takes it over, copies its output, and ends its
+//! whole tree.
 //!
 //! An executor is one thread that sleeps until something happens. It talks to the agent only
 //! through the run's folder, so either can die, or be of another version, at any moment. Every

@@ -1,4 +1,4 @@
-//! The story of one run, which the agent and its executors append to a single file.
+//! The history of one run, which the agent and its executors append to a single file.
 //!
 //! One file, because a short append needs no new block and so still works on a full disk. A reader
 //! skips lines that it does not understand: torn ones, and those of a later version.
@@ -34,12 +34,12 @@ pub enum Entry {
     Ended,
 }
 
-/// What became of a run's main process.
+/// Stored format: part of an [`Entry`]. It says how a run's main process ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum MainExit {
     Exited(Exit),
-    /// On the kernel's word.
+    /// The kernel reported that it killed a process of the run for lack of memory.
     OutOfMemory,
     /// The command could not be started, for this reason.
     Unstartable(String),
@@ -51,18 +51,18 @@ pub enum MainExit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RunResult {
     pub main_exit: MainExit,
-    /// It did not end of its own accord.
+    /// The main process was told to stop.
     pub interrupted: bool,
 }
 
-/// That of a run of which nothing is known.
+/// The result of a run of which nothing is known.
 impl Default for RunResult {
     fn default() -> Self {
         Record::default().result()
     }
 }
 
-/// What the entries add up to.
+/// The state of a run according to its entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Record {
     /// Every executor that the run has had, oldest first.
@@ -114,7 +114,7 @@ impl Record {
     }
 }
 
-/// The record's file, which is also the lock that makes one executor the run's only one.
+/// The record's file. Its lock ensures that a run has only one executor at a time.
 pub struct RecordFile(File);
 
 impl RecordFile {
@@ -139,8 +139,8 @@ impl RecordFile {
         Ok(Record::parse(&bytes))
     }
 
-    /// A command runs only after the lock's holder has written `Main`. So
-    /// whoever gets the lock and finds no `Main` knows that the command has never run.
+    /// A command runs only after the lock's holder has written `Main`. So an executor that gets the
+    /// lock and finds no `Main` knows that the command has never run.
     pub(super) fn lock(&self) -> io::Result<bool> {
         match os::try_lock(&self.0) {
             Ok(()) => Ok(true),

@@ -41,7 +41,8 @@ impl RunFolder {
     }
 }
 
-/// All that an executor needs to know. It never changes once the run has begun.
+/// Stored format: `spec.json` in a run's folder. It holds all that an executor needs to know, and
+/// never changes once the run has begun.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Spec {
     pub launch: Launch,
@@ -55,7 +56,7 @@ pub struct Spec {
     pub kill_timeout: Duration,
     /// `None`: the output is thrown away.
     pub logs: Option<Logs>,
-    /// The outcome must survive a power cut, because the work is not to be done twice.
+    /// The exit status must survive a power cut, because the work must not be done twice.
     #[serde(rename = "sync_outcome")]
     pub sync_exit: bool,
 }

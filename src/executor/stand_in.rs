@@ -1,8 +1,8 @@
 //! The task of a job that `adopt` registers. It lives as long as the adopted process, and ends that
 //! process when the agent asks it to stop.
 //!
-//! Its own loss must not end the process. So the process is never put in its cgroup, and the
-//! process's pipes are held by another process, the tap.
+//! The adopted process must survive the stand-in's death. So it is never put in the stand-in's
+//! cgroup, and its pipes are held by another process, the tap.
 
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
@@ -15,9 +15,9 @@ use crate::model::termination::Termination;
 use crate::model::{Identity, Pid, Signal, StopPolicy};
 use crate::os::{self, Exit, Pinned, Relay};
 
-/// What the agent stops a stand-in with.
+/// The signal with which the agent stops a stand-in.
 pub const STOP: Signal = Signal::Term;
-/// Makes a stand-in take its next stop as the end of itself alone.
+/// After this signal, the next stop ends only the stand-in and leaves the process running.
 pub const RELEASE: Signal = Signal::Urg;
 
 /// The stand-in's job gives it five seconds beyond the process's kill timeout, and then kills it.
@@ -31,12 +31,12 @@ pub struct StandIn {
     /// Set for an orphan of Nomad's: its output goes to `<spool>.stdout` and `<spool>.stderr` once
     /// its logmon is gone.
     pub spool: Option<PathBuf>,
-    /// It is in a cgroup that its old task's end would empty.
+    /// The process is in a cgroup that would be emptied when its old task ends.
     pub leave_cgroups: bool,
 }
 
 impl StandIn {
-    /// `None`: the main process had ended before.
+    /// `None`: the main process had already ended.
     pub fn run(&self) -> io::Result<Option<Exit>> {
         let Some(main) = self.processes.first().map(Pinned::open).transpose()?.flatten() else {
             return Ok(None);
@@ -57,7 +57,7 @@ impl StandIn {
             let signals = relay.wait(&watched, spools.as_ref().map(|_| BETWEEN_COPIES));
             collect(Pid(0));
             if let Some([stdout, stderr]) = &mut spools {
-                // Losing the agent's log is no reason to leave the process.
+                // A failure to write to the agent's log must not end the stand-in.
                 let _ = (io::copy(stdout, &mut io::stdout()), io::copy(stderr, &mut io::stderr()));
             }
             is_released |= signals.iter().any(|signal| signal.is(RELEASE));
@@ -104,7 +104,7 @@ impl StandIn {
         Ok([at_end("stdout")?, at_end("stderr")?])
     }
 
-    /// A child that is forked before its parent has moved stays behind, so this goes round again.
+    /// A child that is forked before its parent has moved stays behind, so this repeats.
     fn move_out(&self) -> io::Result<()> {
         let mut moved = std::collections::HashSet::new();
         for _ in 0..100 {

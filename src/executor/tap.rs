@@ -1,4 +1,4 @@
-//! Keeps an adopted process's output from breaking or filling when its old logmon goes.
+//! Keeps an adopted process's log pipes from breaking or filling up when its old logmon exits.
 //!
 //! The process shares its pipes with the copy that replaced it. Reading them while a logmon does
 //! would take lines out of that copy's log, so the tap holds them open, and reads only what nobody
@@ -12,9 +12,9 @@ use crate::model::{Identity, Output};
 use crate::os::{self, Pinned, Tap};
 
 const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
-/// How long it is believed that a pipe with a name has no other reader.
+/// How long to trust that a pipe has no other reader, while it has a name that others can open.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
-/// Of each file; older output gives its disk space back.
+/// How much of each spool file is kept. The disk space of older output is freed.
 const KEPT_BYTES: u64 = 16 * 1024 * 1024;
 
 struct Stream {

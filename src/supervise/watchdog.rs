@@ -1,4 +1,5 @@
-//! Finds executors that are stopped, which nothing announces of a process that is not a child.
+//! Finds stopped executors by polling, because the kernel tells only a parent that a process
+//! stopped.
 
 use std::future::pending;
 use std::time::Duration;
@@ -11,10 +12,11 @@ use crate::os;
 
 const ROUND_EVERY: Duration = Duration::from_secs(4);
 const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(1);
-/// A kernel that counts in ticks can miss a short run, so a clock is trusted only so many times.
+/// A kernel that counts CPU time in ticks can miss a short run, so an unchanged clock is trusted
+/// for only this many rounds.
 const TRUSTED_ROUNDS: u8 = 30;
 
-/// One round for all executors, so that an idle agent wakes seldom and does little.
+/// It checks all executors in one round, so that an idle agent seldom wakes.
 #[derive(Clone)]
 pub struct Watchdog(mpsc::UnboundedSender<Post>);
 
@@ -33,7 +35,7 @@ impl Watchdog {
         Self(sender)
     }
 
-    /// Completes when the process has been found stopped twice running.
+    /// Completes when the process has been found stopped twice in a row.
     pub async fn freezes(&self, pid: Pid) {
         let (alarm, raised) = oneshot::channel();
         let _ = self.0.send(Post { pid, alarm, cleared: None });

@@ -96,7 +96,7 @@ async fn drain(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "PascalCase")]
     struct Spec {
-        /// Nanoseconds. 0 is no deadline, and less is at once.
+        /// In nanoseconds. 0 means no deadline, and a negative value means at once.
         deadline: i64,
         ignore_system_jobs: bool,
     }

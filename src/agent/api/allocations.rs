@@ -97,7 +97,7 @@ fn whole(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
             "Memory": { "MemoryMB": resources.memory_mb, "MemoryMaxMB": resources.memory_max_mb },
         })),
     });
-    // The older forms of the same, which Nomad's client still reads.
+    // The same values in their older form, which Nomad's client still reads.
     json["Resources"] = resources(&group.tasks);
     json["TaskResources"] = by_task(|task| resources(std::slice::from_ref(task))).into();
     json

@@ -82,7 +82,7 @@ fn deployment(state: &State, job: &JobState) -> Option<Value> {
     }))
 }
 
-/// The slots of one group, by what the current version has come to in each.
+/// Counts the slots of one group by the status of the current version in each.
 #[derive(Default)]
 struct Tally {
     placed: u32,

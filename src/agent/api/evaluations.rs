@@ -24,7 +24,7 @@ pub fn routes() -> Router<Handle> {
         .route("/v1/job/{id}/evaluations", get(of_job))
 }
 
-/// For what has become of a job after the index `since`.
+/// The id of the evaluation that covers a job's changes after the index `since`.
 pub fn id(state: &State, job: &JobKey, since: u64) -> String {
     DerivedId { job: state.jobs.get(job).map_or(0, |job| job.create_index), index: since }
         .to_string()
@@ -46,7 +46,7 @@ async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
     answer(&state, placed.map(|it| allocations::stub(&agent, &state, it)).collect::<Value>())
 }
 
-/// Only what Nomad would call a blocked one, which is how its client shows why a job waits.
+/// Lists only a blocked evaluation, which is how Nomad's client shows why a job waits.
 async fn of_job(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
     let state = agent.view();
     let job = state.job(&scope.key(id)).filter(|job| !unplaced(&state, job).is_empty());
@@ -74,9 +74,9 @@ fn evaluation(state: &State, derived_id: DerivedId) -> Value {
     json
 }
 
-/// The groups that cannot get on until somebody makes room for them, and why.
+/// The groups that cannot be placed until an operator makes room, each with the reason.
 fn unplaced<'a>(state: &'a State, job: &'a JobState) -> BTreeMap<&'a str, &'a str> {
-    // What is on its way out may be about to free what is needed.
+    // An allocation that is stopping may be about to free what is needed.
     let is_leaving = |it: &Allocation| it.admitted && it.stop.is_some() && it.finished.is_none();
     if job.desired != DesiredState::Run || state.allocations.values().any(|it| is_leaving(it)) {
         return BTreeMap::new();

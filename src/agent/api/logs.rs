@@ -87,7 +87,7 @@ impl Feed {
     async fn next(mut self) -> io::Result<Option<(Vec<u8>, Self)>> {
         let start = Instant::now();
         loop {
-            // Asked before reading, so that the task's last words are not missed.
+            // Checked before reading, so that the task's last output is not missed.
             let may_grow =
                 self.agent.view().allocations.get(&self.id).is_some_and(|it| !it.is_gone());
             let mut reader = self.reader;
@@ -146,7 +146,7 @@ fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
-/// How many bytes from one end of all that is kept.
+/// A distance in bytes from the start or the end of the retained log.
 #[derive(Clone, Copy)]
 enum Origin {
     Start(u64),
@@ -161,7 +161,7 @@ struct Reader {
     at: Position,
     /// Held open, so that it can be read to its end even if it is deleted.
     file: Option<File>,
-    /// Without one, a task that writes faster than we send would make the answer endless.
+    /// Without a fixed end, a task that writes faster than we send would make the answer endless.
     end: Option<Position>,
 }
 

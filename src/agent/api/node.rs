@@ -78,7 +78,7 @@ async fn read(handle: Agent, Path(id): Path<String>, capacity: Extension<Capacit
     answer(&state, node(&handle, &state, &capacity))
 }
 
-/// Has no `HTTPAddr`, so that Nomad's client asks for logs where it asked for this.
+/// It has no `HTTPAddr`, so Nomad's client fetches logs from the address that it used here.
 fn node(handle: &Handle, state: &State, capacity: &Capacity) -> Value {
     let (node, facts) = (&state.node, &handle.setup.facts);
     let (cpu, disk) = (capacity.cores * capacity.core_mhz, capacity.disk.size >> 20);
@@ -100,7 +100,7 @@ fn node(handle: &Handle, state: &State, capacity: &Capacity) -> Value {
             "Disk": { "DiskMB": disk },
         },
         "ReservedResources": {},
-        // The older form of the same.
+        // The same values in their older form.
         "Reserved": { "CPU": 0, "MemoryMB": 0, "DiskMB": 0 },
         "Resources": { "CPU": cpu, "MemoryMB": facts.memory_mb, "DiskMB": disk },
         "Meta": facts.meta,
@@ -114,7 +114,7 @@ fn node(handle: &Handle, state: &State, capacity: &Capacity) -> Value {
 }
 
 fn strategy(drain: &Drain) -> Value {
-    // Nomad's 0 is no deadline, and its -1 is at once.
+    // To Nomad, 0 means no deadline and -1 means at once.
     let nanos =
         |deadline: std::time::Duration| i64::try_from(deadline.as_nanos()).unwrap_or(i64::MAX);
     let deadline = drain.spec.deadline;

@@ -14,7 +14,7 @@ use crate::agent::state::JobKey;
 use crate::model::duration;
 use crate::model::job::DEFAULT_NAMESPACE;
 
-/// Also the default.
+/// This is also the default wait.
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
 
 /// Which jobs or allocations a request is about.

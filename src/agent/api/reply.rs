@@ -68,13 +68,13 @@ pub fn nanos(time: Timestamp) -> i64 {
     time.as_nanosecond().try_into().unwrap_or(i64::MAX)
 }
 
-/// A job as one revision had it.
+/// The JSON of one revision of a job.
 pub fn job_at(revision: &Revision) -> Value {
     let mut job = wire::job::encode(&revision.job);
     job["Version"] = revision.version.into();
     job["SubmitTime"] = nanos(revision.submitted).into();
     job["JobModifyIndex"] = revision.index.into();
-    // Nomad's client takes these for granted.
+    // Nomad's client requires these fields.
     job["Region"] = REGION.into();
     job["NodePool"] = "default".into();
     job["ParentID"] = "".into();

@@ -1,4 +1,4 @@
-//! `/v1/opsctl/runs`: what Nomad has no record of.
+//! `/v1/opsctl/runs`: the live runs, for which Nomad's API has no route.
 
 use std::time::Duration;
 
@@ -16,7 +16,8 @@ use crate::agent::reconcile::{Refusal, Request};
 use crate::agent::state::{Run, RunKey, RunState, State};
 use crate::model::{RunId, RunRecord, RunStanding};
 
-/// How long an answer waits for the request to take effect. A rival may take longer to stop.
+/// How long an answer waits for the request to take effect. A run that is being replaced may take
+/// longer to stop.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 pub fn routes() -> Router<Handle> {
@@ -54,7 +55,7 @@ async fn release(extract::State(handle): extract::State<Handle>, Path(id): Path<
     act(&handle, Request::Release(id.clone()), &id, |run| run.executor.is_none()).await
 }
 
-/// Answers 200 once the run is as `done` wants it, or 202 if that is still to come.
+/// Answers 200 once `done` holds for the run, or 202 if it does not hold in time.
 async fn act(handle: &Handle, request: Request, id: &RunId, done: fn(&Run) -> bool) -> Answer {
     let changed = handle.submit(request).await?.changed;
     let settled = handle.until(|state| state.find_run(id).is_none_or(|(_, run)| done(run)));
@@ -73,7 +74,7 @@ pub fn standing(state: &State, key: &RunKey, run: &Run) -> RunStanding {
     let current = state.allocations.get(&key.alloc).and_then(|it| it.tasks.get(&key.task)?.run());
     match run.state {
         RunState::Unattended if current.is_none_or(|it| it.id != run.id) => RunStanding::Abandoned,
-        // A run that waits to return has no executor yet, and is not to be reaped.
+        // A run that waits to be adopted has no executor yet, but must not be reaped.
         RunState::Unattended | RunState::Released | RunState::Returning => RunStanding::Held,
         RunState::Supervised | RunState::Lingering { .. } | RunState::Stopping => {
             RunStanding::Supervised

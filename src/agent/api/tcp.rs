@@ -36,7 +36,7 @@ const MAX_CONNECTIONS: usize = 256;
 const PATIENCE: Duration = Duration::from_secs(30);
 const TOKEN_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
 
-/// What the operator asks for.
+/// The operator's settings for the TCP listener.
 pub struct Tcp {
     pub address: SocketAddr,
     /// `None`: `agent.token` in the data folder, which is made if it is not there.
@@ -84,7 +84,7 @@ impl TcpServer {
                 connections.join_next().await;
             }
             let Ok((stream, _)) = self.listener.accept().await else {
-                // Out of descriptors, most likely.
+                // The agent is probably out of descriptors.
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
@@ -103,7 +103,7 @@ impl TcpServer {
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
-    // A client that goes away, or does not speak HTTP, is no news.
+    // A client that disconnects, or does not speak HTTP, is not worth logging.
     let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await;
 }
 

@@ -17,7 +17,7 @@ use crate::agent::state::{Allocation, Run};
 use crate::model::{AllocId, Process, ProcessTree};
 use crate::os;
 
-/// Use of the CPU is the difference between two looks.
+/// CPU use is the difference between two readings.
 const SAMPLE: Duration = Duration::from_millis(200);
 
 pub fn routes() -> Router<Handle> {
@@ -26,12 +26,12 @@ pub fn routes() -> Router<Handle> {
         .route("/v1/client/allocation/{id}/stats", get(of_allocation))
 }
 
-/// Only shown: the agent shares out neither. Zero where the host does not say.
+/// The host's CPU and disk, for display only: the agent does not allocate them. Zero if unknown.
 #[derive(Clone, Default)]
 pub struct Capacity {
     pub cores: u64,
     pub core_mhz: u64,
-    /// That holds the data folder.
+    /// The size of the disk that holds the data folder.
     pub disk: Disk,
 }
 
@@ -44,7 +44,7 @@ impl Capacity {
         Self { cores: system.cpus().len() as u64, core_mhz, disk }
     }
 
-    /// `percent` of one core.
+    /// Converts `percent` of one core.
     fn mhz(&self, percent: f64) -> f64 {
         percent / 100.0 * self.core_mhz as f64
     }
@@ -150,8 +150,8 @@ fn measure(allocation: &Allocation, capacity: &Capacity) -> Option<Value> {
     Some(json!({"ResourceUsage": usage(&all), "Tasks": tasks, "Timestamp": timestamp}))
 }
 
-/// The main process, and all that descends from it or from the executor. Good enough to add up,
-/// not to act on: a daemon that outlived an earlier executor is missing.
+/// The main process, and the descendants of it or of the executor. This is enough for usage figures
+/// but not for signals: it misses a daemon that outlived an earlier executor.
 fn members<'a>(tree: &ProcessTree<'a>, run: &Run) -> Vec<&'a Process> {
     let find = |identity: &Option<crate::model::Identity>| {
         identity.and_then(|it| tree.get(it.pid).filter(|found| found.started() == it.started))

@@ -1,4 +1,4 @@
-//! The agent's log, read off the difference between two states.
+//! Writes the agent's log by comparing each state with the one before.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -32,7 +32,7 @@ const REQUESTS_PER_TURN: usize = 64;
 
 const RETRY_SAVE: Duration = Duration::from_secs(1);
 
-/// All that one turn is told.
+/// The input of one turn.
 #[derive(Default)]
 struct Batch {
     restore: Option<(BootId, BTreeMap<RunKey, RunResult>)>,
@@ -52,14 +52,14 @@ pub struct ControlLoop {
     supervisor: Supervisor,
     reporter: mpsc::UnboundedSender<(RunKey, RunEvent)>,
     runs: BTreeMap<RunKey, mpsc::UnboundedSender<Order>>,
-    /// The folders of both are evidence until the state has been saved.
+    /// Their folders are removed only once the state is saved, because recovery needs them.
     ended_runs: Vec<RunKey>,
     forgotten: Vec<AllocId>,
     chores: JoinSet<()>,
 }
 
 impl ControlLoop {
-    /// Takes up the state, and with it every run.
+    /// Resumes from a loaded state, and reattaches to every run in it.
     pub async fn start(
         setup: Arc<Setup>,
         store: Store,
@@ -121,7 +121,7 @@ impl ControlLoop {
             }
             let rest = self.throttle.rest(os::uptime(), self.view.borrow().allocations.len());
             if !rest.is_zero() && batch.requests.is_empty() {
-                // More news gathers meanwhile. A request waits for nobody.
+                // More events arrive during the pause. A request ends it at once.
                 batch.requests.extend(timeout(rest, self.requests.recv()).await.ok().flatten());
             }
             batch.events.extend(std::iter::from_fn(|| self.events.try_recv().ok()));
@@ -139,7 +139,7 @@ impl ControlLoop {
 
         let unsaved = self.save(&state).await.err().map(|error| error.to_string());
         if let Some(error) = &unsaved {
-            // What runs stays supervised. Nothing starts, and nothing is promised.
+            // Redo the turn so that runs stay supervised, but nothing starts and requests fail.
             let cautious;
             (cautious, agenda, effects) = self.begin(&batch, Some(error)).finish();
             state = Arc::new(cautious);

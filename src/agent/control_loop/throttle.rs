@@ -1,20 +1,19 @@
-//! How often turns are taken.
+//! Limits how often the reconciler takes a turn.
 //!
-//! A turn looks at every allocation, so one turn for each of a thousand starts would cost a million
-//! looks and a thousand syncs. In a flood of news, turns get rarer as they get dearer.
+//! Each turn costs O(allocations) and one sync, so events are batched under load.
 
 use std::time::Duration;
 
 use crate::agent::state::Uptime;
 
-/// The time between two turns of a flood, for each allocation.
+/// The time between two turns under load, for each allocation.
 const INTERVAL: Duration = Duration::from_micros(100);
-/// So many turns in a row are no flood, and wait for nothing.
+/// This many turns in a row do not wait.
 const FREE_TURNS: u32 = 8;
 
 #[derive(Default)]
 pub struct Throttle {
-    /// When the turns so far would be over, had each taken a whole interval.
+    /// When the turns so far would have ended if each had taken a whole interval.
     booked_until: Uptime,
 }
 

@@ -15,7 +15,7 @@ pub const STATE_LOST: &str =
 /// Nomad's default range.
 const DYNAMIC_PORTS: Range<u16> = 20_000..32_000;
 
-/// What the admitted allocations hold between them.
+/// The slots, ports and memory that the admitted allocations hold.
 #[derive(Default)]
 pub struct Claims {
     slots: BTreeMap<Slot, AllocId>,
@@ -70,7 +70,7 @@ impl Tasks<'_, '_> {
             return Err(format!("the processes of allocation {} are not gone yet", holder.short()));
         }
         let facts = self.context.facts;
-        // One that is stopped has only its poststop tasks to run, and others are waiting for that.
+        // A stopped allocation has only poststop tasks left, and others wait for it to finish.
         if self.allocation.stop.is_none() {
             violation(facts, self.state, self.job(), self.group).map_or(Ok(()), Err)?;
             claims.shortage(facts, self.group, None).map_or(Ok(()), Err)?;

@@ -1,4 +1,4 @@
-//! Forgetting what is over, so that the state does not grow for ever.
+//! Removes finished allocations and jobs, so that the state does not grow for ever.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use crate::model::job::JobKind;
 
 /// Finished allocations kept for their logs and events, beyond the current one of each slot.
 pub const PAST_ALLOCATIONS_PER_JOB: usize = 20;
-/// Jobs that are stopped or have finished.
+/// How many stopped or finished jobs are kept.
 pub const DEAD_JOBS: usize = 200;
 
 impl Turn<'_> {
@@ -29,7 +29,7 @@ impl Turn<'_> {
             let ranked = by_job.get(key).map_or(&[][..], Vec::as_slice);
             let spec = &self.state.revision(job.revision).job;
             let heads = heads(ranked);
-            // The current allocation of a slot is the proof that its work is done.
+            // The current allocation of a slot is kept: it shows that the work has been done.
             let is_current = |it: &Allocation| {
                 heads[&(it.slot.group.as_str(), it.slot.index)].id == it.id
                     && spec.group(&it.slot.group).is_some_and(|g| it.slot.index < count(spec, g))

@@ -11,7 +11,7 @@ use crate::supervise::Order;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
-    /// For people to read. Nothing is decided by it.
+    /// For display only. No decision depends on it.
     pub wall: Timestamp,
     pub uptime: Uptime,
 }
@@ -19,13 +19,13 @@ pub struct Now {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Effect {
     Order(RunKey, Order),
-    /// The run is over and off the record: remove its folder.
+    /// The run has ended and is no longer in the state: remove its folder.
     Discard(RunKey),
-    /// The allocation is off the record: remove its folder.
+    /// The allocation is no longer in the state: remove its folder.
     Remove(AllocId),
 }
 
-/// What every decision of a turn draws on.
+/// The inputs that every decision of a turn can use.
 pub struct Context<'a> {
     pub(super) facts: &'a Facts,
     pub(super) now: Now,

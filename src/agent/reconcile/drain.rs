@@ -32,7 +32,7 @@ impl Turn<'_> {
             self.end_drain(DrainResult::Cancelled);
             self.edit_node(|node| (node.ineligible, node.eligible_at_next_start) = (false, false));
         }
-        // Whatever the deadline was to spare, the reboot has ended.
+        // The deadline was for batch work to finish, and the reboot has ended that work.
         if rebooted && self.state.node.draining().is_some() {
             self.edit_node(|node| {
                 node.drain.iter_mut().for_each(|d| d.force_at = Some(Duration::ZERO))
@@ -49,7 +49,7 @@ impl Turn<'_> {
             .map(|allocation| (kind(allocation), allocation.clone()))
             .filter(|(kind, _)| !(drain.spec.ignore_system_jobs && *kind == JobKind::System))
             .collect();
-        // A released run is no longer the agent's to end, or to wait for.
+        // The agent neither ends a released run nor waits for it.
         let awaited = |allocation: &Allocation| {
             let mut runs = allocation.runs().peekable();
             allocation.stop.is_none()

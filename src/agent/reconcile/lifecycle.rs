@@ -8,7 +8,7 @@ use crate::agent::state::{
 use crate::model::job::{Hook, JobKind, Task};
 use crate::supervise::Order;
 
-/// When an allocation needs its next look, besides whenever it changes itself.
+/// When an allocation must be reconciled again, even if it does not change.
 #[derive(Default)]
 pub struct NextPass {
     pub at: Option<Uptime>,
@@ -16,7 +16,7 @@ pub struct NextPass {
 }
 
 impl NextPass {
-    /// Whether the time has come. If not, it is noted.
+    /// Whether `at` has passed. If not, a pass is scheduled for then.
     fn is_due(&mut self, at: Uptime, now: Uptime) -> bool {
         if at > now {
             self.at = Some(self.at.map_or(at, |other| other.min(at)));
@@ -46,7 +46,7 @@ impl<'t> Tasks<'t, '_> {
         self.group.tasks.iter().find(|task| among(task) && self.of(task).verdict().is_none())
     }
 
-    /// Why the task is no longer wanted, if it is not. Once so, always so.
+    /// Why the task is no longer wanted, if it is not. It never becomes wanted again.
     pub fn stop_cause(&self, task: &Task) -> Option<String> {
         let tasks = || self.group.tasks.iter();
         let verdict = |task| self.of(task).verdict();
@@ -66,7 +66,7 @@ impl<'t> Tasks<'t, '_> {
         }
     }
 
-    /// The task that has to get further before this one may start.
+    /// The task that must start or finish before this one may start.
     fn predecessor(&self, task: &Task) -> Option<&'t Task> {
         self.group.tasks.iter().find(|other| {
             let state = self.of(other);
@@ -114,9 +114,9 @@ impl<'t> Tasks<'t, '_> {
         Some(starts?.into_iter().max()?.saturating_add(self.group.update.min_healthy_time))
     }
 
-    /// Returns what the task is waiting for, unless that is just its turn.
+    /// Returns what the task is waiting for, unless the wait is a normal part of its lifecycle.
     fn settle_task(&mut self, task: &Task, wake: &mut NextPass) -> Option<String> {
-        // A failure is not an operator's decision, so it ends no run that was left for one.
+        // Abandoned runs are left for an operator to decide on, so a failure does not end them.
         let ordered = self.allocation.stop.is_some_and(|reason| reason != StopReason::Replaced);
         if ordered {
             let abandoned = self.of(task).abandoned.clone();
@@ -206,7 +206,7 @@ impl<'t> Tasks<'t, '_> {
             None if desired == Some(DesiredState::Unknown) => {
                 Some(admission::STATE_LOST.to_owned())
             }
-            // Cleaning up is owed whether or not the node still suits the job.
+            // A poststop task runs even if the node no longer meets the job's constraints.
             None if hook(task) == Some(Hook::Poststop) => None,
             None => admission::violation(self.context.facts, self.state, self.job(), self.group),
         }

@@ -1,7 +1,7 @@
 //! Every decision that the agent makes. No I/O, no clock and no randomness of its own.
 //!
-//! A [`Turn`] takes the state, some requests and observations, and the time. It gives the next
-//! state, and the effects to perform once that state is on disk.
+//! A [`Turn`] takes the state, some requests and events, and the time. It returns the next state,
+//! and the effects to perform once that state is on disk.
 
 mod admission;
 mod collect;

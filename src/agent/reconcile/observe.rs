@@ -1,4 +1,4 @@
-//! What follows from news about a run, and from the agent's own start.
+//! How the state changes after an event of a run, and when the agent starts.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -24,8 +24,8 @@ impl Turn<'_> {
         });
     }
 
-    /// Takes up a state that an earlier agent left. `results` tells what is known of runs from
-    /// another boot: they are all over, and none of their PIDs means anything.
+    /// Resumes from the state of an earlier agent. `results` holds what is known of runs from
+    /// another boot: they have all ended, and their PIDs mean nothing.
     pub fn restore(&mut self, boot: BootId, results: &BTreeMap<RunKey, RunResult>) {
         let rebooted = self.state.node.boot != boot;
         self.edit_node(|node| node.boot = boot);
@@ -43,7 +43,7 @@ impl Turn<'_> {
                 false => tasks.order(task, &run.id, standing_order(run.state, Order::Run)),
             });
         }
-        // The node may have less memory than it had, so whatever is not running applies again.
+        // The node may have less memory now, so allocations that are not running are admitted anew.
         for id in &ids {
             self.edit(id, |tasks| {
                 let allocation = &mut tasks.allocation;
@@ -161,7 +161,7 @@ impl Tasks<'_, '_> {
             self.note(task, EventKind::Killed, "No process of the task is left");
             self.set_dead(task, Verdict::Stopped);
         } else if cut_short || unseen && (rebooted || run.state != RunState::Supervised) {
-            // Not the task's own failure, so it costs no attempt.
+            // The task did not fail by itself, so this does not count as a restart attempt.
             self.restart(task, Duration::ZERO, "its last run was ended from outside");
         } else {
             let now = self.context.now.uptime;

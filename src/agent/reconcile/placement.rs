@@ -35,7 +35,7 @@ pub fn count(job: &Job, group: &Group) -> u32 {
     if job.kind == JobKind::System { group.count.min(1) } else { group.count }
 }
 
-/// Whether an allocation of one could carry on as an allocation of the other.
+/// Whether an allocation of the old group can keep running as one of the new group.
 fn runs_alike((old_job, old): (&Job, &Group), (job, new): (&Job, &Group)) -> bool {
     (old_job.kind, &old_job.name, &old_job.meta) == (job.kind, &job.name, &job.meta)
         && (&old.meta, &old.ports, &old.tasks) == (&new.meta, &new.ports, &new.tasks)
@@ -73,7 +73,7 @@ impl Turn<'_> {
         groups.fold(None, |waiting, group| waiting.or(self.settle_group(&revision, group, &heads)))
     }
 
-    /// Stops an allocation. An operator's reason outranks `Replaced`, which spares abandoned runs.
+    /// Stops an allocation. An operator's reason overrides `Replaced`, which spares abandoned runs.
     pub(super) fn dismiss(&mut self, allocation: &Allocation, reason: StopReason) {
         let outranked = |old| old == StopReason::Replaced && old != reason && !allocation.is_gone();
         if allocation.stop.is_none_or(outranked) {
@@ -138,7 +138,7 @@ impl Turn<'_> {
         admission::violation(self.context.facts, &self.state, &revision.job, group)
     }
 
-    /// For an up-to-date allocation that is stopped or finished.
+    /// Whether an up-to-date allocation that is stopped or finished is to be replaced now.
     fn needs_successor(
         &mut self,
         head: &Allocation,
@@ -150,7 +150,7 @@ impl Turn<'_> {
         let verdict = |name: &String| head.tasks.get(name).and_then(TaskState::verdict);
         let unknown = head.tasks.keys().any(|name| verdict(name) == Some(Verdict::Unknown));
         match (head.stop, head.finished) {
-            // Batch work can finish by itself just as a drain comes for it.
+            // Batch work may have finished by itself just as the drain stopped it.
             (Some(StopReason::Drained), finished) if job.kind == JobKind::Batch => {
                 let mut mains = group.tasks.iter().filter(|task| task.lifecycle.is_none());
                 let done = mains.all(|task| verdict(&task.name) == Some(Verdict::Succeeded));
@@ -175,7 +175,7 @@ impl Turn<'_> {
         }
     }
 
-    /// Replaces outdated allocations, so many at a time. Returns what the rest are waiting for.
+    /// Replaces outdated allocations, `max_parallel` at a time. Returns why the rest are waiting.
     fn roll(
         &mut self,
         revision: &Revision,
@@ -198,7 +198,7 @@ impl Turn<'_> {
         outdated.sort_by_key(|old| old.healthy);
         for old in outdated {
             if old.tasks.values().any(|task| task.run().is_some()) {
-                // What serves is never given up for something that could not start.
+                // Never stop a running allocation for a replacement that could not start.
                 let leaving = self.state.group_of(old).map(|group| (&old.id, group));
                 let shortage = || claims.shortage(self.context.facts, group, leaving);
                 if let Some(why) = self.violation(revision, group).or_else(shortage) {

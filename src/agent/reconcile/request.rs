@@ -25,7 +25,7 @@ pub enum Request {
         job: JobKey,
         purge: bool,
     },
-    /// A replacement follows.
+    /// The allocation is then replaced.
     StopAllocation(AllocId),
     /// One task or all that run; with `hooks`, finished prestart and poststart tasks too.
     Restart {
@@ -45,13 +45,13 @@ pub enum Request {
         mark_eligible: bool,
     },
     SetEligible(bool),
-    /// With `replace`, a rival in the run's slot is stopped first.
+    /// With `replace`, another run that fills the slot is stopped first.
     Adopt {
         run: RunId,
         replace: bool,
     },
     Release(RunId),
-    /// Forget all that is over.
+    /// Removes all finished allocations and jobs from the state.
     Collect,
 }
 
@@ -121,7 +121,7 @@ impl Turn<'_> {
             Request::Release(run) => self.release(&run)?,
             Request::Collect => self.collect_beyond(0, 0),
         }
-        // The next request of this turn must meet the consequences of this one.
+        // The next request of this turn must see the consequences of this one.
         self.settle();
         Ok(Accepted { changed: self.state.index != before, index: self.state.index })
     }

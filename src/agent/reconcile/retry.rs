@@ -26,8 +26,8 @@ pub fn restart(
 /// The earlier reschedules that still count against an allocation that failed at `failed`.
 pub fn recent<'a>(policy: &ReschedulePolicy, all: &'a [Uptime], failed: Uptime) -> &'a [Uptime] {
     if policy.unlimited {
-        // One that has lasted longer than the longest delay starts afresh. Beyond 64 doublings
-        // the delay grows no more.
+        // An allocation that outlasted the longest delay starts a new count. After 64 doublings the
+        // delay grows no further.
         let lasted = all.last().map(|last| failed.saturating_sub(*last));
         let afresh = lasted.is_some_and(|lasted| lasted > policy.max_delay.max(policy.delay));
         return if afresh { &[] } else { &all[all.len().saturating_sub(64)..] };

@@ -6,7 +6,7 @@ use crate::agent::state::State;
 use crate::model::AllocId;
 
 impl Turn<'_> {
-    /// Does all that follows from what this turn was told.
+    /// Applies the consequences of this turn's requests and events.
     pub fn finish(mut self) -> (State, Agenda, Vec<Effect>) {
         self.settle();
         self.collect();
@@ -31,7 +31,7 @@ impl Turn<'_> {
         let mut due = std::mem::take(&mut self.agenda.restless);
         due.extend(self.agenda.timers.extract_if(.., |_, at| *at <= now).map(|(id, _)| id));
         let mut due: Vec<_> = due.iter().filter_map(|id| self.state.allocations.get(id)).collect();
-        // First come, first admitted.
+        // The oldest allocation is admitted first.
         due.sort_by_key(|allocation| allocation.create_index);
         let due: Vec<AllocId> = due.into_iter().map(|allocation| allocation.id.clone()).collect();
 

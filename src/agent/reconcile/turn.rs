@@ -8,11 +8,11 @@ use super::tasks::Tasks;
 use crate::agent::state::{Allocation, JobKey, JobState, Node, State, StopReason, Uptime};
 use crate::model::AllocId;
 
-/// When each allocation needs another look, so that a turn costs nothing for those at rest.
+/// When each allocation must be reconciled again, so that idle ones cost a turn nothing.
 /// It follows from the state, and is not stored.
 #[derive(Clone, Debug, Default)]
 pub struct Agenda {
-    /// Changed since the last look, or waiting for a change elsewhere.
+    /// Those that have changed since the last turn, or wait for a change elsewhere.
     pub(super) restless: BTreeSet<AllocId>,
     pub(super) timers: BTreeMap<AllocId, Uptime>,
     /// The earliest deadline of a job or of the node.
@@ -89,7 +89,7 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Whether the time has come. If not, the agenda notes it.
+    /// Whether `at` has passed. If not, a turn is scheduled for then.
     pub(super) fn is_due(&mut self, at: Uptime) -> bool {
         let due = at <= self.context.now.uptime;
         if !due {

@@ -110,7 +110,7 @@ impl Allocation {
         self.tasks.values().filter_map(TaskState::verdict).any(Verdict::is_failure)
     }
 
-    /// Finished, with not even an abandoned run left.
+    /// Whether it has finished, and has no abandoned run left either.
     pub fn is_gone(&self) -> bool {
         self.finished.is_some() && self.tasks.values().all(|task| task.abandoned.is_empty())
     }

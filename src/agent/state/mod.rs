@@ -1,7 +1,7 @@
 //! All that the agent knows: plain data, cheap to copy.
 //!
-//! These types are stored, so their serde names are the state format (`docs/state-format.md`). A
-//! field added later needs `#[serde(default)]`.
+//! Stored format: these types are saved in `state.jsonl` (`docs/state-format.md`), so their serde
+//! names never change. A field that is added later needs `#[serde(default)]`.
 
 mod allocation;
 mod node;
@@ -22,7 +22,7 @@ pub use task::{Event, EventKind, Phase, Run, RunKey, RunState, TaskState, Verdic
 use crate::model::job::{Group, Job};
 use crate::model::{AllocId, RunId};
 
-/// A time since boot. Every deadline is one, so a step of the wall clock moves none.
+/// A time since boot. All deadlines use it, so a step of the wall clock does not move them.
 pub type Uptime = Duration;
 
 /// Records are shared between copies of the state, and replaced when they change.
@@ -86,7 +86,7 @@ pub enum DesiredState {
     Stop,
     /// Stop, and forget the job once nothing of it is left.
     Purge,
-    /// Lost with a damaged state. What runs is kept, and nothing starts.
+    /// The request was lost with a damaged state. Live runs are kept, and nothing starts.
     Unknown,
 }
 

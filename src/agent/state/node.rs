@@ -1,4 +1,4 @@
-//! The one node that the agent is.
+//! The agent's node: its identity, eligibility and drain.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,7 +16,7 @@ pub struct Node {
     pub boot: BootId,
     /// Nothing new is placed.
     pub ineligible: bool,
-    /// It is ineligible only because the agent drained it on its way out.
+    /// It is ineligible only because the agent drained it while shutting down.
     pub eligible_at_next_start: bool,
     /// The drain under way, or else the last one.
     pub drain: Option<Drain>,

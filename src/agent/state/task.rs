@@ -13,7 +13,7 @@ const EVENTS_KEPT: usize = 10;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct TaskState {
     pub phase: Phase,
-    /// Runs that lost their executor under the policy `restart`, and live on beside the current.
+    /// Runs that lost their executor under the policy `restart`, and live beside the current one.
     pub abandoned: Vec<Run>,
     pub restarts: u32,
     /// When the restart policy's current interval began, and the attempts made in it.
@@ -63,7 +63,8 @@ pub struct RunKey {
     pub id: RunId,
 }
 
-/// A run that may have processes. It is on record before its first exists, and until its last is gone.
+/// A run that may have processes. It is saved before its first process exists, and is kept until
+/// its last process is gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub id: RunId,
@@ -140,7 +141,7 @@ pub struct Event {
     pub time: Timestamp,
     pub kind: EventKind,
     pub message: String,
-    /// Of the main process, when the event is about its end.
+    /// The main process's exit, if the event reports one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<Exit>,
 }

@@ -1,4 +1,4 @@
-//! A hold on one process, through which a signal can reach no other.
+//! A handle on one process. A signal sent through it cannot reach another with the same PID.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -91,9 +91,9 @@ pub fn own_identity() -> io::Result<Identity> {
     Ok(pinned.ok_or_else(|| io::Error::other("/proc does not show this process"))?.identity())
 }
 
-/// Sends `signal` to each of `targets`, and lets those go on that are stopped. Gives the refusals.
+/// Sends `signal` and then SIGCONT to each of `targets`. Returns the refusals.
 ///
-/// Where a system cannot address one process, the request may also reach the `company`. Here it can.
+/// `company` is for Windows, where a request also reaches other processes on the same console.
 pub fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,

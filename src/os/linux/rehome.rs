@@ -1,4 +1,4 @@
-//! Taking a running process out of its old task's reach: its cgroups and its log pipes.
+//! Moves a running process out of its old task's cgroups, and keeps its log pipes open.
 
 use std::fs::{self, File};
 use std::io::{self, Write};
@@ -85,7 +85,7 @@ impl Tap {
         rustix::io::ioctl_fionread(&self.pipe).is_ok_and(|bytes| bytes > 0)
     }
 
-    /// Once it has no name, no new reader comes.
+    /// Nobody can open a pipe that has been deleted, so it gets no new reader.
     pub fn is_deleted(&self) -> bool {
         self.pipe.metadata().is_ok_and(|pipe| pipe.nlink() == 0)
     }

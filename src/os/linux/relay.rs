@@ -1,5 +1,5 @@
-//! For a process that stands between a supervisor and a task: it takes every signal as an event,
-//! and ends the way the task did.
+//! For a process that stands between a supervisor and a task. It receives every signal as an event,
+//! and exits with the task's status.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -34,7 +34,7 @@ impl Received {
     pub fn forward(self, to: &Pinned) {
         // SAFETY: the kernel has just delivered this number, and libc keeps its own from a signalfd.
         let signal = unsafe { rustix::process::Signal::from_raw_unchecked(self.0) };
-        // It has ended, and its end is the next thing that the caller sees.
+        // This fails only if the process has ended, which the caller sees next.
         let _ = rustix::process::pidfd_send_signal(to, signal);
     }
 }
@@ -78,7 +78,7 @@ impl Relay {
         let mut command = Command::new(program);
         // SAFETY: `prepare` only makes system calls.
         let child = unsafe { command.args(arguments).pre_exec(prepare) }.spawn()?;
-        // Until it is collected, its PID is its own.
+        // The PID cannot be reused before the child is collected.
         Pinned::open_pid(Pid(child.id()))?.ok_or_else(|| io::Error::other("/proc does not show it"))
     }
 
@@ -88,7 +88,7 @@ impl Relay {
         let sources = processes.iter().map(|process| process.as_fd()).chain([self.signals.as_fd()]);
         let mut sources: Vec<_> =
             sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
-        // Whatever ends the sleep, the caller looks at everything again.
+        // The caller checks everything again, whatever ended the sleep.
         let _ = poll(&mut sources, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref());
         let mut received = Vec::new();
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];

@@ -1,4 +1,4 @@
-//! A hold on one process. While it lasts, no other process gets that PID.
+//! A handle on one process. While it is open, no other process gets that PID.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -35,7 +35,7 @@ impl Pinned {
     pub fn open(identity: &Identity) -> io::Result<Option<Self>> {
         match Self::open_pid(identity.pid) {
             Ok(pinned) => Ok(pinned.filter(|pinned| pinned.identity.is(identity))),
-            // The refusal may be that of a stranger who has the PID now.
+            // The refusal may come from another process that has the PID now.
             Err(_) if !super::table::lists(identity)? => Ok(None),
             Err(error) => Err(error),
         }
@@ -107,7 +107,7 @@ impl Pinned {
     /// For a process that has ended.
     pub(super) fn exit(&self) -> Exit {
         match exit_code(&self.handle) {
-            // A job that closes kills with this code, so only a witness can call it success.
+            // A job that closes kills with this code, so it is success only if the exit was seen.
             Ok(0) if self.came_late => Exit::Unknown,
             Ok(code) => Exit::Code(code.cast_signed()),
             Err(_) => Exit::Unknown,

@@ -1,5 +1,5 @@
-//! For a process that stands between a supervisor and a task: it takes every console event as
-//! news, and ends the way the task did.
+//! For a process that stands between a supervisor and a task. It receives console events instead of
+//! dying of them, and exits with the task's status.
 
 use std::ffi::OsString;
 use std::io;
@@ -68,7 +68,7 @@ impl Relay {
     pub fn wait(&mut self, processes: &[&Pinned], timeout: Option<Duration>) -> Vec<Received> {
         let children = super::supervise::children();
         let others = processes.iter().copied().chain(children.iter()).map(Pinned::raw);
-        // The ring comes first, because it changes what a later interruption means.
+        // The release request comes first, because it changes what a later interruption means.
         let mut sources = vec![self.rung.raw(), self.interrupted.raw()];
         sources.extend(others);
         let woken_by = wait_for_any(&sources, timeout).ok().flatten();

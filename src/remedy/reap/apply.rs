@@ -51,7 +51,7 @@ pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), St
     Err(Stop(Ending::Survived, Problem::new(format!("pid {pids} survived"), hint)))
 }
 
-/// The plan may have waited long for its confirmation.
+/// Checks the victim again, because the plan may have waited long for its confirmation.
 fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static str>, Stop> {
     let (Analysis { observation, attribution, .. }, tree) = (analysis, analysis.tree());
     let members =

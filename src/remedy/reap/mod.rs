@@ -1,4 +1,4 @@
-//! Ending strays: which (`choose`), what the operator is told (here), and how (`apply`).
+//! Ends strays. `choose` picks them, this file writes the plan, and `apply` carries it out.
 
 mod apply;
 mod choose;

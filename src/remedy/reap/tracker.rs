@@ -96,7 +96,7 @@ impl<'a> Tracker<'a> {
         self.alive = members.values().map(|member| member.identity).collect();
         self.alive.sort_by_key(|it| (it.started, it.pid));
         for (pid, mut member) in members {
-            // An ending process has closed its files; what it held is still to be checked.
+            // An exiting process has closed its files, so keep what it held for the report.
             if let Some(before) = self.known.get(&pid).filter(|it| it.identity.is(&member.identity))
             {
                 member.holdings = before.holdings.clone().or(member.holdings);

@@ -19,8 +19,8 @@ pub struct Cgroup(PathBuf);
 impl Cgroup {
     /// The top of the part of the tree that this process may manage, if there is one.
     ///
-    /// The top, because a service manager empties and removes the agent's own cgroup, and because
-    /// a cgroup that holds a process cannot pass the memory controller on.
+    /// The agent's own cgroup will not do: a service manager empties and removes it, and a cgroup
+    /// that holds a process cannot pass the memory controller on.
     pub fn delegated() -> Option<Self> {
         let mount = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
             .into_iter()
@@ -55,13 +55,14 @@ impl Cgroup {
 
     /// Creates this leaf and its parent, with a limit in bytes where the kernel allows one.
     pub(super) fn create(&self, memory_limit: Option<u64>) -> io::Result<()> {
-        // Asked first, because the list names the controller before every leaf has its files.
+        // Checked before creating, because the parent lists the controller before every leaf has
+        // its files.
         let was_enabled = self.0.parent().is_some_and(|it| Self(it.into()).can_limit_memory());
         // Whoever removes the last leaf removes the parent too, perhaps between our two steps.
         if !(0..100).any(|_| fs::create_dir_all(&self.0).is_ok()) {
             fs::create_dir_all(&self.0)?;
         }
-        // This visits every other leaf, even when it changes nothing.
+        // Enabling makes the kernel visit every other leaf, so it is done only if needed.
         let enable = || {
             self.lists_memory("../cgroup.controllers")
                 && self.write("../cgroup.subtree_control", "+memory").is_ok()
@@ -70,7 +71,7 @@ impl Cgroup {
             && (was_enabled && self.lists_memory("cgroup.controllers") || enable())
         {
             self.write("memory.max", &bytes.to_string())?;
-            // Absent where swap is not accounted.
+            // This file is absent where swap is not accounted.
             let _ = self.write("memory.swap.max", "0");
         }
         Ok(())

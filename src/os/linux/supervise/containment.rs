@@ -12,7 +12,8 @@ use crate::model::{ContainmentKind, Identity, Pid, Process, Signal};
 use crate::os::linux::table::is_gone;
 use crate::os::{Pinned, process, process_table};
 
-/// What holds a run's processes together, beyond their descent from its first executor.
+/// Stored format: part of `spec.json` and the state. It identifies a run's processes even when they
+/// no longer descend from its executor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Containment {
@@ -24,7 +25,7 @@ pub enum Containment {
     RunTag(u64),
 }
 
-/// Where an agent's runs get their bounds.
+/// Decides which kind of containment an agent's runs get.
 #[derive(Clone, Debug, Default)]
 pub struct ContainmentSource(Option<Cgroup>);
 
@@ -48,13 +49,13 @@ impl ContainmentSource {
     }
 }
 
-/// A run lasts only while somebody holds its bounds. Here they last anyway.
+/// On Windows a run lasts only while somebody holds its containment. Here holding does nothing.
 pub struct Hold;
 
 type Members = BTreeMap<Pid, Identity>;
 
 impl Containment {
-    /// A mark made of random bits, too large for anybody to have chosen as a limit.
+    /// Makes a run tag from random bits. It is too large for anybody to have chosen as a limit.
     pub fn tagged(random: u64) -> Self {
         Self::RunTag(random >> 2 | 1 << 62)
     }
@@ -185,7 +186,7 @@ pub fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::
     Ok(())
 }
 
-/// What [`Containment::RunTag`] a process carries. Without one, this is its ordinary limit.
+/// A process's soft limit on file locks, which is its [`Containment::RunTag`] if it has one.
 ///
 /// `None`: it is gone, or belongs to a user whose processes the caller could not end anyway.
 fn run_tag_of(pid: Pid) -> Option<u64> {
@@ -196,7 +197,7 @@ fn run_tag_of(pid: Pid) -> Option<u64> {
     (status == 0).then_some(limit.rlim_cur)
 }
 
-/// Without recursion, and visiting no PID twice: reused PIDs can make parent links loop.
+/// It does not recurse, and visits no PID twice, because reused PIDs can make parent links loop.
 fn add_descendants(members: &mut Members) -> io::Result<()> {
     let table = match Path::new("/proc/thread-self/children").exists() {
         true => None,

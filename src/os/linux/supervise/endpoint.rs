@@ -53,13 +53,13 @@ impl axum::serve::Listener for Endpoint {
         let me = rustix::process::geteuid().as_raw();
         loop {
             match tokio::time::timeout(REPAIR_WITHIN, self.listener.accept()).await {
-                // The file's mode is set a moment after it appears, so it is not enough.
+                // The socket's mode is set only after it appears, so the peer is checked too.
                 Ok(Ok((stream, _))) => {
                     if stream.peer_cred().is_ok_and(|peer| [0, me].contains(&peer.uid())) {
                         return (stream, ());
                     }
                 }
-                // Out of descriptors, most likely.
+                // The agent is probably out of descriptors.
                 Ok(Err(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
                 Err(_) if self.is_in_place() => {}
                 Err(_) => {

@@ -2,17 +2,17 @@
 
 use std::env;
 
-/// All that tasks get of the agent's environment. The rest may hold its secrets.
+/// The only variables of the agent that tasks get. The others may hold its secrets.
 const INHERITED: [&str; 8] = ["HOME", "LANG", "LC_ALL", "LOGNAME", "PATH", "TMPDIR", "TZ", "USER"];
 const USUAL_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-/// A later one overrides an earlier one.
+/// The agent's values of those variables. Of two entries with one name, the later counts.
 pub fn inherited_variables() -> Vec<(String, String)> {
     let own = INHERITED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?)));
     [("PATH".to_owned(), USUAL_PATH.to_owned())].into_iter().chain(own).collect()
 }
 
-/// Equal for two names of one variable.
+/// A key that is equal for two spellings of one variable's name.
 pub fn variable_key(name: &str) -> String {
     name.to_owned()
 }

@@ -29,7 +29,7 @@ pub fn create_folder(path: &Path, access: Access, owner: Option<&Account>) -> io
     give(&folder, owner)
 }
 
-/// Whether this user owns the folder, and strangers cannot change what is in it.
+/// Whether this user owns the folder, and other users cannot change what is in it.
 pub fn is_own_folder(path: &Path) -> io::Result<bool> {
     let folder = fs::metadata(path)?;
     Ok(folder.uid() == rustix::process::geteuid().as_raw() && folder.mode() & 0o002 == 0)

@@ -1,8 +1,8 @@
-//! Where executors come from.
+//! The launcher, from which executors are forked.
 //!
 //! A process that loads this program spends over 300 KiB, and most of its start, on relocations. So
 //! the agent loads it once more, as `<this program> launcher`, and each executor is a fork of that.
-//! The launcher has one thread, knows no job, and ends with the agent. Any other can replace it.
+//! The launcher has one thread, holds no state, and ends with the agent. A new one can replace it.
 //!
 //! For each executor the agent passes the launcher one end of a new channel. On it the fork states
 //! its identity, and is told its folder once the agent has pinned it. So a launch that fails has
@@ -32,22 +32,22 @@ use super::detach::{SingleThreaded, close_inherited_on_exec, leave_session};
 use crate::model::{Pid, Signal};
 use crate::os::{Pinned, own_identity};
 
-/// Of one length, so that an executor can write its word over the launcher's.
+/// Both have the same length, so that an executor can overwrite the launcher's argument.
 const LAUNCHER: &str = "launcher";
 const EXECUTOR: &[u8; LAUNCHER.len()] = b"executor";
 /// The launcher's last argument is this many blanks: room for any folder.
 const ROOM: usize = libc::PATH_MAX as usize;
 /// A launcher that takes longer to answer is frozen.
 const ANSWER_WITHIN: Duration = Duration::from_secs(5);
-/// An executor that takes longer to settle is left to it.
+/// The agent does not wait longer than this for an executor to settle.
 const SETTLE_WITHIN: Duration = Duration::from_millis(100);
 
-/// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`, which
-/// must be the same in every call. Waits briefly for it to [`settle`]. Returns it with its
+/// Starts `<this program> executor <folder>` with only `variables` as its environment. They must be
+/// the same in every call. Waits briefly for the executor to [`settle`], and returns it with its
 /// standard error, which says why it failed if it exits before that.
 pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<(Pinned, File)> {
     let launch = || Launcher::current(variables)?.launch(folder);
-    // The first attempt may only find out that the launcher is lost.
+    // The first attempt fails if the launcher has died, and the second starts a new one.
     launch().or_else(|_| launch())
 }
 

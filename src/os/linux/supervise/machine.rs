@@ -19,9 +19,9 @@ pub fn uptime() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
-/// How long a process has run, exactly: the figure moves whenever it wakes. `None`: unknown.
+/// A process's exact CPU time, which changes whenever it wakes. `None`: unknown.
 pub fn run_time(pid: Pid) -> Option<Duration> {
-    // As `clock_getcpuclockid` numbers it, which would spend a system call on checking the PID.
+    // This is how `clock_getcpuclockid` numbers the clock. Calling it would cost a system call.
     let clock = !i32::try_from(pid.0).ok()? << 3 | 2;
     let mut time = libc::timespec::default();
     // SAFETY: the call only fills in `time`.

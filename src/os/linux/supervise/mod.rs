@@ -1,4 +1,4 @@
-//! What the embedded agent and its executors need in order to keep processes.
+//! What the embedded agent and its executors need in order to supervise processes.
 
 mod account;
 mod cgroup;

@@ -1,4 +1,4 @@
-//! The one thing that an executor sleeps on.
+//! What an executor waits on between events.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -14,7 +14,8 @@ use crate::os::Pinned;
 
 const DN_MODIFY: libc::c_int = 2;
 
-/// Rings when a child ends, when the agent calls, and when a file in the run's folder grows.
+/// Wakes when a child ends, when the agent calls [`wake`], and when a file in the run's folder
+/// grows.
 pub struct Waker {
     signals: File,
     folder: File,
@@ -45,7 +46,7 @@ impl Waker {
         Ok(Self { signals, folder: File::open(folder)? })
     }
 
-    /// Asks for one ring at the next write in the folder. `false`: this kernel cannot.
+    /// Asks to be woken once, at the next write in the folder. `false`: this kernel cannot do that.
     ///
     /// This is dnotify, because a user gets only 128 inotify instances.
     pub fn watch_folder(&self) -> bool {
@@ -53,13 +54,13 @@ impl Waker {
         unsafe { libc::fcntl(self.folder.as_raw_fd(), libc::F_NOTIFY, DN_MODIFY) == 0 }
     }
 
-    /// Sleeps until the bell rings, `process` ends or the time is up.
+    /// Sleeps until it is woken, `process` ends or the time is up.
     pub fn wait(&mut self, process: Option<&Pinned>, timeout: Option<Duration>) {
         let sources = [Some(self.signals.as_fd()), process.map(AsFd::as_fd)];
         let mut sources: Vec<_> =
             sources.iter().flatten().map(|source| PollFd::new(source, PollFlags::IN)).collect();
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
-        // Whatever ends the sleep, the caller looks at everything again.
+        // The caller checks everything again, whatever ended the sleep.
         let _ = poll(&mut sources, timeout.as_ref());
         let _ = self.signals.read(&mut [0; 4 * size_of::<libc::signalfd_siginfo>()]);
     }

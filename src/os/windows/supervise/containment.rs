@@ -19,7 +19,7 @@ pub enum Containment {
     RunTag(u64),
 }
 
-/// Where an agent's runs get their bounds.
+/// Decides which kind of containment an agent's runs get.
 #[derive(Clone, Debug, Default)]
 pub struct ContainmentSource(());
 
@@ -42,7 +42,7 @@ impl ContainmentSource {
     }
 }
 
-/// A run lasts only while somebody holds its bounds.
+/// A handle on the run's job object. The run is killed when the last one closes.
 pub struct Hold(pub(in crate::os::windows) Job);
 
 impl Containment {
@@ -67,7 +67,7 @@ impl Containment {
         Job::named(self.number()).map(Hold)
     }
 
-    /// Holding them has made them.
+    /// `hold` has already created the job object.
     pub fn prepare(&self, _memory_limit: Option<u64>) -> io::Result<()> {
         Ok(())
     }
@@ -85,7 +85,8 @@ impl Containment {
         }
     }
 
-    /// Waits for their ends: a job drops its processes before they have let go of their ports.
+    /// Kills the members and waits for them: a job stops listing a process before its ports are
+    /// free.
     pub fn kill(&self) -> io::Result<()> {
         let job = self.hold()?.0;
         let members = job.pinned_members();
@@ -102,7 +103,7 @@ impl Containment {
         false
     }
 
-    /// The job goes with its last holder.
+    /// The job object disappears with its last handle.
     pub fn remove(&self) {}
 }
 

@@ -10,7 +10,7 @@ use tokio::net::windows::named_pipe::{NamedPipeServer, ServerOptions};
 use crate::os::windows::listener::pipe_of;
 use crate::os::windows::security::{CHANGE, Descriptor, Protection, READ};
 
-/// A client that finds no free instance of the pipe fails, so this many wait.
+/// A client fails if it finds no free instance of the pipe, so this many are kept ready.
 const BACKLOG: usize = 64;
 
 /// A pipe that only this user and administrators can open, and only from this host.
@@ -60,7 +60,7 @@ impl axum::serve::Listener for Endpoint {
 
     async fn accept(&mut self) -> (NamedPipeServer, ()) {
         loop {
-            // The last instance is never given away: it keeps the name ours.
+            // One instance always stays open, so that nobody else can take the pipe's name.
             if self.refill().is_err() && self.waiting.len() < 2 {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;

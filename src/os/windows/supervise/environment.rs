@@ -3,7 +3,7 @@
 use std::env;
 use std::path::Path;
 
-/// All that tasks get of the agent's environment. The rest may hold its secrets.
+/// The only variables of the agent that tasks get. The others may hold its secrets.
 #[rustfmt::skip]
 const INHERITED: [&str; 27] = [
     "ALLUSERSPROFILE", "APPDATA", "CommonProgramFiles", "CommonProgramFiles(x86)", "COMPUTERNAME",
@@ -13,12 +13,12 @@ const INHERITED: [&str; 27] = [
     "USERNAME", "USERPROFILE", "windir",
 ];
 
-/// A later one overrides an earlier one.
+/// The agent's values of those variables. Of two entries with one name, the later counts.
 pub fn inherited_variables() -> Vec<(String, String)> {
     INHERITED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?))).collect()
 }
 
-/// Equal for two names of one variable.
+/// A key that is equal for two spellings of one variable's name.
 pub fn variable_key(name: &str) -> String {
     name.to_uppercase()
 }

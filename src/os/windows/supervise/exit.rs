@@ -39,7 +39,7 @@ pub fn reap_child() -> Reaped {
     }
 }
 
-/// Closing its handle is all that it takes.
+/// Windows has no zombies, so closing the handle is enough.
 pub fn collect_executor(_: &Pinned) {}
 
 /// How a process that is not the caller's child has ended.

@@ -27,7 +27,7 @@ pub fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Re
     }
 }
 
-/// Whether this user owns the folder, and strangers cannot change what is in it.
+/// Whether this user owns the folder, and other users cannot change what is in it.
 pub fn is_own_folder(path: &Path) -> io::Result<bool> {
     let protection = Protection::of_file(&open_to_inspect(path)?)?;
     Ok(protection.owner.is_trusted() && !protection.admits_strangers(CHANGE))

@@ -29,7 +29,7 @@ impl Account {
     }
 }
 
-/// Starts `<this program> executor <folder>`, with nothing of the caller's but `variables`.
+/// Starts `<this program> executor <folder>` with only `variables` as its environment.
 /// Returns it with its standard error, which says why it failed if it exits at once.
 pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<(Pinned, File)> {
     let (errors, stderr) = io::pipe()?;
@@ -51,7 +51,7 @@ pub fn become_executor() -> io::Result<Identity> {
     own_identity()
 }
 
-/// Nobody waits for this here: the agent reads the record until it finds the executor there.
+/// Does nothing here: the agent polls the record until it finds the executor there.
 pub fn settle() {}
 
 impl Launch {

@@ -24,7 +24,7 @@ pub fn uptime() -> Duration {
     Duration::from_micros(hundreds_of_nanos / 10)
 }
 
-/// Windows counts in ticks, so its figure need not move when a process wakes.
+/// Always unknown: Windows counts CPU time in ticks, so it need not change when a process wakes.
 pub fn run_time(_: Pid) -> Option<Duration> {
     None
 }

@@ -20,10 +20,10 @@ use windows_sys::Win32::System::Console::{STD_ERROR_HANDLE, SetStdHandle};
 use crate::os::windows::raw::check;
 use crate::os::{Interruptions, open_own_log, uptime};
 
-/// The manager ignores it for a service that has a process to itself.
+/// The manager ignores this name for a service that has a process to itself.
 const NAME: &str = "opsctl";
 const STARTS_WITHIN: Duration = Duration::from_mins(1);
-/// A log that is longer than this at the start is put aside, in place of the last such.
+/// A log that is longer than this at start-up is renamed, and replaces the previous old log.
 const LOG_BYTES: u64 = 16 * 1024 * 1024;
 
 static STATUS: OnceLock<ServiceStatusHandle> = OnceLock::new();
@@ -96,7 +96,7 @@ fn report(state: ServiceState, wait_hint: Duration, exit_code: u8) {
             0 => ServiceExitCode::NO_ERROR,
             code => ServiceExitCode::ServiceSpecific(code.into()),
         },
-        // The manager takes a rising number for progress.
+        // The manager takes a rising number as a sign of progress.
         checkpoint: if wait_hint.is_zero() { 0 } else { uptime().as_secs() as u32 },
         wait_hint,
         process_id: None,

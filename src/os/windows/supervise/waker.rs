@@ -1,4 +1,4 @@
-//! The one thing that an executor sleeps on.
+//! What an executor waits on between events.
 
 use std::io;
 use std::path::Path;
@@ -8,7 +8,7 @@ use crate::os::Pinned;
 use crate::os::windows::event::Event;
 use crate::os::windows::raw::wait_for_any;
 
-/// Rings when the agent calls.
+/// Wakes when the agent calls [`wake`].
 pub struct Waker(Event);
 
 /// Wakes an executor. It does nothing to one that is not yet listening.
@@ -29,10 +29,10 @@ impl Waker {
         false
     }
 
-    /// Sleeps until the bell rings, `process` ends or the time is up.
+    /// Sleeps until it is woken, `process` ends or the time is up.
     pub fn wait(&mut self, process: Option<&Pinned>, timeout: Option<Duration>) {
         let sources: Vec<_> = [self.0.raw()].into_iter().chain(process.map(Pinned::raw)).collect();
-        // Whatever ends the sleep, the caller looks at everything again.
+        // The caller checks everything again, whatever ended the sleep.
         let _ = wait_for_any(&sources, timeout);
     }
 }
