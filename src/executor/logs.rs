@@ -110,7 +110,9 @@ impl Copier {
         let open = |path: &_| os::create_file(path, File::options().read(true).write(true), None);
         let (source, cursor) =
             (open(&stream.source)?, open(&stream.source.with_extension("cursor"))?);
-        let text = String::from_utf8_lossy(&read_at(&cursor, 0, CHUNK)?).into_owned();
+        let mut bytes = Vec::new();
+        (&cursor).read_to_end(&mut bytes)?;
+        let text = String::from_utf8_lossy(&bytes);
         let saved: Vec<u64> = text.split_whitespace().filter_map(|n| n.parse().ok()).collect();
         let (offset, index, length) = match saved[..] {
             [offset, index, length] => (offset, index, length),

@@ -170,8 +170,10 @@ impl Termination {
             turn.deadline = Duration::MAX;
             return turn;
         }
-        // A shell starts its background jobs with SIGINT ignored.
-        if stop.signal == Signal::Int && member.ignores(Signal::Int) {
+        // A shell starts its background jobs with SIGINT ignored. A main process ignores it by
+        // choice, and keeps its kill timeout unless it has a handler for SIGTERM.
+        let takes_term = self.main != Some(key(&member.identity)) || member.handles(Signal::Term);
+        if stop.signal == Signal::Int && member.ignores(Signal::Int) && takes_term {
             stop.signal = Signal::Term;
         }
         Turn::begin(member, children, stop, stop.timeout, now)

@@ -95,10 +95,12 @@ fn a_wrapper_that_would_kill_its_child_is_signalled_after_it() {
 }
 
 #[test]
-fn a_process_that_ignores_sigint_gets_sigterm() {
-    let top = Member { ignored: vec![Int], fatal: vec![Term], ..server(10, 1) };
-    let sent = ended(vec![top, server(11, 10)], &[(100, 10), (100, 11)]);
-    assert_eq!(sent, [(0, 10, Term), (0, 11, Int)]);
+fn a_process_that_ignores_sigint_gets_sigterm_unless_that_would_just_kill_the_main_process() {
+    let job = |pid, parent| Member { ignored: vec![Int], fatal: vec![Term], ..server(pid, parent) };
+    let sent = ended(vec![job(10, 1), job(11, 10)], &[(100, 11)]);
+    assert_eq!(sent, [(0, 10, Int), (0, 11, Term), (5000, 10, Kill)]);
+    let main = Member { ignored: vec![Int], ..server(10, 1) };
+    assert_eq!(ended(vec![main, job(11, 10)], &[(100, 10), (100, 11)]), [(0, 10, Term)]);
 }
 
 #[test]

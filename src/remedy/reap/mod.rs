@@ -101,7 +101,7 @@ fn signals(victim: &Victim, stop: StopPolicy, analysis: &Analysis) -> String {
         text += &format!(", then to the others ({later}) unless their parent stops them");
     }
     if signal == Signal::Int && analysis.observation.host.platform.is_linux() {
-        text += "; SIGTERM to any that ignores SIGINT";
+        text += "; SIGTERM may replace an ignored SIGINT";
     }
     text += &format!("; SIGKILL after {}", span(timeout));
     if !later.is_empty() {
