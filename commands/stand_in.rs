@@ -55,7 +55,7 @@ pub fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> Out
             program.display(),
             os::become_command(program, arguments)
         ))),
-        (Err(error), _) => Err(failed(format!("cannot keep the adopted process: {error}"))),
+        (Err(error), _) => Err(failed(format!("cannot supervise the adopted process: {error}"))),
     }
 }
 

@@ -22,7 +22,7 @@ const DATA: &str = "data";
 const AGENT_LOG: &str = "agent.log";
 /// The demo must fit whatever the host has. Its tasks use a small part of what they declare.
 const MEMORY_MB: &str = "4096";
-const LETTING_GO: Duration = Duration::from_secs(30);
+const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Keep the agent and the folder of `opsctl demo` until standard input closes
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ impl Sandbox {
     }
 
     /// Why the agent has given up, if it has.
-    pub fn agents_complaint(&self) -> Option<String> {
+    pub fn agent_error(&self) -> Option<String> {
         let log = fs::read_to_string(self.folder.join(AGENT_LOG)).ok()?;
         log.lines().find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
     }
@@ -87,14 +87,14 @@ impl Drop for Sandbox {
 pub fn run() -> Outcome {
     let descendants = Descendants::gather();
     block_on(async {
-        if let Err(error) = async { keep(&descendants?).await }.await {
+        if let Err(error) = async { serve(&descendants?).await }.await {
             let _ = answer(Err(error.to_string()));
         }
         Ok(Exit::Ok)
     })
 }
 
-async fn keep(descendants: &Descendants) -> io::Result<()> {
+async fn serve(descendants: &Descendants) -> io::Result<()> {
     let mut shutdown = Shutdown::listen()?;
     let (lifeline, mut demo_ended) = tokio::sync::oneshot::channel();
     thread::Builder::new()
@@ -127,7 +127,7 @@ async fn keep(descendants: &Descendants) -> io::Result<()> {
     drop(agent);
     // Windows keeps a folder for as long as a console's host or a virus scanner is in it.
     let start = Instant::now();
-    while fs::remove_dir_all(&path).is_err() && path.exists() && start.elapsed() < LETTING_GO {
+    while fs::remove_dir_all(&path).is_err() && path.exists() && start.elapsed() < REMOVAL_TIMEOUT {
         thread::sleep(Duration::from_millis(20));
     }
     Ok(())

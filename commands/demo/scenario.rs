@@ -52,7 +52,7 @@ pub async fn stage(
     let start = Instant::now();
     while let Err(error) = client.agent().await {
         let is_late = start.elapsed() > PATIENCE;
-        if let Some(why) = sandbox.agents_complaint().or(is_late.then(|| error.to_string())) {
+        if let Some(why) = sandbox.agent_error().or(is_late.then(|| error.to_string())) {
             return Err(failed(why));
         }
         tokio::time::sleep(Duration::from_millis(20)).await;

@@ -16,12 +16,12 @@ pub struct Handle {
     pub setup: Arc<Setup>,
     pub(super) requests: mpsc::Sender<(Request, oneshot::Sender<Answer>)>,
     pub(super) view: watch::Receiver<Arc<State>>,
-    pub(super) vitals: watch::Receiver<Vitals>,
+    pub(super) health: watch::Receiver<Health>,
 }
 
 /// Facts about this agent process, which are not saved with the state.
 #[derive(Clone, Debug, Default)]
-pub struct Vitals {
+pub struct Health {
     /// Why the state cannot be saved just now.
     pub unsaved: Option<String>,
     /// The task events since the agent started.
@@ -48,7 +48,7 @@ impl Handle {
         answer.await.map_err(|_| stopping())?
     }
 
-    pub fn vitals(&self) -> Vitals {
-        self.vitals.borrow().clone()
+    pub fn health(&self) -> Health {
+        self.health.borrow().clone()
     }
 }

@@ -84,11 +84,11 @@ pub fn open(layout: &Layout) -> Result<(Store, State), StartError> {
     let why = match Store::load(&path) {
         Ok((store, state)) => {
             let unknown = || folders.iter().filter(|run| state.run(&run.key).is_none());
-            let Some(stranger) = unknown().find(is_live) else {
+            let Some(unknown_run) = unknown().find(is_live) else {
                 unknown().for_each(|run| layout.discard_run(&run.key));
                 return Ok((store, state));
             };
-            format!("it is older than run {}, which is alive", stranger.key.id)
+            format!("it is older than run {}, which is alive", unknown_run.key.id)
         }
         Err(LoadError::Missing) if folders.is_empty() => {
             return Ok((Store::new(&path), rebuild(&[], boot)));

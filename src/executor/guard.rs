@@ -15,7 +15,7 @@ use crate::model::{Identity, Pid, ProcessState, Signal, StopPolicy, digest};
 use crate::os::{self, Containment, Exit, Pinned, Reaped, Received, Relay};
 
 const LOCK_FILE: &str = ".opsctl-guard.lock";
-const BETWEEN_LOOKS: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub struct Guard {
     pub program: OsString,
@@ -46,7 +46,7 @@ pub enum GuardError {
 impl Guard {
     /// Returns how the command ended, once its whole tree has.
     pub fn run(&self, say: impl Fn(&str)) -> Result<Exit, GuardError> {
-        let Some(supervisor) = Supervisor::find(self.task.is_some())? else {
+        let Some(parent) = Parent::find(self.task.is_some())? else {
             say("its executor has died already, so the command is not started");
             return Ok(Exit::Unknown);
         };
@@ -54,7 +54,7 @@ impl Guard {
         let lock = self
             .task
             .as_ref()
-            .map(|task| self.succeed(task, &supervisor, &say))
+            .map(|task| self.take_lock(task, &parent, &say))
             .transpose()?
             .flatten();
         // Only the guard with the lock uses the task's tag, or two guards would end each other's
@@ -63,7 +63,7 @@ impl Guard {
         let containment = tagged(
             &lock.as_ref().and(self.task.as_ref()).map_or_else(own_name, |it| it.name.clone()),
         );
-        if supervisor.is_gone() {
+        if parent.is_gone() {
             return Ok(Exit::Unknown);
         }
 
@@ -73,8 +73,8 @@ impl Guard {
             .spawn(&self.program, &self.arguments, &containment)
             .map_err(GuardError::Command)?;
         let (mut exit, mut forwarding, mut pause) = (None, None, None);
-        let watched: Vec<_> = supervisor.0.iter().collect();
-        while exit.is_none() && !supervisor.is_gone() {
+        let watched: Vec<_> = parent.0.iter().collect();
+        while exit.is_none() && !parent.is_gone() {
             for signal in relay.wait(&watched, pause) {
                 match self.stop_request(signal).filter(|_| forwarding.is_none()) {
                     Some(stop) => {
@@ -117,17 +117,17 @@ impl Guard {
 
     /// Takes the task's lock, and returns once nothing of an earlier run is left. `None`: another
     /// guard of this same run has done that.
-    fn succeed(
+    fn take_lock(
         &self,
         task: &GuardedTask,
-        supervisor: &Supervisor,
+        parent: &Parent,
         say: impl Fn(&str),
     ) -> Result<Option<File>, GuardError> {
         let (path, containment) = (task.folder.join(LOCK_FILE), tagged(&task.name));
         let failed = |error| GuardError::Lock(path.clone(), error);
         let mut lock = os::open_own_log(&path).map_err(failed)?;
         let start = Instant::now();
-        let mut has_spoken = false;
+        let mut has_said = false;
         loop {
             let is_ours = match os::try_lock(&lock) {
                 Ok(()) => true,
@@ -147,7 +147,7 @@ impl Guard {
             if under_holder.iter().any(|it| it.pid == Pid(std::process::id())) {
                 return Ok(None);
             }
-            if !containment.members(None)?.is_empty() && !std::mem::replace(&mut has_spoken, true) {
+            if !containment.members(None)?.is_empty() && !std::mem::replace(&mut has_said, true) {
                 say("waiting for the end of the task's earlier run");
             }
 
@@ -167,11 +167,11 @@ impl Guard {
                     .finish(self.stop.timeout, || containment.members(None))?;
             }
             if is_ours {
-                let executor = supervisor.0.as_ref().map(|it| it.identity().to_string());
+                let executor = parent.0.as_ref().map(|it| it.identity().to_string());
                 lock.write_all(executor.unwrap_or_default().as_bytes()).map_err(failed)?;
                 return Ok(Some(lock));
             }
-            std::thread::sleep(BETWEEN_LOOKS.max(start.elapsed() / 50).min(Duration::from_secs(1)));
+            std::thread::sleep(POLL_INTERVAL.max(start.elapsed() / 50).min(Duration::from_secs(1)));
         }
     }
 }
@@ -183,9 +183,9 @@ fn tagged(name: &str) -> Containment {
 }
 
 /// The executor or parent whose exit ends the task. `None` if it is outside this PID namespace.
-pub(super) struct Supervisor(pub Option<Pinned>);
+pub(super) struct Parent(pub Option<Pinned>);
 
-impl Supervisor {
+impl Parent {
     /// `None`: it has ended already.
     pub fn find(under_executor: bool) -> io::Result<Option<Self>> {
         let own = os::process(Pid(std::process::id()))?.ok_or(io::ErrorKind::NotFound)?;

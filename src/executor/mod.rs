@@ -7,7 +7,7 @@
 
 mod crash;
 mod guard;
-mod keep;
+mod lifecycle;
 mod logs;
 
 mod record;
@@ -16,8 +16,10 @@ pub mod stand_in;
 pub mod tap;
 pub mod terminator;
 
-pub use crash::{crash_point, crash_variables};
+pub(crate) use crash::{crash_point, crash_variables};
 pub use guard::{Guard, GuardError, GuardedTask};
-pub use keep::{flush_logs, run};
-pub use record::{Entry, MainExit, Record, RecordFile, RunResult};
-pub use spec::{Logs, RunFolder, Spec, TemplateFile};
+pub(crate) use lifecycle::flush_logs;
+pub use lifecycle::run;
+pub(crate) use record::{Entry, MainExit, Record, RecordFile, RunResult};
+pub use spec::RunFolder;
+pub(crate) use spec::{Logs, Spec, TemplateFile};

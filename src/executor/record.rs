@@ -12,6 +12,7 @@ use super::RunFolder;
 use crate::model::{Identity, Signal};
 use crate::os::{self, Exit};
 
+/// Stored format: one line of `record` in a run's folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Entry {

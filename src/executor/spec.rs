@@ -61,6 +61,7 @@ pub struct Spec {
     pub sync_exit: bool,
 }
 
+/// Stored format: part of a [`Spec`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TemplateFile {
     /// Relative to the allocation's folder.
@@ -69,6 +70,8 @@ pub struct TemplateFile {
     pub mode: u32,
 }
 
+/// Stored format: part of a [`Spec`].
+///
 /// Output goes to `<folder>/<task>.stdout.N` and `<folder>/<task>.stderr.N`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Logs {

@@ -9,7 +9,7 @@ use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::guard::{Supervisor, collect};
+use super::guard::{Parent, collect};
 use super::terminator::Terminator;
 use crate::model::termination::Termination;
 use crate::model::{Identity, Pid, Signal, StopPolicy};
@@ -44,14 +44,14 @@ impl StandIn {
         if main.has_exited()? {
             return Ok(None);
         }
-        let Some(supervisor) = Supervisor::find(true)? else { return Ok(Some(Exit::Unknown)) };
+        let Some(parent) = Parent::find(true)? else { return Ok(Some(Exit::Unknown)) };
         let mut relay = Relay::start()?;
         let mut spools = self.spool.as_deref().map(|spool| self.tap(spool)).transpose()?;
         if self.leave_cgroups {
             self.move_out()?;
         }
 
-        let watched: Vec<_> = supervisor.0.iter().chain([&main]).collect();
+        let watched: Vec<_> = parent.0.iter().chain([&main]).collect();
         let mut is_released = false;
         let exit = loop {
             let signals = relay.wait(&watched, spools.as_ref().map(|_| BETWEEN_COPIES));
@@ -62,7 +62,7 @@ impl StandIn {
             }
             is_released |= signals.iter().any(|signal| signal.is(RELEASE));
             let is_stopped = signals.iter().any(|signal| signal.is(STOP));
-            if supervisor.is_gone() || (is_released && is_stopped) {
+            if parent.is_gone() || (is_released && is_stopped) {
                 return Ok(Some(Exit::Code(0)));
             }
             if is_stopped {

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use crate::model::{Identity, Output};
 use crate::os::{self, Pinned, Tap};
 
-const BETWEEN_LOOKS: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How long to trust that a pipe has no other reader, while it has a name that others can open.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 /// How much of each spool file is kept. The disk space of older output is freed.
@@ -48,7 +48,7 @@ pub fn run(processes: &[Identity]) -> io::Result<()> {
     let mut streams: Vec<_> = streams.into_iter().map(|(_, stream)| stream).collect();
     while !os::wait_for_exits(&pinned, Duration::ZERO)? {
         let ours: Vec<_> = streams.iter().filter(|it| it.is_ours()).map(|it| &it.tap).collect();
-        Tap::wait(&ours, BETWEEN_LOOKS);
+        Tap::wait(&ours, POLL_INTERVAL);
         streams.iter_mut().for_each(Stream::serve);
     }
     streams.iter_mut().for_each(Stream::serve);

@@ -12,16 +12,16 @@ const RETRY_SCAN: Duration = Duration::from_millis(100);
 
 /// Sends a step's signals, and returns the refusals. `freeze` sends SIGSTOP.
 ///
-/// On Windows a request to stop reaches a whole console, so `company` says who else may get it.
+/// On Windows a request to stop reaches a whole console, so `allowed` says who else may get it.
 pub fn send(
     step: &Step,
-    company: &[Identity],
+    allowed: &[Identity],
     mut freeze: impl FnMut(&Pinned) -> io::Result<()>,
 ) -> Vec<(Pid, io::Error)> {
     let mut refusals = Vec::new();
     for batch in step.ask.chunk_by(|one, other| one.1 == other.1) {
         let targets: Vec<_> = batch.iter().map(|(target, _)| *target).collect();
-        refusals.extend(os::ask_to_stop(&targets, batch[0].1, company));
+        refusals.extend(os::ask_to_stop(&targets, batch[0].1, allowed));
     }
     let rest =
         [(&step.resume, Signal::Cont), (&step.freeze, Signal::Stop), (&step.kill, Signal::Kill)];
@@ -78,9 +78,9 @@ impl Terminator {
         if !step.kill.is_empty() && step.kill.len() == members.len() {
             kill_all();
         }
-        let company: Vec<_> = self.members.iter().copied().chain(os::own_identity().ok()).collect();
+        let allowed: Vec<_> = self.members.iter().copied().chain(os::own_identity().ok()).collect();
         // A process that refuses stays a member, and the wait goes on.
-        send(&step, &company, |process| process.signal(Signal::Stop));
+        send(&step, &allowed, |process| process.signal(Signal::Stop));
         crash_point("executor-signalled");
         Some(step.pause)
     }

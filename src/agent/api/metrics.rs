@@ -9,7 +9,7 @@ use axum::{Router, extract};
 
 use super::runs::standing;
 use crate::agent::VERSION;
-use crate::agent::handle::{Handle, Vitals};
+use crate::agent::handle::{Handle, Health};
 use crate::agent::state::{AllocStatus, EventKind, State};
 use crate::model::RunStanding;
 use crate::model::text::labels;
@@ -19,11 +19,11 @@ pub fn routes() -> Router<Handle> {
 }
 
 async fn metrics(extract::State(handle): extract::State<Handle>) -> impl IntoResponse {
-    let text = render(&handle.view(), &handle.vitals());
+    let text = render(&handle.view(), &handle.health());
     ([("Content-Type", "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
-fn render(state: &State, vitals: &Vitals) -> String {
+fn render(state: &State, health: &Health) -> String {
     let mut text = String::new();
     let mut family = |name: &str, help: &str, samples: Vec<(String, u64)>| {
         let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
@@ -39,7 +39,7 @@ fn render(state: &State, vitals: &Vitals) -> String {
     family(
         "state_saved",
         "0 while the state cannot be saved.",
-        plain(vitals.unsaved.is_none().into()),
+        plain(health.unsaved.is_none().into()),
     );
     family("eligible", "0 while nothing new is placed.", plain((!state.node.ineligible).into()));
     family("draining", "1 during a drain.", plain(state.node.draining().is_some().into()));
@@ -76,7 +76,7 @@ fn render(state: &State, vitals: &Vitals) -> String {
         ("executors_lost_total", "Executors that died or froze.", EventKind::ExecutorLost),
         ("adoptions_total", "Runs taken over by a new executor.", EventKind::Adopted),
     ] {
-        family(name, help, plain(vitals.events.get(&kind).copied().unwrap_or(0)));
+        family(name, help, plain(health.events.get(&kind).copied().unwrap_or(0)));
     }
     text
 }

@@ -24,7 +24,7 @@ pub fn routes() -> Router<Handle> {
 }
 
 async fn health(handle: Agent) -> Answer {
-    let trouble = handle.vitals().unsaved;
+    let trouble = handle.health().unsaved;
     let client = json!({ "ok": trouble.is_none(), "message": trouble.as_deref().unwrap_or("ok") });
     let mut response = answer(&handle.view(), json!({ "client": client }))?;
     if trouble.is_some() {
@@ -40,7 +40,7 @@ async fn agent(handle: Agent) -> Answer {
         "Opsctl": {
             "Version": VERSION,
             "Containment": setup.facts.attributes.get(crate::agent::CONTAINMENT),
-            "StateError": handle.vitals().unsaved,
+            "StateError": handle.health().unsaved,
         },
         "config": {
             "Version": { "Version": VERSION },

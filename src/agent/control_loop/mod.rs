@@ -18,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
 use self::throttle::Throttle;
-use super::handle::{Answer, Handle, Vitals};
+use super::handle::{Answer, Handle, Health};
 use super::reconcile::{Agenda, Context, Effect, Now, Refusal, Request, Turn};
 use super::state::{RunKey, State};
 use super::store::Store;
@@ -45,7 +45,7 @@ pub struct ControlLoop {
     store: Arc<Mutex<Store>>,
     agenda: Agenda,
     view: watch::Sender<Arc<State>>,
-    vitals: watch::Sender<Vitals>,
+    health: watch::Sender<Health>,
     requests: mpsc::Receiver<(Request, oneshot::Sender<Answer>)>,
     events: mpsc::UnboundedReceiver<(RunKey, RunEvent)>,
     throttle: Throttle,
@@ -55,7 +55,7 @@ pub struct ControlLoop {
     /// Their folders are removed only once the state is saved, because recovery needs them.
     ended_runs: Vec<RunKey>,
     forgotten: Vec<AllocId>,
-    chores: JoinSet<()>,
+    removals: JoinSet<()>,
 }
 
 impl ControlLoop {
@@ -72,7 +72,7 @@ impl ControlLoop {
             executor::flush_logs(&folder);
             results.insert(key, Record::read(&folder).unwrap_or_default().result());
         }
-        let (view, vitals) = (watch::Sender::new(Arc::new(state)), watch::Sender::default());
+        let (view, health) = (watch::Sender::new(Arc::new(state)), watch::Sender::default());
         let (submit, requests) = mpsc::channel(REQUESTS_PER_TURN);
         let (reporter, events) = mpsc::unbounded_channel();
 
@@ -80,14 +80,14 @@ impl ControlLoop {
             setup: setup.clone(),
             requests: submit,
             view: view.subscribe(),
-            vitals: vitals.subscribe(),
+            health: health.subscribe(),
         };
         let mut control_loop = Self {
             setup,
             store: Arc::new(Mutex::new(store)),
             agenda: Agenda::default(),
             view,
-            vitals,
+            health,
             requests,
             events,
             throttle: Throttle::default(),
@@ -96,7 +96,7 @@ impl ControlLoop {
             runs: BTreeMap::new(),
             ended_runs: Vec::new(),
             forgotten: Vec::new(),
-            chores: JoinSet::new(),
+            removals: JoinSet::new(),
         };
         control_loop.turn(Batch { restore: Some((boot, results)), ..Batch::default() }).await;
         (control_loop, handle)
@@ -107,22 +107,22 @@ impl ControlLoop {
         let mut end = pin!(end);
         loop {
             let due = self.agenda.next().map(|at| at.saturating_sub(os::uptime()));
-            let retry = self.vitals.borrow().unsaved.as_ref().map(|_| RETRY_SAVE);
+            let retry = self.health.borrow().unsaved.as_ref().map(|_| RETRY_SAVE);
             let pause = due.into_iter().chain(retry).min();
             let mut batch = Batch::default();
             tokio::select! {
                 result = &mut end => {
-                    while self.chores.join_next().await.is_some() {}
+                    while self.removals.join_next().await.is_some() {}
                     return result;
                 }
                 Some(event) = self.events.recv() => batch.events.push(event),
                 Some(request) = self.requests.recv() => batch.requests.push(request),
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
             }
-            let rest = self.throttle.rest(os::uptime(), self.view.borrow().allocations.len());
-            if !rest.is_zero() && batch.requests.is_empty() {
+            let delay = self.throttle.pause(os::uptime(), self.view.borrow().allocations.len());
+            if !delay.is_zero() && batch.requests.is_empty() {
                 // More events arrive during the pause. A request ends it at once.
-                batch.requests.extend(timeout(rest, self.requests.recv()).await.ok().flatten());
+                batch.requests.extend(timeout(delay, self.requests.recv()).await.ok().flatten());
             }
             batch.events.extend(std::iter::from_fn(|| self.events.try_recv().ok()));
             batch.requests.extend(std::iter::from_fn(|| self.requests.try_recv().ok()));
@@ -181,16 +181,16 @@ impl ControlLoop {
 
     fn publish(&mut self, state: Arc<State>, unsaved: Option<String>) {
         let before = self.view.borrow().clone();
-        self.vitals.send_modify(|vitals| {
-            log::changes(&before, &state, &mut vitals.events);
-            match (&vitals.unsaved, &unsaved) {
+        self.health.send_modify(|health| {
+            log::changes(&before, &state, &mut health.events);
+            match (&health.unsaved, &unsaved) {
                 (None, Some(error)) => {
                     error!(error, "cannot save the state; nothing starts until it can")
                 }
                 (Some(_), None) => info!("the state is being saved again"),
                 _ => {}
             }
-            vitals.unsaved = unsaved;
+            health.unsaved = unsaved;
         });
         if state.index != before.index {
             self.view.send_replace(state);
@@ -208,14 +208,14 @@ impl ControlLoop {
                 Effect::Remove(id) => self.forgotten.push(id),
             }
         }
-        while self.chores.try_join_next().is_some() {}
+        while self.removals.try_join_next().is_some() {}
         let idle = self.ended_runs.is_empty() && self.forgotten.is_empty();
-        if idle || self.vitals.borrow().unsaved.is_some() {
+        if idle || self.health.borrow().unsaved.is_some() {
             return;
         }
         let (runs, allocations) = (take(&mut self.ended_runs), take(&mut self.forgotten));
         let setup = self.setup.clone();
-        self.chores.spawn_blocking(move || {
+        self.removals.spawn_blocking(move || {
             crash_point("agent-removing");
             runs.iter().for_each(|key| setup.layout.discard_run(key));
             for id in allocations {

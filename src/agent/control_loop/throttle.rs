@@ -19,7 +19,7 @@ pub struct Throttle {
 
 impl Throttle {
     /// Counts a turn, and says how long it should wait. That is never more than one interval.
-    pub fn rest(&mut self, now: Uptime, allocations: usize) -> Duration {
+    pub fn pause(&mut self, now: Uptime, allocations: usize) -> Duration {
         let interval = INTERVAL * u32::try_from(allocations).unwrap_or(u32::MAX);
         let free_until = now + interval * FREE_TURNS;
         self.booked_until = (self.booked_until.max(now) + interval).min(free_until + interval);
@@ -32,16 +32,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_flood_waits() {
+    fn only_a_burst_waits() {
         let (mut throttle, mut now) = (Throttle::default(), Duration::ZERO);
         for _ in 0..2 {
             now += Duration::from_secs(1);
-            let rests = [(); 11].map(|()| {
-                let rest = throttle.rest(now, 1000);
-                now += rest;
-                rest.as_millis()
+            let pauses = [(); 11].map(|()| {
+                let pause = throttle.pause(now, 1000);
+                now += pause;
+                pause.as_millis()
             });
-            assert_eq!(rests, [0, 0, 0, 0, 0, 0, 0, 0, 100, 100, 100]);
+            assert_eq!(pauses, [0, 0, 0, 0, 0, 0, 0, 0, 100, 100, 100]);
         }
     }
 }

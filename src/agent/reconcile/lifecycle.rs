@@ -145,7 +145,7 @@ impl<'t> Tasks<'t, '_> {
             (Phase::Live(run), stop_cause) => {
                 let ends = run.state != RunState::Unattended || self.allocation.stop.is_some();
                 if let Some(why) = stop_cause.filter(|_| ends) {
-                    self.wind_down(task, &run, &why, wake);
+                    self.stop_in_order(task, &run, &why, wake);
                 }
                 let id = &run.id;
                 match (run.state, run.trouble) {
@@ -213,7 +213,7 @@ impl<'t> Tasks<'t, '_> {
     }
 
     /// Stops the leader first and sidecars last, each after its shutdown delay.
-    fn wind_down(&mut self, task: &Task, run: &Run, why: &str, wake: &mut NextPass) {
+    fn stop_in_order(&mut self, task: &Task, run: &Run, why: &str, wake: &mut NextPass) {
         let now = self.context.now.uptime;
         let turn = |task: &Task| (!task.leader, is_sidecar(task));
         let will_stop = |run: &Run| !matches!(run.state, RunState::Unattended | RunState::Released);

@@ -50,7 +50,7 @@ impl Turn<'_> {
                 allocation.admitted &= allocation.tasks.values().any(|task| task.run().is_some());
             });
         }
-        self.agenda.restless.extend(ids);
+        self.agenda.dirty.extend(ids);
     }
 
     pub(super) fn edit_run<T>(

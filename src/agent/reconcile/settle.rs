@@ -28,7 +28,7 @@ impl Turn<'_> {
 
     fn settle_allocations(&mut self) {
         let now = self.context.now.uptime;
-        let mut due = std::mem::take(&mut self.agenda.restless);
+        let mut due = std::mem::take(&mut self.agenda.dirty);
         due.extend(self.agenda.timers.extract_if(.., |_, at| *at <= now).map(|(id, _)| id));
         let mut due: Vec<_> = due.iter().filter_map(|id| self.state.allocations.get(id)).collect();
         // The oldest allocation is admitted first.
@@ -39,7 +39,7 @@ impl Turn<'_> {
         for id in due {
             let Some(wake) = self.edit(&id, |tasks| tasks.settle(&mut claims)) else { continue };
             if wake.on_any_change {
-                self.agenda.restless.insert(id.clone());
+                self.agenda.dirty.insert(id.clone());
             }
             match wake.at {
                 Some(at) => self.agenda.timers.insert(id, at),

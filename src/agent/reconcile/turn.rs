@@ -13,7 +13,7 @@ use crate::model::AllocId;
 #[derive(Clone, Debug, Default)]
 pub struct Agenda {
     /// Those that have changed since the last turn, or wait for a change elsewhere.
-    pub(super) restless: BTreeSet<AllocId>,
+    pub(super) dirty: BTreeSet<AllocId>,
     pub(super) timers: BTreeMap<AllocId, Uptime>,
     /// The earliest deadline of a job or of the node.
     pub(super) other: Option<Uptime>,
@@ -62,7 +62,7 @@ impl<'a> Turn<'a> {
         self.state.index += 1;
         allocation.modify_index = self.state.index;
         allocation.modified = self.context.now.wall;
-        self.agenda.restless.insert(allocation.id.clone());
+        self.agenda.dirty.insert(allocation.id.clone());
         self.state.allocations.insert(allocation.id.clone(), Arc::new(allocation));
     }
 

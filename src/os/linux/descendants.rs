@@ -3,7 +3,8 @@
 use std::io;
 use std::process::Command;
 
-use super::{become_executor, close_inherited_on_exec, reap_child, trees};
+use super::supervise::close_inherited_on_exec;
+use super::{become_executor, reap_child, trees};
 use crate::model::Identity;
 use crate::os::Reaped;
 

@@ -38,7 +38,13 @@ pub use prefilter::rule_out;
 pub use rehome::{Tap, leave_cgroups, own_outputs, spawn_detached};
 pub use relay::{Received, Relay, become_command, executor_above, exit_like};
 pub use service::{disk, exists_for, unit_of};
-pub use supervise::*;
+pub use supervise::{
+    Account, Containment, ContainmentSource, Endpoint, Hold, Service, Shutdown, Waker,
+    become_executor, collect_executor, create_file, create_folder, die, discard_range, exit_of,
+    exited, find_run_tags, inherited_variables, is_open_to_all, is_own_folder, notify_ready,
+    notify_stopping, open_shared, program_names, raise_open_files, reap_child, run_time, settle,
+    spawn_executor, sync_folder, total_memory, trees, uptime, variable_key, wake, write_beneath,
+};
 pub use table::{describe, is_gone_or_hidden, process, process_table};
 pub use terminal::{Interruptions, suspend, terminal_takes_utf8};
 

@@ -93,11 +93,11 @@ pub fn own_identity() -> io::Result<Identity> {
 
 /// Sends `signal` and then SIGCONT to each of `targets`. Returns the refusals.
 ///
-/// `company` is for Windows, where a request also reaches other processes on the same console.
+/// `allowed` is for Windows, where a request also reaches other processes on the same console.
 pub fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,
-    _company: &[Identity],
+    _allowed: &[Identity],
 ) -> Vec<(Pid, io::Error)> {
     let ask = |target: &Identity| match Pinned::open(target)? {
         Some(pinned) => pinned.signal(signal).and_then(|()| pinned.signal(Signal::Cont)),

@@ -46,6 +46,12 @@ pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
 pub use member::member;
 pub use pinned::{Pinned, can_send, own_identity, wait_for_exits};
 pub use relay::{Received, Relay, become_command, executor_above, exit_like};
-pub use supervise::*;
+pub use supervise::{
+    Account, Containment, ContainmentSource, Endpoint, Hold, Service, Shutdown, Waker,
+    become_executor, collect_executor, create_file, create_folder, die, discard_range, exit_of,
+    exited, find_run_tags, inherited_variables, is_open_to_all, is_own_folder, notify_ready,
+    notify_stopping, open_shared, program_names, raise_open_files, reap_child, run_time, settle,
+    spawn_executor, sync_folder, total_memory, trees, uptime, variable_key, wake, write_beneath,
+};
 pub use table::{describe, process, process_table};
 pub use terminal::{Interruptions, suspend, terminal_takes_utf8};

@@ -6,6 +6,8 @@ use std::mem::MaybeUninit;
 
 use serde::{Deserialize, Serialize};
 
+/// Stored format: part of `spec.json`.
+///
 /// A user, resolved by the agent so that executors never load the name service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {

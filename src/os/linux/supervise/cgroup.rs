@@ -11,7 +11,7 @@ use crate::model::Pid;
 
 const CGROUP2_MAGIC: u32 = 0x6367_7270;
 
-/// A place in the cgroup v2 tree. It need not exist.
+/// Stored format: part of a `Containment`. A path in the cgroup v2 tree, which need not exist.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Cgroup(PathBuf);

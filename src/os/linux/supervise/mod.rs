@@ -14,7 +14,7 @@ mod spawn;
 mod waker;
 
 pub use account::Account;
-pub use cgroup::Cgroup;
+use cgroup::Cgroup;
 pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
 pub use detach::become_executor;
 pub(super) use detach::close_inherited_on_exec;

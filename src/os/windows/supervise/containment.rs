@@ -11,6 +11,7 @@ use crate::os::windows::console;
 use crate::os::windows::job::Job;
 use crate::os::{Pinned, process_table, wait_for_exits};
 
+/// Stored format: part of `spec.json` and the state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Containment {

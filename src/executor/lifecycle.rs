@@ -58,7 +58,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     crash_point("executor-supervising");
     os::settle();
     let root = if first { Some(me) } else { record.main };
-    Executor { spec, file, waker, streams, first, root, main, record }.keep();
+    Executor { spec, file, waker, streams, first, root, main, record }.supervise();
     Ok(())
 }
 
@@ -102,7 +102,7 @@ struct Executor {
 }
 
 impl Executor {
-    fn keep(mut self) {
+    fn supervise(mut self) {
         let mut terminator = None;
         loop {
             self.take_orders();
