@@ -15,7 +15,7 @@ const ENUMERATED: &str = "schema format event changed dry_run complete outcome e
                           severity nodes[].status verdict fate role signal level standing";
 
 /// Lists that may be empty on another host or in a later release.
-const OPTIONAL_LISTS: &str = "unchecked left_alone follows notes";
+const OPTIONAL_LISTS: &str = "DiskStats unchecked left_alone follows notes";
 
 #[derive(Default)]
 pub struct Contract {
@@ -63,6 +63,8 @@ impl Contract {
             }
             Value::Object(entries) => {
                 for (key, entry) in entries {
+                    // A map may have PIDs as its keys.
+                    let key = if key.parse::<u32>().is_ok() { "*" } else { key };
                     self.add_value(case, &format!("{path}.{key}"), entry);
                 }
                 "object"
@@ -106,7 +108,8 @@ impl Contract {
                 let now = about(fact.split(' ').next().unwrap());
                 // A fact of one word says only that the key exists.
                 if !now.iter().any(|it| *it == fact || !fact.contains(' ')) {
-                    broken.push(format!("{case}: released `{fact}`, now {now:?}"));
+                    let now = if now.len() == 1 { now[0] } else { "missing" };
+                    broken.push(format!("{case}: released `{fact}`, now `{now}`"));
                 }
             }
         }
