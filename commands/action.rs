@@ -62,7 +62,7 @@ pub fn perform(action: Action, consent: Consent, context: &Context) -> Outcome {
 impl Course {
     async fn run(
         &mut self,
-        action: Action,
+        mut action: Action,
         consent: Consent,
         context: &Context,
     ) -> Result<(), Failure> {
@@ -78,6 +78,7 @@ impl Course {
         let mut surveyor = Surveyor::new(context.connection.target()?);
         let spinner = console.spinner("looking at the node");
         let report = surveyor.survey(&Options::default()).await;
+        action.read_cluster(&mut surveyor, &report).await;
         spinner.finish_and_clear();
         self.report = report;
         let Some(plan) = plan(action, &self.report, context)? else {
@@ -97,43 +98,52 @@ impl Course {
         }
         context.confirm(&format!("{} on {}?", plan.title, plan.agent.place()), consent.yes)?;
 
-        let spinner = console.spinner("");
-        let last = RefCell::new(String::new());
-        let progress = |line: &str| {
-            spinner.set_message(printable(line).into_owned());
-            // A log gets each stage once, without its ticking clock.
-            let stage = line.split(';').next().unwrap_or_default().to_owned();
-            if spinner.is_hidden() && !console.json && last.replace(stage.clone()) != stage {
-                console.note(line);
-            }
-        };
-        let applied = plan.apply(&mut surveyor, &context.audit, &progress).await;
-        spinner.finish_and_clear();
-        let outcome = self
-            .outcome
-            .insert(applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?);
+        let outcome = self.outcome.insert(apply(plan, &mut surveyor, context).await?);
         outcome.notes.iter().for_each(|note| say(printable(note).into_owned()));
         if !outcome.survivors.is_empty() {
             say(processes(&outcome.survivors, context));
         }
-        let exit = match outcome.ending {
-            Ending::Done => {
-                say(console
-                    .paint(if outcome.changed { "done" } else { "nothing changed" }, Color::Green));
-                return Ok(());
-            }
-            Ending::Refused => Exit::Refused,
-            Ending::Unverified => Exit::Blind,
-            Ending::Survived => Exit::Survived,
-            Ending::GaveUp => Exit::GaveUp,
-            Ending::Failed => Exit::Failed,
-        };
-        let problem = outcome
-            .problem
-            .clone()
-            .unwrap_or_else(|| Problem::new("it did not work", "run `opsctl doctor`"));
-        Err(Failure { exit, problem })
+        result(outcome)?;
+        say(console.paint(if outcome.changed { "done" } else { "nothing changed" }, Color::Green));
+        Ok(())
     }
+}
+
+/// Applies a confirmed plan, showing its progress and its warnings.
+pub async fn apply(
+    plan: &Plan,
+    surveyor: &mut Surveyor,
+    context: &Context,
+) -> Result<remedy::Outcome, Failure> {
+    let console = context.console;
+    let spinner = console.spinner("");
+    let last = RefCell::new(String::new());
+    let progress = |line: &str| {
+        spinner.set_message(printable(line).into_owned());
+        // A log gets each stage once, without its ticking clock.
+        let stage = line.split(';').next().unwrap_or_default().to_owned();
+        if spinner.is_hidden() && !console.json && last.replace(stage.clone()) != stage {
+            console.note(line);
+        }
+    };
+    let applied = plan.apply(surveyor, &context.audit, &progress).await;
+    spinner.finish_and_clear();
+    let outcome = applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?;
+    outcome.warnings.iter().for_each(|warning| console.note(format!("warning: {warning}")));
+    Ok(outcome)
+}
+
+pub fn result(outcome: &remedy::Outcome) -> Result<(), Failure> {
+    let exit = match outcome.ending {
+        Ending::Done => return Ok(()),
+        Ending::Refused => Exit::Refused,
+        Ending::Unverified => Exit::Blind,
+        Ending::Survived => Exit::Survived,
+        Ending::GaveUp => Exit::GaveUp,
+        Ending::Failed => Exit::Failed,
+    };
+    let unexplained = || Problem::new("it did not work", "run `opsctl doctor`");
+    Err(Failure { exit, problem: outcome.problem.clone().unwrap_or_else(unexplained) })
 }
 
 /// `None`: every target is one that an earlier action has dealt with.
@@ -144,7 +154,9 @@ fn plan(mut action: Action, report: &Report, context: &Context) -> Result<Option
             Err(refusal) => refusal,
         };
         let exit = match kind {
-            RefusalKind::Unknown(target) if context.audit.has_settled(&action, &target) => {
+            RefusalKind::Unknown(target)
+                if context.audit.has_settled(&action, &target).map_err(Failure::blind)? =>
+            {
                 let Some(rest) = action.without(&target) else { return Ok(None) };
                 action = rest;
                 continue;

@@ -59,6 +59,7 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     };
     let spec =
         DrainSpec { deadline, ignore_system_jobs: args.ignore_system, message: args.message };
-    let drain = Action::Drain(Drain { spec, timeout: args.timeout, reap: args.reap });
+    let drain =
+        Action::Drain(Drain { spec, timeout: args.timeout, reap: args.reap, ..Drain::default() });
     action::perform(if args.undo { Action::UndoDrain } else { drain }, args.consent, context)
 }

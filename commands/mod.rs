@@ -26,7 +26,7 @@ mod release;
 mod session;
 mod source;
 mod stand_in;
-mod survivors;
+
 mod tui;
 
 use std::path::PathBuf;

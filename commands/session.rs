@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use clap::Args;
 use opsctl::client::{Client, ClientError};
+use opsctl::diagnose::{AgentSummary, Report};
 use opsctl::model::{Agent, AgentKind, Allocation, duration};
 use serde_json::{Value, json};
 
@@ -34,6 +35,19 @@ impl Session {
     pub fn name(&self) -> String {
         let article = if self.agent.kind == AgentKind::Embedded { "the " } else { "" };
         format!("{article}{} at {}", self.agent.kind, self.client.address())
+    }
+
+    /// For the plan of an action that needs no survey of the node.
+    pub fn report(&self) -> Report {
+        let Agent { kind, node_id, version, .. } = self.agent.clone();
+        let agent = AgentSummary {
+            kind: Some(kind),
+            node_id,
+            version: Some(version),
+            address: Some(self.client.address().to_string()),
+            ..AgentSummary::default()
+        };
+        Report { agent, ..Report::default() }
     }
 
     /// Prints the result: `details` in the JSON document, or else the text or the failure.
@@ -127,6 +141,11 @@ pub enum Look<T> {
 }
 
 impl Waiting {
+    /// `None`: do not wait.
+    pub fn limit(&self) -> Option<Duration> {
+        (!self.detach).then_some(self.timeout)
+    }
+
     /// Looks again and again, showing what is being waited for.
     pub async fn until<T>(
         &self,

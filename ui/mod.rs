@@ -88,9 +88,13 @@ pub(crate) fn run(setup: Setup) -> io::Result<()> {
                 (Some(Effect::Quit), _) => return Ok(()),
                 (Some(Effect::Suspend), _) => terminal.suspend()?,
                 (Some(Effect::Repaint), _) => terminal.retake()?,
+                (Some(Effect::ReadCluster(verb, action)), Some(workers)) => {
+                    workers.read_cluster(verb, action, Arc::clone(&app.scene))
+                }
                 (Some(Effect::Apply(id, plan)), Some(workers)) => workers.apply(id, *plan),
                 (Some(Effect::Save(scene)), Some(workers)) => workers.save(Arc::clone(&scene)),
-                (Some(Effect::Apply(..) | Effect::Save(_)), None) | (None, _) => {}
+                (Some(Effect::ReadCluster(..) | Effect::Apply(..) | Effect::Save(_)), None)
+                | (None, _) => {}
             }
         }
     }

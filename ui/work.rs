@@ -10,14 +10,14 @@ use std::time::{Duration, Instant};
 use opsctl::client::Log;
 use opsctl::model::{Locality, Observation, Problem};
 use opsctl::os::{Interruption, Interruptions};
-use opsctl::remedy::{AuditLog, Plan};
+use opsctl::remedy::{Action, AuditLog, Plan};
 use opsctl::survey::{Depth, Surveyor, Target, add_cgroups_of_bystanders, stored};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::Live;
-use super::app::{ActionId, Event, LogSource};
+use super::app::{ActionId, Event, LogSource, Verb};
 use super::scene::{Scene, SceneBuilder};
 
 /// A look that takes this much longer than the last has met an agent that hangs.
@@ -68,6 +68,18 @@ impl Workers {
             self.hurry.send_replace(());
         }
         self.log.send_if_modified(|wanted| std::mem::replace(wanted, log) != *wanted);
+    }
+
+    pub fn read_cluster(&self, verb: Verb, mut action: Box<Action>, scene: Arc<Scene>) {
+        let (events, unread) = (self.events.clone(), action.clone());
+        let mut surveyor = Surveyor::new(self.target.borrow().clone());
+        let read = async move || {
+            action.read_cluster(&mut surveyor, &scene.report).await;
+            let _ = events.send(Event::ClusterRead(verb, action));
+        };
+        if runtime().and_then(|runtime| spawn(runtime, read)).is_err() {
+            let _ = self.events.send(Event::ClusterRead(verb, unread));
+        }
     }
 
     pub fn apply(&self, id: ActionId, plan: Plan) {

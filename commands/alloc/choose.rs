@@ -43,7 +43,7 @@ pub async fn allocation(session: &Session, query: &str) -> Result<Allocation, Fa
 /// The allocation as the subject of an action.
 pub fn subject(context: &Context, query: &str, waiting: &Waiting) -> Result<Subject, Failure> {
     let allocation = block_on(async { allocation(&Session::open(context).await?, query).await })?;
-    Ok(Subject { allocation, patience: (!waiting.detach).then_some(waiting.timeout) })
+    Ok(Subject { allocation, wait: waiting.limit() })
 }
 
 /// A name outlives its allocations. It means the live ones, or else the last one of each place.

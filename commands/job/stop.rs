@@ -1,16 +1,18 @@
-use opsctl::client::{Client, ClientError};
-use opsctl::model::text::{count, list};
-use opsctl::model::{Allocation, JobStatus};
+use opsctl::diagnose::Options;
+use opsctl::model::AgentKind;
+use opsctl::remedy::{Action, JobStop};
+use opsctl::survey::Surveyor;
 use serde_json::{Value, json};
 
-use super::{find, reference};
-use crate::commands::session::{Look, Session, Waiting, not_done};
-use crate::commands::{Context, Failure, Outcome, survivors};
+use super::find;
+use crate::commands::action::{self, Consent};
+use crate::commands::session::{Session, Waiting};
+use crate::commands::{Context, Failure, Outcome};
 
 /// Stop a job on every node, and wait until its allocations have ended
 ///
-/// Exits 5 if processes of it are still alive on this host then. It asks first, and keeps no audit
-/// record.
+/// It asks first. Orphans on this host that Nomad would kill are stopped in good order before the
+/// job is. Exits 5 if processes of the job are still alive on this host afterwards.
 #[derive(clap::Args)]
 pub struct Args {
     /// The job's id
@@ -23,66 +25,59 @@ pub struct Args {
     #[command(flatten)]
     waiting: Waiting,
 
-    /// Do not ask for confirmation
-    #[arg(long, short)]
-    yes: bool,
+    #[command(flatten)]
+    consent: Consent,
 }
 
 pub async fn run(args: Args, context: &Context) -> Outcome {
-    context.may_act()?;
+    if !args.consent.dry_run {
+        context.may_act()?;
+    }
     let session = Session::open(context).await?;
     let job = find(&session, &args.job).await?;
     let name = json!({"namespace": job.namespace, "id": job.id});
-    let mut details = json!({"changed": false, "job": name, "findings": []});
-    let result = stop(&session, context, &job, &args, &mut details).await;
-    session.conclude(details, result)
+    let stop = JobStop::read(&session.client, job, args.purge, args.waiting.limit()).await;
+    let mut details = json!({"changed": false, "job": name, "findings": [], "dry_run": args.consent.dry_run, "plan": null, "outcome": null});
+    let result =
+        async { perform(stop?, &session, args.consent, context, &mut details).await }.await;
+    session.finish(details, result)
 }
 
-async fn stop(
+async fn perform(
+    stop: JobStop,
     session: &Session,
+    consent: Consent,
     context: &Context,
-    job: &JobStatus,
-    args: &Args,
     details: &mut Value,
 ) -> Result<String, Failure> {
-    let Args { purge, waiting, yes, .. } = args;
-    let client = &session.client;
-    if !job.stopped || *purge {
-        let verb = if *purge { "Stop and purge" } else { "Stop" };
-        let live = count(unfinished(client, job).await?.len(), "live allocation");
-        let question = format!("{verb} job {} in {}, with {live}?", job.id, job.namespace);
-        context.confirm(&question, *yes)?;
-        // A purge would hide the allocations that are to be waited for, so it comes last.
-        client.stop_job(reference(job), *purge && waiting.detach).await.map_err(not_done)?;
-        details["changed"] = true.into();
-    }
-    if waiting.detach {
-        return Ok(format!("job {} is stopping", job.id));
-    }
-    let look = async || {
-        let left = unfinished(client, job).await?;
-        let ids = list(left.iter().map(|allocation| allocation.id.short()));
-        Ok(match left.len() {
-            0 => Look::Done(()),
-            number => Look::Waiting(format!("{} still to end: {ids}", count(number, "allocation"))),
-        })
+    let mut surveyor = Surveyor::new(context.connection.target()?);
+    let is_here = session.agent.node_id.as_ref().is_some_and(|node| stop.concerns(node));
+    let report = match is_here && session.agent.kind == AgentKind::Nomad {
+        true => surveyor.survey(&Options::default()).await,
+        false => session.report(),
     };
-    waiting.until(session.console, look).await?;
-    let ended = client.job_allocations(reference(job)).await?;
-    let verdict = survivors::check(session, context, &ended, details).await;
-    if *purge {
-        client.stop_job(reference(job), true).await.map_err(not_done)?;
+    let asks = stop.makes_request();
+    let plan = Action::StopJob(stop).plan(&report).map_err(|it| Failure::blind(it.problem))?;
+    details["plan"] = json!(plan);
+    if consent.dry_run {
+        return Ok(action::describe(&plan, &report, context));
     }
-    verdict?;
-    Ok(match (purge, job.stopped) {
-        (true, _) => format!("job {} is stopped and purged", job.id),
-        (false, false) => format!("job {} is stopped", job.id),
-        (false, true) => format!("job {} was stopped already", job.id),
-    })
-}
-
-async fn unfinished(client: &Client, job: &JobStatus) -> Result<Vec<Allocation>, ClientError> {
-    let mut allocations = client.job_allocations(reference(job)).await?;
-    allocations.retain(|allocation| !allocation.client_status.is_finished());
-    Ok(allocations)
+    if asks && (!consent.yes || !(plan.processes.is_empty() || context.console.json)) {
+        action::describe(&plan, &report, &context.without_colour())
+            .lines()
+            .for_each(|line| context.console.note(line));
+    }
+    context.confirm(&format!("{}?", plan.title), consent.yes || !asks)?;
+    let outcome = action::apply(&plan, &mut surveyor, context).await?;
+    details["changed"] = outcome.changed.into();
+    details["outcome"] = json!(outcome);
+    details["findings"] = json!(outcome.findings);
+    details["unchecked"] = json!(outcome.unchecked);
+    if outcome.unchecked.iter().any(|it| it.in_scope) {
+        details["complete"] = false.into();
+    }
+    action::result(&outcome)?;
+    let notes =
+        outcome.notes.iter().map(|note| opsctl::model::text::printable(note)).collect::<Vec<_>>();
+    Ok(format!("{}, on {}", notes.join("\n"), opsctl::model::text::printable(&session.name())))
 }

@@ -1,13 +1,34 @@
 //! Questions about the cluster beyond one node.
 
+use std::collections::HashMap;
+
 use super::{Client, ClientError, JobRef};
-use crate::model::{Allocation, JobPlacement, NodeListing, Servers};
+use crate::model::placement::{NodeAttributes, Requirements};
+use crate::model::{AllocId, Allocation, JobPlacement, NodeId, NodeListing, Servers};
 use crate::wire::cluster::{self, Members, Role};
+use crate::wire::placement;
 
 impl Client {
     pub async fn nodes(&self) -> Result<Vec<NodeListing>, ClientError> {
         let listed = self.get(&["nodes"]).pages::<cluster::NodeListing>().await?;
         Ok(listed.into_iter().map(Into::into).collect())
+    }
+
+    /// What each unfinished allocation of a node requires of any node that is to run it.
+    pub(crate) async fn requirements(
+        &self,
+        node: &NodeId,
+    ) -> Result<HashMap<AllocId, Requirements>, ClientError> {
+        let request = self.get(&["node", node.as_str(), "allocations"]);
+        let listed = request.pages::<placement::Allocation>().await?;
+        Ok(listed.into_iter().filter_map(placement::Allocation::requirements).collect())
+    }
+
+    pub(crate) async fn node_attributes(
+        &self,
+        node: &NodeId,
+    ) -> Result<NodeAttributes, ClientError> {
+        Ok(self.get(&["node", node.as_str()]).json::<placement::Node>().await?.into())
     }
 
     pub async fn servers(&self) -> Result<Servers, ClientError> {

@@ -95,6 +95,13 @@ impl Client {
         request.bytes().await.map(drop)
     }
 
+    /// Has the scheduler look at a job again. Returns the id of the evaluation.
+    pub(crate) async fn evaluate_job(&self, job: JobRef<'_>) -> Result<String, ClientError> {
+        let request = self.request(Method::PUT, &["job", job.id, "evaluate"]);
+        let request = request.query("namespace", job.namespace).body(&json!({"JobID": job.id}));
+        Ok(request.json::<Receipt>().await?.eval_id)
+    }
+
     async fn submit(
         &self,
         path: &[&str],

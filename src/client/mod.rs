@@ -8,6 +8,7 @@ mod cluster;
 mod error;
 mod job;
 mod node;
+mod permission;
 mod repair;
 mod tls;
 mod transport;

@@ -5,8 +5,8 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Client, ClientError, Method};
-use crate::model::{DrainDeadline, DrainSpec, NodeId, RunId};
-use crate::wire::node::WAS_ELIGIBLE;
+use crate::model::{DrainDeadline, DrainMeta, DrainSpec, NodeId, RunId};
+use crate::wire::node::{DEFERS_SYSTEM_JOBS, WAS_ELIGIBLE};
 
 /// The embedded agent answers these once they have taken effect, or after a minute.
 const SETTLING: Duration = Duration::from_mins(1);
@@ -16,7 +16,7 @@ impl Client {
         &self,
         node: &NodeId,
         spec: &DrainSpec,
-        was_eligible: bool,
+        DrainMeta { was_eligible, defers_system_jobs }: DrainMeta,
     ) -> Result<(), ClientError> {
         let deadline = match spec.deadline {
             DrainDeadline::Never => 0,
@@ -26,10 +26,14 @@ impl Client {
             DrainDeadline::After(_) | DrainDeadline::Now => -1,
         };
         let mut meta = json!({ WAS_ELIGIBLE: was_eligible.to_string() });
+        if defers_system_jobs {
+            meta[DEFERS_SYSTEM_JOBS] = "true".into();
+        }
         if let Some(message) = &spec.message {
             meta["message"] = message.as_str().into();
         }
-        let drain = json!({ "Deadline": deadline, "IgnoreSystemJobs": spec.ignore_system_jobs });
+        let ignore_system_jobs = spec.ignore_system_jobs || defers_system_jobs;
+        let drain = json!({ "Deadline": deadline, "IgnoreSystemJobs": ignore_system_jobs });
         self.put(&["node", node.as_str(), "drain"], json!({ "DrainSpec": drain, "Meta": meta }))
             .await
     }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::attribute::{Analysis, Member, Run, Wanted};
 use crate::model::text::{list, shorten, span};
 use crate::model::{
-    Allocation, Code, Finding, FindingId, Pid, RunStanding, Severity, TaskStatus, digest,
+    Allocation, Code, Finding, FindingId, Pid, RunStanding, SYSBATCH_IS_NOT_REPLACED, Scheduler,
+    Severity, TaskStatus, digest,
 };
 
 /// The evidence names this many members. `pids` has them all.
@@ -90,6 +91,13 @@ impl Finding {
     pub(super) fn then(self, words: &[&str]) -> Self {
         let next = ["opsctl"].iter().chain(words).map(|&word| word.to_owned()).collect();
         Self { next, ..self }
+    }
+
+    /// Advises `alloc stop`, which has the allocation replaced unless its job is a sysbatch job.
+    pub(super) fn then_replace(self, allocation: &Allocation) -> Self {
+        let caveat = (allocation.scheduler == Scheduler::Sysbatch)
+            .then(|| SYSBATCH_IS_NOT_REPLACED.to_owned());
+        self.seen(caveat).then(&["alloc", "stop", allocation.id.as_str()])
     }
 
     pub(super) fn reaped(self) -> Self {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::draft::pids;
-use super::stuck_pending::time_to_stop;
+
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::text::span;
 use crate::model::{
@@ -46,7 +46,7 @@ fn stalled(
         None => "the drain has no deadline".to_owned(),
     };
     left()
-        .filter(|it| idle > pending_after.saturating_add(time_to_stop(it)))
+        .filter(|it| idle > pending_after.saturating_add(analysis.observation.time_to_stop(it)))
         .map(|allocation| {
             let subject = format!("{}/{}", record.started, allocation.id);
             let summary = format!("the drain has waited {} for {}", span(idle), allocation.name);
@@ -89,7 +89,10 @@ fn survivor<'a>(
     // On a node that is cordoned long after a drain, this is an ordinary stop.
     let stopping_for =
         allocation.map_or(since, |it| since.min(analysis.observation.since(it.modified)));
-    let allowed = allocation.map(time_to_stop).unwrap_or_default().saturating_add(pending_after);
+    let allowed = allocation
+        .map(|it| analysis.observation.time_to_stop(it))
+        .unwrap_or_default()
+        .saturating_add(pending_after);
     if is_stopping && stopping_for <= allowed {
         return None;
     }

@@ -43,7 +43,7 @@ pub fn check(analysis: &Analysis) -> Vec<Finding> {
                     format!("the agent started {} ago and may yet catch up", span(agent_age))
                 }))
                 // A restart would answer 200 and start nothing: the agent has nothing to restart.
-                .then(&["alloc", "stop", allocation.id.as_str()]);
+                .then_replace(allocation);
             let age_seconds =
                 task.started.map(|started| analysis.observation.since(started).as_secs());
             Some(Finding { run: idle.map(|run| run.id.clone()), age_seconds, ..finding })

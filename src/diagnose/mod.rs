@@ -2,6 +2,7 @@
 
 mod ambiguous;
 
+pub(crate) mod cgroup_kill;
 mod coverage;
 mod dead_executor;
 mod draft;
@@ -9,6 +10,7 @@ mod drain_incomplete;
 mod duplicate;
 mod explain;
 mod held;
+pub(crate) mod last_copy;
 mod leaked_helper;
 mod missing_process;
 mod orphan;

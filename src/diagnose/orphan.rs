@@ -1,27 +1,51 @@
 //! Processes of a run that is over or has lost its executor.
 
+use super::cgroup_kill::{self, KillPoint};
 use super::draft::pids;
-use crate::attribute::{Analysis, Supervision};
+use super::last_copy::is_only_serving_copy;
+use crate::attribute::{Analysis, Run, Supervision};
+use crate::model::text::span;
 use crate::model::{Code, Finding};
 
 pub fn check(analysis: &Analysis) -> Vec<Finding> {
     let orphans = analysis.attribution.runs.iter().filter(|run| run.is_orphan());
-    orphans
-        .map(|run| {
-            let (name, pids) = (analysis.name(run), pids(run.pids()));
-            let (summary, cause) = match run.supervision {
-                Supervision::Lost => {
-                    (format!("{name} runs without an executor: {pids}"), "its executor died")
-                }
-                _ => (
-                    format!("an earlier run of {name} left {pids} behind"),
-                    "the run ended, and its detached processes were not stopped",
-                ),
-            };
-            Finding::of_run(Code::Orphan, analysis, run, summary)
-                .seen(analysis.links(&run.members))
-                .seen([analysis.agents_view(run)])
-                .caused_by(cause)
-        })
-        .collect()
+    orphans.map(|run| finding(analysis, run)).collect()
+}
+
+fn finding(analysis: &Analysis, run: &Run) -> Finding {
+    let (name, pids) = (analysis.name(run), pids(run.pids()));
+    let (summary, cause) = match run.supervision {
+        Supervision::Lost => {
+            (format!("{name} runs without an executor: {pids}"), "its executor died")
+        }
+        _ => (
+            format!("an earlier run of {name} left {pids} behind"),
+            "the run ended, and its detached processes were not stopped",
+        ),
+    };
+    let finding = Finding::of_run(Code::Orphan, analysis, run, summary)
+        .seen(analysis.links(&run.members))
+        .seen([analysis.agents_view(run)])
+        .caused_by(cause);
+    let Some(point) = cgroup_kill::of_run(analysis, run) else { return finding };
+    if !is_only_serving_copy(analysis, run) {
+        return finding.seen([format!("Nomad will kill it with SIGKILL {point}")]);
+    }
+    let deadline = cgroup_kill::time_left(analysis, run, point);
+    let when = match (deadline, point) {
+        (None, _) => point.to_string(),
+        (Some(left), KillPoint::AllocationEnds) => {
+            format!("in about {}, if the task's restarts keep failing", span(left))
+        }
+        (Some(left), _) => format!("in about {}, {point}", span(left)),
+    };
+    let id = finding.id.clone();
+    let finding = finding
+        .seen([format!("it is the only serving copy, and Nomad will kill it with SIGKILL {when}")]);
+    if analysis.observation.node.as_ref().is_some_and(|node| !node.eligible) {
+        return finding.seen(["`adopt` would keep it, but needs an eligible node".to_owned()]);
+    }
+    finding
+        .seen(["`adopt` keeps it running; `reap` stops it in good order".to_owned()])
+        .then(&["adopt", id.as_str()])
 }

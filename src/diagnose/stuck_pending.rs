@@ -25,8 +25,10 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, pending_after: Duration) 
     let previous =
         allocation.previous.as_ref().filter(|_| !has_begun).and_then(|id| analysis.allocation(id));
     let waited = analysis.observation.since(event.map_or(allocation.created, |event| event.time));
-    let explained =
-        event.and_then(restart_delay).max(previous.map(time_to_stop)).unwrap_or_default();
+    let explained = event
+        .and_then(restart_delay)
+        .max(previous.map(|it| analysis.observation.time_to_stop(it)))
+        .unwrap_or_default();
     if waited <= pending_after.saturating_add(explained) {
         return None;
     }
@@ -40,7 +42,7 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, pending_after: Duration) 
             .seen(event.map(|event| format!("its last event is {}: {}", event.kind, event.message)))
             .seen(Some(allocation.description.clone()).filter(|text| !text.is_empty()))
     };
-    let replace = ["alloc", "stop", allocation.id.as_str()];
+
     if let Some(run) = blocker(analysis, allocation, previous) {
         let code = if run.is_orphan() { Code::Orphan } else { Code::DeadExecutor };
         let finding = finding(&format!(", behind a run that is {}", run.supervision))
@@ -51,7 +53,7 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, pending_after: Duration) 
     }
     let Some(previous) = previous.filter(|_| event.is_none_or(|event| event.kind == "Received"))
     else {
-        return Some(finding("").then(&replace));
+        return Some(finding("").then_replace(allocation));
     };
     let finding = finding(&format!(", behind allocation {}", previous.id.short()));
     let state = format!(
@@ -63,9 +65,11 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, pending_after: Duration) 
     Some(
         match previous.client_status.is_finished() {
             true if allocation.migrates_disk => {
-                finding.caused_by("it copies its predecessor's disk").then(&replace)
+                finding.caused_by("it copies its predecessor's disk").then_replace(allocation)
             }
-            true => finding.caused_by("the agent missed the end of its predecessor").then(&replace),
+            true => finding
+                .caused_by("the agent missed the end of its predecessor")
+                .then_replace(allocation),
             false => finding.caused_by("its predecessor does not stop").then(&[
                 "alloc",
                 "status",
@@ -91,14 +95,7 @@ fn blocker<'a>(
 }
 
 /// The delay in an event such as "Task restarting in 16.2s".
-fn restart_delay(event: &TaskEvent) -> Option<Duration> {
+pub(super) fn restart_delay(event: &TaskEvent) -> Option<Duration> {
     let words = event.message.rsplit(' ').filter(|_| event.kind == "Restarting");
     words.filter_map(|word| duration::parse(word).ok()).next()
-}
-
-/// The longest that an orderly stop takes.
-pub(super) fn time_to_stop(allocation: &Allocation) -> Duration {
-    let each =
-        allocation.tasks.iter().map(|task| task.shutdown_delay.saturating_add(task.stop.timeout));
-    each.max().filter(|_| !allocation.client_status.is_finished()).unwrap_or_default()
 }

@@ -21,6 +21,7 @@ pub const STOP: Signal = Signal::Term;
 pub const RELEASE: Signal = Signal::Urg;
 
 /// The stand-in's job gives it five seconds beyond the process's kill timeout, and then kills it.
+/// A low `max_kill_timeout` leaves less, but never less than the kill timeout itself.
 const OVERTIME: Duration = Duration::from_secs(4);
 const BETWEEN_COPIES: Duration = Duration::from_millis(200);
 
@@ -77,8 +78,8 @@ impl StandIn {
                 .for_each(|signal| signal.forward(&main));
         };
         let mut known = self.processes.clone();
-        let termination =
-            Termination::new(self.stop, self.processes.first()).with_overtime(OVERTIME);
+        let termination = Termination::new(self.stop, self.processes.first())
+            .with_overtime(OVERTIME.min(self.stop.timeout / 5 * 4));
         Terminator::new(termination, known.clone()).finish(self.stop.timeout, || {
             known = os::trees(&known)?;
             Ok(known.clone())

@@ -6,6 +6,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::job::RestartPolicy;
 use super::{AllocId, Identity, NodeId, Signal};
 
 /// Declares the values that Nomad uses today, and `Unknown` for any that it adds.
@@ -52,6 +53,9 @@ status! {
     Scheduler { Service "service", Batch "batch", System "system", Sysbatch "sysbatch" }
 }
 
+pub(crate) const SYSBATCH_IS_NOT_REPLACED: &str = "Nomad does not replace a stopped sysbatch allocation; \
+    to run the work again, submit the job with a change, such as a new meta value, which runs it on every node";
+
 impl ClientStatus {
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Complete | Self::Failed | Self::Lost)
@@ -88,6 +92,19 @@ pub struct Allocation {
     /// For a job that `adopt` registered: the processes that it keeps, the main one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adopted: Vec<Identity>,
+    /// For a job that has adopted an orphan: the task that started the orphan.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adopted_from: Option<AdoptedFrom>,
+}
+
+/// Stored format: as JSON in the `Meta` of an adoption's job, and in snapshots. The namespace is
+/// that of the adoption's job.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct AdoptedFrom {
+    pub job: String,
+    pub group: String,
+    pub index: u32,
+    pub task: String,
 }
 
 impl Allocation {
@@ -102,6 +119,15 @@ impl Allocation {
 
     pub fn has_adopted(&self, process: &Identity) -> bool {
         self.adopted.iter().any(|adopted| adopted.is(process))
+    }
+
+    /// For the allocation of an adoption: what stopping it does.
+    pub(crate) fn loss_of_adopted(&self) -> Option<String> {
+        let main = self.adopted.first()?.pid;
+        Some(format!(
+            "the adopted pid {main} ends with {}; `opsctl release --pid {main}` would leave it running",
+            self.job
+        ))
     }
 
     /// `run/running`
@@ -137,7 +163,10 @@ pub struct TaskStatus {
     pub started: Option<Timestamp>,
     /// `prestart`, `poststart` or `poststop`; `None` for a main task.
     pub hook: Option<String>,
+    /// As the job asks. The client may shorten the timeout: see `Observation::stop_policy`.
     pub stop: StopPolicy,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restart: Option<RestartPolicy>,
     pub shutdown_delay: Duration,
     pub memory_mb: u64,
     /// Oldest first. Nomad keeps ten.
@@ -155,6 +184,7 @@ impl Default for TaskStatus {
             started: None,
             hook: None,
             stop: StopPolicy::default(),
+            restart: None,
             shutdown_delay: Duration::ZERO,
             memory_mb: 0,
             events: Vec::new(),

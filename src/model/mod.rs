@@ -1,6 +1,7 @@
 //! Jobs, allocations, nodes, processes and snapshots: plain data.
 
 mod allocation;
+mod constraint;
 mod digest;
 pub mod duration;
 pub(crate) mod encoding;
@@ -11,6 +12,7 @@ mod identity;
 pub mod job;
 mod node;
 pub mod path;
+pub(crate) mod placement;
 mod problem;
 mod process;
 mod redact;

@@ -1,12 +1,13 @@
 //! The agent that answered, and its node.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, NodeId, Scheduler};
+use super::{Allocation, NodeId, Observation, Scheduler, StopPolicy, TaskStatus};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,6 +40,9 @@ pub struct Agent {
     /// Nomad's `cgroup_parent`, if it is set.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup_parent: Option<String>,
+    /// Nomad's cap on the kill timeout of every task of its node.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_kill_timeout: Option<Duration>,
     pub acls: bool,
     /// How long the servers have been silent, if that is longer than they allow.
     pub out_of_touch: Option<Duration>,
@@ -46,6 +50,32 @@ pub struct Agent {
     pub drain_on_shutdown: Option<Duration>,
     /// It shuts down gracefully, and so drains, on SIGINT and on SIGTERM.
     pub leaves_on: [bool; 2],
+}
+
+impl Observation {
+    /// How this node's agent stops a task.
+    pub fn stop_policy(&self, task: &TaskStatus) -> StopPolicy {
+        let cap = self.agent.as_ref().and_then(|agent| agent.max_kill_timeout);
+        StopPolicy { timeout: task.stop.timeout.min(cap.unwrap_or(Duration::MAX)), ..task.stop }
+    }
+
+    /// The longest that this node's agent takes to stop an allocation.
+    pub fn time_to_stop(&self, allocation: &Allocation) -> Duration {
+        let each = (allocation.tasks.iter())
+            .map(|task| task.shutdown_delay.saturating_add(self.stop_policy(task).timeout));
+        each.max().filter(|_| !allocation.client_status.is_finished()).unwrap_or_default()
+    }
+
+    /// Whether the allocation is on the node of the agent that answered.
+    pub fn is_here(&self, allocation: &Allocation) -> bool {
+        self.agent.as_ref().and_then(|it| it.node_id.as_ref()) == Some(&allocation.node_id)
+    }
+}
+
+/// The major and minor number of a version such as `1.11.3+ent`.
+pub(crate) fn release_series(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.trim_start_matches('v').split('.').map(str::parse);
+    Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,6 +104,13 @@ pub struct DrainSpec {
     pub deadline: DrainDeadline,
     pub ignore_system_jobs: bool,
     pub message: Option<String>,
+}
+
+/// What opsctl stores with a drain that it starts, for a later run of `opsctl drain` to read.
+#[derive(Clone, Copy, Debug)]
+pub struct DrainMeta {
+    pub was_eligible: bool,
+    pub defers_system_jobs: bool,
 }
 
 /// When the work that has not moved is stopped regardless.
@@ -106,6 +143,9 @@ pub struct DrainRecord {
     pub message: Option<String>,
     /// Whether the node was eligible before, if it was opsctl that started the drain.
     pub was_eligible: Option<bool>,
+    /// The drain ignores system jobs only until opsctl has stopped their orphans.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub defers_system_jobs: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -130,17 +170,23 @@ pub struct NodeListing {
     pub status: String,
     pub eligible: bool,
     pub draining: bool,
-    pub has_raw_exec: bool,
+    /// The healthy ones.
+    pub drivers: BTreeSet<String>,
+    pub host_volumes: BTreeSet<String>,
 }
 
 impl NodeListing {
+    pub(crate) fn takes_work(&self) -> bool {
+        self.status == "ready" && self.eligible && !self.draining
+    }
+
     /// Why the scheduler would give it no `raw_exec` task.
     pub fn obstacle(&self) -> Option<String> {
         let state = match self {
             Self { status, .. } if status != "ready" => status.as_str(),
             Self { draining: true, .. } => "draining",
             Self { eligible: false, .. } => "ineligible",
-            Self { has_raw_exec: false, .. } => "without the raw_exec driver",
+            Self { drivers, .. } if !drivers.contains("raw_exec") => "without the raw_exec driver",
             _ => return None,
         };
         Some(format!("the node is {state}"))

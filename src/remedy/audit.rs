@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::allocation::is_alive;
+use super::is_alive;
 use super::{Action, Outcome, Plan, Progress};
 use crate::model::Problem;
 use crate::os;
@@ -25,7 +25,8 @@ pub struct AuditLog {
 /// An action on record, whose turn it is.
 pub struct Entry<'a> {
     log: &'a AuditLog,
-    file: File,
+    /// `None` for a routine action that goes ahead without a record.
+    file: Option<File>,
     id: String,
 }
 
@@ -40,15 +41,21 @@ impl AuditLog {
         progress: Progress<'_>,
     ) -> Result<Entry<'_>, Problem> {
         let file = os::open_own_log(&self.path).map_err(|error| self.unwritable(&error))?;
-        let mut entry = Entry { log: self, file, id: uuid::Uuid::new_v4().to_string() };
-        entry.take_turn(progress).await?;
+        let mut entry = Entry { file: Some(file), ..self.unrecorded() };
+        if !plan.is_routine() {
+            entry.take_turn(progress).await?;
+        }
         entry.record(plan)?;
         Ok(entry)
     }
 
+    pub(super) fn unrecorded(&self) -> Entry<'_> {
+        Entry { log: self, file: None, id: uuid::Uuid::new_v4().to_string() }
+    }
+
     /// Whether this action has been taken on this finding id or PID before, and its result still
     /// stands. That tells a rerun, which is harmless, from a typing error.
-    pub fn has_settled(&self, action: &Action, target: &str) -> bool {
+    pub fn has_settled(&self, action: &Action, target: &str) -> Result<bool, Problem> {
         let mentions = |record: Value| {
             let list = |key: &str| record["plan"][key].as_array().into_iter().flatten();
             let mut named = list("findings").chain(list("processes").map(|it| &it["pid"]));
@@ -61,11 +68,25 @@ impl AuditLog {
                     _ => false,
                 }
         };
-        let file = self.path.exists().then(|| os::open_own_log(&self.path).ok()).flatten();
-        let lines = file
-            .into_iter()
-            .flat_map(|file| BufReader::new(file).split(b'\n').map_while(Result::ok));
-        lines.filter_map(|line| serde_json::from_slice(&line).ok()).any(mentions)
+        let search = || {
+            if !self.path.try_exists()? {
+                return Ok(false);
+            }
+            for line in BufReader::new(os::open_own_log(&self.path)?).split(b'\n') {
+                // A line that a full disk cut short records nothing that was done.
+                if serde_json::from_slice(&line?).is_ok_and(mentions) {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        };
+        search().map_err(|error: io::Error| {
+            let path = self.path.display();
+            Problem::new(
+                format!("{target} does not exist now, and the audit log {path} cannot say whether it did: {error}"),
+                "`opsctl doctor` lists what there is now",
+            )
+        })
     }
 
     fn unwritable(&self, error: &io::Error) -> Problem {
@@ -79,7 +100,7 @@ impl AuditLog {
 impl Entry<'_> {
     pub async fn take_turn(&self, progress: Progress<'_>) -> Result<(), Problem> {
         let start = Instant::now();
-        while let Err(error) = os::try_lock(&self.file) {
+        while let Some(Err(error)) = self.file.as_ref().map(os::try_lock) {
             if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LONGEST_TURN {
                 return Err(self.log.unwritable(&error.into()));
             }
@@ -92,7 +113,7 @@ impl Entry<'_> {
     /// For as long as this action only watches.
     pub fn step_aside(&self) {
         // At worst the others wait until it ends.
-        let _ = os::unlock(&self.file);
+        let _ = self.file.as_ref().map(os::unlock);
     }
 
     /// The action's plan, or one that it makes on its way.
@@ -111,14 +132,15 @@ impl Entry<'_> {
     }
 
     fn append(&mut self, mut record: Value) -> Result<(), Problem> {
+        let Some(file) = &mut self.file else { return Ok(()) };
         record["format"] = FORMAT.into();
         record["action"] = self.id.as_str().into();
         record["time"] = jiff::Timestamp::now().to_string().into();
         // A full disk may have cut the last line short, and must not spoil this one too.
         let mut last = [b'\n'];
-        let _ = self.file.seek(SeekFrom::End(-1)).and_then(|_| self.file.read(&mut last));
+        let _ = file.seek(SeekFrom::End(-1)).and_then(|_| file.read(&mut last));
         let line = format!("{}{record}\n", if last == [b'\n'] { "" } else { "\n" });
-        let written = self.file.write_all(line.as_bytes()).and_then(|()| self.file.sync_data());
+        let written = file.write_all(line.as_bytes()).and_then(|()| file.sync_data());
         written.map_err(|error| self.log.unwritable(&error))
     }
 }

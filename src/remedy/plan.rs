@@ -3,10 +3,16 @@
 use serde::Serialize;
 
 use super::adopt::{Adoption, Release};
+use super::allocation::AllocationStop;
+use super::at_risk::AtRisk;
+use super::drain::DrainWork;
 use super::reap::Victim;
-use super::{Drain, Subject};
+use super::{JobStop, Subject};
 use crate::diagnose::{AgentSummary, Report};
-use crate::model::{FindingId, Identity, Node, Observation, Pid, Problem, Process, RunId};
+use crate::model::{
+    Finding, FindingId, Identity, Node, NodeId, Observation, Pid, Problem, Process, RunId,
+    Unchecked,
+};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Plan {
@@ -40,14 +46,27 @@ pub(super) enum Work {
     },
     Adopt(Adoption),
     Release(Release),
-    Drain(Drain),
+    Drain(DrainWork),
     UndoDrain(Node),
-    Restart(Subject, Option<String>),
-    Stop(Subject),
+    Restart {
+        target: Subject,
+        task: Option<String>,
+        strays: Vec<AtRisk>,
+    },
+    Stop(AllocationStop),
+    StopJob {
+        stop: JobStop,
+        strays: Vec<AtRisk>,
+        node: Option<NodeId>,
+    },
 }
 
 impl Plan {
-    pub(super) fn new(title: String, words: Vec<String>, report: &Report, work: Work) -> Self {
+    pub(super) fn new(
+        title: String,
+        words: impl IntoIterator<Item = impl Into<String>>,
+        report: &Report,
+    ) -> Self {
         let address = report
             .agent
             .address
@@ -55,15 +74,24 @@ impl Plan {
             .flat_map(|address| ["--address".to_owned(), address.clone()]);
         Self {
             title,
-            command: ["opsctl".to_owned()].into_iter().chain(words).chain(address).collect(),
+            command: ["opsctl".to_owned()]
+                .into_iter()
+                .chain(words.into_iter().map(Into::into))
+                .chain(address)
+                .collect(),
             agent: report.agent.clone(),
             steps: Vec::new(),
             processes: Vec::new(),
             findings: Vec::new(),
             left_alone: Vec::new(),
             follows: Vec::new(),
-            work,
+            work: Work::Nothing,
         }
+    }
+
+    /// Whether it is everyday work, which neither waits for the audit log nor fails without it.
+    pub(super) fn is_routine(&self) -> bool {
+        matches!(self.work, Work::StopJob { .. })
     }
 
     pub fn is_empty(&self) -> bool {
@@ -149,6 +177,15 @@ pub struct Outcome {
     /// The processes that opsctl had to kill with SIGKILL. Helpers, which always are, are not listed.
     pub killed: Vec<Touched>,
     pub survivors: Vec<Touched>,
+    /// What the operator should know, although the action has not failed for it.
+    pub warnings: Vec<String>,
+    /// After a drain on Nomad: the names of the allocations that no other node has taken.
+    pub unplaced: Vec<String>,
+    /// After a stop: the findings about the survivors, and what could not be checked.
+    #[serde(skip)]
+    pub findings: Vec<Finding>,
+    #[serde(skip)]
+    pub unchecked: Vec<Unchecked>,
     /// Set unless the ending is `Done`.
     #[serde(skip)]
     pub problem: Option<Problem>,

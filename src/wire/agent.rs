@@ -43,6 +43,7 @@ struct Version {
 struct Client {
     alloc_dir: Option<String>,
     cgroup_parent: Option<String>,
+    max_kill_timeout: Option<String>,
     drain: Option<Drain>,
 }
 
@@ -85,6 +86,7 @@ impl From<AgentSelf> for model::Agent {
             alloc_dir: nonempty(config.client.alloc_dir).or_else(default_alloc_dir),
             data_dir,
             cgroup_parent: nonempty(config.client.cgroup_parent),
+            max_kill_timeout: span(&config.client.max_kill_timeout),
             acls: config.acl.is_some_and(|acl| acl.enabled),
             out_of_touch: stats.client.as_ref().and_then(|client| {
                 // The allowance is zero until the first heartbeat, when the silence is meaningless.

@@ -10,10 +10,13 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::lenient::{from_nanos, nonempty, or_default, set_time};
+use crate::model::job::{RestartMode, RestartPolicy};
 use crate::model::{self, AllocId, ClientStatus, DesiredStatus, NodeId, Scheduler, StopPolicy};
 
 /// The key in a job's `Meta` under which `adopt` lists the identities that the job keeps.
 pub const ADOPTED: &str = "opsctl_adopted";
+/// The key in a job's `Meta` under which `adopt` stores a [`model::AdoptedFrom`].
+pub const ADOPTED_FROM: &str = "opsctl_adopted_from";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -83,9 +86,10 @@ struct Job {
     task_groups: Option<Vec<Group>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Meta {
     opsctl_adopted: Option<String>,
+    opsctl_adopted_from: Option<String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -114,6 +118,28 @@ struct Task {
     shutdown_delay: Option<u64>,
     lifecycle: Option<Lifecycle>,
     resources: Option<Resources>,
+    restart_policy: Option<Restart>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Restart {
+    attempts: i64,
+    interval: i64,
+    delay: i64,
+    mode: String,
+}
+
+impl From<Restart> for RestartPolicy {
+    fn from(wire: Restart) -> Self {
+        let span = |nanos: i64| Duration::from_nanos(nanos.try_into().unwrap_or(0));
+        Self {
+            attempts: wire.attempts.max(0).try_into().unwrap_or(u32::MAX),
+            interval: span(wire.interval),
+            delay: span(wire.delay),
+            mode: if wire.mode == "delay" { RestartMode::Delay } else { RestartMode::Fail },
+        }
+    }
 }
 
 #[derive(Deserialize)]
@@ -162,7 +188,8 @@ impl From<Allocation> for model::Allocation {
         for (name, state) in wire.task_states {
             tasks.push(task_status(Task { name, ..Task::default() }, state, group_delay));
         }
-        let adopted = wire.job.meta.and_then(|meta| meta.opsctl_adopted).unwrap_or_default();
+        let meta = wire.job.meta.unwrap_or_default();
+        let adopted = meta.opsctl_adopted.unwrap_or_default();
         let ports = wire.allocated_resources.shared.and_then(|shared| shared.ports);
         Self {
             id: wire.id,
@@ -186,6 +213,7 @@ impl From<Allocation> for model::Allocation {
             modified: from_nanos(wire.modify_time),
             ports: ports.into_iter().flatten().map(|port| port.value).collect(),
             tasks,
+            adopted_from: meta.opsctl_adopted_from.and_then(|it| serde_json::from_str(&it).ok()),
             adopted: adopted.split(' ').filter_map(|identity| identity.parse().ok()).collect(),
         }
     }
@@ -214,6 +242,7 @@ fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::Ta
             signal: task.kill_signal.and_then(|name| name.parse().ok()).unwrap_or(usual.signal),
             timeout: task.kill_timeout.map_or(usual.timeout, Duration::from_nanos),
         },
+        restart: task.restart_policy.map(Into::into),
         shutdown_delay: group_delay + Duration::from_nanos(task.shutdown_delay.unwrap_or(0)),
         memory_mb: task.resources.and_then(memory_mb).unwrap_or(0),
         events: state.events.into_iter().flatten().map(event).collect(),

@@ -71,6 +71,8 @@ pub struct NodeListing {
     drain: bool,
     #[serde(default, deserialize_with = "or_default")]
     drivers: BTreeMap<String, Driver>,
+    #[serde(default, deserialize_with = "or_default")]
+    host_volumes: BTreeMap<String, serde::de::IgnoredAny>,
 }
 
 #[derive(Deserialize)]
@@ -91,7 +93,8 @@ impl From<NodeListing> for model::NodeListing {
             status: wire.status,
             eligible: wire.scheduling_eligibility == "eligible",
             draining: wire.drain,
-            has_raw_exec: wire.drivers.get("raw_exec").is_some_and(|driver| driver.healthy),
+            drivers: wire.drivers.into_iter().filter(|(_, it)| it.healthy).map(|it| it.0).collect(),
+            host_volumes: wire.host_volumes.into_keys().collect(),
         }
     }
 }

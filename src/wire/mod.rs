@@ -6,4 +6,5 @@ pub mod cluster;
 pub mod job;
 mod lenient;
 pub mod node;
+pub(crate) mod placement;
 pub mod rollout;

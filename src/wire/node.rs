@@ -10,6 +10,8 @@ use crate::model::{self, DrainStatus, NodeId};
 
 /// The key in a drain's `Meta` under which `drain` leaves what `drain --undo` needs.
 pub const WAS_ELIGIBLE: &str = "opsctl_was_eligible";
+/// The key in a drain's `Meta` that says that opsctl will drain the system jobs later.
+pub const DEFERS_SYSTEM_JOBS: &str = "opsctl_defers_system_jobs";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -56,6 +58,7 @@ impl From<Node> for model::Node {
                 started: last.started_at.unwrap_or_default(),
                 updated: last.updated_at.unwrap_or_default(),
                 message: nonempty(last.meta.remove("message")),
+                defers_system_jobs: last.meta.contains_key(DEFERS_SYSTEM_JOBS),
                 was_eligible: last.meta.get(WAS_ELIGIBLE).and_then(|value| value.parse().ok()),
             }),
         }

@@ -111,7 +111,11 @@ fn on_nomad_adoption_takes_no_line_of_the_replacements_and_keeps_the_whole_tree(
         old.kill_executor();
         let new = task.run(2);
         node.opsctl(&["adopt", "--pid", &old.main().to_string(), "--yes"]).exits(0);
-        node.assert_healthy();
+        let doctor = node.diagnosed(&["duplicate"]);
+        assert_eq!((doctor.exit, doctor.pids("duplicate").len()), (1, 3));
+        node.opsctl(&["reap", doctor.id("duplicate"), "--yes"]).exits(4);
+        node.opsctl(&["reap", "--all", "--yes"]).exits(0);
+        assert!(old.is_whole() && new.is_whole());
 
         let numbers = || {
             let log = node.opsctl(&["alloc", "logs", "web"]).stdout;
@@ -124,6 +128,9 @@ fn on_nomad_adoption_takes_no_line_of_the_replacements_and_keeps_the_whole_tree(
         let logged = eventually("more lines", || Some(numbers()).filter(|it| it.len() > enough));
         assert!(logged.iter().copied().eq(1..=logged.len()), "{logged:?}");
 
+        node.opsctl(&doctor.next("duplicate")).exits(0);
+        assert!(old.is_whole() && new.is_gone());
+        node.assert_healthy();
         nomad.purge_and_collect("web");
         assert!(old.is_whole());
         let job = adoption(node)["job"].as_str().unwrap().to_owned();

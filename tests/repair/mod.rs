@@ -1,7 +1,9 @@
 //! Reap, adopt, drain and guard. What both agents can do is tested on both.
 
 mod adopt;
+mod at_risk;
 mod drain;
+mod forecast;
 mod guard;
 mod reap;
 

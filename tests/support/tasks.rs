@@ -109,6 +109,10 @@ impl Task {
         Self { kind: "system", ..self }
     }
 
+    pub fn sysbatch(self) -> Self {
+        Self { kind: "sysbatch", ..self }
+    }
+
     pub fn without_restarts(self) -> Self {
         Self { attempts: 0, ..self }
     }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 use opsctl::model::Problem;
-use opsctl::remedy::{Ending, Outcome};
+use opsctl::remedy::{Action, Ending, Outcome};
 
 use super::{App, Dialog, Effect, Verb};
 use crate::ui::scene::TimelineEntry;
@@ -26,12 +26,21 @@ impl App {
         self.drawn.shows_plan = false;
     }
 
-    /// Plans by the newest look, also while the screen is paused on an older one.
-    pub(super) fn propose(&mut self, verb: Verb) {
-        let action = match self.intent(verb) {
-            Ok(action) => action,
-            Err(why_not) => return self.notify(Tone::Warning, why_not),
-        };
+    pub(super) fn propose(&mut self, verb: Verb) -> Option<Effect> {
+        match self.intent(verb) {
+            Ok(action) if action.needs_cluster(&self.scene.report) => {
+                self.notify(Tone::Busy, "asking where the work can go".to_owned());
+                return Some(Effect::ReadCluster(verb, action.into()));
+            }
+            Ok(action) => self.show_plan(verb, &action),
+            Err(why_not) => self.notify(Tone::Warning, why_not),
+        }
+        None
+    }
+
+    /// Plans by the newest observation, also while the screen is paused on an older one.
+    pub(super) fn show_plan(&mut self, verb: Verb, action: &Action) {
+        self.notice = None;
         let newest = self.held.as_ref().map_or(&self.scene, |(newest, _)| newest);
         self.open(match action.plan(&newest.report) {
             Ok(plan) => Dialog::Confirm { verb, plan: plan.into(), accept: false },

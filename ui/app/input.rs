@@ -143,7 +143,7 @@ impl App {
             Command::Save => {
                 return self.scene_arrived.map(|_| Effect::Save(Arc::clone(&self.scene)));
             }
-            Command::Act(verb) => self.propose(verb),
+            Command::Act(verb) => return self.propose(verb),
             Command::Help => self.open(Dialog::Help),
             Command::Quit if self.underway.is_empty() || has_asked_to_quit => {
                 return Some(Effect::Quit);

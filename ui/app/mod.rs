@@ -14,7 +14,7 @@ use jiff::tz::TimeZone;
 use opsctl::attribute::TaskRef;
 use opsctl::model::Problem;
 use opsctl::os::Interruption;
-use opsctl::remedy::{Outcome, Plan};
+use opsctl::remedy::{Action, Outcome, Plan};
 use opsctl::survey::Depth;
 use ratatui::layout::Rect;
 
@@ -34,6 +34,8 @@ pub enum Event {
     Tick,
     Scene(Arc<Scene>),
     Log(LogSource, Result<String, Problem>),
+    /// The answer to [`Effect::ReadCluster`].
+    ClusterRead(Verb, Box<Action>),
     Progress(ActionId, String),
     Applied(ActionId, Result<Outcome, Problem>),
     Saved(Result<PathBuf, Problem>),
@@ -41,6 +43,7 @@ pub enum Event {
 
 #[derive(Debug)]
 pub enum Effect {
+    ReadCluster(Verb, Box<Action>),
     Apply(ActionId, Box<Plan>),
     Save(Arc<Scene>),
     Repaint,
@@ -226,6 +229,11 @@ impl App {
                     self.log = Some((source, text));
                 }
             }
+            // The operator may have moved on to another dialog meanwhile.
+            Event::ClusterRead(verb, action) if self.dialog.is_none() => {
+                self.show_plan(verb, &action)
+            }
+            Event::ClusterRead(..) => {}
             Event::Progress(id, line) => self.progress(id, line),
             Event::Applied(id, result) => self.applied(id, result),
             Event::Saved(Ok(path)) => self.notify(Tone::Good, format!("wrote {}", path.display())),

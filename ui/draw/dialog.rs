@@ -189,6 +189,7 @@ fn ended(result: &Result<Outcome, Problem>, page: &mut Page) -> Tone {
     for note in &outcome.notes {
         page.hang(plain("  "), note, Style::new());
     }
+    page.field("warning", &outcome.warnings);
     processes("survivors", &outcome.survivors, page);
     if is_done { Tone::Good } else { Tone::Critical }
 }

@@ -129,7 +129,8 @@ fn task(scene: &Scene, task: &TaskRef, page: &mut Page) {
         "latest",
         it.events.last().map(|event| format!("{}: {}", event.kind, event.message)),
     );
-    let (restarts, timeout) = (count(it.restarts as usize, "restart"), text::span(it.stop.timeout));
+    let restarts = count(it.restarts as usize, "restart");
+    let timeout = text::span(scene.observation.stop_policy(it).timeout);
     page.field("driver", [format!("{}, {} MB declared, {restarts}", it.driver, it.memory_mb)]);
     page.field("stop", [format!("{}, then SIGKILL after {timeout}", it.stop.signal)]);
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Adopt, until_supervised};
 use crate::attribute::{Analysis, Run};
@@ -12,14 +12,17 @@ use crate::model::job::{
     Constraint, DEFAULT_NAMESPACE, Group, Job, JobKind, Operator, ReschedulePolicy, RestartMode,
     RestartPolicy, Task,
 };
-use crate::model::text::{list, shell_words};
-use crate::model::{AgentKind, Identity, Problem, Process, Signal, StopPolicy, digest, explain};
+use crate::model::text::{list, shell_words, span};
+use crate::model::{
+    AdoptedFrom, AgentKind, Allocation, Identity, Problem, Process, Signal, StopPolicy, digest,
+    explain,
+};
 use crate::remedy::plan::Work;
 use crate::remedy::{Acting, Plan, Refusal, Stop};
 use crate::wire;
 
-/// Nomad caps a task's kill timeout at 30 s, and the stand-in needs some of that for itself.
-const LONGEST_STOP: Duration = Duration::from_secs(25);
+/// The part of its own kill timeout that the stand-in keeps for killing what has not stopped.
+const KILL_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct Adoption {
@@ -77,7 +80,10 @@ impl Adoption {
 
         let asked = task.and_then(|task| analysis.status(task)).map(|status| status.stop);
         let stop = asked.unwrap_or(StopPolicy { signal: Signal::Term, ..StopPolicy::default() });
-        let timeout = stop.timeout.min(LONGEST_STOP);
+        // Nomad kills the stand-in at `max_kill_timeout`, and it must have finished by then.
+        let cap = observation.agent.as_ref().and_then(|agent| agent.max_kill_timeout);
+        let timeout =
+            cap.map_or(stop.timeout, |cap| stop.timeout.min(cap - KILL_MARGIN.min(cap / 2)));
         let mut arguments = vec![
             "stand-in".to_owned(),
             format!("--kill-signal={}", stop.signal),
@@ -114,13 +120,21 @@ impl Adoption {
         }
         task.user = (is_anothers && can_become).then(|| observation.host.user_name(main.user));
         (task.kill_signal, task.kill_timeout) =
-            (stand_in::STOP.to_string(), timeout + Duration::from_secs(5));
+            (stand_in::STOP.to_string(), timeout.saturating_add(KILL_MARGIN));
         let mut job = pinned_job(&id, task, node.id.as_str(), !adopt.command.is_empty());
         job.namespace = orphan
             .and_then(|run| analysis.allocation_of(run))
             .map_or(DEFAULT_NAMESPACE, |it| &it.namespace)
             .to_owned();
         job.meta.insert(wire::allocation::ADOPTED.to_owned(), identities.join(" "));
+        if let Some((old, task)) =
+            orphan.and_then(|run| analysis.allocation_of(run).zip(run.task.as_ref()))
+        {
+            let Allocation { job: old_job, group, .. } = old.clone();
+            let from =
+                AdoptedFrom { job: old_job, group, index: old.index(), task: task.name.clone() };
+            job.meta.insert(wire::allocation::ADOPTED_FROM.to_owned(), json!(from).to_string());
+        }
         let mut encoded = wire::job::encode(&job);
         if observation.kind() == Some(AgentKind::Nomad) {
             encoded["NodePool"] = "all".into();
@@ -141,8 +155,7 @@ impl Adoption {
         }
         plan.follows.push(match adopt.command.is_empty() {
             true => format!(
-                "stopping {id} or draining the node ends it with {}; it is never started again",
-                stop.signal
+                "stopping {id} or draining the node ends it with {}, and with SIGKILL after {}; it is never started again", stop.signal, span(timeout)
             ),
             false => format!(
                 "once it ends, the job runs `{}` as {}",
@@ -165,7 +178,7 @@ impl Adoption {
             .is_some_and(|job| !job.stopped)
         {
             acting.outcome.notes.push(format!("the job {} was there already", self.id));
-        } else if crate::remedy::allocation::is_alive(&self.main) {
+        } else if crate::remedy::is_alive(&self.main) {
             client.register_job(&self.namespace, &self.job).await?;
             acting.outcome.changed = true;
             acting.outcome.notes.push(format!("registered the job {}", self.id));
@@ -240,7 +253,7 @@ fn about_old_job<'a>(analysis: &'a Analysis, run: &'a Run) -> Vec<String> {
         lines.insert(
             0,
             format!(
-                "Nomad keeps running its own copy of {}; `{stop}` stops that job, on every node",
+                "Nomad keeps running its own copy of {}, and `doctor` warns of that; `{stop}` stops that job, on every node",
                 analysis.name(run)
             ),
         );

@@ -36,7 +36,7 @@ impl Adopt {
         let run = analysis.attribution.run_of(pid);
         let mut words = self.target.words("adopt");
         words.extend(self.replace.then(|| "--replace".to_owned()));
-        let mut plan = Plan::new(format!("Adopt pid {pid}"), words, report, Work::Nothing);
+        let mut plan = Plan::new(format!("Adopt pid {pid}"), words, report);
         if !self.command.is_empty() {
             plan.command.extend(["--".to_owned()].into_iter().chain(self.command.clone()));
         }
@@ -158,7 +158,7 @@ async fn until_supervised(
 ) -> Result<(), Stop> {
     let waits_for = async |acting: &mut Acting| {
         let analysis = Analysis::new(acting.surveyor.observe().await);
-        if !super::allocation::is_alive(main) {
+        if !super::is_alive(main) {
             return Err(Problem::new(
                 format!("pid {} has ended meanwhile", main.pid),
                 "see `opsctl doctor`",

@@ -7,7 +7,7 @@ use crate::diagnose::Report;
 use crate::executor::stand_in;
 use crate::model::{Allocation, Identity, Observation, Problem, Process, RunId};
 use crate::os::Pinned;
-use crate::remedy::allocation::is_alive;
+use crate::remedy::is_alive;
 use crate::remedy::plan::Work;
 use crate::remedy::{Acting, Plan, Refusal, Stop, Target, Touched};
 
@@ -37,8 +37,7 @@ pub fn plan_release(
 ) -> Result<Plan, Refusal> {
     let process = target.resolve(analysis, report)?;
     let pid = process.pid();
-    let mut plan =
-        Plan::new(format!("Release pid {pid}"), target.words("release"), report, Work::Nothing);
+    let mut plan = Plan::new(format!("Release pid {pid}"), target.words("release"), report);
     let identity = |pid| Some(analysis.process(pid?)?.identity);
     let run =
         analysis.attribution.run_of(pid).filter(|run| run.supervision == Supervision::Supervised);

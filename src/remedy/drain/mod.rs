@@ -1,16 +1,26 @@
 //! Emptying the node, and giving it back.
 
+mod forecast;
+mod remaining;
+mod timing;
 mod watch;
 
 use std::time::Duration;
 
+use self::forecast::Forecast;
+use self::timing::{Schedule, Timing};
 pub(super) use self::watch::apply;
+use super::at_risk::{AtRisk, Risks};
 use super::plan::Work;
 use super::{Acting, Outcome, Plan, Refusal, Stop};
 use crate::attribute::Analysis;
+use crate::client::Client;
 use crate::diagnose::Report;
 use crate::model::text::{count, list, span};
-use crate::model::{self, AgentKind, DrainDeadline, DrainSpec, DrainStatus, Node};
+use crate::model::{
+    self, AgentKind, Allocation, DrainDeadline, DrainSpec, DrainStatus, Node, NodeId, Observation,
+    duration,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Drain {
@@ -19,9 +29,26 @@ pub struct Drain {
     pub timeout: Option<Duration>,
     /// End the strays that are left, instead of listing them.
     pub reap: bool,
+    pub forecast: Forecast,
+}
+
+/// A planned drain.
+#[derive(Clone, Debug)]
+pub(super) struct DrainWork {
+    request: Drain,
+    node: NodeId,
+    strays: Vec<AtRisk>,
+    /// The allocations that Nomad is to place elsewhere.
+    moving: Vec<Allocation>,
 }
 
 impl Drain {
+    pub(super) async fn read_cluster(&mut self, client: &Client, observation: &Observation) {
+        if let Some(node) = &observation.node {
+            self.forecast = Forecast::read(client, &node.id, observation.listed()).await;
+        }
+    }
+
     pub(super) fn plan(&self, analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
         // Without the node's processes, the end of the drain could not be verified.
         let node = analysis
@@ -30,20 +57,32 @@ impl Drain {
             .as_ref()
             .filter(|_| analysis.observation.is_local())
             .ok_or_else(|| Refusal::blind(report))?;
-        let mut plan =
-            Plan::new("Drain the node".to_owned(), self.words(), report, Work::Drain(self.clone()));
+        let mut plan = Plan::new("Drain the node".to_owned(), self.words(), report);
         let scope = self.scope(node);
         let live =
             analysis.observation.listed().iter().filter(|it| !it.client_status.is_finished());
         let (going, staying): (Vec<_>, Vec<_>) = live.partition(|it| scope.covers(it));
-        let strays: Vec<_> =
-            watch::strays(analysis, &scope).map(|run| analysis.name(run)).collect();
-        let is_empty = going.is_empty() && watch::runs_left(analysis, &scope).next().is_none();
+        let risks = Risks::find(report, |task, _| going.iter().any(|it| it.id == task.alloc));
+        let strays = remaining::strays(analysis, &scope).filter(|run| !risks.includes(run));
+        let strays: Vec<_> = strays.map(|run| analysis.name(run)).collect();
+        let is_empty = going.is_empty() && remaining::runs_left(analysis, &scope).next().is_none();
         if is_empty && !node.eligible && node.drain.is_none() && report.is_complete() {
             plan.left_alone.push("the node is empty and ineligible already".to_owned());
             return Ok(plan);
         }
 
+        let (at_risk, observation) = (risks.strays(), &analysis.observation);
+        let time_left = self.time_left(node, observation.taken);
+        let schedule = Schedule::new(
+            observation.listed(),
+            &at_risk,
+            time_left,
+            node.drain.is_none() || defers_system_jobs(node),
+        );
+        let add_steps = |plan: &mut Plan, when, timing| {
+            risks.add_steps(plan, when, |it| schedule.timing(it) == timing)
+        };
+        add_steps(&mut plan, "first", Timing::Now);
         plan.steps.push(match (&node.drain, self.spec.deadline) {
             (Some(_), DrainDeadline::Now) => {
                 "force the drain under way: stop everything at once".to_owned()
@@ -65,6 +104,20 @@ impl Drain {
             }
         });
         plan.steps.extend(going.iter().map(|it| format!("stop {} ({})", it.name, it.id.short())));
+        let late = match time_left {
+            Some(_) => "shortly before the deadline",
+            None => "only if its allocation is told to stop",
+        };
+        add_steps(&mut plan, late, Timing::BeforeDeadline);
+        add_steps(
+            &mut plan,
+            "after the other work and before the system jobs",
+            Timing::AfterOtherWork,
+        );
+        risks.add_warnings(&mut plan);
+        if at_risk.iter().any(|it| schedule.timing(it) != Timing::Now) {
+            plan.follows.push("opsctl must keep running for the later steps; if it is interrupted, run it again. A stray whose allocation fails before its step is killed by Nomad".to_owned());
+        }
         plan.steps.push("wait until the API and the OS agree that the work is gone".to_owned());
         if self.reap {
             let known = if strays.is_empty() {
@@ -83,24 +136,45 @@ impl Drain {
         plan.left_alone.extend(
             staying.iter().map(|it| format!("{} ({}), a system job", it.name, it.id.short())),
         );
-        plan.follows.push(match analysis.observation.kind() {
-            Some(AgentKind::Embedded) => {
-                "the jobs wait, and start again on `opsctl drain --undo`".to_owned()
-            }
-            _ => {
-                "Nomad places the work on other nodes, and nothing here until `opsctl drain --undo`"
-                    .to_owned()
-            }
+        let wanted = || going.iter().copied().filter(|it| it.is_wanted());
+        let mut moving = Vec::new();
+        if observation.kind() == Some(AgentKind::Embedded) {
+            plan.follows.extend(wanted().filter_map(Allocation::loss_of_adopted));
+            plan.follows.push("the jobs wait, and start again on `opsctl drain --undo`".to_owned());
+        } else {
+            plan.follows.extend(self.forecast.describe(wanted()));
+            plan.follows.push("Nomad places nothing here until `opsctl drain --undo`".to_owned());
+            moving.extend(wanted().cloned());
+        }
+        plan.work = Work::Drain(DrainWork {
+            request: self.clone(),
+            node: node.id.clone(),
+            strays: at_risk,
+            moving,
         });
         Ok(plan)
     }
 
     /// The drain that will be in force.
     fn scope(&self, node: &Node) -> model::Drain {
-        node.drain.clone().unwrap_or(model::Drain {
-            deadline: None,
-            ignore_system_jobs: self.spec.ignore_system_jobs,
-        })
+        let ignore_system_jobs = match &node.drain {
+            Some(under_way) => under_way.ignore_system_jobs && !defers_system_jobs(node),
+            None => self.spec.ignore_system_jobs,
+        };
+        model::Drain {
+            deadline: node.drain.as_ref().and_then(|it| it.deadline),
+            ignore_system_jobs,
+        }
+    }
+
+    /// The time until the deadline that will be in force, if there is one.
+    fn time_left(&self, node: &Node, now: jiff::Timestamp) -> Option<Duration> {
+        match (&node.drain, self.spec.deadline) {
+            (_, DrainDeadline::Now) => Some(Duration::ZERO),
+            (Some(under_way), _) => under_way.deadline.map(|it| duration::between(now, it)),
+            (None, DrainDeadline::After(time)) => Some(time),
+            (None, DrainDeadline::Never) => None,
+        }
     }
 
     fn words(&self) -> Vec<String> {
@@ -122,6 +196,11 @@ impl Drain {
     }
 }
 
+/// Whether the drain under way leaves out the system jobs only until opsctl adds them.
+fn defers_system_jobs(node: &Node) -> bool {
+    node.drain.is_some() && node.last_drain.as_ref().is_some_and(|last| last.defers_system_jobs)
+}
+
 /// Whether the node took new work before it was drained. A drain that opsctl did not start has
 /// left no note, and is taken to have begun on an eligible node.
 fn was_eligible(node: &Node) -> bool {
@@ -131,9 +210,8 @@ fn was_eligible(node: &Node) -> bool {
 
 pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
     let node = analysis.observation.node.as_ref().ok_or_else(|| Refusal::blind(report))?;
-    let words = vec!["drain".to_owned(), "--undo".to_owned()];
-    let mut plan =
-        Plan::new("Undo the drain".to_owned(), words, report, Work::UndoDrain(node.clone()));
+    let mut plan = Plan::new("Undo the drain".to_owned(), ["drain", "--undo"], report);
+    plan.work = Work::UndoDrain(node.clone());
     if node.drain.is_some() {
         plan.steps.push("cancel the drain under way".to_owned());
     }
@@ -144,7 +222,7 @@ pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Re
         plan.steps.push("mark the node eligible".to_owned());
         plan.follows.push(match analysis.observation.kind() {
             Some(AgentKind::Embedded) => "the waiting jobs start again".to_owned(),
-            _ => "Nomad may place work here again; what has moved away stays there".to_owned(),
+            _ => "Nomad may place work here again: system jobs and unplaced services come back, and what has moved away stays there".to_owned(),
         });
     }
     Ok(plan)

@@ -1,211 +1,198 @@
 //! Following a drain to its end. Nomad calls one complete while its tasks are still stopping.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::{Drain, was_eligible};
-use crate::attribute::{Analysis, Run};
-use crate::diagnose::Options;
-use crate::model::text::{count, list, span};
-use crate::model::{self, AllocId, DrainDeadline, DrainSpec, Problem, duration};
-use crate::remedy::plan::Work;
-use crate::remedy::{Acting, Action, Ending, Reap, Selection, Stop, Touched, reap};
+use jiff::Timestamp;
+
+use super::remaining::{deal_with_strays, state};
+use super::timing::{Schedule, Timing};
+use super::{DrainWork, defers_system_jobs, forecast, was_eligible};
+use crate::attribute::Analysis;
+use crate::model::text::{count, span};
+use crate::model::{
+    self, AllocId, Allocation, DrainDeadline, DrainMeta, DrainSpec, Problem, duration,
+};
+use crate::remedy::at_risk::{self, AtRisk};
+
+use crate::remedy::{Acting, Stop};
 
 /// How long past the deadline the last tasks get for stopping.
 const AFTER_DEADLINE: Duration = Duration::from_mins(5);
 
-/// The runs with a live process that this drain is to end.
-pub fn runs_left<'a>(
-    analysis: &'a Analysis,
-    scope: &model::Drain,
-) -> impl Iterator<Item = &'a Run> {
-    let stays =
-        |run| analysis.allocation_of(run).is_some_and(|it| it.is_wanted() && !scope.covers(it));
-    analysis.attribution.runs.iter().filter(move |run| !run.members.is_empty() && !stays(run))
+pub(in crate::remedy) async fn apply(
+    work: &DrainWork,
+    acting: &mut Acting<'_>,
+) -> Result<(), Stop> {
+    let mut watch = Watch::start(work, acting).await?;
+    let ended = watch.follow(acting).await;
+    forecast::report_unplaced(&acting.surveyor.client()?, &work.moving, &mut acting.outcome).await;
+    ended
 }
 
-pub fn strays<'a>(analysis: &'a Analysis, scope: &model::Drain) -> impl Iterator<Item = &'a Run> {
-    runs_left(analysis, scope).filter(|run| run.is_stray())
-}
-
-/// What one look says of the drain.
-struct State {
-    /// What the agent can still bring about, in words; the first is the most telling.
-    waits: Vec<String>,
-    /// The allocations that are unfinished, or still have a supervised process.
+/// A drain in force.
+struct Watch<'a> {
+    work: &'a DrainWork,
+    scope: model::Drain,
+    meta: DrainMeta,
+    give_up_at: Option<Instant>,
+    /// The strays that Nomad would kill, and whose time has not come.
+    later: Vec<AtRisk>,
     open: BTreeSet<(String, AllocId)>,
-    /// A stray stands in the way of an allocation that has been told to stop.
-    is_blocked: bool,
 }
 
-fn state(analysis: &Analysis, scope: &model::Drain) -> State {
-    let observation = &analysis.observation;
-    let mut state = State { waits: Vec::new(), open: BTreeSet::new(), is_blocked: false };
-    let Some(node) = observation.node.as_ref().filter(|_| observation.is_local()) else {
-        state.waits.push(
-            observation
-                .error
-                .as_ref()
-                .map_or("the node cannot be seen".to_owned(), Problem::to_string),
-        );
-        return state;
-    };
-    let runs: Vec<_> = runs_left(analysis, scope).collect();
-    for allocation in observation.listed().iter().filter(|it| scope.covers(it)) {
-        let its = || {
-            runs.iter()
-                .filter(|run| run.task.as_ref().is_some_and(|task| task.alloc == allocation.id))
+impl<'a> Watch<'a> {
+    async fn start(work: &'a DrainWork, acting: &mut Acting<'_>) -> Result<Self, Stop> {
+        let (client, drain) = (acting.surveyor.client()?, &work.request);
+        let node = client.node(&work.node).await?;
+        let allocations = client.node_allocations(&work.node).await?;
+        let scope = drain.scope(&node);
+        let meta = DrainMeta {
+            was_eligible: was_eligible(&node),
+            defers_system_jobs: defers_system_jobs(&node),
         };
-        let alive: Vec<_> =
-            its().filter(|run| !run.is_stray()).flat_map(|run| run.pids()).collect();
-        if allocation.client_status.is_finished() && alive.is_empty() {
-            continue;
-        }
-        state.open.insert((allocation.name.clone(), allocation.id.clone()));
-        match its().find(|run| run.blocks_its_slot()).filter(|_| !allocation.is_wanted()) {
-            Some(_) => state.is_blocked = true,
-            None if allocation.is_wanted() || alive.is_empty() => {
-                state.waits.push(format!("{}: {}", allocation.name, allocation.why_not_drained()));
-            }
-            None => state
-                .waits
-                .insert(0, format!("{}: still stopping, pid {}", allocation.name, list(alive))),
-        }
-    }
-    let unlisted =
-        runs.iter().filter(|run| !run.is_stray() && analysis.allocation_of(run).is_none());
-    state.waits.extend(
-        unlisted
-            .map(|run| format!("{}: still running, pid {}", analysis.name(run), list(run.pids()))),
-    );
-    if node.drain.is_some() && state.waits.is_empty() && !state.is_blocked {
-        state.waits.push("the servers to call the drain complete".to_owned());
-    }
-    state
-}
-
-pub async fn apply(drain: &Drain, acting: &mut Acting<'_>) -> Result<(), Stop> {
-    let (scope, limit) = start(drain, acting).await?;
-    let give_up_at = limit.map(|limit| std::time::Instant::now() + limit);
-    let mut open = BTreeSet::new();
-    loop {
-        // Others may act while this only watches.
-        acting.entry.step_aside();
-        let mut is_blocked = false;
-        let watch = async |acting: &mut Acting| {
-            let analysis = Analysis::new(acting.surveyor.observe().await);
-            let observation = &analysis.observation;
-            if observation.node.as_ref().is_some_and(|node| node.eligible) {
-                return Err(Problem::new(
-                    "somebody has undone the drain",
-                    "run it again if that was a mistake",
-                )
-                .into());
-            }
-            let now = state(&analysis, &scope);
-            if observation.node.is_some() {
-                let ended = open.difference(&now.open).map(|(name, id): &(String, AllocId)| {
-                    format!("stopped {name} ({})", id.short())
-                });
-                acting.outcome.notes.extend(ended);
-                open = now.open;
-            }
-            is_blocked = now.is_blocked;
-            let deadline = observation.node.as_ref().and_then(|node| node.drain.as_ref()?.deadline);
-            let left = deadline.and_then(|it| it.duration_since(observation.taken).try_into().ok());
-            let deadline =
-                left.map(|left| format!("; deadline in {}", span(left))).unwrap_or_default();
-            let wait = now.waits.first().filter(|_| !(is_blocked && drain.reap));
-            Ok(wait.map(|wait| {
-                format!("{} left, waiting for {wait}{deadline}", count(open.len(), "allocation"))
-            }))
+        let can_defer = node.drain.is_none() || meta.defers_system_jobs;
+        let mut watch = Self {
+            work,
+            scope,
+            meta,
+            give_up_at: None,
+            later: work.strays.clone(),
+            open: BTreeSet::new(),
         };
-        let left = give_up_at.map(|at| at.saturating_duration_since(std::time::Instant::now()));
-        acting.until(left, watch).await?;
-        if !deal_with_strays(drain, &scope, acting).await? && !is_blocked {
-            return Ok(());
-        }
-    }
-}
+        watch.later.retain(|stray| {
+            allocations.iter().any(|it| it.id == stray.allocation && watch.scope.covers(it))
+        });
+        let (due, system_must_wait) =
+            watch.take_due(&allocations, drain.time_left(&node, Timestamp::now()), can_defer);
+        at_risk::stop(&due, client.may_drain(&work.node), acting).await?;
 
-/// Gives the drain that is in force, and how long to wait for it.
-async fn start(
-    drain: &Drain,
-    acting: &mut Acting<'_>,
-) -> Result<(model::Drain, Option<Duration>), Stop> {
-    let client = acting.surveyor.client()?;
-    let id = client.agent().await?.node_id.unwrap_or_default();
-    let node = client.node(&id).await?;
-    let scope = drain.scope(&node);
-    let allocations = client.node_allocations(&id).await?;
-    let has_work = allocations.iter().any(|it| it.is_wanted() && scope.covers(it));
-    let is_forced = drain.spec.deadline == DrainDeadline::Now;
-    let until_deadline = match (&node.drain, drain.spec.deadline) {
-        (_, DrainDeadline::Now) => Some(Duration::ZERO),
-        (Some(under_way), _) => {
-            under_way.deadline.map(|it| duration::between(jiff::Timestamp::now(), it))
+        let time_left = drain.time_left(&node, Timestamp::now());
+        let has_work = allocations.iter().any(|it| it.is_wanted() && watch.scope.covers(it));
+        let is_needed = match node.drain {
+            Some(_) => drain.spec.deadline == DrainDeadline::Now,
+            None => has_work || node.eligible,
+        };
+        watch.scope.deadline = time_left.and_then(|left| Timestamp::now().checked_add(left).ok());
+        if is_needed {
+            watch.request(drain.spec.deadline, system_must_wait, acting).await?;
         }
-        (None, DrainDeadline::After(time)) => Some(time),
-        (None, DrainDeadline::Never) => None,
-    };
-    if if node.drain.is_some() { is_forced } else { has_work || node.eligible } {
-        let spec = DrainSpec { ignore_system_jobs: scope.ignore_system_jobs, ..drain.spec.clone() };
-        client.start_drain(&id, &spec, was_eligible(&node)).await?;
+        let limit = drain.timeout.or(time_left.map(|time| time.saturating_add(AFTER_DEADLINE)));
+        watch.give_up_at = limit.and_then(|limit| Instant::now().checked_add(limit));
+        Ok(watch)
+    }
+
+    async fn request(
+        &mut self,
+        deadline: DrainDeadline,
+        defers_system_jobs: bool,
+        acting: &mut Acting<'_>,
+    ) -> Result<(), Stop> {
+        let ignore_system_jobs = self.scope.ignore_system_jobs;
+        let spec = DrainSpec { deadline, ignore_system_jobs, ..self.work.request.spec.clone() };
+        self.meta.defers_system_jobs = defers_system_jobs;
+        acting.surveyor.client()?.start_drain(&self.work.node, &spec, self.meta).await?;
         acting.outcome.changed = true;
+        Ok(())
     }
-    Ok((scope, drain.timeout.or(until_deadline.map(|time| time + AFTER_DEADLINE))))
-}
 
-/// `true`: there were some, and they are gone now.
-async fn deal_with_strays(
-    drain: &Drain,
-    scope: &model::Drain,
-    acting: &mut Acting<'_>,
-) -> Result<bool, Stop> {
-    acting.entry.take_turn(acting.progress).await?;
-    (acting.progress)("looking for strays");
-    let report = acting.surveyor.survey(&Options::default()).await;
-    let (analysis, observation) = (&report.analysis, report.observation());
-    // One whose allocation is still wanted may be serving, and gets its turn when that stops.
-    let is_here = |it: &&model::Allocation| {
-        observation.node.as_ref().is_some_and(|node| node.id == it.node_id)
-    };
-    let is_given_up =
-        |run: &&Run| analysis.allocation_of(run).filter(is_here).is_none_or(|it| !it.is_wanted());
-    let strays: Vec<_> = strays(analysis, scope).filter(is_given_up).collect();
-    if strays.is_empty() {
-        return match report.is_complete() {
-            true => Ok(false),
-            false => Err(Stop(Ending::Unverified, crate::remedy::Refusal::blind(&report).problem)),
-        };
+    fn time_left(&self) -> Option<Duration> {
+        self.scope.deadline.map(|it| duration::between(Timestamp::now(), it))
     }
-    let mut hint = "end them with `opsctl drain --reap`, or see `opsctl doctor`".to_owned();
-    let mut has_reaped = false;
-    for run in strays.iter().filter(|_| drain.reap) {
-        let Some(pid) = run.pids().next() else { continue };
-        match Action::Reap(Reap { selection: Selection::Pid(pid), force: false }).plan(&report) {
-            Ok(plan) => {
-                acting.entry.record(&plan)?;
-                if let Work::Reap(victims) = &plan.work {
-                    reap::apply(victims, acting).await?;
-                    has_reaped = true;
+
+    /// The deadline in force, for a request that is to keep it.
+    fn remaining(&self) -> DrainDeadline {
+        self.time_left().map_or(DrainDeadline::Never, DrainDeadline::After)
+    }
+
+    /// Removes the strays that are to be stopped now. Also says whether one of a system job is left.
+    fn take_due(
+        &mut self,
+        allocations: &[Allocation],
+        time_left: Option<Duration>,
+        can_defer: bool,
+    ) -> (Vec<AtRisk>, bool) {
+        let schedule = Schedule::new(allocations, &self.later, time_left, can_defer);
+        let due = self.later.extract_if(.., |it| schedule.timing(it) == Timing::Now).collect();
+        (due, self.later.iter().any(|it| schedule.timing(it) == Timing::AfterOtherWork))
+    }
+
+    async fn follow(&mut self, acting: &mut Acting<'_>) -> Result<(), Stop> {
+        loop {
+            // Others may act while this only watches.
+            acting.entry.step_aside();
+            let mut next = Next::Finish;
+            let limit = self.give_up_at.map(|at| at.saturating_duration_since(Instant::now()));
+            acting
+                .until(limit, async |acting: &mut Acting| self.poll(&mut next, acting).await)
+                .await?;
+            acting.entry.take_turn(acting.progress).await?;
+            if let Next::StopStrays { due, resume } = next {
+                let client = acting.surveyor.client()?;
+                at_risk::stop(&due, client.may_drain(&self.work.node), acting).await?;
+                if resume {
+                    self.request(self.remaining(), false, acting).await?;
                 }
+            } else if !deal_with_strays(&self.work.request, &self.scope, acting).await?
+                && matches!(next, Next::Finish)
+            {
+                return Ok(());
             }
-            Err(refusal) => hint = format!("{}; {}", refusal.problem.message, refusal.problem.hint),
         }
     }
-    if has_reaped {
-        return Ok(true);
+
+    /// Says what the drain waits for, or else sets `next`.
+    async fn poll(
+        &mut self,
+        next: &mut Next,
+        acting: &mut Acting<'_>,
+    ) -> Result<Option<String>, Stop> {
+        let analysis = Analysis::new(acting.surveyor.observe().await);
+        let now = state(&analysis, &self.scope);
+        if let Some(node) = &analysis.observation.node {
+            if node.eligible {
+                let hint = "run it again if that was a mistake";
+                return Err(Problem::new("somebody has undone the drain", hint).into());
+            }
+            let ended = self.open.difference(&now.open);
+            acting
+                .outcome
+                .notes
+                .extend(ended.map(|(name, id)| format!("stopped {name} ({})", id.short())));
+            self.open = now.open;
+            if let Some(in_force) = &node.drain {
+                self.scope.deadline = in_force.deadline;
+            }
+            let (due, system_must_wait) = self.take_due(
+                analysis.observation.listed(),
+                self.time_left(),
+                self.meta.defers_system_jobs,
+            );
+            let resume = self.meta.defers_system_jobs && !system_must_wait;
+            if resume || !due.is_empty() {
+                *next = Next::StopStrays { due, resume };
+                return Ok(None);
+            }
+        }
+        *next = if now.is_blocked { Next::Unblock } else { Next::Finish };
+        let deadline = self.time_left().filter(|left| !left.is_zero());
+        let deadline =
+            deadline.map(|left| format!("; deadline in {}", span(left))).unwrap_or_default();
+        let wait = now.waits.first().filter(|_| !(now.is_blocked && self.work.request.reap));
+        Ok(wait.map(|wait| {
+            format!("{} left, waiting for {wait}{deadline}", count(self.open.len(), "allocation"))
+        }))
     }
-    let survivors = strays.iter().flat_map(|run| analysis.processes(run));
-    acting.outcome.survivors.extend(survivors.map(|process| Touched::of(observation, process)));
-    let names =
-        list(strays.iter().map(|run| format!("{} ({})", analysis.name(run), run.supervision)));
-    Err(Stop(
-        Ending::Survived,
-        Problem::new(
-            format!("the drain cannot end {}: {names}", count(strays.len(), "stray run")),
-            hint,
-        ),
-    ))
+}
+
+/// Why a wait has ended.
+enum Next {
+    /// Nomad is about to kill these. With `resume`, the system jobs then join the drain.
+    StopStrays {
+        due: Vec<AtRisk>,
+        resume: bool,
+    },
+    /// A stray keeps an allocation from stopping.
+    Unblock,
+    Finish,
 }

@@ -51,7 +51,7 @@ impl Reap {
             victims.iter_mut().for_each(|victim| victim.stop = None);
         }
         let title = format!("Reap {}", count(victims.len(), "stray"));
-        let mut plan = Plan::new(title, self.words(), report, Work::Reap(victims.clone()));
+        let mut plan = Plan::new(title, self.words(), report);
         for victim in &victims {
             let processes = || victim.identities().filter_map(|it| analysis.process(it.pid));
             plan.steps.push(step(victim, analysis));
@@ -62,6 +62,7 @@ impl Reap {
             plan.follows.extend(victim.follows.clone());
         }
         plan.left_alone.extend(left_alone);
+        plan.work = Work::Reap(victims);
         Ok(plan)
     }
 

@@ -5,7 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 use crate::attribute::{Ambiguous, Analysis, Attribution, Run, Supervision, TaskRef, Wanted};
 use crate::diagnose::Report;
 use crate::model::text::list;
-use crate::model::{AgentKind, Code, FindingId, Identity, Pid, Process, RunId, StopPolicy};
+use crate::model::{
+    AgentKind, Code, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy, TaskState,
+};
 
 #[derive(Clone, Debug, Default)]
 pub struct Victim {
@@ -51,7 +53,7 @@ impl Victim {
             members: identities(analysis, run.pids()),
             sessions: own_sessions(analysis, &run.executor.into_iter().chain(run.pids()).collect()),
             helpers: identities(analysis, run.executor.into_iter().chain(logmons)),
-            stop: Some(status.map(|status| status.stop).unwrap_or_default()),
+            stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or_default()),
             was_spare: wanted != Wanted::Still,
             spared: analysis.replacement(run).map(|other| {
                 format!(
@@ -137,10 +139,20 @@ fn follows<'a>(analysis: &'a Analysis, run: &'a Run, wanted: Wanted) -> Option<S
     match wanted {
         Wanted::NoLonger | Wanted::Unknown => None,
         _ if run.main.is_none() || analysis.replacement(run).is_some() => None,
-        Wanted::Still if will_not_notice => Some(format!(
-            "{name} is down, and Nomad will not notice: `opsctl alloc stop {}` has it replaced",
-            run.task.as_ref()?.alloc.short()
-        )),
+        Wanted::Still if will_not_notice => {
+            let allocation = analysis.allocation_of(run)?;
+            let cure = match allocation.scheduler {
+                Scheduler::Sysbatch => "ends its allocation, which is not replaced",
+                _ => "has it replaced",
+            };
+            let id = allocation.id.short();
+            Some(format!(
+                "{name} is down, and Nomad will not notice: `opsctl alloc stop {id}` {cure}"
+            ))
+        }
+        _ if analysis.status(run.task.as_ref()?)?.state == TaskState::Dead => {
+            Some(format!("{name} stays down: the agent has finished with this task"))
+        }
         Wanted::Still | Wanted::Replaced => {
             Some(format!("{name} is down until the agent starts it again, by its restart policy"))
         }

@@ -4,7 +4,7 @@ use super::fields::Fields;
 use crate::model::job::{Constraint, Operator};
 
 /// Where an operator has several names, encoding uses the first.
-pub(super) const OPERATORS: [(&str, Operator); 17] = [
+pub(in crate::wire) const OPERATORS: [(&str, Operator); 17] = [
     ("=", Operator::Equal),
     ("==", Operator::Equal),
     ("is", Operator::Equal),

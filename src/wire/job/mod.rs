@@ -18,6 +18,7 @@ use std::cell::RefCell;
 
 use serde_json::Value;
 
+pub(super) use self::constraint::OPERATORS;
 pub use self::encode::encode;
 use self::fields::Fields;
 pub(crate) use self::fields::quote;

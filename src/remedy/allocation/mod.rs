@@ -1,0 +1,119 @@
+//! Actions on one allocation, through its agent.
+
+mod restart;
+mod stop;
+
+use std::time::Duration;
+
+pub(super) use self::stop::AllocationStop;
+use super::at_risk::Risks;
+use super::{Acting, Ending, Plan, Stop, Touched, is_alive};
+use crate::attribute::{Analysis, Run, TaskRef};
+use crate::model::text::{list, span};
+use crate::model::{AgentKind, Allocation, Observation, Problem, TaskStatus};
+
+const DEFAULT_WAIT: Duration = Duration::from_mins(5);
+
+/// The allocation may be on any node. On this one, the end of its processes is verified too.
+#[derive(Clone, Debug)]
+pub struct Subject {
+    pub allocation: Allocation,
+    /// How long to wait for the result. `None`: not at all.
+    pub wait: Option<Duration>,
+}
+
+impl Subject {
+    pub fn new(allocation: Allocation) -> Self {
+        Self { allocation, wait: Some(DEFAULT_WAIT) }
+    }
+
+    fn name(&self) -> String {
+        format!("allocation {} ({})", self.allocation.id.short(), self.allocation.name)
+    }
+
+    /// The main processes of these tasks' supervised runs.
+    fn main_processes(&self, tasks: &[&TaskStatus], analysis: &Analysis) -> Vec<Touched> {
+        let runs = tasks
+            .iter()
+            .flat_map(|task| analysis.attribution.runs_of(&TaskRef::of(&self.allocation, task)));
+        let processes =
+            runs.filter(|run| !run.is_stray()).filter_map(|run| analysis.process(run.main?));
+        processes.map(|process| Touched::of(&analysis.observation, process)).collect()
+    }
+
+    /// `task web (SIGINT, SIGKILL after 5s)`, for each task.
+    fn signals(&self, tasks: &[&TaskStatus], observation: &Observation) -> String {
+        let is_here = observation.is_here(&self.allocation);
+        list(tasks.iter().map(|task| {
+            let stop = if is_here { observation.stop_policy(task) } else { task.stop };
+            let cap =
+                if is_here { "" } else { " or its node's max_kill_timeout, whichever is shorter" };
+            format!(
+                "task {} ({}, SIGKILL after {}{cap})",
+                task.name,
+                stop.signal,
+                span(stop.timeout)
+            )
+        }))
+    }
+
+    /// Waits until the API satisfies `is_done` and the `old` processes have ended.
+    async fn verify(
+        &self,
+        verb: &str,
+        old: &[Touched],
+        acting: &mut Acting<'_>,
+        is_done: impl Fn(Option<&Allocation>) -> Result<bool, Problem>,
+    ) -> Result<(), Stop> {
+        acting.outcome.changed = true;
+        if self.wait.is_none() {
+            acting.outcome.notes.push(format!("{} is being {verb}", self.name()));
+            return Ok(());
+        }
+        acting.entry.step_aside();
+        let waits_for = async |acting: &mut Acting| {
+            Ok(match acting.surveyor.client()?.allocation(&self.allocation.id).await {
+                Err(error) if error.is_denied() => {
+                    return Err(Stop(Ending::Unverified, error.into()));
+                }
+                // An agent that is restarting, or electing a leader, will answer again.
+                Err(error) => Some(error.to_string()),
+                Ok(now) if !is_done(now.as_ref())? => {
+                    Some(format!("{} has not {verb} yet", self.name()))
+                }
+                Ok(_) => old
+                    .iter()
+                    .find(|it| is_alive(&it.identity))
+                    .map(|it| format!("pid {} is still alive", it.pid)),
+            })
+        };
+        acting.until(self.wait, waits_for).await?;
+        acting.outcome.notes.push(format!("{verb} {}", self.name()));
+        Ok(())
+    }
+}
+
+/// Says what becomes of the strays of these tasks that neither opsctl nor Nomad's cleanup ends.
+pub(super) fn describe_strays(
+    analysis: &Analysis,
+    risks: &Risks,
+    plan: &mut Plan,
+    is_meant: impl Fn(&TaskRef) -> bool,
+) {
+    let is_left = |run: &&Run| {
+        run.is_stray() && !risks.includes(run) && run.task.as_ref().is_some_and(&is_meant)
+    };
+    plan.left_alone.extend(analysis.attribution.runs.iter().filter(is_left).map(|run| {
+        let fate = match analysis.observation.kind() {
+            _ if run.blocks_its_slot() => "which the agent may wait for until it is reaped",
+            Some(AgentKind::Nomad) => "which Nomad does not end",
+            _ => "which the agent may not be able to end",
+        };
+        format!(
+            "the {} run {} of {}, {fate}: see `opsctl doctor`",
+            run.supervision,
+            run.id,
+            analysis.name(run)
+        )
+    }));
+}

@@ -1,0 +1,170 @@
+//! Strays that Nomad would kill as a side effect of a stop, a restart or a drain.
+//!
+//! Nomad uses SIGKILL, which costs a database its clean shutdown. So those actions first stop such
+//! strays as `reap` would, with all of its checks.
+
+use std::time::Duration;
+
+use super::plan::Work;
+use super::reap::{self, Victim};
+use super::{Acting, Ending, Plan, Reap, Selection, Stop};
+use crate::attribute::{Analysis, Run, TaskRef};
+use crate::diagnose::Report;
+use crate::diagnose::cgroup_kill::{self, KillPoint};
+use crate::diagnose::last_copy::is_only_serving_copy;
+use crate::model::termination::Termination;
+use crate::model::text::list;
+use crate::model::{AllocId, Pid, RunId};
+
+/// A stray that opsctl stops before Nomad can kill it.
+#[derive(Clone, Debug)]
+pub(super) struct AtRisk {
+    pub(super) allocation: AllocId,
+    victims: Vec<Victim>,
+}
+
+/// What one action puts at risk.
+#[derive(Default)]
+pub(super) struct Risks {
+    /// Each with the plan of `reap` for it.
+    stoppable: Vec<(AtRisk, Plan)>,
+    /// Every run that Nomad would kill, whether opsctl can stop it first or not.
+    runs: Vec<RunId>,
+    warnings: Vec<String>,
+}
+
+impl Risks {
+    /// `is_reached` says whether the action brings a task to the point at which Nomad kills.
+    pub(super) fn find(report: &Report, is_reached: impl Fn(&TaskRef, KillPoint) -> bool) -> Self {
+        let (analysis, mut risks) = (&report.analysis, Self::default());
+        for run in &analysis.attribution.runs {
+            let Some((task, pid)) = run.task.as_ref().zip(run.pids().next()) else { continue };
+            if !cgroup_kill::of_run(analysis, run).is_some_and(|point| is_reached(task, point)) {
+                continue;
+            }
+            risks.runs.push(run.id.clone());
+            match reap_plan(report, run, pid) {
+                Ok(mut plan) => {
+                    let Work::Reap(victims) = std::mem::replace(&mut plan.work, Work::Nothing) else { continue };
+                    risks.stoppable.push((AtRisk { allocation: task.alloc.clone(), victims }, plan));
+                }
+                Err(why) => risks.warnings.push(format!(
+                    "Nomad kills the {} run {} of {} with SIGKILL; opsctl cannot stop it first: {why}",
+                    run.supervision,
+                    run.id,
+                    analysis.name(run)
+                )),
+            }
+            risks.warnings.extend(last_copy_warning(analysis, run));
+        }
+        for family in &analysis.attribution.ambiguous {
+            let task = analysis.attribution.run(&family.healthy).and_then(|run| run.task.as_ref());
+            let is_killed = |pid: &Pid| {
+                task.is_some_and(|task| {
+                    cgroup_kill::of_process(analysis, task, *pid)
+                        .is_some_and(|it| is_reached(task, it))
+                })
+            };
+            let pids: Vec<_> = family.members.iter().map(|it| it.pid).filter(is_killed).collect();
+            risks.warnings.extend(pids.first().map(|first| {
+                format!(
+                    "Nomad kills pid {} with SIGKILL. It may belong to the healthy run, so opsctl does \
+                     not signal it; `opsctl reap --pid {first}` stops it in good order",
+                    list(&pids)
+                )
+            }));
+        }
+        risks
+    }
+
+    pub(super) fn includes(&self, run: &Run) -> bool {
+        self.runs.contains(&run.id)
+    }
+
+    pub(super) fn strays(&self) -> Vec<AtRisk> {
+        self.stoppable.iter().map(|(stray, _)| stray.clone()).collect()
+    }
+
+    /// Adds the steps for the strays that `is_meant` picks. `when` begins each, as in "first".
+    pub(super) fn add_steps(
+        &self,
+        plan: &mut Plan,
+        when: &str,
+        is_meant: impl Fn(&AtRisk) -> bool,
+    ) {
+        for (_, reap) in self.stoppable.iter().filter(|(stray, _)| is_meant(stray)) {
+            plan.steps.extend(
+                reap.steps.iter().map(|step| {
+                    format!("{when}, since Nomad would kill it with its cgroup, {step}")
+                }),
+            );
+            plan.processes.extend(reap.processes.iter().cloned());
+            plan.findings.extend(reap.findings.iter().cloned());
+        }
+    }
+
+    /// Adds every stray as a first step, and gives the strays.
+    pub(super) fn add_to(&self, plan: &mut Plan) -> Vec<AtRisk> {
+        self.add_steps(plan, "first", |_| true);
+        self.add_warnings(plan);
+        self.strays()
+    }
+
+    pub(super) fn add_warnings(&self, plan: &mut Plan) {
+        plan.follows.extend(self.warnings.iter().cloned());
+    }
+}
+
+fn reap_plan(report: &Report, run: &Run, pid: Pid) -> Result<Plan, String> {
+    let analysis = &report.analysis;
+    let observer = analysis.process(analysis.observation.host.observer);
+    if observer.is_some_and(|me| analysis.processes(run).any(|it| !me.user.may_signal(it.user))) {
+        return Err("it belongs to another user; run opsctl as root".to_owned());
+    }
+    let reap = Reap { selection: Selection::Pid(pid), force: false };
+    reap.plan(analysis, report).map_err(|refusal| refusal.problem.message)
+}
+
+fn last_copy_warning(analysis: &Analysis, run: &Run) -> Option<String> {
+    let (name, main) = (analysis.name(run), run.main.filter(|_| run.is_orphan())?);
+    let role = match is_only_serving_copy(analysis, run) {
+        true => format!("is the only serving copy of {name} on this node, which is then down"),
+        false => format!("is a second copy of {name}"),
+    };
+    let is_eligible = analysis.observation.node.as_ref().is_some_and(|node| node.eligible);
+    let undo = if is_eligible { "" } else { "make the node eligible and " };
+    Some(format!(
+        "pid {main} {role}; to keep it running, {undo}run `opsctl adopt --pid {main}` instead"
+    ))
+}
+
+/// The longest that stopping these one after another takes.
+pub(super) fn time_to_stop(strays: &[AtRisk]) -> Duration {
+    let policies = strays.iter().flat_map(|it| &it.victims).filter_map(|victim| victim.stop);
+    policies
+        .map(|it| Termination::longest(it.timeout))
+        .fold(Duration::ZERO, Duration::saturating_add)
+}
+
+/// `permission` checks that Nomad will accept the request that follows, so that a refused action
+/// ends nothing. It is not awaited if there is nothing to stop.
+pub(super) async fn stop(
+    strays: &[AtRisk],
+    permission: impl Future<Output = Result<(), crate::client::ClientError>>,
+    acting: &mut Acting<'_>,
+) -> Result<(), Stop> {
+    let victims: Vec<_> = strays.iter().flat_map(|it| it.victims.clone()).collect();
+    if victims.is_empty() {
+        return Ok(());
+    }
+    permission.await?;
+    match reap::apply(&victims, acting).await {
+        // The action goes on, and its own check afterwards lists what is still alive then.
+        Err(Stop(Ending::Survived, problem)) => {
+            acting.outcome.survivors.clear();
+            acting.outcome.notes.push(format!("{problem}, and is left to Nomad's SIGKILL"));
+            Ok(())
+        }
+        other => other,
+    }
+}

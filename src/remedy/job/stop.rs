@@ -1,0 +1,143 @@
+//! Stopping a job on every node.
+
+use std::time::Duration;
+
+use crate::client::{Client, ClientError, JobRef};
+use crate::diagnose::Report;
+use crate::model::text::{count, list};
+use crate::model::{AgentKind, Allocation, JobStatus, NodeId};
+use crate::remedy::allocation::describe_strays;
+use crate::remedy::at_risk::{self, AtRisk, Risks};
+use crate::remedy::plan::Work;
+use crate::remedy::{Acting, Ending, Plan, Stop, leftovers};
+
+#[derive(Clone, Debug)]
+pub struct JobStop {
+    job: JobStatus,
+    /// Its unfinished allocations, on every node.
+    live: Vec<Allocation>,
+    purge: bool,
+    /// How long to wait for the allocations to end. `None`: not at all.
+    wait: Option<Duration>,
+}
+
+impl JobStop {
+    pub async fn read(
+        client: &Client,
+        job: JobStatus,
+        purge: bool,
+        wait: Option<Duration>,
+    ) -> Result<Self, ClientError> {
+        let mut stop = Self { job, live: Vec::new(), purge, wait };
+        stop.live = stop.unfinished(client).await?;
+        Ok(stop)
+    }
+
+    /// Whether the plan needs a survey of this node. For other nodes the agent's name is enough.
+    pub fn concerns(&self, node: &NodeId) -> bool {
+        self.makes_request() && self.live.iter().any(|it| it.node_id == *node)
+    }
+
+    /// For a job that is stopped already, the action only waits and checks.
+    pub fn makes_request(&self) -> bool {
+        !self.job.stopped || self.purge
+    }
+
+    pub(in crate::remedy) fn plan(&self, report: &Report) -> Plan {
+        let JobStatus { namespace, id, .. } = &self.job;
+        let words = ["job", "stop", "--namespace", namespace, id]
+            .into_iter()
+            .chain(self.purge.then_some("--purge"));
+        let verb = if self.purge { "Stop and purge" } else { "Stop" };
+        let title = format!(
+            "{verb} job {id} in {namespace}, with {}",
+            count(self.live.len(), "live allocation")
+        );
+        let mut plan = Plan::new(title, words, report);
+        let is_its = |id: &_| self.makes_request() && self.live.iter().any(|it| it.id == *id);
+        let risks = Risks::find(report, |task, _| is_its(&task.alloc));
+        let strays = risks.add_to(&mut plan);
+        describe_strays(&report.analysis, &risks, &mut plan, |task| is_its(&task.alloc));
+        plan.steps.extend(
+            self.makes_request().then(|| format!("have the agent stop job {id} on every node")),
+        );
+        plan.steps.push(
+            match self.wait {
+                Some(_) => {
+                    "wait until its allocations have ended, and check this host for their processes"
+                }
+                None => "return without waiting for its allocations to end",
+            }
+            .to_owned(),
+        );
+        plan.steps
+            .extend(self.purge.then(|| "purge the job, its allocations and their logs".to_owned()));
+        let is_seen = |it: &&Allocation| report.agent.local && report.observation().is_here(it);
+        let unseen = self.live.len() - self.live.iter().filter(is_seen).count();
+        if unseen > 0 && self.makes_request() && report.agent.kind == Some(AgentKind::Nomad) {
+            plan.follows.push(format!(
+                "the processes of {} cannot be seen from here; Nomad may kill their orphans with SIGKILL",
+                count(unseen, "allocation")
+            ));
+        }
+        let adopted = report.observation().listed().iter().filter(|it| is_its(&it.id));
+        plan.follows.extend(adopted.filter_map(Allocation::loss_of_adopted));
+        plan.work =
+            Work::StopJob { stop: self.clone(), strays, node: report.agent.node_id.clone() };
+        plan
+    }
+
+    pub(in crate::remedy) async fn apply(
+        &self,
+        strays: &[AtRisk],
+        node: Option<&NodeId>,
+        acting: &mut Acting<'_>,
+    ) -> Result<(), Stop> {
+        let (client, job) = (acting.surveyor.client()?, self.reference());
+        if self.makes_request() {
+            at_risk::stop(strays, client.may_stop_job(job.namespace, self.purge), acting).await?;
+            // A purge would hide the allocations that are to be waited for, so it comes last.
+            client.stop_job(job, self.purge && self.wait.is_none()).await?;
+            acting.outcome.changed = true;
+        }
+        if self.wait.is_none() {
+            acting.outcome.notes.push(format!("job {} is stopping", job.id));
+            return Ok(());
+        }
+        let unverified = |error: ClientError| Stop(Ending::Unverified, error.into());
+        let waits_for = async |_: &mut Acting| {
+            let left = match self.unfinished(&client).await {
+                Err(error) if error.is_denied() => return Err(unverified(error)),
+                Err(error) => return Ok(Some(error.to_string())),
+                Ok(left) => left,
+            };
+            let ids = list(left.iter().map(|allocation| allocation.id.short()));
+            Ok((!left.is_empty())
+                .then(|| format!("{} still to end: {ids}", count(left.len(), "allocation"))))
+        };
+        acting.until(self.wait, waits_for).await?;
+        let ended = client.job_allocations(job).await.map_err(unverified)?;
+        let verdict = leftovers::check(&ended, node, acting).await;
+        if self.purge {
+            client.stop_job(job, true).await?;
+        }
+        verdict?;
+        let state = match (self.purge, self.job.stopped) {
+            (true, _) => "is stopped and purged",
+            (false, false) => "is stopped",
+            (false, true) => "was stopped already",
+        };
+        acting.outcome.notes.push(format!("job {} {state}", job.id));
+        Ok(())
+    }
+
+    fn reference(&self) -> JobRef<'_> {
+        JobRef { namespace: &self.job.namespace, id: &self.job.id }
+    }
+
+    async fn unfinished(&self, client: &Client) -> Result<Vec<Allocation>, ClientError> {
+        let mut allocations = client.job_allocations(self.reference()).await?;
+        allocations.retain(|allocation| !allocation.client_status.is_finished());
+        Ok(allocations)
+    }
+}
