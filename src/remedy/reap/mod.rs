@@ -106,7 +106,7 @@ fn signals(victim: &Victim, stop: StopPolicy, analysis: &Analysis) -> String {
     }
     text += &format!("; SIGKILL after {}", span(timeout));
     if !later.is_empty() {
-        text += &format!("  each, within {}", span(Termination::longest(timeout)));
+        text += &format!(" each, within {}", span(Termination::longest(timeout)));
     }
     text
 }
