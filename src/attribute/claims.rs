@@ -13,24 +13,12 @@ use crate::model::{AllocId, Namespaces, Process};
 
 #[derive(Default)]
 pub(super) struct Claims<'a> {
-    pub ours: Claimed<'a>,
-    pub others: Claimed<'a>,
+    by_allocation: HashMap<AllocId, Owner>,
+    by_cgroup: HashMap<&'a str, Owner>,
     /// The cgroups of this agent's supervised runs. `None`: several tasks share it.
     pub supervised_cgroups: HashMap<&'a str, Option<TaskRef>>,
     /// Where other agents, or their helpers, run. `None` stands for one whose place is not known.
     pub rivals: HashSet<Option<Namespaces>>,
-}
-
-#[derive(Default)]
-pub(super) struct Claimed<'a> {
-    allocations: HashSet<AllocId>,
-    cgroups: HashSet<&'a str>,
-}
-
-impl Claimed<'_> {
-    pub(super) fn cover(&self, allocation: Option<&AllocId>, cgroup: &str) -> bool {
-        allocation.is_some_and(|id| self.allocations.contains(id)) || self.cgroups.contains(cgroup)
-    }
 }
 
 impl<'a> Claims<'a> {
@@ -61,24 +49,36 @@ impl<'a> Claims<'a> {
     }
 
     fn add(&mut self, process: &'a Process, owner: Owner, task: Option<&TaskRef>) {
-        let claimed = match owner {
-            Owner::Ours => &mut self.ours,
-            // In doubt it counts against this agent, so that it can make no victim.
-            Owner::Unknown | Owner::Other => &mut self.others,
-        };
-        claimed.allocations.extend(task.map(|task| task.alloc.clone()));
-        claimed.cgroups.extend(process.cgroups.iter().map(String::as_str));
+        let join = |known: &mut Owner| *known = agreed(*known, owner);
+        if let Some(task) = task {
+            self.by_allocation.entry(task.alloc.clone()).and_modify(join).or_insert(owner);
+        }
+        for path in &process.cgroups {
+            self.by_cgroup.entry(path).and_modify(join).or_insert(owner);
+        }
+    }
+
+    /// `None`: nobody claims either.
+    pub(super) fn owner(&self, allocation: Option<&AllocId>, cgroup: &str) -> Option<Owner> {
+        let by_allocation = allocation.and_then(|id| self.by_allocation.get(id));
+        by_allocation.into_iter().chain(self.by_cgroup.get(cgroup)).copied().reduce(agreed)
     }
 }
 
-/// Other processes of the agent's program that may run tasks.
+fn agreed(one: Owner, other: Owner) -> Owner {
+    if one == other { one } else { Owner::Unknown }
+}
+
+/// Other agents of the same kind that may run tasks. One whose program has another name is known by
+/// its lock on a state file of the same name.
 fn rival_agents<'a>(scope: &Scope<'a>) -> impl Iterator<Item = &'a Process> {
+    let locks =
+        |process: &'a Process| process.locks().iter().filter_map(|it| it.path.rsplit('/').next());
     let ours = scope.agent;
-    scope.alive().filter(move |other| {
-        let holds = |file: &str| other.locks().iter().any(|lock| lock.path.ends_with(file));
-        let is_only_a_server = holds("/raft.db") && !holds("/state.db");
-        ours.is_some_and(|ours| other.pid() != ours.pid() && other.name == ours.name)
-            && is_agent(other)
-            && !is_only_a_server
+    scope.trusted().filter(|it| is_agent(it)).filter(move |other| {
+        let holds = |file| locks(other).any(|it| it == file);
+        let is_only_a_server = holds("raft.db") && !holds("state.db");
+        let is_alike = |ours: &'a Process| other.name == ours.name || locks(ours).any(holds);
+        ours.is_some_and(|ours| other.pid() != ours.pid() && is_alike(ours)) && !is_only_a_server
     })
 }

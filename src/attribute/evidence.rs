@@ -20,7 +20,7 @@ impl Evidence {
     }
 }
 
-/// Which agent something belongs to. The order is that in which one verdict overrides another.
+/// Which agent something belongs to. The order goes from the least proof to the most.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Owner {
     /// Another agent's, or no agent's at all. It is not reported.

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::evidence::{Evidence, Fingerprint, Owner};
+use super::evidence::{Evidence, Fingerprint, Owner, claimed_task};
 use super::scope::Scope;
 use super::workload::subcommand;
 use super::{Link, Member};
@@ -47,22 +47,56 @@ pub(super) fn families<'a>(scope: &Scope<'a>) -> Vec<Family<'a>> {
     // An adopted process is no orphan while its stand-in is between two starts.
     let adoptions = scope.observation.listed().iter().filter(|it| it.is_wanted());
     let adopted = gatherer.named(adoptions.flat_map(|it| it.adopted.iter().copied()));
-    gatherer.gather_adopted(adopted);
+    gatherer.gather_descendants(adopted);
 
-    let seed = |process| {
-        let evidence = scope.evidence(process).into_iter().next()?;
-        scope.may_stand_alone(process, &evidence).then_some((process, evidence.link))
-    };
-    let mut seeds: Vec<_> =
-        scope.alive().filter(|process| gatherer.is_free(process)).filter_map(seed).collect();
-    seeds.sort_by_key(|(process, _)| (process.started(), process.pid()));
-    for seed in seeds {
-        if gatherer.is_free(seed.0) {
-            let members = gatherer.gather(vec![seed]);
+    let free = scope.alive().filter(|process| gatherer.is_free(process));
+    let mut seeds: Vec<_> = free.filter_map(|process| Seed::of(scope, process)).collect();
+    seeds.sort_by_key(|seed| (seed.is_weak, seed.process.started(), seed.process.pid()));
+    let first_detached = families.len();
+    for Seed { process, link, is_weak } in seeds {
+        if gatherer.is_free(process) {
+            let members = match is_weak {
+                true => gatherer.gather_descendants(vec![(process, link)]),
+                false => gatherer.gather(vec![(process, link)]),
+            };
             families.push(gatherer.family(None, members));
         }
     }
+    families[first_detached..].sort_by_key(Family::began);
     families
+}
+
+/// A process whose own evidence starts a family.
+struct Seed<'a> {
+    process: &'a Process,
+    link: Link,
+    /// It only writes to a task's log, as an operator's command can. So it says nothing about the
+    /// other processes of its session.
+    is_weak: bool,
+}
+
+impl<'a> Seed<'a> {
+    fn of(scope: &Scope<'a>, process: &'a Process) -> Option<Self> {
+        let Evidence { link, task, fingerprint, .. } =
+            scope.evidence(process).into_iter().next()?;
+        // A task's session is led by its executor, by one of its own processes, or by nobody. Only
+        // the embedded agent takes in processes from other sessions.
+        let is_taken_in = matches!(fingerprint, Some(Fingerprint::Run(_)));
+        if scope.tree.is_led_by_another(process) && !is_taken_in {
+            return None;
+        }
+        let names_task = claimed_task(process).map(|(claimed, _)| claimed) == task;
+        let is_weak = matches!(link, Link::Log(_)) && !names_task;
+        // A process that has left its run becomes the child of init, or of a subreaper above the agent.
+        let parent =
+            scope.tree.parent(process.pid()).map(Process::pid).filter(|it| *it != Pid::INIT);
+        let has_outside_parent = || {
+            parent.zip(scope.agent).is_some_and(|(parent, agent)| {
+                scope.tree.ancestors(agent.pid()).all(|it| it.pid() != parent)
+            })
+        };
+        (!(is_weak && has_outside_parent())).then_some(Self { process, link, is_weak })
+    }
 }
 
 struct Gatherer<'s, 'a> {
@@ -93,7 +127,7 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         self.push_relatives(executor, &mut seeds);
         let mut members = self.gather(seeds);
         let adopted = self.adopted(executor, &members);
-        members.extend(self.gather_adopted(adopted));
+        members.extend(self.gather_descendants(adopted));
         self.family(Some(executor), members)
     }
 
@@ -120,8 +154,8 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         identities.filter_map(find).map(|process| (process, Link::Named)).collect()
     }
 
-    /// By descent alone: an adopted process may come from a login session that has other jobs.
-    fn gather_adopted(&mut self, named: Vec<Linked<'a>>) -> Vec<Linked<'a>> {
+    /// By descent alone, for processes that may be in a login session that has other jobs.
+    fn gather_descendants(&mut self, named: Vec<Linked<'a>>) -> Vec<Linked<'a>> {
         let tree = self.scope.tree;
         let below = named.iter().flat_map(|(root, _)| tree.descendants(root.pid()));
         let below: Vec<_> = below.map(|(child, _)| (child, Link::ChildOf(child.parent))).collect();

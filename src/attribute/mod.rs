@@ -24,7 +24,7 @@ mod tests;
 mod windows_tests;
 mod workload;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 pub(crate) use self::analysis::task_name;
 pub use self::analysis::{Analysis, Wanted};
@@ -45,6 +45,8 @@ pub struct Attribution {
     pub unproven: Vec<(TaskRef, Pid)>,
     /// Processes of some agent's task, where nothing tells whether that agent is this one.
     pub disputed: Vec<Pid>,
+    /// The tasks that the executors among those say they run.
+    pub disputed_tasks: HashSet<TaskRef>,
     by_pid: HashMap<Pid, usize>,
     by_task: HashMap<TaskRef, Vec<usize>>,
 }
@@ -53,10 +55,16 @@ pub(crate) fn attribute(observation: &Observation, tree: &ProcessTree) -> Attrib
     let scope = Scope::new(observation, tree);
     let mut attribution = Attribution::default();
     let mut ours = Vec::new();
+    let in_doubt = scope.executors.values().filter(|it| it.owner == Owner::Unknown);
+    attribution.disputed_tasks = in_doubt.map(|it| it.claim.task.clone()).collect();
     for family in family::families(&scope) {
+        // If a task's executor is in doubt, so is a daemon that this executor may be supervising.
+        let is_disputed = |task: &TaskRef| attribution.disputed_tasks.contains(task);
+        let may_be_supervised = family.executor.is_none()
+            && family.evidence.iter().filter_map(|it| it.task.as_ref()).any(is_disputed);
         match family.owner {
-            Owner::Ours => ours.push(family),
-            Owner::Unknown => {
+            Owner::Ours if !may_be_supervised => ours.push(family),
+            Owner::Ours | Owner::Unknown => {
                 let everyone = family.executor.into_iter().chain(family.processes());
                 attribution.disputed.extend(everyone.map(Process::pid));
             }

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::claims::Claims;
-use super::evidence::{Evidence, Fingerprint, Owner, TaskFile, undeleted};
+use super::evidence::{Evidence, Fingerprint, Owner, TaskFile, claimed_task, undeleted};
 use super::records::Records;
 use super::workload::{self, Workload, is_launcher, is_logmon};
 use super::{Link, TaskRef};
@@ -57,11 +57,7 @@ impl<'a> Scope<'a> {
         if scope.folder_paths.is_empty() {
             scope.learn_folder();
         }
-        // Anybody can start a process that looks like a helper, but not as the agent's user.
-        let user = observation.agent_user();
-        let trusted =
-            |it: &&Process| user.is_none_or(|user| [user, UserId::ROOT].contains(&it.user));
-        for process in scope.alive().filter(trusted) {
+        for process in scope.trusted() {
             scope.executors.extend(scope.executor(process).map(|it| (process.pid(), it)));
             scope.logmons.extend(scope.logmon(process));
         }
@@ -88,14 +84,20 @@ impl<'a> Scope<'a> {
         let (workload, claim) =
             self.workloads.iter().find_map(|&it| Some((it, it.executor(process)?)))?;
         let by_claim = self.owner_of_folder(process, &claim.alloc_dir, None);
-        let owner = match self.open_task_file(process) {
-            _ if !self.runs_as_agent(process) => Owner::Other,
-            _ if workload.is_recorded_executor(self, process) => Owner::Ours,
-            Some((file, folder)) => self.owner_of_folder(process, &file.alloc_dir, folder),
-            // It has not opened its log yet, or this observation cannot show open files.
-            None if self.is_started_by_agent(process) || !self.shows_open_files() => by_claim,
-            None if process.holdings.is_none() => by_claim.min(Owner::Unknown),
-            None => Owner::Other,
+        let owner = if !self.runs_as_agent(process) {
+            Owner::Other
+        } else if workload.is_recorded_executor(self, process) {
+            Owner::Ours
+        } else if let Some((file, folder)) = self.open_task_file(process) {
+            // If the folder has been moved aside, the command line still has the agent's path.
+            self.owner_of_folder(process, &file.alloc_dir, folder).max(by_claim.min(Owner::Unknown))
+        } else if self.is_started_by_agent(process) || !self.shows_open_files() {
+            // It has not opened its log yet, or there is no way to see that.
+            by_claim
+        } else if process.holdings.is_none() {
+            by_claim.min(Owner::Unknown)
+        } else {
+            Owner::Other
         };
         Some(Executor { owner, workload, claim })
     }
@@ -127,6 +129,7 @@ impl<'a> Scope<'a> {
     }
 
     /// Windows does not show them, and snapshots of the first release lack an executor's.
+    /// Those are the observations that lack namespaces too.
     fn shows_open_files(&self) -> bool {
         self.agent.is_some_and(|agent| agent.namespaces.is_some())
     }
@@ -148,15 +151,26 @@ impl<'a> Scope<'a> {
         path: &str,
         folder: Option<FileId>,
     ) -> Owner {
-        let mounts = |process: &Process| process.namespaces.map(|it| it.mount);
-        let sees_same_paths = self.agent.is_none_or(|agent| mounts(agent) == mounts(process));
         match (folder.zip(self.folder), self.is_our_path(path)) {
             (Some((its, ours)), _) if its == ours => Owner::Ours,
             (Some(_), _) | (None, Some(false)) => Owner::Other,
-            (None, Some(true)) if sees_same_paths => Owner::Ours,
+            (None, Some(true)) => self.owner_by_mounts(process),
             // Without a local agent nothing can be ended, so what the OS shows is reported.
             (None, None) if self.agent.is_none() => Owner::Ours,
-            (None, _) => Owner::Unknown,
+            (None, None) => Owner::Unknown,
+        }
+    }
+
+    /// Whose folder the process finds at the path of the agent's. In a container it is another one.
+    pub(super) fn owner_by_mounts(&self, process: &Process) -> Owner {
+        let mounts = |process: &Process| process.namespaces.map(|it| it.mount);
+        if self.agent.is_none_or(|agent| mounts(agent) == mounts(process)) {
+            return Owner::Ours;
+        }
+        match process.holdings.as_ref().and_then(|it| it.folder_at_agents_path).zip(self.folder) {
+            Some((its, ours)) if its == ours => Owner::Ours,
+            Some(_) => Owner::Other,
+            None => Owner::Unknown,
         }
     }
 
@@ -170,8 +184,13 @@ impl<'a> Scope<'a> {
         process.outputs.iter().filter_map(|output| {
             let file = self.task_file(&output.path).filter(|file| file.is_output)?;
             let opening = output.opening.map(Fingerprint::Opening);
+            // If the folder has been moved aside, the variables still have the agent's path.
+            let claimed = claimed_task(process).and_then(|(_, alloc_dir)| alloc_dir);
+            let by_claim =
+                claimed.map_or(Owner::Other, |it| self.owner_of_folder(process, &it, None));
+            let by_file = self.owner_of_folder(process, &file.alloc_dir, output.folder);
             Some(Evidence {
-                owner: self.owner_of_folder(process, &file.alloc_dir, output.folder),
+                owner: by_file.max(by_claim.min(Owner::Unknown)),
                 task: Some(file.task),
                 alloc_dir: Some(file.alloc_dir),
                 fingerprint: file.run.map(Fingerprint::Run).or(opening),
@@ -193,30 +212,16 @@ impl<'a> Scope<'a> {
         all
     }
 
-    /// Whether evidence can make this process a task's without descent from a member.
-    ///
-    /// A task's session is led by its executor, by one of its own processes, or by nobody. So a
-    /// process in an outsider's session was not started by a task, whatever it has opened or been
-    /// moved into.
-    pub(super) fn may_stand_alone(&self, process: &Process, evidence: &Evidence) -> bool {
-        let is_taken_in = matches!(evidence.fingerprint, Some(Fingerprint::Run(_)));
-        is_taken_in || !self.tree.is_led_by_another(process)
-    }
-
     pub(super) fn is_lost_main(&self, process: &Process) -> bool {
         self.workloads.iter().any(|it| it.is_lost_main(self, process))
     }
 
-    /// Whether it shares a namespace with another agent, and not with this one.
-    pub(super) fn is_in_rivals_namespace(&self, process: &Process) -> bool {
-        let (Some(its), Some(ours)) = (process.namespaces, self.agent.and_then(|it| it.namespaces))
-        else {
-            return false;
-        };
-        self.claims.rivals.iter().flatten().any(|rival| {
-            its.pid == rival.pid && its.pid != ours.pid
-                || its.mount == rival.mount && its.mount != ours.mount
-        })
+    /// Whether it is in a container that has another agent, or another folder at this agent's path.
+    pub(super) fn is_in_other_install(&self, process: &Process) -> bool {
+        let pids = process.namespaces.map(|it| it.pid);
+        let has_rival = self.claims.rivals.iter().flatten().any(|rival| Some(rival.pid) == pids);
+        (has_rival && !self.shares_pids_with_agent(process))
+            || self.owner_by_mounts(process) == Owner::Other
     }
 
     pub(super) fn shares_pids_with_agent(&self, process: &Process) -> bool {
@@ -233,6 +238,13 @@ impl<'a> Scope<'a> {
 
     pub(super) fn alive(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
         self.tree.processes().iter().filter(|process| process.is_alive())
+    }
+
+    /// Anybody can start a process that looks like an agent or a helper, but not as the agent's user.
+    pub(super) fn trusted(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
+        let user = self.observation.agent_user();
+        self.alive()
+            .filter(move |it| user.is_none_or(|user| [user, UserId::ROOT].contains(&it.user)))
     }
 
     pub(super) fn is_listed(&self, id: &AllocId) -> bool {

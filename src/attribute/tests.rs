@@ -1,6 +1,8 @@
 use super::Supervision::{Frozen, Lost, OtherDriver, Over, Supervised, Unmanaged};
 use super::*;
-use crate::model::{Allocation, ClientStatus, Locality, ProcessState};
+use crate::model::{
+    Allocation, CgroupPath, ClientStatus, Locality, Lock, LockState, ProcessState, Unlisted,
+};
 use crate::stage::{ALLOC, NOBODY, Stage};
 
 fn attribution(stage: &Stage) -> Attribution {
@@ -222,4 +224,55 @@ fn the_main_process_of_an_exec_task_leads_its_own_session() {
     stage.executor(200);
     stage.member(201, 200, 201);
     assert_eq!(runs(&stage), [(Lost, vec![101, 102]), (Supervised, vec![201])]);
+}
+
+#[test]
+fn an_operators_writer_to_a_log_takes_nobody_with_it() {
+    let mut stage = Stage::new();
+    stage.process(51, 1, 50);
+    stage.process(52, 1, 50);
+    stage.log(51, 1);
+    // A login shell that has redirected its own output.
+    stage.process(60, 1, 60);
+    stage.process(61, 60, 61);
+    stage.log(61, 2);
+    assert_eq!(runs(&stage), [(Over, vec![51])]);
+    stage.marks(51);
+    assert_eq!(runs(&stage), [(Over, vec![51, 52])]);
+}
+
+#[test]
+fn a_cgroup_alone_does_not_make_another_nodes_allocation_this_agents() {
+    let mut stage = Stage::new();
+    stage.member(100, 1, 100);
+    let elsewhere = Unlisted::Elsewhere(stage.allocation().clone().into());
+    stage.0.allocations = Some(Vec::new());
+    stage.0.unlisted.insert(ALLOC.into(), Unlisted::Gone);
+    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    stage.0.unlisted.insert(ALLOC.into(), elsewhere);
+    assert_eq!((runs(&stage), attribution(&stage).disputed), (vec![], vec![Pid(100)]));
+}
+
+#[test]
+fn a_second_agent_of_another_name_is_known_by_its_state_file() {
+    let mut stage = Stage::new();
+    stage.process(100, 1, 100).cgroups = vec![format!("/nomad/{ALLOC}")];
+    stage.process(11, 1, 11).command = vec!["canary".into(), "agent".into()];
+    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    for (pid, path) in [(10, "/data/client/state.db"), (11, "/other/client/state.db")] {
+        stage.holdings(pid).locks =
+            vec![Lock { path: path.into(), state: LockState::Exclusive, file: None }];
+    }
+    assert_eq!((runs(&stage), attribution(&stage).disputed), (vec![], vec![Pid(100)]));
+}
+
+#[test]
+fn an_agent_in_a_container_has_its_cgroups_below_the_containers() {
+    let mut stage = Stage::new();
+    stage.process(100, 1, 100).main_cgroup =
+        Some(CgroupPath::V1(format!("/docker/x/nomad/{ALLOC}.web")));
+    stage.process(200, 1, 200).main_cgroup = Some(CgroupPath::V1(format!("/nomad/{ALLOC}.web")));
+    assert_eq!(runs(&stage), [(Over, vec![200])]);
+    stage.0.cgroup_root = Some("/docker/x".into());
+    assert_eq!(runs(&stage), [(Over, vec![100])]);
 }

@@ -65,7 +65,7 @@ fn unattributed(analysis: &Analysis) -> Vec<Unchecked> {
     let disputed =
         Some(&analysis.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
             let reason =
-                "they look like a task's processes, but nothing proves that this agent started them, so opsctl will not end them";
+                "they look like a task's processes, but nothing proves that this agent started them, so opsctl will not end them. If the data folder was moved or another agent is down, check them with `ps` and end them by hand";
             Unchecked::gap(pids(disputed.iter().copied()), reason)
         });
     unproven.chain(disputed).collect()

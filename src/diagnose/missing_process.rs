@@ -20,6 +20,7 @@ pub fn check(analysis: &Analysis) -> Vec<Finding> {
     analysis
         .wanted_tasks()
         .filter(|(_, task)| task.state == TaskState::Running)
+        .filter(|(it, task)| !analysis.attribution.disputed_tasks.contains(&TaskRef::of(it, task)))
         .filter_map(|(allocation, task)| {
             let runs: Vec<_> =
                 analysis.attribution.runs_of(&TaskRef::of(allocation, task)).collect();

@@ -202,6 +202,9 @@ pub struct Holdings {
     /// The allocation folder that the first of those belongs to.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub folder: Option<FileId>,
+    /// The folder that this process finds at the path of the agent's allocation folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub folder_at_agents_path: Option<FileId>,
     /// Unix sockets with a path, listening or accepted. On Windows, TCP sockets on loopback.
     pub sockets: Vec<LocalSocket>,
 }

@@ -34,6 +34,9 @@ pub struct Observation {
     /// The identity of that folder. `None` on Windows, and where it cannot be reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alloc_folder: Option<FileId>,
+    /// The cgroup that the agent sees as the root, if that is not the real root, as in a container.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cgroup_root: Option<String>,
     pub node: Option<Node>,
     /// `None`: they could not be listed.
     pub allocations: Option<Vec<Allocation>>,

@@ -199,6 +199,11 @@ impl Foreigner {
             locks: model.locks().to_vec(),
             task_files: file.iter().map(|(path, _)| path.clone()).collect(),
             folder: file.as_ref().and_then(|(_, folder)| *folder),
+            folder_at_agents_path: if self.in_container {
+                Some(OTHER_FOLDER)
+            } else {
+                latest.alloc_folder
+            },
             sockets: vec![LocalSocket { path: "/tmp/plugin1".into(), listening: true }],
         };
         let others: Vec<_> = (FIRST_PID..pid).collect();
@@ -230,7 +235,7 @@ impl Foreigner {
     }
 }
 
-/// The second agent, whose tasks those in the container are.
+/// The second agent, whose tasks those in the container are. It may have died.
 fn add_container_agent(observation: &mut Observation) {
     let ours = observation.agent_process().unwrap();
     let agent = observation.processes.iter().find(|it| it.pid() == ours.pid).unwrap();
@@ -256,13 +261,14 @@ proptest! {
     #[test]
     fn no_plan_gains_a_victim(
         which: Index,
+container_has_agent: bool,
         foreigners in prop::collection::vec(foreigner(), 1..7),
     ) {
         let (recorded, before) = which.get(&RECORDED);
         let mut snapshot = recorded.clone();
         for observation in snapshot.earlier.iter_mut().chain([&mut snapshot.latest]) {
             observation.unlisted.insert(GONE.into(), Unlisted::Gone);
-            if foreigners.iter().any(|it| it.in_container) {
+            if container_has_agent {
                 add_container_agent(observation);
             }
             for (pid, foreigner) in (FIRST_PID..).zip(&foreigners) {

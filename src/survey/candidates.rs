@@ -7,13 +7,13 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 
 use super::Depth;
 use crate::attribute::reading::{self, Shortcut};
 use crate::attribute::{attribute, is_agent, is_helper};
-use crate::model::{Observation, Pid, Process, ProcessTree, TaskState, redact};
+use crate::model::{FileId, Observation, Pid, Process, ProcessTree, TaskState, redact};
 use crate::os::{self, FolderFinder, HoldingsReader};
 
 /// Where the costly fields come from.
@@ -28,16 +28,38 @@ pub(super) trait Source {
 
 #[derive(Default)]
 pub(super) struct Kernel {
+    alloc_dir: Option<String>,
+    /// What each mount namespace has at `alloc_dir`.
+    by_mount_namespace: HashMap<u64, FileId>,
     folders: FolderFinder,
     holdings: HoldingsReader,
 }
 
 impl Kernel {
-    /// Without them, ownership is left open, which makes no victim.
-    fn add_namespaces(process: &mut Process) {
+    pub(super) fn new(observation: &Observation) -> Self {
+        let alloc_dir = observation.agent.as_ref().and_then(|agent| agent.alloc_dir.clone());
+        Self { alloc_dir, ..Self::default() }
+    }
+
+    fn add_namespaces(process: &mut Process) -> io::Result<()> {
         if process.namespaces.is_none() && reading::may_belong_to_an_agent(process) {
-            process.namespaces = os::namespaces(process.pid()).ok();
+            match os::namespaces(process.pid()) {
+                Err(error) if os::is_gone_or_hidden(&error) => {}
+                namespaces => process.namespaces = Some(namespaces?),
+            }
         }
+        Ok(())
+    }
+
+    /// `None` if there is no such folder or it cannot be read, which leaves its owner open.
+    fn folder_at_agents_path(&mut self, process: &Process) -> Option<FileId> {
+        let mount = process.namespaces?.mount;
+        if let Some(&known) = self.by_mount_namespace.get(&mount) {
+            return Some(known);
+        }
+        let folder = os::file_id_for(process.pid(), self.alloc_dir.as_ref()?).ok()?;
+        self.by_mount_namespace.insert(mount, folder);
+        Some(folder)
     }
 }
 
@@ -48,7 +70,7 @@ impl Source for Kernel {
         if !is_helper(process) {
             redact(&mut process.command);
         }
-        Self::add_namespaces(process);
+        Self::add_namespaces(process)?;
         let pid = process.pid();
         for mut output in std::mem::take(&mut process.outputs) {
             if let Some(folder) = reading::allocation_folder_of(&output.path) {
@@ -68,11 +90,11 @@ impl Source for Kernel {
         let may_wait = depth == Depth::Everyone || !is_helper(process);
         let (pid, needs_folder) = (process.pid(), is_helper(process));
         let files = self.holdings.read(process, may_wait)?;
-        Self::add_namespaces(process);
-        let Some(holdings) = process.holdings.as_mut().filter(|_| needs_folder) else {
-            return Ok(());
-        };
-        for (descriptor, path) in files {
+        Self::add_namespaces(process)?;
+        let at_agents_path = self.folder_at_agents_path(process);
+        let Some(holdings) = &mut process.holdings else { return Ok(()) };
+        holdings.folder_at_agents_path = at_agents_path;
+        for (descriptor, path) in files.into_iter().filter(|_| needs_folder) {
             let Some(folder) = reading::allocation_folder_of(&path) else { continue };
             match self.folders.find(pid, descriptor, &path, &folder) {
                 Ok(folder) => (holdings.folder, holdings.task_files) = (folder, vec![path]),

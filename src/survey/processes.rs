@@ -36,7 +36,7 @@ fn try_read(observation: &mut Observation, place: Option<Place>, depth: Depth) -
     let is_elsewhere = matches!(place, Some(Place::Elsewhere));
     let mut processes = if is_elsewhere { Vec::new() } else { os::process_table()? };
     observation.host = os::host()?;
-    let mut reader = Reader::new(Kernel::default(), depth);
+    let mut reader = Reader::new(Kernel::new(observation), depth);
     let agent = observation.agent.as_ref();
     let locate = |all: &[_]| Some(locality::locate(agent, place.as_ref()?, all));
     let mut located = None;
@@ -73,13 +73,16 @@ fn try_read(observation: &mut Observation, place: Option<Place>, depth: Depth) -
     // If it is gone, its path is compared instead, for processes that see the agent's paths.
     let folder = agent.and_then(|it| it.alloc_dir.as_ref()).zip(observation.agent_process());
     observation.alloc_folder = folder.and_then(|(dir, it)| os::file_id_for(it.pid, dir).ok());
+    if let Some(agent) = observation.agent_process() {
+        observation.cgroup_root = os::cgroup_root_for(agent.pid)?;
+    }
     observation.processes = processes;
     read_tasks(observation, reader)
 }
 
 pub(super) fn read_again(observation: &mut Observation, depth: Depth) -> io::Result<()> {
     (observation.processes, observation.host) = (os::process_table()?, os::host()?);
-    let mut reader = Reader::new(Kernel::default(), depth);
+    let mut reader = Reader::new(Kernel::new(observation), depth);
     reader.describe(&mut observation.processes, |_| true)?;
     read_tasks(observation, reader)
 }

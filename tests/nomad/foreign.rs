@@ -318,3 +318,23 @@ fn a_port_in_another_network_namespace_is_another_port() {
         node.opsctl(&["explain", "--port", &port.to_string()]).says("its own network namespace");
     });
 }
+
+#[test]
+fn a_run_in_a_data_folder_that_was_moved_aside_is_unchecked_and_no_victim() {
+    with_nomad(|lab| {
+        let nomad = Nomad::start(lab);
+        let (node, task) = (&nomad.client.lab, Task::secretive(lab, "web"));
+        nomad.submit(&task.hcl());
+        let run = task.run(1);
+        nomad.client.wait_until_running(1);
+        nomad.client.stop(Signal::Kill);
+        let mut copy = lab.command("sh");
+        assert!(copy.args(["-c", "mv client old && cp -a old client"]).status().unwrap().success());
+        nomad.client.resume();
+
+        let doctor = node.doctor();
+        assert_eq!((doctor.exit, doctor.codes()), (3, vec![]), "{:#}", doctor.document);
+        node.opsctl(&["reap", "--all", "--yes"]).exits(3).says("nothing proves");
+        assert!(run.is_whole());
+    });
+}

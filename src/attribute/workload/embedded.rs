@@ -1,6 +1,6 @@
 //! Runs under opsctl's own executor. The agent has a record of each, which Nomad has not.
 
-use super::{Workload, executor_argument, subcommand};
+use super::{Workload, executor_argument, is_detached_group_leader, subcommand};
 use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_ref};
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Link, TaskRef};
@@ -52,7 +52,7 @@ impl Workload for Embedded {
     }
 
     fn is_lost_main(&self, scope: &Scope, process: &Process) -> bool {
-        process.group == process.pid() && scope.tree.session_leader(process).is_none()
+        is_detached_group_leader(scope.tree, process)
     }
 
     fn untraceable<'a>(&self, analysis: &'a Analysis) -> (Vec<&'a str>, &'static str) {
@@ -97,7 +97,7 @@ fn of_cgroup(scope: &Scope, process: &Process, path: &str) -> Option<Evidence> {
     let is_managed = top.is_empty()
         || scope.agent.is_none_or(|it| it.cgroups.iter().any(|own| own == top || is_within(own)));
     // A copy of the data folder has the same node id.
-    let owner = match is_managed && !scope.is_in_rivals_namespace(process) {
+    let owner = match is_managed && !scope.is_in_other_install(process) {
         true => Owner::Ours,
         false if scope.records.by_id(&run).is_some() => Owner::Unknown,
         false => Owner::Other,

@@ -91,6 +91,11 @@ pub(super) trait Workload: Sync {
     }
 }
 
+/// Both kinds of executor start the main process in their own session, but in a new process group.
+fn is_detached_group_leader(tree: &ProcessTree, process: &Process) -> bool {
+    process.group == process.pid() && tree.session_leader(process).is_none()
+}
+
 pub(super) fn subcommand(process: &Process) -> Option<&str> {
     process.command.get(1).map(String::as_str)
 }

@@ -1,6 +1,6 @@
 //! Nomad's `raw_exec` and `exec` tasks on Linux.
 
-use super::{Workload, executor_argument, nomad_cgroup, subcommand};
+use super::{Workload, executor_argument, is_detached_group_leader, nomad_cgroup, subcommand};
 use crate::attribute::evidence::{Evidence, Owner, TaskFile, claimed_task, task_ref};
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Attribution, Supervision, TaskRef};
@@ -48,7 +48,7 @@ impl Workload for Nomad {
     }
 
     fn is_lost_main(&self, scope: &Scope, process: &Process) -> bool {
-        is_lost_main(scope.tree, process)
+        is_detached_group_leader(scope.tree, process)
     }
 
     /// With neither cgroups nor logs, the main process of a dead executor looks like anybody's
@@ -64,7 +64,7 @@ impl Workload for Nomad {
             let directory = process.holdings.as_ref()?.directory.as_deref()?;
             let fits = scope.owner_of_folder(process, &alloc_dir?, None) == Owner::Ours
                 && directory.contains(task.alloc.as_str())
-                && is_lost_main(scope.tree, process)
+                && is_detached_group_leader(scope.tree, process)
                 && scope.observation.agent_user().is_some_and(|user| user.may_signal(process.user))
                 && attribution.run_of(process.pid()).is_none()
                 && !leaves_evidence(&task);
@@ -74,7 +74,11 @@ impl Workload for Nomad {
     }
 
     fn must_inspect(&self, _: &Observation, tree: &ProcessTree) -> Vec<Pid> {
-        tree.processes().iter().filter(|it| is_lost_main(tree, it)).map(Process::pid).collect()
+        tree.processes()
+            .iter()
+            .filter(|it| is_detached_group_leader(tree, it))
+            .map(Process::pid)
+            .collect()
     }
 
     fn untraceable<'a>(&self, analysis: &'a Analysis) -> (Vec<&'a str>, &'static str) {
@@ -82,11 +86,6 @@ impl Workload for Nomad {
                    closes its output cannot be traced";
         (tasks_without_cgroup(analysis), why)
     }
-}
-
-/// An executor starts the main process in the executor's session, but in a new process group.
-fn is_lost_main(tree: &ProcessTree, process: &Process) -> bool {
-    process.group == process.pid() && tree.session_leader(process).is_none()
 }
 
 pub(super) fn tasks_without_cgroup(analysis: &Analysis) -> Vec<&str> {

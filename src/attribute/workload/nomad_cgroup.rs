@@ -18,9 +18,15 @@ enum Named {
 
 pub(super) fn evidence(scope: &Scope, process: &Process) -> Option<Evidence> {
     let configured = scope.observation.agent.as_ref().and_then(|it| it.cgroup_parent.as_deref());
+    let root = scope.observation.cgroup_root.as_deref().unwrap_or_default();
     let (path, named) = match &process.main_cgroup {
-        Some(CgroupPath::V1(path)) => parse_v1(path).map(|named| (path, named)),
-        Some(CgroupPath::V2(path)) => parse_v2(path, configured).map(|named| (path, named)),
+        Some(CgroupPath::V1(path)) => {
+            path.strip_prefix(root).and_then(parse_v1).map(|named| (path, named))
+        }
+        Some(CgroupPath::V2(path)) => path
+            .strip_prefix(root)
+            .and_then(|it| parse_v2(it, configured))
+            .map(|named| (path, named)),
         // Snapshots of the first release do not say which hierarchy a path is in.
         None => (process.cgroups.iter())
             .find_map(|path| Some((path, parse_v1(path).or_else(|| parse_v2(path, configured))?))),
@@ -60,7 +66,7 @@ fn first_folder(path: &str) -> &str {
     path.split_once('/').map_or(path, |(first, _)| first)
 }
 
-/// A cgroup elsewhere, as under an override or an agent in a container. It counts if the agent has
+/// A cgroup elsewhere, as under an override. It counts if the agent has
 /// put a supervised run in it and it is named after that run's allocation, so that it holds
 /// nothing else.
 fn shared_with_supervised_run<'p>(
@@ -78,46 +84,51 @@ fn owner(scope: &Scope, process: &Process, path: &str, task: Option<&TaskRef>) -
     let is_listed = alloc.is_some_and(|alloc| scope.is_listed(alloc));
     // An agent can itself be a task of another agent.
     let holds_agent = scope.agent.is_some_and(|agent| agent.cgroups.iter().any(|it| it == path));
-    if holds_agent || scope.is_in_rivals_namespace(process) {
-        return if is_listed { Owner::Unknown } else { Owner::Other };
+    let names_our_task = claimed_task(process).is_some_and(|(it, _)| scope.is_listed(&it.alloc));
+    if holds_agent || scope.is_in_other_install(process) {
+        return if is_listed || names_our_task { Owner::Unknown } else { Owner::Other };
     }
-    match (scope.claims.ours.cover(alloc, path), scope.claims.others.cover(alloc, path)) {
-        _ if is_listed => Owner::Ours,
-        (true, false) => Owner::Ours,
-        (false, true) => Owner::Other,
-        (true, true) => Owner::Unknown,
-        (false, false) => owner_of_unclaimed(scope, process, task),
+    if is_listed {
+        return Owner::Ours;
     }
+    if let Some(owner) = scope.claims.owner(alloc, path) {
+        return owner;
+    }
+    // A cgroup of Nomad 1.6 does not name its allocation, so the variables have to.
+    if task.is_none() && names_our_task {
+        return Owner::Ours;
+    }
+    owner_of_unclaimed(scope, process, task)
 }
 
 /// No executor and no open log speaks for the cgroup. Its allocation may have been collected here,
-/// or may be another agent's. The process's own word can support a verdict, but cannot make one.
+/// or may be another agent's. The cgroup is the evidence; the rest can only choose between agents.
 fn owner_of_unclaimed(scope: &Scope, process: &Process, task: Option<&TaskRef>) -> Owner {
     let (claimed, claimed_dir) = claimed_task(process).unzip();
     let names_our_dir = claimed_dir.flatten().and_then(|dir| scope.is_our_path(&dir));
-    let names_our_task = claimed.as_ref().is_some_and(|it| scope.is_listed(&it.alloc));
+    let alloc = task.or(claimed.as_ref()).map(|task| &task.alloc);
     // A working directory that still exists proves that the allocation has a folder there.
     let directory = process.holdings.as_ref().and_then(|it| it.directory.as_deref());
-    let folder = task.or(claimed.as_ref()).zip(directory).and_then(|(task, directory)| {
-        let (folder, _) = directory.split_once(&format!("/{}/", task.alloc))?;
+    let folder = alloc.zip(directory).and_then(|(alloc, directory)| {
+        let (folder, _) = directory.split_once(&format!("/{alloc}/"))?;
         (!directory.ends_with(" (deleted)")).then_some(folder)
     });
-    let has_folder_elsewhere = folder.and_then(|it| scope.is_our_path(it)) == Some(false);
+    if folder.and_then(|it| scope.is_our_path(it)) == Some(false) {
+        return Owner::Other;
+    }
+
     let makes_cgroups = scope.observation.agent_user().is_none_or(|user| user == UserId::ROOT);
     let has_rival = scope.has_rival_beside_agent();
-
-    if task.is_none() && names_our_task {
-        Owner::Ours
-    } else if has_folder_elsewhere || has_rival && (names_our_dir == Some(false) || !makes_cgroups)
-    {
-        Owner::Other
-    } else if !makes_cgroups || !scope.shares_pids_with_agent(process) {
-        Owner::Unknown
-    } else if names_our_dir.unwrap_or(!has_rival) {
-        Owner::Ours
-    } else {
-        Owner::Unknown
+    if names_our_dir == Some(false) || !makes_cgroups {
+        return if has_rival { Owner::Other } else { Owner::Unknown };
     }
+    if !scope.shares_pids_with_agent(process) || scope.owner_by_mounts(process) != Owner::Ours {
+        return Owner::Unknown;
+    }
+    // The other node may be this one under a former id, or a second agent that is down.
+    let is_on_other_node = alloc.is_some_and(|alloc| scope.allocation(alloc).is_some());
+    let is_contested = has_rival || is_on_other_node;
+    if is_contested && names_our_dir != Some(true) { Owner::Unknown } else { Owner::Ours }
 }
 
 #[cfg(test)]

@@ -68,6 +68,21 @@ pub(super) fn open_file_id(pid: Pid, descriptor: u32) -> io::Result<FileId> {
     identify(&refer(&format!("/proc/{pid}/fd/{descriptor}"))?)
 }
 
+/// The cgroup that is mounted as the root of Nomad's hierarchy for this process, unless that is the
+/// root that opsctl sees.
+pub fn cgroup_root_for(pid: Pid) -> io::Result<Option<String>> {
+    let mounts = fs::read(format!("/proc/{pid}/mountinfo"))?;
+    let mounts = String::from_utf8_lossy(&mounts);
+    // Fields 4 and 5 of a line are what is mounted, and where. A later mount hides an earlier one.
+    let mounts =
+        mounts.lines().rev().filter_map(|line| line.split(' ').nth(3).zip(line.split(' ').nth(4)));
+    let root_at = |place| mounts.clone().find(|(_, at)| *at == place).map(|(root, _)| root);
+    let root = root_at("/sys/fs/cgroup/freezer").or_else(|| root_at("/sys/fs/cgroup"));
+    Ok(root
+        .filter(|root| *root != "/")
+        .map(|root| root.replace(r"\040", " ").replace(r"\134", r"\")))
+}
+
 pub fn namespaces(pid: Pid) -> io::Result<Namespaces> {
     let inode = |kind| io::Result::Ok(rustix::fs::stat(format!("/proc/{pid}/ns/{kind}"))?.st_ino);
     Ok(Namespaces { mount: inode("mnt")?, pid: inode("pid")? })

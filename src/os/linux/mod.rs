@@ -25,7 +25,7 @@ pub use file::{
     alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate,
     try_lock, unlock,
 };
-pub use folders::{FolderFinder, file_id_for, namespaces};
+pub use folders::{FolderFinder, cgroup_root_for, file_id_for, namespaces};
 pub use freezer::Freezer;
 pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
 pub use host::{

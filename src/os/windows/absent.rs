@@ -79,12 +79,16 @@ pub fn file_id_for(_: Pid, _path: &str) -> io::Result<FileId> {
     unsupported("view of another process's files")
 }
 
-pub fn namespaces(_: Pid) -> io::Result<Namespaces> {
-    unsupported("namespaces")
+pub fn cgroup_root_for(_: Pid) -> io::Result<Option<String>> {
+    Ok(None)
 }
 
-pub fn is_gone_or_hidden(_: &io::Error) -> bool {
-    false
+pub fn namespaces(_: Pid) -> io::Result<Namespaces> {
+    Err(io::ErrorKind::NotFound.into())
+}
+
+pub fn is_gone_or_hidden(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
 }
 
 /// Nobody: every process is described.

@@ -28,8 +28,9 @@ mod table;
 mod terminal;
 
 pub use absent::{
-    FolderFinder, Freezer, Tap, compare_outputs, exists_for, file_id_for, is_gone_or_hidden,
-    is_locked, leave_cgroups, namespaces, own_outputs, rule_out, spawn_detached, unit_of,
+    FolderFinder, Freezer, Tap, cgroup_root_for, compare_outputs, exists_for, file_id_for,
+    is_gone_or_hidden, is_locked, leave_cgroups, namespaces, own_outputs, rule_out, spawn_detached,
+    unit_of,
 };
 pub use console::{ask_to_stop, run_if_helper};
 pub use descendants::Descendants;

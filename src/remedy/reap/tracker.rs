@@ -123,17 +123,17 @@ impl<'a> Tracker<'a> {
         let holder = |holds: &dyn Fn(&Process) -> bool| {
             self.analysis.observation.processes.iter().find(|it| holds(it)).map(Process::pid)
         };
-        let ports = self.known.values().flat_map(Process::ports).map(|port| {
+        let ports = self.known.values().flat_map(Process::host_ports).map(|port| {
             fate(
                 format!("port {port}"),
-                holder(&|it| it.ports().contains(port)),
+                holder(&|it| it.host_ports().contains(port)),
                 os::is_port_taken(port.number()),
             )
         });
         let held = |lock: &&Lock| lock.state != LockState::Waiting;
         let locks = self.known.values().flat_map(Process::locks).filter(held).map(|lock| {
             let holder =
-                holder(&|it| it.locks().iter().filter(held).any(|it| it.path == lock.path));
+                holder(&|it| it.locks().iter().filter(held).any(|it| it.is_on_same_file(lock)));
             fate(
                 format!("the lock on {}", lock.path),
                 holder,
