@@ -1,19 +1,20 @@
-//! The way that every repair goes on the command line: plan, confirm, act, report.
+//! How an action runs on the command line: plan, confirm, act, report.
 
 use std::cell::RefCell;
 
 use clap::Args;
 use crossterm::style::Color;
-use opsctl::diagnose::{Options, Report};
-use opsctl::model::Problem;
+use opsctl::client::Session;
+use opsctl::diagnose::{AgentSummary, Options, Report};
+use opsctl::model::Observation;
 use opsctl::model::text::{printable, shorten};
-use opsctl::remedy::{self, Action, Ending, Plan, Refusal, RefusalKind, Touched};
+use opsctl::remedy::{self, Action, Plan, ProcessSummary, Progress};
 use opsctl::survey::Surveyor;
 use serde::Serialize;
 
 use super::context::block_on;
 use super::document::Document;
-use super::{Context, Exit, Failure, Outcome, findings};
+use super::{CommandResult, Context, Exit, Failure, findings};
 
 #[derive(Args, Clone, Copy)]
 pub struct Consent {
@@ -26,44 +27,39 @@ pub struct Consent {
     pub yes: bool,
 }
 
-#[derive(Serialize)]
-struct Body<'a> {
+/// Public format: the keys of an action's JSON document. They are filled in as it goes, so that a
+/// failure still reports what was done before it.
+#[derive(Default, Serialize)]
+pub struct Attempt {
     changed: bool,
     dry_run: bool,
-    plan: Option<&'a Plan>,
-    outcome: Option<&'a remedy::Outcome>,
+    pub plan: Option<Plan>,
+    pub outcome: Option<remedy::Outcome>,
 }
 
-/// How far an action got.
-#[derive(Default)]
-struct Course {
-    report: Report,
-    plan: Option<Plan>,
-    outcome: Option<remedy::Outcome>,
-}
-
-pub fn perform(action: Action, consent: Consent, context: &Context) -> Outcome {
-    let mut course = Course::default();
-    let ended = block_on(course.run(action, consent, context));
+/// Runs a repair, which starts with a survey of the node.
+pub fn perform(action: Action, consent: Consent, context: &Context) -> CommandResult {
+    let (mut attempt, mut report) = (Attempt::new(consent.dry_run), Report::default());
+    let ended = block_on(attempt.repair(action, consent.yes, &mut report, context));
     if !context.console.json {
         return ended.map(|()| Exit::Ok);
     }
-    let Course { report, plan, outcome } = &course;
-    let changed = outcome.as_ref().is_some_and(|outcome| outcome.changed);
-    let body =
-        Body { changed, dry_run: consent.dry_run, plan: plan.as_ref(), outcome: outcome.as_ref() };
     let failure = ended.err();
-    context
-        .console
-        .document(&Document::new(report, body).failing(failure.as_ref().map(|it| &it.problem)));
+    let document = Document::new(&report, attempt).failing(failure.as_ref().map(|it| &it.problem));
+    context.console.document(&document);
     Ok(failure.map_or(Exit::Ok, |failure| failure.exit))
 }
 
-impl Course {
-    async fn run(
+impl Attempt {
+    pub fn new(dry_run: bool) -> Self {
+        Self { dry_run, ..Self::default() }
+    }
+
+    async fn repair(
         &mut self,
         mut action: Action,
-        consent: Consent,
+        yes: bool,
+        report: &mut Report,
         context: &Context,
     ) -> Result<(), Failure> {
         let console = context.console;
@@ -72,101 +68,101 @@ impl Course {
                 console.say(text)
             }
         };
-        if !consent.dry_run {
+        if !self.dry_run {
             context.may_act()?;
         }
         let mut surveyor = Surveyor::new(context.connection.target()?);
         let spinner = console.spinner("looking at the node");
-        let report = surveyor.survey(&Options::default()).await;
-        action.read_cluster(&mut surveyor, &report).await;
+        *report = surveyor.survey(&Options::default()).await;
+        action.read_cluster(&mut surveyor, report).await;
         spinner.finish_and_clear();
-        self.report = report;
-        let Some(plan) = plan(action, &self.report, context)? else {
+        self.plan = action.plan_remaining(report, &context.audit)?;
+        let Some(plan) = &self.plan else {
             say("nothing to do: that has been dealt with already".to_owned());
             return Ok(());
         };
-        let plan = self.plan.insert(plan);
-        say(describe(plan, &self.report, context));
-        if consent.dry_run || plan.is_empty() {
+        say(describe(plan, report, context));
+        if self.dry_run || plan.is_empty() {
             return Ok(());
         }
-        if console.json && !consent.yes {
-            // The question needs its plan, and stdout is the document's.
-            describe(plan, &self.report, &context.without_colour())
-                .lines()
-                .for_each(|line| console.note(line));
+        if console.json && !yes {
+            preview(plan, report, context);
         }
-        context.confirm(&format!("{} on {}?", plan.title, plan.agent.place()), consent.yes)?;
-
-        let outcome = self.outcome.insert(apply(plan, &mut surveyor, context).await?);
-        outcome.notes.iter().for_each(|note| say(printable(note).into_owned()));
-        if !outcome.survivors.is_empty() {
-            say(processes(&outcome.survivors, context));
-        }
-        result(outcome)?;
-        say(console.paint(if outcome.changed { "done" } else { "nothing changed" }, Color::Green));
-        Ok(())
-    }
-}
-
-/// Applies a confirmed plan, showing its progress and its warnings.
-pub async fn apply(
-    plan: &Plan,
-    surveyor: &mut Surveyor,
-    context: &Context,
-) -> Result<remedy::Outcome, Failure> {
-    let console = context.console;
-    let spinner = console.spinner("");
-    let last = RefCell::new(String::new());
-    let progress = |line: &str| {
-        spinner.set_message(printable(line).into_owned());
-        // A log gets each stage once, without its ticking clock.
-        let stage = line.split(';').next().unwrap_or_default().to_owned();
-        if spinner.is_hidden() && !console.json && last.replace(stage.clone()) != stage {
-            console.note(line);
-        }
-    };
-    let applied = plan.apply(surveyor, &context.audit, &progress).await;
-    spinner.finish_and_clear();
-    let outcome = applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?;
-    outcome.warnings.iter().for_each(|warning| console.note(format!("warning: {warning}")));
-    Ok(outcome)
-}
-
-pub fn result(outcome: &remedy::Outcome) -> Result<(), Failure> {
-    let exit = match outcome.ending {
-        Ending::Done => return Ok(()),
-        Ending::Refused => Exit::Refused,
-        Ending::Unverified => Exit::Blind,
-        Ending::Survived => Exit::Survived,
-        Ending::GaveUp => Exit::GaveUp,
-        Ending::Failed => Exit::Failed,
-    };
-    let unexplained = || Problem::new("it did not work", "run `opsctl doctor`");
-    Err(Failure { exit, problem: outcome.problem.clone().unwrap_or_else(unexplained) })
-}
-
-/// `None`: every target is one that an earlier action has dealt with.
-fn plan(mut action: Action, report: &Report, context: &Context) -> Result<Option<Plan>, Failure> {
-    loop {
-        let Refusal { kind, problem } = match action.plan(report) {
-            Ok(plan) => return Ok(Some(plan)),
-            Err(refusal) => refusal,
-        };
-        let exit = match kind {
-            RefusalKind::Unknown(target)
-                if context.audit.has_settled(&action, &target).map_err(Failure::blind)? =>
-            {
-                let Some(rest) = action.without(&target) else { return Ok(None) };
-                action = rest;
-                continue;
+        context.confirm(&format!("{} on {}?", plan.title, plan.agent.place()), yes)?;
+        let result = self.apply(&mut surveyor, context).await;
+        if let Some(outcome) = &self.outcome {
+            outcome.notes.iter().for_each(|note| say(printable(note).into_owned()));
+            if !outcome.survivors.is_empty() {
+                say(processes(&outcome.survivors, context));
             }
-            RefusalKind::Unknown(_) => Exit::Usage,
-            RefusalKind::Blind => Exit::Blind,
-            RefusalKind::Forbidden => Exit::Refused,
-        };
-        return Err(Failure { exit, problem });
+        }
+        result.map(|()| {
+            say(console.paint(if self.changed { "done" } else { "nothing changed" }, Color::Green))
+        })
     }
+
+    /// Applies a confirmed plan on the session's agent. Returns the text that reports success.
+    pub async fn run(
+        &mut self,
+        plan: Plan,
+        session: &Session,
+        context: &Context,
+    ) -> Result<String, Failure> {
+        self.plan = Some(plan);
+        self.apply(&mut Surveyor::new(context.connection.target()?), context).await?;
+        let notes = self.outcome.iter().flat_map(|outcome| &outcome.notes);
+        let lines: Vec<_> = notes.map(|note| printable(note)).collect();
+        Ok(format!("{}, on {}", lines.join("\n"), printable(&session.name())))
+    }
+
+    pub fn changed(&self) -> bool {
+        self.changed
+    }
+
+    /// Applies the plan, and shows its progress and its warnings.
+    async fn apply(&mut self, surveyor: &mut Surveyor, context: &Context) -> Result<(), Failure> {
+        let (Some(plan), console) = (&self.plan, context.console) else { return Ok(()) };
+        let (spinner, last_step) = (console.spinner(""), RefCell::new(String::new()));
+        let show = |progress: Progress| {
+            spinner.set_message(printable(&progress.to_string()).into_owned());
+            // Without a terminal, each step is printed once.
+            if spinner.is_hidden()
+                && !console.json
+                && last_step.replace(progress.step.clone()) != progress.step
+            {
+                console.note(progress);
+            }
+        };
+        let applied = plan.apply(surveyor, &context.audit, &show).await;
+        spinner.finish_and_clear();
+        let outcome = self
+            .outcome
+            .insert(applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?);
+        self.changed = outcome.changed;
+        outcome.warnings.iter().for_each(|warning| console.note(format!("warning: {warning}")));
+        outcome
+            .problem
+            .clone()
+            .map_or(Ok(()), |problem| Err(Failure { exit: outcome.ending.into(), problem }))
+    }
+}
+
+/// A report that only names the agent, for a command that does not survey the node.
+pub fn unsurveyed(session: &Session) -> Report {
+    let observation = Observation {
+        agent: Some(session.agent.clone()),
+        address: Some(session.client.address().to_string()),
+        host: opsctl::os::host().unwrap_or_default(),
+        ..Observation::default()
+    };
+    Report { agent: AgentSummary::of(&observation), ..Report::default() }
+}
+
+/// Shows the plan on stderr, where stdout is reserved for the result.
+pub fn preview(plan: &Plan, report: &Report, context: &Context) {
+    describe(plan, report, &context.without_colour())
+        .lines()
+        .for_each(|line| context.console.note(line));
 }
 
 pub fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
@@ -188,8 +184,8 @@ pub fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
     blocks.join("\n\n") + "\n"
 }
 
-fn processes(processes: &[Touched], context: &Context) -> String {
-    let row = |it: &Touched| {
+fn processes(processes: &[ProcessSummary], context: &Context) -> String {
+    let row = |it: &ProcessSummary| {
         [format!("    {}", it.pid), it.user.clone(), shorten(&it.command, 56).into_owned()]
     };
     context.console.table(&["    PID", "USER", "COMMAND"], processes.iter().map(row))

@@ -2,10 +2,10 @@
 
 use clap::ArgGroup;
 use opsctl::model::{FindingId, Pid};
-use opsctl::remedy::{Action, Adopt, Target};
+use opsctl::remedy::{Action, Adopt, ProcessTarget};
 
 use super::action::{self, Consent};
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 
 /// Keep a process, with its PID, and bring it under supervision
 ///
@@ -17,7 +17,7 @@ pub struct Args {
     /// An id from `opsctl doctor`, such as orphan-4f2a9c1e
     finding: Option<String>,
 
-    /// An orphan's process, or any process that is no task's
+    /// An orphan's process, or any process that belongs to no task
     #[arg(long, value_name = "N")]
     pid: Option<Pid>,
 
@@ -28,13 +28,18 @@ pub struct Args {
     #[command(flatten)]
     consent: Consent,
 
-    /// For a process that is no task's: what to run, as its user, once it has ended
+    /// For a process that belongs to no task: what to run, as its user, once it has ended
     #[arg(last = true)]
     command: Vec<String>,
 }
 
-pub fn run(Args { finding, pid, replace, consent, command }: Args, context: &Context) -> Outcome {
-    let target =
-        pid.map_or_else(|| Target::Finding(FindingId(finding.unwrap_or_default())), Target::Pid);
+pub fn run(
+    Args { finding, pid, replace, consent, command }: Args,
+    context: &Context,
+) -> CommandResult {
+    let target = pid.map_or_else(
+        || ProcessTarget::Finding(FindingId(finding.unwrap_or_default())),
+        ProcessTarget::Pid,
+    );
     action::perform(Action::Adopt(Adopt { target, replace, command }), consent, context)
 }

@@ -10,7 +10,7 @@ use opsctl::model::duration;
 use opsctl::os::{self, Service};
 
 use super::context::block_on;
-use super::{Context, Exit, Failure, Outcome};
+use super::{CommandResult, Context, Exit, Failure};
 
 /// Run the embedded agent: one node that runs Nomad job files
 ///
@@ -73,7 +73,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
+pub fn run(args: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     if !args.service {
         return serve(args, context);
@@ -90,7 +90,7 @@ pub fn run(args: Args, context: &Context) -> Outcome {
     Ok(exit)
 }
 
-fn serve(args: Args, context: &Context) -> Outcome {
+fn serve(args: Args, context: &Context) -> CommandResult {
     // A log that nobody reads any more must not end the agent.
     let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
     match (context.console.json, log.log_internal_errors(false)) {

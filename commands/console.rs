@@ -13,10 +13,9 @@ use indicatif::ProgressBar;
 use opsctl::model::Problem;
 use opsctl::model::text::{printable, printable_json};
 use serde::Serialize;
-use serde_json::json;
 
-/// The version of every JSON document. Keys are only ever added.
-pub const SCHEMA: u32 = 1;
+use super::document::Document;
+use super::{CommandResult, Exit, Failure};
 
 #[derive(Clone, Copy)]
 pub struct Console {
@@ -46,20 +45,35 @@ impl Console {
     }
 
     /// Prints the command's one JSON document.
-    pub fn document(&self, document: &impl Serialize) {
+    pub fn document(&self, document: &Document<impl Serialize>) {
         self.say(json(document));
     }
 
-    pub fn failure(&self, problem: &Problem) {
-        if self.json {
-            let document = json!({
-                "schema": SCHEMA, "agent": null, "complete": false, "unchecked": [],
-                "error": problem,
-            });
-            self.document(&document);
-        } else {
-            self.problem(problem);
+    /// Ends a command whose result is either this document or this text.
+    pub fn finish(
+        &self,
+        mut document: Document<impl Serialize>,
+        result: Result<String, Failure>,
+    ) -> CommandResult {
+        if !self.json {
+            self.say(result?);
+            return Ok(Exit::Ok);
         }
+        let (exit, problem) =
+            result.err().map_or((Exit::Ok, None), |it| (it.exit, Some(it.problem)));
+        document.complete &= exit != Exit::Blind;
+        self.document(&document.failing(problem.as_ref()));
+        Ok(exit)
+    }
+
+    /// Reports a command that failed before it had anything else to say.
+    pub fn failure(&self, problem: &Problem) {
+        if !self.json {
+            return self.problem(problem);
+        }
+        let mut document = Document::about(None, ()).failing(Some(problem));
+        document.complete = false;
+        self.document(&document);
     }
 
     /// A message of several lines keeps its line breaks.
@@ -69,7 +83,7 @@ impl Console {
         }
     }
 
-    /// `None`: there is nobody to ask. Anything but a yes is a no.
+    /// `None`: there is no terminal to ask on. Anything but a yes is a no.
     pub fn ask(&self, question: &str) -> Option<bool> {
         if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
             return None;

@@ -1,6 +1,6 @@
 //! What every command is given.
 
-use opsctl::client::Client;
+use opsctl::client::Session;
 use opsctl::remedy::AuditLog;
 
 use super::{Connection, Console, Exit, Failure};
@@ -14,8 +14,8 @@ pub struct Context {
 }
 
 impl Context {
-    pub fn client(&self) -> Result<Client, Failure> {
-        self.connection.target()?.connect().map_err(Failure::blind)
+    pub async fn session(&self) -> Result<Session, Failure> {
+        Ok(Session::open(self.connection.target()?.connect().map_err(Failure::blind)?).await?)
     }
 
     /// For text that is not going to stdout.
@@ -32,7 +32,7 @@ impl Context {
         Ok(())
     }
 
-    /// Passes on `--yes`, or on a yes typed at the terminal.
+    /// Succeeds with `--yes`, or when the operator types a yes.
     pub fn confirm(&self, question: &str, yes: bool) -> Result<(), Failure> {
         self.may_act()?;
         let message = match if yes { Some(true) } else { self.console.ask(question) } {

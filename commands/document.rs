@@ -1,37 +1,43 @@
-//! The part that every JSON document about a node has.
+//! The JSON document that every command prints with `--json`.
 
 use opsctl::diagnose::{AgentSummary, Report};
 use opsctl::model::{Problem, Unchecked};
 use serde::Serialize;
 
-use super::console::SCHEMA;
+/// Keys are only ever added, so this does not change.
+const SCHEMA: u32 = 1;
 
+/// Public format: docs/scripting.md and docs/schema.json describe it.
 #[derive(Serialize)]
-pub struct Document<'a, Body> {
+pub struct Document<Body> {
     schema: u32,
-    agent: &'a AgentSummary,
-    complete: bool,
-    unchecked: &'a [Unchecked],
-    error: Option<&'a Problem>,
+    agent: Option<AgentSummary>,
+    pub complete: bool,
+    unchecked: Vec<Unchecked>,
+    error: Option<Problem>,
+    /// The command's own keys.
     #[serde(flatten)]
     body: Body,
 }
 
-impl<'a, Body> Document<'a, Body> {
-    pub fn new(report: &'a Report, body: Body) -> Self {
-        let (complete, error) = (report.is_complete(), report.error.as_ref());
-        Self {
-            schema: SCHEMA,
-            agent: &report.agent,
-            complete,
-            unchecked: &report.unchecked,
-            error,
-            body,
-        }
+impl<Body> Document<Body> {
+    pub fn new(report: &Report, body: Body) -> Self {
+        let document = Self::about(Some(report.agent.clone()), body).unchecked(&report.unchecked);
+        Self { complete: report.is_complete(), ..document.failing(report.error.as_ref()) }
+    }
+
+    /// For a command that has not surveyed a node.
+    pub fn about(agent: Option<AgentSummary>, body: Body) -> Self {
+        Self { schema: SCHEMA, agent, complete: true, unchecked: Vec::new(), error: None, body }
+    }
+
+    pub fn unchecked(self, unchecked: &[Unchecked]) -> Self {
+        let complete = !unchecked.iter().any(|entry| entry.in_scope);
+        Self { complete, unchecked: unchecked.to_vec(), ..self }
     }
 
     /// With the command's own error in place of the report's.
-    pub fn failing(self, error: Option<&'a Problem>) -> Self {
-        Self { error, ..self }
+    pub fn failing(self, error: Option<&Problem>) -> Self {
+        Self { error: error.cloned(), ..self }
     }
 }

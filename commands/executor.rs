@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use opsctl::executor::{self, RunFolder};
 
-use super::{Exit, Failure, Outcome};
+use super::{CommandResult, Exit, Failure};
 
 /// Supervise one run of a task for the embedded agent
 #[derive(clap::Args)]
@@ -24,7 +24,7 @@ impl Args {
     }
 }
 
-pub fn run(Args { folder }: Args) -> Outcome {
+pub fn run(Args { folder }: Args) -> CommandResult {
     let folder = RunFolder(folder);
     executor::run(&folder).map(|()| Exit::Ok).map_err(|error| {
         let message = format!("cannot supervise the run in {}: {error}", folder.path().display());

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::document::Document;
 use super::source::Source;
-use super::{Context, Exit, Failure, Outcome, findings, processes};
+use super::{CommandResult, Context, Exit, Failure, findings, processes};
 
 /// Say who owns a process, port or file lock, how that is known, and what to do
 ///
@@ -25,11 +25,11 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     pid: Option<Pid>,
 
-    /// Whoever listens on this TCP or UDP port
+    /// The process that listens on this TCP or UDP port
     #[arg(long, value_name = "N")]
     port: Option<u16>,
 
-    /// Whoever holds, or waits for, a lock on this file
+    /// The processes that hold, or wait for, a lock on this file
     #[arg(long, value_name = "PATH")]
     file: Option<PathBuf>,
 
@@ -37,7 +37,7 @@ pub struct Args {
     source: Source,
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
+pub fn run(args: Args, context: &Context) -> CommandResult {
     let mut report = args.source.survey(context, Depth::Everyone)?;
     let observation = &*report.analysis.observation;
     let holders = args.holders(observation);
@@ -108,7 +108,7 @@ impl Args {
         observation.processes.iter().filter_map(holder).collect()
     }
 
-    /// Finding no holder must not pass for there being none.
+    /// Says why a holder may exist although none was found.
     fn unseen(
         &self,
         observation: &Observation,

@@ -1,7 +1,8 @@
 //! How a command ends.
 
-use opsctl::client::ClientError;
+use opsctl::client::{ClientError, LookupError};
 use opsctl::model::Problem;
+use opsctl::remedy::{Ending, Refusal, RefusalKind};
 
 /// The exit codes. Scripts depend on the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,9 +24,9 @@ pub enum Exit {
 }
 
 /// `Ok` if the command has printed its own result, whatever the code.
-pub type Outcome = Result<Exit, Failure>;
+pub type CommandResult = Result<Exit, Failure>;
 
-/// An end that `main` reports: on stderr, or as the JSON document.
+/// An error for `main` to report, on stderr or as the JSON document.
 #[derive(Debug)]
 pub struct Failure {
     pub exit: Exit,
@@ -41,11 +42,49 @@ impl Failure {
         Self::new(Exit::Usage, message, hint)
     }
 
+    pub fn bad_name(problem: Problem) -> Self {
+        Self { exit: Exit::Usage, problem }
+    }
+
     pub fn blind(problem: Problem) -> Self {
         Self { exit: Exit::Blind, problem }
     }
 }
 
+impl From<Ending> for Exit {
+    fn from(ending: Ending) -> Self {
+        match ending {
+            Ending::Done => Self::Ok,
+            Ending::Refused => Self::Refused,
+            Ending::Unverified => Self::Blind,
+            Ending::Survived => Self::Survived,
+            Ending::GaveUp => Self::GaveUp,
+            Ending::Failed => Self::Failed,
+        }
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(Refusal { kind, problem }: Refusal) -> Self {
+        let exit = match kind {
+            RefusalKind::Unknown(_) => Exit::Usage,
+            RefusalKind::Blind => Exit::Blind,
+            RefusalKind::Forbidden => Exit::Refused,
+        };
+        Self { exit, problem }
+    }
+}
+
+impl From<LookupError> for Failure {
+    fn from(error: LookupError) -> Self {
+        match error {
+            LookupError::Read(error) => error.into(),
+            LookupError::BadName(problem) => Self::bad_name(problem),
+        }
+    }
+}
+
+/// For a read. [`Ending::of_request`] judges the requests of an action.
 impl From<ClientError> for Failure {
     fn from(error: ClientError) -> Self {
         Self::blind(error.into())

@@ -7,8 +7,8 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
-use super::console::SCHEMA;
-use super::{Cli, Context, Exit, Failure, Outcome};
+use super::document::Document;
+use super::{Cli, CommandResult, Context, Exit, Failure};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -25,7 +25,7 @@ pub enum Command {
     },
 }
 
-pub fn run(command: Command, context: &Context) -> Outcome {
+pub fn run(command: Command, context: &Context) -> CommandResult {
     let (key, result) = match command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -42,10 +42,5 @@ pub fn run(command: Command, context: &Context) -> Outcome {
             ("folder", folder.display().to_string())
         }
     };
-    if context.console.json {
-        context.console.document(&json!({"schema": SCHEMA, "error": null, key: result}));
-    } else {
-        context.console.say(result);
-    }
-    Ok(Exit::Ok)
+    context.console.finish(Document::about(None, json!({key: result})), Ok(result))
 }

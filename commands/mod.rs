@@ -23,22 +23,24 @@ mod job;
 mod processes;
 mod reap;
 mod release;
-mod session;
+
 mod source;
 mod stand_in;
 
 mod tui;
+mod waiting;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand};
 use opsctl::remedy::AuditLog;
 
 use self::connection::Connection;
 use self::console::Console;
 use self::context::Context;
-use self::failure::{Exit, Failure, Outcome};
+use self::failure::{CommandResult, Exit, Failure};
 
 /// See where a node's scheduler and kernel disagree, and repair it.
 ///
@@ -58,7 +60,7 @@ struct Cli {
     #[arg(value_parser = connection::switch, hide_env_values = true)]
     read_only: bool,
 
-    /// Record repairs here [default: /var/log/opsctl/audit.jsonl, or in ~/.local/state/opsctl]
+    /// Record actions here [default: /var/log/opsctl/audit.jsonl, or in ~/.local/state/opsctl]
     #[arg(long, global = true, help_heading = "Global options", env = "OPSCTL_AUDIT_LOG")]
     #[arg(value_name = "FILE", hide_short_help = true)]
     audit_log: Option<PathBuf>,
@@ -103,7 +105,7 @@ enum Command {
     DemoTask(demo::task::Args),
 }
 
-fn run(command: Command, context: &Context) -> Outcome {
+fn run(command: Command, context: &Context) -> CommandResult {
     match command {
         Command::Demo(args) => demo::run(args, context),
         Command::Tui(args) => tui::run(args, context),
@@ -139,7 +141,7 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-fn parse_and_run() -> (Console, Outcome) {
+fn parse_and_run() -> (Console, CommandResult) {
     match Cli::try_parse_from(job::respell(std::env::args_os())) {
         Ok(Cli { command, json, read_only, audit_log, connection }) => {
             let console = Console::new(json);
@@ -156,7 +158,7 @@ fn parse_and_run() -> (Console, Outcome) {
 }
 
 /// Help, the version, or wrong usage. clap would exit 2 for that, which here means critical.
-fn unparsed(error: &clap::Error) -> (Console, Outcome) {
+fn unparsed(error: &clap::Error) -> (Console, CommandResult) {
     let json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
     let outcome = if json && error.use_stderr() {
         let rendered = error.to_string();
@@ -164,8 +166,16 @@ fn unparsed(error: &clap::Error) -> (Console, Outcome) {
         let message = first.trim_start_matches("error: ").split_whitespace().collect::<Vec<_>>();
         Err(Failure::usage(message.join(" "), "see --help"))
     } else {
-        // With the terminal gone there is nobody left to tell.
-        let _ = error.print();
+        // clap's message for a missing command lists the hidden ones too.
+        let is_bare = error.kind() == ErrorKind::MissingSubcommand
+            && !std::env::args_os()
+                .skip(1)
+                .any(|word| Cli::command().find_subcommand(word).is_some());
+        // If the terminal is gone, the error cannot be reported anywhere.
+        let _ = match is_bare {
+            true => Cli::command().write_help(&mut std::io::stderr()),
+            false => error.print(),
+        };
         Ok(if error.use_stderr() { Exit::Usage } else { Exit::Ok })
     };
     (Console::new(json), outcome)

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::Console;
 
-/// Over its whole life, as `ps` shows it: one look cannot measure more.
+/// Over its whole life, as `ps` shows it: one observation cannot give a current rate.
 fn cpu_percent(observation: &Observation, process: &Process) -> f64 {
     let lived_ms = observation.host.since(process.started()).as_millis().max(1000);
     (process.cpu_ms as f64 * 1000.0 / lived_ms as f64).round() / 10.0

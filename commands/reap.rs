@@ -5,7 +5,7 @@ use opsctl::model::{FindingId, Pid};
 use opsctl::remedy::{Action, Reap, Selection};
 
 use super::action::{self, Consent};
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 
 /// End strays: orphans, duplicates, frozen executors and leaked helpers
 ///
@@ -38,7 +38,7 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
+pub fn run(args: Args, context: &Context) -> CommandResult {
     let selection = match args.pid {
         Some(pid) => Selection::Pid(pid),
         None if args.all => Selection::All { limit: args.max_victims },

@@ -1,10 +1,10 @@
 //! `opsctl release`
 
 use opsctl::model::Pid;
-use opsctl::remedy::{Action, Target};
+use opsctl::remedy::{Action, ProcessTarget};
 
 use super::action::{self, Consent};
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 
 /// Undo an adoption, and leave the process running
 #[derive(clap::Args)]
@@ -17,6 +17,6 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(Args { pid, consent }: Args, context: &Context) -> Outcome {
-    action::perform(Action::Release(Target::Pid(pid)), consent, context)
+pub fn run(Args { pid, consent }: Args, context: &Context) -> CommandResult {
+    action::perform(Action::Release(ProcessTarget::Pid(pid)), consent, context)
 }

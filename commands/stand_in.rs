@@ -10,7 +10,7 @@ use opsctl::model::Identity;
 use opsctl::os;
 
 use super::guard::Stopping;
-use super::{Exit, Failure, Outcome};
+use super::{CommandResult, Exit, Failure};
 
 /// Live as long as an adopted process does
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub struct TapArgs {
     processes: Vec<Identity>,
 }
 
-pub fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> Outcome {
+pub fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> CommandResult {
     let failed = |message: String| {
         Failure::new(Exit::Failed, message, "`opsctl job stop --purge` removes this job")
     };
@@ -59,7 +59,7 @@ pub fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> Out
     }
 }
 
-pub fn run_tap(TapArgs { processes }: TapArgs) -> Outcome {
+pub fn run_tap(TapArgs { processes }: TapArgs) -> CommandResult {
     tap::run(&processes).map(|()| Exit::Ok).map_err(|error| {
         Failure::new(
             Exit::Failed,

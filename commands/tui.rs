@@ -8,7 +8,7 @@ use opsctl::model::duration;
 use opsctl::os;
 
 use super::source::Source;
-use super::{Context, Exit, Failure, Outcome};
+use super::{CommandResult, Context, Exit, Failure};
 use crate::ui::{self, Live, Setup, Subject, Theme};
 
 const FASTEST_REFRESH: Duration = Duration::from_millis(100);
@@ -28,7 +28,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Screen {
-    /// The pause between two looks at the node
+    /// The pause between two refreshes
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = refresh)]
     pub refresh: Duration,
 
@@ -48,7 +48,7 @@ fn refresh(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub fn run(Args { source, screen }: Args, context: &Context) -> Outcome {
+pub fn run(Args { source, screen }: Args, context: &Context) -> CommandResult {
     if context.console.json || !has_terminal() {
         let hint = "`opsctl doctor` and `opsctl alloc status` print the same, also with --json";
         return Err(Failure::usage("the TUI needs a terminal, and has no JSON", hint));
@@ -80,7 +80,7 @@ pub fn has_terminal() -> bool {
     io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb
 }
 
-pub fn show(setup: Setup) -> Outcome {
+pub fn show(setup: Setup) -> CommandResult {
     ui::run(setup).map(|()| Exit::Ok).map_err(|error| {
         let hint = "`opsctl doctor` needs no terminal";
         Failure::new(Exit::Failed, format!("cannot use the terminal: {error}"), hint)

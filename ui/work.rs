@@ -1,4 +1,4 @@
-//! All that can be slow. Each job has a thread, and reports by sending events.
+//! The TUI's slow work. Each piece runs on its own thread, and reports by sending events.
 
 use std::io;
 use std::path::PathBuf;
@@ -20,11 +20,11 @@ use super::Live;
 use super::app::{ActionId, Event, LogSource, Verb};
 use super::scene::{Scene, SceneBuilder};
 
-/// A look that takes this much longer than the last has met an agent that hangs.
+/// If an observation takes this much longer than usual, the agent is taken to hang.
 const OVERDUE: Duration = Duration::from_secs(2);
 const LOG_LINES: usize = 500;
 const LOG_BYTES: usize = 128 * 1024;
-/// A selection that is only passing through a task asks for no log.
+/// The log is not fetched while the selection only moves past a task.
 const LOG_DELAY: Duration = Duration::from_millis(80);
 
 pub struct Workers {
@@ -34,7 +34,7 @@ pub struct Workers {
     audit: Option<AuditLog>,
     depth: watch::Sender<Depth>,
     log: watch::Sender<Option<LogSource>>,
-    /// Asks for a look now.
+    /// Asks for an observation now.
     hurry: watch::Sender<()>,
 }
 
@@ -49,7 +49,7 @@ impl Workers {
         let (depth, wanted_depth) = watch::channel(Depth::Candidates);
         let (log, wanted_log) = watch::channel(None);
         let (hurry, hurried) = watch::channel(());
-        let lookout = Lookout {
+        let refresher = Refresher {
             scene_builder,
             refresh,
             found,
@@ -57,7 +57,7 @@ impl Workers {
             hurried,
             events: events.clone(),
         };
-        spawn(runtime()?, async move || lookout.run(surveyor).await)?;
+        spawn(runtime()?, async move || refresher.run(surveyor).await)?;
         let (agent, sender) = (target.clone(), events.clone());
         spawn(runtime()?, async move || follow_logs(agent, wanted_log, refresh, sender).await)?;
         Ok(Self { events, target, audit, depth, log, hurry })
@@ -87,7 +87,7 @@ impl Workers {
         let (events, hurry) = (self.events.clone(), self.hurry.clone());
         let mut surveyor = Surveyor::new(self.target.borrow().clone());
         let apply = async move || {
-            let progress = |line: &str| drop(events.send(Event::Progress(id, line.to_owned())));
+            let progress = |progress| drop(events.send(Event::Progress(id, progress)));
             let result = plan.apply(&mut surveyor, &audit, &progress).await;
             hurry.send_replace(());
             let _ = events.send(Event::Applied(id, result));
@@ -112,8 +112,8 @@ impl Workers {
     }
 }
 
-/// Looks at the node, again and again.
-struct Lookout {
+/// Observes the node in a loop.
+struct Refresher {
     scene_builder: SceneBuilder,
     refresh: Duration,
     found: watch::Sender<Target>,
@@ -122,7 +122,7 @@ struct Lookout {
     events: Sender<Event>,
 }
 
-impl Lookout {
+impl Refresher {
     async fn run(mut self, mut surveyor: Surveyor) {
         let (mut usual, mut last) = (Duration::ZERO, None);
         loop {
@@ -137,14 +137,14 @@ impl Lookout {
                 usual = start.elapsed();
             }
             last = Some(self.show(observation));
-            // A large node is looked at less often, so that watching does not add to its trouble.
+            // A large node is observed less often, so that watching does not add to its trouble.
             if let Ok(Err(_)) = timeout(self.refresh.max(usual * 2), self.hurried.changed()).await {
                 return;
             }
         }
     }
 
-    /// While the agent keeps the look waiting, the processes are shown without it.
+    /// While the agent is slow to answer, the processes are shown without its data.
     async fn observe(
         &mut self,
         surveyor: &mut Surveyor,

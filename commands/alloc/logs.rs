@@ -3,18 +3,18 @@ use std::time::Duration;
 
 use opsctl::client::Log;
 use opsctl::model::text::printable_lines;
-use opsctl::model::{Allocation, TaskStatus};
+
 use serde_json::json;
 
-use super::choose;
+use crate::commands::action::unsurveyed;
 use crate::commands::context::block_on;
-use crate::commands::session::Session;
-use crate::commands::{Context, Exit, Failure, Outcome};
+use crate::commands::document::Document;
+use crate::commands::{CommandResult, Context, Exit, Failure};
 
 /// For `--tail` and `--json`, which hold what they print in memory.
 const MAX_HELD_BYTES: usize = 16 << 20;
 /// How long a log that is not being followed may stall.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Print a task's output
 ///
@@ -47,19 +47,16 @@ pub struct Args {
     raw: bool,
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
+pub fn run(args: Args, context: &Context) -> CommandResult {
     block_on(print(args, context))
 }
 
-async fn print(args: Args, context: &Context) -> Outcome {
+async fn print(args: Args, context: &Context) -> CommandResult {
     let Args { allocation, task, stderr, follow, tail, raw } = args;
-    let session = Session::open(context).await?;
+    let session = context.session().await?;
     let client = &session.client;
-    let allocation = choose::allocation(&session, &allocation).await?;
-    let task = match task {
-        Some(name) => choose::task(&allocation, &name)?,
-        None => only_main_task(&allocation)?,
-    };
+    let allocation = session.find_allocation(&allocation).await?;
+    let task = allocation.choose_task(task.as_deref()).map_err(Failure::bad_name)?;
     let log = Log { allocation: &allocation.id, task: &task.name, stderr };
 
     if context.console.json && !follow {
@@ -70,7 +67,9 @@ async fn print(args: Args, context: &Context) -> Outcome {
             "stream": if stderr { "stderr" } else { "stdout" },
             "text": String::from_utf8_lossy(&bytes),
         });
-        return session.finish(details, Ok(String::new()));
+        return context
+            .console
+            .finish(Document::new(&unsurveyed(&session), details), Ok(String::new()));
     }
     let mut printer = Printer { out: io::stdout().lock(), raw, held: Vec::new() };
     let mut last = None;
@@ -85,7 +84,7 @@ async fn print(args: Args, context: &Context) -> Outcome {
     loop {
         let chunk = match follow {
             true => Ok(stream.chunk().await),
-            false => tokio::time::timeout(PATIENCE, stream.chunk()).await,
+            false => tokio::time::timeout(TIMEOUT, stream.chunk()).await,
         };
         let outcome = match chunk {
             Ok(Ok(Some(bytes))) => printer.write(&bytes),
@@ -101,19 +100,8 @@ async fn print(args: Args, context: &Context) -> Outcome {
     }
 }
 
-fn only_main_task(allocation: &Allocation) -> Result<&TaskStatus, Failure> {
-    let main: Vec<_> = allocation.tasks.iter().filter(|task| task.hook.is_none()).collect();
-    match main[..] {
-        [only] => Ok(only),
-        _ => {
-            let message = format!("allocation {} has several tasks", allocation.id.short());
-            Err(Failure::usage(message, choose::task_hint(allocation)))
-        }
-    }
-}
-
-/// A reader that has seen enough, such as `head`, is no failure. A full disk is.
-fn written(outcome: io::Result<()>) -> Outcome {
+/// A reader that has seen enough, such as `head`, is not a failure. A full disk is.
+fn written(outcome: io::Result<()>) -> CommandResult {
     match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             let message = format!("cannot write the log: {error}");

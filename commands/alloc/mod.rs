@@ -1,15 +1,15 @@
 //! `opsctl alloc`
 
-mod choose;
 mod logs;
 mod restart;
 mod signal;
 mod status;
 mod stop;
+mod target;
 
 use clap::Subcommand;
 
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -20,7 +20,7 @@ pub enum Command {
     Stop(stop::Args),
 }
 
-pub fn run(command: Command, context: &Context) -> Outcome {
+pub fn run(command: Command, context: &Context) -> CommandResult {
     match command {
         Command::Status(args) => status::run(args, context),
         Command::Logs(args) => logs::run(args, context),

@@ -1,9 +1,9 @@
 use opsctl::remedy::Action;
 
-use super::choose;
+use super::target;
 use crate::commands::action::{self, Consent};
-use crate::commands::session::Waiting;
-use crate::commands::{Context, Outcome};
+use crate::commands::waiting::WaitArgs;
+use crate::commands::{CommandResult, Context};
 
 /// Restart the running tasks of an allocation in place, and wait until they have started again
 #[derive(clap::Args)]
@@ -17,16 +17,13 @@ pub struct Args {
     task: Option<String>,
 
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitArgs,
 
     #[command(flatten)]
     consent: Consent,
 }
 
-pub fn run(Args { allocation, task, waiting, consent }: Args, context: &Context) -> Outcome {
-    let subject = choose::subject(context, &allocation, &waiting)?;
-    if let Some(name) = &task {
-        choose::task(&subject.allocation, name)?;
-    }
+pub fn run(Args { allocation, task, waiting, consent }: Args, context: &Context) -> CommandResult {
+    let subject = target::awaited(context, &allocation, task.as_deref(), &waiting)?;
     action::perform(Action::Restart(subject, task), consent, context)
 }

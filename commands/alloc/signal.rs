@@ -1,14 +1,16 @@
 use opsctl::model::Signal;
 use serde_json::json;
 
-use super::choose;
+use super::target;
+use crate::commands::action::{Attempt, unsurveyed};
 use crate::commands::context::block_on;
-use crate::commands::session::{Session, not_done};
-use crate::commands::{Context, Outcome};
+use crate::commands::document::Document;
+use crate::commands::{CommandResult, Context};
+use opsctl::remedy::Action;
 
 /// Send a signal to the running tasks of an allocation
 ///
-/// It asks first, keeps no audit record, and does not wait to see what the signal does.
+/// It asks first, and does not wait to see what the signal does.
 #[derive(clap::Args)]
 pub struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
@@ -28,30 +30,22 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
+pub fn run(args: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     block_on(send(args, context))
 }
 
-async fn send(args: Args, context: &Context) -> Outcome {
+async fn send(args: Args, context: &Context) -> CommandResult {
     let Args { allocation, signal, task, yes } = args;
-    let session = Session::open(context).await?;
-    let allocation = choose::allocation(&session, &allocation).await?;
-    let tasks = choose::running_tasks(&allocation, task.as_deref())?;
-    let subject = choose::name_tasks(&allocation, &tasks);
-    context.confirm(&format!("Send {signal} to {subject}?"), yes)?;
-
-    // One by one: asked to signal them all, Nomad fails if one is a hook that has finished.
-    let mut reached = Vec::new();
-    let mut result = Ok(format!("sent {signal} to {subject}"));
-    for task in tasks {
-        match session.client.signal_task(&allocation.id, &task.name, signal).await {
-            Ok(()) => reached.push(&task.name),
-            Err(error) => result = Err(not_done(error)),
-        }
-    }
-    let changed = !reached.is_empty();
-    let details =
-        json!({"changed": changed, "alloc_id": allocation.id, "signal": signal, "tasks": reached});
-    session.conclude(details, result)
+    let session = context.session().await?;
+    let target = target::find(&session, &allocation, task.as_deref()).await?;
+    let (id, report) = (target.allocation.id.clone(), unsurveyed(&session));
+    let plan = Action::Signal(target, task, signal).plan(&report)?;
+    context.confirm(&format!("{}?", plan.title), yes)?;
+    let mut attempt = Attempt::default();
+    let result = attempt.run(plan, &session, context).await;
+    let tasks = attempt.outcome.take().unwrap_or_default().details.signalled;
+    let body =
+        json!({"changed": attempt.changed(), "alloc_id": id, "signal": signal, "tasks": tasks});
+    context.console.finish(Document::new(&report, body), result)
 }

@@ -1,13 +1,14 @@
 use opsctl::remedy::Action;
 
-use super::choose;
+use super::target;
 use crate::commands::action::{self, Consent};
-use crate::commands::session::Waiting;
-use crate::commands::{Context, Outcome};
+use crate::commands::waiting::WaitArgs;
+use crate::commands::{CommandResult, Context};
 
 /// Stop an allocation and wait until it has ended. Its job then replaces it
 ///
-/// Exits 5 if processes of it are still alive on this host then.
+/// A sysbatch job does not. Orphans on this host that Nomad would kill are stopped in good order
+/// first. Exits 5 if processes of the allocation are still alive on this host afterwards.
 #[derive(clap::Args)]
 pub struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
@@ -15,16 +16,13 @@ pub struct Args {
     allocation: String,
 
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitArgs,
 
     #[command(flatten)]
     consent: Consent,
 }
 
-pub fn run(Args { allocation, waiting, consent }: Args, context: &Context) -> Outcome {
-    action::perform(
-        Action::Stop(choose::subject(context, &allocation, &waiting)?),
-        consent,
-        context,
-    )
+pub fn run(Args { allocation, waiting, consent }: Args, context: &Context) -> CommandResult {
+    let target = target::awaited(context, &allocation, None, &waiting)?;
+    action::perform(Action::StopAllocation(target), consent, context)
 }

@@ -18,7 +18,7 @@ use self::sandbox::Sandbox;
 use super::context::block_on;
 use super::document::Document;
 use super::tui::{self, Screen};
-use super::{Context, Exit, Failure, Outcome, action, findings};
+use super::{CommandResult, Context, Exit, Failure, action, findings};
 use crate::ui::{Live, Setup, Subject};
 
 const WELCOME: &str = "Demo: real processes, two executors killed. Try r or a. q removes it all.";
@@ -43,7 +43,7 @@ struct Body<'a> {
     findings: &'a [Finding],
 }
 
-pub fn run(Args { screen }: Args, context: &Context) -> Outcome {
+pub fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     let spinner = context.console.spinner("starting an agent");
     let sandbox = Sandbox::start().map_err(|error| failed(format!("cannot set up: {error}")))?;
@@ -75,7 +75,7 @@ pub fn run(Args { screen }: Args, context: &Context) -> Outcome {
     Ok(exit)
 }
 
-async fn narrate(mut surveyor: Surveyor, context: &Context) -> Outcome {
+async fn narrate(mut surveyor: Surveyor, context: &Context) -> CommandResult {
     let say = |text: String| {
         if !context.console.json {
             context.console.say(text);

@@ -16,7 +16,7 @@ use opsctl::model::{Identity, Pid};
 use opsctl::os::{self, Descendants, Pinned, Shutdown};
 
 use crate::commands::context::block_on;
-use crate::commands::{Exit, Outcome};
+use crate::commands::{CommandResult, Exit};
 
 const DATA: &str = "data";
 const AGENT_LOG: &str = "agent.log";
@@ -84,7 +84,7 @@ impl Drop for Sandbox {
     }
 }
 
-pub fn run() -> Outcome {
+pub fn run() -> CommandResult {
     let descendants = Descendants::gather();
     block_on(async {
         if let Err(error) = async { serve(&descendants?).await }.await {

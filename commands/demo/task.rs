@@ -11,7 +11,7 @@ use std::{env, fmt, process, thread};
 use clap::ValueEnum;
 use opsctl::os::{self, Pinned};
 
-use crate::commands::{Exit, Failure, Outcome};
+use crate::commands::{CommandResult, Exit, Failure};
 
 /// The variable with the identity of the sandbox process. The tasks end if that process is killed.
 pub const SANDBOX: &str = "DEMO_SANDBOX";
@@ -45,7 +45,7 @@ impl fmt::Display for Trade {
     }
 }
 
-pub fn run(args: Args) -> Outcome {
+pub fn run(args: Args) -> CommandResult {
     play(args).map(|()| Exit::Ok).map_err(|error| {
         Failure::new(Exit::Failed, format!("cannot play a task: {error}"), "run `opsctl demo`")
     })

@@ -1,4 +1,4 @@
-//! The flags that make `doctor` a gate, and the looking and waiting that they ask for.
+//! The flags that make `doctor` an upgrade gate, and the checking and waiting for it.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -31,7 +31,7 @@ pub struct Gate {
     #[arg(long, value_name = "SNAPSHOT")]
     baseline: Option<PathBuf>,
 
-    /// Look again for up to this long while something is at fault or unknown
+    /// Check again for up to this long while something is faulty or unknown
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, conflicts_with = "from")]
     wait: Option<Duration>,
 
@@ -52,7 +52,7 @@ enum FailOn {
     New,
 }
 
-/// A look at the node, and all that was concluded from it.
+/// One observation of the node, and all that was concluded from it.
 #[derive(Default)]
 pub struct Examination {
     pub report: Report,
@@ -147,7 +147,7 @@ impl Gate {
             || found.before.is_none() && found.report.findings.iter().any(counts)
     }
 
-    /// A steady spell may begin until `--wait` is over, and is then seen through.
+    /// A stable period may begin until `--wait` is over, and is then watched to its end.
     async fn settle(
         &self,
         mut examine: impl AsyncFnMut() -> Result<Examination, Failure>,

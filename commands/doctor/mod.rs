@@ -19,7 +19,7 @@ use serde::Serialize;
 use self::gate::{Examination, Gate};
 use super::document::Document;
 use super::source::Source;
-use super::{Context, Exit, Failure, Outcome, findings};
+use super::{CommandResult, Context, Exit, Failure, findings};
 
 /// Check a node: does what runs match what the agent says?
 ///
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// Print nothing; the exit code tells
+    /// Print nothing; only set the exit code
     #[arg(long, short)]
     quiet: bool,
 
@@ -76,7 +76,7 @@ fn catalogue() -> String {
     lines.fold("Findings:".to_owned(), |text, line| text + &line)
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
+pub fn run(args: Args, context: &Context) -> CommandResult {
     let (mut found, mut exit) = match args.gate.examine(&args.source, args.save.is_some(), context)
     {
         Ok(mut found) => {
@@ -87,7 +87,7 @@ pub fn run(args: Args, context: &Context) -> Outcome {
             }
             (found, exit)
         }
-        // Whoever monitors the node must hear of this too, in the form that they read.
+        // Monitoring must see this failure too, in the format that it reads.
         Err(Failure { exit, problem }) => {
             let mut found = Examination::default();
             let taken = jiff::Timestamp::now();

@@ -1,4 +1,4 @@
-//! The report as a Nagios plugin prints it. `doctor`'s exit codes are a plugin's already.
+//! The report as a Nagios plugin prints it. `doctor`'s exit codes already follow that convention.
 
 use opsctl::diagnose::{Report, Verdict};
 use opsctl::model::Severity;

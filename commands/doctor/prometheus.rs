@@ -12,7 +12,7 @@ pub fn render(report: &Report, verdict: Verdict) -> String {
     let mut by_job: BTreeMap<_, i64> = BTreeMap::new();
     for finding in &report.findings {
         let (namespace, job) = (finding.namespace.as_deref(), finding.job.as_deref());
-        // Prometheus keeps `job` for itself.
+        // Prometheus reserves the label `job`.
         let key = labels(&[
             ("code", finding.code.as_str()),
             ("severity", &finding.severity.to_string()),

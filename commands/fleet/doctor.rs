@@ -3,23 +3,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
-use opsctl::diagnose::Ignore;
-use opsctl::fleet::{
-    self, DoctorJob, Fleet, Gathering, JOB_ID, Selection, Submission, SubmitError,
-};
-use opsctl::model::text::{count, shell_words, span};
-use opsctl::model::{AgentKind, NodeListing, duration};
-use opsctl::os::Shutdown;
+use opsctl::diagnose::{AgentSummary, Ignore};
+use opsctl::fleet::{self, DoctorJob, Fleet, NodeFilter};
+use opsctl::model::duration;
+use opsctl::remedy::{Action, FleetDoctor};
 use serde_json::{Value, json};
 
 use super::text;
-use crate::commands::action::Consent;
-use crate::commands::console::{self, SCHEMA};
+use crate::commands::action::{Attempt, Consent, unsurveyed};
+use crate::commands::console;
 use crate::commands::context::block_on;
-use crate::commands::session::{Session, not_done};
-use crate::commands::{Context, Exit, Failure, Outcome};
+use crate::commands::document::Document;
+use crate::commands::{CommandResult, Context, Exit, Failure};
 
 /// Run `doctor` on many nodes, and show one table
 ///
@@ -85,125 +81,64 @@ fn ignore(text: &str) -> Result<String, String> {
     text.parse::<Ignore>().map(|_| text.to_owned())
 }
 
-/// How far a run got.
+/// What a run has found out, which is reported even if it then fails.
 #[derive(Default)]
-struct Course {
-    agent: Value,
+struct Partial {
+    agent: Option<AgentSummary>,
     job: Value,
     fleet: Option<Fleet>,
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
-    let mut course = Course::default();
+pub fn run(args: Args, context: &Context) -> CommandResult {
+    let mut partial = Partial::default();
     let ended = match &args.from {
         Some(folder) => fleet::read_folder(folder, args.max_age)
-            .map(|nodes| course.fleet = Some(Fleet::new(nodes, None)))
-            .map_err(|problem| Failure { exit: Exit::Usage, problem }),
-        None => block_on(course.run(&args, context)),
+            .map(|nodes| partial.fleet = Some(Fleet::new(nodes, None)))
+            .map_err(Failure::bad_name),
+        None => block_on(run_job(&args, &mut partial, context)),
     };
-    let Course { agent, job, fleet } = course;
+    let Partial { agent, job, fleet } = partial;
     let exit = fleet.as_ref().map_or(Exit::Ok, |fleet| fleet.verdict().into());
     if !context.console.json {
         fleet.inspect(|fleet| context.console.say(text::report(context, fleet)));
         return ended.map(|()| exit);
     }
     let (fleet, failure) = (fleet.unwrap_or_default(), ended.err());
-    context.console.document(&json!({
-        "schema": SCHEMA,
-        "agent": agent,
-        "complete": fleet.is_complete(),
-        "unchecked": fleet.unchecked,
-        "error": failure.as_ref().map(|failure| &failure.problem),
-        "dry_run": args.consent.dry_run,
-        "job": job,
-        "nodes": fleet.nodes,
-        "findings": fleet.findings,
-    }));
+    let body = json!({"dry_run": args.consent.dry_run, "job": job, "nodes": fleet.nodes, "findings": fleet.findings});
+    let mut document = Document::about(agent, body).unchecked(&fleet.unchecked);
+    document.complete = fleet.is_complete();
+    context.console.document(&document.failing(failure.as_ref().map(|it| &it.problem)));
     Ok(failure.map_or(exit, |failure| failure.exit))
 }
 
-impl Course {
-    async fn run(&mut self, args: &Args, context: &Context) -> Result<(), Failure> {
-        if !args.consent.dry_run {
-            context.may_act()?;
-        }
-        let session = Session::open(context).await?;
-        let Session { client, agent, .. } = &session;
-        let address = client.address().to_string();
-        self.agent = json!({
-            "kind": agent.kind, "address": address, "node_id": agent.node_id, "version": agent.version,
-        });
-        if agent.kind == AgentKind::Embedded {
-            let hint = "gather `opsctl doctor --json` from each host, and merge them with --from";
-            return Err(Failure::usage("the embedded agent is one node, and has no fleet", hint));
-        }
-        let job = args.job(client.namespace().unwrap_or("default"));
-        let mut nodes = client.nodes().await?;
-        nodes.retain(|node| job.selection.covers(node));
-        if nodes.is_empty() {
-            let hint = "`nomad node status` lists the nodes with their datacenter, pool and class";
-            return Err(Failure::usage("no node is among those chosen", hint));
-        }
-        self.job = job.spec(Timestamp::now());
-        self.show(&session, &nodes, args.consent);
-        if args.consent.dry_run {
-            return Ok(());
-        }
-        context.confirm("Run it?", args.consent.yes)?;
-        let servers = Some(client.servers().await.map_err(|error| error.to_string()));
-
-        // From here on Ctrl-C must not end opsctl before it has removed the job.
-        let mut shutdown = Shutdown::listen().map_err(|error| {
-            Failure::new(Exit::Failed, format!("cannot listen for Ctrl-C: {error}"), "try again")
-        })?;
-        let (submission, gathering) = (Submission { client, job: &job }, Gathering::new(&nodes));
-        let evaluation = match submission.submit().await {
-            Ok(evaluation) => evaluation,
-            Err(error) => {
-                // The first failure is the one to hear of, and a job that is left expires.
-                let _ = submission.remove().await;
-                return Err(unsubmitted(error, &job));
-            }
-        };
-        let style = ProgressStyle::with_template("{bar:40} {pos} of {len} nodes, {elapsed}");
-        let bar = ProgressBar::new(nodes.len() as u64)
-            .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-        let gather = submission.gather(&evaluation, &gathering, |it| bar.set_position(it as u64));
-        let is_interrupted = tokio::select! {
-            _ = tokio::time::timeout(args.timeout, gather) => false,
-            () = shutdown.requested() => true,
-        };
-        bar.finish_and_clear();
-        let late = format!("no report within {}", span(args.timeout));
-        let results = gathering.finish(if is_interrupted { "interrupted" } else { &late });
-        self.fleet = Some(Fleet::new(results, servers));
-        submission.remove().await.map_err(|error| {
-            Failure::new(Exit::Survived, format!("the job was not removed: {error}"), removal(&job))
-        })?;
-        if is_interrupted {
-            return Err(Failure::new(
-                Exit::GaveUp,
-                "interrupted; the job is removed",
-                "run it again",
-            ));
-        }
-        Ok(())
+async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Result<(), Failure> {
+    let Consent { dry_run, yes } = args.consent;
+    if !dry_run {
+        context.may_act()?;
     }
-
-    /// On stderr, since stdout is the report's; but in a dry run this is the result.
-    fn show(&self, session: &Session, nodes: &[NodeListing], consent: Consent) {
-        let console = session.console;
-        let able = nodes.iter().filter(|node| node.obstacle().is_none()).count();
-        let (chosen, agent) = (count(nodes.len(), "node"), session.name());
-        let plan =
-            format!("This job runs on {able} of {chosen}, by way of {agent}, and is removed.");
-        let text = format!("{}\n{plan}", console::json(&self.job));
-        match (console.json, consent) {
-            (false, Consent { dry_run: true, .. }) => console.say(text),
-            (true, Consent { dry_run: true, .. } | Consent { yes: true, .. }) => {}
-            _ => text.lines().for_each(|line| console.note(line)),
-        }
+    let session = context.session().await?;
+    let report = unsurveyed(&session);
+    partial.agent = Some(report.agent.clone());
+    let job = args.job(session.client.namespace().unwrap_or("default"));
+    let doctor = FleetDoctor::read(&session, job).await?;
+    partial.job = doctor.job.spec(Timestamp::now());
+    let plan = Action::FleetDoctor(doctor).plan(&report)?;
+    let (spec, steps) = (console::json(&partial.job), plan.steps.join(", "));
+    let text = format!("{spec}\nThrough {}, opsctl will {steps}.", session.name());
+    // Stdout is for the report, but in a dry run this is the result.
+    match (context.console.json, dry_run) {
+        (false, true) => context.console.say(text),
+        (true, _) if dry_run || yes => {}
+        _ => text.lines().for_each(|line| context.console.note(line)),
     }
+    if dry_run {
+        return Ok(());
+    }
+    context.confirm("Run it?", yes)?;
+    let mut attempt = Attempt::default();
+    let result = attempt.run(plan, &session, context).await;
+    partial.fleet = attempt.outcome.and_then(|outcome| outcome.details.fleet);
+    result.map(drop)
 }
 
 impl Args {
@@ -212,32 +147,16 @@ impl Args {
         nonce.truncate(8);
         DoctorJob {
             namespace: namespace.to_owned(),
-            selection: Selection {
+            filter: NodeFilter {
                 datacenters: self.datacenter.clone(),
                 pool: self.pool.clone().filter(|pool| pool != "all"),
                 classes: self.class.clone(),
             },
             program: self.program.clone(),
             agent_address: self.node_address.clone(),
-            flags: self.ignore.iter().map(|rule| format!("--ignore={rule}")).collect(),
+            ignore: self.ignore.clone(),
             timeout: self.timeout,
             nonce,
-        }
-    }
-}
-
-fn removal(job: &DoctorJob) -> String {
-    let words = ["nomad", "job", "stop", "-purge", "-namespace", &job.namespace, JOB_ID];
-    format!("remove it with `{}`", shell_words(&words))
-}
-
-fn unsubmitted(error: SubmitError, job: &DoctorJob) -> Failure {
-    match error {
-        SubmitError::Client(error) => not_done(error),
-        SubmitError::Busy(expires) => {
-            let until = expires.map(|time| format!(", until {time:.0}")).unwrap_or_default();
-            let message = format!("another run has the job {JOB_ID}{until}; nothing changed");
-            Failure::new(Exit::Refused, message, format!("wait for it, or {}", removal(job)))
         }
     }
 }

@@ -3,14 +3,14 @@
 mod doctor;
 mod text;
 
-use super::{Context, Outcome};
+use super::{CommandResult, Context};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     Doctor(doctor::Args),
 }
 
-pub fn run(command: Command, context: &Context) -> Outcome {
+pub fn run(command: Command, context: &Context) -> CommandResult {
     match command {
         Command::Doctor(args) => doctor::run(args, context),
     }

@@ -9,13 +9,11 @@ mod validate;
 use std::ffi::OsString;
 
 use clap::Subcommand;
-use opsctl::client::JobRef;
-use opsctl::model::JobStatus;
-use opsctl::model::job::DEFAULT_NAMESPACE;
+use opsctl::model::Allocation;
+use serde_json::{Value, json};
 
 use super::context::block_on;
-use super::session::Session;
-use super::{Context, Failure, Outcome};
+use super::{CommandResult, Context};
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -25,7 +23,7 @@ pub enum Command {
     Validate(validate::Args),
 }
 
-pub fn run(command: Command, context: &Context) -> Outcome {
+pub fn run(command: Command, context: &Context) -> CommandResult {
     block_on(async {
         match command {
             Command::Run(args) => run::run(args, context).await,
@@ -51,31 +49,21 @@ pub fn respell(words: impl Iterator<Item = OsString>) -> impl Iterator<Item = Os
     })
 }
 
-/// The namespace in which one job is meant. `*` chooses none.
-fn namespace(chosen: Option<&str>) -> &str {
-    chosen.filter(|name| *name != "*").unwrap_or(DEFAULT_NAMESPACE)
-}
-
-/// The job with exactly this id: a prefix that is unique today may not be tomorrow.
-async fn find(session: &Session, id: &str) -> Result<JobStatus, Failure> {
-    let namespace = namespace(session.client.namespace());
-    // These would be steps in the URL, not names.
-    if !["", ".", ".."].contains(&id)
-        && let Some(job) = session.client.job(JobRef { namespace, id }).await?
-    {
-        return Ok(job);
-    }
-    let all = session.client.jobs("*").await.unwrap_or_default();
-    let hint = match all.iter().filter(|job| job.id.starts_with(id)).min_by_key(|job| job.id.len())
-    {
-        Some(job) if job.namespace == namespace => format!("did you mean {}?", job.id),
-        Some(job) => format!("did you mean --namespace {} {}?", job.namespace, job.id),
-        None => "`opsctl job status` lists the jobs".to_owned(),
-    };
-    let message = format!("{} has no job {id:?} in namespace {namespace}", session.name());
-    Err(Failure::usage(message, hint))
-}
-
-fn reference(job: &JobStatus) -> JobRef<'_> {
-    JobRef { namespace: &job.namespace, id: &job.id }
+/// An allocation as the agent reports it, for a JSON document.
+fn describe(allocation: &Allocation) -> Value {
+    let tasks = allocation.tasks.iter().map(|task| {
+        json!({"name": task.name, "state": task.state, "failed": task.failed, "restarts": task.restarts})
+    });
+    json!({
+        "id": allocation.id,
+        "name": allocation.name,
+        "namespace": allocation.namespace,
+        "job": allocation.job,
+        "job_version": allocation.job_version,
+        "node_id": allocation.node_id,
+        "desired_status": allocation.desired_status,
+        "client_status": allocation.client_status,
+        "description": allocation.description,
+        "tasks": tasks.collect::<Value>(),
+    })
 }

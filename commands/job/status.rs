@@ -5,28 +5,30 @@ use opsctl::model::text::{printable, span};
 use opsctl::model::{Allocation, ClientStatus, JobListing, duration, explain};
 use serde_json::{Value, json};
 
-use super::{find, reference};
-use crate::commands::session::{Session, describe};
-use crate::commands::{Context, Outcome};
+use super::describe;
+use crate::commands::action::unsurveyed;
+use crate::commands::document::Document;
+use crate::commands::{CommandResult, Console, Context};
+use opsctl::client::Session;
 
 /// List the jobs, or show one with its allocations
 ///
-/// This is the agent's word alone. `opsctl alloc status` sets it beside the processes.
+/// It shows only what the agent reports. `opsctl alloc status` compares that with the processes.
 #[derive(clap::Args)]
 pub struct Args {
     /// The job's id. Without it, the jobs of every namespace, or of the one that is chosen
     job: Option<String>,
 }
 
-pub async fn run(args: Args, context: &Context) -> Outcome {
-    let session = Session::open(context).await?;
+pub async fn run(args: Args, context: &Context) -> CommandResult {
+    let session = context.session().await?;
     match args.job {
-        Some(id) => show(&session, &id).await,
-        None => list(&session).await,
+        Some(id) => show(&session, &id, context.console).await,
+        None => list(&session, context.console).await,
     }
 }
 
-async fn list(session: &Session) -> Outcome {
+async fn list(session: &Session, console: Console) -> CommandResult {
     let jobs = session.client.jobs(session.client.namespace().unwrap_or("*")).await?;
     let row = |job: &JobListing| {
         let words = [&job.id, &job.namespace, job.kind.as_str(), status(&job.status, job.stopped)];
@@ -36,17 +38,17 @@ async fn list(session: &Session) -> Outcome {
     let header = ["JOB", "NAMESPACE", "TYPE", "STATUS", "PENDING", "RUNNING", "COMPLETE", "FAILED"];
     let body = match jobs.is_empty() {
         true => "No jobs. Start one with `opsctl job run FILE`.".to_owned(),
-        false => session.console.table(&header, jobs.iter().map(row)),
+        false => console.table(&header, jobs.iter().map(row)),
     };
-    session.finish(
-        json!({"jobs": jobs}),
+    console.finish(
+        Document::new(&unsurveyed(session), json!({"jobs": jobs})),
         Ok(format!("Jobs on {}\n\n{body}", printable(&session.name()))),
     )
 }
 
-async fn show(session: &Session, id: &str) -> Outcome {
-    let job = find(session, id).await?;
-    let mut allocations = session.client.job_allocations(reference(&job)).await?;
+async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
+    let job = session.find_job(id).await?;
+    let mut allocations = session.client.job_allocations((&job).into()).await?;
     allocations.sort_by_key(|it| (!it.is_wanted(), Reverse(it.created), it.name.clone()));
 
     let state = status(&job.status, job.stopped);
@@ -67,7 +69,7 @@ async fn show(session: &Session, id: &str) -> Outcome {
     let mut text = lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n");
     if !allocations.is_empty() {
         let header = ["ALLOC", "NAME", "NODE", "VERSION", "STATUS", "RESTARTS", "AGE"];
-        text += &format!("\n\n{}", session.console.table(&header, allocations.iter().map(row)));
+        text += &format!("\n\n{}", console.table(&header, allocations.iter().map(row)));
     }
     let troubles = allocations.iter().filter_map(|allocation| {
         let reason = explain(allocation);
@@ -79,7 +81,8 @@ async fn show(session: &Session, id: &str) -> Outcome {
         text += &format!("\n{troubles}");
     }
     let allocations: Value = allocations.iter().map(describe).collect();
-    session.finish(json!({"job": job, "allocations": allocations}), Ok(text))
+    let body = json!({"job": job, "allocations": allocations});
+    console.finish(Document::new(&unsurveyed(session), body), Ok(text))
 }
 
 fn row(allocation: &Allocation) -> [String; 7] {

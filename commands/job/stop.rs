@@ -1,13 +1,13 @@
+use opsctl::client::Session;
 use opsctl::diagnose::Options;
-use opsctl::model::AgentKind;
 use opsctl::remedy::{Action, JobStop};
 use opsctl::survey::Surveyor;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::find;
-use crate::commands::action::{self, Consent};
-use crate::commands::session::{Session, Waiting};
-use crate::commands::{Context, Failure, Outcome};
+use crate::commands::action::{Attempt, Consent, describe, preview, unsurveyed};
+use crate::commands::document::Document;
+use crate::commands::waiting::WaitArgs;
+use crate::commands::{CommandResult, Context, Failure};
 
 /// Stop a job on every node, and wait until its allocations have ended
 ///
@@ -23,61 +23,53 @@ pub struct Args {
     purge: bool,
 
     #[command(flatten)]
-    waiting: Waiting,
+    waiting: WaitArgs,
 
     #[command(flatten)]
     consent: Consent,
 }
 
-pub async fn run(args: Args, context: &Context) -> Outcome {
+pub async fn run(args: Args, context: &Context) -> CommandResult {
     if !args.consent.dry_run {
         context.may_act()?;
     }
-    let session = Session::open(context).await?;
-    let job = find(&session, &args.job).await?;
+    let session = context.session().await?;
+    let job = session.find_job(&args.job).await?;
     let name = json!({"namespace": job.namespace, "id": job.id});
-    let stop = JobStop::read(&session.client, job, args.purge, args.waiting.limit()).await;
-    let mut details = json!({"changed": false, "job": name, "findings": [], "dry_run": args.consent.dry_run, "plan": null, "outcome": null});
-    let result =
-        async { perform(stop?, &session, args.consent, context, &mut details).await }.await;
-    session.finish(details, result)
+    let mut attempt = Attempt::new(args.consent.dry_run);
+    let result = async {
+        let stop = JobStop::read(&session.client, job, args.purge, args.waiting.limit()).await?;
+        perform(stop, args.consent, &session, &mut attempt, context).await
+    };
+    let result = result.await;
+    let mut body = json!(attempt);
+    let outcome = attempt.outcome.unwrap_or_default();
+    (body["job"], body["findings"]) = (name, json!(outcome.details.findings));
+    context.console.finish(
+        Document::new(&unsurveyed(&session), body).unchecked(&outcome.details.unchecked),
+        result,
+    )
 }
 
 async fn perform(
     stop: JobStop,
-    session: &Session,
     consent: Consent,
+    session: &Session,
+    attempt: &mut Attempt,
     context: &Context,
-    details: &mut Value,
 ) -> Result<String, Failure> {
-    let mut surveyor = Surveyor::new(context.connection.target()?);
-    let is_here = session.agent.node_id.as_ref().is_some_and(|node| stop.concerns(node));
-    let report = match is_here && session.agent.kind == AgentKind::Nomad {
-        true => surveyor.survey(&Options::default()).await,
-        false => session.report(),
+    let report = match stop.needs_survey(&session.agent) {
+        true => Surveyor::new(context.connection.target()?).survey(&Options::default()).await,
+        false => unsurveyed(session),
     };
-    let asks = stop.makes_request();
-    let plan = Action::StopJob(stop).plan(&report).map_err(|it| Failure::blind(it.problem))?;
-    details["plan"] = json!(plan);
+    let asks = stop.makes_request() && !consent.yes;
+    let plan = attempt.plan.insert(Action::StopJob(stop).plan(&report)?).clone();
     if consent.dry_run {
-        return Ok(action::describe(&plan, &report, context));
+        return Ok(describe(&plan, &report, context));
     }
-    if asks && (!consent.yes || !(plan.processes.is_empty() || context.console.json)) {
-        action::describe(&plan, &report, &context.without_colour())
-            .lines()
-            .for_each(|line| context.console.note(line));
+    if asks || !(plan.processes.is_empty() || context.console.json) {
+        preview(&plan, &report, context);
     }
-    context.confirm(&format!("{}?", plan.title), consent.yes || !asks)?;
-    let outcome = action::apply(&plan, &mut surveyor, context).await?;
-    details["changed"] = outcome.changed.into();
-    details["outcome"] = json!(outcome);
-    details["findings"] = json!(outcome.findings);
-    details["unchecked"] = json!(outcome.unchecked);
-    if outcome.unchecked.iter().any(|it| it.in_scope) {
-        details["complete"] = false.into();
-    }
-    action::result(&outcome)?;
-    let notes =
-        outcome.notes.iter().map(|note| opsctl::model::text::printable(note)).collect::<Vec<_>>();
-    Ok(format!("{}, on {}", notes.join("\n"), opsctl::model::text::printable(&session.name())))
+    context.confirm(&format!("{}?", plan.title), !asks)?;
+    attempt.run(plan, session, context).await
 }

@@ -1,9 +1,11 @@
 use opsctl::model::text::printable;
 use serde_json::{Value, json};
 
-use super::file::{JobFile, show_warnings};
-use crate::commands::session::{self, Session};
-use crate::commands::{Context, Outcome};
+use super::file::{FileArgs, explain, show_warnings};
+use crate::commands::action::unsurveyed;
+use crate::commands::document::Document;
+use crate::commands::{CommandResult, Context};
+use opsctl::client::{Session, job_namespace};
 
 /// Check a job file, and run nothing
 ///
@@ -12,23 +14,23 @@ use crate::commands::{Context, Outcome};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    file: JobFile,
+    file: FileArgs,
 
     /// Check it for the embedded agent, and ask no agent
     #[arg(long)]
     offline: bool,
 }
 
-pub async fn run(args: Args, context: &Context) -> Outcome {
+pub async fn run(args: Args, context: &Context) -> CommandResult {
     let files = args.file.read()?;
     let target = context.connection.target()?;
     let session = match args.offline || target.address.is_none() && target.connect().is_err() {
         true => None,
-        false => Some(Session::open(context).await?),
+        false => Some(context.session().await?),
     };
     let checked = match &session {
         Some(session) => files.check(session).await,
-        None => files.check_for_embedded(super::namespace(target.settings.namespace.as_deref())),
+        None => files.check_for_embedded(job_namespace(target.settings.namespace.as_deref())),
     };
     let (job, diagnostics, result) = match checked {
         Ok(job) => {
@@ -37,15 +39,13 @@ pub async fn run(args: Args, context: &Context) -> Outcome {
             let name = json!({"namespace": job.namespace, "id": job.id});
             (name, job.warnings, Ok(printable(&line).into_owned()))
         }
-        Err(unfit) => {
-            let (diagnostics, failure) = unfit.into_parts();
+        Err(error) => {
+            let (diagnostics, failure) = explain(error);
             (Value::Null, diagnostics, Err(failure))
         }
     };
     show_warnings(context.console, &diagnostics);
     let details = json!({"valid": result.is_ok(), "job": job, "diagnostics": diagnostics});
-    match session {
-        Some(session) => session.finish(details, result),
-        None => session::finish(context.console, Value::Null, details, result),
-    }
+    let agent = session.map(|session| unsurveyed(&session).agent);
+    context.console.finish(Document::about(agent, details), result)
 }

@@ -20,8 +20,8 @@ pub struct Log<'a> {
 }
 
 impl Client {
-    /// On any node and in any namespace. They have nothing of their tasks' definitions.
-    pub async fn allocations_by_prefix(
+    /// On any node and in any namespace. Their tasks' definitions are missing.
+    pub(crate) async fn allocations_by_prefix(
         &self,
         prefix: &str,
     ) -> Result<Vec<Allocation>, ClientError> {
@@ -35,12 +35,12 @@ impl Client {
     }
 
     /// Returns before its tasks have ended. The scheduler places a replacement.
-    pub async fn stop_allocation(&self, id: &AllocId) -> Result<(), ClientError> {
+    pub(crate) async fn stop_allocation(&self, id: &AllocId) -> Result<(), ClientError> {
         self.request(Method::PUT, &["allocation", id.as_str(), "stop"]).bytes().await.map(drop)
     }
 
     /// One task, or all that run. Nomad answers only once they have ended, hence `patience`.
-    pub async fn restart_tasks(
+    pub(crate) async fn restart_tasks(
         &self,
         id: &AllocId,
         task: Option<&str>,
@@ -51,7 +51,7 @@ impl Client {
         request.body(&body).patient(patience).bytes().await.map(drop)
     }
 
-    pub async fn signal_task(
+    pub(crate) async fn signal_task(
         &self,
         id: &AllocId,
         task: &str,
@@ -73,7 +73,7 @@ impl Client {
     }
 
     /// The last `limit` bytes.
-    pub async fn log_end(&self, log: Log<'_>, limit: usize) -> Result<Vec<u8>, ClientError> {
+    pub(crate) async fn log_end(&self, log: Log<'_>, limit: usize) -> Result<Vec<u8>, ClientError> {
         self.log(log, Some(limit)).bytes().await
     }
 

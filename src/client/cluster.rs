@@ -39,7 +39,7 @@ impl Client {
         Ok(Servers { versions: members.versions(), include_agent: role.is_server() })
     }
 
-    pub async fn job_placement(&self, job: JobRef<'_>) -> Result<JobPlacement, ClientError> {
+    pub(crate) async fn job_placement(&self, job: JobRef<'_>) -> Result<JobPlacement, ClientError> {
         let (namespace, id) = (job.namespace.to_owned(), job.id.to_owned());
         let ended = JobPlacement { namespace, job: id, ..JobPlacement::default() };
         let Some(status) = self.job(job).await?.filter(|status| !status.stopped) else {

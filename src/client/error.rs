@@ -46,11 +46,11 @@ impl ClientError {
     }
 
     /// Only a 404 means that something is gone: ACLs hide things behind a 500.
-    pub fn is_not_found(&self) -> bool {
+    pub(crate) fn is_not_found(&self) -> bool {
         matches!(self, Self::Status { status: 404, .. })
     }
 
-    pub fn is_denied(&self) -> bool {
+    pub(crate) fn is_denied(&self) -> bool {
         matches!(self, Self::Status { status: 401 | 403, .. })
             || matches!(self, Self::Status { status: 500, body, .. }
                 if body.contains("Permission denied") || body.contains("ACL token"))
@@ -81,7 +81,7 @@ impl ClientError {
                 "this agent wants TLS; start the address with https://"
             }
             Self::Status { status: 300..400, .. } => {
-                "redirects are not followed, so that the token stays put; name the agent itself"
+                "redirects are not followed, so that the token goes nowhere else; name the agent itself"
             }
             Self::Status { status: 429, .. } => {
                 "the agent has too many connections from this address; try again"

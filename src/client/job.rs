@@ -8,16 +8,22 @@ use crate::model::{Allocation, Deployment, Evaluation, JobListing, JobStatus};
 use crate::wire;
 use crate::wire::rollout::Receipt;
 
-/// What names a job.
+/// The full name of a job.
 #[derive(Clone, Copy, Debug)]
 pub struct JobRef<'a> {
     pub namespace: &'a str,
     pub id: &'a str,
 }
 
+impl<'a> From<&'a JobStatus> for JobRef<'a> {
+    fn from(job: &'a JobStatus) -> Self {
+        Self { namespace: &job.namespace, id: &job.id }
+    }
+}
+
 impl Client {
-    /// Nomad tells anyone who leads its servers; the embedded agent has none.
-    pub async fn answers_like_nomad(&self) -> bool {
+    /// Nomad names its leader without a token. The embedded agent has no such route.
+    pub(crate) async fn answers_like_nomad(&self) -> bool {
         self.get(&["status", "leader"]).json::<String>().await.is_ok()
     }
 
@@ -32,7 +38,7 @@ impl Client {
     }
 
     /// The job as the agent holds it, with any secrets in it.
-    pub async fn job_json(&self, job: JobRef<'_>) -> Result<Option<Value>, ClientError> {
+    pub(crate) async fn job_json(&self, job: JobRef<'_>) -> Result<Option<Value>, ClientError> {
         if_found(self.about(job, &[])).await
     }
 
@@ -55,7 +61,7 @@ impl Client {
     }
 
     /// Has Nomad turn HCL, and the text of a variable file, into JSON.
-    pub async fn parse_job(
+    pub(crate) async fn parse_job(
         &self,
         namespace: &str,
         text: &str,
@@ -65,7 +71,11 @@ impl Client {
         request.body(&json!({"JobHCL": text, "Variables": variables})).json().await
     }
 
-    pub async fn validate_job(&self, namespace: &str, job: &Value) -> Result<Receipt, ClientError> {
+    pub(crate) async fn validate_job(
+        &self,
+        namespace: &str,
+        job: &Value,
+    ) -> Result<Receipt, ClientError> {
         self.submit(&["validate", "job"], namespace, job).await
     }
 
@@ -75,7 +85,7 @@ impl Client {
     }
 
     /// Fails unless the job's `JobModifyIndex` is `index`; 0 stands for no such job.
-    pub async fn register_job_at(
+    pub(crate) async fn register_job_at(
         &self,
         namespace: &str,
         job: &Value,
@@ -89,7 +99,7 @@ impl Client {
     }
 
     /// Returns before the tasks have ended. After a purge their allocations may no longer be listed.
-    pub async fn stop_job(&self, job: JobRef<'_>, purge: bool) -> Result<(), ClientError> {
+    pub(crate) async fn stop_job(&self, job: JobRef<'_>, purge: bool) -> Result<(), ClientError> {
         let request = self.request(Method::DELETE, &["job", job.id]);
         let request = request.query("namespace", job.namespace).query("purge", &purge.to_string());
         request.bytes().await.map(drop)

@@ -10,6 +10,7 @@ mod job;
 mod node;
 mod permission;
 mod repair;
+mod session;
 mod tls;
 mod transport;
 
@@ -18,5 +19,6 @@ pub use allocation::Log;
 pub use error::ClientError;
 pub use job::JobRef;
 pub use reqwest::Method;
+pub use session::{LookupError, Session, job_namespace};
 pub use tls::Tls;
 pub use transport::{Client, Reply, Request, Settings};

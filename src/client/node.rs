@@ -18,7 +18,10 @@ impl Client {
 
     /// Silently lacks the namespaces that the token cannot read: see
     /// [`Self::reads_every_namespace`].
-    pub async fn node_allocations(&self, id: &NodeId) -> Result<Vec<Allocation>, ClientError> {
+    pub(crate) async fn node_allocations(
+        &self,
+        id: &NodeId,
+    ) -> Result<Vec<Allocation>, ClientError> {
         let request = self.get(&["node", id.as_str(), "allocations"]);
         let listed = request.pages::<wire::allocation::Allocation>().await?;
         Ok(listed.into_iter().map(Into::into).collect())
@@ -26,7 +29,7 @@ impl Client {
 
     /// Every allocation that the token can read, in less detail: their tasks' definitions are
     /// missing.
-    pub async fn cluster_allocations(&self) -> Result<Vec<Allocation>, ClientError> {
+    pub(crate) async fn cluster_allocations(&self) -> Result<Vec<Allocation>, ClientError> {
         let request = self.get(&["allocations"]).query("namespace", "*").query("per_page", "1000");
         let listed = request.pages::<wire::allocation::Allocation>().await?;
         Ok(listed.into_iter().map(Into::into).collect())
@@ -43,7 +46,7 @@ impl Client {
 
     /// Whether the token has `read-job` in `namespace "*"`. Asking for a refusal works for tokens
     /// with roles and for workload identities, which cannot read their own policies.
-    pub async fn reads_every_namespace(&self) -> Result<bool, ClientError> {
+    pub(crate) async fn reads_every_namespace(&self) -> Result<bool, ClientError> {
         match self.get(&["allocations"]).query("namespace", NO_SUCH_NAMESPACE).bytes().await {
             Ok(_) => Ok(true),
             Err(error) if error.is_denied() => Ok(false),

@@ -12,7 +12,7 @@ use crate::wire::node::{DEFERS_SYSTEM_JOBS, WAS_ELIGIBLE};
 const SETTLING: Duration = Duration::from_mins(1);
 
 impl Client {
-    pub async fn start_drain(
+    pub(crate) async fn start_drain(
         &self,
         node: &NodeId,
         spec: &DrainSpec,
@@ -38,7 +38,7 @@ impl Client {
             .await
     }
 
-    pub async fn cancel_drain(
+    pub(crate) async fn cancel_drain(
         &self,
         node: &NodeId,
         mark_eligible: bool,
@@ -47,19 +47,19 @@ impl Client {
         self.put(&["node", node.as_str(), "drain"], body).await
     }
 
-    pub async fn mark_eligible(&self, node: &NodeId) -> Result<(), ClientError> {
+    pub(crate) async fn mark_eligible(&self, node: &NodeId) -> Result<(), ClientError> {
         self.put(&["node", node.as_str(), "eligibility"], json!({ "Eligibility": "eligible" }))
             .await
     }
 
     /// The embedded agent's alone.
-    pub async fn adopt_run(&self, run: &RunId, replace: bool) -> Result<(), ClientError> {
+    pub(crate) async fn adopt_run(&self, run: &RunId, replace: bool) -> Result<(), ClientError> {
         let request = self.request(Method::POST, &["opsctl", "runs", run.as_str(), "adopt"]);
         request.body(&json!({ "replace": replace })).patient(SETTLING).bytes().await.map(drop)
     }
 
     /// The embedded agent's alone.
-    pub async fn release_run(&self, run: &RunId) -> Result<(), ClientError> {
+    pub(crate) async fn release_run(&self, run: &RunId) -> Result<(), ClientError> {
         let request = self.request(Method::POST, &["opsctl", "runs", run.as_str(), "release"]);
         request.patient(SETTLING).bytes().await.map(drop)
     }

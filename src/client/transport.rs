@@ -21,7 +21,7 @@ const PAGE_LIMIT: usize = 10_000;
 const WAITS_WHEN_BUSY: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
 
-/// All that a client needs but the address. No `Debug`: it holds secrets.
+/// A client's settings, apart from the address. No `Debug`: it holds secrets.
 #[derive(Clone)]
 pub struct Settings {
     pub token: Option<String>,
@@ -90,7 +90,7 @@ impl Client {
                 base.set_host(Some(name)).map_err(|error| bad_setting("the server name", error))?;
             }
         } else {
-            // Spares loading the system's certificates, which a bare host may not even have.
+            // Avoids loading the system's certificates, which a bare host may not even have.
             builder = builder.tls_certs_only([]);
         }
         // Resolved once, so that whoever checks `endpoints` checks where requests really go.
@@ -103,7 +103,7 @@ impl Client {
         Ok(Self { http, base, address, endpoints, token, settings, gate: None, _route: route })
     }
 
-    pub fn with_gate(
+    pub(crate) fn with_gate(
         self,
         gate: impl Fn(&Self) -> Result<(), Problem> + Send + Sync + 'static,
     ) -> Self {
@@ -115,12 +115,12 @@ impl Client {
     }
 
     /// What a web address resolved to.
-    pub fn endpoints(&self) -> &[SocketAddr] {
+    pub(crate) fn endpoints(&self) -> &[SocketAddr] {
         &self.endpoints
     }
 
     /// Whether the other side has to prove who it is.
-    pub fn verifies_agent(&self) -> bool {
+    pub(crate) fn verifies_agent(&self) -> bool {
         self.base.scheme() == "https" && !self.settings.tls.skip_verify
     }
 

@@ -4,7 +4,7 @@ use super::draft::pids;
 use crate::attribute::Analysis;
 use crate::model::{Code, Finding, Severity};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let findings = analysis.attribution.ambiguous.iter().filter_map(|family| {
         let orphaned = analysis.attribution.run(&family.orphaned)?;
         let oldest = analysis.process(family.members.first()?.pid)?;

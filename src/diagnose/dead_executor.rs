@@ -3,7 +3,7 @@
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::{Code, Finding, Pid, Platform, RunStanding};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let finding = |run| match (run as &Run).supervision {
         Supervision::Lost => Some(gone(analysis, run)),
         Supervision::Frozen => Some(frozen(analysis, run, run.executor?)),

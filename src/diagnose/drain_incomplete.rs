@@ -10,11 +10,11 @@ use crate::model::{
     Allocation, Code, DesiredStatus, Drain, DrainRecord, DrainStatus, Finding, Severity, duration,
 };
 
-pub fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding> {
     let Some(node) = &analysis.observation.node else { return Vec::new() };
     match (&node.drain, &node.last_drain) {
         (Some(drain), Some(record)) => stalled(analysis, drain, record, pending_after),
-        // Once the node is eligible again, the drain is history.
+        // Once the node is eligible again, the drain no longer matters.
         (None, Some(record)) if record.status == DrainStatus::Complete && !node.eligible => {
             analysis
                 .attribution
@@ -79,7 +79,7 @@ fn survivor<'a>(
     pending_after: Duration,
 ) -> Option<Finding> {
     let allocation = analysis.allocation_of(run);
-    // What the scheduler still wants, the drain was told to leave.
+    // An allocation that is still wanted is one that the drain was told to leave.
     if run.members.is_empty() || allocation.is_some_and(Allocation::is_wanted) {
         return None;
     }

@@ -5,7 +5,7 @@ use crate::attribute::{Analysis, Run, Supervision, TaskRef, task_name};
 use crate::model::text::span;
 use crate::model::{Allocation, Code, Finding, Severity, Slot, TaskState, TaskStatus};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let copies = analysis.attribution.runs.iter().filter(|run| is_copy(run));
     let copies = copies
         .filter_map(|run| if run.is_stray() { stray(analysis, run) } else { twin(analysis, run) });
@@ -13,7 +13,7 @@ pub fn check(analysis: &Analysis) -> Vec<Finding> {
     copies.chain(adoptions.filter_map(|it| beside_adopted(analysis, it))).collect()
 }
 
-/// What a finished run left behind is no second copy of the task.
+/// What a finished run left behind is not a second copy of the task.
 fn is_copy(run: &Run) -> bool {
     run.main.is_some() && run.supervision != Supervision::OtherDriver
 }
@@ -38,7 +38,7 @@ fn stray<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<Finding> {
     )
 }
 
-/// Two supervised copies are the scheduler's doing, and for it to resolve.
+/// The scheduler placed both copies, so the repair goes through it.
 fn twin<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<Finding> {
     let other = analysis.replacement(run).filter(|other| other.began >= run.began)?;
     let (older, newer) = (analysis.allocation_of(run)?, analysis.allocation_of(other)?);

@@ -60,7 +60,7 @@ impl<'a> Strays<'a> {
     }
 }
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let strays = Strays::of(analysis);
     let is_stranger = |it: &&Process| analysis.attribution.run_of(it.pid()).is_none();
     let strangers = LazyCell::new(|| {
@@ -95,7 +95,7 @@ pub(super) fn in_the_way_of<'a>(
     strays(analysis).find(|run| !claimant.blocked_by(run).is_empty())
 }
 
-/// A run that the agent still counts on holds its ports by right.
+/// Leaves out the runs that the agent still relies on, since their ports are theirs.
 fn strays(analysis: &Analysis) -> impl Iterator<Item = &Run> {
     analysis
         .attribution
@@ -149,7 +149,7 @@ impl<'a> Claimant<'a> {
             self.analysis.slot(stray) == Some(Slot::of(self.allocation, &self.task.name));
         let is_down =
             self.is_failing || (self.task.state == TaskState::Pending && self.task.hook.is_none());
-        // A task need not declare what it uses, but it will want what its earlier run took.
+        // A task need not declare its ports and locks, but it needs those of its earlier run.
         let wants_the_same = is_successor && is_down;
         // One that waits or retries for its port is not failing, but listens on nothing.
         let is_deaf = is_successor && self.own().all(|process| process.ports().is_empty());
@@ -178,7 +178,7 @@ impl<'a> Claimant<'a> {
         held
     }
 
-    /// The declared ports that a failing task has not got, whoever has.
+    /// The declared ports that a failing task does not hold.
     fn lacking_ports(&self) -> impl Iterator<Item = Held<'a>> {
         let ports = self.allocation.ports.iter().copied();
         ports.filter(|&port| self.is_failing && !self.is_served(port)).map(Held::Port)

@@ -4,7 +4,7 @@ use crate::attribute::{Analysis, Logmon, Supervision, TaskRef};
 use crate::model::text::{size, span};
 use crate::model::{Code, Finding, Pid, Severity, TaskState};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     // While an agent is down, all its helpers are cut off from it.
     if !analysis.observation.is_local() {
         return Vec::new();

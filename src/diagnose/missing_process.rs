@@ -1,4 +1,4 @@
-//! The API says running; nothing runs.
+//! A task that the API reports as running, but that has no process.
 
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::model::{AgentKind, Code, Finding, Locality, Severity, TaskState};
 /// A Nomad agent that has just started can take half a minute to report a change.
 const REPORTS_LATE_FOR: Duration = Duration::from_secs(45);
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let Locality::Local { process: agent, .. } = analysis.observation.locality else {
         return Vec::new();
     };

@@ -7,7 +7,7 @@ use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::text::span;
 use crate::model::{Code, Finding};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let orphans = analysis.attribution.runs.iter().filter(|run| run.is_orphan());
     orphans.map(|run| finding(analysis, run)).collect()
 }

@@ -6,7 +6,7 @@ use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::text::{count, list};
 use crate::model::{Allocation, ClientStatus, Code, DesiredStatus, Finding, Locality, Severity};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for allocation in
         analysis.observation.listed().iter().filter(|it| it.desired_status == DesiredStatus::Run)
@@ -69,7 +69,7 @@ fn excess<'a>(analysis: &'a Analysis, mut instances: Vec<&'a Allocation>) -> Opt
         )])
         .seen(
             (analysis.observation.locality == Locality::Remote)
-                .then(|| "by the API's word alone".to_owned()),
+                .then(|| "this is what the API reports; the processes were not checked".to_owned()),
         )
         .then(&["alloc", "stop", last.id.as_str()]);
     Some(match revived {

@@ -8,12 +8,12 @@ use crate::model::{
     Allocation, Code, Finding, Severity, TaskEvent, TaskState, TaskStatus, duration,
 };
 
-/// Failures further back than this are history.
+/// Older failures are ignored.
 const RECENT: Duration = Duration::from_mins(30);
 /// Runs that last longer than this fail, but do not loop.
 const BRIEF: Duration = Duration::from_mins(5);
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let looping = analysis.wanted_tasks().filter_map(|(allocation, task)| {
         let failures = failures_in_a_row(analysis, allocation, task);
         let (last, _) = *failures.last().filter(|_| failures.len() >= 2)?;
@@ -30,7 +30,7 @@ pub fn check(analysis: &Analysis) -> Vec<Finding> {
                 last.message
             )])
             .then(&["alloc", "logs", "--stderr", "--task", &task.name, allocation.id.as_str()]);
-        // A stray in its way makes this a part of that incident.
+        // If a stray blocks the task, this finding joins that stray's incident.
         let run = super::held::in_the_way_of(analysis, allocation, task).map(|run| run.id.clone());
         Some(Finding { run, ..finding })
     });

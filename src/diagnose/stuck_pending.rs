@@ -6,7 +6,7 @@ use crate::attribute::{Analysis, Run};
 use crate::model::text::span;
 use crate::model::{Allocation, ClientStatus, Code, Finding, Severity, TaskEvent, duration};
 
-pub fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding> {
     let is_pending = |it: &&Allocation| it.is_wanted() && it.client_status == ClientStatus::Pending;
     analysis
         .observation

@@ -4,7 +4,7 @@ use super::draft::pids;
 use crate::attribute::{Analysis, Supervision};
 use crate::model::{Code, Finding};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     (analysis.attribution.runs.iter())
         .filter(|run| run.supervision == Supervision::Unmanaged && !run.members.is_empty())
         .map(|run| {

@@ -5,13 +5,13 @@ use crate::attribute::Analysis;
 use crate::model::text::count;
 use crate::model::{Code, Finding, Severity};
 
-pub fn check(analysis: &Analysis) -> Vec<Finding> {
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let members =
         analysis.attribution.runs.iter().flat_map(|run| run.pids().map(move |pid| (run, pid)));
     let findings = members.filter_map(|(run, parent)| {
         let zombies: Vec<_> =
             analysis.tree().children(parent).filter(|child| !child.is_alive()).collect();
-        // A busy parent always has some zombie. Only the same one in both looks is a fault.
+        // A busy parent always has some zombie. Only the same one in both observations is a fault.
         let oldest = zombies.iter().min_by_key(|zombie| (zombie.started(), zombie.pid()))?;
         let summary = format!(
             "pid {parent} of {} has {}",

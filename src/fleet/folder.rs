@@ -60,7 +60,7 @@ fn read_node(path: &Path, max_age: Option<Duration>) -> NodeResult {
 fn read_report(path: &Path) -> Result<NodeReport, String> {
     let found = fs::metadata(path).map_err(|error| error.to_string())?;
     if !found.is_file() || found.len() > SIZE_LIMIT {
-        return Err(format!("this is no plain file of at most {} MiB", SIZE_LIMIT >> 20));
+        return Err(format!("this is not a plain file of at most {} MiB", SIZE_LIMIT >> 20));
     }
     let mut bytes = Vec::new();
     let read = File::open(path).and_then(|file| file.take(SIZE_LIMIT).read_to_end(&mut bytes));

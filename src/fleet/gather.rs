@@ -17,26 +17,26 @@ use crate::model::{AllocId, Allocation, ClientStatus, NodeId, NodeListing};
 
 /// Nomad refuses an address that has more than a hundred connections.
 const AT_ONCE: usize = 16;
-const BETWEEN_LISTS: Duration = Duration::from_millis(500);
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// Newer servers leave a pending allocation pending when its node goes down.
-const BETWEEN_ROLL_CALLS: Duration = Duration::from_secs(5);
+const NODE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 const WENT_DOWN: &str = "the node went down before it reported";
 /// A task can be reported finished just before the last of its output is in the log.
 const PAUSES_BEFORE_READING: [Duration; 3] =
     [Duration::ZERO, Duration::from_millis(300), Duration::from_secs(1)];
 const REPORT_LIMIT: usize = 16 << 20;
 
-pub enum SubmitError {
-    /// Another run's job is registered, and has until then, if it says.
+pub(crate) enum SubmitError {
+    /// Another run's job is registered. It expires at this time, if it has one.
     Busy(Option<Timestamp>),
     Client(ClientError),
 }
 
-/// The job of one run. Whoever calls [`Self::submit`] calls [`Self::remove`], even if it failed: a
+/// The job of one run. Call [`Self::remove`] even after [`Self::submit`] has failed: a
 /// request whose answer was lost may have worked.
-pub struct Submission<'a> {
-    pub client: &'a Client,
-    pub job: &'a DoctorJob,
+pub(crate) struct Submission<'a> {
+    pub(crate) client: &'a Client,
+    pub(crate) job: &'a DoctorJob,
 }
 
 impl Submission<'_> {
@@ -46,7 +46,7 @@ impl Submission<'_> {
 
     /// Returns the id of the evaluation. The job of a run that was killed is replaced once its time
     /// is up.
-    pub async fn submit(&self) -> Result<String, SubmitError> {
+    pub(crate) async fn submit(&self) -> Result<String, SubmitError> {
         let (now, mut index) = (Timestamp::now(), 0);
         if let Some(other) = self.client.job_json(self.name()).await.map_err(SubmitError::Client)? {
             let expires = other["Meta"]["expires"].as_str().and_then(|it| it.parse().ok());
@@ -66,7 +66,7 @@ impl Submission<'_> {
     }
 
     /// Another run's job is left alone.
-    pub async fn remove(&self) -> Result<(), ClientError> {
+    pub(crate) async fn remove(&self) -> Result<(), ClientError> {
         let is_ours = |job: Value| job["TaskGroups"][0]["Name"] == self.job.group();
         if self.client.job_json(self.name()).await?.is_some_and(is_ours) {
             self.client.stop_job(self.name(), true).await?;
@@ -76,10 +76,15 @@ impl Submission<'_> {
 
     /// Ends when every node is accounted for, which may be never: the caller sets the limit.
     /// `progress` is told how many are.
-    pub async fn gather(&self, evaluation: &str, into: &Gathering, progress: impl Fn(usize)) {
+    pub(crate) async fn gather(
+        &self,
+        evaluation: &str,
+        into: &Gathering,
+        progress: impl Fn(usize),
+    ) {
         let mut reading = FuturesUnordered::new();
         let mut listing = Box::pin(self.list(Duration::ZERO, evaluation));
-        let mut roll_call = Box::pin(self.nodes_down());
+        let mut node_check = Box::pin(self.nodes_down());
         let mut finished = Vec::new();
         while !into.is_done() {
             let room = (AT_ONCE - reading.len()).min(finished.len());
@@ -88,19 +93,20 @@ impl Submission<'_> {
                 Some((node, report)) = reading.next() => into.settle(&node, report),
                 listed = &mut listing => {
                     finished.extend(into.observe(listed));
-                    listing = Box::pin(self.list(BETWEEN_LISTS, evaluation));
+                    listing = Box::pin(self.list(POLL_INTERVAL, evaluation));
                 }
-                down = &mut roll_call => {
+                down = &mut node_check => {
                     down.iter().for_each(|node| into.settle(&node.id, Err(WENT_DOWN.to_owned())));
-                    roll_call = Box::pin(self.nodes_down());
+                    node_check = Box::pin(self.nodes_down());
                 }
             }
             progress(into.results.borrow().len());
         }
     }
 
+    /// A failed read is tried again at the next check. It cannot make a node count as checked.
     async fn nodes_down(&self) -> Vec<NodeListing> {
-        tokio::time::sleep(BETWEEN_ROLL_CALLS).await;
+        tokio::time::sleep(NODE_CHECK_INTERVAL).await;
         let mut nodes = self.client.nodes().await.unwrap_or_default();
         nodes.retain(|node| node.status == "down");
         nodes
@@ -162,7 +168,7 @@ struct Listing {
 }
 
 /// The results so far. It outlives a [`Submission::gather`] that is cut short.
-pub struct Gathering {
+pub(crate) struct Gathering {
     waiting: RefCell<HashMap<NodeId, Awaited>>,
     results: RefCell<Vec<NodeResult>>,
 }
@@ -175,8 +181,8 @@ struct Awaited {
 }
 
 impl Gathering {
-    /// Nomad skips some nodes without a word, so they are accounted for here.
-    pub fn new(nodes: &[NodeListing]) -> Self {
+    /// Nomad silently skips some nodes, so they are accounted for here.
+    pub(crate) fn new(nodes: &[NodeListing]) -> Self {
         let (mut waiting, mut results) = (HashMap::new(), Vec::new());
         for listed in nodes {
             let node = NodeResult::of(listed);
@@ -190,12 +196,12 @@ impl Gathering {
         Self { waiting: waiting.into(), results: results.into() }
     }
 
-    pub fn is_done(&self) -> bool {
+    pub(crate) fn is_done(&self) -> bool {
         self.waiting.borrow().is_empty()
     }
 
     /// `why` is the reason for not waiting any longer.
-    pub fn finish(self, why: &str) -> Vec<NodeResult> {
+    pub(crate) fn finish(self, why: &str) -> Vec<NodeResult> {
         let late = self.waiting.into_inner().into_values();
         let late = late.map(|it| it.node.unchecked(format!("{why}: {}", it.stage)));
         self.results.into_inner().into_iter().chain(late).collect()

@@ -13,13 +13,13 @@ pub(super) const TASK: &str = "doctor";
 
 /// Which nodes. An empty list stands for all.
 #[derive(Clone, Debug, Default)]
-pub struct Selection {
+pub struct NodeFilter {
     pub datacenters: Vec<String>,
     pub pool: Option<String>,
     pub classes: Vec<String>,
 }
 
-impl Selection {
+impl NodeFilter {
     pub fn covers(&self, node: &NodeListing) -> bool {
         let among = |chosen: &[String], value| chosen.is_empty() || chosen.contains(value);
         among(&self.datacenters, &node.datacenter)
@@ -31,13 +31,13 @@ impl Selection {
 #[derive(Clone, Debug)]
 pub struct DoctorJob {
     pub namespace: String,
-    pub selection: Selection,
+    pub filter: NodeFilter,
     /// Where the nodes have opsctl.
     pub program: String,
     /// How a task reaches its own node's agent.
     pub agent_address: String,
-    /// More arguments for `doctor`.
-    pub flags: Vec<String>,
+    /// The rules for `doctor --ignore`.
+    pub ignore: Vec<String>,
     pub timeout: Duration,
     /// Names this run's group. Nomad does not run a job again that it has run before.
     pub nonce: String,
@@ -48,9 +48,25 @@ impl DoctorJob {
         format!("run-{}", self.nonce)
     }
 
+    /// The flags of `fleet doctor` that choose the same nodes and the same program.
+    pub(crate) fn flags(&self) -> impl Iterator<Item = String> {
+        let NodeFilter { datacenters, pool, classes } = &self.filter;
+        let program = std::slice::from_ref(&self.program);
+        let flags = [
+            ("datacenter", &datacenters[..]),
+            ("pool", pool.as_slice()),
+            ("class", classes),
+            ("program", program),
+            ("ignore", &self.ignore),
+        ];
+        flags
+            .into_iter()
+            .flat_map(|(flag, values)| values.iter().map(move |it| format!("--{flag}={it}")))
+    }
+
     /// Nomad's JSON. It holds no token: the task uses the identity that Nomad gives it.
     pub fn spec(&self, now: Timestamp) -> Value {
-        let Selection { datacenters, pool, classes } = &self.selection;
+        let NodeFilter { datacenters, pool, classes } = &self.filter;
         let of_class = (!classes.is_empty()).then(|| {
             let classes = classes.join(",");
             json!({"LTarget": "${node.class}", "Operand": "set_contains_any", "RTarget": classes})
@@ -59,7 +75,8 @@ impl DoctorJob {
         let limit = format!("{}s", (self.timeout / 2).as_secs().max(1));
         let address = &self.agent_address;
         let own = ["doctor", "--json", "--address", address, "--timeout", &limit];
-        let arguments: Vec<_> = own.into_iter().chain(self.flags.iter().map(|it| &**it)).collect();
+        let ignore = self.ignore.iter().map(|rule| format!("--ignore={rule}"));
+        let arguments: Vec<_> = own.map(str::to_owned).into_iter().chain(ignore).collect();
         let expires = now.checked_add(self.timeout.saturating_add(Duration::from_mins(1)));
         json!({
             "ID": JOB_ID,

@@ -14,7 +14,7 @@ mod tests;
 
 pub use self::checks::{ClusterCode, ClusterFinding};
 pub use self::folder::read_folder;
-pub use self::gather::{Gathering, Submission, SubmitError};
+pub(crate) use self::gather::{Gathering, Submission, SubmitError};
 pub use self::instance::{Instance, Standing, instances};
-pub use self::job::{DoctorJob, JOB_ID, Selection};
+pub use self::job::{DoctorJob, JOB_ID, NodeFilter};
 pub use self::report::{Fleet, NodeReport, NodeResult, Status};

@@ -44,11 +44,11 @@ impl NodeReport {
             }
             Err(_) if text.trim().is_empty() => Err("the report is empty".to_owned()),
             Err(error) if error.is_eof() => Err("the report is cut short".to_owned()),
-            Err(error) => Err(format!("this is no report of `doctor --json`: {error}")),
+            Err(error) => Err(format!("this is not a report of `doctor --json`: {error}")),
         }
     }
 
-    /// `report` must be of `observation`.
+    /// What `doctor --json` would print for this report.
     pub fn of(report: &Report) -> Self {
         Self {
             schema: 1,
@@ -95,7 +95,7 @@ impl From<Severity> for Status {
     }
 }
 
-/// One row. Its serde names are public.
+/// Public format: an entry of `nodes` in the JSON document of `fleet doctor`.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct NodeResult {
     pub node_id: Option<NodeId>,
@@ -127,7 +127,7 @@ impl NodeResult {
         Self { status: self.status.max(Status::Unchecked), reason: Some(reason.into()), ..self }
     }
 
-    pub fn reporting(self, report: NodeReport) -> Self {
+    pub(crate) fn reporting(self, report: NodeReport) -> Self {
         let agent = report.agent.unwrap_or_default();
         if let Some((ours, theirs)) = self.node_id.as_ref().zip(agent.node_id.as_ref())
             && ours != theirs
@@ -139,7 +139,7 @@ impl NodeResult {
         let is_whole = report.complete && report.findings.is_some() && report.instances.is_some();
         let reason = (report.error.map(|error| error.message))
             .or(gap.map(|gap| format!("{}: {}", gap.what, gap.reason)))
-            .or((!is_whole).then(|| "this is no whole report of `doctor --json`".to_owned()));
+            .or((!is_whole).then(|| "this is not a complete report of `doctor --json`".to_owned()));
         let findings = report.findings.unwrap_or_default();
         let worst = findings.iter().map(|finding| finding.severity.into()).max();
         let checked = Self {

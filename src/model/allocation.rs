@@ -62,6 +62,7 @@ impl ClientStatus {
     }
 }
 
+/// Stored format: part of a snapshot, like the types of its fields.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Allocation {
     pub id: AllocId,
@@ -77,7 +78,7 @@ pub struct Allocation {
     pub count: u32,
     pub desired_status: DesiredStatus,
     pub client_status: ClientStatus,
-    /// The agent's own words for `client_status`.
+    /// The agent's description of `client_status`.
     pub description: String,
     pub canary: bool,
     /// A deployment placed it and has not judged it yet.
@@ -117,7 +118,7 @@ impl Allocation {
         self.tasks.iter().find(|task| task.name == name)
     }
 
-    pub fn has_adopted(&self, process: &Identity) -> bool {
+    pub(crate) fn has_adopted(&self, process: &Identity) -> bool {
         self.adopted.iter().any(|adopted| adopted.is(process))
     }
 
@@ -136,19 +137,13 @@ impl Allocation {
     }
 
     /// What a drain is waiting for while this allocation is unfinished.
-    pub fn why_not_drained(&self) -> &'static str {
+    pub(crate) fn why_not_drained(&self) -> &'static str {
         match self.scheduler {
             _ if self.desired_status != DesiredStatus::Run => "it has been told to stop",
             Scheduler::Batch | Scheduler::Sysbatch => "batch work may run until the deadline",
             Scheduler::System => "system jobs stop after all other work",
             _ => "its job's earlier replacements are not healthy yet",
         }
-    }
-
-    /// By `JOB`, `JOB.GROUP` or `JOB.GROUP[INDEX]`.
-    pub fn is_named(&self, query: &str) -> bool {
-        let unindexed = self.name.rsplit_once('[').map(|(name, _)| name);
-        [Some(&*self.name), unindexed, Some(&*self.job)].contains(&Some(query))
     }
 }
 

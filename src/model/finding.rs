@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{AllocId, FindingId, Pid, RunId};
 
-/// Declared from the most telling to the least: an incident's first finding is its headline.
+/// Declared from the most informative to the least: an incident's first finding is its headline.
 macro_rules! codes {
     ($($variant:ident $name:literal $meaning:literal)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -83,7 +83,9 @@ impl fmt::Display for Severity {
     }
 }
 
-/// One disagreement between the agent and the kernel. Its serde names are public.
+/// One disagreement between the agent and the kernel.
+///
+/// Public format: an entry of `findings` in JSON documents.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     pub id: FindingId,

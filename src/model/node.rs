@@ -26,7 +26,7 @@ impl fmt::Display for AgentKind {
     }
 }
 
-/// What an agent says of itself.
+/// Stored format: what an agent reports about itself, as part of a snapshot.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Agent {
     pub kind: AgentKind,
@@ -60,14 +60,14 @@ impl Observation {
     }
 
     /// The longest that this node's agent takes to stop an allocation.
-    pub fn time_to_stop(&self, allocation: &Allocation) -> Duration {
+    pub(crate) fn time_to_stop(&self, allocation: &Allocation) -> Duration {
         let each = (allocation.tasks.iter())
             .map(|task| task.shutdown_delay.saturating_add(self.stop_policy(task).timeout));
         each.max().filter(|_| !allocation.client_status.is_finished()).unwrap_or_default()
     }
 
     /// Whether the allocation is on the node of the agent that answered.
-    pub fn is_here(&self, allocation: &Allocation) -> bool {
+    pub(crate) fn is_here(&self, allocation: &Allocation) -> bool {
         self.agent.as_ref().and_then(|it| it.node_id.as_ref()) == Some(&allocation.node_id)
     }
 }
@@ -78,6 +78,7 @@ pub(crate) fn release_series(version: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
+/// Stored format: part of a snapshot, like the types of its fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     pub id: NodeId,
@@ -181,7 +182,7 @@ impl NodeListing {
     }
 
     /// Why the scheduler would give it no `raw_exec` task.
-    pub fn obstacle(&self) -> Option<String> {
+    pub(crate) fn obstacle(&self) -> Option<String> {
         let state = match self {
             Self { status, .. } if status != "ready" => status.as_str(),
             Self { draining: true, .. } => "draining",

@@ -68,7 +68,7 @@ pub struct Deployment {
     pub canaries_to_promote: usize,
 }
 
-/// One look at a job that was just submitted.
+/// One reading of a job that was just submitted.
 #[derive(Clone, Debug, Default)]
 pub struct Rollout {
     /// The version that was submitted.
@@ -80,7 +80,7 @@ pub struct Rollout {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Stage {
+pub enum RolloutState {
     UnderWay(Reason),
     /// There is nothing to wait for: the job is a parent, or asks for no allocation.
     Registered,
@@ -106,7 +106,7 @@ impl From<String> for Reason {
 }
 
 impl Rollout {
-    pub fn stage(&self) -> Stage {
+    pub fn state(&self) -> RolloutState {
         let Self { job, evaluation, .. } = self;
         let deployment = self.deployment.as_ref().filter(|it| it.job_version == self.version);
         let failure = evaluation.failure.as_ref().or(deployment.and_then(|it| it.failure.as_ref()));
@@ -115,31 +115,39 @@ impl Rollout {
         let canaries = deployment.map_or(0, |it| it.canaries_to_promote);
 
         if evaluation.pending {
-            Stage::UnderWay("waiting for the scheduler".to_owned().into())
+            RolloutState::UnderWay("waiting for the scheduler".to_owned().into())
         } else if let Some(failed) = current.iter().find(|it| has_failed(it)) {
-            Stage::Failed(explain(failed))
+            RolloutState::Failed(explain(failed))
         } else if let Some(failure) = failure {
-            Stage::Failed(failure.clone().into())
+            RolloutState::Failed(failure.clone().into())
         } else if job.stopped || job.version != self.version {
-            Stage::Failed("it was stopped or changed by someone else meanwhile".to_owned().into())
+            RolloutState::Failed(
+                "it was stopped or changed by someone else meanwhile".to_owned().into(),
+            )
         } else if job.is_parent || wanted == 0 {
-            Stage::Registered
+            RolloutState::Registered
         } else if ready >= wanted {
             let is_complete = |it: &&Allocation| it.client_status == ClientStatus::Complete;
-            if current.iter().all(is_complete) { Stage::Complete } else { Stage::Running }
+            if current.iter().all(is_complete) {
+                RolloutState::Complete
+            } else {
+                RolloutState::Running
+            }
         } else if let Some((group, why)) = evaluation.unplaced.first_key_value()
             // A system job is meant to leave out the nodes that do not suit it.
             && !(self.runs_on_every_node() && current.iter().any(|it| it.group == *group))
         {
-            Stage::Unplaced(format!("group {group}: {why}").into())
+            RolloutState::Unplaced(format!("group {group}: {why}").into())
         } else if canaries > 0 && ready >= canaries {
-            Stage::AwaitsPromotion
+            RolloutState::AwaitsPromotion
         } else {
             let reasons = current.iter().filter(|it| !self.is_ready(it)).map(|it| explain(it));
-            Stage::UnderWay(reasons.max_by_key(|it| it.culprit.is_some()).unwrap_or_else(|| {
-                let said = Some(&*job.description).filter(|said| !said.is_empty());
-                said.unwrap_or("waiting for the next allocation").to_owned().into()
-            }))
+            RolloutState::UnderWay(reasons.max_by_key(|it| it.culprit.is_some()).unwrap_or_else(
+                || {
+                    let said = Some(&*job.description).filter(|said| !said.is_empty());
+                    said.unwrap_or("waiting for the next allocation").to_owned().into()
+                },
+            ))
         }
     }
 
@@ -189,20 +197,20 @@ impl Rollout {
     }
 }
 
-/// How long a job has been running with no restart, over a series of looks.
+/// How long a job has been running with no restart, over a series of readings.
 #[derive(Default)]
-pub struct Steadiness {
+pub struct UptimeTracker {
     /// Since when, and the restarts so far.
     running: Option<(Duration, u64)>,
 }
 
-impl Steadiness {
+impl UptimeTracker {
     pub fn observe(&mut self, rollout: &Rollout, now: Duration) -> Duration {
         let tasks = rollout.current().into_iter().flat_map(|allocation| &allocation.tasks);
         let restarts = tasks.map(|task| task.restarts).sum();
         let unbroken = self.running.filter(|(_, before)| *before == restarts);
         self.running =
-            (rollout.stage() == Stage::Running).then(|| unbroken.unwrap_or((now, restarts)));
+            (rollout.state() == RolloutState::Running).then(|| unbroken.unwrap_or((now, restarts)));
         self.running.map_or(Duration::ZERO, |(since, _)| now.saturating_sub(since))
     }
 }
@@ -278,36 +286,40 @@ mod tests {
 
     #[test]
     fn a_job_runs_only_when_every_main_task_of_the_new_version_does() {
-        let stage = |second| rollout(Scheduler::Service, 2, vec![running(0), second]).stage();
-        assert_eq!(stage(running(1)), Stage::Running);
+        let state = |second| rollout(Scheduler::Service, 2, vec![running(0), second]).state();
+        assert_eq!(state(running(1)), RolloutState::Running);
         let in_prestart = allocation(1, ClientStatus::Running, TaskState::Pending);
-        assert!(matches!(stage(in_prestart), Stage::UnderWay(_)));
-        assert!(matches!(stage(Allocation { job_version: 0, ..running(1) }), Stage::UnderWay(_)));
+        assert!(matches!(state(in_prestart), RolloutState::UnderWay(_)));
+        assert!(matches!(
+            state(Allocation { job_version: 0, ..running(1) }),
+            RolloutState::UnderWay(_)
+        ));
     }
 
     #[test]
     fn a_failure_counts_only_until_it_is_replaced() {
         let failed = allocation(0, ClientStatus::Failed, TaskState::Dead);
-        let Stage::Failed(reason) = rollout(Scheduler::Service, 1, vec![failed.clone()]).stage()
+        let RolloutState::Failed(reason) =
+            rollout(Scheduler::Service, 1, vec![failed.clone()]).state()
         else {
             panic!("not failed");
         };
         assert_eq!(reason.text, "allocation 01234567, task t: Terminated: m; Not Restarting: m");
         let replacement = Allocation { created: Timestamp::MAX, ..running(0) };
         assert_eq!(
-            rollout(Scheduler::Service, 1, vec![replacement, failed]).stage(),
-            Stage::Running
+            rollout(Scheduler::Service, 1, vec![replacement, failed]).state(),
+            RolloutState::Running
         );
     }
 
     #[test]
     fn a_task_that_restarts_between_two_looks_has_not_run_steadily() {
-        let mut steadiness = Steadiness::default();
+        let mut uptime = UptimeTracker::default();
         let mut observation = |second, state, restarts| {
             let mut only = allocation(0, ClientStatus::Running, state);
             only.tasks[0].restarts = restarts;
             let rollout = rollout(Scheduler::Service, 1, vec![only]);
-            steadiness.observe(&rollout, Duration::from_secs(second)).as_secs()
+            uptime.observe(&rollout, Duration::from_secs(second)).as_secs()
         };
         let (up, down) = (TaskState::Running, TaskState::Pending);
         let looks = [
@@ -323,8 +335,8 @@ mod tests {
     #[test]
     fn only_batch_work_can_be_complete() {
         let done = vec![allocation(0, ClientStatus::Complete, TaskState::Dead)];
-        assert_eq!(rollout(Scheduler::Batch, 1, done.clone()).stage(), Stage::Complete);
-        assert!(matches!(rollout(Scheduler::Service, 1, done).stage(), Stage::UnderWay(_)));
+        assert_eq!(rollout(Scheduler::Batch, 1, done.clone()).state(), RolloutState::Complete);
+        assert!(matches!(rollout(Scheduler::Service, 1, done).state(), RolloutState::UnderWay(_)));
     }
 
     #[test]
@@ -334,9 +346,9 @@ mod tests {
         let mut system = rollout(Scheduler::System, 1, vec![running(0), elsewhere]);
         system.evaluation.unplaced.insert("g".into(), "a third node is unfit".into());
         assert_eq!(system.tally(), (1, 2));
-        assert!(matches!(system.stage(), Stage::UnderWay(_)));
+        assert!(matches!(system.state(), RolloutState::UnderWay(_)));
         system.allocations.clear();
-        assert!(matches!(system.stage(), Stage::Unplaced(_)));
+        assert!(matches!(system.state(), RolloutState::Unplaced(_)));
     }
 
     #[test]
@@ -344,6 +356,6 @@ mod tests {
         let mut update = rollout(Scheduler::Service, 3, vec![running(0)]);
         let deployment = Deployment { job_version: 1, failure: None, canaries_to_promote: 1 };
         update.deployment = Some(deployment);
-        assert_eq!(update.stage(), Stage::AwaitsPromotion);
+        assert_eq!(update.state(), RolloutState::AwaitsPromotion);
     }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::plan::Work;
 use super::reap::{self, Victim};
-use super::{Acting, Ending, Plan, Reap, Selection, Stop};
+use super::{Abort, Ending, Execution, Plan, Reap, Selection};
 use crate::attribute::{Analysis, Run, TaskRef};
 use crate::diagnose::Report;
 use crate::diagnose::cgroup_kill::{self, KillPoint};
@@ -151,18 +151,18 @@ pub(super) fn time_to_stop(strays: &[AtRisk]) -> Duration {
 pub(super) async fn stop(
     strays: &[AtRisk],
     permission: impl Future<Output = Result<(), crate::client::ClientError>>,
-    acting: &mut Acting<'_>,
-) -> Result<(), Stop> {
+    execution: &mut Execution<'_>,
+) -> Result<(), Abort> {
     let victims: Vec<_> = strays.iter().flat_map(|it| it.victims.clone()).collect();
     if victims.is_empty() {
         return Ok(());
     }
     permission.await?;
-    match reap::apply(&victims, acting).await {
+    match reap::apply(&victims, execution).await {
         // The action goes on, and its own check afterwards lists what is still alive then.
-        Err(Stop(Ending::Survived, problem)) => {
-            acting.outcome.survivors.clear();
-            acting.outcome.notes.push(format!("{problem}, and is left to Nomad's SIGKILL"));
+        Err(Abort(Ending::Survived, problem)) => {
+            execution.outcome.survivors.clear();
+            execution.outcome.notes.push(format!("{problem}, and is left to Nomad's SIGKILL"));
             Ok(())
         }
         other => other,

@@ -1,6 +1,6 @@
 //! The audit log: one line of JSON before an action, and one after.
 //!
-//! Its lock also makes actions take turns, so that one cannot reap what another is adopting.
+//! Repairs also hold its lock, so that one cannot reap what another is adopting.
 
 use std::fs::{File, TryLockError};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
@@ -10,20 +10,20 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::is_alive;
-use super::{Action, Outcome, Plan, Progress};
+use super::{Action, OnProgress, Outcome, Plan};
 use crate::model::Problem;
 use crate::os;
 
 const FORMAT: u32 = 1;
-const LONGEST_TURN: Duration = Duration::from_mins(10);
+const LOCK_TIMEOUT: Duration = Duration::from_mins(10);
 
 #[derive(Clone, Debug)]
 pub struct AuditLog {
     path: PathBuf,
 }
 
-/// An action on record, whose turn it is.
-pub struct Entry<'a> {
+/// The records of one action, and its hold on the lock.
+pub(super) struct Entry<'a> {
     log: &'a AuditLog,
     /// `None` for a routine action that goes ahead without a record.
     file: Option<File>,
@@ -38,12 +38,12 @@ impl AuditLog {
     pub(super) async fn begin(
         &self,
         plan: &Plan,
-        progress: Progress<'_>,
+        progress: OnProgress<'_>,
     ) -> Result<Entry<'_>, Problem> {
         let file = os::open_own_log(&self.path).map_err(|error| self.unwritable(&error))?;
         let mut entry = Entry { file: Some(file), ..self.unrecorded() };
         if !plan.is_routine() {
-            entry.take_turn(progress).await?;
+            entry.lock(progress).await?;
         }
         entry.record(plan)?;
         Ok(entry)
@@ -54,8 +54,8 @@ impl AuditLog {
     }
 
     /// Whether this action has been taken on this finding id or PID before, and its result still
-    /// stands. That tells a rerun, which is harmless, from a typing error.
-    pub fn has_settled(&self, action: &Action, target: &str) -> Result<bool, Problem> {
+    /// holds. That distinguishes a harmless rerun from a mistyped target.
+    pub(crate) fn has_settled(&self, action: &Action, target: &str) -> Result<bool, Problem> {
         let mentions = |record: Value| {
             let list = |key: &str| record["plan"][key].as_array().into_iter().flatten();
             let mut named = list("findings").chain(list("processes").map(|it| &it["pid"]));
@@ -98,26 +98,26 @@ impl AuditLog {
 }
 
 impl Entry<'_> {
-    pub async fn take_turn(&self, progress: Progress<'_>) -> Result<(), Problem> {
+    pub async fn lock(&self, progress: OnProgress<'_>) -> Result<(), Problem> {
         let start = Instant::now();
         while let Some(Err(error)) = self.file.as_ref().map(os::try_lock) {
-            if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LONGEST_TURN {
+            if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LOCK_TIMEOUT {
                 return Err(self.log.unwritable(&error.into()));
             }
-            progress("waiting for another opsctl action to end");
+            progress("waiting for another opsctl action to end".into());
             tokio::time::sleep(Duration::from_millis(100)).await;
         }
         Ok(())
     }
 
-    /// For as long as this action only watches.
-    pub fn step_aside(&self) {
+    /// Lets other repairs run while this one only waits.
+    pub(crate) fn unlock(&self) {
         // At worst the others wait until it ends.
         let _ = self.file.as_ref().map(os::unlock);
     }
 
-    /// The action's plan, or one that it makes on its way.
-    pub fn record(&mut self, plan: &Plan) -> Result<(), Problem> {
+    /// Records the action's plan, or a further one that it makes while it runs.
+    pub(super) fn record(&mut self, plan: &Plan) -> Result<(), Problem> {
         self.append(json!({
             "event": "begin",
             "user": os::host().unwrap_or_default().user_name(os::current_user()),
@@ -127,8 +127,12 @@ impl Entry<'_> {
         }))
     }
 
-    pub fn end(&mut self, outcome: &Outcome) -> Result<(), Problem> {
-        self.append(json!({ "event": "end", "outcome": outcome, "error": outcome.problem }))
+    pub(super) fn end(
+        &mut self,
+        outcome: &Outcome,
+        error: Option<&Problem>,
+    ) -> Result<(), Problem> {
+        self.append(json!({ "event": "end", "outcome": outcome, "error": error }))
     }
 
     fn append(&mut self, mut record: Value) -> Result<(), Problem> {

@@ -11,7 +11,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::RngSeed;
 
-use super::{Action, Drain, Reap, Selection};
+use super::{Action, DrainRequest, Reap, Selection};
 use crate::attribute::reading::allocation_folder_of;
 use crate::diagnose::{Options, diagnose};
 use crate::model::{
@@ -74,7 +74,7 @@ fn victims(snapshot: &Snapshot) -> BTreeSet<Pid> {
     let by_pid = snapshot.latest.processes.iter().map(|it| Selection::Pid(it.pid()));
     let reaps = by_finding.chain(by_pid).chain([Selection::All { limit: usize::MAX }]);
     let reaps = reaps.map(|selection| Action::Reap(Reap { selection, force: true }));
-    let drain = Action::Drain(Drain { reap: true, ..Drain::default() });
+    let drain = Action::Drain(DrainRequest { reap: true, ..DrainRequest::default() });
     let plans = reaps.chain([drain]).filter_map(|action| action.plan(&report).ok());
     plans.flat_map(|plan| plan.processes).map(|process| process.pid).collect()
 }

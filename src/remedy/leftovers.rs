@@ -1,7 +1,7 @@
 //! Checking with the OS that stopped allocations are gone. Nomad calls an allocation complete while
 //! its orphans run on.
 
-use super::{Acting, Ending, Stop, Touched};
+use super::{Abort, Ending, Execution, ProcessSummary};
 use crate::diagnose::{Options, Report};
 use crate::model::text::{count, list, shell_words};
 use crate::model::{AllocId, Allocation, Code, Finding, NodeId, Problem, Unchecked};
@@ -17,21 +17,25 @@ pub(super) fn find(report: &Report, is_meant: impl Fn(&AllocId) -> bool) -> Vec<
 pub(super) async fn check(
     ended: &[Allocation],
     node: Option<&NodeId>,
-    acting: &mut Acting<'_>,
-) -> Result<(), Stop> {
-    let Acting { surveyor, outcome, .. } = acting;
+    execution: &mut Execution<'_>,
+) -> Result<(), Abort> {
+    let Execution { surveyor, outcome, .. } = execution;
     let (here, elsewhere): (Vec<_>, Vec<_>) =
         ended.iter().partition(|it| node == Some(&it.node_id));
     if !elsewhere.is_empty() {
         let what = format!("the processes of {}", count(elsewhere.len(), "allocation"));
-        outcome.unchecked.push(Unchecked::note(what, "they are not known to be on this host"));
+        outcome
+            .details
+            .unchecked
+            .push(Unchecked::note(what, "they are not known to be on this host"));
     }
     if here.is_empty() {
         return Ok(());
     }
     let report = surveyor.survey(&Options::default()).await;
-    outcome.unchecked.extend(report.unchecked.iter().cloned());
+    outcome.details.unchecked.extend(report.unchecked.iter().cloned());
     outcome
+        .details
         .unchecked
         .extend(report.error.iter().map(|it| Unchecked::gap("this node", &it.message)));
     if !report.is_complete() {
@@ -39,18 +43,18 @@ pub(super) async fn check(
             .warnings
             .push("not every process could be checked; `opsctl doctor` says why".to_owned());
     }
-    outcome.findings = find(&report, |id| here.iter().any(|it| it.id == *id));
-    if outcome.findings.is_empty() {
+    outcome.details.findings = find(&report, |id| here.iter().any(|it| it.id == *id));
+    if outcome.details.findings.is_empty() {
         return Ok(());
     }
-    let pids = || outcome.findings.iter().flat_map(|finding| &finding.pids);
+    let pids = || outcome.details.findings.iter().flat_map(|finding| &finding.pids);
     let survivors = pids().filter_map(|&pid| report.analysis.process(pid));
-    outcome.survivors.extend(survivors.map(|it| Touched::of(report.observation(), it)));
-    let ids = outcome.findings.iter().map(|it| it.id.as_str());
+    outcome.survivors.extend(survivors.map(|it| ProcessSummary::of(report.observation(), it)));
+    let ids = outcome.details.findings.iter().map(|it| it.id.as_str());
     let reap: Vec<_> = ["opsctl", "reap"].into_iter().chain(ids).collect();
     let message =
         format!("the agent says that it has ended, but these processes live on: {}", list(pids()));
-    Err(Stop(
+    Err(Abort(
         Ending::Survived,
         Problem::new(message, format!("end them with `{}`", shell_words(&reap))),
     ))

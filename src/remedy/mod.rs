@@ -1,13 +1,14 @@
-//! Repairs. Every one goes the same way: plan, confirm, record, act, verify.
+//! Every action that changes something. Each goes the same way: plan, confirm, record, act, verify.
 //!
-//! Planning changes nothing, and confirming is the caller's. [`Plan::apply`] does the rest.
+//! Planning changes nothing, and the caller asks for confirmation. [`Plan::apply`] does the rest.
 
-mod acting;
 mod adopt;
 mod allocation;
 mod at_risk;
 mod audit;
 mod drain;
+mod execution;
+mod fleet;
 #[cfg(test)]
 mod foreign_tests;
 mod job;
@@ -16,20 +17,22 @@ mod plan;
 mod reap;
 mod target;
 
-use self::acting::{Acting, Stop};
 pub use self::adopt::Adopt;
 use self::allocation::AllocationStop;
-pub use self::allocation::Subject;
+pub use self::allocation::AllocationTarget;
 pub use self::audit::AuditLog;
-pub use self::drain::Drain;
-pub use self::job::JobStop;
+pub use self::drain::DrainRequest;
+use self::execution::{Abort, Execution, OnProgress, PollError};
+pub use self::execution::{Measure, Progress};
+pub use self::fleet::FleetDoctor;
+pub use self::job::{CheckError, CheckedJob, JobFile, JobRun, JobStop, RunResult};
 use self::plan::Work;
-pub use self::plan::{Ending, Outcome, Plan, Refusal, RefusalKind, Touched};
+pub use self::plan::{Details, Ending, Outcome, Plan, ProcessSummary, Refusal, RefusalKind};
 pub use self::reap::{Reap, Selection};
-pub use self::target::Target;
+pub use self::target::ProcessTarget;
 
 use crate::diagnose::Report;
-use crate::model::{AgentKind, Identity, Problem};
+use crate::model::{AgentKind, Identity, Problem, Signal};
 use crate::os::Pinned;
 use crate::survey::Surveyor;
 
@@ -38,18 +41,18 @@ use crate::survey::Surveyor;
 pub enum Action {
     Reap(Reap),
     Adopt(Adopt),
-    Release(Target),
-    Drain(Drain),
+    Release(ProcessTarget),
+    Drain(DrainRequest),
     UndoDrain,
     /// One task, or all that run.
-    Restart(Subject, Option<String>),
-    Stop(Subject),
+    Restart(AllocationTarget, Option<String>),
+    StopAllocation(AllocationTarget),
+    /// One task, or all that run.
+    Signal(AllocationTarget, Option<String>, Signal),
+    RunJob(JobRun),
     StopJob(JobStop),
+    FleetDoctor(FleetDoctor),
 }
-
-/// Told what an action is doing or waiting for now. The same line may come many times; what
-/// follows a semicolon in it is a clock.
-pub type Progress<'a> = &'a dyn Fn(&str);
 
 impl Action {
     /// Whether the plan depends on more of the cluster than the report covers.
@@ -75,13 +78,39 @@ impl Action {
             Self::Drain(drain) => drain.plan(analysis, report),
             Self::UndoDrain => drain::plan_undo(analysis, report),
             Self::Restart(subject, task) => subject.plan_restart(task.as_deref(), report),
-            Self::Stop(subject) => Ok(AllocationStop::plan(subject, report)),
+            Self::StopAllocation(subject) => Ok(AllocationStop::plan(subject, report)),
+            Self::Signal(target, task, signal) => {
+                target.plan_signal(task.as_deref(), *signal, report)
+            }
+            Self::RunJob(run) => Ok(run.plan(report)),
+            Self::FleetDoctor(doctor) => Ok(doctor.plan(report)),
             Self::StopJob(stop) => Ok(stop.plan(report)),
         }
     }
 
+    /// As [`Self::plan`], but skips the targets that an earlier run of the same action has dealt
+    /// with. `None`: that leaves nothing.
+    pub fn plan_remaining(
+        mut self,
+        report: &Report,
+        audit: &AuditLog,
+    ) -> Result<Option<Plan>, Refusal> {
+        let unreadable = |problem| Refusal { kind: RefusalKind::Blind, problem };
+        loop {
+            match self.plan(report) {
+                Err(Refusal { kind: RefusalKind::Unknown(target), .. })
+                    if audit.has_settled(&self, &target).map_err(unreadable)? =>
+                {
+                    let Some(rest) = self.without(&target) else { return Ok(None) };
+                    self = rest;
+                }
+                planned => return planned.map(Some),
+            }
+        }
+    }
+
     /// The same action for its other targets, if it has any.
-    pub fn without(mut self, target: &str) -> Option<Self> {
+    fn without(mut self, target: &str) -> Option<Self> {
         let Self::Reap(Reap { selection: Selection::Findings(ids), .. }) = &mut self else {
             return None;
         };
@@ -91,13 +120,13 @@ impl Action {
 }
 
 impl Plan {
-    /// Nothing happens unless it is on record first. The world may have changed since the plan
-    /// was shown, so each action checks it again, and may do less, but never more.
+    /// A repair starts only once it is in the audit log. The node may have changed since the plan
+    /// was shown, so each action checks it again, and may do less than planned but never more.
     pub async fn apply(
         &self,
         surveyor: &mut Surveyor,
         audit: &AuditLog,
-        progress: Progress<'_>,
+        progress: OnProgress<'_>,
     ) -> Result<Outcome, Problem> {
         if self.is_empty() {
             return Ok(Outcome::default());
@@ -110,37 +139,50 @@ impl Plan {
             }
             other => other?,
         };
-        let mut acting = Acting { surveyor, entry, progress, outcome };
-        let ended = self.act(&mut acting).await;
-        let Acting { mut entry, mut outcome, .. } = acting;
-        if let Err(Stop(ending, problem)) = ended {
+        let mut execution = Execution { surveyor, entry, progress, outcome };
+        let ended = self.act(&mut execution).await;
+        let Execution { mut entry, mut outcome, .. } = execution;
+        if let Err(Abort(ending, problem)) = ended {
             // A refusal promises that nothing has changed.
             outcome.ending =
                 if ending == Ending::Refused && outcome.changed { Ending::Failed } else { ending };
             outcome.problem = Some(problem);
         }
-        if let Err(problem) = entry.end(&outcome) {
+        // Nomad's messages and the task's stderr can quote the job's variables.
+        let withheld = Problem::new("the job is not running as asked", "see `opsctl job status`");
+        let error = outcome
+            .problem
+            .as_ref()
+            .map(|it| if matches!(self.work, Work::RunJob(_)) { &withheld } else { it });
+        if let Err(problem) = entry.end(&outcome, error) {
             outcome.warnings.push(problem.message);
         }
         Ok(outcome)
     }
 
-    async fn act(&self, acting: &mut Acting<'_>) -> Result<(), Stop> {
+    async fn act(&self, execution: &mut Execution<'_>) -> Result<(), Abort> {
         match &self.work {
             Work::Nothing => Ok(()),
-            Work::Reap(victims) => reap::apply(victims, acting).await,
+            Work::Reap(victims) => reap::apply(victims, execution).await,
             Work::Return { run, main, replace } => {
-                adopt::take_back(run, main, *replace, acting).await
+                adopt::take_back(run, main, *replace, execution).await
             }
-            Work::Adopt(adoption) => adoption.apply(acting).await,
-            Work::Release(release) => release.apply(acting).await,
-            Work::Drain(drain) => drain::apply(drain, acting).await,
-            Work::UndoDrain(node) => drain::undo(node, acting).await,
+            Work::Adopt(adoption) => adoption.apply(execution).await,
+            Work::Release(release) => release.apply(execution).await,
+            Work::Drain(drain) => drain::apply(drain, execution).await,
+            Work::UndoDrain(node) => drain::undo(node, execution).await,
             Work::Restart { target, task, strays } => {
-                target.restart(task.as_deref(), strays, &self.processes, acting).await
+                target.restart(task.as_deref(), strays, &self.processes, execution).await
             }
-            Work::Stop(stop) => stop.apply(&self.processes, acting).await,
-            Work::StopJob { stop, strays, node } => stop.apply(strays, node.as_ref(), acting).await,
+            Work::StopAllocation(stop) => stop.apply(&self.processes, execution).await,
+            Work::Signal { allocation, tasks, signal } => {
+                allocation::signal(allocation, tasks, *signal, execution).await
+            }
+            Work::RunJob(run) => run.apply(execution).await,
+            Work::FleetDoctor(doctor) => doctor.apply(execution).await,
+            Work::StopJob { stop, strays, node } => {
+                stop.apply(strays, node.as_ref(), execution).await
+            }
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What an action will do, and what came of it. The serde names are public, and in the audit log.
+//! What an action will do, and what came of it.
 
 use serde::Serialize;
 
@@ -7,13 +7,16 @@ use super::allocation::AllocationStop;
 use super::at_risk::AtRisk;
 use super::drain::DrainWork;
 use super::reap::Victim;
-use super::{JobStop, Subject};
+use super::{AllocationTarget, FleetDoctor, JobRun, JobStop, RunResult};
+use crate::client::ClientError;
 use crate::diagnose::{AgentSummary, Report};
+use crate::fleet::Fleet;
 use crate::model::{
-    Finding, FindingId, Identity, Node, NodeId, Observation, Pid, Problem, Process, RunId,
-    Unchecked,
+    AllocId, Finding, FindingId, Identity, Node, NodeId, Observation, Pid, Problem, Process, RunId,
+    Signal, Unchecked,
 };
 
+/// Public format: `plan` in JSON documents and in the audit log.
 #[derive(Clone, Debug, Serialize)]
 pub struct Plan {
     /// Also the question that confirms it: "Reap 2 runs".
@@ -24,8 +27,8 @@ pub struct Plan {
     pub agent: AgentSummary,
     /// What is done, in order. Empty if there is nothing to do.
     pub steps: Vec<String>,
-    pub processes: Vec<Touched>,
-    /// The findings that it answers.
+    pub processes: Vec<ProcessSummary>,
+    /// The findings that it repairs.
     pub findings: Vec<FindingId>,
     pub left_alone: Vec<String>,
     /// What will happen next, without opsctl.
@@ -49,11 +52,18 @@ pub(super) enum Work {
     Drain(DrainWork),
     UndoDrain(Node),
     Restart {
-        target: Subject,
+        target: AllocationTarget,
         task: Option<String>,
         strays: Vec<AtRisk>,
     },
-    Stop(AllocationStop),
+    StopAllocation(AllocationStop),
+    Signal {
+        allocation: AllocId,
+        tasks: Vec<String>,
+        signal: Signal,
+    },
+    RunJob(JobRun),
+    FleetDoctor(FleetDoctor),
     StopJob {
         stop: JobStop,
         strays: Vec<AtRisk>,
@@ -91,7 +101,10 @@ impl Plan {
 
     /// Whether it is everyday work, which neither waits for the audit log nor fails without it.
     pub(super) fn is_routine(&self) -> bool {
-        matches!(self.work, Work::StopJob { .. })
+        matches!(
+            self.work,
+            Work::StopJob { .. } | Work::RunJob(_) | Work::Signal { .. } | Work::FleetDoctor(_)
+        )
     }
 
     pub fn is_empty(&self) -> bool {
@@ -99,9 +112,9 @@ impl Plan {
     }
 }
 
-/// A process that an action is about.
+/// Public format: a process in a [`Plan`] or an [`Outcome`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Touched {
+pub struct ProcessSummary {
     pub pid: Pid,
     #[serde(serialize_with = "as_text")]
     pub identity: Identity,
@@ -113,7 +126,7 @@ fn as_text<S: serde::Serializer>(identity: &Identity, serializer: S) -> Result<S
     serializer.collect_str(identity)
 }
 
-impl Touched {
+impl ProcessSummary {
     pub(super) fn of(observation: &Observation, process: &Process) -> Self {
         let (user, command) = (observation.host.user_name(process.user), process.command_line());
         Self { pid: process.pid(), identity: process.identity, user, command }
@@ -131,7 +144,7 @@ pub struct Refusal {
 pub enum RefusalKind {
     /// Too little could be seen to act safely.
     Blind,
-    /// The target is known, and must not be treated so.
+    /// The target exists, and the action is not allowed on it.
     Forbidden,
     /// Nothing has this finding id, PID or name.
     Unknown(String),
@@ -154,7 +167,7 @@ impl Refusal {
         Self { kind: RefusalKind::Blind, problem }
     }
 
-    /// What could not be seen is not known to be absent.
+    /// An incomplete report cannot show that the target does not exist.
     pub(super) fn unknown(report: &Report, noun: &str, name: impl ToString) -> Self {
         if !report.is_complete() {
             return Self::blind(report);
@@ -168,6 +181,7 @@ impl Refusal {
     }
 }
 
+/// Public format: `outcome` in JSON documents and in the audit log.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Outcome {
     pub changed: bool,
@@ -175,20 +189,29 @@ pub struct Outcome {
     /// What was done and verified.
     pub notes: Vec<String>,
     /// The processes that opsctl had to kill with SIGKILL. Helpers, which always are, are not listed.
-    pub killed: Vec<Touched>,
-    pub survivors: Vec<Touched>,
+    pub killed: Vec<ProcessSummary>,
+    pub survivors: Vec<ProcessSummary>,
     /// What the operator should know, although the action has not failed for it.
     pub warnings: Vec<String>,
     /// After a drain on Nomad: the names of the allocations that no other node has taken.
     pub unplaced: Vec<String>,
-    /// After a stop: the findings about the survivors, and what could not be checked.
     #[serde(skip)]
-    pub findings: Vec<Finding>,
-    #[serde(skip)]
-    pub unchecked: Vec<Unchecked>,
+    pub details: Box<Details>,
     /// Set unless the ending is `Done`.
     #[serde(skip)]
     pub problem: Option<Problem>,
+}
+
+/// The results of particular actions, for their commands to print. They are not in the audit log.
+#[derive(Clone, Debug, Default)]
+pub struct Details {
+    /// After a stop: the findings about the survivors, and what could not be checked.
+    pub findings: Vec<Finding>,
+    pub unchecked: Vec<Unchecked>,
+    /// After `alloc signal`: the tasks that got the signal.
+    pub signalled: Vec<String>,
+    pub job_run: Option<RunResult>,
+    pub fleet: Option<Fleet>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -199,9 +222,22 @@ pub enum Ending {
     Done,
     /// The agent said no, and nothing has changed.
     Refused,
-    /// Done as far as could be seen, which is not far enough.
+    /// Too little could be seen or reached to know the result.
     Unverified,
     Survived,
     GaveUp,
     Failed,
+}
+
+impl Ending {
+    /// How an action ends when one of its requests fails.
+    pub fn of_request(error: &ClientError) -> Self {
+        match error {
+            _ if error.is_denied() => Self::Refused,
+            ClientError::Status { status: 409, .. } => Self::Refused,
+            ClientError::Status { .. } => Self::Failed,
+            // Without an answer, the request may or may not have taken effect.
+            _ => Self::Unverified,
+        }
+    }
 }

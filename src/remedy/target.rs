@@ -6,13 +6,13 @@ use crate::diagnose::Report;
 use crate::model::{Code, FindingId, Pid, Process};
 
 #[derive(Clone, Debug)]
-pub enum Target {
+pub enum ProcessTarget {
     /// The main process of the finding's run.
     Finding(FindingId),
     Pid(Pid),
 }
 
-impl Target {
+impl ProcessTarget {
     pub(super) fn resolve<'a>(
         &self,
         analysis: &'a Analysis,

@@ -32,7 +32,7 @@ struct Tags {
 
 impl Members {
     /// Of the live servers of the region that answered, by name.
-    pub fn versions(self) -> BTreeMap<String, String> {
+    pub(crate) fn versions(self) -> BTreeMap<String, String> {
         let serves = |it: &Member| it.status == "alive" && it.tags.region == self.server_region;
         self.members.into_iter().filter(serves).map(|it| (it.name, it.tags.build)).collect()
     }
@@ -50,7 +50,7 @@ struct RoleStats {
 }
 
 impl Role {
-    pub fn is_server(&self) -> bool {
+    pub(crate) fn is_server(&self) -> bool {
         self.stats.raft.is_some()
     }
 }

@@ -132,7 +132,7 @@ pub struct Evaluation {
     unplaced: Option<BTreeMap<String, Placement>>,
 }
 
-/// How many nodes were passed over, by reason.
+/// How many nodes were rejected, by reason.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Placement {

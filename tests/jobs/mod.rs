@@ -1,6 +1,7 @@
 //! Job files, the commands on jobs and allocations, and the embedded agent's side of Nomad's API.
 
 mod api;
+mod audit;
 mod commands;
 mod files;
 mod nomad_cli;

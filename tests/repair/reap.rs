@@ -171,6 +171,7 @@ fn nothing_is_ended_that_cannot_be_put_on_record() {
         old.kill_executor();
         task.run(2);
         let precious = lab.write("precious", "");
+        std::fs::remove_file(lab.dir().join("audit.jsonl")).unwrap();
         std::os::unix::fs::symlink(precious, lab.dir().join("audit.jsonl")).unwrap();
         let document = node
             .lab

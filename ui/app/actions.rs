@@ -1,10 +1,10 @@
-//! An action's way through the dialog: plan, confirm, progress, result.
+//! The dialogs of an action: plan, confirm, progress, result.
 
 use std::time::Instant;
 
 use jiff::Timestamp;
 use opsctl::model::Problem;
-use opsctl::remedy::{Action, Ending, Outcome};
+use opsctl::remedy::{Action, Ending, Outcome, Progress};
 
 use super::{App, Dialog, Effect, Verb};
 use crate::ui::scene::TimelineEntry;
@@ -16,8 +16,8 @@ pub struct Underway {
     pub id: ActionId,
     pub title: String,
     pub started: Instant,
-    /// Oldest first, each as it last read.
-    pub stages: Vec<String>,
+    /// Oldest first, each with its latest report.
+    pub steps: Vec<Progress>,
 }
 
 impl App {
@@ -59,7 +59,7 @@ impl App {
         self.actions_started += 1;
         let (id, title) = (self.actions_started, plan.title.clone());
         self.note(Tone::Busy, format!("{title}: started"));
-        self.underway.push(Underway { id, title, started: self.now, stages: Vec::new() });
+        self.underway.push(Underway { id, title, started: self.now, steps: Vec::new() });
         self.open(Dialog::Underway(id));
         if self.held.is_some() {
             self.toggle_pause();
@@ -67,11 +67,10 @@ impl App {
         Some(Effect::Apply(id, plan))
     }
 
-    pub(super) fn progress(&mut self, id: ActionId, line: String) {
+    pub(super) fn progress(&mut self, id: ActionId, progress: Progress) {
         let Some(action) = self.underway.iter_mut().find(|it| it.id == id) else { return };
-        // What follows the semicolon is a ticking clock.
-        action.stages.pop_if(|last| last.split(';').next() == line.split(';').next());
-        action.stages.push(line);
+        action.steps.pop_if(|last| last.step == progress.step);
+        action.steps.push(progress);
     }
 
     pub(super) fn applied(&mut self, id: ActionId, result: Result<Outcome, Problem>) {

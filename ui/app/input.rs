@@ -51,7 +51,7 @@ impl App {
                 self.view.filter.pop();
                 self.refilter();
             }
-            // No letter reaches the other button, so that no typed word can confirm a plan.
+            // No letter selects the confirm button, so stray typing cannot confirm a plan.
             (KeyCode::Left, Some(Dialog::Confirm { accept, .. })) => *accept = false,
             (KeyCode::Right, Some(Dialog::Confirm { accept, .. })) => *accept = true,
             (KeyCode::Tab | KeyCode::BackTab, Some(Dialog::Confirm { accept, .. })) => {

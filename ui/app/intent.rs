@@ -1,14 +1,16 @@
-//! What a verb means for the selection. Whether that is allowed is for the plan to say.
+//! What a verb means for the selection. The plan then decides whether that is allowed.
 
 use opsctl::model::{Code, Finding};
-use opsctl::remedy::{Action, Adopt, Drain, Reap, Selection, Subject, Target};
+use opsctl::remedy::{
+    Action, Adopt, AllocationTarget, DrainRequest, ProcessTarget, Reap, Selection,
+};
 
 use super::{App, Mode};
 use crate::ui::outline::{Key, Row};
 use crate::ui::scene::Scene;
 
 /// Why a verb does not apply.
-type Unfit = &'static str;
+type NotApplicable = &'static str;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
@@ -34,7 +36,7 @@ impl Verb {
 }
 
 impl App {
-    pub fn intent(&self, verb: Verb) -> Result<Action, Unfit> {
+    pub fn intent(&self, verb: Verb) -> Result<Action, NotApplicable> {
         let scene = &*self.scene;
         match self.mode {
             Mode::ReadOnly => return Err("opsctl is read-only"),
@@ -53,8 +55,8 @@ impl App {
             Verb::Reap => Action::Reap(Reap { selection: victims(scene, row()?)?, force: false }),
             Verb::Adopt => Action::Adopt(adoption(scene, row()?)?),
             Verb::Restart => Action::Restart(subject(scene, row()?)?, task(scene, row()?)),
-            Verb::Stop => Action::Stop(subject(scene, row()?)?),
-            Verb::Drain => Action::Drain(Drain::default()),
+            Verb::Stop => Action::StopAllocation(subject(scene, row()?)?),
+            Verb::Drain => Action::Drain(DrainRequest::default()),
             Verb::UndoDrain
                 if scene.observation.node.as_ref().is_some_and(|node| !node.eligible) =>
             {
@@ -65,7 +67,7 @@ impl App {
     }
 }
 
-fn victims(scene: &Scene, row: &Row) -> Result<Selection, Unfit> {
+fn victims(scene: &Scene, row: &Row) -> Result<Selection, NotApplicable> {
     let names_stray = |it: &&Finding| {
         matches!(it.code, Code::Orphan | Code::DeadExecutor | Code::Unmanaged | Code::LeakedHelper)
     };
@@ -81,12 +83,12 @@ fn victims(scene: &Scene, row: &Row) -> Result<Selection, Unfit> {
     }
 }
 
-fn adoption(scene: &Scene, row: &Row) -> Result<Adopt, Unfit> {
+fn adoption(scene: &Scene, row: &Row) -> Result<Adopt, NotApplicable> {
     let with = |code| scene.findings_of(row).filter(move |finding| finding.code == code);
     match with(Code::Orphan).collect::<Vec<_>>()[..] {
         [] => Err("there is no orphan here to adopt; n goes to the next finding"),
         [orphan] => Ok(Adopt {
-            target: Target::Finding(orphan.id.clone()),
+            target: ProcessTarget::Finding(orphan.id.clone()),
             // The only way to keep the orphan, and the plan says what it costs.
             replace: with(Code::Duplicate).any(|duplicate| duplicate.run == orphan.run),
             command: Vec::new(),
@@ -95,14 +97,14 @@ fn adoption(scene: &Scene, row: &Row) -> Result<Adopt, Unfit> {
     }
 }
 
-fn subject(scene: &Scene, row: &Row) -> Result<Subject, Unfit> {
+fn subject(scene: &Scene, row: &Row) -> Result<AllocationTarget, NotApplicable> {
     let allocation = scene.lineage(row).find_map(|key| match key {
         Key::Allocation(id) => scene.allocation(id),
         _ => None,
     });
     match allocation {
         Some(it) if it.client_status.is_finished() => Err("that allocation has finished"),
-        Some(it) => Ok(Subject::new(it.clone())),
+        Some(it) => Ok(AllocationTarget::new(it.clone())),
         None => Err("select an allocation, or something within one"),
     }
 }

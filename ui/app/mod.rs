@@ -1,4 +1,4 @@
-//! The state of the screen, and what each event does to it. No I/O: that is asked for as effects.
+//! The state of the screen, and what each event does to it. It does no I/O, and returns effects instead.
 
 mod actions;
 mod input;
@@ -14,7 +14,7 @@ use jiff::tz::TimeZone;
 use opsctl::attribute::TaskRef;
 use opsctl::model::Problem;
 use opsctl::os::Interruption;
-use opsctl::remedy::{Action, Outcome, Plan};
+use opsctl::remedy::{Action, Outcome, Plan, Progress};
 use opsctl::survey::Depth;
 use ratatui::layout::Rect;
 
@@ -36,7 +36,7 @@ pub enum Event {
     Log(LogSource, Result<String, Problem>),
     /// The answer to [`Effect::ReadCluster`].
     ClusterRead(Verb, Box<Action>),
-    Progress(ActionId, String),
+    Progress(ActionId, Progress),
     Applied(ActionId, Result<Outcome, Problem>),
     Saved(Result<PathBuf, Problem>),
 }
@@ -116,7 +116,7 @@ pub enum Dialog {
     },
 }
 
-/// A line above the key bar. It goes with the next key.
+/// A line above the key bar. The next key clears it.
 pub struct Notice {
     pub tone: Tone,
     pub text: String,
@@ -136,7 +136,7 @@ pub enum Spot {
 /// What the last frame found out about the screen.
 #[derive(Default)]
 pub struct Drawn {
-    /// The later lies on top.
+    /// A later entry covers an earlier one.
     pub spots: Vec<(Rect, Spot)>,
     /// The lines of the dialog, or else of the focused pane.
     pub page: usize,
@@ -234,7 +234,7 @@ impl App {
                 self.show_plan(verb, &action)
             }
             Event::ClusterRead(..) => {}
-            Event::Progress(id, line) => self.progress(id, line),
+            Event::Progress(id, progress) => self.progress(id, progress),
             Event::Applied(id, result) => self.applied(id, result),
             Event::Saved(Ok(path)) => self.notify(Tone::Good, format!("wrote {}", path.display())),
             Event::Saved(Err(problem)) => self.notify(Tone::Critical, problem.message),

@@ -133,7 +133,7 @@ fn counterpart(scene: &Scene, row: &Row, list: List) -> Option<Key> {
         List::Findings => finding.map(Key::incident),
         List::Allocations => home.map(|home| home.key.clone()),
         List::Processes => {
-            // A leaked helper, for one, is not the process that its task stands for.
+            // A leaked helper, for example, is not its task's main process.
             let named = finding.filter(|it| it.run.is_none() && row.key == Key::incident(it));
             let named = named.and_then(|it| {
                 let pid = it.pids.first()?;

@@ -54,8 +54,8 @@ impl Canvas<'_> {
         let (tone, text) = match (&app.notice, app.underway.last()) {
             (Some(notice), _) => (notice.tone, format!("▶ {}", notice.text)),
             (None, Some(action)) => {
-                let stage = action.stages.last().map_or("starting", String::as_str);
-                (Tone::Busy, format!("{} {}: {stage}", spinner(app, action), action.title))
+                let step = action.steps.last().map_or("starting".to_owned(), ToString::to_string);
+                (Tone::Busy, format!("{} {}: {step}", spinner(app, action), action.title))
             }
             (None, None) => return,
         };

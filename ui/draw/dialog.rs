@@ -2,7 +2,7 @@
 
 use opsctl::model::Problem;
 use opsctl::model::text::{self, shell_words};
-use opsctl::remedy::{Ending, Outcome, Plan, Touched};
+use opsctl::remedy::{Ending, Outcome, Plan, ProcessSummary};
 use ratatui::layout::Constraint::Length;
 use ratatui::layout::{Margin, Rect};
 use ratatui::style::{Color, Style};
@@ -150,8 +150,8 @@ fn confirm(plan: &Plan, page: &mut Page) -> (String, Tone) {
     }
 }
 
-fn processes(mut label: &str, processes: &[Touched], page: &mut Page) {
-    for Touched { pid, user, command, .. } in processes {
+fn processes(mut label: &str, processes: &[ProcessSummary], page: &mut Page) {
+    for ProcessSummary { pid, user, command, .. } in processes {
         let facts = plain(format!("{:<8}{user:<8} ", pid.0));
         let command = span(text::shorten(command, WIDEST.into()), FAINT);
         page.lines.push(vec![Page::label(std::mem::take(&mut label)), facts, command].into());
@@ -162,8 +162,8 @@ fn underway(app: &App, id: ActionId, page: &mut Page) -> (String, Tone) {
     let Some(action) = app.underway.iter().find(|it| it.id == id) else {
         return Default::default();
     };
-    let (now, past) =
-        action.stages.split_last().map_or(("starting", &[][..]), |(now, past)| (now, past));
+    let mut past: Vec<_> = action.steps.iter().map(ToString::to_string).collect();
+    let now = &past.pop().unwrap_or_else(|| "starting".to_owned());
     for stage in &past[past.len().saturating_sub(5)..] {
         page.hang(plain("  "), stage, FAINT);
     }

@@ -1,7 +1,7 @@
 use crossterm::event::{Event as Input, MouseButton, MouseEventKind};
 use opsctl::diagnose::{Options, diagnose};
 use opsctl::model::{Pid, Problem, Ticks};
-use opsctl::remedy::{Ending, Outcome};
+use opsctl::remedy::{Ending, Measure, Outcome, Progress};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ratatui::layout::Rect;
@@ -115,9 +115,12 @@ fn read_only_offers_nothing_and_plans_nothing() {
 #[test]
 fn a_hidden_action_that_fails_comes_back_and_holds_off_quitting() {
     let mut rig = Rig::troubled(80, 24);
-    rig.press("r→⏎").event(Event::Progress(1, "waiting; 3s".into()));
-    rig.event(Event::Progress(1, "waiting; 2s".into()));
-    rig.shows("waiting; 2s").lacks("waiting; 3s").press("⎋q").shows("q again");
+    rig.press("r→⏎").event(Event::Progress(1, waiting(3)));
+    rig.event(Event::Progress(1, waiting(2)));
+    rig.shows("waiting; deadline in 2s")
+        .lacks("waiting; deadline in 3s")
+        .press("⎋q")
+        .shows("q again");
     assert!(!rig.effects.iter().any(|effect| matches!(effect, Effect::Quit)));
     let problem = Some(Problem::new("pid 201 survived", "run as root"));
     rig.event(Event::Applied(
@@ -233,4 +236,9 @@ fn the_release_of_a_key_is_no_second_press() {
         rig.event(Event::Input(Input::Key(release)));
     }
     assert!(rig.buffer == before && rig.effects.is_empty());
+}
+
+fn waiting(seconds: u64) -> Progress {
+    let measure = Some(Measure::DeadlineIn(std::time::Duration::from_secs(seconds)));
+    Progress { step: "waiting".to_owned(), measure }
 }

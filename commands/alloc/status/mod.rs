@@ -5,13 +5,13 @@ mod text;
 
 use opsctl::attribute::{Run, TaskRef};
 use opsctl::diagnose::Report;
-use opsctl::model::text::list;
-use opsctl::model::{Allocation, Finding, Observation, ProcessTree};
+
+use opsctl::model::{AllocQuery, Allocation, Finding, Observation, ProcessTree};
 use opsctl::survey::Depth;
 
 use crate::commands::document::Document;
 use crate::commands::source::Source;
-use crate::commands::{Context, Exit, Failure, Outcome};
+use crate::commands::{CommandResult, Context, Exit, Failure};
 
 /// Show this node's allocations, each with its executors and live processes
 #[derive(clap::Args)]
@@ -63,7 +63,7 @@ impl View<'_> {
     }
 }
 
-pub fn run(args: Args, context: &Context) -> Outcome {
+pub fn run(args: Args, context: &Context) -> CommandResult {
     let (report, failure) = match args.source.survey(context, Depth::Candidates) {
         Ok(report) => (report, None),
         Err(failure) => (Report::default(), Some(failure)),
@@ -94,9 +94,9 @@ fn select<'a>(
     }
     let mut selected: Vec<_> = observation.listed().iter().collect();
     if let Some(query) = &args.allocation {
-        selected.retain(|allocation| allocation.is_named(query));
+        selected = AllocQuery(query).all(observation.listed()).map_err(Failure::bad_name)?;
         if selected.is_empty() {
-            selected = vec![by_id(query, observation, report)?];
+            return Err(not_listed(query, report));
         }
     }
     selected.retain(|allocation| {
@@ -117,33 +117,12 @@ fn select<'a>(
     Ok(selected)
 }
 
-fn by_id<'a>(
-    query: &str,
-    observation: &'a Observation,
-    report: &Report,
-) -> Result<&'a Allocation, Failure> {
-    let prefix = query.to_ascii_lowercase();
-    let found: Vec<_> =
-        observation.listed().iter().filter(|it| it.id.as_str().starts_with(&prefix)).collect();
-    match found[..] {
-        [only] => Ok(only),
-        [] => {
-            // What the token may not read is not known to be absent.
-            let exit = if report.is_complete() || !observation.is_local() {
-                Exit::Usage
-            } else {
-                Exit::Blind
-            };
-            let message = format!("no allocation {query:?} is listed by {}", report.agent);
-            Err(Failure::new(
-                exit,
-                message,
-                "`opsctl alloc status` lists them, and what could not be seen",
-            ))
-        }
-        _ => {
-            let ids = list(found.iter().map(|it| format!("{} ({})", it.id.short(), it.name)));
-            Err(Failure::usage(format!("{query:?} could mean {ids}"), "give more of the id"))
-        }
-    }
+fn not_listed(query: &str, report: &Report) -> Failure {
+    // An allocation that the token may not read can exist without being listed.
+    let is_hidden = !report.is_complete() && report.observation().is_local();
+    Failure::new(
+        if is_hidden { Exit::Blind } else { Exit::Usage },
+        format!("no allocation {query:?} is listed by {}", report.agent),
+        "`opsctl alloc status` lists them, and what could not be seen",
+    )
 }

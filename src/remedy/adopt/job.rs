@@ -18,14 +18,14 @@ use crate::model::{
     explain,
 };
 use crate::remedy::plan::Work;
-use crate::remedy::{Acting, Plan, Refusal, Stop};
+use crate::remedy::{Abort, Execution, Plan, Refusal};
 use crate::wire;
 
 /// The part of its own kill timeout that the stand-in keeps for killing what has not stopped.
 const KILL_MARGIN: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
-pub struct Adoption {
+pub(in crate::remedy) struct Adoption {
     namespace: String,
     id: String,
     job: Value,
@@ -34,7 +34,7 @@ pub struct Adoption {
 }
 
 impl Adoption {
-    /// `members` are those of `orphan`, or else a process that is no task's and its descendants.
+    /// `members` are those of `orphan`, or else a process outside any task, and its descendants.
     pub(super) fn plan<'a>(
         adopt: &Adopt,
         analysis: &'a Analysis,
@@ -106,7 +106,7 @@ impl Adoption {
         }
 
         let mut task = Task::new("adopted", JobKind::Service, &program, arguments);
-        // Moving an orphan out of its cgroup takes the agent's own rights.
+        // Moving an orphan out of its cgroup needs the agent's own rights.
         let is_anothers = orphan.is_none() && Some(main.user) != observation.agent_user();
         let can_become = observation.host.platform.is_linux();
         if is_anothers && !can_become && !adopt.command.is_empty() {
@@ -169,21 +169,24 @@ impl Adoption {
         Ok(())
     }
 
-    pub(in crate::remedy) async fn apply(&self, acting: &mut Acting<'_>) -> Result<(), Stop> {
-        let client = acting.surveyor.client()?;
+    pub(in crate::remedy) async fn apply(
+        &self,
+        execution: &mut Execution<'_>,
+    ) -> Result<(), Abort> {
+        let client = execution.surveyor.client()?;
         // The id derives from the process, so a job of that name is an earlier try at this.
         if client
             .job(JobRef { namespace: &self.namespace, id: &self.id })
             .await?
             .is_some_and(|job| !job.stopped)
         {
-            acting.outcome.notes.push(format!("the job {} was there already", self.id));
+            execution.outcome.notes.push(format!("the job {} was there already", self.id));
         } else if crate::remedy::is_alive(&self.main) {
             client.register_job(&self.namespace, &self.job).await?;
-            acting.outcome.changed = true;
-            acting.outcome.notes.push(format!("registered the job {}", self.id));
+            execution.outcome.changed = true;
+            execution.outcome.notes.push(format!("registered the job {}", self.id));
         }
-        until_supervised(&self.main, acting, |analysis| self.waits_for(analysis)).await
+        until_supervised(&self.main, execution, |analysis| self.waits_for(analysis)).await
     }
 
     fn waits_for(&self, analysis: &Analysis) -> Result<Option<String>, Problem> {

@@ -12,20 +12,20 @@ pub(super) use self::job::Adoption;
 pub(super) use self::release::{Release, plan_release};
 use super::plan::Work;
 use super::reap::protection;
-use super::{Acting, Plan, Refusal, Stop, Target, Touched};
+use super::{Abort, Execution, Plan, PollError, ProcessSummary, ProcessTarget, Refusal};
 use crate::attribute::{Analysis, Run, Supervision, is_helper};
 use crate::diagnose::Report;
 use crate::model::text::list;
 use crate::model::{Identity, Problem, Process, RunId};
 
-const PATIENCE: Option<Duration> = Some(Duration::from_mins(2));
+const TIMEOUT: Option<Duration> = Some(Duration::from_mins(2));
 
 #[derive(Clone, Debug)]
 pub struct Adopt {
-    pub target: Target,
+    pub target: ProcessTarget,
     /// Stop the copy that has taken the orphan's slot.
     pub replace: bool,
-    /// What to start once the process has ended. Its own arguments are never used: it can forge them.
+    /// What to start once the process has ended. Its own arguments can be forged, so they are not used.
     pub command: Vec<String>,
 }
 
@@ -87,8 +87,10 @@ impl Adopt {
             return Err(Refusal::forbidden(message, "leave the command out"));
         }
 
-        plan.processes =
-            members.iter().map(|member| Touched::of(&analysis.observation, member)).collect();
+        plan.processes = members
+            .iter()
+            .map(|member| ProcessSummary::of(&analysis.observation, member))
+            .collect();
         plan.findings = run
             .iter()
             .flat_map(|run| report.findings_of(&run.id))
@@ -142,28 +144,25 @@ pub(super) async fn take_back(
     run: &RunId,
     main: &Identity,
     replace: bool,
-    acting: &mut Acting<'_>,
-) -> Result<(), Stop> {
-    (acting.progress)("asking the agent to take the run back");
-    acting.surveyor.client()?.adopt_run(run, replace).await?;
-    acting.outcome.changed = true;
-    until_supervised(main, acting, |_| Ok(None)).await
+    execution: &mut Execution<'_>,
+) -> Result<(), Abort> {
+    (execution.progress)("asking the agent to take the run back".into());
+    execution.surveyor.client()?.adopt_run(run, replace).await?;
+    execution.outcome.changed = true;
+    until_supervised(main, execution, |_| Ok(None)).await
 }
 
 /// Waits until the kernel shows the process in a supervised run, and `also` has nothing to add.
 async fn until_supervised(
     main: &Identity,
-    acting: &mut Acting<'_>,
+    execution: &mut Execution<'_>,
     also: impl Fn(&Analysis) -> Result<Option<String>, Problem>,
-) -> Result<(), Stop> {
-    let waits_for = async |acting: &mut Acting| {
-        let analysis = Analysis::new(acting.surveyor.observe().await);
+) -> Result<(), Abort> {
+    let waits_for = async |execution: &mut Execution| {
+        let analysis = Analysis::new(execution.surveyor.observe().await);
         if !super::is_alive(main) {
-            return Err(Problem::new(
-                format!("pid {} has ended meanwhile", main.pid),
-                "see `opsctl doctor`",
-            )
-            .into());
+            let message = format!("pid {} has ended meanwhile", main.pid);
+            return Err(PollError::Fatal(Problem::new(message, "see `opsctl doctor`")));
         }
 
         let run = analysis
@@ -174,7 +173,7 @@ async fn until_supervised(
             (Some(reason), _) => Some(reason),
             (None, None) => Some(format!("waiting for an executor to take pid {}", main.pid)),
             (None, Some(executor)) => {
-                acting
+                execution
                     .outcome
                     .notes
                     .push(format!("pid {} is supervised, by executor {executor}", main.pid));
@@ -182,5 +181,5 @@ async fn until_supervised(
             }
         })
     };
-    acting.until(PATIENCE, waits_for).await
+    execution.poll(TIMEOUT, waits_for).await
 }

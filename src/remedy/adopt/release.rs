@@ -1,6 +1,6 @@
-//! Ending the supervision of a process, and not the process.
+//! Ending the supervision of a process while leaving it running.
 
-use super::PATIENCE;
+use super::TIMEOUT;
 use crate::attribute::{Analysis, Supervision, TaskRef};
 use crate::client::JobRef;
 use crate::diagnose::Report;
@@ -9,29 +9,32 @@ use crate::model::{Allocation, Identity, Observation, Problem, Process, RunId};
 use crate::os::Pinned;
 use crate::remedy::is_alive;
 use crate::remedy::plan::Work;
-use crate::remedy::{Acting, Plan, Refusal, Stop, Target, Touched};
+use crate::remedy::{Abort, Execution, Plan, ProcessSummary, ProcessTarget, Refusal};
 
 #[derive(Clone, Debug)]
-pub struct Release {
+pub(in crate::remedy) struct Release {
     process: Identity,
-    /// The stand-in or the executor, whose end completes it.
-    keeper: Identity,
-    by: Means,
+    /// The stand-in or the executor, whose exit completes the release.
+    supervisor: Identity,
+    by: Holder,
 }
 
 #[derive(Clone, Debug)]
-enum Means {
+enum Holder {
     Job { namespace: String, id: String },
     Run(RunId),
 }
 
 /// The allocation of the job that has adopted this process.
-pub fn adoption_of<'a>(observation: &'a Observation, process: &Process) -> Option<&'a Allocation> {
+pub(super) fn adoption_of<'a>(
+    observation: &'a Observation,
+    process: &Process,
+) -> Option<&'a Allocation> {
     observation.listed().iter().find(|it| it.is_wanted() && it.has_adopted(&process.identity))
 }
 
-pub fn plan_release(
-    target: &Target,
+pub(in crate::remedy) fn plan_release(
+    target: &ProcessTarget,
     analysis: &Analysis,
     report: &Report,
 ) -> Result<Plan, Refusal> {
@@ -41,7 +44,7 @@ pub fn plan_release(
     let identity = |pid| Some(analysis.process(pid?)?.identity);
     let run =
         analysis.attribution.run_of(pid).filter(|run| run.supervision == Supervision::Supervised);
-    let (keeper, by) = match (adoption_of(&analysis.observation, process), run) {
+    let (supervisor, by) = match (adoption_of(&analysis.observation, process), run) {
         (Some(allocation), _) => {
             let stand_in = allocation.tasks.iter().find_map(|task| {
                 analysis.attribution.current(&TaskRef::of(allocation, task))?.main
@@ -50,10 +53,10 @@ pub fn plan_release(
                 "tell the stand-in to let go, then stop and purge the job {}",
                 allocation.job
             ));
-            plan.follows.push("its output keeps working. If it was an orphan, it is one again, to `reap --all` too".to_owned());
+            plan.follows.push("its output keeps working. If it was an orphan, it is one again, and `reap --all` may end it".to_owned());
             (
                 identity(stand_in),
-                Means::Job { namespace: allocation.namespace.clone(), id: allocation.job.clone() },
+                Holder::Job { namespace: allocation.namespace.clone(), id: allocation.job.clone() },
             )
         }
         (None, Some(run)) if run.standing.is_some() => {
@@ -67,7 +70,7 @@ pub fn plan_release(
                 plan.follows
                     .push("until it is adopted again, it ends if the agent stops".to_owned());
             }
-            (identity(run.executor), Means::Run(run.id.clone()))
+            (identity(run.executor), Holder::Run(run.id.clone()))
         }
         (None, Some(run)) => {
             let message =
@@ -83,42 +86,45 @@ pub fn plan_release(
             return Ok(plan);
         }
     };
-    // A stand-in that started after the word to let go would take the stop for an order to kill.
-    let keeper = keeper.ok_or_else(|| {
+    // A stand-in that starts later misses the release signal, and would kill the process on stop.
+    let supervisor = supervisor.ok_or_else(|| {
         Refusal::forbidden("its stand-in is not running just now", "try again in a moment")
     })?;
-    plan.processes.push(Touched::of(&analysis.observation, process));
-    plan.work = Work::Release(Release { process: process.identity, keeper, by });
+    plan.processes.push(ProcessSummary::of(&analysis.observation, process));
+    plan.work = Work::Release(Release { process: process.identity, supervisor, by });
     Ok(plan)
 }
 
 impl Release {
-    pub(in crate::remedy) async fn apply(&self, acting: &mut Acting<'_>) -> Result<(), Stop> {
-        let client = acting.surveyor.client()?;
+    pub(in crate::remedy) async fn apply(
+        &self,
+        execution: &mut Execution<'_>,
+    ) -> Result<(), Abort> {
+        let client = execution.surveyor.client()?;
         match &self.by {
-            Means::Run(run) => client.release_run(run).await?,
-            Means::Job { namespace, id } => {
-                let told = Pinned::open(&self.keeper).and_then(|pinned| {
+            Holder::Run(run) => client.release_run(run).await?,
+            Holder::Job { namespace, id } => {
+                let told = Pinned::open(&self.supervisor).and_then(|pinned| {
                     let pinned = pinned.filter(|it| !it.has_exited().unwrap_or(true));
                     pinned.ok_or(std::io::ErrorKind::NotFound)?.signal(stand_in::RELEASE)
                 });
                 told.map_err(|error| {
                     Problem::new(
-                        format!("cannot reach the stand-in, pid {}: {error}", self.keeper.pid),
+                        format!("cannot reach the stand-in, pid {}: {error}", self.supervisor.pid),
                         format!("try again, as {}", crate::os::PLATFORM.superuser()),
                     )
                 })?;
                 // From here on a stop leaves the process alone, so the job must go: rerun on failure.
-                acting.outcome.changed = true;
+                execution.outcome.changed = true;
                 client.stop_job(JobRef { namespace, id }, true).await?;
             }
         }
-        acting.outcome.changed = true;
-        let waits_for = async |_: &mut Acting| {
-            Ok(is_alive(&self.keeper)
-                .then(|| format!("waiting for pid {} to leave", self.keeper.pid)))
+        execution.outcome.changed = true;
+        let waits_for = async |_: &mut Execution| {
+            Ok(is_alive(&self.supervisor)
+                .then(|| format!("waiting for pid {} to leave", self.supervisor.pid)))
         };
-        acting.until(PATIENCE, waits_for).await?;
+        execution.poll(TIMEOUT, waits_for).await?;
         if !is_alive(&self.process) {
             return Err(Problem::new(
                 format!("pid {} has ended", self.process.pid),
@@ -126,7 +132,7 @@ impl Release {
             )
             .into());
         }
-        acting.outcome.notes.push(format!("pid {} runs on, unsupervised", self.process.pid));
+        execution.outcome.notes.push(format!("pid {} runs on, unsupervised", self.process.pid));
         Ok(())
     }
 }

@@ -1,28 +1,30 @@
 //! Actions on one allocation, through its agent.
 
 mod restart;
+mod signal;
 mod stop;
 
 use std::time::Duration;
 
+pub(super) use self::signal::signal;
 pub(super) use self::stop::AllocationStop;
 use super::at_risk::Risks;
-use super::{Acting, Ending, Plan, Stop, Touched, is_alive};
+use super::{Abort, Execution, Plan, ProcessSummary, Refusal, is_alive};
 use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::text::{list, span};
-use crate::model::{AgentKind, Allocation, Observation, Problem, TaskStatus};
+use crate::model::{AgentKind, Allocation, Observation, Problem, TaskState, TaskStatus};
 
 const DEFAULT_WAIT: Duration = Duration::from_mins(5);
 
 /// The allocation may be on any node. On this one, the end of its processes is verified too.
 #[derive(Clone, Debug)]
-pub struct Subject {
+pub struct AllocationTarget {
     pub allocation: Allocation,
     /// How long to wait for the result. `None`: not at all.
     pub wait: Option<Duration>,
 }
 
-impl Subject {
+impl AllocationTarget {
     pub fn new(allocation: Allocation) -> Self {
         Self { allocation, wait: Some(DEFAULT_WAIT) }
     }
@@ -31,14 +33,34 @@ impl Subject {
         format!("allocation {} ({})", self.allocation.id.short(), self.allocation.name)
     }
 
+    /// The named task if it runs, or else all that run.
+    fn running_tasks(&self, name: Option<&str>) -> Vec<&TaskStatus> {
+        let chosen =
+            self.allocation.tasks.iter().filter(|task| name.is_none_or(|it| it == task.name));
+        chosen.filter(|task| task.state == TaskState::Running).collect()
+    }
+
+    /// As [`Self::running_tasks`], but refuses if there is none.
+    fn running(&self, name: Option<&str>) -> Result<Vec<&TaskStatus>, Refusal> {
+        Some(self.running_tasks(name)).filter(|tasks| !tasks.is_empty()).ok_or_else(|| {
+            let what = name.map_or("no task is".to_owned(), |name| format!("task {name} is not"));
+            let message =
+                format!("{what} running in {} ({})", self.name(), self.allocation.status());
+            Refusal::forbidden(
+                message,
+                format!("see `opsctl alloc status {}`", self.allocation.id.short()),
+            )
+        })
+    }
+
     /// The main processes of these tasks' supervised runs.
-    fn main_processes(&self, tasks: &[&TaskStatus], analysis: &Analysis) -> Vec<Touched> {
+    fn main_processes(&self, tasks: &[&TaskStatus], analysis: &Analysis) -> Vec<ProcessSummary> {
         let runs = tasks
             .iter()
             .flat_map(|task| analysis.attribution.runs_of(&TaskRef::of(&self.allocation, task)));
         let processes =
             runs.filter(|run| !run.is_stray()).filter_map(|run| analysis.process(run.main?));
-        processes.map(|process| Touched::of(&analysis.observation, process)).collect()
+        processes.map(|process| ProcessSummary::of(&analysis.observation, process)).collect()
     }
 
     /// `task web (SIGINT, SIGKILL after 5s)`, for each task.
@@ -61,22 +83,20 @@ impl Subject {
     async fn verify(
         &self,
         verb: &str,
-        old: &[Touched],
-        acting: &mut Acting<'_>,
+        old: &[ProcessSummary],
+        execution: &mut Execution<'_>,
         is_done: impl Fn(Option<&Allocation>) -> Result<bool, Problem>,
-    ) -> Result<(), Stop> {
-        acting.outcome.changed = true;
+    ) -> Result<(), Abort> {
+        execution.outcome.changed = true;
         if self.wait.is_none() {
-            acting.outcome.notes.push(format!("{} is being {verb}", self.name()));
+            execution.outcome.notes.push(format!("{} is being {verb}", self.name()));
             return Ok(());
         }
-        acting.entry.step_aside();
-        let waits_for = async |acting: &mut Acting| {
-            Ok(match acting.surveyor.client()?.allocation(&self.allocation.id).await {
-                Err(error) if error.is_denied() => {
-                    return Err(Stop(Ending::Unverified, error.into()));
-                }
-                // An agent that is restarting, or electing a leader, will answer again.
+        execution.entry.unlock();
+        let waits_for = async |execution: &mut Execution| {
+            Ok(match execution.surveyor.client()?.allocation(&self.allocation.id).await {
+                Err(error) if error.is_denied() => return Err(error.into()),
+                // An agent that stays away makes this wait time out, like a task that does not end.
                 Err(error) => Some(error.to_string()),
                 Ok(now) if !is_done(now.as_ref())? => {
                     Some(format!("{} has not {verb} yet", self.name()))
@@ -87,8 +107,8 @@ impl Subject {
                     .map(|it| format!("pid {} is still alive", it.pid)),
             })
         };
-        acting.until(self.wait, waits_for).await?;
-        acting.outcome.notes.push(format!("{verb} {}", self.name()));
+        execution.poll(self.wait, waits_for).await?;
+        execution.outcome.notes.push(format!("{verb} {}", self.name()));
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! Restarting an allocation's tasks in place.
 
-use super::{DEFAULT_WAIT, Subject, describe_strays};
+use super::{AllocationTarget, DEFAULT_WAIT, describe_strays};
 use crate::attribute::TaskRef;
 use crate::client::ClientError;
 use crate::diagnose::Report;
@@ -8,21 +8,15 @@ use crate::diagnose::cgroup_kill::KillPoint;
 use crate::model::{Allocation, Problem, TaskState, TaskStatus, explain};
 use crate::remedy::at_risk::{self, AtRisk, Risks};
 use crate::remedy::plan::Work;
-use crate::remedy::{Acting, Ending, Plan, Refusal, Stop, Touched};
+use crate::remedy::{Abort, Ending, Execution, Plan, ProcessSummary, Refusal};
 
-impl Subject {
+impl AllocationTarget {
     pub(in crate::remedy) fn plan_restart(
         &self,
         task: Option<&str>,
         report: &Report,
     ) -> Result<Plan, Refusal> {
-        let (id, tasks) = (self.allocation.id.short(), self.running(task));
-        if tasks.is_empty() {
-            let what = task.map_or("no task is".to_owned(), |name| format!("task {name} is not"));
-            let message =
-                format!("{what} running in {} ({})", self.name(), self.allocation.status());
-            return Err(Refusal::forbidden(message, format!("see `opsctl alloc status {id}`")));
-        }
+        let (id, tasks) = (self.allocation.id.short(), self.running(task)?);
         let words = ["alloc", "restart", id]
             .into_iter()
             .chain(task.into_iter().flat_map(|task| ["--task", task]));
@@ -43,27 +37,21 @@ impl Subject {
         Ok(plan)
     }
 
-    fn running(&self, name: Option<&str>) -> Vec<&TaskStatus> {
-        let chosen =
-            self.allocation.tasks.iter().filter(|task| name.is_none_or(|name| name == task.name));
-        chosen.filter(|task| task.state == TaskState::Running).collect()
-    }
-
     pub(in crate::remedy) async fn restart(
         &self,
         task: Option<&str>,
         strays: &[AtRisk],
-        old: &[Touched],
-        acting: &mut Acting<'_>,
-    ) -> Result<(), Stop> {
-        let (client, id) = (acting.surveyor.client()?, &self.allocation.id);
-        at_risk::stop(strays, client.may_stop_allocation(id), acting).await?;
-        (acting.progress)(&format!("restarting {}", self.name()));
+        old: &[ProcessSummary],
+        execution: &mut Execution<'_>,
+    ) -> Result<(), Abort> {
+        let (client, id) = (execution.surveyor.client()?, &self.allocation.id);
+        at_risk::stop(strays, client.may_stop_allocation(id), execution).await?;
+        (execution.progress)(format!("restarting {}", self.name()).into());
         match client.restart_tasks(id, task, self.wait.unwrap_or(DEFAULT_WAIT)).await {
             Err(error @ ClientError::TimedOut { .. }) => {
-                acting.outcome.changed = true;
+                execution.outcome.changed = true;
                 let hint = "its executor may be frozen: run `opsctl doctor` on its node";
-                return Err(Stop(Ending::GaveUp, Problem::new(error.to_string(), hint)));
+                return Err(Abort(Ending::GaveUp, Problem::new(error.to_string(), hint)));
             }
             other => other?,
         }
@@ -76,7 +64,7 @@ impl Subject {
                     new.started != old.started && new.state != TaskState::Pending && !new.failed
                 })
             };
-            if self.running(task).iter().all(is_back) {
+            if self.running_tasks(task).iter().all(is_back) {
                 return Ok(true);
             }
             let hint = format!("see `opsctl alloc logs --stderr {}`", id.short());
@@ -86,6 +74,6 @@ impl Subject {
             );
             if now.is_wanted() { Ok(false) } else { Err(ended) }
         };
-        self.verify("restarted", old, acting, is_back).await
+        self.verify("restarted", old, execution, is_back).await
     }
 }

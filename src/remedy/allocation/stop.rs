@@ -1,6 +1,6 @@
 //! Stopping an allocation, and having it replaced where Nomad can do that.
 
-use super::{Subject, describe_strays};
+use super::{AllocationTarget, describe_strays};
 use crate::client::JobRef;
 use crate::diagnose::Report;
 use crate::model::text::shell_words;
@@ -9,11 +9,11 @@ use crate::model::{
 };
 use crate::remedy::at_risk::{self, AtRisk, Risks};
 use crate::remedy::plan::Work;
-use crate::remedy::{Acting, Plan, Stop, Touched, leftovers};
+use crate::remedy::{Abort, Execution, Plan, ProcessSummary, leftovers};
 
 #[derive(Clone, Debug)]
 pub(in crate::remedy) struct AllocationStop {
-    target: Subject,
+    target: AllocationTarget,
     strays: Vec<AtRisk>,
     /// Nomad replaces a stopped allocation of a system job only when it next evaluates that job.
     evaluates_job: bool,
@@ -22,7 +22,7 @@ pub(in crate::remedy) struct AllocationStop {
 }
 
 impl AllocationStop {
-    pub(in crate::remedy) fn plan(target: &Subject, report: &Report) -> Plan {
+    pub(in crate::remedy) fn plan(target: &AllocationTarget, report: &Report) -> Plan {
         let (allocation, analysis, observation) =
             (&target.allocation, &report.analysis, report.observation());
         let words = ["alloc", "stop", allocation.id.short()];
@@ -36,7 +36,8 @@ impl AllocationStop {
             && allocation.scheduler == Scheduler::System
             && observation.kind() != Some(AgentKind::Embedded);
         let node = report.agent.node_id.clone();
-        plan.work = Work::Stop(Self { target: target.clone(), strays, evaluates_job, node });
+        plan.work =
+            Work::StopAllocation(Self { target: target.clone(), strays, evaluates_job, node });
         // Nomad would take a stop as a request to run finished batch work again.
         if allocation.client_status.is_finished() && plan.processes.is_empty() {
             plan.left_alone.push(format!("{} had ended already", target.name()));
@@ -55,19 +56,20 @@ impl AllocationStop {
     /// `old` are the processes that must end.
     pub(in crate::remedy) async fn apply(
         &self,
-        old: &[Touched],
-        acting: &mut Acting<'_>,
-    ) -> Result<(), Stop> {
-        let (client, allocation) = (acting.surveyor.client()?, &self.target.allocation);
+        old: &[ProcessSummary],
+        execution: &mut Execution<'_>,
+    ) -> Result<(), Abort> {
+        let (client, allocation) = (execution.surveyor.client()?, &self.target.allocation);
         if !allocation.client_status.is_finished() || !old.is_empty() {
-            at_risk::stop(&self.strays, client.may_stop_allocation(&allocation.id), acting).await?;
+            at_risk::stop(&self.strays, client.may_stop_allocation(&allocation.id), execution)
+                .await?;
             client.stop_allocation(&allocation.id).await?;
             let has_ended =
                 |now: Option<&Allocation>| Ok(now.is_none_or(|it| it.client_status.is_finished()));
-            let ended = self.target.verify("stopped", old, acting, has_ended).await;
+            let ended = self.target.verify("stopped", old, execution, has_ended).await;
             // Also after a wait that failed, or the job would stay down once the stop is over.
             if self.evaluates_job {
-                self.evaluate_job(acting).await?;
+                self.evaluate_job(execution).await?;
             }
             ended?;
         }
@@ -75,17 +77,17 @@ impl AllocationStop {
             return Ok(());
         }
         if self.node.as_ref() != Some(&allocation.node_id) {
-            acting.outcome.notes.push("its processes could not be checked from here".to_owned());
+            execution.outcome.notes.push("its processes could not be checked from here".to_owned());
         }
-        leftovers::check(std::slice::from_ref(allocation), self.node.as_ref(), acting).await
+        leftovers::check(std::slice::from_ref(allocation), self.node.as_ref(), execution).await
     }
 
-    async fn evaluate_job(&self, acting: &mut Acting<'_>) -> Result<(), Stop> {
+    async fn evaluate_job(&self, execution: &mut Execution<'_>) -> Result<(), Abort> {
         let Allocation { namespace, job, .. } = &self.target.allocation;
-        match acting.surveyor.client()?.evaluate_job(JobRef { namespace, id: job }).await {
-            Ok(_) => acting.outcome.notes.push(format!("asked Nomad to evaluate job {job}")),
+        match execution.surveyor.client()?.evaluate_job(JobRef { namespace, id: job }).await {
+            Ok(_) => execution.outcome.notes.push(format!("asked Nomad to evaluate job {job}")),
             // Stopping needs fewer rights than evaluating, and the stop has worked.
-            Err(error) => acting.outcome.warnings.push(format!(
+            Err(error) => execution.outcome.warnings.push(format!(
                 "job {job} stays down on that node until somebody runs `{}`: {error}",
                 shell_words(&["nomad", "job", "eval", "-namespace", namespace, job])
             )),

@@ -1,4 +1,4 @@
-//! Emptying the node, and giving it back.
+//! Draining the node, and undoing that.
 
 mod forecast;
 mod remaining;
@@ -12,7 +12,7 @@ use self::timing::{Schedule, Timing};
 pub(super) use self::watch::apply;
 use super::at_risk::{AtRisk, Risks};
 use super::plan::Work;
-use super::{Acting, Outcome, Plan, Refusal, Stop};
+use super::{Abort, Execution, Outcome, Plan, Refusal};
 use crate::attribute::Analysis;
 use crate::client::Client;
 use crate::diagnose::Report;
@@ -23,7 +23,7 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Drain {
+pub struct DrainRequest {
     pub spec: DrainSpec,
     /// How long to wait. `None`: until a little after the deadline.
     pub timeout: Option<Duration>,
@@ -35,14 +35,14 @@ pub struct Drain {
 /// A planned drain.
 #[derive(Clone, Debug)]
 pub(super) struct DrainWork {
-    request: Drain,
+    request: DrainRequest,
     node: NodeId,
     strays: Vec<AtRisk>,
     /// The allocations that Nomad is to place elsewhere.
     moving: Vec<Allocation>,
 }
 
-impl Drain {
+impl DrainRequest {
     pub(super) async fn read_cluster(&mut self, client: &Client, observation: &Observation) {
         if let Some(node) = &observation.node {
             self.forecast = Forecast::read(client, &node.id, observation.listed()).await;
@@ -202,7 +202,7 @@ fn defers_system_jobs(node: &Node) -> bool {
 }
 
 /// Whether the node took new work before it was drained. A drain that opsctl did not start has
-/// left no note, and is taken to have begun on an eligible node.
+/// stored no such fact, and is assumed to have begun on an eligible node.
 fn was_eligible(node: &Node) -> bool {
     let last = node.last_drain.as_ref().filter(|last| last.status != DrainStatus::Canceled);
     node.eligible || last.is_some_and(|last| last.was_eligible.unwrap_or(true))
@@ -216,8 +216,7 @@ pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Re
         plan.steps.push("cancel the drain under way".to_owned());
     }
     if !was_eligible(node) {
-        plan.left_alone
-            .push("the node stays ineligible: it was not a drain that made it so".to_owned());
+        plan.left_alone.push("the node stays ineligible: no drain made it ineligible".to_owned());
     } else if !node.eligible {
         plan.steps.push("mark the node eligible".to_owned());
         plan.follows.push(match analysis.observation.kind() {
@@ -228,21 +227,21 @@ pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Re
     Ok(plan)
 }
 
-pub(super) async fn undo(node: &Node, acting: &mut Acting<'_>) -> Result<(), Stop> {
-    let (client, eligible) = (acting.surveyor.client()?, was_eligible(node));
+pub(super) async fn undo(node: &Node, execution: &mut Execution<'_>) -> Result<(), Abort> {
+    let (client, eligible) = (execution.surveyor.client()?, was_eligible(node));
     if client.node(&node.id).await?.drain.is_some() {
         client.cancel_drain(&node.id, eligible).await?;
     } else if eligible {
         client.mark_eligible(&node.id).await?;
     }
-    acting.outcome.changed = true;
-    let is_undone = async |acting: &mut Acting| {
-        let now = acting.surveyor.client()?.node(&node.id).await?;
+    execution.outcome.changed = true;
+    let is_undone = async |execution: &mut Execution| {
+        let now = execution.surveyor.client()?.node(&node.id).await?;
         Ok((now.drain.is_some() || now.eligible != eligible)
             .then(|| "waiting for the node's new state".to_owned()))
     };
-    acting.until(Some(Duration::from_mins(1)), is_undone).await?;
-    let Outcome { notes, .. } = &mut acting.outcome;
+    execution.poll(Some(Duration::from_mins(1)), is_undone).await?;
+    let Outcome { notes, .. } = &mut execution.outcome;
     notes.push(format!(
         "the node is {} and not draining",
         if eligible { "eligible" } else { "ineligible" }

@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::Drain;
+use super::DrainRequest;
 use crate::attribute::{Analysis, Run};
 use crate::diagnose::Options;
 use crate::model::text::{count, list};
 use crate::model::{self, AllocId, Problem};
 use crate::remedy::plan::Work;
-use crate::remedy::{Acting, Action, Ending, Reap, Selection, Stop, Touched, reap};
+use crate::remedy::{Abort, Action, Ending, Execution, ProcessSummary, Reap, Selection, reap};
 
 /// The runs with a live process that this drain is to end.
 pub(super) fn runs_left<'a>(
@@ -27,9 +27,9 @@ pub(super) fn strays<'a>(
     runs_left(analysis, scope).filter(|run| run.is_stray())
 }
 
-/// What one look says of the drain.
+/// What one observation says of the drain.
 pub(super) struct State {
-    /// What the agent can still bring about, in words; the first is the most telling.
+    /// What the agent is still working on, the most useful first.
     pub(super) waits: Vec<String>,
     /// The allocations that are unfinished, or still have a supervised process.
     pub(super) open: BTreeSet<(String, AllocId)>,
@@ -83,16 +83,17 @@ pub(super) fn state(analysis: &Analysis, scope: &model::Drain) -> State {
     state
 }
 
-/// `true`: there were some, and they are gone now.
+/// Reaps the remaining strays if that was asked for, and otherwise fails for them. Returns whether
+/// it has reaped any.
 pub(super) async fn deal_with_strays(
-    drain: &Drain,
+    drain: &DrainRequest,
     scope: &model::Drain,
-    acting: &mut Acting<'_>,
-) -> Result<bool, Stop> {
-    (acting.progress)("looking for strays");
-    let report = acting.surveyor.survey(&Options::default()).await;
+    execution: &mut Execution<'_>,
+) -> Result<bool, Abort> {
+    (execution.progress)("looking for strays".into());
+    let report = execution.surveyor.survey(&Options::default()).await;
     let (analysis, observation) = (&report.analysis, report.observation());
-    // One whose allocation is still wanted may be serving, and gets its turn when that stops.
+    // One whose allocation is still wanted may be serving, so it is left until that allocation stops.
     let is_here = |it: &&model::Allocation| {
         observation.node.as_ref().is_some_and(|node| node.id == it.node_id)
     };
@@ -102,7 +103,7 @@ pub(super) async fn deal_with_strays(
     if strays.is_empty() {
         return match report.is_complete() {
             true => Ok(false),
-            false => Err(Stop(Ending::Unverified, crate::remedy::Refusal::blind(&report).problem)),
+            false => Err(Abort(Ending::Unverified, crate::remedy::Refusal::blind(&report).problem)),
         };
     }
     let mut hint = "end them with `opsctl drain --reap`, or see `opsctl doctor`".to_owned();
@@ -111,9 +112,9 @@ pub(super) async fn deal_with_strays(
         let Some(pid) = run.pids().next() else { continue };
         match Action::Reap(Reap { selection: Selection::Pid(pid), force: false }).plan(&report) {
             Ok(plan) => {
-                acting.entry.record(&plan)?;
+                execution.entry.record(&plan)?;
                 if let Work::Reap(victims) = &plan.work {
-                    reap::apply(victims, acting).await?;
+                    reap::apply(victims, execution).await?;
                     has_reaped = true;
                 }
             }
@@ -124,10 +125,13 @@ pub(super) async fn deal_with_strays(
         return Ok(true);
     }
     let survivors = strays.iter().flat_map(|run| analysis.processes(run));
-    acting.outcome.survivors.extend(survivors.map(|process| Touched::of(observation, process)));
+    execution
+        .outcome
+        .survivors
+        .extend(survivors.map(|process| ProcessSummary::of(observation, process)));
     let names =
         list(strays.iter().map(|run| format!("{} ({})", analysis.name(run), run.supervision)));
-    Err(Stop(
+    Err(Abort(
         Ending::Survived,
         Problem::new(
             format!("the drain cannot end {}: {names}", count(strays.len(), "stray run")),

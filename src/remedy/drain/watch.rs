@@ -9,24 +9,25 @@ use super::remaining::{deal_with_strays, state};
 use super::timing::{Schedule, Timing};
 use super::{DrainWork, defers_system_jobs, forecast, was_eligible};
 use crate::attribute::Analysis;
-use crate::model::text::{count, span};
+use crate::model::text::count;
 use crate::model::{
     self, AllocId, Allocation, DrainDeadline, DrainMeta, DrainSpec, Problem, duration,
 };
 use crate::remedy::at_risk::{self, AtRisk};
 
-use crate::remedy::{Acting, Stop};
+use crate::remedy::{Abort, Execution, Measure, PollError, Progress};
 
 /// How long past the deadline the last tasks get for stopping.
 const AFTER_DEADLINE: Duration = Duration::from_mins(5);
 
 pub(in crate::remedy) async fn apply(
     work: &DrainWork,
-    acting: &mut Acting<'_>,
-) -> Result<(), Stop> {
-    let mut watch = Watch::start(work, acting).await?;
-    let ended = watch.follow(acting).await;
-    forecast::report_unplaced(&acting.surveyor.client()?, &work.moving, &mut acting.outcome).await;
+    execution: &mut Execution<'_>,
+) -> Result<(), Abort> {
+    let mut watch = Watch::start(work, execution).await?;
+    let ended = watch.follow(execution).await;
+    forecast::report_unplaced(&execution.surveyor.client()?, &work.moving, &mut execution.outcome)
+        .await;
     ended
 }
 
@@ -42,8 +43,8 @@ struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    async fn start(work: &'a DrainWork, acting: &mut Acting<'_>) -> Result<Self, Stop> {
-        let (client, drain) = (acting.surveyor.client()?, &work.request);
+    async fn start(work: &'a DrainWork, execution: &mut Execution<'_>) -> Result<Self, Abort> {
+        let (client, drain) = (execution.surveyor.client()?, &work.request);
         let node = client.node(&work.node).await?;
         let allocations = client.node_allocations(&work.node).await?;
         let scope = drain.scope(&node);
@@ -65,7 +66,7 @@ impl<'a> Watch<'a> {
         });
         let (due, system_must_wait) =
             watch.take_due(&allocations, drain.time_left(&node, Timestamp::now()), can_defer);
-        at_risk::stop(&due, client.may_drain(&work.node), acting).await?;
+        at_risk::stop(&due, client.may_drain(&work.node), execution).await?;
 
         let time_left = drain.time_left(&node, Timestamp::now());
         let has_work = allocations.iter().any(|it| it.is_wanted() && watch.scope.covers(it));
@@ -75,7 +76,7 @@ impl<'a> Watch<'a> {
         };
         watch.scope.deadline = time_left.and_then(|left| Timestamp::now().checked_add(left).ok());
         if is_needed {
-            watch.request(drain.spec.deadline, system_must_wait, acting).await?;
+            watch.request(drain.spec.deadline, system_must_wait, execution).await?;
         }
         let limit = drain.timeout.or(time_left.map(|time| time.saturating_add(AFTER_DEADLINE)));
         watch.give_up_at = limit.and_then(|limit| Instant::now().checked_add(limit));
@@ -86,13 +87,13 @@ impl<'a> Watch<'a> {
         &mut self,
         deadline: DrainDeadline,
         defers_system_jobs: bool,
-        acting: &mut Acting<'_>,
-    ) -> Result<(), Stop> {
+        execution: &mut Execution<'_>,
+    ) -> Result<(), Abort> {
         let ignore_system_jobs = self.scope.ignore_system_jobs;
         let spec = DrainSpec { deadline, ignore_system_jobs, ..self.work.request.spec.clone() };
         self.meta.defers_system_jobs = defers_system_jobs;
-        acting.surveyor.client()?.start_drain(&self.work.node, &spec, self.meta).await?;
-        acting.outcome.changed = true;
+        execution.surveyor.client()?.start_drain(&self.work.node, &spec, self.meta).await?;
+        execution.outcome.changed = true;
         Ok(())
     }
 
@@ -117,23 +118,25 @@ impl<'a> Watch<'a> {
         (due, self.later.iter().any(|it| schedule.timing(it) == Timing::AfterOtherWork))
     }
 
-    async fn follow(&mut self, acting: &mut Acting<'_>) -> Result<(), Stop> {
+    async fn follow(&mut self, execution: &mut Execution<'_>) -> Result<(), Abort> {
         loop {
             // Others may act while this only watches.
-            acting.entry.step_aside();
+            execution.entry.unlock();
             let mut next = Next::Finish;
             let limit = self.give_up_at.map(|at| at.saturating_duration_since(Instant::now()));
-            acting
-                .until(limit, async |acting: &mut Acting| self.poll(&mut next, acting).await)
+            execution
+                .poll(limit, async |execution: &mut Execution| {
+                    self.poll(&mut next, execution).await
+                })
                 .await?;
-            acting.entry.take_turn(acting.progress).await?;
+            execution.entry.lock(execution.progress).await?;
             if let Next::StopStrays { due, resume } = next {
-                let client = acting.surveyor.client()?;
-                at_risk::stop(&due, client.may_drain(&self.work.node), acting).await?;
+                let client = execution.surveyor.client()?;
+                at_risk::stop(&due, client.may_drain(&self.work.node), execution).await?;
                 if resume {
-                    self.request(self.remaining(), false, acting).await?;
+                    self.request(self.remaining(), false, execution).await?;
                 }
-            } else if !deal_with_strays(&self.work.request, &self.scope, acting).await?
+            } else if !deal_with_strays(&self.work.request, &self.scope, execution).await?
                 && matches!(next, Next::Finish)
             {
                 return Ok(());
@@ -145,9 +148,9 @@ impl<'a> Watch<'a> {
     async fn poll(
         &mut self,
         next: &mut Next,
-        acting: &mut Acting<'_>,
-    ) -> Result<Option<String>, Stop> {
-        let analysis = Analysis::new(acting.surveyor.observe().await);
+        execution: &mut Execution<'_>,
+    ) -> Result<Option<Progress>, PollError> {
+        let analysis = Analysis::new(execution.surveyor.observe().await);
         let now = state(&analysis, &self.scope);
         if let Some(node) = &analysis.observation.node {
             if node.eligible {
@@ -155,7 +158,7 @@ impl<'a> Watch<'a> {
                 return Err(Problem::new("somebody has undone the drain", hint).into());
             }
             let ended = self.open.difference(&now.open);
-            acting
+            execution
                 .outcome
                 .notes
                 .extend(ended.map(|(name, id)| format!("stopped {name} ({})", id.short())));
@@ -175,13 +178,10 @@ impl<'a> Watch<'a> {
             }
         }
         *next = if now.is_blocked { Next::Unblock } else { Next::Finish };
-        let deadline = self.time_left().filter(|left| !left.is_zero());
-        let deadline =
-            deadline.map(|left| format!("; deadline in {}", span(left))).unwrap_or_default();
+        let measure = self.time_left().filter(|left| !left.is_zero()).map(Measure::DeadlineIn);
+        let left = count(self.open.len(), "allocation");
         let wait = now.waits.first().filter(|_| !(now.is_blocked && self.work.request.reap));
-        Ok(wait.map(|wait| {
-            format!("{} left, waiting for {wait}{deadline}", count(self.open.len(), "allocation"))
-        }))
+        Ok(wait.map(|wait| Progress { step: format!("{left} left, waiting for {wait}"), measure }))
     }
 }
 

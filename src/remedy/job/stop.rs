@@ -5,11 +5,11 @@ use std::time::Duration;
 use crate::client::{Client, ClientError, JobRef};
 use crate::diagnose::Report;
 use crate::model::text::{count, list};
-use crate::model::{AgentKind, Allocation, JobStatus, NodeId};
+use crate::model::{Agent, AgentKind, Allocation, JobStatus, NodeId};
 use crate::remedy::allocation::describe_strays;
 use crate::remedy::at_risk::{self, AtRisk, Risks};
 use crate::remedy::plan::Work;
-use crate::remedy::{Acting, Ending, Plan, Stop, leftovers};
+use crate::remedy::{Abort, Execution, Plan, leftovers};
 
 #[derive(Clone, Debug)]
 pub struct JobStop {
@@ -33,9 +33,10 @@ impl JobStop {
         Ok(stop)
     }
 
-    /// Whether the plan needs a survey of this node. For other nodes the agent's name is enough.
-    pub fn concerns(&self, node: &NodeId) -> bool {
-        self.makes_request() && self.live.iter().any(|it| it.node_id == *node)
+    /// Whether the agent's own node may have orphans that the stop puts at risk.
+    pub fn needs_survey(&self, agent: &Agent) -> bool {
+        let is_here = self.live.iter().any(|it| Some(&it.node_id) == agent.node_id.as_ref());
+        is_here && agent.kind == AgentKind::Nomad && self.makes_request()
     }
 
     /// For a job that is stopped already, the action only waits and checks.
@@ -91,33 +92,29 @@ impl JobStop {
         &self,
         strays: &[AtRisk],
         node: Option<&NodeId>,
-        acting: &mut Acting<'_>,
-    ) -> Result<(), Stop> {
-        let (client, job) = (acting.surveyor.client()?, self.reference());
+        execution: &mut Execution<'_>,
+    ) -> Result<(), Abort> {
+        let (client, job) = (execution.surveyor.client()?, JobRef::from(&self.job));
         if self.makes_request() {
-            at_risk::stop(strays, client.may_stop_job(job.namespace, self.purge), acting).await?;
+            at_risk::stop(strays, client.may_stop_job(job.namespace, self.purge), execution)
+                .await?;
             // A purge would hide the allocations that are to be waited for, so it comes last.
             client.stop_job(job, self.purge && self.wait.is_none()).await?;
-            acting.outcome.changed = true;
+            execution.outcome.changed = true;
         }
         if self.wait.is_none() {
-            acting.outcome.notes.push(format!("job {} is stopping", job.id));
+            execution.outcome.notes.push(format!("job {} is stopping", job.id));
             return Ok(());
         }
-        let unverified = |error: ClientError| Stop(Ending::Unverified, error.into());
-        let waits_for = async |_: &mut Acting| {
-            let left = match self.unfinished(&client).await {
-                Err(error) if error.is_denied() => return Err(unverified(error)),
-                Err(error) => return Ok(Some(error.to_string())),
-                Ok(left) => left,
-            };
+        let waits_for = async |_: &mut Execution| {
+            let left = self.unfinished(&client).await?;
             let ids = list(left.iter().map(|allocation| allocation.id.short()));
             Ok((!left.is_empty())
                 .then(|| format!("{} still to end: {ids}", count(left.len(), "allocation"))))
         };
-        acting.until(self.wait, waits_for).await?;
-        let ended = client.job_allocations(job).await.map_err(unverified)?;
-        let verdict = leftovers::check(&ended, node, acting).await;
+        execution.poll(self.wait, waits_for).await?;
+        let ended = client.job_allocations(job).await.map_err(Abort::unverified)?;
+        let verdict = leftovers::check(&ended, node, execution).await;
         if self.purge {
             client.stop_job(job, true).await?;
         }
@@ -127,16 +124,12 @@ impl JobStop {
             (false, false) => "is stopped",
             (false, true) => "was stopped already",
         };
-        acting.outcome.notes.push(format!("job {} {state}", job.id));
+        execution.outcome.notes.push(format!("job {} {state}", job.id));
         Ok(())
     }
 
-    fn reference(&self) -> JobRef<'_> {
-        JobRef { namespace: &self.job.namespace, id: &self.job.id }
-    }
-
     async fn unfinished(&self, client: &Client) -> Result<Vec<Allocation>, ClientError> {
-        let mut allocations = client.job_allocations(self.reference()).await?;
+        let mut allocations = client.job_allocations(JobRef::from(&self.job)).await?;
         allocations.retain(|allocation| !allocation.client_status.is_finished());
         Ok(allocations)
     }

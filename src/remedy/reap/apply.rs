@@ -9,10 +9,12 @@ use super::tracker::Tracker;
 use crate::attribute::{Analysis, Wanted};
 use crate::executor::terminator::send;
 use crate::model::termination::{Step, Termination};
-use crate::model::text::{count, list, span};
+use crate::model::text::{count, list};
 use crate::model::{Identity, Pid, Problem, Process, ProcessTree};
 use crate::os::{self, Freezer};
-use crate::remedy::{Acting, Ending, Outcome, Progress, Stop, Touched};
+use crate::remedy::{
+    Abort, Ending, Execution, Measure, OnProgress, Outcome, ProcessSummary, Progress,
+};
 use crate::survey::Surveyor;
 
 /// A scan reads the whole process table, so it is not repeated sooner than this.
@@ -20,14 +22,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A process that outlasts SIGKILL by this much is stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(15);
 
-pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), Stop> {
-    let Acting { surveyor, progress, outcome, .. } = acting;
+pub async fn apply(victims: &[Victim], execution: &mut Execution<'_>) -> Result<(), Abort> {
+    let Execution { surveyor, progress, outcome, .. } = execution;
     for victim in victims {
-        progress(&format!("ending {}", victim.name));
+        progress(format!("ending {}", victim.name).into());
         let analysis = Analysis::new(surveyor.observe().await);
         if !analysis.observation.is_local() {
             let hint = "run it again once the agent is back";
-            return Err(Stop(Ending::Unverified, Problem::new("the agent has gone away", hint)));
+            return Err(Abort(Ending::Unverified, Problem::new("the agent has gone away", hint)));
         }
         if let Some(why) = why_not_now(victim, &analysis)? {
             outcome.notes.push(format!("left {}: {why}", victim.name));
@@ -48,11 +50,11 @@ pub async fn apply(victims: &[Victim], acting: &mut Acting<'_>) -> Result<(), St
         "run as {}; a process that waits for the kernel, as on a hung mount, ends when that wait does",
         os::PLATFORM.superuser()
     );
-    Err(Stop(Ending::Survived, Problem::new(format!("pid {pids} survived"), hint)))
+    Err(Abort(Ending::Survived, Problem::new(format!("pid {pids} survived"), hint)))
 }
 
 /// Checks the victim again, because the plan may have waited long for its confirmation.
-fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static str>, Stop> {
+fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static str>, Abort> {
     let (Analysis { observation, attribution, .. }, tree) = (analysis, analysis.tree());
     let members =
         observation.processes.iter().filter(|it| it.is_alive() && victim.holds(it, attribution));
@@ -67,9 +69,9 @@ fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static s
         observation.listed().iter().any(|job| job.is_wanted() && job.has_adopted(&it.identity))
     }) {
         Ok(Some("it has been adopted"))
-    } else if victim.was_spare && runs().any(|run| analysis.wanted(run) == Wanted::Still) {
+    } else if victim.was_unwanted && runs().any(|run| analysis.wanted(run) == Wanted::Still) {
         let message = format!("{} may now be the only copy that serves", victim.name);
-        Err(Stop(Ending::Refused, Problem::new(message, "run the command again for a new plan")))
+        Err(Abort(Ending::Refused, Problem::new(message, "run the command again for a new plan")))
     } else {
         Ok(None)
     }
@@ -111,7 +113,7 @@ impl<'a> Reaping<'a> {
     async fn run(
         &mut self,
         surveyor: &mut Surveyor,
-        progress: Progress<'_>,
+        progress: OnProgress<'_>,
     ) -> Result<(), Problem> {
         let (start, mut killing_since) = (Instant::now(), None);
         loop {
@@ -132,7 +134,8 @@ impl<'a> Reaping<'a> {
             }
             if !step.pause.is_zero() {
                 let left = count(members.len(), "process");
-                progress(&format!("waiting for {left} to end; {} so far", span(start.elapsed())));
+                let measure = Some(Measure::Elapsed(start.elapsed()));
+                progress(Progress { step: format!("waiting for {left} to end"), measure });
                 tokio::time::sleep(step.pause.max(POLL_INTERVAL)).await;
             }
             self.tracker.scan(surveyor).await?;
@@ -178,10 +181,12 @@ impl<'a> Reaping<'a> {
     }
 
     /// The members that got SIGKILL. Helpers always do, and are not listed.
-    fn killed(&self) -> Vec<Touched> {
+    fn killed(&self) -> Vec<ProcessSummary> {
         let killed = self.termination.killed().filter(|it| !self.refusals.contains_key(&it.pid));
         let killed = killed.filter_map(|it| self.tracker.known.get(&it.pid));
-        killed.map(|process| Touched::of(&self.tracker.analysis.observation, process)).collect()
+        killed
+            .map(|process| ProcessSummary::of(&self.tracker.analysis.observation, process))
+            .collect()
     }
 
     fn report(&self, outcome: &mut Outcome) {
@@ -193,7 +198,9 @@ impl<'a> Reaping<'a> {
 
         let survivors = alive.iter().filter_map(|it| known.get(&it.pid));
         let survivors: Vec<_> = survivors.chain(self.tracker.live_helpers()).collect();
-        outcome.survivors.extend(survivors.iter().map(|it| Touched::of(&analysis.observation, it)));
+        outcome
+            .survivors
+            .extend(survivors.iter().map(|it| ProcessSummary::of(&analysis.observation, it)));
         let gone = |pids: &mut dyn Iterator<Item = Pid>| -> BTreeSet<Pid> {
             pids.filter(|pid| survivors.iter().all(|it| it.pid() != *pid)).collect()
         };

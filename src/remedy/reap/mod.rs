@@ -11,7 +11,7 @@ pub(super) use self::apply::apply;
 pub(super) use self::choose::protection;
 pub(super) use self::victim::Victim;
 use super::plan::Work;
-use super::{Plan, Refusal, Touched};
+use super::{Plan, ProcessSummary, Refusal};
 use crate::attribute::Analysis;
 use crate::diagnose::Report;
 use crate::model::termination::Termination;
@@ -55,8 +55,9 @@ impl Reap {
         for victim in &victims {
             let processes = || victim.identities().filter_map(|it| analysis.process(it.pid));
             plan.steps.push(step(victim, analysis));
-            plan.processes
-                .extend(processes().map(|process| Touched::of(&analysis.observation, process)));
+            plan.processes.extend(
+                processes().map(|process| ProcessSummary::of(&analysis.observation, process)),
+            );
             plan.findings.extend(victim.findings(report));
             plan.left_alone.extend(victim.spared.clone());
             plan.follows.extend(victim.follows.clone());

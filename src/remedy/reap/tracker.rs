@@ -41,7 +41,7 @@ impl<'a> Tracker<'a> {
         Ok(())
     }
 
-    pub fn live_helpers(&self) -> impl Iterator<Item = &Process> {
+    pub(crate) fn live_helpers(&self) -> impl Iterator<Item = &Process> {
         let find = |helper: &Identity| {
             self.analysis.process(helper.pid).filter(|it| it.identity.is(helper) && it.is_alive())
         };

@@ -10,26 +10,26 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct Victim {
-    pub name: String,
-    pub run: Option<RunId>,
-    pub task: Option<TaskRef>,
-    pub members: Vec<Identity>,
+pub(crate) struct Victim {
+    pub(crate) name: String,
+    pub(crate) run: Option<RunId>,
+    pub(crate) task: Option<TaskRef>,
+    pub(crate) members: Vec<Identity>,
     /// Those of the members' sessions that hold nobody else. A child stays in its session when its
-    /// parent ends between two looks.
-    pub sessions: HashSet<Pid>,
+    /// parent ends between two scans.
+    pub(crate) sessions: HashSet<Pid>,
     /// Ended last, so that the agent starts no replacement beside the members.
-    pub helpers: Vec<Identity>,
+    pub(crate) helpers: Vec<Identity>,
     /// `None`: straight to SIGKILL.
-    pub stop: Option<StopPolicy>,
-    /// Whether it was chosen as something that the agent had no more use for.
-    pub was_spare: bool,
-    pub spared: Option<String>,
-    pub follows: Option<String>,
+    pub(crate) stop: Option<StopPolicy>,
+    /// Whether the agent had replaced it or no longer wanted it when it was chosen.
+    pub(crate) was_unwanted: bool,
+    pub(crate) spared: Option<String>,
+    pub(crate) follows: Option<String>,
 }
 
 impl Victim {
-    pub fn of_run<'a>(analysis: &'a Analysis, run: &'a Run) -> Self {
+    pub(crate) fn of_run<'a>(analysis: &'a Analysis, run: &'a Run) -> Self {
         let is_its_logmon = |it: &&crate::attribute::Logmon| {
             let is_alone = it
                 .task
@@ -54,7 +54,7 @@ impl Victim {
             sessions: own_sessions(analysis, &run.executor.into_iter().chain(run.pids()).collect()),
             helpers: identities(analysis, run.executor.into_iter().chain(logmons)),
             stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or_default()),
-            was_spare: wanted != Wanted::Still,
+            was_unwanted: wanted != Wanted::Still,
             spared: analysis.replacement(run).map(|other| {
                 format!(
                     "the supervised run {} of {}{}: {}",
@@ -68,7 +68,7 @@ impl Victim {
         }
     }
 
-    pub fn of_helper(analysis: &Analysis, pid: Pid) -> Self {
+    pub(crate) fn of_helper(analysis: &Analysis, pid: Pid) -> Self {
         Self {
             name: format!("the leaked helper {pid}"),
             helpers: identities(analysis, [pid]),
@@ -76,7 +76,7 @@ impl Victim {
         }
     }
 
-    pub fn of_ambiguous(analysis: &Analysis, family: &Ambiguous) -> Self {
+    pub(crate) fn of_ambiguous(analysis: &Analysis, family: &Ambiguous) -> Self {
         Self {
             name: "a detached process of either run".to_owned(),
             members: identities(analysis, family.members.iter().map(|member| member.pid)),
@@ -89,13 +89,13 @@ impl Victim {
         }
     }
 
-    pub fn identities(&self) -> impl Iterator<Item = &Identity> {
+    pub(crate) fn identities(&self) -> impl Iterator<Item = &Identity> {
         self.members.iter().chain(&self.helpers)
     }
 
-    /// Whether this process of a later look is a member, or has been born into the same stray's
+    /// Whether this process of a later observation is a member, or has started in the same stray's
     /// session since.
-    pub fn holds(&self, process: &Process, attribution: &Attribution) -> bool {
+    pub(crate) fn holds(&self, process: &Process, attribution: &Attribution) -> bool {
         let is_heir = self.sessions.contains(&process.session)
             && attribution
                 .run_of(process.pid())
@@ -104,7 +104,7 @@ impl Victim {
     }
 
     /// The findings that go with it.
-    pub fn findings<'a>(&'a self, report: &'a Report) -> impl Iterator<Item = FindingId> {
+    pub(crate) fn findings<'a>(&'a self, report: &'a Report) -> impl Iterator<Item = FindingId> {
         let findings = report.findings.iter().filter(|finding| match &self.run {
             Some(run) => finding.run.as_ref() == Some(run) && finding.code != Code::Ambiguous,
             None => self.identities().any(|it| finding.pids.contains(&it.pid)),
