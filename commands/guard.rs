@@ -34,14 +34,14 @@ pub struct Stopping {
     #[arg(long, value_name = "SIGNAL", default_value = "SIGTERM")]
     kill_signal: Signal,
 
-    /// How long each process gets before SIGKILL
-    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = duration::parse)]
-    kill_timeout: Duration,
+    /// How long each process gets before SIGKILL [default: 5s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    kill_timeout: Option<Duration>,
 }
 
 impl From<Stopping> for StopPolicy {
     fn from(Stopping { kill_signal, kill_timeout }: Stopping) -> Self {
-        Self { signal: kill_signal, timeout: kill_timeout }
+        Self { signal: kill_signal, timeout: kill_timeout.unwrap_or(Self::default().timeout) }
     }
 }
 
@@ -59,6 +59,7 @@ pub fn run(Args { stop, command }: Args, context: &Context) -> ! {
     let guard = Guard {
         program: words.next().unwrap_or_default(),
         arguments: words.collect(),
+        killed_after: stop.kill_timeout,
         stop: stop.into(),
         task: task(),
     };

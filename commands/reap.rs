@@ -9,7 +9,8 @@ use super::{CommandResult, Context};
 
 /// End strays: orphans, duplicates, frozen executors and leaked helpers
 ///
-/// Each process gets its task's kill signal, parents first, and SIGKILL after the kill timeout.
+/// Each process gets its task's kill signal, parents first, and then the kill timeout before
+/// SIGKILL. A whole tree takes at most three kill timeouts.
 /// Healthy runs and processes that are not the agent's are refused, whatever the flags.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true).args(["findings", "pid", "all"]))]

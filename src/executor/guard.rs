@@ -22,6 +22,8 @@ pub struct Guard {
     pub arguments: Vec<OsString>,
     /// For the processes that the guard itself has to end.
     pub stop: StopPolicy,
+    /// The task's own kill timeout, if the operator has stated one.
+    pub killed_after: Option<Duration>,
     /// `None` outside a task, where there are no earlier runs.
     pub task: Option<GuardedTask>,
 }
@@ -78,14 +80,18 @@ impl Guard {
             for signal in relay.wait(&watched, pause) {
                 match self.stop_request(signal).filter(|_| forwarding.is_none()) {
                     Some(stop) => {
-                        forwarding = Some(Terminator::new(Termination::forwarding(stop), None));
+                        forwarding = Some(Terminator::new(
+                            Termination::forwarding(stop, self.killed_after),
+                            None,
+                        ));
                     }
                     None => signal.forward(&main),
                 }
             }
             let tree = || os::trees(&[main.identity()]).or_else(|_| Ok(vec![main.identity()]));
             pause = forwarding.as_mut().and_then(|it| it.advance(tree(), || {}));
-            forwarding.take_if(|it| it.elapsed() > self.stop.timeout);
+            forwarding
+                .take_if(|it| it.elapsed() > self.stop.timeout && !it.termination.is_withholding());
             exit = collect(main.identity().pid).0;
         }
         if exit.is_none() {

@@ -62,8 +62,18 @@ impl Observation {
     /// The longest that this node's agent takes to stop an allocation.
     pub(crate) fn time_to_stop(&self, allocation: &Allocation) -> Duration {
         let each = (allocation.tasks.iter())
-            .map(|task| task.shutdown_delay.saturating_add(self.stop_policy(task).timeout));
+            .map(|task| task.shutdown_delay.saturating_add(self.time_to_kill(task)));
         each.max().filter(|_| !allocation.client_status.is_finished()).unwrap_or_default()
+    }
+
+    /// The longest time from a task's kill signal to SIGKILL. The embedded agent gives each process
+    /// behind a wrapper a kill timeout of its own.
+    pub fn time_to_kill(&self, task: &TaskStatus) -> Duration {
+        let timeout = self.stop_policy(task).timeout;
+        match self.kind() {
+            Some(AgentKind::Embedded) => super::termination::Termination::longest(timeout),
+            Some(AgentKind::Nomad) | None => timeout,
+        }
     }
 
     /// Whether the allocation is on the node of the agent that answered.

@@ -9,14 +9,15 @@ pub struct Member {
     pub parent: Pid,
     pub is_stopped: bool,
     pub ignored: Vec<Signal>,
-    /// Signals that end it on the spot, because it neither catches, blocks nor ignores them.
+    /// Signals that it neither catches, blocks nor ignores. A kill signal among them ends it at once.
     pub fatal: Vec<Signal>,
     pub wrapper: Option<Wrapper>,
     /// A shell would have started it as a foreground command, not with `&`.
     pub is_foreground: bool,
-    /// The pipe that is its standard input, by inode.
-    pub input_pipe: Option<u64>,
-    pub output_pipe: Option<u64>,
+    /// The pipe or file that is its standard input, as the system names it.
+    pub input: Option<String>,
+    /// The same for its standard output and standard error.
+    pub outputs: Vec<String>,
 }
 
 /// A program that often stands between a supervisor and the real server.
@@ -26,7 +27,7 @@ pub enum Wrapper {
     Shell,
     /// `su` or `runuser`, which kill their child two seconds after a signal.
     SwitchUser,
-    /// Python, while it is blocked in `wait`. `subprocess.call` and `subprocess.run` kill their
+    /// Python, while it is blocked in `wait`. `subprocess.call` then kills its
     /// child a quarter of a second after SIGINT.
     Python,
 }
@@ -50,11 +51,17 @@ impl Member {
     }
 
     /// Whether the signal would make it kill its child, instead of letting that child shut down.
-    pub(super) fn would_kill_child(&self, signal: Signal) -> bool {
+    pub(super) fn would_kill(&self, child: &Self, signal: Signal) -> bool {
         match self.wrapper {
             Some(Wrapper::SwitchUser) => true,
-            // A program that has a handler for SIGTERM was written to be stopped by a signal.
-            Some(Wrapper::Python) => signal == Signal::Int && !self.handles(Signal::Term),
+            // Every Python program catches SIGINT, so only a handler for SIGTERM shows which of the two
+            // was written to be stopped by a signal. Any other child is the parent's to stop.
+            Some(Wrapper::Python) => {
+                signal == Signal::Int
+                    && !self.handles(Signal::Term)
+                    && child.handles(Signal::Int)
+                    && child.handles(Signal::Term)
+            }
             Some(Wrapper::Shell) | None => false,
         }
     }

@@ -50,13 +50,15 @@ pub struct Termination {
     main: Option<Key>,
     /// A tree gets up to two more periods of this length after the kill timeout.
     extension: Duration,
+    /// How long a shell script with a trap may keep waiting for its foreground command.
+    trap_time: Duration,
     /// When everything is killed. Set at the start of the last period.
     final_deadline: Option<Duration>,
     turns: HashMap<Key, Turn>,
     /// Each is frozen when it is added, and killed soon after.
     condemned: BTreeMap<Key, Identity>,
     freezing_since: Option<Duration>,
-
+    killed: BTreeMap<Key, Identity>,
     empty_scans: u8,
 }
 
@@ -68,11 +70,12 @@ impl Termination {
             is_enforced: true,
             main: main.map(key),
             extension: stop.timeout,
+            trap_time: stop.timeout,
             final_deadline: (stop.signal == Signal::Kill).then_some(Duration::ZERO),
             turns: HashMap::new(),
             condemned: BTreeMap::new(),
             freezing_since: None,
-
+            killed: BTreeMap::new(),
             empty_scans: 0,
         }
     }
@@ -83,14 +86,15 @@ impl Termination {
     }
 
     /// Only delivers somebody else's signal to the server behind the wrappers. That somebody kills
-    /// the tree after `stop.timeout`, if at all.
-    pub fn forwarding(stop: StopPolicy) -> Self {
-        Self { is_enforced: false, ..Self::new(stop, None) }
+    /// the tree after `killed_after`. If that is not known, a script with a trap is never hurried.
+    pub fn forwarding(stop: StopPolicy, killed_after: Option<Duration>) -> Self {
+        let trap_time = killed_after.map_or(Duration::MAX, |time| time / 2);
+        Self { is_enforced: false, trap_time, ..Self::new(stop, None) }
     }
 
     /// Ends the tree at most this long after the kill timeout, for a caller that is then killed.
     pub fn with_overtime(self, overtime: Duration) -> Self {
-        Self { extension: self.extension.min(overtime / 2), ..self }
+        Self { extension: self.extension.min(overtime / 2), trap_time: self.trap_time / 2, ..self }
     }
 
     /// Sends no second signal to the processes that are acting on one from `earlier`.
@@ -105,14 +109,19 @@ impl Termination {
         timeout.saturating_mul(3)
     }
 
+    /// Whether some process has yet to get its signal, because its child goes first.
+    pub fn is_withholding(&self) -> bool {
+        self.turns.values().any(Turn::is_withheld)
+    }
+
     /// Gives up on an orderly stop.
     pub fn force(&mut self) {
         self.final_deadline = Some(Duration::ZERO);
     }
 
-    /// The processes that did not stop by themselves, by PID.
+    /// The processes that a step has named for SIGKILL, by PID.
     pub fn killed(&self) -> impl Iterator<Item = &Identity> {
-        self.condemned.values()
+        self.killed.values()
     }
 
     /// Takes the live members that a scan found, `now` after the start. `None`: the tree is gone.
@@ -152,7 +161,7 @@ impl Termination {
                     || (leader.is_none_or(is_released)
                         && !(children.is_empty() && self.is_logger(member, members, now))))
             {
-                self.turns.insert(id, self.begin_turn(member, &children, now));
+                self.turns.insert(id, self.begin_turn(member, leader, &children, now));
             }
             let timeout = self.stop.timeout;
             let signal = self.turns.get_mut(&id).and_then(|it| it.advance(&children, timeout, now));
@@ -161,33 +170,49 @@ impl Termination {
         asked
     }
 
-    fn begin_turn(&self, member: &Member, children: &[&Member], now: Duration) -> Turn {
+    fn begin_turn(
+        &self,
+        member: &Member,
+        leader: Option<Key>,
+        children: &[&Member],
+        now: Duration,
+    ) -> Turn {
         let mut stop = self.stop;
         if !self.is_enforced {
-            let mut turn = Turn::begin(member, children, stop, stop.timeout / 2, now);
+            let mut turn = Turn::begin(member, children, stop, self.trap_time, now);
             // What the signal leaves behind is for the caller to end.
             turn.leads_children = !member.ignores(stop.signal);
             turn.deadline = Duration::MAX;
             return turn;
         }
-        // A shell starts its background jobs with SIGINT ignored. A main process ignores it by
-        // choice, and keeps its kill timeout unless it has a handler for SIGTERM.
+        // A shell starts its background jobs with SIGINT and SIGQUIT ignored. A main process ignores
+        // them by choice, and keeps its kill timeout unless it has a handler for SIGTERM.
         let takes_term = self.main != Some(key(&member.identity)) || member.handles(Signal::Term);
-        if stop.signal == Signal::Int && member.ignores(Signal::Int) && takes_term {
+        if matches!(stop.signal, Signal::Int | Signal::Quit)
+            && member.ignores(stop.signal)
+            && takes_term
+        {
             stop.signal = Signal::Term;
         }
-        Turn::begin(member, children, stop, stop.timeout, now)
+        let mut turn = Turn::begin(member, children, stop, self.trap_time, now);
+        // More time helps a process that ignores the signal only if its parent is still shutting down
+        // and may tell it to stop, as PostgreSQL tells its checkpointer.
+        let awaits_parent = leader.and_then(|it| self.turns.get(&it)).is_some_and(Turn::is_acting);
+        if member.ignores(stop.signal) && !awaits_parent {
+            turn.deadline = stop.timeout;
+        }
+        turn
     }
 
     /// In `server | logger`, ending the logger first would kill the server with SIGPIPE.
     fn is_logger(&self, member: &Member, members: &[Member], now: Duration) -> bool {
+        let Some(input) = &member.input else { return false };
         let feeds_it = |other: &Member| {
-            other.output_pipe == member.input_pipe && other.identity != member.identity
+            // A parent whose time is up may be waiting for this very process.
+            let is_overdue_parent = other.identity.pid == member.parent && now >= self.stop.timeout;
+            other.outputs.contains(input) && other.identity != member.identity && !is_overdue_parent
         };
-        member.input_pipe.is_some()
-            && now < self.stop.timeout
-            && self.main != Some(key(&member.identity))
-            && members.iter().any(feeds_it)
+        self.main != Some(key(&member.identity)) && members.iter().any(feeds_it)
     }
 
     fn is_overdue(&self, member: &Identity, now: Duration) -> bool {
@@ -207,7 +232,7 @@ impl Termination {
             (step.freeze, step.pause) = (new, Duration::ZERO);
         } else {
             self.freezing_since = None;
-
+            self.killed.extend(overdue.iter().map(|it| (key(it), *it)));
             step.kill = overdue;
         }
     }

@@ -105,10 +105,15 @@ fn a_process_that_ignores_sigint_gets_sigterm_unless_that_would_just_kill_the_ma
 
 #[test]
 fn a_logger_outlives_the_server_that_writes_to_it() {
-    let writer = Member { output_pipe: Some(7), ..server(11, 1) };
-    let logger = Member { input_pipe: Some(7), ..server(12, 1) };
-    let sent = ended(vec![writer, logger], &[(2000, 11), (2100, 12)]);
+    let writer = Member { outputs: vec!["pipe".into()], ..server(11, 1) };
+    let logger = Member { input: Some("pipe".into()), ..server(12, 1) };
+    let sent = ended(vec![writer.clone(), logger.clone()], &[(2000, 11), (2100, 12)]);
     assert_eq!(sent, [(0, 11, Int), (2000, 12, Int)]);
+
+    let pipeline = [writer, logger].map(|it| Member { parent: Pid(10), is_foreground: true, ..it });
+    let tree = [&[shell_with_trap(10, 1)], &pipeline[..]].concat();
+    let sent = ended(tree, &[(7000, 11), (7100, 12), (7200, 10)]);
+    assert_eq!(sent, [(0, 10, Int), (5000, 11, Int), (7000, 12, Int)]);
 }
 
 #[test]
@@ -167,11 +172,37 @@ fn only_two_empty_scans_in_a_row_end_it() {
 fn forwarding_reaches_the_server_in_time_and_is_not_repeated() {
     let tree = vec![shell_with_trap(10, 1), command(11, 10), server(12, 11)];
     let exits = [(19_000, 10), (19_000, 11), (19_000, 12)];
-    let sent = signals(Termination::forwarding(STOP), tree.clone(), &exits);
+    let sent = signals(Termination::forwarding(STOP, Some(STOP.timeout)), tree.clone(), &exits);
     assert_eq!(sent, [(0, 10, Int), (2500, 11, Int)]);
+    assert_eq!(signals(Termination::forwarding(STOP, None), tree.clone(), &exits), [(0, 10, Int)]);
 
-    let mut forwarding = Termination::forwarding(STOP);
+    let mut forwarding = Termination::forwarding(STOP, Some(STOP.timeout));
     forwarding.step(&tree[1..], Duration::ZERO);
     let rest = Termination::new(STOP, None).following(&forwarding);
     assert_eq!(signals(rest, tree[1..].to_vec(), &[(900, 11), (900, 12)]), []);
+}
+
+#[test]
+fn python_is_left_to_stop_a_child_that_is_no_server() {
+    let python = Member { wrapper: Some(Wrapper::Python), ..shell(10, 1) };
+    let worker = Member { ignored: vec![Int], fatal: vec![Term], ..server(11, 10) };
+    let step = Member { fatal: vec![Int, Term], ..server(11, 10) };
+    for child in [worker, step, shell(11, 10)] {
+        assert_eq!(ended(vec![python.clone(), child], &[(900, 11), (1000, 10)]), [(0, 10, Int)]);
+    }
+}
+
+#[test]
+fn a_worker_that_ignores_the_signal_may_wait_for_its_server_to_stop_it() {
+    let tree = vec![server(10, 1), server(11, 10), deaf(12, 10)];
+    let sent = ended(tree, &[(5100, 11), (7000, 12), (7100, 10)]);
+    assert_eq!(sent, [(0, 10, Int), (5000, 11, Int), (5000, 12, Term)]);
+}
+
+#[test]
+fn a_process_that_exits_before_sigkill_is_not_listed_as_killed() {
+    let mut termination = Termination::new(StopPolicy { timeout: Duration::ZERO, ..STOP }, None);
+    assert_eq!(termination.step(&[server(10, 1)], Duration::ZERO).unwrap().freeze, [id(10)]);
+    termination.step(&[], Duration::ZERO);
+    assert_eq!(termination.killed().count(), 0);
 }

@@ -39,12 +39,12 @@ impl Turn {
         turn.due = Some(signal);
         turn.leads_children = member.handles(signal);
         let own: Vec<_> = children.iter().filter(|it| it.parent == member.identity.pid).collect();
-        if member.ignores(signal) {
-            // More time would not help it.
-            turn.deadline = timeout;
-        } else if let ([child], true) = (&own[..], member.would_kill_child(signal)) {
+        if let [child] = own[..]
+            && member.would_kill(child, signal)
+            && !member.ignores(signal)
+        {
             turn.released.insert(key(&child.identity));
-        } else if member.wrapper == Some(Wrapper::Shell) {
+        } else if member.wrapper == Some(Wrapper::Shell) && !member.ignores(signal) {
             let commands = own.iter().filter(|it| it.is_foreground);
             let release_at = match member.has_trap(signal) {
                 true => now.saturating_add(trap_time),
@@ -64,6 +64,11 @@ impl Turn {
     /// Whether it has had a signal that it does not ignore.
     pub fn is_acting(&self) -> bool {
         self.due.is_none() && self.leads_children
+    }
+
+    /// Whether its signal is being held back until its child has ended.
+    pub fn is_withheld(&self) -> bool {
+        self.due.is_some()
     }
 
     pub fn releases(&self, child: &Member) -> bool {

@@ -26,7 +26,7 @@ fn read(identity: &Identity) -> Option<Member> {
             Some(false) if link("fd/0").is_some_and(|it| it == "/dev/null") => false,
             _ => !ignored_signals.contains(&Signal::Quit),
         };
-    let pipe = |path| link(path)?.strip_prefix("pipe:[")?.strip_suffix(']')?.parse().ok();
+    let stream = |path| link(path).filter(|it| !it.starts_with("/dev/"));
     Some(Member {
         identity: *identity,
         parent,
@@ -35,8 +35,8 @@ fn read(identity: &Identity) -> Option<Member> {
         fatal: signals(!(blocked | ignored | caught)),
         wrapper: wrapper(&folder),
         is_foreground,
-        input_pipe: pipe("fd/0"),
-        output_pipe: pipe("fd/1"),
+        input: stream("fd/0"),
+        outputs: ["fd/1", "fd/2"].into_iter().filter_map(stream).collect(),
     })
 }
 

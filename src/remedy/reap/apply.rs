@@ -209,8 +209,7 @@ impl<'a> Reaping<'a> {
         let helpers = gone(&mut self.victim.helpers.iter().map(|it| it.pid));
         let ended = orderly.len() + killed.len() + helpers.len();
         let why = if self.victim.stop.is_some() { "had to be killed" } else { "killed by --force" };
-        let groups =
-            [(orderly, "stopped without SIGKILL"), (killed, why), (helpers, "killed as a helper")];
+        let groups = [(orderly, "exited"), (killed, why), (helpers, "killed as a helper")];
         let groups = groups.iter().filter(|(pids, _)| !pids.is_empty());
         let groups: Vec<_> = groups.map(|(pids, how)| format!("{} {how}", list(pids))).collect();
         if ended > 0 {

@@ -101,9 +101,17 @@ fn signals(victim: &Victim, stop: StopPolicy, analysis: &Analysis) -> String {
     if !later.is_empty() {
         let later = list(later.iter().map(|it| it.pid));
         text += &format!(", then to the others ({later}) unless their parent stops them");
+        let is_wrapper =
+            |name: &str| matches!(name, "su" | "runuser") || name.starts_with("python");
+        let mut members = victim.members.iter().filter_map(|it| analysis.process(it.pid));
+        if let Some(wrapper) = members.find(|it| is_wrapper(&it.name)) {
+            text +=
+                &format!("; if pid {} only wraps a server, that server goes first", wrapper.pid());
+        }
     }
-    if signal == Signal::Int && analysis.observation.host.platform.is_linux() {
-        text += "; SIGTERM may replace an ignored SIGINT";
+    if matches!(signal, Signal::Int | Signal::Quit) && analysis.observation.host.platform.is_linux()
+    {
+        text += &format!("; SIGTERM may replace an ignored {signal}");
     }
     text += &format!("; SIGKILL after {}", span(timeout));
     if !later.is_empty() {
