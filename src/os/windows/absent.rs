@@ -1,5 +1,5 @@
-//! What Linux has and Windows has not: cgroups, systemd units, Unix sockets, and a view of other
-//! processes' open files. No look shows any of them here, so no plan asks to act on one.
+//! Stubs for what only Linux has: cgroups, systemd units, Unix sockets, and a view of other
+//! processes' open files. No observation on Windows contains them, so no plan acts on them.
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -25,7 +25,7 @@ pub fn own_outputs() -> io::Result<[File; 2]> {
     unsupported("log pipes to tap")
 }
 
-/// Never made: Windows has no SIGSTOP.
+/// Never constructed: Windows has no SIGSTOP.
 pub enum Freezer {}
 
 impl Freezer {
@@ -38,7 +38,7 @@ impl Freezer {
     }
 }
 
-/// Never made.
+/// Never constructed on Windows.
 #[non_exhaustive]
 pub struct Tap {
     pub pipe: File,
@@ -91,14 +91,14 @@ pub fn is_gone_or_hidden(error: &io::Error) -> bool {
     matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
 }
 
-/// Nobody: every process is described.
+/// Rules out no process, so every process is read in full.
 pub fn rule_out(_: &[Pid], _: impl Fn(&str) -> bool, _: impl Fn(&str) -> bool) -> HashSet<Pid> {
     HashSet::new()
 }
 
 pub fn compare_outputs<'a>(_: impl IntoIterator<Item = &'a mut Process>) {}
 
-/// Whether anybody holds a lock on the file. `None`: there is no telling without taking one.
+/// Whether anybody holds a lock on the file. `None`: only taking the lock would tell.
 pub fn is_locked(path: &Path) -> Option<bool> {
     (!path.exists()).then_some(false)
 }
@@ -107,7 +107,7 @@ pub fn unit_of(_: &Process) -> io::Result<Option<Unit>> {
     Ok(None)
 }
 
-/// A helper's socket is a port here, which nobody can delete.
+/// Always `true`: on Windows a helper listens on a port, which cannot be deleted like a file.
 pub fn exists_for(_: Pid, _path: &str) -> io::Result<bool> {
     Ok(true)
 }

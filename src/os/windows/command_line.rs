@@ -1,4 +1,4 @@
-//! Between a list of arguments and the one string that Windows passes to a program.
+//! Converts between a list of arguments and the one string that Windows passes to a program.
 
 use std::ffi::{OsStr, OsString};
 use std::io;
@@ -13,9 +13,9 @@ use super::raw::{text_at, wide};
 const QUOTE: u16 = b'"' as u16;
 const BACKSLASH: u16 = b'\\' as u16;
 
-/// A line that a program splits into exactly these arguments.
+/// Builds a command line that a program will split into exactly these arguments.
 pub fn join(program: &Path, arguments: &[OsString]) -> OsString {
-    // No path holds a quote, and in the first word a backslash escapes nothing.
+    // Plain quotes suffice: no path contains a quote, and the first word has no escapes.
     let mut line = quoted(program.as_os_str());
     for argument in arguments {
         line.push(" ");
@@ -28,7 +28,7 @@ fn quoted(text: &OsStr) -> OsString {
     ["\"".as_ref(), text, "\"".as_ref()].into_iter().collect()
 }
 
-/// Backslashes count double before a quote, and only there.
+/// Quotes an argument if it needs it. Backslashes are doubled only before a quote.
 fn escaped(argument: &OsStr) -> OsString {
     let is_special = |byte: &u8| b" \t\n\x0b\"".contains(byte);
     if !argument.is_empty() && !argument.as_encoded_bytes().iter().any(is_special) {
@@ -51,8 +51,8 @@ pub fn is_batch_file(program: &Path) -> bool {
     is("bat") || is("cmd")
 }
 
-/// The line on which `cmd.exe` runs a batch file. It has no escape that holds inside quotes, so an
-/// argument that it would take for its own syntax there is refused.
+/// The command line with which `cmd.exe` runs a batch file. No escape works inside its quotes, so
+/// an argument that `cmd.exe` would read as its own syntax there is refused.
 pub fn for_batch_file(script: &Path, arguments: &[OsString]) -> io::Result<OsString> {
     let mut line = OsString::new();
     for word in std::iter::once(script.as_os_str()).chain(arguments.iter().map(OsString::as_os_str))
@@ -73,9 +73,9 @@ pub fn for_batch_file(script: &Path, arguments: &[OsString]) -> io::Result<OsStr
     Ok(["cmd.exe /d /v:off /s /c ".into(), quoted(&line)].into_iter().collect())
 }
 
-/// As most programs split it.
+/// Splits a command line as most programs do.
 pub fn split(line: &str) -> io::Result<Vec<String>> {
-    // For an empty line the system gives the caller's own program.
+    // Given an empty line, Windows would return the path of the calling program.
     let line = line.split('\0').next().unwrap_or_default();
     if line.is_empty() {
         return Ok(Vec::new());

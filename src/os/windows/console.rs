@@ -1,7 +1,7 @@
 //! Asking a process to stop, which on Windows is Ctrl-Break on its console.
 //!
-//! The event reaches every process on that console, and one that is aimed at a process group does
-//! the same if the group does not exist. So it is sent only if all of them may have it. A helper
+//! The event reaches every process on that console, even if aimed at a process group, when that
+//! group does not exist. So it is sent only if all those processes may receive it. A helper process
 //! sends it, because a process must give up its own console to attach to another.
 
 use std::collections::HashSet;
@@ -22,11 +22,11 @@ use crate::model::{Identity, Pid, Signal};
 use crate::os::Exit;
 
 const HELPER: &str = "--interrupt-console";
-/// A console's host can hang.
+/// The time limit for the helper process, because a console host can hang.
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Asks each of `targets` to stop, with SIGKILL or else by its console. Gives the refusals; that of
-/// one with no console, or with a stranger to the `company` on it, is `Unsupported`.
+/// Kills each of `targets` for SIGKILL, or else sends it a console event. Returns the failures:
+/// `Unsupported` if a target has no console, or shares it with a process outside both lists.
 pub fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,
@@ -56,7 +56,7 @@ pub(super) fn interrupt(target: &Pinned, company: Vec<Identity>) -> io::Result<(
     refusal.map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// The helper reads two lines, the targets and the company, and prints the PIDs that it passes over.
+/// The helper reads `targets` and `company`, one line each, and prints the PIDs that it skipped.
 fn run_helper(targets: &[Identity], company: &[Identity]) -> io::Result<HashSet<Pid>> {
     let ((input, mut orders), (answer, output)) = (io::pipe()?, io::pipe()?);
     let stdio = [Some(input.as_handle()), Some(output.as_handle()), None];
@@ -72,13 +72,13 @@ fn run_helper(targets: &[Identity], company: &[Identity]) -> io::Result<HashSet<
     Ok(io::read_to_string(answer)?.lines().filter_map(|pid| pid.parse().ok()).collect())
 }
 
-/// Does the work, and exits, if the back end itself has started this process.
+/// If this process was started as the console helper, sends the events and exits.
 pub fn run_if_helper() {
     if !std::env::args_os().skip(1).eq([HELPER]) {
         return;
     }
     let mut lines = io::stdin().lines().map_while(Result::ok);
-    // Pinned, so that the PIDs stay theirs.
+    // Pin the processes, so that their PIDs cannot be reused.
     let mut pinned = || -> Vec<Pinned> {
         let line = lines.next().unwrap_or_default();
         line.split(' ').filter_map(|word| Pinned::open(&word.parse().ok()?).ok()?).collect()
@@ -87,7 +87,7 @@ pub fn run_if_helper() {
     let pid = |process: &Pinned| process.identity().pid.0;
     let allowed = targets.iter().chain(&company).map(pid).chain([std::process::id()]).collect();
     let (mut reached, mut passed_over) = (HashSet::new(), String::new());
-    // Taken now, because attaching to a console replaces the standard handles.
+    // Copy stdout now, because attaching to a console replaces the standard handles.
     let answer = io::stdout().as_handle().try_clone_to_owned().map(File::from);
     for target in &targets {
         if !reached.contains(&pid(target)) {
@@ -101,7 +101,7 @@ pub fn run_if_helper() {
     std::process::exit(told.is_err().into())
 }
 
-/// Gives the processes that the event has reached.
+/// Sends the event to the target's console, and returns the processes that it reached.
 fn break_console(target: u32, allowed: &HashSet<u32>) -> io::Result<Vec<u32>> {
     unsafe extern "system" fn ignore(_: u32) -> i32 {
         1
@@ -113,12 +113,12 @@ fn break_console(target: u32, allowed: &HashSet<u32>) -> io::Result<Vec<u32>> {
         check(AttachConsole(target))?;
         check(SetConsoleCtrlHandler(Some(ignore), 1))?;
         let count = GetConsoleProcessList(attached.as_mut_ptr(), attached.len() as u32) as usize;
-        // A list that is too short stays all zeros, and nobody is allowed to be PID 0.
+        // If the buffer is too short it stays all zeros, and PID 0 is never in `allowed`.
         attached.truncate(count);
         if count == 0 || !attached.iter().all(|pid| allowed.contains(pid)) {
             return Ok(Vec::new());
         }
-        // Break first, as Nomad sends: a process in a group of its own ignores Ctrl-C.
+        // Ctrl-Break comes first, as in Nomad: a process in its own group ignores Ctrl-C.
         check(GenerateConsoleCtrlEvent(CTRL_BREAK_EVENT, 0))
             .or_else(|_| check(GenerateConsoleCtrlEvent(CTRL_C_EVENT, 0)))?;
     }

@@ -10,11 +10,11 @@ use windows_sys::Win32::System::Threading::CREATE_NO_WINDOW;
 use super::job::Job;
 use crate::model::Identity;
 
-/// A job around the caller. It is never closed, since that would kill the caller too.
+/// A job that contains the caller. It is never closed, since that would kill the caller too.
 pub struct Descendants(ManuallyDrop<Job>);
 
 impl Descendants {
-    /// Keeps the command out of the terminal's reach, on a console of its own.
+    /// Gives the command its own console, so that the terminal's events do not reach it.
     pub fn detach(command: &mut Command) -> io::Result<&mut Command> {
         Ok(command.creation_flags(CREATE_NO_WINDOW))
     }
@@ -24,7 +24,7 @@ impl Descendants {
         job.enter().map(|()| Self(ManuallyDrop::new(job)))
     }
 
-    /// Says whether any may be left.
+    /// Returns whether any descendant may still be alive.
     pub fn collect(&self) -> bool {
         !self.members().is_ok_and(|members| members.is_empty())
     }

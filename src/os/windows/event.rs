@@ -1,4 +1,4 @@
-//! The event by which one opsctl process wakes another. It stands for SIGURG.
+//! The event by which one opsctl process wakes another. It replaces Linux's SIGURG.
 
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
@@ -13,11 +13,11 @@ use super::raw::{check, own, wide};
 use super::security::Descriptor;
 use crate::model::Identity;
 
-/// A wait that it ends also resets it.
+/// An auto-reset event: it is cleared when it wakes a waiter.
 pub struct Event(OwnedHandle);
 
 impl Event {
-    /// The one that [`Event::ring`] reaches this process by.
+    /// Creates the event that [`Event::ring`] sets to wake this process.
     pub fn listen() -> io::Result<Self> {
         let (name, private) = (name_for(&own_identity()?)?, Descriptor::private()?);
         // SAFETY: both pointers outlive the call, which gives a new handle.
@@ -29,7 +29,7 @@ impl Event {
         unsafe { own(CreateEventW(std::ptr::null(), 0, 0, std::ptr::null())) }.map(Self)
     }
 
-    /// Fails with `NotFound` if that process is not listening.
+    /// Wakes `process`. Fails with `NotFound` if that process is not listening.
     pub fn ring(process: &Identity) -> io::Result<()> {
         // SAFETY: the name is terminated, and the call gives a new handle.
         Self(unsafe { own(OpenEventW(EVENT_MODIFY_STATE, 0, name_for(process)?.as_ptr())) }?).set()
@@ -45,7 +45,7 @@ impl Event {
     }
 }
 
-/// Global, because a service and an operator are in different sessions.
+/// The name is global, because a service and an operator are in different sessions.
 fn name_for(process: &Identity) -> io::Result<Vec<u16>> {
     wide(format!(r"Global\opsctl-bell-{}-{}", process.pid, process.started.0))
 }

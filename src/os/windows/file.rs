@@ -1,4 +1,4 @@
-//! Files under Windows' rules: a lock keeps others from reading, and an open file keeps its name.
+//! Files under Windows' rules: a lock blocks readers, and an open file cannot be replaced.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, Seek, SeekFrom, Write};
@@ -21,7 +21,7 @@ use super::security::{CHANGE, Descriptor, Protection};
 use super::{create_file, create_folder, default_data_dir};
 use crate::os::access::{Access, Readers, folder_of};
 
-/// Virus scanners and indexers open a file that has changed, and close it again soon.
+/// How long to wait for a virus scanner or an indexer, which briefly opens a changed file.
 const HELD_FOR: Duration = Duration::from_secs(2);
 /// The upper half of the offset of the one byte that is locked, far beyond any file's end.
 const LOCKED_BYTE: u32 = 1 << 30;
@@ -29,7 +29,7 @@ const LOCKED_BYTE: u32 = 1 << 30;
 /// A reader sees the old content or the new, never a part. A link at `path` is replaced, not
 /// followed.
 pub fn replace_file(path: &Path, content: &[u8], readers: Readers) -> io::Result<()> {
-    // Made here, because tempfile would mark it as one that need never reach the disk.
+    // Create the file here: tempfile would flag it as temporary, so it might never reach the disk.
     let create = |path: &Path| File::create_new(path);
     let mut file = tempfile::Builder::new().prefix(".opsctl-").make_in(folder_of(path), create)?;
     if readers == Readers::Owner {
@@ -40,8 +40,8 @@ pub fn replace_file(path: &Path, content: &[u8], readers: Readers) -> io::Result
     rename_over(&file.into_temp_path(), path)
 }
 
-/// Puts `draft` in the place of `path`, which the caller must not have open. Waits a while for
-/// others to close it.
+/// Renames `draft` over `path`, which the caller must not have open. Waits a while for other
+/// processes to close `path`.
 pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
     let (from, to, start) = (long_path(draft)?, long_path(path)?, Instant::now());
     loop {
@@ -81,7 +81,7 @@ pub fn open_own_log(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
-/// A file or a folder, for reading its access list.
+/// Opens a file or a folder in order to read its access list.
 pub(super) fn open_to_inspect(path: &Path) -> io::Result<File> {
     File::options().access_mode(READ_CONTROL).custom_flags(FILE_FLAG_BACKUP_SEMANTICS).open(path)
 }
@@ -106,7 +106,7 @@ pub fn truncate(file: &File) -> io::Result<()> {
     for_writing(file)?.set_len(0)
 }
 
-/// The same file, at its end, with the rights that a handle for appending lacks.
+/// Reopens the file, positioned at its end, with the rights that an append-only handle lacks.
 pub(super) fn for_writing(file: &File) -> io::Result<File> {
     let sharing = FILE_SHARE_READ | FILE_SHARE_WRITE | FILE_SHARE_DELETE;
     let rights = GENERIC_READ | GENERIC_WRITE;
@@ -116,8 +116,8 @@ pub(super) fn for_writing(file: &File) -> io::Result<File> {
     file.seek(SeekFrom::End(0)).map(|_| file)
 }
 
-/// Absolute, free of links, and spelt as other programs expect it: `cmd.exe` cannot work in a
-/// folder that begins with `\\?\`.
+/// The absolute path, free of links, and spelt as other programs expect it: `cmd.exe` cannot work
+/// in a folder that begins with `\\?\`.
 pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     let real = path.canonicalize()?;
     let is_on_a_drive = matches!(
@@ -130,7 +130,7 @@ pub fn real_path(path: &Path) -> io::Result<PathBuf> {
 
 /// Makes this program startable from `folder` under another name, and returns that path.
 pub fn alias_program(folder: &Path, name: &str) -> io::Result<PathBuf> {
-    // A link to the running program could not be deleted for as long as it runs.
+    // Link to a copy, because a link to the running program cannot be deleted while it runs.
     let (copy, alias) = (folder.join("program"), folder.join(name).with_added_extension("exe"));
     if !copy.exists() {
         fs::copy(std::env::current_exe()?, &copy)?;

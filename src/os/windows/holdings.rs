@@ -1,4 +1,4 @@
-//! What a process has open. Of that, Windows tells only its sockets.
+//! What a process has open. Windows reveals only its sockets.
 
 use std::collections::HashMap;
 use std::io;
@@ -9,15 +9,15 @@ use super::sockets::{Socket, sockets};
 use super::table;
 use crate::model::{Holdings, LocalSocket, Pid, Process, ProcessState, Protocol, TASK_VARIABLES};
 
-/// Reads holdings, sharing the system's tables between the processes of one look.
+/// Reads holdings. All processes of one observation share one reading of the system's tables.
 #[derive(Default)]
 pub struct HoldingsReader {
     sockets: Option<HashMap<Pid, Vec<Socket>>>,
 }
 
 impl HoldingsReader {
-    /// Fills in `holdings`, unless the system refuses. A process that has ended meanwhile is marked
-    /// as a zombie. The list of its open files is always empty.
+    /// Fills in `holdings`, unless the system refuses. A process that has ended meanwhile is
+    /// recorded as a zombie. The list of open files is always empty.
     pub fn read(
         &mut self,
         process: &mut Process,
@@ -78,7 +78,7 @@ impl HoldingsReader {
     }
 }
 
-/// Whether a TCP or UDP socket has the port. In doubt, one has.
+/// Whether a TCP or UDP socket listens on the port. `true` if the tables cannot be read.
 pub fn is_port_taken(number: u16) -> bool {
     let has_it = |socket: &Socket| socket.listening && socket.port.number() == number;
     sockets().ok().is_none_or(|sockets| sockets.iter().any(has_it))

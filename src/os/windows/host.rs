@@ -15,7 +15,7 @@ use crate::model::{BootId, Disk, Host, Pid, Platform, UserId};
 
 pub const PLATFORM: Platform = Platform::Windows;
 
-/// Creation times are dates here, so they tell boots apart by themselves.
+/// One ID for all boots: start times on Windows are dates, so they already tell boots apart.
 pub(super) const EVERY_BOOT: BootId = BootId(0);
 
 pub fn boot_id() -> io::Result<BootId> {
@@ -26,7 +26,7 @@ pub fn current_user() -> UserId {
     own_token().map_or(UserId::UNKNOWN, Token::user)
 }
 
-/// Who is acting, if they have borrowed root's rights.
+/// The name of the real user, if this process runs with root's rights.
 pub fn user_behind_root() -> Option<String> {
     own_token().ok().filter(|token| token.user() == UserId::ROOT)?.name()
 }
@@ -42,7 +42,7 @@ pub fn default_data_dir() -> PathBuf {
     base.unwrap_or_else(|| r"C:\ProgramData".into()).join("opsctl")
 }
 
-/// This machine, now. Other users go by their numbers: a name may take a domain controller.
+/// Reads this host's facts. Other users stay numbers, since a name may need a domain controller.
 pub fn host() -> io::Result<Host> {
     let mut now = FILETIME::default();
     // SAFETY: the call fills in `now`.

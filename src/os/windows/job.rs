@@ -1,4 +1,4 @@
-//! Job objects. A process in one cannot leave it, and neither can what it starts.
+//! Job objects. Neither a process in a job nor its descendants can leave the job.
 
 use std::collections::HashMap;
 use std::io;
@@ -21,7 +21,7 @@ use super::security::{Descriptor, Protection};
 use super::table::is_console_host;
 use crate::model::{Identity, Pid};
 
-/// When its last handle closes, its processes are killed and its name goes.
+/// A job object. When its last handle closes, its processes are killed and its name is freed.
 pub struct Job(OwnedHandle);
 
 impl Job {
@@ -31,19 +31,19 @@ impl Job {
         job.kill_on_close(true).map(|()| job)
     }
 
-    /// Creates it, unless it exists.
+    /// Opens the job of `run_tag`, creating it if it does not exist.
     pub fn named(run_tag: u64) -> io::Result<Self> {
         let (name, private) = (name_for(run_tag)?, Descriptor::private()?);
         // SAFETY: both pointers outlive the call, which gives a new handle.
         let job = Self(unsafe { own(CreateJobObjectW(&private.attributes(), name.as_ptr())) }?);
-        // Its maker could put any process of theirs in it, and end ours.
+        // An untrusted owner could put its own processes in the job, and kill ours.
         if !Protection::of_object(&job.0)?.owner.is_trusted() {
             return Err(io::Error::other("another user has made a job object of its name"));
         }
         job.kill_on_close(true).map(|()| job)
     }
 
-    /// For looking only.
+    /// Opens the job of `run_tag` for queries only. `None`: there is no such job.
     pub fn find(run_tag: u64) -> io::Result<Option<Self>> {
         // SAFETY: the name is terminated, and the call gives a new handle.
         match unsafe { own(OpenJobObjectW(JOB_OBJECT_QUERY, 0, name_for(run_tag)?.as_ptr())) } {
@@ -63,7 +63,7 @@ impl Job {
         })
     }
 
-    /// Puts the calling process inside.
+    /// Puts the calling process in the job.
     pub fn enter(&self) -> io::Result<()> {
         // SAFETY: both handles are open.
         check(unsafe { AssignProcessToJobObject(self.raw(), GetCurrentProcess()) })
@@ -74,19 +74,19 @@ impl Job {
         check(unsafe { TerminateJobObject(self.raw(), KILLED) })
     }
 
-    /// Whether any process is inside, by the system's own count. A console host is one, and ends
-    /// soon after the last of the others.
+    /// Whether the job has any process, by the system's own count. That includes a console host,
+    /// which ends soon after the last of the other processes.
     pub fn is_populated(&self) -> io::Result<bool> {
         Ok(!self.pids()?.is_empty())
     }
 
-    /// The live processes inside, without the caller and the console hosts.
+    /// The live processes in the job, without the caller and the console hosts.
     pub fn members(&self) -> io::Result<Vec<Identity>> {
         Ok(self.pinned_members()?.iter().map(Pinned::identity).collect())
     }
 
-    /// Each is pinned first and proved a member afterwards, so that the proof cannot be about an
-    /// earlier holder of its PID.
+    /// Pins each process before checking that it is in the job, so that the check cannot be about
+    /// an earlier process with the same PID.
     pub fn pinned_members(&self) -> io::Result<Vec<Pinned>> {
         let mut pinned = HashMap::new();
         for pid in self.pids()?.into_iter().filter(|pid| pid.0 != std::process::id()) {
@@ -102,7 +102,7 @@ impl Job {
     }
 
     fn pids(&self) -> io::Result<Vec<Pid>> {
-        // The first word holds two counts, and the others a PID each.
+        // The first word holds two counts, and each later word holds a PID.
         let mut words = vec![0usize; 64];
         loop {
             let (place, bytes) = (words.as_mut_ptr(), size_of_val(&words[..]) as u32);
@@ -130,7 +130,7 @@ impl Job {
     }
 }
 
-/// Global, because a service and an operator are in different sessions.
+/// The name is global, because a service and an operator are in different sessions.
 fn name_for(run_tag: u64) -> io::Result<Vec<u16>> {
     wide(format!(r"Global\opsctl-run-{run_tag:016x}"))
 }

@@ -1,7 +1,7 @@
-//! Who answers at an address. This is how the agent's process is found: by what the system says of
-//! its port or pipe, and not by its name.
+//! Finds who listens at an address. The agent's process is identified by the port or pipe that it
+//! owns, and not by its name.
 //!
-//! A socket's path stands for a named pipe here, whose name derives from that path.
+//! On Windows a socket path stands for a named pipe, whose name is derived from that path.
 
 use std::fs::File;
 use std::io;
@@ -22,7 +22,7 @@ use crate::os::net;
 /// A listening socket or pipe on this host.
 #[derive(Clone, Copy, Debug)]
 pub struct Listener {
-    /// Who created it.
+    /// The user who created it.
     pub user: UserId,
     owner: Pid,
 }
@@ -44,9 +44,9 @@ pub fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     Ok(net::reached(address, listening.map(|it| (it.port.address, it.owner))).map(Listener::of))
 }
 
-/// The pipe of the socket at `path`. Connects to it, and sends nothing.
+/// The listener of the pipe that `path` stands for. Connects to it, and sends nothing.
 pub fn socket_listener(path: &Path) -> io::Result<Listener> {
-    // The server may learn who connects, but not act as them.
+    // The server may identify this client, but not impersonate it.
     let mut options = File::options();
     options.read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION);
     let (pipe, mut server) = (options.open(pipe_of(path)?)?, 0);
@@ -55,7 +55,7 @@ pub fn socket_listener(path: &Path) -> io::Result<Listener> {
     Ok(Listener::of(Pid(server)))
 }
 
-/// The same for every spelling of the path, whether or not all its folders exist yet.
+/// The pipe's name. Every spelling of `socket` gives the same, even before its folders exist.
 pub(super) fn pipe_of(socket: &Path) -> io::Result<PathBuf> {
     let socket = std::path::absolute(socket)?;
     let resolve = |top| Some(real_path(top).ok()?.join(socket.strip_prefix(top).ok()?));
@@ -64,13 +64,13 @@ pub(super) fn pipe_of(socket: &Path) -> io::Result<PathBuf> {
     Ok(format!(r"\\.\pipe\opsctl-{}{}", digest(&name), digest(&format!("pipe {name}"))).into())
 }
 
-/// The way to a local socket.
+/// How a client connects to a local socket.
 pub struct SocketRoute {
     pipe: PathBuf,
 }
 
 impl SocketRoute {
-    /// No folder guards a pipe's name, so while the agent is down anybody can take it.
+    /// Checks the pipe's owner, because anybody can take its name while the agent is down.
     pub fn to(socket: &Path) -> io::Result<Self> {
         let folders_owner = socket.parent().and_then(|folder| file_owner(folder).ok());
         let trusted = [Some(UserId::ROOT), Some(current_user()), folders_owner];
@@ -83,9 +83,9 @@ impl SocketRoute {
         }
     }
 
-    /// The route must outlive the client.
+    /// Makes `client` connect by this route. The route must outlive the client.
     pub fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
-        // An idle connection would keep a dead agent's pipe in being.
+        // An idle connection would keep the pipe open after the agent has died.
         client.windows_named_pipe(self.pipe.clone()).pool_max_idle_per_host(0)
     }
 }

@@ -1,4 +1,4 @@
-//! Reading how a process will take a request to stop. Windows shows only who its parent is.
+//! Reads how a process will react to a request to stop. Windows reveals only its parent.
 
 use crate::model::Identity;
 use crate::model::termination::Member;

@@ -1,6 +1,6 @@
 //! The Windows back end: process handles, job objects, consoles and named pipes.
 //!
-//! `docs/windows.md` says what differs from Linux, and what has been run where.
+//! `docs/windows.md` says what differs from Linux, and what has been tested where.
 
 #[cfg(not(target_pointer_width = "64"))]
 compile_error!("opsctl reads other processes' memory, and so needs a 64-bit build on Windows");

@@ -1,6 +1,6 @@
 //! A process's command line, variables and folder, which exist only in its own memory.
 //!
-//! The process can write anything there, so every length is bounded. The offsets are those of
+//! The process can write anything there, so every length is limited. The offsets are those of
 //! 64-bit Windows; a 32-bit process has this block too, but does not keep it up to date.
 
 use std::io;
@@ -20,7 +20,7 @@ use super::raw::{check, check_code};
 use crate::model::Pid;
 
 const COMMAND_LINE: usize = std::mem::offset_of!(RTL_USER_PROCESS_PARAMETERS, CommandLine);
-// The header leaves these two unnamed. A test holds them to what this process knows of itself.
+// The Windows headers do not name these two offsets. A test checks them on its own process.
 const DIRECTORY: usize = 0x38;
 const ENVIRONMENT: usize = 0x80;
 
@@ -52,7 +52,7 @@ impl Parameters {
     /// Entries of the form `NAME=value`.
     pub fn variables(&self) -> io::Result<Vec<String>> {
         let (mut at, mut block) = (self.word(ENVIRONMENT)?, Vec::new());
-        // By pages, because the one after the block's last may not exist.
+        // Read one page at a time, because the page after the block may not be mapped.
         while block.len() < ENVIRONMENT_LIMIT / 2 {
             let (bytes, searched) = (PAGE - at % PAGE, block.len().saturating_sub(1));
             block.extend(self.units(at, bytes)?);
@@ -65,7 +65,7 @@ impl Parameters {
         Ok(entries.map(String::from_utf16_lossy).collect())
     }
 
-    /// A `UNICODE_STRING`: a length in bytes of 16 bits, and in the next word an address.
+    /// Reads a `UNICODE_STRING`: a 16-bit length in bytes, then an address in the next word.
     fn text(&self, offset: usize) -> io::Result<String> {
         let (bytes, address) =
             (self.word(offset)? & 0xffff, self.word(offset + size_of::<usize>())?);
@@ -86,14 +86,14 @@ impl Parameters {
 
     fn read(&self, address: usize, into: &mut [u8]) -> io::Result<()> {
         let (process, from) = (self.process.as_raw_handle(), without_provenance(address));
-        // SAFETY: `into` has the stated length. The other address is the system's to check.
+        // SAFETY: `into` has the stated length. The system checks the address in the other process.
         check(unsafe {
             ReadProcessMemory(process, from, into.as_mut_ptr().cast(), into.len(), null_mut())
         })
     }
 }
 
-/// The PID that its parent had.
+/// The PID of the process's parent, which may have ended since.
 pub fn parent(process: &Pinned) -> io::Result<Pid> {
     Ok(Pid(basics(process)?.InheritedFromUniqueProcessId as u32))
 }

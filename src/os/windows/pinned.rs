@@ -18,7 +18,7 @@ use super::{console, security, trees};
 use crate::model::{Identity, Pid, Signal};
 use crate::os::Exit;
 
-/// The exit code of a killed process: what a shell on Linux shows for one.
+/// The exit code of a killed process. It is what a Linux shell shows after SIGKILL.
 pub(super) const KILLED: u32 = 137;
 
 /// A handle, and the identity of the process behind it.
@@ -26,25 +26,25 @@ pub(super) const KILLED: u32 = 137;
 pub struct Pinned {
     identity: Identity,
     handle: OwnedHandle,
-    /// It had begun to end before it was pinned.
+    /// Whether the process was already exiting when it was pinned.
     came_late: bool,
 }
 
 impl Pinned {
-    /// Pins exactly this process. `None`: it is gone, whoever has its PID now.
+    /// Pins exactly this process. `None`: it is gone, even if another process now has its PID.
     pub fn open(identity: &Identity) -> io::Result<Option<Self>> {
         match Self::open_pid(identity.pid) {
             Ok(pinned) => Ok(pinned.filter(|pinned| pinned.identity.is(identity))),
-            // The refusal may come from another process that has the PID now.
+            // The error may be about another process that has reused the PID.
             Err(_) if !super::table::lists(identity)? => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    /// Pins whichever process has this PID now, one that has ended too. A refusal is an error: it
-    /// does not say that the process is gone.
+    /// Pins whichever process has this PID now, even one that has ended. Denied access is an error,
+    /// because it does not show that the process is gone.
     pub fn open_pid(pid: Pid) -> io::Result<Option<Self>> {
-        // PIDs are multiples of four, and the system would round any other down.
+        // PIDs are multiples of four. Windows would round any other number down.
         if !pid.0.is_multiple_of(4) {
             return Ok(None);
         }
@@ -62,7 +62,7 @@ impl Pinned {
         Ok(Self { identity, handle, came_late })
     }
 
-    /// For a process that the caller has created, and so has seen from its start.
+    /// Pins a process that the caller has created, and so has watched from its start.
     pub(super) fn born(pid: Pid, handle: OwnedHandle) -> io::Result<Self> {
         Ok(Self { came_late: false, ..Self::from_handle(pid, handle)? })
     }
@@ -75,7 +75,7 @@ impl Pinned {
         self.identity
     }
 
-    /// Does what comes nearest to the signal. A process that has ended meanwhile is no error.
+    /// Does the nearest equivalent of the signal. It is no error if the process has ended.
     pub fn signal(&self, signal: Signal) -> io::Result<()> {
         match signal {
             Signal::Kill => self.kill(),
@@ -92,7 +92,7 @@ impl Pinned {
             // SAFETY: the handle is open.
             check(unsafe { TerminateProcess(handle.as_raw_handle(), KILLED) })
         });
-        // A process that is ending already refuses.
+        // The call fails for a process that is already exiting.
         killed.or_else(|error| if self.is_ending()? { Ok(()) } else { Err(error) })
     }
 
@@ -104,10 +104,10 @@ impl Pinned {
         wait_for_exits([self], Duration::ZERO)
     }
 
-    /// For a process that has ended.
+    /// How the process ended. Call this only after it has ended.
     pub(super) fn exit(&self) -> Exit {
         match exit_code(&self.handle) {
-            // A job that closes kills with this code, so it is success only if the exit was seen.
+            // Closing a job also kills with code 0, so 0 is success only if the exit was watched.
             Ok(0) if self.came_late => Exit::Unknown,
             Ok(code) => Exit::Code(code.cast_signed()),
             Err(_) => Exit::Unknown,
@@ -123,7 +123,7 @@ impl Pinned {
         self.handle.as_raw_handle()
     }
 
-    /// Another handle to the same process: the first keeps the PID from changing hands.
+    /// Opens another handle to this process. The first handle keeps the PID from being reused.
     pub(super) fn with_rights(&self, rights: u32) -> io::Result<OwnedHandle> {
         open_process(self.identity.pid, rights)
     }

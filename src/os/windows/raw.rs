@@ -15,10 +15,10 @@ use crate::os::access::folder_of;
 
 /// Ticks are microseconds since 1970, which a JSON reader's doubles still hold exactly.
 pub const TICKS_PER_SECOND: u64 = 1_000_000;
-/// In the system's units of 100 ns since 1601.
+/// The Unix epoch, in Windows' units of 100 ns since 1601.
 const UNIX_EPOCH: u64 = 116_444_736_000_000_000;
 
-/// Terminated by a NUL, and so refused if it holds one.
+/// Encodes `text` as UTF-16 with a final NUL. Fails if `text` contains a NUL.
 pub fn wide(text: impl AsRef<OsStr>) -> io::Result<Vec<u16>> {
     let units: Vec<u16> = text.as_ref().encode_wide().chain([0]).collect();
     match units[..units.len() - 1].contains(&0) {
@@ -38,7 +38,7 @@ pub unsafe fn text_at(start: *const u16) -> String {
     }
 }
 
-/// The one form of a path that may be longer than 260 characters. Its folder must exist.
+/// The only form of `path` that may be longer than 260 characters. Its folder must exist.
 pub fn long_path(path: &Path) -> io::Result<Vec<u16>> {
     wide(folder_of(path).canonicalize()?.join(path.file_name().unwrap_or_default()))
 }
@@ -47,7 +47,7 @@ pub fn check(result: i32) -> io::Result<()> {
     if result == 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// For the functions that return their error, and zero on success.
+/// Checks the result of a function that returns an error code, or zero on success.
 pub fn check_code(code: u32) -> io::Result<()> {
     if code == 0 { Ok(()) } else { Err(io::Error::from_raw_os_error(code.cast_signed())) }
 }
@@ -63,7 +63,7 @@ pub unsafe fn own(handle: HANDLE) -> io::Result<OwnedHandle> {
     if handle.is_null() || handle == INVALID_HANDLE_VALUE {
         return Err(io::Error::last_os_error());
     }
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the handle has no other owner.
     Ok(unsafe { OwnedHandle::from_raw_handle(handle) })
 }
 
@@ -72,7 +72,7 @@ pub fn buffer(bytes: usize) -> Vec<u64> {
     vec![0; bytes.div_ceil(size_of::<u64>())]
 }
 
-/// Which of at most 64 handles is signalled first. `None`: the time is up.
+/// Waits for one of at most 64 handles, and returns its index. `None`: the time is up.
 pub fn wait_for_any(handles: &[HANDLE], timeout: Option<Duration>) -> io::Result<Option<usize>> {
     let rounded_up = |it: Duration| it.as_micros().div_ceil(1000).min((INFINITE - 1).into()) as u32;
     let millis = timeout.map_or(INFINITE, rounded_up);
@@ -83,7 +83,7 @@ pub fn wait_for_any(handles: &[HANDLE], timeout: Option<Duration>) -> io::Result
     }
 }
 
-/// In units of 100 ns.
+/// `time` as one number, in units of 100 ns.
 pub fn span(time: FILETIME) -> u64 {
     u64::from(time.dwHighDateTime) << 32 | u64::from(time.dwLowDateTime)
 }

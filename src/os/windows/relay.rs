@@ -1,5 +1,5 @@
-//! For a process that stands between a supervisor and a task. It receives console events instead of
-//! dying of them, and exits with the task's status.
+//! Support for a process that stands between a supervisor and a task. That process handles console
+//! events instead of being killed by them, and exits with the task's status.
 
 use std::ffi::OsString;
 use std::io;
@@ -35,7 +35,7 @@ impl Received {
         self.0 == signal
     }
 
-    /// A task on the same console has had the event already.
+    /// Does nothing: a task on the same console has already received the event.
     pub fn forward(self, _to: &Pinned) {}
 }
 
@@ -51,8 +51,8 @@ impl Relay {
         Ok(Self { rung: Event::listen()?, interrupted })
     }
 
-    /// Starts a command inside `containment`, which the caller holds, with this process's stdio. It dies
-    /// if this process does.
+    /// Starts a command inside `containment`, which the caller holds, with this process's stdio.
+    /// The command dies if this process does.
     pub fn spawn(
         &self,
         program: &OsString,
@@ -91,7 +91,7 @@ pub fn executor_above(process: &Process) -> Option<Pid> {
         describe(&mut parent).ok()?;
         (parent.started() <= child.started()).then_some(parent)
     };
-    // Bounded, because reused PIDs can make parent links loop.
+    // Limit the depth, because reused PIDs can make parent links loop.
     let mut ancestors = std::iter::successors(parent(process), parent).take(64);
     ancestors.find(|it| it.command.get(1).is_some_and(|word| word == "executor")).map(|it| it.pid())
 }
@@ -105,7 +105,7 @@ pub fn exit_like(exit: Exit) -> ! {
     })
 }
 
-/// Runs this command, and ends as it does. Returns only if it cannot be started.
+/// Runs the command, and exits with its status. Returns only if it cannot be started.
 pub fn become_command(program: &OsString, arguments: &[OsString]) -> io::Error {
     let run = || {
         let (_relay, job) = (Relay::start()?, Job::unnamed()?);

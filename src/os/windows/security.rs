@@ -34,11 +34,11 @@ use crate::model::{LogonId, UserId, digest};
 
 const SYSTEM: &str = "S-1-5-18";
 const ADMINISTRATORS: &str = "S-1-5-32-544";
-/// Stands for whoever owns the object.
+/// The SID that stands for whoever owns the object.
 const OWNER_RIGHTS: &str = "S-1-3-4";
 
 pub const READ: u32 = GENERIC_ALL | GENERIC_READ | FILE_READ_DATA;
-/// On a folder, the two rights to its data are those to add files and folders.
+/// The rights that change an object. On a folder, the two data rights add files and folders.
 pub const CHANGE: u32 = GENERIC_ALL
     | GENERIC_WRITE
     | FILE_WRITE_DATA
@@ -75,13 +75,13 @@ impl Sid {
         UserId(number.clamp(1, UserId::UNKNOWN.0 - 1))
     }
 
-    /// Whether it is this user, or one who could become this user anyway.
+    /// Whether the SID is this user, or a user who could become this user anyway.
     pub fn is_trusted(&self) -> bool {
         self.user() == UserId::ROOT || own_token().is_ok_and(|token| token.sid == *self)
     }
 }
 
-/// Who a process acts as.
+/// An access token, which says who a process acts as.
 pub struct Token {
     handle: OwnedHandle,
     sid: Sid,
@@ -100,7 +100,7 @@ impl Token {
         if self.is_administrator().unwrap_or(false) { UserId::ROOT } else { self.sid.user() }
     }
 
-    /// Without elevation the group is in the token, but not enabled.
+    /// Without elevation, the Administrators group is in the token but is not enabled.
     fn is_administrator(&self) -> io::Result<bool> {
         let answer = ask(&self.handle, TokenGroups)?;
         // SAFETY: the answer is of this type, and holds as many groups as it says, with their SIDs.
@@ -191,10 +191,10 @@ pub fn enable_debugging() -> io::Result<()> {
 pub struct Descriptor(PSECURITY_DESCRIPTOR);
 
 impl Descriptor {
-    /// For this user, SYSTEM and administrators alone, whatever the parent folder grants.
+    /// Admits only this user, SYSTEM and administrators, whatever the parent folder grants.
     pub fn private() -> io::Result<Self> {
         let token = own_token()?;
-        // Named, because the default owner depends on the host's policy.
+        // Set the owner explicitly, because the default owner depends on the host's policy.
         let owner = if token.user() == UserId::ROOT { ADMINISTRATORS } else { &token.sid.0 };
         let allowed = [&token.sid.0, SYSTEM, ADMINISTRATORS];
         let entries: String = allowed.map(|sid| format!("(A;OICI;GA;;;{sid})")).concat();
@@ -211,7 +211,7 @@ impl Descriptor {
         Ok(Self(descriptor))
     }
 
-    /// Valid for as long as `self` is.
+    /// The result is valid for as long as `self` lives.
     pub fn attributes(&self) -> SECURITY_ATTRIBUTES {
         let length = size_of::<SECURITY_ATTRIBUTES>() as u32;
         SECURITY_ATTRIBUTES { nLength: length, lpSecurityDescriptor: self.0, bInheritHandle: 0 }
@@ -234,7 +234,7 @@ impl Drop for Descriptor {
 /// Who owns an object, and what its access list grants.
 pub struct Protection {
     pub owner: Sid,
-    /// `None`: it has no list, and so is open to all.
+    /// `None`: the object has no access list, and so is open to all.
     grants: Option<Vec<(Sid, u32)>>,
 }
 

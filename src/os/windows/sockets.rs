@@ -15,14 +15,14 @@ use super::raw::{buffer, check_code};
 use crate::model::{Pid, Port, Protocol};
 
 pub struct Socket {
-    /// Its own end.
+    /// The local address and port.
     pub port: Port,
-    /// Otherwise it is a connection.
+    /// `false` for a connection.
     pub listening: bool,
     pub owner: Pid,
 }
 
-/// Those that listen or are connected.
+/// The sockets that listen or are connected.
 pub fn sockets() -> io::Result<Vec<Socket>> {
     let socket = |protocol, ip: IpAddr, port: u32, state: u32, owner| {
         let address = SocketAddr::new(ip, u16::from_be(port as u16));
@@ -62,7 +62,7 @@ pub fn sockets() -> io::Result<Vec<Socket>> {
 
 /// # Safety
 ///
-/// `Row` is the row, with its owner's PID, of this protocol and family.
+/// `Row` is the row type, with the owner's PID, for this protocol and address family.
 unsafe fn rows<Row: Copy>(protocol: Protocol, family: u16) -> io::Result<Vec<Row>> {
     let mut bytes = 1 << 16;
     loop {
@@ -81,7 +81,7 @@ unsafe fn rows<Row: Copy>(protocol: Protocol, family: u16) -> io::Result<Vec<Row
             match code {
                 // The table may grow between two calls.
                 ERROR_INSUFFICIENT_BUFFER => bytes = bytes.saturating_mul(2),
-                // A host without IPv6.
+                // The host has no IPv6.
                 windows_sys::Win32::Foundation::ERROR_NOT_SUPPORTED => return Ok(Vec::new()),
                 code => {
                     check_code(code)?;

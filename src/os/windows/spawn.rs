@@ -1,6 +1,6 @@
 //! Starting a process inside its jobs, with only the handles that are meant for it.
 //!
-//! Not by `std::process`, which passes on every inheritable handle and can name no job.
+//! `std::process` is not used: it passes on every inheritable handle, and cannot assign a job.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -29,10 +29,10 @@ use crate::model::{Identity, Pid};
 pub struct Spawn<'a> {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
-    /// `None`: the caller's, as for the next.
+    /// `None`: inherit from the caller. The same holds for `directory`.
     pub variables: Option<Vec<(String, String)>>,
     pub directory: Option<PathBuf>,
-    /// Input, output and error. `None`: nothing, and nowhere.
+    /// Standard input, output and error. `None`: the NUL device.
     pub stdio: [Option<BorrowedHandle<'a>>; 3],
     pub job: Option<&'a Job>,
     pub flags: u32,
@@ -43,8 +43,8 @@ impl Spawn<'_> {
         Ok(self.create(self.job.as_slice(), 0)?.0)
     }
 
-    /// The command runs only after `announce` has succeeded. If the caller dies before it runs, it
-    /// dies too: until then it is in a second job, which only the caller holds.
+    /// The command runs only after `announce` has succeeded. Until then it is also in a second job
+    /// that only the caller holds, so it dies if the caller dies first.
     pub fn start_after(
         &self,
         announce: impl FnOnce(Identity) -> io::Result<()>,
@@ -60,7 +60,7 @@ impl Spawn<'_> {
         cradle.kill_on_close(false).map(|()| process)
     }
 
-    /// Gives the process and its first thread.
+    /// Returns the process and its first thread.
     fn create(&self, jobs: &[&Job], flags: u32) -> io::Result<(Pinned, OwnedHandle)> {
         let found = self.find_program()?;
         let (program, line) = match command_line::is_batch_file(&found) {
@@ -108,7 +108,7 @@ impl Spawn<'_> {
         Ok((Pinned::born(Pid(made.dwProcessId), process)?, thread))
     }
 
-    /// A bare name is sought on the new process's `PATH` alone. Windows would try the caller's
+    /// Searches for a bare name only on the new process's `PATH`. Windows would try the caller's
     /// folders first.
     fn find_program(&self) -> io::Result<PathBuf> {
         let path = match &self.variables {
@@ -204,7 +204,7 @@ impl Drop for Attributes<'_> {
     }
 }
 
-/// `C:\Windows\System32`, as a rule.
+/// The system folder, usually `C:\Windows\System32`.
 pub fn system_folder() -> PathBuf {
     let mut path = [0; 260];
     // SAFETY: `path` has the stated length.
@@ -212,7 +212,7 @@ pub fn system_folder() -> PathBuf {
     OsString::from_wide(path.get(..length as usize).unwrap_or_default()).into()
 }
 
-/// This program again, with no console and nothing of the caller's.
+/// Prepares to start this program again, with no console and nothing inherited from the caller.
 pub fn own_program<'a>(
     arguments: &[&OsStr],
     variables: &[(&str, String)],

@@ -45,7 +45,7 @@ pub fn process_table() -> io::Result<Vec<Process>> {
     Ok(table)
 }
 
-/// Whether this very process is alive. It takes no right to the process.
+/// Whether exactly this process is alive. This needs no access rights to the process.
 pub(super) fn lists(identity: &Identity) -> io::Result<bool> {
     Ok(snapshot()?.iter().any(|process| process.identity.is(identity)))
 }
@@ -70,7 +70,7 @@ fn snapshot() -> io::Result<Vec<Process>> {
 
 /// # Safety
 ///
-/// `entry` is the first of a chain in which each is followed by its threads.
+/// `entry` is the first of a chain of process entries, each followed by its threads.
 unsafe fn entries(mut entry: *const SYSTEM_PROCESS_INFORMATION) -> Vec<Process> {
     let mut table = Vec::new();
     loop {
@@ -99,7 +99,7 @@ unsafe fn entries(mut entry: *const SYSTEM_PROCESS_INFORMATION) -> Vec<Process> 
 ///
 /// `first` points at `count` items, aligned or not.
 unsafe fn copy_of<T>(first: *const T, count: usize) -> Vec<T> {
-    // SAFETY: the caller vouches for them.
+    // SAFETY: the caller guarantees that there are `count` items.
     (0..count).map(|index| unsafe { first.add(index).read_unaligned() }).collect()
 }
 
@@ -108,7 +108,7 @@ fn row(
     threads: &[SYSTEM_THREAD_INFORMATION],
     name: &[u16],
 ) -> Process {
-    // The header leaves the three times unnamed. A test holds them to `GetProcessTimes`.
+    // The Windows headers do not name these times. A test compares them with `GetProcessTimes`.
     let time = |at: usize| u64::from_ne_bytes(std::array::from_fn(|it| entry.Reserved1[at + it]));
     let (created, user, kernel) = (time(24), time(32), time(40));
     let is_suspended = |it: &SYSTEM_THREAD_INFORMATION| {
@@ -135,8 +135,8 @@ fn row(
     }
 }
 
-/// Whichever process has this PID now, with the cheap fields only. Only the whole table tells its
-/// threads and whether it is suspended.
+/// The process that has this PID now, with the cheap fields only. Its thread count and whether it
+/// is suspended are known only from the whole table.
 pub fn process(pid: Pid) -> io::Result<Option<Process>> {
     let Some(pinned) = Pinned::open_pid(pid)? else { return Ok(None) };
     let (mut memory, bytes) =
@@ -183,7 +183,7 @@ pub(super) fn program(process: &Pinned) -> Option<PathBuf> {
     Some(OsString::from_wide(path.get(..length as usize)?).into())
 }
 
-/// The system starts one beside every console, and ends it after the console's last process.
+/// Windows starts a console host for each console, and ends it after the console's last process.
 pub(super) fn is_console_host(process: &Pinned) -> bool {
     let is_the_systems =
         |path: &Path| path.as_os_str().eq_ignore_ascii_case(system_folder().join("conhost.exe"));

@@ -6,7 +6,7 @@ use tokio::signal::windows::{CtrlBreak, CtrlC, CtrlClose, ctrl_break, ctrl_c, ct
 
 use crate::os::Interruption;
 
-/// The events that would otherwise end the program with its console unrestored.
+/// The events that would otherwise end the program before it has restored the console.
 pub struct Interruptions(CtrlC, CtrlBreak, CtrlClose);
 
 impl Interruptions {
@@ -27,7 +27,7 @@ impl Interruptions {
 /// Windows has no job control, so this returns at once.
 pub fn suspend() {}
 
-/// A console takes text, whatever its code page.
+/// Always `true`: a console accepts Unicode text, whatever its code page.
 pub fn terminal_takes_utf8() -> bool {
     true
 }

@@ -33,7 +33,7 @@ impl ContainmentSource {
         ContainmentKind::JobObject
     }
 
-    /// A job can limit only committed memory, which runtimes reserve far more of than they use.
+    /// Always `false`: a job limits only committed memory, and runtimes commit more than they use.
     pub fn can_limit_memory(&self) -> bool {
         false
     }
@@ -43,7 +43,7 @@ impl ContainmentSource {
     }
 }
 
-/// A handle on the run's job object. The run is killed when the last one closes.
+/// A handle on the run's job object. The run is killed when the last handle closes.
 pub struct Hold(pub(in crate::os::windows) Job);
 
 impl Containment {
@@ -68,17 +68,17 @@ impl Containment {
         Job::named(self.number()).map(Hold)
     }
 
-    /// `hold` has already created the job object.
+    /// Does nothing: `hold` has already created the job object.
     pub fn prepare(&self, _memory_limit: Option<u64>) -> io::Result<()> {
         Ok(())
     }
 
-    /// The live processes that are inside. No descendant is outside, so `_root` adds none.
+    /// The live processes in the job. No descendant can leave a job, so `_root` is not needed.
     pub fn members(&self, _root: Option<&Identity>) -> io::Result<Vec<Identity>> {
         Job::find(self.number())?.map_or(Ok(Vec::new()), |job| job.members())
     }
 
-    /// A console event reaches the rest of the run too.
+    /// Signals the main process. A console event also reaches the rest of the run.
     pub fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
         match signal {
             Signal::Int | Signal::Term => console::interrupt(main, self.members(None)?),
@@ -95,7 +95,7 @@ impl Containment {
         wait_for_exits(&members?, Duration::MAX).map(drop)
     }
 
-    /// Whether a process is inside.
+    /// Whether the job has any process in it.
     pub fn is_populated(&self) -> io::Result<bool> {
         Job::find(self.number())?.map_or(Ok(false), |job| job.is_populated())
     }
@@ -104,7 +104,7 @@ impl Containment {
         false
     }
 
-    /// The job object disappears with its last handle.
+    /// Does nothing: the job object disappears when its last handle closes.
     pub fn remove(&self) {}
 }
 
@@ -122,7 +122,7 @@ pub fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::
     Ok(())
 }
 
-/// Those of `roots` that are alive, and all that descend from them through live processes.
+/// The live processes among `roots`, and their descendants through live parents.
 pub fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
     let table = process_table()?;
     let tree = ProcessTree::new(&table);

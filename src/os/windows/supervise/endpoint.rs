@@ -20,9 +20,9 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Listens on the pipe that `path` stands for, unless another user has made it.
+    /// Listens on the pipe that `path` stands for, unless another user created that pipe.
     ///
-    /// It need not be new: a pipe lasts for as long as a client of the last agent has it open.
+    /// The pipe may exist already: it lasts while a client of the previous agent has it open.
     pub fn bind(path: &Path) -> io::Result<Self> {
         let mut endpoint = Self { pipe: pipe_of(path)?, waiting: Vec::new() };
         let failed = |why| io::Error::other(format!("{}: {why}", endpoint.pipe.display()));

@@ -13,17 +13,17 @@ const INHERITED: [&str; 27] = [
     "USERNAME", "USERPROFILE", "windir",
 ];
 
-/// The agent's values of those variables. Of two entries with one name, the later counts.
+/// The agent's values of the `INHERITED` variables. If a name appears twice, the later entry wins.
 pub fn inherited_variables() -> Vec<(String, String)> {
     INHERITED.iter().filter_map(|&name| Some((name.to_owned(), env::var(name).ok()?))).collect()
 }
 
-/// A key that is equal for two spellings of one variable's name.
+/// A key for comparing variable names, which Windows does without regard to case.
 pub fn variable_key(name: &str) -> String {
     name.to_uppercase()
 }
 
-/// The file names that a command can mean. A file without an extension is no program.
+/// The file names that a command can refer to. A file without an extension is not a program.
 pub fn program_names(command: &str) -> Vec<String> {
     let as_given = Path::new(command).extension().map(|_| command.to_owned());
     let extended = ["com", "exe", "bat", "cmd"].map(|extension| format!("{command}.{extension}"));

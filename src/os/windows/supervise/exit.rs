@@ -15,7 +15,7 @@ use windows_sys::Win32::System::Threading::{
 use crate::os::windows::pinned::KILLED;
 use crate::os::{Exit, Pinned, Reaped};
 
-/// The commands that this process has started and not yet collected. Windows keeps no such list.
+/// The children that this process has started and not yet collected. Windows keeps no such list.
 static CHILDREN: Mutex<Vec<Pinned>> = Mutex::new(Vec::new());
 
 pub(in crate::os::windows) fn children() -> MutexGuard<'static, Vec<Pinned>> {
@@ -59,7 +59,7 @@ pub async fn exited(process: &Pinned) {
 
 /// A wait in the system's thread pool.
 struct Watch<'a> {
-    /// The wait's handle, as a number that can go between threads.
+    /// The wait's handle, stored as a number so that it can be sent between threads.
     registration: usize,
     ended: Box<Notify>,
     _process: &'a Pinned,
@@ -91,7 +91,7 @@ impl<'a> Watch<'a> {
 
 impl Drop for Watch<'_> {
     fn drop(&mut self) {
-        // SAFETY: it is registered. This second argument makes the call wait for the callback.
+        // SAFETY: the wait is registered. The second argument makes the call wait for the callback.
         unsafe { UnregisterWaitEx(self.registration as _, INVALID_HANDLE_VALUE) };
     }
 }

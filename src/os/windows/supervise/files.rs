@@ -1,4 +1,4 @@
-//! The agent's files. Tasks run as its own user here, so everything is that user's alone.
+//! The agent's files. On Windows tasks run as the agent's user, so every file is private to it.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
@@ -17,7 +17,7 @@ use crate::os::windows::file::open_to_inspect;
 use crate::os::windows::raw::{check, long_path};
 use crate::os::windows::security::{CHANGE, Descriptor, Protection, READ};
 
-/// Creates a folder unless it exists. Its parent must.
+/// Creates a folder unless it exists. Its parent must exist.
 pub fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Result<()> {
     let (path, private) = (long_path(path)?, Descriptor::private()?);
     // SAFETY: both pointers outlive the call.
@@ -75,7 +75,7 @@ pub fn write_beneath(
     _owner: Option<&Account>,
 ) -> io::Result<()> {
     let ((names, name), mut path) = (steps_inside(relative)?, root.to_owned());
-    // Such a name would mean a drive, or a second stream of another file.
+    // A colon would name a drive, or an alternate data stream of another file.
     if relative.as_os_str().as_encoded_bytes().contains(&b':') {
         return Err(io::Error::other("a name on Windows cannot hold a colon"));
     }
@@ -93,7 +93,7 @@ pub fn write_beneath(
     }
 }
 
-/// NTFS journals its names, and `rename_over` waits for the disk.
+/// Does nothing: NTFS journals changes to folders, and `rename_over` waits for the disk.
 pub fn sync_folder(_: &Path) -> io::Result<()> {
     Ok(())
 }

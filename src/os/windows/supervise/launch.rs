@@ -15,7 +15,7 @@ use crate::os::windows::file::for_writing;
 use crate::os::windows::spawn::{Spawn, own_program};
 use crate::os::{Launch, Pinned, own_identity};
 
-/// The user that a task runs as. Here that is always the agent's, so there is never one.
+/// The user that a task runs as. Never constructed: on Windows, tasks run as the agent's user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub name: String,
@@ -30,12 +30,12 @@ impl Account {
 }
 
 /// Starts `<this program> executor <folder>` with only `variables` as its environment.
-/// Returns it with its standard error, which says why it failed if it exits at once.
+/// Returns the executor and its standard error, which says why it failed if it exits at once.
 pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<(Pinned, File)> {
     let (errors, stderr) = io::pipe()?;
     let mut executor = own_program(&["executor".as_ref(), folder.as_os_str()], variables)?;
     executor.stdio[2] = Some(stderr.as_handle());
-    // If the agent is in a job, that job may end with it. Not every job lets a process leave.
+    // Leave the agent's job, if any, which may end with the agent. Some jobs forbid leaving.
     executor.flags |= CREATE_BREAKAWAY_FROM_JOB;
     let started = executor.start().or_else(|_| {
         executor.flags &= !CREATE_BREAKAWAY_FROM_JOB;
@@ -44,7 +44,7 @@ pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result
     Ok((started?, OwnedHandle::from(errors).into()))
 }
 
-/// It was started detached. This undoes what tasks would still inherit from the agent.
+/// The executor starts detached, so this only resets what tasks would inherit from the agent.
 pub fn become_executor() -> io::Result<Identity> {
     // SAFETY: with no handler, the call only stops Ctrl-C from being ignored.
     unsafe { SetConsoleCtrlHandler(None, 0) };
@@ -57,8 +57,8 @@ pub fn settle() {}
 impl Launch {
     /// Starts the command inside `containment`, which the caller holds, on a console of its own.
     ///
-    /// The command runs only if `announce` succeeds: whenever the caller dies, no command is
-    /// running that was not announced.
+    /// The command runs only after `announce` succeeds. So even if the caller dies, no unannounced
+    /// command is left running.
     pub fn spawn(
         &self,
         containment: &Containment,

@@ -7,7 +7,7 @@ use windows_sys::Win32::System::WindowsProgramming::QueryUnbiasedInterruptTime;
 
 use crate::model::Pid;
 
-/// In bytes.
+/// The physical memory, in bytes.
 pub fn total_memory() -> u64 {
     let length = size_of::<MEMORYSTATUSEX>() as u32;
     let mut status = MEMORYSTATUSEX { dwLength: length, ..MEMORYSTATUSEX::default() };
@@ -16,7 +16,7 @@ pub fn total_memory() -> u64 {
     status.ullTotalPhys
 }
 
-/// Time since boot: the same in every process, and unmoved by steps of the wall clock.
+/// Time since boot. It is the same in every process, and ignores changes to the wall clock.
 pub fn uptime() -> Duration {
     let mut hundreds_of_nanos = 0;
     // SAFETY: the call fills in the number.
@@ -24,7 +24,7 @@ pub fn uptime() -> Duration {
     Duration::from_micros(hundreds_of_nanos / 10)
 }
 
-/// Always unknown: Windows counts CPU time in ticks, so it need not change when a process wakes.
+/// Always `None`: Windows counts CPU time in whole ticks, so a short wake-up may not show.
 pub fn run_time(_: Pid) -> Option<Duration> {
     None
 }

@@ -20,7 +20,7 @@ use windows_sys::Win32::System::Console::{STD_ERROR_HANDLE, SetStdHandle};
 use crate::os::windows::raw::check;
 use crate::os::{Interruptions, open_own_log, uptime};
 
-/// The manager ignores this name for a service that has a process to itself.
+/// The service manager ignores this name for a service that runs in its own process.
 const NAME: &str = "opsctl";
 const STARTS_WITHIN: Duration = Duration::from_mins(1);
 /// A log that is longer than this at start-up is renamed, and replaces the previous old log.
@@ -34,7 +34,7 @@ static STOP: Notify = Notify::const_new();
 pub struct Service(());
 
 impl Service {
-    /// From here on, standard error goes to `log`.
+    /// Connects to the service manager, and redirects standard error to `log`.
     pub fn connect(log: &Path) -> io::Result<Self> {
         let (sender, connected) = mpsc::channel();
         let sender = CONNECTED.get_or_init(|| sender);
@@ -70,7 +70,7 @@ fn send_errors_to(log: &Path) -> io::Result<()> {
 
 define_windows_service!(entry, register);
 
-/// The service runs on after this returns, until it reports that it has stopped.
+/// The service keeps running after this returns, until it reports that it has stopped.
 fn register(_: Vec<OsString>) {
     let obey = |control| match control {
         ServiceControl::Stop | ServiceControl::Preshutdown => {
@@ -96,7 +96,7 @@ fn report(state: ServiceState, wait_hint: Duration, exit_code: u8) {
             0 => ServiceExitCode::NO_ERROR,
             code => ServiceExitCode::ServiceSpecific(code.into()),
         },
-        // The manager takes a rising number as a sign of progress.
+        // The service manager treats a rising checkpoint as progress.
         checkpoint: if wait_hint.is_zero() { 0 } else { uptime().as_secs() as u32 },
         wait_hint,
         process_id: None,

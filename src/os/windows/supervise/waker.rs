@@ -11,7 +11,7 @@ use crate::os::windows::raw::wait_for_any;
 /// Wakes when the agent calls [`wake`].
 pub struct Waker(Event);
 
-/// Wakes an executor. It does nothing to one that is not yet listening.
+/// Wakes an executor. Does nothing if the executor is not listening yet.
 pub fn wake(executor: &Pinned) -> io::Result<()> {
     match Event::ring(&executor.identity()) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
@@ -24,7 +24,7 @@ impl Waker {
         Event::listen().map(Self)
     }
 
-    /// Always `false`: NTFS announces a write only once it has left the cache.
+    /// Always `false`: NTFS reports a write only after the data has left the cache.
     pub fn watch_folder(&self) -> bool {
         false
     }
