@@ -1,4 +1,4 @@
-//! Who may use a file, and where it may lie.
+//! Who may use a file, and which paths stay inside a folder.
 
 use std::ffi::OsStr;
 use std::io;
@@ -25,7 +25,7 @@ pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The folders on the way to a file, and its name, unless the path leaves the folder it starts in.
+/// Splits a path into its folders and its file name. Fails if it leaves the folder it starts in.
 pub(super) fn steps_inside(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)> {
     let outside = || io::Error::other("the path leads out of the allocation's folder");
     let mut names = Vec::new();

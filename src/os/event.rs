@@ -1,4 +1,4 @@
-//! What the system reports of a process.
+//! What the system reports about a process.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use crate::model::Pid;
 pub enum Exit {
     Code(i32),
     Signal(i32),
-    /// Nobody who could have seen it was there.
+    /// No process was in a position to read the exit status.
     Unknown,
 }
 
@@ -32,11 +32,11 @@ pub enum Reaped {
     NoChildren,
 }
 
-/// What the world outside asks of a program that has taken over the terminal.
+/// What a signal or console event asks of a program that has taken over the terminal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Interruption {
     Leave,
     Suspend,
-    /// It was stopped, and somebody else may have used the terminal meanwhile.
+    /// The program continues after a stop. Another may have used the terminal meanwhile.
     Resumed,
 }

@@ -1,4 +1,4 @@
-//! What it takes to start a task. Each back end gives it a `spawn`.
+//! What is needed to start a task. Each back end implements `Launch::spawn`.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

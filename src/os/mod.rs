@@ -1,6 +1,6 @@
 //! Everything that differs between operating systems, behind safe types.
 //!
-//! Each back end exports the same names. The modules beside them hold what they share.
+//! Each back end exports the same names. The other modules here hold the code that they share.
 #![expect(unsafe_code, reason = "the one place for system calls that no crate wraps")]
 
 mod access;
@@ -15,7 +15,7 @@ pub use self::launch::Launch;
 pub use self::machine::Machine;
 pub use self::net::is_own_address;
 
-// Not by `cfg_select!`, whose modules rustfmt does not see.
+// `cfg_select!` is not used, because rustfmt does not see the modules inside it.
 #[cfg(target_os = "linux")]
 mod linux;
 #[cfg(target_os = "linux")]

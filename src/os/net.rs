@@ -1,4 +1,4 @@
-//! Where a connection ends up.
+//! Which local socket a connection reaches.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
@@ -23,7 +23,7 @@ pub(super) fn reached<T>(
         let covers = bound.ip().is_unspecified() && (bound.is_ipv6() || ip.is_ipv4());
         bound.port() == address.port() && (bound.ip() == ip || covers)
     };
-    // As the kernel chooses: the exact address first, then the same family.
+    // Choose as the kernel does: the exact address first, then the same address family.
     let rank = |(bound, _): &(SocketAddr, T)| (bound.ip() != ip, bound.is_ipv4() != ip.is_ipv4());
     listening.into_iter().filter(takes_it).min_by_key(rank).map(|(_, socket)| socket)
 }

@@ -60,12 +60,12 @@ pub fn truncate(file: &File) -> io::Result<()> {
     file.set_len(0)
 }
 
-/// Puts `draft` in the place of `path`, which the caller must not have open.
+/// Renames `draft` over `path`, which the caller must not have open.
 pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
     std::fs::rename(draft, path)
 }
 
-/// Absolute, free of links, and spelt as other programs expect it.
+/// The absolute path, free of links, and spelt as other programs expect it.
 pub fn real_path(path: &Path) -> io::Result<PathBuf> {
     path.canonicalize()
 }

@@ -38,7 +38,7 @@ pub fn default_data_dir() -> PathBuf {
     base.unwrap_or_else(|| "/var/lib".into()).join("opsctl")
 }
 
-/// This machine, now.
+/// Reads this host's current facts.
 pub fn host() -> io::Result<Host> {
     let ticks_per_second = rustix::param::clock_ticks_per_second();
     let uptime = clock_gettime(ClockId::Boottime);
@@ -58,7 +58,7 @@ pub fn host() -> io::Result<Host> {
     })
 }
 
-/// Whether `/proc` hides other users' processes from this one. In doubt, it does.
+/// Whether `/proc` hides other users' processes from this one. `true` if that cannot be read.
 pub fn table_is_filtered() -> bool {
     current_user() != UserId::ROOT
         && fs::read_to_string("/proc/self/mounts").ok().is_none_or(|mounts| {

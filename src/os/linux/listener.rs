@@ -1,5 +1,5 @@
-//! Who answers at an address. This is how the agent's process is found: by what the kernel says
-//! of its socket, and not by its name.
+//! Finds who listens at an address. The agent's process is identified by the socket that it owns,
+//! and not by its name.
 
 use std::net::SocketAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -15,7 +15,7 @@ use crate::os::net;
 /// A listening socket on this host.
 #[derive(Clone, Copy, Debug)]
 pub struct Listener {
-    /// Who created it.
+    /// The user who created it.
     pub user: UserId,
     owner: Owner,
 }
@@ -27,7 +27,7 @@ enum Owner {
 }
 
 impl Listener {
-    /// `false` also where this user may not look at that process's descriptors.
+    /// Also returns `false` if this user may not read that process's descriptors.
     pub fn is_held_by(&self, process: &Process) -> bool {
         match self.owner {
             Owner::Process(pid) => pid == process.pid(),
@@ -50,15 +50,15 @@ pub fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     ))
 }
 
-/// The way to a local socket. An address holds 107 bytes, and a path may be longer.
+/// How a client connects to a local socket, even if its path exceeds an address's 107 bytes.
 pub struct SocketRoute {
     path: PathBuf,
-    /// A long path goes by way of this descriptor.
+    /// A long path is shortened by going through this descriptor of its folder.
     _folder: Option<fs::File>,
 }
 
 impl SocketRoute {
-    /// Its folder guards the name, so nothing is checked here.
+    /// The folder's permissions protect the socket's name, so its owner is not checked here.
     pub fn to(socket: &Path) -> io::Result<Self> {
         let by_folder = || {
             let folder =
@@ -71,13 +71,13 @@ impl SocketRoute {
         Ok(by_folder().unwrap_or_else(|| Self { path: socket.to_owned(), _folder: None }))
     }
 
-    /// The route must outlive the client.
+    /// Makes `client` connect by this route. The route must outlive the client.
     pub fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
         client.unix_socket(self.path.clone())
     }
 }
 
-/// The socket at `path`. Connects to it, and sends nothing.
+/// The listener of the socket at `path`. Connects to it, and sends nothing.
 pub fn socket_listener(path: &Path) -> io::Result<Listener> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
@@ -88,7 +88,7 @@ pub fn socket_listener(path: &Path) -> io::Result<Listener> {
     Ok(Listener { user: UserId(peer.uid), owner: Owner::Process(Pid(peer.pid.unsigned_abs())) })
 }
 
-/// Not by rustix, whose type for the answer cannot hold a PID of 0.
+/// Calls libc directly, because rustix's type for the result cannot hold a PID of 0.
 fn peer_credentials(socket: &OwnedFd) -> io::Result<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
     let mut length = size_of::<libc::ucred>() as libc::socklen_t;

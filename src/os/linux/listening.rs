@@ -1,7 +1,7 @@
 //! The listening TCP sockets of this network namespace, by netlink, as sock_diag(7) describes.
 //!
-//! `/proc/net/tcp` walks the table of connections too, which takes milliseconds when it is empty
-//! and far longer on a busy host.
+//! Reading `/proc/net/tcp` also walks the table of connections, which takes milliseconds when that
+//! table is empty and far longer on a busy host.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -17,7 +17,7 @@ const TCP_LISTEN: u32 = 10;
 const HEADER: usize = 16;
 const REQUEST: usize = 56;
 
-/// `None`: the kernel cannot be asked in this way.
+/// `None`: the netlink query does not work on this host.
 pub(super) fn tcp() -> Option<Vec<(SocketInode, Port, UserId)>> {
     let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
     let socket =
@@ -26,7 +26,7 @@ pub(super) fn tcp() -> Option<Vec<(SocketInode, Port, UserId)>> {
     for family in [libc::AF_INET, libc::AF_INET6] {
         rustix::net::send(&socket, &request(family), SendFlags::empty()).ok()?;
         'dump: loop {
-            // The kernel queues each part before the call that asks for it returns.
+            // No need to block: the kernel queues each part before the previous call returns.
             let (length, _) = rustix::net::recv(&socket, &mut buffer, RecvFlags::DONTWAIT).ok()?;
             let mut rest = &buffer[..length];
             while !rest.is_empty() {
@@ -34,7 +34,7 @@ pub(super) fn tcp() -> Option<Vec<(SocketInode, Port, UserId)>> {
                 let body = rest.get(HEADER..length)?;
                 match u16::from_ne_bytes(field(rest, 4)?) {
                     SOCK_DIAG_BY_FAMILY => found.push(parse(body)?),
-                    // Its body is the dump's error number.
+                    // The body of the last message is the dump's error number.
                     kind if i32::from(kind) == libc::NLMSG_DONE && field(body, 0)? == [0; 4] => {
                         break 'dump;
                     }
@@ -58,7 +58,7 @@ fn request(family: libc::c_int) -> Vec<u8> {
     request
 }
 
-/// An `inet_diag_msg`.
+/// Parses an `inet_diag_msg`.
 fn parse(message: &[u8]) -> Option<(SocketInode, Port, UserId)> {
     let ip = match i32::from(*message.first()?) {
         libc::AF_INET => IpAddr::from(field::<4>(message, 8)?),
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn netlink_and_proc_agree() {
-        // Enough for a dump of several parts. A host may have no IPv6.
+        // Open enough sockets for a dump of several parts. A host may have no IPv6.
         let addresses = ["127.0.0.1:0", "[::1]:0", "[::ffff:127.0.0.1]:0"].repeat(100);
         let own: Vec<_> =
             addresses.into_iter().filter_map(|it| TcpListener::bind(it).ok()).collect();

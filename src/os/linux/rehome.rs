@@ -15,11 +15,11 @@ use super::pinned::Pinned;
 use super::relay::unblock_signals;
 use crate::model::{Identity, Pid};
 
-/// In cgroup v2 an inner node may hold no process, so the root will not do.
+/// The cgroup v2 leaf for adopted processes. Not the root: an inner node may hold no process.
 const HOME: &str = "opsctl-adopted";
 
-/// Moves a process, though not its children, to where no agent looks: the root of each v1
-/// hierarchy, and a leaf of our own in v2.
+/// Moves a process, but not its children, to cgroups that no agent manages: the root of each v1
+/// hierarchy, and opsctl's own leaf in v2.
 pub fn leave_cgroups(process: &Identity) -> io::Result<()> {
     let mounts = fs::read_to_string("/proc/self/mounts")?;
     let mut result = Ok(());
@@ -72,7 +72,7 @@ pub struct Tap {
 }
 
 impl Tap {
-    /// `None`: that descriptor is no pipe, or the process is gone.
+    /// `None`: that descriptor is not a pipe, or the process is gone.
     pub fn open(process: &Identity, descriptor: u8) -> Option<Self> {
         let path = format!("/proc/{}/fd/{descriptor}", process.pid);
         fs::metadata(&path).ok().filter(|found| found.file_type().is_fifo())?;
@@ -85,7 +85,7 @@ impl Tap {
         rustix::io::ioctl_fionread(&self.pipe).is_ok_and(|bytes| bytes > 0)
     }
 
-    /// Nobody can open a pipe that has been deleted, so it gets no new reader.
+    /// Whether the pipe has been deleted. If so, nobody can open it, and it gets no new reader.
     pub fn is_deleted(&self) -> bool {
         self.pipe.metadata().is_ok_and(|pipe| pipe.nlink() == 0)
     }
@@ -98,13 +98,13 @@ impl Tap {
         files.any(|file| (file.dev(), file.ino()) == (ours.dev(), ours.ino()))
     }
 
-    /// Sleeps until one of them has data, or the time is up.
+    /// Sleeps until one of `taps` has data, or the time is up.
     pub fn wait(taps: &[&Self], timeout: Duration) {
         let mut sources: Vec<_> =
             taps.iter().map(|tap| PollFd::new(&tap.pipe, PollFlags::IN)).collect();
         let woken = poll(&mut sources, Timespec::try_from(timeout).ok().as_ref())
             .is_ok_and(|ready| ready > 0);
-        // A pipe with no writer left is always ready.
+        // A pipe with no writer left is always ready, so sleep to avoid a busy loop.
         if woken && !taps.iter().any(|tap| tap.has_data()) {
             std::thread::sleep(timeout);
         }

@@ -1,5 +1,5 @@
-//! For a process that stands between a supervisor and a task. It receives every signal as an event,
-//! and exits with the task's status.
+//! Support for a process that stands between a supervisor and a task. That process receives every
+//! signal as an event, and exits with the task's status.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -32,7 +32,7 @@ impl Received {
     }
 
     pub fn forward(self, to: &Pinned) {
-        // SAFETY: the kernel has just delivered this number, and libc keeps its own from a signalfd.
+        // SAFETY: the number came from a signalfd, which never delivers libc's reserved signals.
         let signal = unsafe { rustix::process::Signal::from_raw_unchecked(self.0) };
         // This fails only if the process has ended, which the caller sees next.
         let _ = rustix::process::pidfd_send_signal(to, signal);
@@ -40,12 +40,12 @@ impl Received {
 }
 
 impl Relay {
-    /// Blocks every signal, and adopts every descendant that loses its parent. For a process with a
-    /// single thread.
+    /// Blocks every signal, and adopts every descendant that loses its parent. The calling process
+    /// must have a single thread.
     pub fn start() -> io::Result<Self> {
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        // SAFETY: all zeros is a valid set, and a new descriptor has no other owner. Children of a
-        // process that ignores SIGCHLD leave no status.
+        // SAFETY: all zeros is a valid set, and a new descriptor has no other owner. SIGCHLD is
+        // reset because a process that ignores it gets no exit status from its children.
         let signals = unsafe {
             let mut all = zeroed();
             libc::sigfillset(&raw mut all);
@@ -60,7 +60,7 @@ impl Relay {
     }
 
     /// Starts a command with the run tag of `containment` and this process's stdio.
-    /// It dies if this process does.
+    /// The command dies if this process does.
     pub fn spawn(
         &self,
         program: &OsString,
@@ -82,8 +82,8 @@ impl Relay {
         Pinned::open_pid(Pid(child.id()))?.ok_or_else(|| io::Error::other("/proc does not show it"))
     }
 
-    /// Sleeps until a signal arrives, one of `processes` ends or the time is up. Gives the signals
-    /// that are for the task: not SIGCHLD, nor what a terminal has sent to the whole group.
+    /// Sleeps until a signal arrives, one of `processes` ends or the time is up. Returns the
+    /// signals for the task: not SIGCHLD, nor those that a terminal sent to the whole group.
     pub fn wait(&mut self, processes: &[&Pinned], timeout: Option<Duration>) -> Vec<Received> {
         let sources = processes.iter().map(|process| process.as_fd()).chain([self.signals.as_fd()]);
         let mut sources: Vec<_> =
@@ -104,7 +104,7 @@ impl Relay {
     }
 }
 
-/// The executor that this process runs under, perhaps with a shell in between. It leads the session.
+/// The executor above `process`, which is its session leader. A shell may be in between.
 pub fn executor_above(process: &Process) -> Option<Pid> {
     (!process.leads_session()).then_some(process.session)
 }
@@ -120,7 +120,7 @@ pub fn exit_like(exit: Exit) -> ! {
         Exit::Code(code) => code,
         Exit::Unknown => 1,
         Exit::Signal(signal) => {
-            // A core file of this process would only replace the task's.
+            // Dump no core, because it would overwrite the task's core file.
             let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
             // SAFETY: the default disposition runs no code, and all zeros is a valid set.
             unsafe {
@@ -137,7 +137,7 @@ pub fn exit_like(exit: Exit) -> ! {
     std::process::exit(code)
 }
 
-/// Becomes this command. Returns only if that fails.
+/// Replaces this process with the command. Returns only if that fails.
 pub fn become_command(program: &OsString, arguments: &[OsString]) -> io::Error {
     Command::new(program).args(arguments).exec()
 }

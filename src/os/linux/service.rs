@@ -13,7 +13,7 @@ const PROPERTIES: &str = "--property=MainPID,KillMode,KillSignal,RestartKillSign
                           TimeoutStopUSec,Type,PrivateTmp,ExecStop,NeedDaemonReload";
 
 /// The service whose main process is `agent` or the script that started it. Being in a service's
-/// cgroup is not enough: an agent that was started by hand is in that of sshd or cron.
+/// cgroup is not enough: an agent that was started by hand is in the cgroup of sshd or cron.
 pub fn unit_of(agent: &Process) -> io::Result<Option<Unit>> {
     let service = agent.cgroups.iter().find_map(|path| service_in(path));
     let Some((name, is_users)) = service.filter(|_| Path::new("/run/systemd/system").exists())
@@ -64,7 +64,7 @@ fn parse_unit(name: &str, shown: &str) -> Option<(Pid, Unit)> {
     Some((value("MainPID")?.parse().ok()?, unit))
 }
 
-/// systemd's way of printing a span: `1h 2min 3.5s`.
+/// Parses a time span as systemd prints it: `1h 2min 3.5s`.
 fn parse_span(text: &str) -> Option<Duration> {
     let long = [("y", 8766), ("month", 730), ("w", 168), ("d", 24)];
     text.split(' ').try_fold(Duration::ZERO, |sum, part| {
@@ -85,7 +85,7 @@ pub fn disk(path: &str) -> io::Result<Disk> {
     })
 }
 
-/// Whether `path` exists for that process, whose `/tmp` may be its own.
+/// Whether `path` exists as that process sees it. The process may have a private `/tmp`.
 pub fn exists_for(pid: Pid, path: &str) -> io::Result<bool> {
     std::fs::exists(format!("/proc/{pid}/root{path}"))
 }

@@ -17,8 +17,8 @@ pub(super) fn socket_inode(link: &str) -> Option<SocketInode> {
 /// The tables of this process's network namespace.
 pub(super) const OWN: &str = "/proc/self/net";
 
-/// Listening TCP and unconnected UDP sockets of the network namespace behind `net`, with their
-/// creators.
+/// The listening TCP or unconnected UDP sockets in the tables under `net`, each with the user who
+/// created it.
 pub(super) fn ports(net: &str, protocol: Protocol) -> io::Result<Vec<(SocketInode, Port, UserId)>> {
     let has_shortcut = net == OWN && protocol == Protocol::Tcp;
     has_shortcut.then(listening::tcp).flatten().map_or_else(|| ports_in(net, protocol), Ok)

@@ -6,7 +6,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::os::Interruption;
 
-/// The signals that would otherwise end or stop the program with its terminal unrestored.
+/// The signals that would otherwise end or stop the program before it has restored the terminal.
 pub struct Interruptions(Vec<(Signal, Interruption)>);
 
 impl Interruptions {
@@ -34,11 +34,11 @@ impl Interruptions {
     }
 }
 
-/// Stops this job as Ctrl-Z would, and returns when it is continued. For the main thread.
+/// Stops this job as Ctrl-Z would, and returns when it is continued. Call it on the main thread.
 ///
-/// Where no shell could continue it, the kernel drops the signal and this returns at once.
+/// If no shell could continue the job, the kernel drops the signal and this returns at once.
 pub fn suspend() {
-    // SAFETY: an all-zero action is the default one, and the handler that was there is put back.
+    // SAFETY: an all-zero action is the default one, and the previous handler is restored.
     unsafe {
         let (default, mut ours): (libc::sigaction, libc::sigaction) = mem::zeroed();
         libc::sigaction(libc::SIGTSTP, &default, &mut ours);
