@@ -1,4 +1,4 @@
-//! Builds looks for tests, in the shapes that real Nomad was seen to make.
+//! Builds observations for tests, modelled on what real Nomad produces.
 
 use jiff::Timestamp;
 
@@ -12,8 +12,8 @@ use crate::model::{
 pub const ALLOC: &str = "aaaaaaaa-0000-4000-8000-000000000000";
 pub const NOBODY: UserId = UserId(65534);
 
-/// A local root agent, pid 10, with one running allocation of one task, `web`. Every process
-/// starts at the tick that is its PID.
+/// A local root agent, pid 10, with one running allocation of one task, `web`. Each process's start
+/// time, in ticks, equals its PID.
 pub struct Stage(pub Observation);
 
 impl Stage {
@@ -51,7 +51,7 @@ impl Stage {
         stage
     }
 
-    /// The report when two looks, ten seconds apart, both show this.
+    /// The report for two observations, ten seconds apart, that both show this state.
     pub fn report(&self) -> Report {
         let mut earlier = self.0.clone();
         earlier.host.now.0 -= 1000;
@@ -62,7 +62,7 @@ impl Stage {
         &mut self.0.allocations.as_mut().unwrap()[0]
     }
 
-    /// In its session's process group.
+    /// Adds a process, in the process group of its session's leader.
     pub fn process(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
         self.0.processes.push(Process {
             identity: Identity { pid: Pid(pid), started: Ticks(pid.into()), ..Identity::default() },
@@ -91,14 +91,14 @@ impl Stage {
         self.get(pid)
     }
 
-    /// In the cgroup that all runs of the task share.
+    /// Adds a process in the cgroup that all runs of the task share.
     pub fn member(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
         let process = self.process(pid, parent, session);
         process.cgroups = vec![format!("/nomad/{ALLOC}.web")];
         process
     }
 
-    /// An executor, and the main process with the next PID.
+    /// Adds an executor, and its main process with the next PID.
     pub fn run(&mut self, executor: u32) {
         self.executor(executor);
         self.member(executor + 1, executor, executor).group = Pid(executor + 1);

@@ -20,21 +20,21 @@ use super::Live;
 use super::app::{ActionId, Event, LogSource, Verb};
 use super::scene::{Scene, SceneBuilder};
 
-/// If an observation takes this much longer than usual, the agent is taken to hang.
+/// If an observation takes this much longer than usual, the agent is assumed to be hanging.
 const OVERDUE: Duration = Duration::from_secs(2);
 const LOG_LINES: usize = 500;
 const LOG_BYTES: usize = 128 * 1024;
-/// The log is not fetched while the selection only moves past a task.
+/// The wait before a log is fetched, so that moving the selection past a task fetches nothing.
 const LOG_DELAY: Duration = Duration::from_millis(80);
 
 pub struct Workers {
     events: Sender<Event>,
-    /// With the address of the agent on the screen, once one has been found.
+    /// The target, which includes the displayed agent's address once that has been found.
     target: watch::Receiver<Target>,
     audit: Option<AuditLog>,
     depth: watch::Sender<Depth>,
     log: watch::Sender<Option<LogSource>>,
-    /// Asks for an observation now.
+    /// Requests an observation at once.
     hurry: watch::Sender<()>,
 }
 
@@ -137,7 +137,7 @@ impl Refresher {
                 usual = start.elapsed();
             }
             last = Some(self.show(observation));
-            // A large node is observed less often, so that watching does not add to its trouble.
+            // A large node is observed less often, so that opsctl does not add much to its load.
             if let Ok(Err(_)) = timeout(self.refresh.max(usual * 2), self.hurried.changed()).await {
                 return;
             }
@@ -189,7 +189,7 @@ impl Refresher {
     }
 }
 
-/// Asks for the end of the log anew each time, which also gets over rotations and restarts.
+/// Fetches the end of the log afresh each time, which also handles rotations and restarts.
 async fn follow_logs(
     target: watch::Receiver<Target>,
     mut wanted: watch::Receiver<Option<LogSource>>,
@@ -235,7 +235,7 @@ pub fn forward_input(events: Sender<Event>) -> io::Result<()> {
     std::thread::Builder::new().spawn(forward).map(drop)
 }
 
-/// The signals are caught from the moment that this returns.
+/// Sends interruptions to the screen as events. Signals are caught by the time this returns.
 pub fn forward_interruptions(events: Sender<Event>) -> io::Result<()> {
     let runtime = runtime()?;
     let mut interruptions = runtime.block_on(async { Interruptions::listen() })?;

@@ -1,4 +1,4 @@
-//! What only several nodes' reports together can show.
+//! Checks for problems that show only when several nodes' reports are compared.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
@@ -17,14 +17,14 @@ pub enum ClusterCode {
     VersionSkew,
 }
 
-/// Its serde names are public.
+/// Public format: a finding in the JSON report on a cluster.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct ClusterFinding {
     pub code: ClusterCode,
     pub severity: Severity,
     pub namespace: Option<String>,
     pub job: Option<String>,
-    /// By name.
+    /// The names of the nodes, sorted.
     pub nodes: Vec<String>,
     pub summary: String,
     pub evidence: Vec<String>,
@@ -32,13 +32,13 @@ pub struct ClusterFinding {
 
 #[derive(Clone, Copy)]
 struct Placed<'a> {
-    /// The place of `node` in the list, since names can repeat.
+    /// The index of `node` in the list. It identifies the node, since names can repeat.
     at: usize,
     node: &'a NodeResult,
     instance: &'a Instance,
 }
 
-/// The worst first.
+/// Runs every cluster-wide check, and returns the findings with the worst first.
 pub fn check(nodes: &[NodeResult], servers: Option<&Servers>) -> Vec<ClusterFinding> {
     let (mut by_name, mut by_group) = (BTreeMap::new(), BTreeMap::new());
     for placed in serving(nodes) {
@@ -57,8 +57,8 @@ pub fn check(nodes: &[NodeResult], servers: Option<&Servers>) -> Vec<ClusterFind
     findings
 }
 
-/// Nodes report at different moments, so an allocation that was wanted when its node reported, and
-/// whose successor was seen later, is taken to have been handed over.
+/// The instances that count as running. Nodes report at different moments, so a wanted allocation
+/// is left out if any node reports its successor: it is assumed to have been replaced since.
 fn serving(nodes: &[NodeResult]) -> impl Iterator<Item = Placed<'_>> {
     let all = || {
         let nodes = nodes.iter().enumerate();
@@ -108,7 +108,7 @@ fn duplicate(copies: &[Placed]) -> Option<ClusterFinding> {
     if is_update && !has_stray {
         return None;
     }
-    // Two wanted copies are the scheduler's slip, and both are under control.
+    // Two wanted copies are only a warning: the scheduler erred, but agents control both.
     let severity = if has_stray { Severity::Critical } else { Severity::Warning };
     let nodes: BTreeSet<_> = copies.iter().map(|it| it.at).collect();
     let summary = format!("{} is alive on {}", service.name, count(nodes.len(), "node"));
@@ -129,7 +129,7 @@ fn over_count(group: &[Placed]) -> Option<ClusterFinding> {
     Some(finding(ClusterCode::OverCount, Severity::Warning, &wanted, summary))
 }
 
-/// Mixed versions are normal in a roll-out. A client a series ahead of a server is not.
+/// Mixed versions are normal in a roll-out, but not a client on a newer series than a server.
 fn version_skew(nodes: &[NodeResult], servers: Option<&Servers>) -> Option<ClusterFinding> {
     let parse = |text: &String| text.parse::<Version>().ok();
     let clients: Vec<_> = nodes

@@ -1,4 +1,4 @@
-//! What is alive on one node, in the little detail that cluster-wide checks need.
+//! What is alive on one node, with only the detail that cluster-wide checks need.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::attribute::{Analysis, Run, Supervision};
 
 use crate::model::{AllocId, Allocation, Pid, Scheduler, TaskState};
 
-/// An allocation of which something runs. Its serde names are public: `doctor --json` lists these.
+/// Public format: an allocation with something still running, as `doctor --json` lists it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Instance {
@@ -20,9 +20,9 @@ pub struct Instance {
     #[serde(rename = "type")]
     pub scheduler: Scheduler,
     pub job_version: u64,
-    /// Its group's count in that version.
+    /// The count of its task group in that version of the job.
     pub count: u32,
-    /// A canary, or placed by a deployment that has not judged it yet.
+    /// Whether it is a canary, or its deployment has not yet decided if it is healthy.
     pub updating: bool,
     pub previous: Option<AllocId>,
     pub standing: Standing,
@@ -34,7 +34,7 @@ pub struct Instance {
 #[serde(rename_all = "kebab-case")]
 pub enum Standing {
     Wanted,
-    /// No longer wanted, and the agent is seeing to it.
+    /// No longer wanted, and the agent is stopping it.
     Stopping,
     /// It runs, and no agent is known to be in charge of it.
     #[default]
@@ -73,7 +73,7 @@ pub fn instances(analysis: &Analysis) -> Vec<Instance> {
             by_allocation.entry(&task.alloc).or_default().push(run);
         }
     }
-    // The tasks of other drivers are taken at the API's word.
+    // For drivers that use no executor, trust the API's report that a task is running.
     for allocation in
         observation.listed().iter().filter(|it| it.is_wanted() && observation.is_local())
     {

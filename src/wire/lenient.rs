@@ -1,4 +1,4 @@
-//! Go's many ways of writing "nothing": `null`, `""`, and the year 1.
+//! Deserialisers that accept Go's ways of writing "nothing": `null`, `""`, and the year 1.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};

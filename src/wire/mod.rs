@@ -1,4 +1,4 @@
-//! Nomad's JSON, to and from the model.
+//! Converts between Nomad's JSON and the model.
 
 pub mod agent;
 pub mod allocation;

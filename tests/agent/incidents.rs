@@ -143,7 +143,7 @@ fn a_reboot_brings_back_count_instances_and_no_failed_allocation() {
         kill(&mains(&agent, 8));
         let before = mains(&agent, 12);
 
-        // The tasks are left alive. They stand for strangers that have their PIDs and start times.
+        // The tasks stay alive, to play unrelated processes with the same PIDs and start times.
         kill(&[agent.process]);
         kill(&agent.executors());
         pretend_to_reboot(lab);

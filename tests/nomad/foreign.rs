@@ -1,4 +1,4 @@
-//! Processes that look like this agent's and are not. None may be reported, and none ended.
+//! Processes that only seem to belong to this agent. None may be reported or ended.
 
 use std::fs;
 use std::path::Path;

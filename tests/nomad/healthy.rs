@@ -1,4 +1,4 @@
-//! What looks wrong and is not, and so must raise nothing.
+//! Situations that seem wrong but are healthy, and so must raise no finding.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 

@@ -38,7 +38,7 @@ impl App {
         None
     }
 
-    /// Plans by the newest observation, also while the screen is paused on an older one.
+    /// Plans from the newest observation, even while the screen is paused on an older one.
     pub(super) fn show_plan(&mut self, verb: Verb, action: &Action) {
         self.notice = None;
         let newest = self.held.as_ref().map_or(&self.scene, |(newest, _)| newest);
@@ -88,7 +88,7 @@ impl App {
             Some(Dialog::Underway(shown)) if shown == id => {
                 self.open(Dialog::Ended { title, result })
             }
-            // A failure must not go unseen, and a success need not interrupt.
+            // A failure opens a dialog, so that it is seen. A success only gets a notice.
             None if tone == Tone::Critical => self.open(Dialog::Ended { title, result }),
             _ => self.notify(tone, text),
         }

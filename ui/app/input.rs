@@ -200,7 +200,7 @@ impl App {
         }
     }
 
-    /// Undoes one thing, the most recent kind first.
+    /// Leaves the zoom or the detail pane. If there is neither, or while typing, clears the filter.
     fn back(&mut self) {
         if !self.is_typing && (self.is_zoomed || self.focus == Focus::Detail) {
             (self.is_zoomed, self.focus) = (false, Focus::List(self.lead));

@@ -1,4 +1,4 @@
-//! What a verb means for the selection. The plan then decides whether that is allowed.
+//! Turns a verb and the selection into an action. The plan then decides whether it is allowed.
 
 use opsctl::model::{Code, Finding};
 use opsctl::remedy::{
@@ -89,7 +89,7 @@ fn adoption(scene: &Scene, row: &Row) -> Result<Adopt, NotApplicable> {
         [] => Err("there is no orphan here to adopt; n goes to the next finding"),
         [orphan] => Ok(Adopt {
             target: ProcessTarget::Finding(orphan.id.clone()),
-            // The only way to keep the orphan, and the plan says what it costs.
+            // An orphan with a duplicate can be kept only by replacing. The plan shows the cost.
             replace: with(Code::Duplicate).any(|duplicate| duplicate.run == orphan.run),
             command: Vec::new(),
         }),

@@ -1,4 +1,4 @@
-//! The state of the screen, and what each event does to it. It does no I/O, and returns effects instead.
+//! The state of the screen, and how each event changes it. It returns effects and does no I/O.
 
 mod actions;
 mod input;
@@ -88,7 +88,7 @@ impl Tab {
     pub const ALL: [Self; 5] =
         [Self::Details, Self::Logs, Self::Events, Self::Usage, Self::Timeline];
 
-    /// Whether it is read from the bottom, where new lines appear.
+    /// Whether this tab is read from the bottom, where new lines appear.
     pub fn follows(self) -> bool {
         matches!(self, Self::Logs | Self::Events | Self::Timeline)
     }
@@ -102,7 +102,7 @@ pub struct LogSource {
 
 pub enum Dialog {
     Help,
-    /// `accept`: the selected button is not Cancel.
+    /// `accept`: whether the confirm button is selected, and not Cancel.
     Confirm {
         verb: Verb,
         plan: Box<Plan>,
@@ -133,12 +133,12 @@ pub enum Spot {
     Button { accept: bool },
 }
 
-/// What the last frame found out about the screen.
+/// What was recorded about the screen while the last frame was drawn.
 #[derive(Default)]
 pub struct Drawn {
     /// A later entry covers an earlier one.
     pub spots: Vec<(Rect, Spot)>,
-    /// The lines of the dialog, or else of the focused pane.
+    /// The height in lines of the dialog, or else of the focused pane.
     pub page: usize,
     pub shows_log: bool,
     /// A plan that has not been on the screen cannot be accepted.
@@ -150,7 +150,7 @@ pub struct App {
     pub zone: TimeZone,
     pub now: Instant,
     pub scene: Arc<Scene>,
-    /// When `scene` arrived. `None` until the first has.
+    /// When `scene` arrived. `None` until the first scene has arrived.
     pub scene_arrived: Option<Instant>,
     /// While paused: the newest scene, and when it arrived.
     pub held: Option<(Arc<Scene>, Option<Instant>)>,
@@ -167,7 +167,7 @@ pub struct App {
     is_untouched: bool,
 
     pub tab: Tab,
-    /// From the top, or from the bottom in a tab that follows.
+    /// Counted from the top, or from the bottom if [`Tab::follows`].
     pub detail_scroll: usize,
     pub stderr: bool,
     pub log: Option<(LogSource, Result<String, Problem>)>,
@@ -176,7 +176,7 @@ pub struct App {
     pub dialog_scroll: usize,
     pub underway: Vec<Underway>,
     actions_started: ActionId,
-    /// The last key asked to quit during an action.
+    /// Whether the last key asked to quit while an action was running.
     wants_to_quit: bool,
     pub notice: Option<Notice>,
     pub drawn: Drawn,

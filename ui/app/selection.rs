@@ -1,4 +1,4 @@
-//! One selection in three lists.
+//! Keeps one selection in step across the three lists.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -28,7 +28,7 @@ impl App {
         &mut self.panes[list as usize]
     }
 
-    /// What keys act on, and the detail pane is about.
+    /// The row that keys act on, and that the detail pane describes.
     pub fn selected(&self) -> Option<&Row> {
         self.pane(self.lead).selected(self.lead.of(&self.scene))
     }
@@ -50,7 +50,7 @@ impl App {
         self.settle();
     }
 
-    /// Changes the leading list, and has the others follow.
+    /// Changes the leading list, and makes the other lists follow it.
     pub(super) fn steer(&mut self, change: impl FnOnce(&mut Pane, &Outline)) {
         let pane = &mut self.panes[self.lead as usize];
         let before = pane.cursor.clone();
@@ -81,7 +81,7 @@ impl App {
             None => 0,
         };
         self.view.filter.clear();
-        // In full-screen details, the reader stays there.
+        // If the detail pane fills the screen, it keeps the focus.
         if !(self.is_zoomed && self.focus == Focus::Detail) {
             self.focus = Focus::List(List::Findings);
         }
@@ -89,7 +89,7 @@ impl App {
         self.steer(|pane, _| pane.cursor = Some(open[next].key.clone()));
     }
 
-    /// After the filter has changed: the selection goes to the first row that it finds.
+    /// Selects the first matching row after the filter has changed.
     pub(super) fn refilter(&mut self) {
         self.settle();
         if self.view.filter.trim().is_empty() {
@@ -106,7 +106,7 @@ impl App {
         }
     }
 
-    /// Lays out the leading list, and then the others around what its cursor stands for.
+    /// Lays out the leading list, and then the other lists to match its selected row.
     pub(super) fn settle(&mut self) {
         let lead = self.lead;
         self.lay_out(lead);
@@ -119,7 +119,7 @@ impl App {
     }
 
     fn lay_out(&mut self, list: List) {
-        // No filter hides a finding, and no order moves the worst from the top.
+        // Findings are never filtered or re-sorted, so the worst stays at the top.
         let plain = ViewOptions::default();
         let view = if list == List::Findings { &plain } else { &self.view };
         self.panes[list as usize].lay_out(list.of(&self.scene), view);
@@ -133,7 +133,7 @@ fn counterpart(scene: &Scene, row: &Row, list: List) -> Option<Key> {
         List::Findings => finding.map(Key::incident),
         List::Allocations => home.map(|home| home.key.clone()),
         List::Processes => {
-            // A leaked helper, for example, is not its task's main process.
+            // Prefer the finding's own process, such as a leaked helper, to the task's main one.
             let named = finding.filter(|it| it.run.is_none() && row.key == Key::incident(it));
             let named = named.and_then(|it| {
                 let pid = it.pids.first()?;
