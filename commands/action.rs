@@ -17,7 +17,7 @@ use super::document::Document;
 use super::{CommandResult, Context, Exit, Failure, findings};
 
 #[derive(Args, Clone, Copy)]
-pub struct Consent {
+pub(super) struct Consent {
     /// Show the plan and stop
     #[arg(long)]
     pub dry_run: bool,
@@ -30,7 +30,7 @@ pub struct Consent {
 /// Public format: the keys of an action's JSON document. They are filled in as it goes, so that a
 /// failure still reports what was done before it.
 #[derive(Default, Serialize)]
-pub struct Attempt {
+pub(super) struct Attempt {
     changed: bool,
     dry_run: bool,
     pub plan: Option<Plan>,
@@ -38,7 +38,7 @@ pub struct Attempt {
 }
 
 /// Runs a repair, which starts with a survey of the node.
-pub fn perform(action: Action, consent: Consent, context: &Context) -> CommandResult {
+pub(super) fn perform(action: Action, consent: Consent, context: &Context) -> CommandResult {
     let (mut attempt, mut report) = (Attempt::new(consent.dry_run), Report::default());
     let ended = block_on(attempt.repair(action, consent.yes, &mut report, context));
     if !context.console.json {
@@ -51,7 +51,7 @@ pub fn perform(action: Action, consent: Consent, context: &Context) -> CommandRe
 }
 
 impl Attempt {
-    pub fn new(dry_run: bool) -> Self {
+    pub(super) fn new(dry_run: bool) -> Self {
         Self { dry_run, ..Self::default() }
     }
 
@@ -102,7 +102,7 @@ impl Attempt {
     }
 
     /// Applies a confirmed plan on the session's agent. Returns the text that reports success.
-    pub async fn run(
+    pub(super) async fn run(
         &mut self,
         plan: Plan,
         session: &Session,
@@ -115,7 +115,7 @@ impl Attempt {
         Ok(format!("{}, on {}", lines.join("\n"), printable(&session.name())))
     }
 
-    pub fn changed(&self) -> bool {
+    pub(super) fn changed(&self) -> bool {
         self.changed
     }
 
@@ -148,7 +148,7 @@ impl Attempt {
 }
 
 /// A report that only names the agent, for a command that does not survey the node.
-pub fn unsurveyed(session: &Session) -> Report {
+pub(super) fn unsurveyed(session: &Session) -> Report {
     let observation = Observation {
         agent: Some(session.agent.clone()),
         address: Some(session.client.address().to_string()),
@@ -159,13 +159,13 @@ pub fn unsurveyed(session: &Session) -> Report {
 }
 
 /// Shows the plan on stderr, where stdout is reserved for the result.
-pub fn preview(plan: &Plan, report: &Report, context: &Context) {
+pub(super) fn preview(plan: &Plan, report: &Report, context: &Context) {
     describe(plan, report, &context.without_colour())
         .lines()
         .for_each(|line| context.console.note(line));
 }
 
-pub fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
+pub(super) fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
     let section = |title: &str, lines: &[String]| {
         let lines = lines.iter().map(|line| format!("\n  - {}", printable(line)));
         Some(lines.collect::<String>())

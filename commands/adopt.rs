@@ -13,7 +13,7 @@ use super::{CommandResult, Context};
 /// on Nomad, gets a small job on this node that lives as long as it does. `release` undoes either.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true).args(["finding", "pid"]))]
-pub struct Args {
+pub(super) struct Args {
     /// An id from `opsctl doctor`, such as orphan-4f2a9c1e
     finding: Option<String>,
 
@@ -33,7 +33,7 @@ pub struct Args {
     command: Vec<String>,
 }
 
-pub fn run(
+pub(super) fn run(
     Args { finding, pid, replace, consent, command }: Args,
     context: &Context,
 ) -> CommandResult {

@@ -18,7 +18,7 @@ use super::{CommandResult, Context, Exit, Failure};
 /// Ctrl-C end the agent and leave its tasks running; the next agent on the same folder takes them
 /// over. Its log goes to stderr, one JSON object to a line with --json.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Where to keep the state, the tasks' folders and the socket
     #[arg(long, value_name = "DIR", default_value_os_t = os::default_data_dir())]
     data_dir: PathBuf,
@@ -73,7 +73,7 @@ fn pair(text: &str) -> Result<(String, String), &'static str> {
     Ok((key.to_owned(), value.to_owned()))
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     if !args.service {
         return serve(args, context);

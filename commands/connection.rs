@@ -13,7 +13,7 @@ use super::Failure;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
-pub struct Connection {
+pub(super) struct Connection {
     /// The agent: HOST:PORT, http://, https:// or unix:///PATH
     ///
     /// Defaults to OPSCTL_ADDR, then NOMAD_ADDR, then the agent found on this host. As for Nomad's
@@ -43,17 +43,17 @@ pub struct Connection {
 
 impl Connection {
     /// What a suggested command needs in order to reach the same agent.
-    pub fn flags(&self) -> Vec<String> {
+    pub(super) fn flags(&self) -> Vec<String> {
         let address = self.address.as_ref().and_then(|text| text.parse::<Address>().ok());
         address.into_iter().flat_map(|it| ["--address".to_owned(), it.to_string()]).collect()
     }
 
     /// With this address, whatever was named.
-    pub fn at(&self, address: &Address) -> Self {
+    pub(super) fn at(&self, address: &Address) -> Self {
         Self { address: Some(address.to_string()), ..self.clone() }
     }
 
-    pub fn target(&self) -> Result<Target, Failure> {
+    pub(super) fn target(&self) -> Result<Target, Failure> {
         let named = [
             ("--address", self.address.clone()),
             ("OPSCTL_ADDR", variable("OPSCTL_ADDR")),
@@ -99,7 +99,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 /// Reads a variable that turns something on or off.
-pub fn switch(text: &str) -> Result<bool, &'static str> {
+pub(super) fn switch(text: &str) -> Result<bool, &'static str> {
     match &*text.trim().to_ascii_lowercase() {
         "1" | "t" | "true" | "yes" | "on" => Ok(true),
         "" | "0" | "f" | "false" | "no" | "off" => Ok(false),

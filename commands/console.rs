@@ -18,39 +18,39 @@ use super::document::Document;
 use super::{CommandResult, Exit, Failure};
 
 #[derive(Clone, Copy)]
-pub struct Console {
+pub(super) struct Console {
     pub json: bool,
     colour: bool,
 }
 
 impl Console {
-    pub fn new(json: bool) -> Self {
+    pub(super) fn new(json: bool) -> Self {
         let unwanted = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
             || std::env::var_os("TERM").is_some_and(|term| term == "dumb");
         Self { json, colour: !unwanted && io::stdout().is_terminal() }
     }
 
-    pub fn without_colour(self) -> Self {
+    pub(super) fn without_colour(self) -> Self {
         Self { colour: false, ..self }
     }
 
     /// Prints a result and a line break. Others' text in it must already be `printable`.
-    pub fn say(&self, text: impl Display) {
+    pub(super) fn say(&self, text: impl Display) {
         let _ = writeln!(io::stdout().lock(), "{text}");
     }
 
     /// Prints one line of progress or warning.
-    pub fn note(&self, text: impl Display) {
+    pub(super) fn note(&self, text: impl Display) {
         let _ = writeln!(io::stderr().lock(), "{}", printable(&text.to_string()));
     }
 
     /// Prints the command's one JSON document.
-    pub fn document(&self, document: &Document<impl Serialize>) {
+    pub(super) fn document(&self, document: &Document<impl Serialize>) {
         self.say(json(document));
     }
 
     /// Ends a command whose result is either this document or this text.
-    pub fn finish(
+    pub(super) fn finish(
         &self,
         mut document: Document<impl Serialize>,
         result: Result<String, Failure>,
@@ -67,7 +67,7 @@ impl Console {
     }
 
     /// Reports a command that failed before it had anything else to say.
-    pub fn failure(&self, problem: &Problem) {
+    pub(super) fn failure(&self, problem: &Problem) {
         if !self.json {
             return self.problem(problem);
         }
@@ -77,14 +77,14 @@ impl Console {
     }
 
     /// A message of several lines keeps its line breaks.
-    pub fn problem(&self, problem: &Problem) {
+    pub(super) fn problem(&self, problem: &Problem) {
         for line in format!("error: {}\nhint: {}", problem.message, problem.hint).lines() {
             self.note(line);
         }
     }
 
     /// `None`: there is no terminal to ask on. Anything but a yes is a no.
-    pub fn ask(&self, question: &str) -> Option<bool> {
+    pub(super) fn ask(&self, question: &str) -> Option<bool> {
         if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
             return None;
         }
@@ -95,13 +95,13 @@ impl Console {
     }
 
     /// `text`, made printable, in bold colour where that is wanted.
-    pub fn paint(&self, text: &str, colour: Color) -> String {
+    pub(super) fn paint(&self, text: &str, colour: Color) -> String {
         let text = printable(text);
         if self.colour { text.with(colour).bold().to_string() } else { text.into_owned() }
     }
 
     /// Lays out rows without borders, so that `awk` can read them. Cells are made printable.
-    pub fn table<R>(&self, header: &[&str], rows: impl IntoIterator<Item = R>) -> String
+    pub(super) fn table<R>(&self, header: &[&str], rows: impl IntoIterator<Item = R>) -> String
     where
         R: IntoIterator<Item = String>,
     {
@@ -118,14 +118,14 @@ impl Console {
     }
 
     /// Shown on a terminal only, and gone once it is dropped.
-    pub fn spinner(&self, message: &str) -> ProgressBar {
+    pub(super) fn spinner(&self, message: &str) -> ProgressBar {
         let spinner = ProgressBar::new_spinner().with_message(printable(message).into_owned());
         spinner.enable_steady_tick(Duration::from_millis(120));
         spinner
     }
 }
 
-pub fn json(document: &impl Serialize) -> String {
+pub(super) fn json(document: &impl Serialize) -> String {
     // JSON escapes only the first 32 control characters, but a terminal obeys more.
     printable_json(&serde_json::to_string_pretty(document).unwrap_or_default()).into_owned()
 }

@@ -6,7 +6,7 @@ use opsctl::remedy::AuditLog;
 use super::{Connection, Console, Exit, Failure};
 
 #[derive(Clone)]
-pub struct Context {
+pub(super) struct Context {
     pub console: Console,
     pub read_only: bool,
     pub audit: AuditLog,
@@ -14,17 +14,17 @@ pub struct Context {
 }
 
 impl Context {
-    pub async fn session(&self) -> Result<Session, Failure> {
+    pub(super) async fn session(&self) -> Result<Session, Failure> {
         Ok(Session::open(self.connection.target()?.connect().map_err(Failure::blind)?).await?)
     }
 
     /// For text that is not going to stdout.
-    pub fn without_colour(&self) -> Self {
+    pub(super) fn without_colour(&self) -> Self {
         Self { console: self.console.without_colour(), ..self.clone() }
     }
 
     /// Every command that changes something calls this, or [`Self::confirm`], first.
-    pub fn may_act(&self) -> Result<(), Failure> {
+    pub(super) fn may_act(&self) -> Result<(), Failure> {
         if self.read_only {
             let hint = "drop --read-only and unset OPSCTL_READ_ONLY";
             return Err(Failure::new(Exit::Refused, "opsctl is read-only; nothing changed", hint));
@@ -33,7 +33,7 @@ impl Context {
     }
 
     /// Succeeds with `--yes`, or when the operator types a yes.
-    pub fn confirm(&self, question: &str, yes: bool) -> Result<(), Failure> {
+    pub(super) fn confirm(&self, question: &str, yes: bool) -> Result<(), Failure> {
         self.may_act()?;
         let message = match if yes { Some(true) } else { self.console.ask(question) } {
             Some(true) => return Ok(()),
@@ -45,7 +45,7 @@ impl Context {
 }
 
 /// Runs a command's asynchronous part. Commands that need no runtime start none.
-pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+pub(super) fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| {
         let hint = "check this host's limits on open files and memory";

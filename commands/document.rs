@@ -9,7 +9,7 @@ const SCHEMA: u32 = 1;
 
 /// Public format: docs/scripting.md and docs/schema.json describe it.
 #[derive(Serialize)]
-pub struct Document<Body> {
+pub(super) struct Document<Body> {
     schema: u32,
     agent: Option<AgentSummary>,
     pub complete: bool,
@@ -21,23 +21,23 @@ pub struct Document<Body> {
 }
 
 impl<Body> Document<Body> {
-    pub fn new(report: &Report, body: Body) -> Self {
+    pub(super) fn new(report: &Report, body: Body) -> Self {
         let document = Self::about(Some(report.agent.clone()), body).unchecked(&report.unchecked);
         Self { complete: report.is_complete(), ..document.failing(report.error.as_ref()) }
     }
 
     /// For a command that has not surveyed a node.
-    pub fn about(agent: Option<AgentSummary>, body: Body) -> Self {
+    pub(super) fn about(agent: Option<AgentSummary>, body: Body) -> Self {
         Self { schema: SCHEMA, agent, complete: true, unchecked: Vec::new(), error: None, body }
     }
 
-    pub fn unchecked(self, unchecked: &[Unchecked]) -> Self {
+    pub(super) fn unchecked(self, unchecked: &[Unchecked]) -> Self {
         let complete = !unchecked.iter().any(|entry| entry.in_scope);
         Self { complete, unchecked: unchecked.to_vec(), ..self }
     }
 
     /// With the command's own error in place of the report's.
-    pub fn failing(self, error: Option<&Problem>) -> Self {
+    pub(super) fn failing(self, error: Option<&Problem>) -> Self {
         Self { error: error.cloned(), ..self }
     }
 }

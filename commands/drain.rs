@@ -14,7 +14,7 @@ use super::{CommandResult, Context};
 /// does not stop the drain. Orphans that Nomad would kill are stopped in good order first. Exits 5
 /// if other strays are left, and 6 if it gave up waiting.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// Stop whatever is left after this long [default: 1h]
     #[arg(long, value_name = "DURATION", value_parser = duration::parse, group = "timing")]
     deadline: Option<Duration>,
@@ -51,7 +51,7 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let deadline = match args.deadline {
         Some(time) => DrainDeadline::After(time),
         None if args.force => DrainDeadline::Now,

@@ -8,7 +8,7 @@ use super::{CommandResult, Exit, Failure};
 
 /// Supervise one run of a task for the embedded agent
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The run's folder
     folder: PathBuf,
 }
@@ -16,7 +16,7 @@ pub struct Args {
 impl Args {
     /// Parses the arguments that the agent passes without clap, which would use most of an
     /// executor's memory.
-    pub fn from_agent() -> Option<Self> {
+    pub(super) fn from_agent() -> Option<Self> {
         let words: Vec<_> = std::env::args_os().collect();
         let [_, command, folder] = &words[..] else { return None };
         let folder = PathBuf::from(folder);
@@ -24,7 +24,7 @@ impl Args {
     }
 }
 
-pub fn run(Args { folder }: Args) -> CommandResult {
+pub(super) fn run(Args { folder }: Args) -> CommandResult {
     let folder = RunFolder(folder);
     executor::run(&folder).map(|()| Exit::Ok).map_err(|error| {
         let message = format!("cannot supervise the run in {}: {error}", folder.path().display());

@@ -20,7 +20,7 @@ use super::{CommandResult, Context, Exit, Failure, findings, processes};
 /// Exits 1 or 2 if there is a warning or a critical finding about it.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("subject").required(true).args(["pid", "port", "file"]))]
-pub struct Args {
+pub(super) struct Args {
     /// A process
     #[arg(long, value_name = "N")]
     pid: Option<Pid>,
@@ -37,7 +37,7 @@ pub struct Args {
     source: Source,
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let mut report = args.source.survey(context, Depth::Everyone)?;
     let observation = &*report.analysis.observation;
     let holders = args.holders(observation);

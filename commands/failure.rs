@@ -6,7 +6,7 @@ use opsctl::remedy::{Ending, Refusal, RefusalKind};
 
 /// The exit codes. Scripts depend on the numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
+pub(super) enum Exit {
     /// Healthy and fully checked; answered; done and verified; or nothing to do.
     Ok = 0,
     Warnings = 1,
@@ -24,29 +24,29 @@ pub enum Exit {
 }
 
 /// `Ok` if the command has printed its own result, whatever the code.
-pub type CommandResult = Result<Exit, Failure>;
+pub(super) type CommandResult = Result<Exit, Failure>;
 
 /// An error for `main` to report, on stderr or as the JSON document.
 #[derive(Debug)]
-pub struct Failure {
+pub(super) struct Failure {
     pub exit: Exit,
     pub problem: Problem,
 }
 
 impl Failure {
-    pub fn new(exit: Exit, message: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub(super) fn new(exit: Exit, message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self { exit, problem: Problem::new(message, hint) }
     }
 
-    pub fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
+    pub(super) fn usage(message: impl Into<String>, hint: impl Into<String>) -> Self {
         Self::new(Exit::Usage, message, hint)
     }
 
-    pub fn bad_name(problem: Problem) -> Self {
+    pub(super) fn bad_name(problem: Problem) -> Self {
         Self { exit: Exit::Usage, problem }
     }
 
-    pub fn blind(problem: Problem) -> Self {
+    pub(super) fn blind(problem: Problem) -> Self {
         Self { exit: Exit::Blind, problem }
     }
 }
@@ -56,7 +56,7 @@ impl From<Ending> for Exit {
         match ending {
             Ending::Done => Self::Ok,
             Ending::Refused => Self::Refused,
-            Ending::Unverified => Self::Blind,
+            Ending::Unverified | Ending::Unanswered => Self::Blind,
             Ending::Survived => Self::Survived,
             Ending::GaveUp => Self::GaveUp,
             Ending::Failed => Self::Failed,

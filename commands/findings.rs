@@ -18,7 +18,7 @@ impl From<Verdict> for Exit {
     }
 }
 
-pub fn colour(severity: Severity) -> Color {
+pub(super) fn colour(severity: Severity) -> Color {
     match severity {
         Severity::Critical => Color::Red,
         Severity::Warning => Color::Yellow,
@@ -27,13 +27,13 @@ pub fn colour(severity: Severity) -> Color {
 }
 
 /// A command that works when it is pasted: with the address, if that was given as a flag.
-pub fn pastable(context: &Context, words: &[String]) -> String {
+pub(super) fn pastable(context: &Context, words: &[String]) -> String {
     let address = context.connection.flags();
     printable(&shell_words(&[words, &address].concat())).into_owned()
 }
 
 /// One entry: the headline, the other findings of the run, the evidence and the next command.
-pub fn incident(context: &Context, Incident { headline, findings }: Incident) -> String {
+pub(super) fn incident(context: &Context, Incident { headline, findings }: Incident) -> String {
     let severity = headline.severity.to_string().to_uppercase();
     let severity = context.console.paint(&severity, colour(headline.severity));
     let mut lines = vec![format!("{severity}  {}", printable(&headline.summary))];
@@ -75,7 +75,7 @@ pub fn incident(context: &Context, Incident { headline, findings }: Incident) ->
 }
 
 /// One line for each thing that was not checked.
-pub fn unchecked(context: &Context, report: &Report) -> Vec<String> {
+pub(super) fn unchecked(context: &Context, report: &Report) -> Vec<String> {
     let line = |entry: &opsctl::model::Unchecked| {
         let label = match entry.in_scope {
             true => context.console.paint("UNCHECKED", Color::Magenta),
@@ -87,7 +87,7 @@ pub fn unchecked(context: &Context, report: &Report) -> Vec<String> {
 }
 
 /// The verdict as a word, and the counts behind it.
-pub fn verdict(report: &Report) -> (&'static str, Color, String) {
+pub(super) fn verdict(report: &Report) -> (&'static str, Color, String) {
     let (word, colour) = match report.verdict() {
         Verdict::Healthy => ("healthy", Color::Green),
         Verdict::Warnings => ("warning", Color::Yellow),
@@ -112,7 +112,7 @@ pub fn verdict(report: &Report) -> (&'static str, Color, String) {
 }
 
 /// The whole report.
-pub fn report(context: &Context, report: &Report) -> String {
+pub(super) fn report(context: &Context, report: &Report) -> String {
     let (word, colour, counts) = verdict(report);
     let mut blocks = vec![printable(&report.agent.to_string()).into_owned()];
     blocks.extend(report.incidents().map(|entry| incident(context, entry)));

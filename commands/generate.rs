@@ -11,7 +11,7 @@ use super::document::Document;
 use super::{Cli, CommandResult, Context, Exit, Failure};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     /// Print the script that completes opsctl's commands in a shell
     Completions {
         /// The shell
@@ -25,7 +25,7 @@ pub enum Command {
     },
 }
 
-pub fn run(command: Command, context: &Context) -> CommandResult {
+pub(super) fn run(command: Command, context: &Context) -> CommandResult {
     let (key, result) = match command {
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -19,7 +19,7 @@ use super::Context;
 ///
 /// Exits as the command did; 127 if that is not found, 126 if it cannot be run, 125 if guard fails.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     stop: Stopping,
 
@@ -53,7 +53,7 @@ fn task() -> Option<GuardedTask> {
     })
 }
 
-pub fn run(Args { stop, command }: Args, context: &Context) -> ! {
+pub(super) fn run(Args { stop, command }: Args, context: &Context) -> ! {
     let say = |line: &str| context.console.note(format!("opsctl guard: {line}"));
     let mut words = command.into_iter();
     let guard = Guard {

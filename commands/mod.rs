@@ -129,7 +129,7 @@ fn run(command: Command, context: &Context) -> CommandResult {
     }
 }
 
-pub fn main() -> ExitCode {
+pub(crate) fn main() -> ExitCode {
     let (console, outcome) = match executor::Args::from_agent() {
         Some(args) => (Console::new(false), executor::run(args)),
         None => parse_and_run(),

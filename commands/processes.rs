@@ -13,7 +13,7 @@ fn cpu_percent(observation: &Observation, process: &Process) -> f64 {
     (process.cpu_ms as f64 * 1000.0 / lived_ms as f64).round() / 10.0
 }
 
-pub fn json(observation: &Observation, process: &Process, run: Option<&RunId>) -> Value {
+pub(super) fn json(observation: &Observation, process: &Process, run: Option<&RunId>) -> Value {
     json!({
         "pid": process.pid(),
         "parent": process.parent,
@@ -32,7 +32,12 @@ pub fn json(observation: &Observation, process: &Process, run: Option<&RunId>) -
 }
 
 /// A run's members, each below its parent.
-pub fn table(observation: &Observation, tree: &ProcessTree, run: &Run, console: Console) -> String {
+pub(super) fn table(
+    observation: &Observation,
+    tree: &ProcessTree,
+    run: &Run,
+    console: Console,
+) -> String {
     let rows = run.outline(tree).into_iter().map(|(process, depth)| {
         let ports = list(process.ports());
         [

@@ -14,7 +14,7 @@ use super::{CommandResult, Context};
 /// Healthy runs and processes that are not the agent's are refused, whatever the flags.
 #[derive(clap::Args)]
 #[command(group = ArgGroup::new("target").required(true).args(["findings", "pid", "all"]))]
-pub struct Args {
+pub(super) struct Args {
     /// Ids from `opsctl doctor`, such as orphan-4f2a9c1e
     #[arg(value_name = "FINDING")]
     findings: Vec<String>,
@@ -39,7 +39,7 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let selection = match args.pid {
         Some(pid) => Selection::Pid(pid),
         None if args.all => Selection::All { limit: args.max_victims },

@@ -8,7 +8,7 @@ use super::{CommandResult, Context};
 
 /// Undo an adoption, and leave the process running
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     /// The adopted process
     #[arg(long, value_name = "N")]
     pid: Pid,
@@ -17,6 +17,6 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(Args { pid, consent }: Args, context: &Context) -> CommandResult {
+pub(super) fn run(Args { pid, consent }: Args, context: &Context) -> CommandResult {
     action::perform(Action::Release(ProcessTarget::Pid(pid)), consent, context)
 }

@@ -13,7 +13,7 @@ use super::context::block_on;
 use super::{Context, Exit, Failure};
 
 #[derive(Args, Default)]
-pub struct Source {
+pub(super) struct Source {
     /// Replay a snapshot that `doctor --save` wrote, instead of looking at a node
     #[arg(long, value_name = "SNAPSHOT")]
     pub from: Option<PathBuf>,
@@ -36,17 +36,17 @@ pub struct Source {
 }
 
 impl Source {
-    pub fn options(&self) -> Options {
+    pub(super) fn options(&self) -> Options {
         let pending_after = self.pending_after.unwrap_or(Options::default().pending_after);
         Options { pending_after, ignore: self.ignore.clone() }
     }
 
-    pub fn saved(&self) -> Result<Option<Snapshot>, Failure> {
+    pub(super) fn saved(&self) -> Result<Option<Snapshot>, Failure> {
         let loaded = self.from.as_deref().map(stored::load).transpose();
         loaded.map_err(|problem| Failure { exit: Exit::Usage, problem })
     }
 
-    pub fn surveyor(&self, context: &Context) -> Result<Surveyor, Failure> {
+    pub(super) fn surveyor(&self, context: &Context) -> Result<Surveyor, Failure> {
         let mut target = context.connection.target()?;
         target.settings.timeout = self.timeout.unwrap_or(target.settings.timeout);
         let mut surveyor = Surveyor::new(target);
@@ -54,7 +54,7 @@ impl Source {
         Ok(surveyor)
     }
 
-    pub fn survey(&self, context: &Context, depth: Depth) -> Result<Report, Failure> {
+    pub(super) fn survey(&self, context: &Context, depth: Depth) -> Result<Report, Failure> {
         if let Some(snapshot) = self.saved()? {
             return Ok(diagnose(snapshot, &self.options()));
         }
@@ -64,7 +64,7 @@ impl Source {
     }
 
     /// `--timeout` starts anew with each call.
-    pub async fn survey_with(&self, surveyor: &mut Surveyor) -> Report {
+    pub(super) async fn survey_with(&self, surveyor: &mut Surveyor) -> Report {
         if let Some(limit) = self.timeout {
             surveyor.give_up_after(limit);
         }

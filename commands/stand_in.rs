@@ -14,7 +14,7 @@ use super::{CommandResult, Exit, Failure};
 
 /// Live as long as an adopted process does
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     stop: Stopping,
 
@@ -37,12 +37,12 @@ pub struct Args {
 
 /// Hold the output of adopted processes open
 #[derive(clap::Args)]
-pub struct TapArgs {
+pub(super) struct TapArgs {
     #[arg(required = true)]
     processes: Vec<Identity>,
 }
 
-pub fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> CommandResult {
+pub(super) fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> CommandResult {
     let failed = |message: String| {
         Failure::new(Exit::Failed, message, "`opsctl job stop --purge` removes this job")
     };
@@ -59,7 +59,7 @@ pub fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> Com
     }
 }
 
-pub fn run_tap(TapArgs { processes }: TapArgs) -> CommandResult {
+pub(super) fn run_tap(TapArgs { processes }: TapArgs) -> CommandResult {
     tap::run(&processes).map(|()| Exit::Ok).map_err(|error| {
         Failure::new(
             Exit::Failed,

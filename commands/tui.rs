@@ -18,7 +18,7 @@ const FASTEST_REFRESH: Duration = Duration::from_millis(100);
 /// Repairs go through the same plans as the commands, and each is shown before it is carried out.
 /// Press ? for the keys.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     source: Source,
 
@@ -27,7 +27,7 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-pub struct Screen {
+pub(super) struct Screen {
     /// The pause between two refreshes
     #[arg(long, value_name = "DURATION", default_value = "1s", value_parser = refresh)]
     pub refresh: Duration,
@@ -48,7 +48,7 @@ fn refresh(text: &str) -> Result<Duration, String> {
     }
 }
 
-pub fn run(Args { source, screen }: Args, context: &Context) -> CommandResult {
+pub(super) fn run(Args { source, screen }: Args, context: &Context) -> CommandResult {
     if context.console.json || !has_terminal() {
         let hint = "`opsctl doctor` and `opsctl alloc status` print the same, also with --json";
         return Err(Failure::usage("the TUI needs a terminal, and has no JSON", hint));
@@ -66,7 +66,7 @@ pub fn run(Args { source, screen }: Args, context: &Context) -> CommandResult {
 }
 
 impl Screen {
-    pub fn setup(&self, subject: Subject) -> Setup {
+    pub(super) fn setup(&self, subject: Subject) -> Setup {
         let theme = Theme {
             colour: env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
             unicode: !self.ascii && os::terminal_takes_utf8(),
@@ -75,12 +75,12 @@ impl Screen {
     }
 }
 
-pub fn has_terminal() -> bool {
+pub(super) fn has_terminal() -> bool {
     let is_dumb = env::var_os("TERM").is_some_and(|term| term == "dumb");
     io::stdin().is_terminal() && io::stdout().is_terminal() && !is_dumb
 }
 
-pub fn show(setup: Setup) -> CommandResult {
+pub(super) fn show(setup: Setup) -> CommandResult {
     ui::run(setup).map(|()| Exit::Ok).map_err(|error| {
         let hint = "`opsctl doctor` needs no terminal";
         Failure::new(Exit::Failed, format!("cannot use the terminal: {error}"), hint)

@@ -5,7 +5,7 @@ use std::time::Duration;
 use opsctl::model::duration;
 
 #[derive(clap::Args)]
-pub struct WaitArgs {
+pub(super) struct WaitArgs {
     /// Return as soon as the agent has accepted the request
     #[arg(long)]
     detach: bool,
@@ -17,7 +17,7 @@ pub struct WaitArgs {
 
 impl WaitArgs {
     /// `None`: do not wait.
-    pub fn limit(&self) -> Option<Duration> {
+    pub(super) fn limit(&self) -> Option<Duration> {
         (!self.detach).then_some(self.timeout)
     }
 }

@@ -110,12 +110,12 @@ impl Stage {
             vec![Output { descriptor: 1, path, opening: Some(opening), folder: None }];
     }
 
-    pub fn marks(&mut self, pid: u32) {
+    pub fn task_variables(&mut self, pid: u32) {
         let shared = format!("/data/alloc/{ALLOC}/alloc");
-        let marks =
+        let task_variables =
             [("NOMAD_ALLOC_ID", ALLOC), ("NOMAD_TASK_NAME", "web"), ("NOMAD_ALLOC_DIR", &shared)];
         self.holdings(pid).task_variables =
-            marks.map(|(name, value)| (name.into(), value.into())).into();
+            task_variables.map(|(name, value)| (name.into(), value.into())).into();
         self.holdings(pid).directory = Some(format!("/data/alloc/{ALLOC}/web"));
     }
 

@@ -27,7 +27,7 @@ const LOG_BYTES: usize = 128 * 1024;
 /// The wait before a log is fetched, so that moving the selection past a task fetches nothing.
 const LOG_DELAY: Duration = Duration::from_millis(80);
 
-pub struct Workers {
+pub(super) struct Workers {
     events: Sender<Event>,
     /// The target, which includes the displayed agent's address once that has been found.
     target: watch::Receiver<Target>,
@@ -39,7 +39,7 @@ pub struct Workers {
 }
 
 impl Workers {
-    pub fn start(
+    pub(super) fn start(
         live: Live,
         scene_builder: SceneBuilder,
         events: Sender<Event>,
@@ -63,14 +63,14 @@ impl Workers {
         Ok(Self { events, target, audit, depth, log, hurry })
     }
 
-    pub fn want(&self, depth: Depth, log: Option<LogSource>) {
+    pub(super) fn want(&self, depth: Depth, log: Option<LogSource>) {
         if self.depth.send_replace(depth) != depth {
             self.hurry.send_replace(());
         }
         self.log.send_if_modified(|wanted| std::mem::replace(wanted, log) != *wanted);
     }
 
-    pub fn read_cluster(&self, verb: Verb, mut action: Box<Action>, scene: Arc<Scene>) {
+    pub(super) fn read_cluster(&self, verb: Verb, mut action: Box<Action>, scene: Arc<Scene>) {
         let (events, unread) = (self.events.clone(), action.clone());
         let mut surveyor = Surveyor::new(self.target.borrow().clone());
         let read = async move || {
@@ -82,7 +82,7 @@ impl Workers {
         }
     }
 
-    pub fn apply(&self, id: ActionId, plan: Plan) {
+    pub(super) fn apply(&self, id: ActionId, plan: Plan) {
         let Some(audit) = self.audit.clone() else { return };
         let (events, hurry) = (self.events.clone(), self.hurry.clone());
         let mut surveyor = Surveyor::new(self.target.borrow().clone());
@@ -97,7 +97,7 @@ impl Workers {
         }
     }
 
-    pub fn save(&self, scene: Arc<Scene>) {
+    pub(super) fn save(&self, scene: Arc<Scene>) {
         let events = self.events.clone();
         let save = move || {
             let time = scene.observation.taken.strftime("%Y%m%dT%H%M%SZ");
@@ -225,7 +225,7 @@ async fn follow_logs(
     }
 }
 
-pub fn forward_input(events: Sender<Event>) -> io::Result<()> {
+pub(super) fn forward_input(events: Sender<Event>) -> io::Result<()> {
     let forward = move || {
         while let Ok(input) = crossterm::event::read() {
             let _ = events.send(Event::Input(input));
@@ -236,7 +236,7 @@ pub fn forward_input(events: Sender<Event>) -> io::Result<()> {
 }
 
 /// Sends interruptions to the screen as events. Signals are caught by the time this returns.
-pub fn forward_interruptions(events: Sender<Event>) -> io::Result<()> {
+pub(super) fn forward_interruptions(events: Sender<Event>) -> io::Result<()> {
     let runtime = runtime()?;
     let mut interruptions = runtime.block_on(async { Interruptions::listen() })?;
     spawn(

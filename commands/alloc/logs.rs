@@ -21,7 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 /// Terminal escapes in it are shown as text, unless --raw is given. With --json and without
 /// --follow, the document holds the last 16 MiB at most.
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
     #[arg(value_name = "ALLOC")]
     allocation: String,
@@ -47,7 +47,7 @@ pub struct Args {
     raw: bool,
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     block_on(print(args, context))
 }
 

@@ -12,7 +12,7 @@ use clap::Subcommand;
 use super::{CommandResult, Context};
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     Status(status::Args),
     Logs(logs::Args),
     Restart(restart::Args),
@@ -20,7 +20,7 @@ pub enum Command {
     Stop(stop::Args),
 }
 
-pub fn run(command: Command, context: &Context) -> CommandResult {
+pub(super) fn run(command: Command, context: &Context) -> CommandResult {
     match command {
         Command::Status(args) => status::run(args, context),
         Command::Logs(args) => logs::run(args, context),

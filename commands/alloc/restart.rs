@@ -7,7 +7,7 @@ use crate::commands::{CommandResult, Context};
 
 /// Restart the running tasks of an allocation in place, and wait until they have started again
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
     #[arg(value_name = "ALLOC")]
     allocation: String,
@@ -23,7 +23,10 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(Args { allocation, task, waiting, consent }: Args, context: &Context) -> CommandResult {
+pub(super) fn run(
+    Args { allocation, task, waiting, consent }: Args,
+    context: &Context,
+) -> CommandResult {
     let subject = target::awaited(context, &allocation, task.as_deref(), &waiting)?;
     action::perform(Action::Restart(subject, task), consent, context)
 }

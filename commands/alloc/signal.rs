@@ -12,7 +12,7 @@ use opsctl::remedy::Action;
 ///
 /// It asks first, and does not wait to see what the signal does.
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
     #[arg(value_name = "ALLOC")]
     allocation: String,
@@ -30,7 +30,7 @@ pub struct Args {
     yes: bool,
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     block_on(send(args, context))
 }

@@ -10,7 +10,7 @@ use crate::commands::{CommandResult, Context};
 /// A sysbatch job does not. Orphans on this host that Nomad would kill are stopped in good order
 /// first. Exits 5 if processes of the allocation are still alive on this host afterwards.
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The start of its id, or its name on this node: JOB, JOB.GROUP or JOB.GROUP[INDEX]
     #[arg(value_name = "ALLOC")]
     allocation: String,
@@ -22,7 +22,7 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(Args { allocation, waiting, consent }: Args, context: &Context) -> CommandResult {
+pub(super) fn run(Args { allocation, waiting, consent }: Args, context: &Context) -> CommandResult {
     let target = target::awaited(context, &allocation, None, &waiting)?;
     action::perform(Action::StopAllocation(target), consent, context)
 }

@@ -8,7 +8,7 @@ use crate::commands::waiting::WaitArgs;
 use crate::commands::{Context, Failure};
 
 /// Also checks that the allocation has the task, if one is named.
-pub async fn find(
+pub(super) async fn find(
     session: &Session,
     query: &str,
     task: Option<&str>,
@@ -21,7 +21,7 @@ pub async fn find(
 }
 
 /// As [`find`], for an action that waits for its result.
-pub fn awaited(
+pub(super) fn awaited(
     context: &Context,
     query: &str,
     task: Option<&str>,

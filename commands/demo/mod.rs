@@ -3,9 +3,9 @@
 //! `sandbox` owns the folder and the agent, and removes both when this process ends in any way.
 //! `scenario` runs the jobs and causes the faults. `task` is the program that the jobs run.
 
-pub mod sandbox;
+pub(super) mod sandbox;
 mod scenario;
-pub mod task;
+pub(super) mod task;
 
 use opsctl::client::{Address, Settings};
 use opsctl::diagnose::{Report, Verdict};
@@ -29,7 +29,7 @@ const WELCOME: &str = "Demo: real processes, two executors killed. Try r or a. q
 /// terminal it prints the report, repairs the faults, and prints the clean report. It needs no
 /// root and no Nomad, touches no other agent, and leaves nothing behind.
 #[derive(clap::Args)]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     screen: Screen,
 }
@@ -43,7 +43,7 @@ struct Body<'a> {
     findings: &'a [Finding],
 }
 
-pub fn run(Args { screen }: Args, context: &Context) -> CommandResult {
+pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     let spinner = context.console.spinner("starting an agent");
     let sandbox = Sandbox::start().map_err(|error| failed(format!("cannot set up: {error}")))?;

@@ -26,16 +26,16 @@ const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Keep the agent and the folder of `opsctl demo` until standard input closes
 #[derive(clap::Args)]
-pub struct Args {}
+pub(crate) struct Args {}
 
 /// The demo's handle on its sandbox process. Dropping it waits for the clean-up.
-pub struct Sandbox {
+pub(crate) struct Sandbox {
     child: Child,
     folder: PathBuf,
 }
 
 impl Sandbox {
-    pub fn start() -> io::Result<Self> {
+    pub(crate) fn start() -> io::Result<Self> {
         let is_for_another_agent = |name: &str| {
             name.starts_with("NOMAD_") || name.starts_with("OPSCTL_") || name == "NOTIFY_SOCKET"
         };
@@ -58,20 +58,20 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    pub fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         &self.folder
     }
 
-    pub fn socket(&self) -> PathBuf {
+    pub(crate) fn socket(&self) -> PathBuf {
         self.folder.join(DATA).join("agent.sock")
     }
 
-    pub fn identity(&self) -> io::Result<Identity> {
+    pub(crate) fn identity(&self) -> io::Result<Identity> {
         Ok(Pinned::open_pid(Pid(self.child.id()))?.ok_or(io::ErrorKind::NotFound)?.identity())
     }
 
     /// Why the agent has given up, if it has.
-    pub fn agent_error(&self) -> Option<String> {
+    pub(crate) fn agent_error(&self) -> Option<String> {
         let log = fs::read_to_string(self.folder.join(AGENT_LOG)).ok()?;
         log.lines().find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
     }
@@ -84,7 +84,7 @@ impl Drop for Sandbox {
     }
 }
 
-pub fn run() -> CommandResult {
+pub(crate) fn run() -> CommandResult {
     let descendants = Descendants::gather();
     block_on(async {
         if let Err(error) = async { serve(&descendants?).await }.await {

@@ -16,9 +16,9 @@ use super::task::{SANDBOX, Trade};
 use crate::commands::Failure;
 
 /// Only a demo that is failing waits this long.
-pub const PATIENCE: Duration = Duration::from_mins(1);
+pub(super) const PATIENCE: Duration = Duration::from_mins(1);
 
-pub const STORY: &str = "\
+pub(super) const STORY: &str = "\
 This demo has started an agent and five jobs, and has killed the executors of two. The agent holds
 the slot of ledger, and has started mailer a second time, as Nomad would. The processes are real.";
 
@@ -43,7 +43,7 @@ const JOBS: [Job; 5] = [
 ];
 
 /// Returns once the executors are dead and the duplicate runs.
-pub async fn stage(
+pub(super) async fn stage(
     sandbox: &Sandbox,
     surveyor: &mut Surveyor,
     progress: &dyn Fn(&'static str),
@@ -87,7 +87,7 @@ pub async fn stage(
 }
 
 /// Whether every slot has its run, with all of its workers, and nothing looks odd.
-pub fn is_whole(report: &Report) -> bool {
+pub(super) fn is_whole(report: &Report) -> bool {
     complete_runs(report) == slots() && report.suspected.is_empty()
 }
 
@@ -104,7 +104,7 @@ fn complete_runs(report: &Report) -> usize {
 }
 
 /// Observes until the observation is complete and `holds` is true.
-pub async fn until(
+pub(super) async fn until(
     surveyor: &mut Surveyor,
     what: &str,
     holds: impl Fn(&Report) -> bool,

@@ -14,11 +14,11 @@ use opsctl::os::{self, Pinned};
 use crate::commands::{CommandResult, Exit, Failure};
 
 /// The variable with the identity of the sandbox process. The tasks end if that process is killed.
-pub const SANDBOX: &str = "DEMO_SANDBOX";
+pub(crate) const SANDBOX: &str = "DEMO_SANDBOX";
 
 /// Play a small service for `opsctl demo`
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     trade: Trade,
 
     /// Answer HTTP on this loopback port
@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Trade {
+pub(crate) enum Trade {
     Books,
     Cache,
     Mail,
@@ -45,7 +45,7 @@ impl fmt::Display for Trade {
     }
 }
 
-pub fn run(args: Args) -> CommandResult {
+pub(crate) fn run(args: Args) -> CommandResult {
     play(args).map(|()| Exit::Ok).map_err(|error| {
         Failure::new(Exit::Failed, format!("cannot play a task: {error}"), "run `opsctl demo`")
     })

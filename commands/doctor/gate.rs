@@ -20,7 +20,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(500);
 #[derive(clap::Args)]
 #[command(next_help_heading = "Upgrade gates")]
 #[command(group = clap::ArgGroup::new("gate").multiple(true).args(["target_version", "baseline"]))]
-pub struct Gate {
+pub(super) struct Gate {
     /// Before an upgrade: say whether to restart in place (exit 0), drain first (1) or fix first (2)
     ///
     /// With --baseline: fail unless the agent runs this version.
@@ -54,7 +54,7 @@ enum FailOn {
 
 /// One observation of the node, and all that was concluded from it.
 #[derive(Default)]
-pub struct Examination {
+pub(super) struct Examination {
     pub report: Report,
     pub before: Option<Assessment>,
     pub after: Option<Comparison>,
@@ -63,7 +63,7 @@ pub struct Examination {
 }
 
 impl Examination {
-    pub fn verdict(&self) -> Verdict {
+    pub(super) fn verdict(&self) -> Verdict {
         let verdict = match (&self.before, &self.after) {
             (_, Some(comparison)) => comparison.verdict,
             (Some(assessment), None) => assessment.verdict.into(),
@@ -82,7 +82,7 @@ impl Examination {
 
 impl Gate {
     /// `is_saved`: the snapshot is kept, and may be asked about any process.
-    pub fn examine(
+    pub(super) fn examine(
         &self,
         source: &Source,
         is_saved: bool,

@@ -12,7 +12,7 @@ use super::gate::Examination;
 use crate::commands::{Context, findings};
 
 /// The whole report, which ends in the one verdict.
-pub fn report(context: &Context, found: &Examination) -> String {
+pub(super) fn report(context: &Context, found: &Examination) -> String {
     let mut blocks = vec![printable(&found.report.agent.to_string()).into_owned()];
     blocks.extend(found.report.incidents().map(|entry| findings::incident(context, entry)));
     if let Some(assessment) = &found.before {
@@ -39,7 +39,7 @@ pub fn report(context: &Context, found: &Examination) -> String {
 }
 
 /// Why the verdict is what it is, in one line.
-pub fn headline(found: &Examination) -> String {
+pub(super) fn headline(found: &Examination) -> String {
     if let Some(Assessment { verdict, target_version, reasons, .. }) = &found.before {
         return match reasons.first().filter(|_| *verdict != Advice::RestartInPlace) {
             Some(reason) => reason.summary.clone(),

@@ -27,7 +27,7 @@ use super::{CommandResult, Context, Exit, Failure, findings};
 /// 3 if it could not see enough. It changes nothing.
 #[derive(clap::Args)]
 #[command(after_long_help = catalogue())]
-pub struct Args {
+pub(super) struct Args {
     #[command(flatten)]
     source: Source,
 
@@ -76,7 +76,7 @@ fn catalogue() -> String {
     lines.fold("Findings:".to_owned(), |text, line| text + &line)
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let (mut found, mut exit) = match args.gate.examine(&args.source, args.save.is_some(), context)
     {
         Ok(mut found) => {

@@ -7,7 +7,7 @@ use opsctl::model::text::printable;
 use crate::commands::findings;
 
 /// `gate` is the line that an upgrade gate has to say, which comes first.
-pub fn render(report: &Report, verdict: Verdict, gate: Option<String>) -> String {
+pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) -> String {
     let status = match verdict {
         Verdict::Healthy => "OK",
         Verdict::Warnings => "WARNING",

@@ -8,7 +8,7 @@ use opsctl::model::text::labels;
 
 use crate::commands::Exit;
 
-pub fn render(report: &Report, verdict: Verdict) -> String {
+pub(super) fn render(report: &Report, verdict: Verdict) -> String {
     let mut by_job: BTreeMap<_, i64> = BTreeMap::new();
     for finding in &report.findings {
         let (namespace, job) = (finding.namespace.as_deref(), finding.job.as_deref());

@@ -22,7 +22,7 @@ use crate::commands::{CommandResult, Context, Exit, Failure};
 /// One sysbatch job runs it on the chosen nodes, which need opsctl and the raw_exec driver. The job
 /// is removed afterwards. Exits as `doctor` does; a node that did not report is unchecked (3).
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// Only nodes of these datacenters
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = name)]
     datacenter: Vec<String>,
@@ -89,7 +89,7 @@ struct Partial {
     fleet: Option<Fleet>,
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let mut partial = Partial::default();
     let ended = match &args.from {
         Some(folder) => fleet::read_folder(folder, args.max_age)

@@ -6,11 +6,11 @@ mod text;
 use super::{CommandResult, Context};
 
 #[derive(clap::Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     Doctor(doctor::Args),
 }
 
-pub fn run(command: Command, context: &Context) -> CommandResult {
+pub(super) fn run(command: Command, context: &Context) -> CommandResult {
     match command {
         Command::Doctor(args) => doctor::run(args, context),
     }

@@ -12,7 +12,7 @@ use crate::commands::{Context, findings};
 /// An over-count can have thousands of lines; the JSON has them all.
 const EVIDENCE_LIMIT: usize = 10;
 
-pub fn report(context: &Context, fleet: &Fleet) -> String {
+pub(super) fn report(context: &Context, fleet: &Fleet) -> String {
     let header = ["STATUS", "NODE", "ID", "VERSION", "AGE", "DETAIL"];
     let mut blocks = vec![context.console.table(&header, fleet.nodes.iter().map(row))];
     blocks.extend(fleet.findings.iter().map(|finding| entry(context, finding)));

@@ -9,7 +9,7 @@ use opsctl::wire::job::Level;
 use crate::commands::{Console, Failure};
 
 #[derive(clap::Args)]
-pub struct FileArgs {
+pub(super) struct FileArgs {
     /// A Nomad job file in HCL2 or JSON, or - for standard input
     file: PathBuf,
 
@@ -28,7 +28,7 @@ fn assignment(text: &str) -> Result<(String, String), &'static str> {
 }
 
 impl FileArgs {
-    pub fn read(self) -> Result<JobFile, Failure> {
+    pub(super) fn read(self) -> Result<JobFile, Failure> {
         let read = |path: &PathBuf| {
             Source::read(path).map_err(|error| {
                 Failure::usage(error.to_string(), "check the path; it takes text of at most 1 MiB")
@@ -47,7 +47,7 @@ impl FileArgs {
 }
 
 /// The diagnostics to list, and how the command ends.
-pub fn explain(error: CheckError) -> (Vec<Diagnostic>, Failure) {
+pub(super) fn explain(error: CheckError) -> (Vec<Diagnostic>, Failure) {
     match error {
         CheckError::Request(error) => {
             (Vec::new(), Failure { exit: Ending::of_request(&error).into(), problem: error.into() })
@@ -61,7 +61,7 @@ pub fn explain(error: CheckError) -> (Vec<Diagnostic>, Failure) {
     }
 }
 
-pub fn show_warnings(console: Console, diagnostics: &[Diagnostic]) {
+pub(super) fn show_warnings(console: Console, diagnostics: &[Diagnostic]) {
     for warning in diagnostics.iter().filter(|it| it.level == Level::Warning && !console.json) {
         console.note(format!("warning: {warning}"));
     }

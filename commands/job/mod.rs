@@ -16,14 +16,14 @@ use super::context::block_on;
 use super::{CommandResult, Context};
 
 #[derive(Subcommand)]
-pub enum Command {
+pub(super) enum Command {
     Run(run::Args),
     Status(status::Args),
     Stop(stop::Args),
     Validate(validate::Args),
 }
 
-pub fn run(command: Command, context: &Context) -> CommandResult {
+pub(super) fn run(command: Command, context: &Context) -> CommandResult {
     block_on(async {
         match command {
             Command::Run(args) => run::run(args, context).await,
@@ -35,7 +35,7 @@ pub fn run(command: Command, context: &Context) -> CommandResult {
 }
 
 /// Lets `job` take `-var` and `-var-file` with one dash, as Nomad's users type them.
-pub fn respell(words: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
+pub(super) fn respell(words: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
     let (mut is_job, mut is_over) = (false, false);
     words.map(move |word| {
         is_job |= word == "job";

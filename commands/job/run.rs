@@ -13,7 +13,7 @@ use crate::commands::{CommandResult, Context};
 /// It does not ask. A job that is unchanged changes nothing. Exits 7 if an allocation fails, 6 if
 /// the job does not fit or the time is up, and 64 if the file is not valid.
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     file: FileArgs,
 
@@ -25,7 +25,7 @@ pub struct Args {
     yes: bool,
 }
 
-pub async fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     let (file, console) = (args.file.read()?, context.console);
     let session = context.session().await?;

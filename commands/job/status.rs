@@ -15,12 +15,12 @@ use opsctl::client::Session;
 ///
 /// It shows only what the agent reports. `opsctl alloc status` compares that with the processes.
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The job's id. Without it, the jobs of every namespace, or of the one that is chosen
     job: Option<String>,
 }
 
-pub async fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let session = context.session().await?;
     match args.job {
         Some(id) => show(&session, &id, context.console).await,

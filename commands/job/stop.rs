@@ -14,7 +14,7 @@ use crate::commands::{CommandResult, Context, Failure};
 /// It asks first. Orphans on this host that Nomad would kill are stopped in good order before the
 /// job is. Exits 5 if processes of the job are still alive on this host afterwards.
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The job's id
     job: String,
 
@@ -29,7 +29,7 @@ pub struct Args {
     consent: Consent,
 }
 
-pub async fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     if !args.consent.dry_run {
         context.may_act()?;
     }

@@ -12,7 +12,7 @@ use opsctl::client::{Session, job_namespace};
 /// The file is checked for the agent that `job run` would use. With no agent named and none on this
 /// host, it is checked for the embedded agent.
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     #[command(flatten)]
     file: FileArgs,
 
@@ -21,7 +21,7 @@ pub struct Args {
     offline: bool,
 }
 
-pub async fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let files = args.file.read()?;
     let target = context.connection.target()?;
     let session = match args.offline || target.address.is_none() && target.connect().is_err() {

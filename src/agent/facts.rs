@@ -7,7 +7,7 @@ use crate::model::job::{Constraint, Vars};
 use crate::os::ContainmentSource;
 
 #[derive(Clone, Debug)]
-pub struct Facts {
+pub(super) struct Facts {
     pub name: String,
     pub datacenter: String,
     /// The address that tasks are told to bind their ports to.
@@ -21,11 +21,11 @@ pub struct Facts {
     pub is_port_taken: fn(u16) -> bool,
 }
 
-pub const REGION: &str = "global";
+pub(crate) const REGION: &str = "global";
 
 impl Facts {
     /// The value of a name such as `attr.kernel.name` or `node.unique.id`.
-    pub fn variable(&self, node: &NodeId, name: &str) -> Option<String> {
+    pub(super) fn variable(&self, node: &NodeId, name: &str) -> Option<String> {
         match name.split_once('.')? {
             ("attr", key) => self.attributes.get(key).cloned(),
             ("meta", key) => self.meta.get(key).cloned(),
@@ -40,7 +40,7 @@ impl Facts {
     }
 
     /// Says why the node does not meet a constraint, if it does not.
-    pub fn violation(&self, node: &NodeId, constraint: &Constraint) -> Option<String> {
+    pub(crate) fn violation(&self, node: &NodeId, constraint: &Constraint) -> Option<String> {
         let resolve = |text: &str| match text.strip_prefix("${").and_then(|t| t.strip_suffix('}')) {
             Some(name) => self.variable(node, name),
             None => Some(text.to_owned()),

@@ -31,7 +31,7 @@ impl Environment {
 }
 
 /// What the supervisor needs to know of a run. `None`: the state has no such run.
-pub fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option<RunSetup> {
+pub(crate) fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option<RunSetup> {
     let (run, allocation) = (state.run(&key)?, state.allocations.get(&key.alloc)?);
     let origin = Origin {
         node: state.node.id.clone(),

@@ -45,14 +45,14 @@ impl StartError {
 }
 
 #[derive(Clone, Debug)]
-pub struct Layout {
+pub(super) struct Layout {
     /// Absolute, and free of links.
     root: PathBuf,
 }
 
 impl Layout {
     /// Creates the folder if need be, and makes it this agent's for as long as the file is open.
-    pub async fn claim(path: &Path) -> Result<(Self, File), StartError> {
+    pub(super) async fn claim(path: &Path) -> Result<(Self, File), StartError> {
         let failed = || StartError::io(format!("use {}", path.display()));
         let root = create(path).map_err(failed())?;
         if !os::is_own_folder(&root).map_err(failed())? {
@@ -77,37 +77,37 @@ impl Layout {
         Err(StartError::InUse(layout.root))
     }
 
-    pub fn create_folders(&self) -> io::Result<()> {
+    pub(crate) fn create_folders(&self) -> io::Result<()> {
         os::create_folder(&self.runs(), Access::Private, None)?;
         os::create_folder(&self.allocs(), Access::Passage, None)
     }
 
-    pub fn root(&self) -> &Path {
+    pub(super) fn root(&self) -> &Path {
         &self.root
     }
 
-    pub fn socket(&self) -> PathBuf {
+    pub(super) fn socket(&self) -> PathBuf {
         self.root.join("agent.sock")
     }
 
-    pub fn state(&self) -> PathBuf {
+    pub(super) fn state(&self) -> PathBuf {
         self.root.join("state.jsonl")
     }
 
-    pub fn allocs(&self) -> PathBuf {
+    pub(crate) fn allocs(&self) -> PathBuf {
         self.root.join("alloc")
     }
 
-    pub fn alloc(&self, id: &AllocId) -> PathBuf {
+    pub(super) fn alloc(&self, id: &AllocId) -> PathBuf {
         self.allocs().join(id.as_str())
     }
 
     /// Holds `<task>.stdout.N` and `<task>.stderr.N`.
-    pub fn logs(&self, id: &AllocId) -> PathBuf {
+    pub(super) fn logs(&self, id: &AllocId) -> PathBuf {
         self.alloc(id).join("alloc").join("logs")
     }
 
-    pub fn runs(&self) -> PathBuf {
+    pub(super) fn runs(&self) -> PathBuf {
         self.root.join("runs")
     }
 
@@ -115,17 +115,17 @@ impl Layout {
         self.runs().join(id.as_str())
     }
 
-    pub fn run(&self, key: &RunKey) -> RunFolder {
+    pub(super) fn run(&self, key: &RunKey) -> RunFolder {
         RunFolder(self.runs_of(&key.alloc).join(&key.task).join(key.id.as_str()))
     }
 
     /// What the state said of a run when it began; see `recover`.
-    pub fn origin(&self, key: &RunKey) -> PathBuf {
+    pub(super) fn origin(&self, key: &RunKey) -> PathBuf {
         self.run(key).0.join("origin.json")
     }
 
     /// The runs that have a folder.
-    pub fn list_runs(&self) -> io::Result<Vec<RunKey>> {
+    pub(crate) fn list_runs(&self) -> io::Result<Vec<RunKey>> {
         let mut keys = Vec::new();
         for alloc in subfolders(&self.runs())?.into_iter().map(AllocId) {
             for task in subfolders(&self.runs_of(&alloc))? {
@@ -141,14 +141,14 @@ impl Layout {
         Ok(keys)
     }
 
-    pub fn discard_run(&self, key: &RunKey) {
+    pub(crate) fn discard_run(&self, key: &RunKey) {
         // The origin goes first, because a folder with an origin and no record looks like a live
         // run.
         let _ = fs::remove_file(self.origin(key));
         let _ = fs::remove_dir_all(self.run(key).path());
     }
 
-    pub fn remove_allocation(&self, id: &AllocId) -> io::Result<()> {
+    pub(crate) fn remove_allocation(&self, id: &AllocId) -> io::Result<()> {
         let _ = fs::remove_dir_all(self.runs_of(id));
         match fs::remove_dir_all(self.alloc(id)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),

@@ -21,7 +21,7 @@ use crate::os;
 /// Stored format: `origin.json` in a run's folder. It holds the allocation and the job as they were
 /// when the run began.
 #[derive(Serialize, Deserialize)]
-pub struct Origin {
+pub(super) struct Origin {
     pub node: NodeId,
     pub boot: BootId,
     #[serde(with = "shared")]
@@ -35,14 +35,14 @@ mod shared {
 
     use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-    pub fn serialize<T: Serialize, S: Serializer>(
+    pub(crate) fn serialize<T: Serialize, S: Serializer>(
         value: &Arc<T>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
         T::serialize(value, to)
     }
 
-    pub fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(
+    pub(crate) fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(
         from: D,
     ) -> Result<Arc<T>, D::Error> {
         T::deserialize(from).map(Arc::new)
@@ -74,7 +74,7 @@ impl Found {
     }
 }
 
-pub fn open(layout: &Layout) -> Result<(Store, State), StartError> {
+pub(super) fn open(layout: &Layout) -> Result<(Store, State), StartError> {
     let path = layout.state();
     let boot = os::boot_id().map_err(StartError::io("read the boot id"))?;
     let folders = Found::all(layout)?;

@@ -64,7 +64,7 @@ impl Analysis {
     }
 
     /// The cgroup that the agent has made for a task, if this member of a run is in one.
-    pub fn task_cgroup(&self, pid: Pid) -> Option<&str> {
+    pub(crate) fn task_cgroup(&self, pid: Pid) -> Option<&str> {
         let ambiguous = self.attribution.ambiguous.iter().flat_map(|it| &it.members);
         let of_run = self.attribution.run_of(pid).into_iter().flat_map(|run| &run.members);
         of_run.chain(ambiguous).find(|member| member.pid == pid)?.cgroup.as_deref()
@@ -130,7 +130,7 @@ impl Analysis {
     }
 
     /// The runs of this run's slot, itself included, oldest first.
-    pub fn runs_in_slot<'a>(
+    pub(crate) fn runs_in_slot<'a>(
         &'a self,
         run: &Run,
     ) -> impl DoubleEndedIterator<Item = &'a Run> + use<'a> {

@@ -8,7 +8,7 @@ use super::workload::{self, is_agent, is_helper};
 use crate::model::{Observation, Pid, Process, ProcessTree};
 
 /// Which processes can be passed over, unless they descend from a member of a run.
-pub enum Shortcut {
+pub(crate) enum Shortcut {
     None,
     /// Those in a session that another live process leads.
     OthersSessions,
@@ -16,7 +16,7 @@ pub enum Shortcut {
     WithoutCgroupOrOutput,
 }
 
-pub fn shortcut(observation: &Observation) -> Shortcut {
+pub(crate) fn shortcut(observation: &Observation) -> Shortcut {
     let is_known = observation.agent.is_some() && observation.allocations.is_some();
     if !is_known || !observation.host.platform.is_linux() {
         Shortcut::None
@@ -28,24 +28,24 @@ pub fn shortcut(observation: &Observation) -> Shortcut {
 }
 
 /// The processes whose variables and open files are needed, whatever attribution finds.
-pub fn must_inspect(observation: &Observation, tree: &ProcessTree) -> Vec<Pid> {
+pub(crate) fn must_inspect(observation: &Observation, tree: &ProcessTree) -> Vec<Pid> {
     let programs = tree.processes().iter().filter(|it| is_agent(it) || is_helper(it));
     let by_workload = workload::of(observation).iter().map(|it| it.must_inspect(observation, tree));
     programs.map(Process::pid).chain(by_workload.flatten()).collect()
 }
 
 /// The allocation folder that goes with an open file, if some agent keeps such a file for a task.
-pub fn allocation_folder_of(path: &str) -> Option<String> {
+pub(crate) fn allocation_folder_of(path: &str) -> Option<String> {
     workload::ALL.iter().find_map(|it| it.task_file(undeleted(path))).map(|file| file.alloc_dir)
 }
 
 /// Every agent names a task's cgroup with a UUID. That proves nothing, but it rules out the rest.
-pub fn may_be_task_cgroup(path: &str) -> bool {
+pub(crate) fn may_be_task_cgroup(path: &str) -> bool {
     path.split(['/', '.']).any(is_uuid)
 }
 
 /// Whether its namespaces can matter.
-pub fn may_belong_to_an_agent(process: &Process) -> bool {
+pub(crate) fn may_belong_to_an_agent(process: &Process) -> bool {
     is_agent(process)
         || is_helper(process)
         || process.cgroups.iter().any(|path| may_be_task_cgroup(path))

@@ -53,9 +53,9 @@ pub enum Supervision {
     /// Its executor runs, but the agent has no connection to it or record of it.
     Unmanaged,
     /// Its executor is gone, and its main process runs on.
-    Lost,
+    Orphaned,
     /// Its executor and main process are gone; these are what they left.
-    Over,
+    LeftOver,
     /// Its driver has no executor. It is shown, but never judged.
     OtherDriver,
 }
@@ -66,8 +66,8 @@ impl fmt::Display for Supervision {
             Self::Supervised => "supervised",
             Self::Frozen => "frozen",
             Self::Unmanaged => "unmanaged",
-            Self::Lost => "orphaned",
-            Self::Over => "left-over",
+            Self::Orphaned => "orphaned",
+            Self::LeftOver => "left-over",
             Self::OtherDriver => "unchecked",
         })
     }
@@ -88,17 +88,17 @@ impl Run {
             .collect()
     }
 
-    pub fn is_orphan(&self) -> bool {
-        matches!(self.supervision, Supervision::Lost | Supervision::Over)
+    pub(crate) fn is_orphan(&self) -> bool {
+        matches!(self.supervision, Supervision::Orphaned | Supervision::LeftOver)
     }
 
     /// Whether the agent waits for this run to end, but cannot end it.
-    pub fn blocks_its_slot(&self) -> bool {
+    pub(crate) fn blocks_its_slot(&self) -> bool {
         self.supervision == Supervision::Frozen || self.standing == Some(RunStanding::Held)
     }
 
     /// Whether it runs beyond the agent's control.
-    pub fn is_stray(&self) -> bool {
+    pub(crate) fn is_stray(&self) -> bool {
         !matches!(self.supervision, Supervision::Supervised | Supervision::OtherDriver)
     }
 }

@@ -109,7 +109,7 @@ impl Sorter<'_> {
                 .filter(|&at| self.runs[at].began <= family.began() && fits(&self.runs[at]))
                 .max_by_key(|&at| self.runs[at].began)
         };
-        let run = run(Supervision::Over);
+        let run = run(Supervision::LeftOver);
         let main = self.main_of(&run, family);
         match (newest(|run| !run.is_orphan()), newest(Run::is_orphan)) {
             (Some(healthy), Some(orphaned)) => self.ambiguous.push(Ambiguous {
@@ -119,8 +119,8 @@ impl Sorter<'_> {
             }),
             (Some(healthy), None) => self.join(healthy, family),
             (None, _) => {
-                let lost =
-                    newest(|run| run.supervision == Supervision::Lost).filter(|_| main.is_none());
+                let lost = newest(|run| run.supervision == Supervision::Orphaned)
+                    .filter(|_| main.is_none());
                 let at = lost.unwrap_or_else(|| self.begin(run));
                 self.join(at, family);
                 if let Some(main) = main {
@@ -215,7 +215,7 @@ impl Sorter<'_> {
     fn orphan(&mut self, at: usize, main: &Process) {
         let executor = if self.is_windows() { main.parent } else { main.session };
         let run = &mut self.runs[at];
-        run.supervision = Supervision::Lost;
+        run.supervision = Supervision::Orphaned;
         run.main = Some(main.pid());
         run.lost_executor = self.scope.is_lost_main(main).then_some(executor);
     }

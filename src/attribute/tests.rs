@@ -1,4 +1,4 @@
-use super::Supervision::{Frozen, Lost, OtherDriver, Over, Supervised, Unmanaged};
+use super::Supervision::{Frozen, LeftOver, Orphaned, OtherDriver, Supervised, Unmanaged};
 use super::*;
 use crate::model::{
     Allocation, CgroupPath, ClientStatus, Locality, Lock, LockState, ProcessState, Unlisted,
@@ -27,7 +27,7 @@ fn replaced() -> Stage {
 
 #[test]
 fn an_orphan_is_told_from_its_replacement_in_one_cgroup() {
-    assert_eq!(runs(&replaced()), [(Lost, vec![101, 102, 104]), (Supervised, vec![201])]);
+    assert_eq!(runs(&replaced()), [(Orphaned, vec![101, 102, 104]), (Supervised, vec![201])]);
 }
 
 #[test]
@@ -53,7 +53,7 @@ fn an_inherited_log_settles_which_run_a_daemon_comes_from() {
     for (pid, opening) in [(101, 1), (201, 2), (300, 2), (400, 1)] {
         stage.log(pid, opening);
     }
-    assert_eq!(runs(&stage), [(Lost, vec![101, 102, 104, 400]), (Supervised, vec![201, 300])]);
+    assert_eq!(runs(&stage), [(Orphaned, vec![101, 102, 104, 400]), (Supervised, vec![201, 300])]);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_daemon_is_left_over_only_if_it_is_older_than_the_current_run() {
     stage.kill(201);
     stage.kill(401);
     stage.run(500);
-    assert_eq!(runs(&stage), [(Over, vec![300]), (Supervised, vec![501])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![300]), (Supervised, vec![501])]);
 }
 
 #[test]
@@ -76,7 +76,7 @@ fn copied_variables_make_nobody_a_member() {
     let mut stage = Stage::new();
     stage.run(200);
     stage.process(51, 1, 50).group = Pid(51);
-    stage.marks(51);
+    stage.task_variables(51);
     assert_eq!(runs(&stage), [(Supervised, vec![201])]);
     assert_eq!(attribution(&stage).unproven, []);
 }
@@ -85,7 +85,7 @@ fn copied_variables_make_nobody_a_member() {
 fn with_neither_cgroups_nor_logs_a_likely_orphan_is_only_a_suspect() {
     let mut stage = replaced();
     stage.0.processes.iter_mut().for_each(|process| process.cgroups.clear());
-    stage.marks(101);
+    stage.task_variables(101);
     assert_eq!(runs(&stage), [(Supervised, vec![201])]);
     assert_eq!(attribution(&stage).unproven[0].1, Pid(101));
 }
@@ -118,7 +118,7 @@ fn an_agent_condemns_nothing_that_its_user_could_not_signal() {
 #[test]
 fn another_agents_runs_are_left_to_it() {
     let mut stage = replaced();
-    stage.marks(101);
+    stage.task_variables(101);
     stage.0.allocations = Some(Vec::new());
     assert_eq!(runs(&stage).len(), 2);
     stage.0.alloc_dirs = vec!["/other/alloc".into()];
@@ -129,7 +129,7 @@ fn another_agents_runs_are_left_to_it() {
 fn a_nameless_leftover_is_disputed_while_two_agents_run() {
     let mut stage = Stage::new();
     stage.process(100, 1, 100).cgroups = vec![format!("/nomad/{ALLOC}")];
-    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![100])]);
     let rival = stage.get(10).clone();
     let other = stage.process(11, 1, 11);
     (other.name, other.command) = (rival.name, rival.command);
@@ -154,7 +154,7 @@ fn a_container_is_shown_but_never_an_orphan() {
     stage.allocation().tasks[0].driver = "docker".into();
     stage.process(50, 1, 50).name = "containerd-shim".into();
     stage.process(51, 50, 51);
-    stage.marks(51);
+    stage.task_variables(51);
     stage.process(52, 51, 51);
     assert_eq!(runs(&stage), [(OtherDriver, vec![51, 52])]);
 
@@ -169,7 +169,7 @@ fn a_zombie_is_no_member_and_no_executor() {
     stage.run(100);
     stage.member(102, 101, 100).state = ProcessState::Zombie;
     stage.get(100).state = ProcessState::Zombie;
-    assert_eq!(runs(&stage), [(Lost, vec![101])]);
+    assert_eq!(runs(&stage), [(Orphaned, vec![101])]);
 }
 
 #[test]
@@ -185,7 +185,7 @@ fn a_lone_process_of_an_unknown_driver_is_no_orphan() {
     let mut stage = Stage::new();
     stage.member(100, 1, 100);
     stage.log(100, 1);
-    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![100])]);
     stage.0.allocations = None;
     assert_eq!(runs(&stage), [(OtherDriver, vec![100])]);
 }
@@ -212,7 +212,7 @@ fn an_orphan_whose_adoption_has_failed_is_an_orphan_again() {
     stage.0.allocations.as_mut().unwrap().push(adoption);
     assert_eq!(runs(&stage), [(Supervised, vec![201])]);
     stage.0.allocations.as_mut().unwrap()[1].client_status = ClientStatus::Failed;
-    assert_eq!(runs(&stage), [(Lost, vec![101, 102]), (Supervised, vec![201])]);
+    assert_eq!(runs(&stage), [(Orphaned, vec![101, 102]), (Supervised, vec![201])]);
 }
 
 #[test]
@@ -223,7 +223,7 @@ fn the_main_process_of_an_exec_task_leads_its_own_session() {
     stage.member(102, 101, 102);
     stage.executor(200);
     stage.member(201, 200, 201);
-    assert_eq!(runs(&stage), [(Lost, vec![101, 102]), (Supervised, vec![201])]);
+    assert_eq!(runs(&stage), [(Orphaned, vec![101, 102]), (Supervised, vec![201])]);
 }
 
 #[test]
@@ -236,9 +236,9 @@ fn an_operators_writer_to_a_log_takes_nobody_with_it() {
     stage.process(60, 1, 60);
     stage.process(61, 60, 61);
     stage.log(61, 2);
-    assert_eq!(runs(&stage), [(Over, vec![51])]);
-    stage.marks(51);
-    assert_eq!(runs(&stage), [(Over, vec![51, 52])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![51])]);
+    stage.task_variables(51);
+    assert_eq!(runs(&stage), [(LeftOver, vec![51, 52])]);
 }
 
 #[test]
@@ -248,7 +248,7 @@ fn a_cgroup_alone_does_not_make_another_nodes_allocation_this_agents() {
     let elsewhere = Unlisted::Elsewhere(stage.allocation().clone().into());
     stage.0.allocations = Some(Vec::new());
     stage.0.unlisted.insert(ALLOC.into(), Unlisted::Gone);
-    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![100])]);
     stage.0.unlisted.insert(ALLOC.into(), elsewhere);
     assert_eq!((runs(&stage), attribution(&stage).disputed), (vec![], vec![Pid(100)]));
 }
@@ -258,7 +258,7 @@ fn a_second_agent_of_another_name_is_known_by_its_state_file() {
     let mut stage = Stage::new();
     stage.process(100, 1, 100).cgroups = vec![format!("/nomad/{ALLOC}")];
     stage.process(11, 1, 11).command = vec!["canary".into(), "agent".into()];
-    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![100])]);
     for (pid, path) in [(10, "/data/client/state.db"), (11, "/other/client/state.db")] {
         stage.holdings(pid).locks =
             vec![Lock { path: path.into(), state: LockState::Exclusive, file: None }];
@@ -272,7 +272,7 @@ fn an_agent_in_a_container_has_its_cgroups_below_the_containers() {
     stage.process(100, 1, 100).main_cgroup =
         Some(CgroupPath::V1(format!("/docker/x/nomad/{ALLOC}.web")));
     stage.process(200, 1, 200).main_cgroup = Some(CgroupPath::V1(format!("/nomad/{ALLOC}.web")));
-    assert_eq!(runs(&stage), [(Over, vec![200])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![200])]);
     stage.0.cgroup_root = Some("/docker/x".into());
-    assert_eq!(runs(&stage), [(Over, vec![100])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![100])]);
 }

@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 
-use super::Supervision::{Lost, Over, Supervised, Unmanaged};
+use super::Supervision::{LeftOver, Orphaned, Supervised, Unmanaged};
 use super::*;
 use crate::model::{LocalSocket, Locality, LogonId, Platform, Process, TaskEvent, Ticks};
 use crate::stage::{ALLOC, Stage};
@@ -29,7 +29,7 @@ fn replaced() -> Stage {
     let config = serde_json::json!({ "LogFile": log }).to_string();
     process(&mut stage, 200, 10).command = vec!["nomad.exe".into(), "executor".into(), config];
     for (pid, parent) in [(101, 100), (110, 101), (201, 200)] {
-        marked(&mut stage, pid, parent);
+        with_variables(&mut stage, pid, parent);
     }
     stage
 }
@@ -40,9 +40,9 @@ fn process(stage: &mut Stage, pid: u32, parent: u32) -> &mut Process {
     process
 }
 
-fn marked(stage: &mut Stage, pid: u32, parent: u32) -> &mut Process {
+fn with_variables(stage: &mut Stage, pid: u32, parent: u32) -> &mut Process {
     process(stage, pid, parent);
-    stage.marks(pid);
+    stage.task_variables(pid);
     let shared = format!(r"C:\Nomad Data\alloc\{ALLOC}\alloc");
     stage.holdings(pid).task_variables.insert("NOMAD_ALLOC_DIR".into(), shared);
     stage.get(pid)
@@ -61,7 +61,7 @@ fn unproven(stage: &Stage) -> Vec<u32> {
 
 #[test]
 fn an_orphan_is_told_from_its_replacement() {
-    assert_eq!(runs(&replaced()), [(Lost, vec![101, 110]), (Supervised, vec![201])]);
+    assert_eq!(runs(&replaced()), [(Orphaned, vec![101, 110]), (Supervised, vec![201])]);
     assert_eq!(unproven(&replaced()), [0; 0]);
 }
 
@@ -83,17 +83,17 @@ fn an_older_process_whose_dead_parents_pid_has_gone_to_an_orphan_is_not_its_chil
 fn what_outlives_its_main_process_is_left_over() {
     let mut stage = replaced();
     stage.0.processes.retain(|process| process.pid() != Pid(101));
-    assert_eq!(runs(&stage), [(Over, vec![110]), (Supervised, vec![201])]);
+    assert_eq!(runs(&stage), [(LeftOver, vec![110]), (Supervised, vec![201])]);
 }
 
 #[test]
 fn variables_prove_nothing_in_another_logon_or_at_another_time() {
     let mut stage = replaced();
-    marked(&mut stage, 120, 119).logon = Some(LogonId(7));
-    marked(&mut stage, 160, 159);
+    with_variables(&mut stage, 120, 119).logon = Some(LogonId(7));
+    with_variables(&mut stage, 160, 159);
     // With a live parent it is that parent's business, and with another folder another agent's.
-    marked(&mut stage, 121, 1);
-    marked(&mut stage, 123, 122);
+    with_variables(&mut stage, 121, 1);
+    with_variables(&mut stage, 123, 122);
     let elsewhere = format!(r"D:\other\alloc\{ALLOC}\alloc");
     stage.holdings(123).task_variables.insert("NOMAD_ALLOC_DIR".into(), elsewhere);
     assert_eq!((runs(&stage), unproven(&stage)), (runs(&replaced()), vec![120, 160]));
@@ -103,7 +103,7 @@ fn variables_prove_nothing_in_another_logon_or_at_another_time() {
 #[test]
 fn a_step_of_the_clock_makes_no_orphan_of_a_healthy_worker() {
     let mut stage = replaced();
-    marked(&mut stage, 120, 201);
+    with_variables(&mut stage, 120, 201);
     assert_eq!((runs(&stage), unproven(&stage)), (runs(&replaced()), vec![120]));
 }
 

@@ -16,8 +16,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::restart_loop::failures_in_a_row;
-use super::stuck_pending::restart_delay;
+use super::events::{failures_in_a_row, restart_delay};
 use crate::attribute::{Analysis, Run, Supervision, TaskRef, Wanted};
 use crate::model::job::{RestartMode, RestartPolicy};
 use crate::model::{AgentKind, Allocation, Pid, TaskState, TaskStatus, release_series};

@@ -7,7 +7,7 @@ use crate::attribute::{Analysis, Supervision};
 use crate::model::text::{count, list, span};
 use crate::model::{Platform, Unchecked, Unlisted};
 
-pub fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
+pub(super) fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     let mut entries = analysis.observation.unchecked.clone();
     entries.extend(out_of_touch(analysis));
     entries.extend(hidden_allocations(analysis));

@@ -5,7 +5,7 @@ use crate::model::{Code, Finding, Pid, Platform, RunStanding};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let finding = |run| match (run as &Run).supervision {
-        Supervision::Lost => Some(gone(analysis, run)),
+        Supervision::Orphaned => Some(gone(analysis, run)),
         Supervision::Frozen => Some(frozen(analysis, run, run.executor?)),
         _ => None,
     };

@@ -4,7 +4,7 @@ use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::draft::pids;
-use super::restart_loop::failures_in_a_row;
+use super::events::failures_in_a_row;
 use crate::attribute::{Analysis, Run, TaskRef, Wanted, task_name};
 use crate::model::{
     Allocation, Code, Finding, LockState, Pid, Port, Process, Severity, Slot, TaskState, TaskStatus,

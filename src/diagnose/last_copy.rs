@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::restart_loop::failures_in_a_row;
+use super::events::failures_in_a_row;
 use crate::attribute::{Analysis, Run};
 use crate::model::{LockState, Process};
 

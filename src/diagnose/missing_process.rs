@@ -26,7 +26,7 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                 analysis.attribution.runs_of(&TaskRef::of(allocation, task)).collect();
             if runs
                 .iter()
-                .any(|run| run.supervision != Supervision::Over && !run.members.is_empty())
+                .any(|run| run.supervision != Supervision::LeftOver && !run.members.is_empty())
             {
                 return None;
             }

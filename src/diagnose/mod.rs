@@ -8,6 +8,7 @@ mod dead_executor;
 mod draft;
 mod drain_incomplete;
 mod duplicate;
+mod events;
 mod explain;
 mod held;
 pub(crate) mod last_copy;
@@ -117,7 +118,7 @@ impl Suspicions {
 fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
     let run = finding.pids.first().and_then(|&pid| analysis.attribution.run_of(pid));
     let left =
-        run.filter(|run| finding.code == Code::Orphan && run.supervision == Supervision::Over);
+        run.filter(|run| finding.code == Code::Orphan && run.supervision == Supervision::LeftOver);
     let of_task =
         |task: &TaskRef| FindingId(format!("{}-{}/{}", finding.code, task.alloc, task.name));
     left.and_then(|run| run.task.as_ref()).map_or_else(|| finding.id.clone(), of_task)

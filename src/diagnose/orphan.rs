@@ -15,7 +15,7 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
 fn finding(analysis: &Analysis, run: &Run) -> Finding {
     let (name, pids) = (analysis.name(run), pids(run.pids()));
     let (summary, cause) = match run.supervision {
-        Supervision::Lost => {
+        Supervision::Orphaned => {
             (format!("{name} runs without an executor: {pids}"), "its executor died")
         }
         _ => (

@@ -69,6 +69,7 @@ impl AgentSummary {
 impl std::fmt::Display for AgentSummary {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (self.kind, &self.version) {
+            (Some(kind), Some(version)) if version.is_empty() => write!(f, "{kind}")?,
             (Some(kind), Some(version)) => write!(f, "{kind} {version}")?,
             _ => f.write_str("no agent")?,
         }

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use super::events::restart_delay;
 use crate::attribute::{Analysis, Run};
 use crate::model::text::span;
-use crate::model::{Allocation, ClientStatus, Code, Finding, Severity, TaskEvent, duration};
+use crate::model::{Allocation, ClientStatus, Code, Finding, Severity};
 
 pub(super) fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding> {
     let is_pending = |it: &&Allocation| it.is_wanted() && it.client_status == ClientStatus::Pending;
@@ -92,10 +93,4 @@ fn blocker<'a>(
             owner.is_some_and(|id| *id == allocation.id || previous.is_some_and(|it| it.id == *id));
         is_near && run.blocks_its_slot()
     })
-}
-
-/// The delay in an event such as "Task restarting in 16.2s".
-pub(super) fn restart_delay(event: &TaskEvent) -> Option<Duration> {
-    let words = event.message.rsplit(' ').filter(|_| event.kind == "Restarting");
-    words.filter_map(|word| duration::parse(word).ok()).next()
 }

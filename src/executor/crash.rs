@@ -7,7 +7,7 @@ use std::path::Path;
 const VARIABLE: &str = "OPSCTL_CRASH_POINTS";
 
 /// Dies on the spot, as if killed, if a test has armed this point.
-pub fn crash_point(name: &str) {
+pub(crate) fn crash_point(name: &str) {
     if cfg!(debug_assertions)
         && let Some(folder) = std::env::var_os(VARIABLE)
         && fs::remove_file(Path::new(&folder).join(name)).is_ok()
@@ -17,7 +17,7 @@ pub fn crash_point(name: &str) {
 }
 
 /// What an executor needs in its environment for its crash points to work.
-pub fn crash_variables() -> Vec<(&'static str, String)> {
+pub(crate) fn crash_variables() -> Vec<(&'static str, String)> {
     let folder = std::env::var(VARIABLE).ok().filter(|_| cfg!(debug_assertions));
     folder.map(|folder| (VARIABLE, folder)).into_iter().collect()
 }

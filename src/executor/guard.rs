@@ -193,7 +193,7 @@ pub(super) struct Parent(pub Option<Pinned>);
 
 impl Parent {
     /// `None`: it has ended already.
-    pub fn find(under_executor: bool) -> io::Result<Option<Self>> {
+    pub(super) fn find(under_executor: bool) -> io::Result<Option<Self>> {
         let own = os::process(Pid(std::process::id()))?.ok_or(io::ErrorKind::NotFound)?;
         let pid = under_executor.then(|| os::executor_above(&own)).flatten().unwrap_or(own.parent);
         if pid == Pid(0) {
@@ -203,7 +203,7 @@ impl Parent {
         Ok(pinned.map(|pinned| Self(Some(pinned))).filter(|it| !it.is_gone()))
     }
 
-    pub fn is_gone(&self) -> bool {
+    pub(super) fn is_gone(&self) -> bool {
         self.0.as_ref().is_some_and(|process| process.has_exited().unwrap_or(false))
     }
 }

@@ -63,7 +63,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
 }
 
 /// Copies the last output of a run that has no processes, as after a reboot.
-pub fn flush_logs(folder: &RunFolder) {
+pub(crate) fn flush_logs(folder: &RunFolder) {
     if let Ok(spec) = folder.read_spec() {
         logs::open(folder, &spec).iter_mut().for_each(Stream::flush);
     }

@@ -17,7 +17,7 @@ const CHUNK: u64 = 64 * 1024;
 const CHUNKS_PER_TURN: usize = 64;
 
 /// The files that become the task's standard output and standard error.
-pub fn outputs(folder: &RunFolder, spec: &Spec) -> io::Result<[Option<File>; 2]> {
+pub(super) fn outputs(folder: &RunFolder, spec: &Spec) -> io::Result<[Option<File>; 2]> {
     // The task owns them, or it could not open /dev/stdout.
     let owner = spec.launch.account.as_ref();
     let [stdout, stderr] = STREAMS.map(|name| {
@@ -28,20 +28,20 @@ pub fn outputs(folder: &RunFolder, spec: &Spec) -> io::Result<[Option<File>; 2]>
     Ok([stdout?, stderr?])
 }
 
-pub fn open(folder: &RunFolder, spec: &Spec) -> Vec<Stream> {
+pub(super) fn open(folder: &RunFolder, spec: &Spec) -> Vec<Stream> {
     let streams = |logs| STREAMS.map(|name| Stream::new(folder, Logs::clone(logs), name));
     spec.logs.iter().flat_map(streams).collect()
 }
 
 /// How a turn of copying ended, the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Flow {
+pub(super) enum Flow {
     Behind,
     CaughtUp,
     Failed,
 }
 
-pub struct Stream {
+pub(super) struct Stream {
     source: PathBuf,
     logs: Logs,
     name: &'static str,
@@ -58,11 +58,11 @@ impl Stream {
     }
 
     /// Copies for one turn. `None`: there was nothing.
-    pub fn copy(&mut self) -> Option<Flow> {
+    pub(super) fn copy(&mut self) -> Option<Flow> {
         self.try_copy().unwrap_or(Some(Flow::Failed))
     }
 
-    pub fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         while self.copy() == Some(Flow::Behind) {}
     }
 

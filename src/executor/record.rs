@@ -15,7 +15,7 @@ use crate::os::{self, Exit};
 /// Stored format: one line of `record` in a run's folder.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Entry {
+pub(crate) enum Entry {
     /// An executor is about to try for the lock.
     Executor(Identity),
     /// The main process exists, and is about to run the command.
@@ -38,7 +38,7 @@ pub enum Entry {
 /// Stored format: part of an [`Entry`]. It says how a run's main process ended.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum MainExit {
+pub(crate) enum MainExit {
     Exited(Exit),
     /// The kernel reported that it killed a process of the run for lack of memory.
     OutOfMemory,
@@ -50,7 +50,7 @@ pub enum MainExit {
 
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RunResult {
+pub(crate) struct RunResult {
     pub main_exit: MainExit,
     /// The main process was told to stop.
     pub interrupted: bool,
@@ -65,7 +65,7 @@ impl Default for RunResult {
 
 /// The state of a run according to its entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Record {
+pub(crate) struct Record {
     /// Every executor that the run has had, oldest first.
     pub executors: Vec<Identity>,
     pub supervisor: Option<Identity>,
@@ -79,7 +79,7 @@ pub struct Record {
 
 impl Record {
     /// A run with no file has an empty record.
-    pub fn read(folder: &RunFolder) -> io::Result<Self> {
+    pub(crate) fn read(folder: &RunFolder) -> io::Result<Self> {
         match std::fs::read(folder.record()) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
             bytes => Ok(Self::parse(&bytes?)),
@@ -104,26 +104,26 @@ impl Record {
         record
     }
 
-    pub fn has_started(&self) -> bool {
+    pub(crate) fn has_started(&self) -> bool {
         self.main.is_some() && !matches!(self.main_exit, Some(MainExit::Unstartable(_)))
     }
 
     /// How the run ended, given that it has.
-    pub fn result(&self) -> RunResult {
+    pub(crate) fn result(&self) -> RunResult {
         let main_exit = self.main_exit.clone().unwrap_or(MainExit::Exited(Exit::Unknown));
         RunResult { interrupted: self.interrupted || main_exit == MainExit::Cancelled, main_exit }
     }
 }
 
 /// The record's file. Its lock ensures that a run has only one executor at a time.
-pub struct RecordFile(File);
+pub(crate) struct RecordFile(File);
 
 impl RecordFile {
-    pub fn open(folder: &RunFolder) -> io::Result<Self> {
+    pub(crate) fn open(folder: &RunFolder) -> io::Result<Self> {
         os::create_file(&folder.record(), File::options().read(true).append(true), None).map(Self)
     }
 
-    pub fn append(&self, entry: &Entry) -> io::Result<()> {
+    pub(crate) fn append(&self, entry: &Entry) -> io::Result<()> {
         // The newline comes first so that a torn entry cannot swallow the next.
         let mut line = vec![b'\n'];
         serde_json::to_writer(&mut line, entry)?;

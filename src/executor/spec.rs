@@ -36,7 +36,7 @@ impl RunFolder {
         os::rename_over(&draft, path)
     }
 
-    pub fn read_spec(&self) -> io::Result<Spec> {
+    pub(crate) fn read_spec(&self) -> io::Result<Spec> {
         Ok(serde_json::from_slice(&fs::read(self.spec())?)?)
     }
 }
@@ -44,7 +44,7 @@ impl RunFolder {
 /// Stored format: `spec.json` in a run's folder. It holds all that an executor needs to know, and
 /// never changes once the run has begun.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Spec {
+pub(crate) struct Spec {
     pub launch: Launch,
     #[serde(rename = "bounds")]
     pub containment: Containment,
@@ -63,7 +63,7 @@ pub struct Spec {
 
 /// Stored format: part of a [`Spec`].
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TemplateFile {
+pub(crate) struct TemplateFile {
     /// Relative to the allocation's folder.
     pub path: PathBuf,
     pub contents: String,
@@ -74,7 +74,7 @@ pub struct TemplateFile {
 ///
 /// Output goes to `<folder>/<task>.stdout.N` and `<folder>/<task>.stderr.N`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Logs {
+pub(crate) struct Logs {
     pub folder: PathBuf,
     pub task: String,
     pub max_files: u32,

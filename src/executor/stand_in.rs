@@ -16,7 +16,7 @@ use crate::model::{Identity, Pid, Signal, StopPolicy};
 use crate::os::{self, Exit, Pinned, Relay};
 
 /// The signal with which the agent stops a stand-in.
-pub const STOP: Signal = Signal::Term;
+pub(crate) const STOP: Signal = Signal::Term;
 /// After this signal, the next stop ends only the stand-in and leaves the process running.
 pub const RELEASE: Signal = Signal::Urg;
 

@@ -39,7 +39,7 @@ struct Placed<'a> {
 }
 
 /// Runs every cluster-wide check, and returns the findings with the worst first.
-pub fn check(nodes: &[NodeResult], servers: Option<&Servers>) -> Vec<ClusterFinding> {
+pub(super) fn check(nodes: &[NodeResult], servers: Option<&Servers>) -> Vec<ClusterFinding> {
     let (mut by_name, mut by_group) = (BTreeMap::new(), BTreeMap::new());
     for placed in serving(nodes) {
         let Instance { namespace, job, name, .. } = placed.instance;

@@ -84,14 +84,14 @@ pub fn instances(analysis: &Analysis) -> Vec<Instance> {
     let instance = |(id, runs): (&AllocId, Vec<&Run>)| {
         let pids: Vec<_> = runs.iter().filter_map(|run| run.main).collect();
         let Some(allocation) = analysis.allocation(id) else {
-            let mark = |name| {
+            let variable = |name| {
                 Some(pids.iter().find_map(|pid| tree.get(*pid)?.task_variable(name))?.into())
             };
             return Some(Instance {
                 alloc_id: id.clone(),
-                namespace: mark("NOMAD_NAMESPACE")?,
-                job: mark("NOMAD_JOB_ID")?,
-                name: mark("NOMAD_ALLOC_NAME")?,
+                namespace: variable("NOMAD_NAMESPACE")?,
+                job: variable("NOMAD_JOB_ID")?,
+                name: variable("NOMAD_ALLOC_NAME")?,
                 pids,
                 ..Instance::default()
             });

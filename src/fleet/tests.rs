@@ -77,7 +77,7 @@ fn mixed_versions_are_a_warning_only_where_a_client_is_ahead() {
 fn a_run_stands_as_its_agent_sees_it() {
     let mut stage = Stage::new();
     stage.run(20);
-    stage.marks(21);
+    stage.task_variables(21);
     let standing = |stage: &Stage| instances(&stage.report().analysis)[0].standing;
     assert_eq!(standing(&stage), Standing::Wanted);
     stage.allocation().desired_status = DesiredStatus::Stop;

@@ -76,7 +76,7 @@ pub fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<Portable
 }
 
 /// Gives a job object this namespace unless it has one, and returns the one that it then has.
-pub fn default_namespace(job: &mut Value, namespace: &str) -> String {
+pub(crate) fn default_namespace(job: &mut Value, namespace: &str) -> String {
     let Some(members) = job.as_object_mut() else { return namespace.to_owned() };
     let key = members.keys().find(|key| key.eq_ignore_ascii_case("Namespace")).cloned();
     let value = members.entry(key.unwrap_or_else(|| "Namespace".to_owned())).or_insert(Value::Null);

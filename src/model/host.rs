@@ -21,7 +21,7 @@ pub enum Platform {
 }
 
 impl Platform {
-    pub fn is_linux(&self) -> bool {
+    pub(crate) fn is_linux(&self) -> bool {
         *self == Self::Linux
     }
 
@@ -57,7 +57,7 @@ impl Host {
     }
 
     /// The date of a moment, where the clock of process starts is the wall clock.
-    pub fn date_of(&self, moment: Ticks) -> Option<Timestamp> {
+    pub(crate) fn date_of(&self, moment: Ticks) -> Option<Timestamp> {
         let nanos = i128::from(moment.0) * 1_000_000_000 / i128::from(self.ticks_per_second.max(1));
         Timestamp::from_nanosecond(nanos).ok().filter(|_| self.platform == Platform::Windows)
     }

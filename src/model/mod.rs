@@ -27,21 +27,35 @@ pub mod termination;
 pub mod text;
 mod tree;
 
-pub use allocation::*;
-pub use digest::*;
-pub use finding::*;
-pub use host::*;
-pub use id::*;
-pub use identity::*;
-pub use node::*;
-pub use problem::*;
-pub use process::*;
+pub(crate) use allocation::SYSBATCH_IS_NOT_REPLACED;
+pub use allocation::{
+    AdoptedFrom, Allocation, ClientStatus, DesiredStatus, Scheduler, StopPolicy, TaskEvent,
+    TaskState, TaskStatus,
+};
+pub use digest::digest;
+pub use finding::{Code, Finding, Severity};
+pub use host::{Host, Platform};
+pub use id::{AllocId, FindingId, NodeId, RunId};
+pub use identity::{BootId, Identity, Pid, Ticks};
+pub(crate) use node::release_series;
+pub use node::{
+    Agent, AgentKind, Drain, DrainDeadline, DrainMeta, DrainRecord, DrainSpec, DrainStatus, Node,
+    NodeListing,
+};
+pub use problem::{Problem, Unchecked};
+pub use process::{
+    CgroupPath, FileId, Holdings, LocalSocket, Lock, LockState, LogonId, Namespaces, Output, Port,
+    Process, ProcessState, Protocol, TASK_VARIABLES, UserId,
+};
 pub use query::AllocQuery;
-pub use redact::*;
-pub use restart::*;
-pub use rollout::*;
-pub use run::*;
-pub use signal::*;
+pub use redact::redact;
+pub use restart::{Disk, JobPlacement, RestartFacts, Servers, Unit};
+pub use rollout::{
+    Deployment, Evaluation, GroupStatus, JobListing, JobStatus, Reason, Rollout, RolloutState,
+    UptimeTracker, explain,
+};
+pub use run::{ContainmentKind, RunRecord, RunStanding};
+pub use signal::{Signal, UnknownSignal};
 pub use slot::Slot;
-pub use snapshot::*;
-pub use tree::*;
+pub use snapshot::{Locality, Observation, Snapshot, Unlisted};
+pub use tree::{Links, ProcessTree};

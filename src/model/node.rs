@@ -68,7 +68,7 @@ impl Observation {
 
     /// The longest time from a task's kill signal to SIGKILL. The embedded agent gives each process
     /// behind a wrapper a kill timeout of its own.
-    pub fn time_to_kill(&self, task: &TaskStatus) -> Duration {
+    pub(crate) fn time_to_kill(&self, task: &TaskStatus) -> Duration {
         let timeout = self.stop_policy(task).timeout;
         match self.kind() {
             Some(AgentKind::Embedded) => super::termination::Termination::longest(timeout),

@@ -8,7 +8,7 @@ pub fn is_windows(path: &str) -> bool {
 }
 
 /// With `/` between its names. On Linux a backslash is part of a name, and stays.
-pub fn with_slashes(path: &str) -> Cow<'_, str> {
+pub(crate) fn with_slashes(path: &str) -> Cow<'_, str> {
     match is_windows(path) {
         true => path.strip_prefix(r"\\?\").unwrap_or(path).replace('\\', "/").into(),
         false => path.into(),
@@ -16,7 +16,7 @@ pub fn with_slashes(path: &str) -> Cow<'_, str> {
 }
 
 /// Equal for two spellings of one folder.
-pub fn folder_key(path: &str) -> String {
+pub(crate) fn folder_key(path: &str) -> String {
     let plain = with_slashes(path);
     let plain = plain.trim_end_matches('/');
     if is_windows(path) { plain.to_lowercase() } else { plain.to_owned() }

@@ -24,7 +24,7 @@ impl UserId {
     pub const UNKNOWN: Self = Self(u32::MAX);
 
     /// Whether the kernel would let this user signal a process of `other`.
-    pub fn may_signal(self, other: Self) -> bool {
+    pub(crate) fn may_signal(self, other: Self) -> bool {
         self == Self::ROOT || self == other
     }
 }
@@ -117,7 +117,7 @@ impl Process {
         self.state != ProcessState::Zombie
     }
 
-    pub fn leads_session(&self) -> bool {
+    pub(crate) fn leads_session(&self) -> bool {
         self.session == self.pid()
     }
 
@@ -263,7 +263,7 @@ pub struct Lock {
 
 impl Lock {
     /// In a container or a chroot, the same path names another file.
-    pub fn is_on_same_file(&self, other: &Self) -> bool {
+    pub(crate) fn is_on_same_file(&self, other: &Self) -> bool {
         self.file.zip(other.file).map_or(self.path == other.path, |(one, other)| one == other)
     }
 }

@@ -322,14 +322,14 @@ mod tests {
             uptime.observe(&rollout, Duration::from_secs(second)).as_secs()
         };
         let (up, down) = (TaskState::Running, TaskState::Pending);
-        let looks = [
+        let times = [
             observation(1, up, 0),
             observation(3, up, 0),
             observation(4, up, 1),
             observation(5, down, 1),
             observation(6, up, 1),
         ];
-        assert_eq!(looks, [0, 2, 0, 0, 0]);
+        assert_eq!(times, [0, 2, 0, 0, 0]);
     }
 
     #[test]

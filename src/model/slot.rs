@@ -30,7 +30,7 @@ impl Slot {
     }
 
     /// From a process's task variables, for a run whose allocation the API does not have.
-    pub fn from_variables<'a>(
+    pub(crate) fn from_variables<'a>(
         variable: impl Fn(&str) -> Option<&'a str>,
         task: &str,
     ) -> Option<Self> {
@@ -49,7 +49,7 @@ impl Slot {
     }
 
     /// One that only the runs of this very task share.
-    pub fn of_unknown(allocation: &AllocId, task: &str) -> Self {
+    pub(crate) fn of_unknown(allocation: &AllocId, task: &str) -> Self {
         Self { job: allocation.to_string(), task: task.to_owned(), ..Self::default() }
     }
 }
@@ -61,7 +61,7 @@ impl Allocation {
     }
 
     /// Whether both are the same instance of the same group of the same job.
-    pub fn is_same_instance(&self, other: &Self) -> bool {
+    pub(crate) fn is_same_instance(&self, other: &Self) -> bool {
         (&self.namespace, &self.job, &self.group, self.index())
             == (&other.namespace, &other.job, &other.group, other.index())
     }

@@ -50,7 +50,7 @@ impl<'a> ProcessTree<'a> {
     }
 
     /// `links` must come from a tree of these very processes.
-    pub fn with_links(processes: &'a [Process], links: &Arc<Links>) -> Self {
+    pub(crate) fn with_links(processes: &'a [Process], links: &Arc<Links>) -> Self {
         Self { processes, links: Arc::clone(links) }
     }
 
@@ -72,12 +72,12 @@ impl<'a> ProcessTree<'a> {
     }
 
     /// The live leader of its session. A session's number is not reused while it has members.
-    pub fn session_leader(&self, process: &Process) -> Option<&'a Process> {
+    pub(crate) fn session_leader(&self, process: &Process) -> Option<&'a Process> {
         self.get(process.session).filter(|leader| leader.is_alive())
     }
 
     /// Whether its session has a live leader other than itself.
-    pub fn is_led_by_another(&self, process: &Process) -> bool {
+    pub(crate) fn is_led_by_another(&self, process: &Process) -> bool {
         !process.leads_session() && self.session_leader(process).is_some()
     }
 

@@ -98,7 +98,7 @@ impl AuditLog {
 }
 
 impl Entry<'_> {
-    pub async fn lock(&self, progress: OnProgress<'_>) -> Result<(), Problem> {
+    pub(super) async fn lock(&self, progress: OnProgress<'_>) -> Result<(), Problem> {
         let start = Instant::now();
         while let Some(Err(error)) = self.file.as_ref().map(os::try_lock) {
             if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LOCK_TIMEOUT {

@@ -143,9 +143,14 @@ impl Plan {
         let ended = self.act(&mut execution).await;
         let Execution { mut entry, mut outcome, .. } = execution;
         if let Err(Abort(ending, problem)) = ended {
-            // A refusal promises that nothing has changed.
-            outcome.ending =
-                if ending == Ending::Refused && outcome.changed { Ending::Failed } else { ending };
+            outcome.ending = match ending {
+                // A refusal promises that nothing has changed.
+                Ending::Refused if outcome.changed => Ending::Failed,
+                // Scripts rely on exit 3 from job commands here, and on exit 7 from repairs.
+                Ending::Unanswered if self.is_routine() => Ending::Unverified,
+                Ending::Unanswered => Ending::Failed,
+                other => other,
+            };
             outcome.problem = Some(problem);
         }
         // Nomad's messages and the task's stderr can quote the job's variables.

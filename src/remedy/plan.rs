@@ -161,7 +161,10 @@ impl Refusal {
             let why = gap.map(|gap| format!(": {}", gap.reason)).unwrap_or_default();
             Problem::new(
                 format!("too little can be seen to act safely{why}"),
-                "run `opsctl doctor` on the node itself",
+                match report.agent.local {
+                    true => "`opsctl doctor` lists all that could not be checked",
+                    false => "run it on the node itself, as root",
+                },
             )
         });
         Self { kind: RefusalKind::Blind, problem }
@@ -224,6 +227,8 @@ pub enum Ending {
     Refused,
     /// Too little could be seen or reached to know the result.
     Unverified,
+    /// A request got no answer. `Plan::apply` reports it as one of the others.
+    Unanswered,
     Survived,
     GaveUp,
     Failed,
@@ -237,7 +242,7 @@ impl Ending {
             ClientError::Status { status: 409, .. } => Self::Refused,
             ClientError::Status { .. } => Self::Failed,
             // Without an answer, the request may or may not have taken effect.
-            _ => Self::Unverified,
+            _ => Self::Unanswered,
         }
     }
 }

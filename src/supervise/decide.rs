@@ -11,7 +11,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// What is to be done about a run. Each order except `Signal` stands until the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
+pub(crate) enum Order {
     /// Start it, unless that has happened. Report the loss of its executor.
     Run,
     /// As `Run`, but first give it an executor if it has none.
@@ -24,7 +24,7 @@ pub enum Order {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum RunEvent {
+pub(crate) enum RunEvent {
     /// The command has been started. Repeated whenever the run's executor changes.
     Alive { main: Identity, executor: Option<Identity> },
     /// The run has lost its executor, and nothing more is done about it until the next order.
@@ -68,19 +68,24 @@ pub(super) struct Decider {
 }
 
 impl Decider {
-    pub fn take(&mut self, order: Order) {
+    pub(super) fn take(&mut self, order: Order) {
         // A stop cannot be taken back.
         if self.order != Some(Order::Stop) {
             self.order = Some(order);
         }
     }
 
-    pub fn note_launch(&mut self, now: Duration) {
+    pub(crate) fn note_launch(&mut self, now: Duration) {
         (self.launches, self.last_launch, self.is_stop_sent) = (self.launches + 1, now, false);
     }
 
     /// `executor` is the one that is alive, whether or not it has the run's lock yet.
-    pub fn next(&mut self, record: &Record, executor: Option<Identity>, now: Duration) -> Action {
+    pub(super) fn next(
+        &mut self,
+        record: &Record,
+        executor: Option<Identity>,
+        now: Duration,
+    ) -> Action {
         if let Some(event) = self.news(record, executor) {
             return Action::Report(event);
         }

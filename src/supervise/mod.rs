@@ -7,5 +7,5 @@ mod run;
 mod tests;
 mod watchdog;
 
-pub use self::decide::{Order, RunEvent};
-pub use self::run::{RunSetup, Supervisor};
+pub(crate) use self::decide::{Order, RunEvent};
+pub(crate) use self::run::{RunSetup, Supervisor};

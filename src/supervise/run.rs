@@ -28,7 +28,7 @@ const LAUNCHES_AT_ONCE: usize = 4;
 /// An executor that is this late in ending its run, and uses no CPU, counts as frozen.
 const STOP_OVERDUE: Duration = Duration::from_secs(30);
 
-pub struct RunSetup {
+pub(crate) struct RunSetup {
     pub folder: RunFolder,
     /// Makes the spec and the folders that it names, if the run's folder has no spec yet. The inner
     /// error says why the task can never start; after an outer error it is called again.
@@ -43,18 +43,18 @@ pub struct RunSetup {
 
 /// One serves any number of runs.
 #[derive(Clone)]
-pub struct Supervisor {
+pub(crate) struct Supervisor {
     launches: Arc<Semaphore>,
     watchdog: Watchdog,
 }
 
 impl Supervisor {
-    pub fn start() -> Self {
+    pub(crate) fn start() -> Self {
         Self { launches: Arc::new(Semaphore::new(LAUNCHES_AT_ONCE)), watchdog: Watchdog::start() }
     }
 
     /// Supervises a run until it has ended or the sender is dropped, which leaves it running.
-    pub fn supervise(
+    pub(crate) fn supervise(
         &self,
         setup: RunSetup,
         report: impl Fn(RunEvent) + Send + Sync + 'static,

@@ -18,7 +18,7 @@ const TRUSTED_ROUNDS: u8 = 30;
 
 /// It checks all executors in one round, so that an idle agent seldom wakes.
 #[derive(Clone)]
-pub struct Watchdog(mpsc::UnboundedSender<Watched>);
+pub(super) struct Watchdog(mpsc::UnboundedSender<Watched>);
 
 struct Watched {
     pid: Pid,
@@ -29,14 +29,14 @@ struct Watched {
 
 impl Watchdog {
     /// It lasts as long as the runtime.
-    pub fn start() -> Self {
+    pub(super) fn start() -> Self {
         let (sender, arrivals) = mpsc::unbounded_channel();
         tokio::spawn(Self(sender.clone()).poll(arrivals));
         Self(sender)
     }
 
     /// Completes when the process has been found stopped twice in a row.
-    pub async fn freezes(&self, pid: Pid) {
+    pub(super) async fn freezes(&self, pid: Pid) {
         let (alarm, raised) = oneshot::channel();
         let _ = self.0.send(Watched { pid, alarm, last_asleep: None });
         if raised.await.is_err() {

@@ -18,11 +18,11 @@ const MAX_REQUESTS: usize = 8;
 const LOOKUP_LIMIT: usize = 1000;
 
 #[derive(Clone, Copy)]
-pub struct Deadline(pub Option<Instant>);
+pub(super) struct Deadline(pub Option<Instant>);
 
 impl Deadline {
     /// The deadline, but at least a second from now. If there is no deadline, `usual` from now.
-    pub fn or_after(self, usual: Duration) -> Instant {
+    pub(crate) fn or_after(self, usual: Duration) -> Instant {
         let now = Instant::now();
         self.0.map_or(now + usual, |deadline| deadline.max(now + Duration::from_secs(1)))
     }
@@ -42,7 +42,7 @@ impl Deadline {
     }
 }
 
-pub async fn ask_agent(client: &Client, deadline: Deadline, observation: &mut Observation) {
+pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: &mut Observation) {
     let agent = match deadline.enforce(client.agent()).await {
         Ok(agent) => observation.agent.insert(agent).clone(),
         Err(problem) => return observation.error = Some(problem),
@@ -117,7 +117,7 @@ fn unlisted(observation: &Observation) -> BTreeSet<AllocId> {
 }
 
 /// Being absent from the list proves nothing: ACLs filter it, and it is a moment old.
-pub async fn ask_about_unlisted(
+pub(crate) async fn ask_about_unlisted(
     client: &Client,
     deadline: Deadline,
     observation: &mut Observation,
@@ -149,7 +149,7 @@ pub async fn ask_about_unlisted(
 }
 
 /// With the agent down, its node is found through an allocation that still has processes here.
-pub async fn ask_server(
+pub(crate) async fn ask_server(
     server: Result<Client, Problem>,
     deadline: Deadline,
     observation: &mut Observation,

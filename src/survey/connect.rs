@@ -53,7 +53,7 @@ fn discover() -> Result<Address, Problem> {
 }
 
 /// The sockets on this host that the client's requests can end up at.
-pub fn listeners(client: &Client) -> io::Result<Vec<Listener>> {
+pub(crate) fn listeners(client: &Client) -> io::Result<Vec<Listener>> {
     match client.address() {
         // A socket that refuses this connection refuses the request too.
         Address::Socket(path) => Ok(os::socket_listener(path).into_iter().collect()),

@@ -10,20 +10,20 @@ use crate::model::{Agent, Locality, Process, UserId};
 use crate::os::{self, Listener};
 
 /// Where an address leads.
-pub enum Place {
+pub(super) enum Place {
     /// An address of this host; the list is empty while nothing listens there.
     Here(Vec<Listener>),
     Elsewhere,
 }
 
-pub fn place_of(client: &Client) -> io::Result<Place> {
+pub(crate) fn place_of(client: &Client) -> io::Result<Place> {
     let is_here = matches!(client.address(), Address::Socket(_))
         || client.endpoints().iter().any(|endpoint| os::is_own_address(endpoint.ip()));
     Ok(if is_here { Place::Here(listeners(client)?) } else { Place::Elsewhere })
 }
 
 /// `Err` has any locality but `Local`, with the reason. `processes` must have been described.
-pub fn locate(
+pub(crate) fn locate(
     agent: Option<&Agent>,
     place: &Place,
     processes: &[Process],
@@ -66,7 +66,7 @@ pub fn locate(
 
 /// Both spellings of the folder: an executor's command line has it as it was configured, and
 /// `/proc` shows open files with links resolved.
-pub fn alloc_dirs(agent: &Agent) -> Vec<String> {
+pub(super) fn alloc_dirs(agent: &Agent) -> Vec<String> {
     let configured = agent.alloc_dir.iter().map(|dir| dir.trim_end_matches('/').to_owned());
     let resolved = agent.alloc_dir.iter().filter_map(|dir| os::real_path(Path::new(dir)).ok());
     let mut dirs: Vec<_> =

@@ -14,9 +14,9 @@ use crate::model::job::{RestartMode, RestartPolicy};
 use crate::model::{self, AllocId, ClientStatus, DesiredStatus, NodeId, Scheduler, StopPolicy};
 
 /// The key in a job's `Meta` under which `adopt` lists the identities that the job keeps.
-pub const ADOPTED: &str = "opsctl_adopted";
+pub(crate) const ADOPTED: &str = "opsctl_adopted";
 /// The key in a job's `Meta` under which `adopt` stores a [`model::AdoptedFrom`].
-pub const ADOPTED_FROM: &str = "opsctl_adopted_from";
+pub(crate) const ADOPTED_FROM: &str = "opsctl_adopted_from";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Deserializer};
 
-pub fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
+pub(super) fn or_default<'de, D, T>(deserializer: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: Default + Deserialize<'de>,
@@ -11,14 +11,14 @@ where
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
-pub fn nonempty(text: Option<String>) -> Option<String> {
+pub(crate) fn nonempty(text: Option<String>) -> Option<String> {
     text.filter(|text| !text.is_empty())
 }
 
-pub fn set_time(time: Option<Timestamp>) -> Option<Timestamp> {
+pub(crate) fn set_time(time: Option<Timestamp>) -> Option<Timestamp> {
     time.filter(|time| *time > Timestamp::UNIX_EPOCH)
 }
 
-pub fn from_nanos(nanos: i64) -> Timestamp {
+pub(crate) fn from_nanos(nanos: i64) -> Timestamp {
     Timestamp::from_nanosecond(nanos.into()).unwrap_or_default()
 }

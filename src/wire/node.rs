@@ -9,9 +9,9 @@ use super::lenient::{nonempty, or_default, set_time};
 use crate::model::{self, DrainStatus, NodeId};
 
 /// The key in a drain's `Meta` under which `drain` leaves what `drain --undo` needs.
-pub const WAS_ELIGIBLE: &str = "opsctl_was_eligible";
+pub(crate) const WAS_ELIGIBLE: &str = "opsctl_was_eligible";
 /// The key in a drain's `Meta` that says that opsctl will drain the system jobs later.
-pub const DEFERS_SYSTEM_JOBS: &str = "opsctl_defers_system_jobs";
+pub(crate) const DEFERS_SYSTEM_JOBS: &str = "opsctl_defers_system_jobs";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]

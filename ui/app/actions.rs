@@ -10,9 +10,9 @@ use super::{App, Dialog, Effect, Verb};
 use crate::ui::scene::TimelineEntry;
 use crate::ui::theme::Tone;
 
-pub type ActionId = u32;
+pub(crate) type ActionId = u32;
 
-pub struct Underway {
+pub(crate) struct Underway {
     pub id: ActionId,
     pub title: String,
     pub started: Instant,

@@ -13,7 +13,7 @@ use crate::ui::scene::Scene;
 type NotApplicable = &'static str;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verb {
+pub(crate) enum Verb {
     Reap,
     Adopt,
     Restart,
@@ -23,7 +23,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    pub fn word(self) -> &'static str {
+    pub(crate) fn word(self) -> &'static str {
         match self {
             Self::Reap => "reap",
             Self::Adopt => "adopt",
@@ -36,7 +36,7 @@ impl Verb {
 }
 
 impl App {
-    pub fn intent(&self, verb: Verb) -> Result<Action, NotApplicable> {
+    pub(crate) fn intent(&self, verb: Verb) -> Result<Action, NotApplicable> {
         let scene = &*self.scene;
         match self.mode {
             Mode::ReadOnly => return Err("opsctl is read-only"),

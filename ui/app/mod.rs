@@ -18,8 +18,8 @@ use opsctl::remedy::{Action, Outcome, Plan, Progress};
 use opsctl::survey::Depth;
 use ratatui::layout::Rect;
 
-pub use self::actions::{ActionId, Underway};
-pub use self::intent::Verb;
+pub(crate) use self::actions::{ActionId, Underway};
+pub(super) use self::intent::Verb;
 use super::keys::Command;
 use super::pane::{Pane, ViewOptions};
 use super::scene::{Scene, TimelineEntry};
@@ -28,7 +28,7 @@ use super::theme::Tone;
 const TIMELINE_LIMIT: usize = 1000;
 const NOTICE_LASTS: Duration = Duration::from_secs(8);
 
-pub enum Event {
+pub(super) enum Event {
     Input(crossterm::event::Event),
     Interrupted(Interruption),
     Tick,
@@ -42,7 +42,7 @@ pub enum Event {
 }
 
 #[derive(Debug)]
-pub enum Effect {
+pub(super) enum Effect {
     ReadCluster(Verb, Box<Action>),
     Apply(ActionId, Box<Plan>),
     Save(Arc<Scene>),
@@ -52,31 +52,31 @@ pub enum Effect {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
+pub(super) enum Mode {
     Live,
     ReadOnly,
     Saved,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum List {
+pub(super) enum List {
     Findings,
     Allocations,
     Processes,
 }
 
 impl List {
-    pub const ALL: [Self; 3] = [Self::Findings, Self::Allocations, Self::Processes];
+    pub(super) const ALL: [Self; 3] = [Self::Findings, Self::Allocations, Self::Processes];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Focus {
+pub(super) enum Focus {
     List(List),
     Detail,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tab {
+pub(super) enum Tab {
     Details,
     Logs,
     Events,
@@ -85,22 +85,22 @@ pub enum Tab {
 }
 
 impl Tab {
-    pub const ALL: [Self; 5] =
+    pub(super) const ALL: [Self; 5] =
         [Self::Details, Self::Logs, Self::Events, Self::Usage, Self::Timeline];
 
     /// Whether this tab is read from the bottom, where new lines appear.
-    pub fn follows(self) -> bool {
+    pub(super) fn follows(self) -> bool {
         matches!(self, Self::Logs | Self::Events | Self::Timeline)
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LogSource {
+pub(super) struct LogSource {
     pub task: TaskRef,
     pub stderr: bool,
 }
 
-pub enum Dialog {
+pub(super) enum Dialog {
     Help,
     /// `accept`: whether the confirm button is selected, and not Cancel.
     Confirm {
@@ -117,7 +117,7 @@ pub enum Dialog {
 }
 
 /// A line above the key bar. The next key clears it.
-pub struct Notice {
+pub(super) struct Notice {
     pub tone: Tone,
     pub text: String,
     until: Option<Instant>,
@@ -125,7 +125,7 @@ pub struct Notice {
 
 /// What is under the mouse.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Spot {
+pub(super) enum Spot {
     Pane(Focus),
     Line(List, usize),
     FoldMarker(List, usize),
@@ -135,7 +135,7 @@ pub enum Spot {
 
 /// What was recorded about the screen while the last frame was drawn.
 #[derive(Default)]
-pub struct Drawn {
+pub(super) struct Drawn {
     /// A later entry covers an earlier one.
     pub spots: Vec<(Rect, Spot)>,
     /// The height in lines of the dialog, or else of the focused pane.
@@ -145,7 +145,7 @@ pub struct Drawn {
     pub shows_plan: bool,
 }
 
-pub struct App {
+pub(super) struct App {
     pub mode: Mode,
     pub zone: TimeZone,
     pub now: Instant,
@@ -183,7 +183,7 @@ pub struct App {
 }
 
 impl App {
-    pub fn new(mode: Mode, zone: TimeZone, welcome: Option<String>) -> Self {
+    pub(super) fn new(mode: Mode, zone: TimeZone, welcome: Option<String>) -> Self {
         Self {
             mode,
             zone,
@@ -213,7 +213,7 @@ impl App {
         }
     }
 
-    pub fn update(&mut self, event: Event, now: Instant) -> Option<Effect> {
+    pub(super) fn update(&mut self, event: Event, now: Instant) -> Option<Effect> {
         self.now = now;
         self.notice.take_if(|notice| notice.until.is_some_and(|until| until <= now));
         match event {
@@ -269,16 +269,16 @@ impl App {
             Some(Notice { tone, text: text.into(), until: Some(self.now + NOTICE_LASTS) });
     }
 
-    pub fn depth(&self) -> Depth {
+    pub(super) fn depth(&self) -> Depth {
         if self.view.whole_host { Depth::Everyone } else { Depth::Candidates }
     }
 
     /// The log of the selected task.
-    pub fn log_source(&self) -> Option<LogSource> {
+    pub(super) fn log_source(&self) -> Option<LogSource> {
         Some(LogSource { task: self.scene.task_of(self.selected()?)?, stderr: self.stderr })
     }
 
-    pub fn wanted_log(&self) -> Option<LogSource> {
+    pub(super) fn wanted_log(&self) -> Option<LogSource> {
         self.drawn.shows_log.then(|| self.log_source()).flatten()
     }
 }

@@ -10,7 +10,7 @@ use crate::ui::scene::Scene;
 use crate::ui::theme::Tone;
 
 impl List {
-    pub fn of(self, scene: &Scene) -> &Outline {
+    pub(crate) fn of(self, scene: &Scene) -> &Outline {
         match self {
             Self::Findings => &scene.findings,
             Self::Allocations => &scene.allocations,
@@ -20,16 +20,16 @@ impl List {
 }
 
 impl App {
-    pub fn pane(&self, list: List) -> &Pane {
+    pub(crate) fn pane(&self, list: List) -> &Pane {
         &self.panes[list as usize]
     }
 
-    pub fn pane_mut(&mut self, list: List) -> &mut Pane {
+    pub(crate) fn pane_mut(&mut self, list: List) -> &mut Pane {
         &mut self.panes[list as usize]
     }
 
     /// The row that keys act on, and that the detail pane describes.
-    pub fn selected(&self) -> Option<&Row> {
+    pub(crate) fn selected(&self) -> Option<&Row> {
         self.pane(self.lead).selected(self.lead.of(&self.scene))
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::View;
 use crate::commands::processes;
 
-pub fn body(view: &View, allocations: &[&Allocation]) -> Value {
+pub(super) fn body(view: &View, allocations: &[&Allocation]) -> Value {
     let allocations: Value = allocations.iter().map(|it| allocation(view, it)).collect();
     // At the top too, because an orphan can outlive its allocation.
     json!({ "allocations": allocations, "findings": view.report.findings })

@@ -15,7 +15,7 @@ use crate::commands::{CommandResult, Context, Exit, Failure};
 
 /// Show this node's allocations, each with its executors and live processes
 #[derive(clap::Args)]
-pub struct Args {
+pub(crate) struct Args {
     /// The start of an id, or a name: JOB, JOB.GROUP or JOB.GROUP[INDEX]. Shown in full
     #[arg(value_name = "ALLOC")]
     allocation: Option<String>,
@@ -63,7 +63,7 @@ impl View<'_> {
     }
 }
 
-pub fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let (report, failure) = match args.source.survey(context, Depth::Candidates) {
         Ok(report) => (report, None),
         Err(failure) => (Report::default(), Some(failure)),

@@ -9,7 +9,7 @@ use crate::commands::{Context, findings, processes};
 
 const EVENTS_SHOWN: usize = 5;
 
-pub fn render(
+pub(super) fn render(
     view: &View,
     allocations: &[&Allocation],
     in_full: bool,

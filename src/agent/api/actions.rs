@@ -18,7 +18,7 @@ use crate::agent::reconcile::Request;
 use crate::agent::state::DrainSpec;
 use crate::model::{AllocId, NodeId, Signal};
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/allocation/{id}/stop", put(stop).post(stop))
         .route("/v1/client/allocation/{id}/restart", put(restart).post(restart))

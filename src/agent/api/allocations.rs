@@ -15,7 +15,7 @@ use crate::model::AllocId;
 use crate::model::job::{Group, Port, Task};
 use crate::os::Exit;
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/allocations", get(list))
         .route("/v1/allocation/{id}", get(read))
@@ -53,7 +53,7 @@ async fn checks(agent: Agent) -> Answer {
     answer(&agent.view(), json!({}))
 }
 
-pub fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
+pub(crate) fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
     let revision = state.revision(allocation.revision);
     let tasks = allocation.tasks.iter().map(|(name, state)| (name.clone(), task(state)));
     json!({

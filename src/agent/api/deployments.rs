@@ -15,7 +15,7 @@ use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, DesiredState, JobState, State};
 use crate::model::job::{Group, JobKind};
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/deployment/{id}", get(read))
         .route("/v1/deployment/allocations/{id}", get(list_allocations))
@@ -23,7 +23,7 @@ pub fn routes() -> Router<Handle> {
 }
 
 /// `None` unless the job is a service that should run.
-pub fn id(state: &State, job: &JobState) -> Option<String> {
+pub(super) fn id(state: &State, job: &JobState) -> Option<String> {
     let is_service = state.revision(job.revision).job.kind == JobKind::Service;
     let derived_id = DerivedId { job: job.create_index, index: job.revision };
     (is_service && job.desired == DesiredState::Run).then(|| derived_id.to_string())

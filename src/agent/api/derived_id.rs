@@ -10,14 +10,14 @@ use crate::agent::state::{JobState, State};
 
 /// Written as a UUID: four bytes of checksum, then six for each number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DerivedId {
+pub(super) struct DerivedId {
     /// The job's `create_index`, which no other job has.
     pub job: u64,
     pub index: u64,
 }
 
 impl DerivedId {
-    pub fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let bits = Uuid::try_parse(text).ok()?.as_u128();
         let number = |shift: u32| (bits >> shift) as u64 & 0xffff_ffff_ffff;
         Some(Self { job: number(48), index: number(0) })
@@ -25,7 +25,7 @@ impl DerivedId {
     }
 
     /// `None` once the job has been forgotten.
-    pub fn job(self, state: &State) -> Option<&JobState> {
+    pub(super) fn job(self, state: &State) -> Option<&JobState> {
         state.jobs.values().map(Arc::as_ref).find(|job| job.create_index == self.job)
     }
 }

@@ -17,7 +17,7 @@ use super::{allocations, deployments};
 use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, DesiredState, JobKey, JobState, State};
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/evaluation/{id}", get(read))
         .route("/v1/evaluation/{id}/allocations", get(list_allocations))
@@ -25,7 +25,7 @@ pub fn routes() -> Router<Handle> {
 }
 
 /// The id of the evaluation that covers a job's changes after the index `since`.
-pub fn id(state: &State, job: &JobKey, since: u64) -> String {
+pub(super) fn id(state: &State, job: &JobKey, since: u64) -> String {
     DerivedId { job: state.jobs.get(job).map_or(0, |job| job.create_index), index: since }
         .to_string()
 }

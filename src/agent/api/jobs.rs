@@ -17,7 +17,7 @@ use crate::model::job::Group;
 use crate::wire;
 use crate::wire::job::{Accepted, JobProblem, Rejected};
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/jobs", get(list).put(run).post(run))
         .route("/v1/job/{id}", get(read).put(update).post(update).delete(stop))

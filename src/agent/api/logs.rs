@@ -25,7 +25,7 @@ const CHUNK: u64 = 64 * 1024;
 const POLL: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new().route("/v1/client/fs/logs/{id}", get(read))
 }
 

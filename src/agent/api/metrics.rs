@@ -14,7 +14,7 @@ use crate::agent::state::{AllocStatus, EventKind, State};
 use crate::model::RunStanding;
 use crate::model::text::labels;
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new().route("/v1/metrics", get(metrics))
 }
 

@@ -20,14 +20,15 @@ use axum::http::{StatusCode, Uri};
 use axum::{Extension, Router, middleware};
 
 use self::reply::Failure;
-pub use self::tcp::{Tcp, TcpServer};
+pub use self::tcp::Tcp;
+pub(crate) use self::tcp::TcpServer;
 use self::usage::Capacity;
 use super::handle::Handle;
 
 const MAX_BODY_BYTES: usize = 8 << 20;
 
 /// Asks for no token: the socket lets in only its own user, and [`TcpServer`] adds the check.
-pub fn router(handle: Handle) -> Router {
+pub(crate) fn router(handle: Handle) -> Router {
     Router::new()
         .merge(actions::routes())
         .merge(allocations::routes())

@@ -14,7 +14,7 @@ use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
 use crate::agent::state::{Drain, DrainResult, State};
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/agent/health", get(health))
         .route("/v1/agent/self", get(agent))

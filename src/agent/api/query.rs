@@ -20,34 +20,34 @@ const LONGEST_WAIT: Duration = Duration::from_mins(5);
 /// Which jobs or allocations a request is about.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Scope {
+pub(super) struct Scope {
     namespace: String,
     prefix: String,
 }
 
 impl Scope {
     /// The namespace, if the request names one.
-    pub fn named(&self) -> Option<&str> {
+    pub(super) fn named(&self) -> Option<&str> {
         Some(self.namespace.as_str()).filter(|name| !["", "*"].contains(name))
     }
 
-    pub fn key(&self, id: String) -> JobKey {
+    pub(super) fn key(&self, id: String) -> JobKey {
         JobKey { namespace: self.named().unwrap_or(DEFAULT_NAMESPACE).to_owned(), id }
     }
 
-    pub fn has(&self, namespace: &str, id: &str) -> bool {
+    pub(super) fn has(&self, namespace: &str, id: &str) -> bool {
         let wanted = self.named().unwrap_or(DEFAULT_NAMESPACE);
         (self.namespace == "*" || wanted == namespace) && self.has_prefix(id)
     }
 
-    pub fn has_prefix(&self, id: &str) -> bool {
+    pub(crate) fn has_prefix(&self, id: &str) -> bool {
         id.starts_with(&self.prefix)
     }
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub struct Common {
+pub(super) struct Common {
     region: String,
     filter: String,
     index: Option<u64>,
@@ -56,7 +56,7 @@ pub struct Common {
 
 /// Holds a blocking query back until the state has changed, and adds the headers that Nomad's own
 /// client insists on.
-pub async fn serve(
+pub(super) async fn serve(
     extract::State(handle): extract::State<Handle>,
     Query(common): Query<Common>,
     request: Request,

@@ -14,23 +14,23 @@ use crate::agent::reconcile::Refusal;
 use crate::agent::state::{Revision, State};
 use crate::wire;
 
-pub type Agent = extract::State<Handle>;
+pub(super) type Agent = extract::State<Handle>;
 
 /// An error as Nomad sends one: a status and plain text.
-pub struct Failure(pub StatusCode, pub String);
+pub(super) struct Failure(pub StatusCode, pub String);
 
-pub type Answer = Result<Response, Failure>;
+pub(super) type Answer = Result<Response, Failure>;
 
 impl Failure {
-    pub fn bad_request(error: impl ToString) -> Self {
+    pub(crate) fn bad_request(error: impl ToString) -> Self {
         Self(StatusCode::BAD_REQUEST, error.to_string())
     }
 
-    pub fn unsupported(what: &str) -> Self {
+    pub(crate) fn unsupported(what: &str) -> Self {
         Self::bad_request(format!("the embedded agent does not support {what}"))
     }
 
-    pub fn not_found(what: &str) -> Self {
+    pub(crate) fn not_found(what: &str) -> Self {
         Refusal::NotFound(what.to_owned()).into()
     }
 }
@@ -52,24 +52,24 @@ impl IntoResponse for Failure {
     }
 }
 
-pub fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
+pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(Failure::bad_request)
 }
 
-pub fn answer(state: &State, body: impl Serialize) -> Answer {
+pub(super) fn answer(state: &State, body: impl Serialize) -> Answer {
     answer_at(state.index, body)
 }
 
-pub fn answer_at(index: u64, body: impl Serialize) -> Answer {
+pub(crate) fn answer_at(index: u64, body: impl Serialize) -> Answer {
     Ok(([("X-Nomad-Index", index.to_string())], axum::Json(body)).into_response())
 }
 
-pub fn nanos(time: Timestamp) -> i64 {
+pub(super) fn nanos(time: Timestamp) -> i64 {
     time.as_nanosecond().try_into().unwrap_or(i64::MAX)
 }
 
 /// The JSON of one revision of a job.
-pub fn job_at(revision: &Revision) -> Value {
+pub(crate) fn job_at(revision: &Revision) -> Value {
     let mut job = wire::job::encode(&revision.job);
     job["Version"] = revision.version.into();
     job["SubmitTime"] = nanos(revision.submitted).into();

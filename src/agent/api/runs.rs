@@ -20,7 +20,7 @@ use crate::model::{RunId, RunRecord, RunStanding};
 /// longer to stop.
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/opsctl/runs", get(list))
         .route("/v1/opsctl/runs/{id}/adopt", post(adopt))
@@ -70,7 +70,7 @@ async fn act(handle: &Handle, request: Request, id: &RunId, done: fn(&Run) -> bo
     Ok(response)
 }
 
-pub fn standing(state: &State, key: &RunKey, run: &Run) -> RunStanding {
+pub(super) fn standing(state: &State, key: &RunKey, run: &Run) -> RunStanding {
     let current = state.allocations.get(&key.alloc).and_then(|it| it.tasks.get(&key.task)?.run());
     match run.state {
         RunState::Unattended if current.is_none_or(|it| it.id != run.id) => RunStanding::Abandoned,

@@ -45,7 +45,7 @@ pub struct Tcp {
     pub tls: Option<(PathBuf, PathBuf)>,
 }
 
-pub struct TcpServer {
+pub(crate) struct TcpServer {
     listener: TcpListener,
     tls: Option<TlsAcceptor>,
     token: Token,
@@ -54,7 +54,7 @@ pub struct TcpServer {
 }
 
 impl TcpServer {
-    pub async fn bind(tcp: &Tcp, data: &Path) -> Result<Self, StartError> {
+    pub(crate) async fn bind(tcp: &Tcp, data: &Path) -> Result<Self, StartError> {
         if tcp.tls.is_none() && !tcp.address.ip().to_canonical().is_loopback() {
             return Err(StartError::Setting {
                 message: format!("{} is not a loopback address, so it needs TLS", tcp.address),
@@ -75,7 +75,7 @@ impl TcpServer {
     }
 
     /// Never returns. Dropping it closes every connection.
-    pub async fn serve(self, router: Router) {
+    pub(crate) async fn serve(self, router: Router) {
         let router = router.layer(middleware::from_fn_with_state(self.token, require_token));
         let mut connections = JoinSet::new();
         loop {

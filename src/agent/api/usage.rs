@@ -20,7 +20,7 @@ use crate::os;
 /// CPU use is the difference between two readings.
 const SAMPLE: Duration = Duration::from_millis(200);
 
-pub fn routes() -> Router<Handle> {
+pub(super) fn routes() -> Router<Handle> {
     Router::new()
         .route("/v1/client/stats", get(of_host))
         .route("/v1/client/allocation/{id}/stats", get(of_allocation))
@@ -28,7 +28,7 @@ pub fn routes() -> Router<Handle> {
 
 /// The host's CPU and disk, for display only: the agent does not allocate them. Zero if unknown.
 #[derive(Clone, Default)]
-pub struct Capacity {
+pub(super) struct Capacity {
     pub cores: u64,
     pub core_mhz: u64,
     /// The size of the disk that holds the data folder.
@@ -36,7 +36,7 @@ pub struct Capacity {
 }
 
 impl Capacity {
-    pub fn measure(data: &Path) -> Self {
+    pub(super) fn measure(data: &Path) -> Self {
         let disk = Disk::holding(data).unwrap_or_default();
         let Ok(mut system) = System::new() else { return Self { disk, ..Self::default() } };
         system.refresh_cpu_list(CpuRefreshKind::nothing().with_frequency());
@@ -51,7 +51,7 @@ impl Capacity {
 }
 
 #[derive(Clone, Default)]
-pub struct Disk {
+pub(super) struct Disk {
     pub device: String,
     pub size: u64,
     available: u64,

@@ -8,7 +8,7 @@ use tracing::{info, warn};
 use crate::agent::state::{Allocation, EventKind, State};
 
 /// Logs what is new in `after`, and counts its task events.
-pub fn changes(before: &State, after: &State, counts: &mut BTreeMap<EventKind, u64>) {
+pub(super) fn changes(before: &State, after: &State, counts: &mut BTreeMap<EventKind, u64>) {
     for (key, job) in &after.jobs {
         let old = before.jobs.get(key);
         if old.is_none_or(|old| (old.revision, old.desired) != (job.revision, job.desired)) {

@@ -40,7 +40,7 @@ struct Batch {
     requests: Vec<(Request, oneshot::Sender<Answer>)>,
 }
 
-pub struct ControlLoop {
+pub(super) struct ControlLoop {
     setup: Arc<Setup>,
     store: Arc<Mutex<Store>>,
     agenda: Agenda,
@@ -60,7 +60,7 @@ pub struct ControlLoop {
 
 impl ControlLoop {
     /// Resumes from a loaded state, and reattaches to every run in it.
-    pub async fn start(
+    pub(super) async fn start(
         setup: Arc<Setup>,
         store: Store,
         state: State,
@@ -103,7 +103,7 @@ impl ControlLoop {
     }
 
     /// Never stops in the middle of a turn.
-    pub async fn run_until<T>(&mut self, end: impl Future<Output = T>) -> T {
+    pub(crate) async fn run_until<T>(&mut self, end: impl Future<Output = T>) -> T {
         let mut end = pin!(end);
         loop {
             let due = self.agenda.next().map(|at| at.saturating_sub(os::uptime()));

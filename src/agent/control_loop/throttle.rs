@@ -12,14 +12,14 @@ const INTERVAL: Duration = Duration::from_micros(100);
 const FREE_TURNS: u32 = 8;
 
 #[derive(Default)]
-pub struct Throttle {
+pub(super) struct Throttle {
     /// When the turns so far would have ended if each had taken a whole interval.
     booked_until: Uptime,
 }
 
 impl Throttle {
     /// Counts a turn, and says how long it should wait. That is never more than one interval.
-    pub fn pause(&mut self, now: Uptime, allocations: usize) -> Duration {
+    pub(super) fn pause(&mut self, now: Uptime, allocations: usize) -> Duration {
         let interval = INTERVAL * u32::try_from(allocations).unwrap_or(u32::MAX);
         let free_until = now + interval * FREE_TURNS;
         self.booked_until = (self.booked_until.max(now) + interval).min(free_until + interval);

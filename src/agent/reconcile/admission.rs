@@ -9,7 +9,7 @@ use crate::agent::state::{Allocation, Slot, State};
 use crate::model::AllocId;
 use crate::model::job::{Group, Job};
 
-pub const STATE_LOST: &str =
+pub(crate) const STATE_LOST: &str =
     "the agent's state was damaged; run or stop the job to say what you want";
 
 /// Nomad's default range.
@@ -17,14 +17,14 @@ const DYNAMIC_PORTS: Range<u16> = 20_000..32_000;
 
 /// The slots, ports and memory that the admitted allocations hold.
 #[derive(Default)]
-pub struct Claims {
+pub(super) struct Claims {
     slots: BTreeMap<Slot, AllocId>,
     ports: BTreeMap<u16, AllocId>,
     memory_mb: u64,
 }
 
 impl Claims {
-    pub fn of(state: &State) -> Self {
+    pub(super) fn of(state: &State) -> Self {
         let mut claims = Self::default();
         for allocation in state.allocations.values().filter(|allocation| allocation.admitted) {
             claims.add(allocation, state.group_of(allocation).map_or(0, Group::memory_mb));
@@ -39,7 +39,7 @@ impl Claims {
     }
 
     /// Says why `group` would not fit, even if `leaving` gave up what it holds.
-    pub fn shortage(
+    pub(crate) fn shortage(
         &self,
         facts: &Facts,
         group: &Group,
@@ -59,7 +59,7 @@ impl Claims {
 }
 
 /// Says which constraint of a group the node does not meet, if any.
-pub fn violation(facts: &Facts, state: &State, job: &Job, group: &Group) -> Option<String> {
+pub(crate) fn violation(facts: &Facts, state: &State, job: &Job, group: &Group) -> Option<String> {
     job.constraints_of(group).find_map(|constraint| facts.violation(&state.node.id, constraint))
 }
 

@@ -10,9 +10,9 @@ use crate::model::AllocId;
 use crate::model::job::JobKind;
 
 /// Finished allocations kept for their logs and events, beyond the current one of each slot.
-pub const PAST_ALLOCATIONS_PER_JOB: usize = 20;
+pub(crate) const PAST_ALLOCATIONS_PER_JOB: usize = 20;
 /// How many stopped or finished jobs are kept.
-pub const DEAD_JOBS: usize = 200;
+pub(crate) const DEAD_JOBS: usize = 200;
 
 impl Turn<'_> {
     pub(super) fn collect(&mut self) {

@@ -10,14 +10,14 @@ use crate::model::{AllocId, RunId};
 use crate::supervise::Order;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Now {
+pub(crate) struct Now {
     /// For display only. No decision depends on it.
     pub wall: Timestamp,
     pub uptime: Uptime,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Effect {
+pub(crate) enum Effect {
     Order(RunKey, Order),
     /// The run has ended and is no longer in the state: remove its folder.
     Discard(RunKey),
@@ -26,7 +26,7 @@ pub enum Effect {
 }
 
 /// The inputs that every decision of a turn can use.
-pub struct Context<'a> {
+pub(crate) struct Context<'a> {
     pub(super) facts: &'a Facts,
     pub(super) now: Now,
     random: u64,
@@ -38,7 +38,7 @@ pub struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
-    pub fn new(facts: &'a Facts, now: Now, seed: u64, unsaved: Option<&'a str>) -> Self {
+    pub(crate) fn new(facts: &'a Facts, now: Now, seed: u64, unsaved: Option<&'a str>) -> Self {
         Self { facts, now, random: seed, unsaved, effects: Vec::new(), run_ids: None }
     }
 

@@ -10,7 +10,7 @@ use crate::supervise::Order;
 
 /// When an allocation must be reconciled again, even if it does not change.
 #[derive(Default)]
-pub struct NextPass {
+pub(super) struct NextPass {
     pub at: Option<Uptime>,
     pub on_any_change: bool,
 }
@@ -35,7 +35,7 @@ fn is_sidecar(task: &Task) -> bool {
 
 impl<'t> Tasks<'t, '_> {
     /// Whether an exit with status 0 means that the task is done.
-    pub fn runs_to_completion(&self, task: &Task) -> bool {
+    pub(crate) fn runs_to_completion(&self, task: &Task) -> bool {
         match task.lifecycle {
             Some(_) => !is_sidecar(task),
             None => self.job().kind == JobKind::Batch,
@@ -47,7 +47,7 @@ impl<'t> Tasks<'t, '_> {
     }
 
     /// Why the task is no longer wanted, if it is not. It never becomes wanted again.
-    pub fn stop_cause(&self, task: &Task) -> Option<String> {
+    pub(crate) fn stop_cause(&self, task: &Task) -> Option<String> {
         let tasks = || self.group.tasks.iter();
         let verdict = |task| self.of(task).verdict();
         if hook(task) == Some(Hook::Poststop) {
@@ -80,7 +80,7 @@ impl<'t> Tasks<'t, '_> {
         })
     }
 
-    pub fn settle(&mut self, claims: &mut Option<Claims>) -> NextPass {
+    pub(super) fn settle(&mut self, claims: &mut Option<Claims>) -> NextPass {
         let mut wake = NextPass::default();
         let mut waiting = None;
         let wanted = self.allocation.stop.is_none() && self.allocation.finished.is_none();

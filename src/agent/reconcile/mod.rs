@@ -18,6 +18,6 @@ mod tasks;
 mod tests;
 mod turn;
 
-pub use self::context::{Context, Effect, Now};
-pub use self::request::{Accepted, Refusal, Request};
-pub use self::turn::{Agenda, Turn};
+pub(crate) use self::context::{Context, Effect, Now};
+pub(crate) use self::request::{Accepted, Refusal, Request};
+pub(crate) use self::turn::{Agenda, Turn};

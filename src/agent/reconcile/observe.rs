@@ -15,7 +15,7 @@ use crate::os::Exit;
 use crate::supervise::{Order, RunEvent};
 
 impl Turn<'_> {
-    pub fn observe(&mut self, key: &RunKey, event: RunEvent) {
+    pub(crate) fn observe(&mut self, key: &RunKey, event: RunEvent) {
         self.edit_run(key, |tasks, task, run| match event {
             RunEvent::Alive { main, executor } => tasks.alive(task, &run, main, executor),
             RunEvent::ExecutorLost { frozen } => tasks.lost(task, &run, frozen),
@@ -26,7 +26,7 @@ impl Turn<'_> {
 
     /// Resumes from the state of an earlier agent. `results` holds what is known of runs from
     /// another boot: they have all ended, and their PIDs mean nothing.
-    pub fn restore(&mut self, boot: BootId, results: &BTreeMap<RunKey, RunResult>) {
+    pub(crate) fn restore(&mut self, boot: BootId, results: &BTreeMap<RunKey, RunResult>) {
         let rebooted = self.state.node.boot != boot;
         self.edit_node(|node| node.boot = boot);
         self.resume_after_shutdown(rebooted);

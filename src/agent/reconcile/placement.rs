@@ -16,7 +16,7 @@ use crate::model::job::{Group, Job, JobKind};
 type Heads<'a> = BTreeMap<(&'a str, u32), &'a Arc<Allocation>>;
 
 /// The allocations that each job has, lowest rank first.
-pub fn by_job(allocations: &[Arc<Allocation>]) -> BTreeMap<&JobKey, Vec<&Arc<Allocation>>> {
+pub(super) fn by_job(allocations: &[Arc<Allocation>]) -> BTreeMap<&JobKey, Vec<&Arc<Allocation>>> {
     let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for allocation in allocations {
         jobs.entry(&allocation.slot.job).or_default().push(allocation);
@@ -25,13 +25,13 @@ pub fn by_job(allocations: &[Arc<Allocation>]) -> BTreeMap<&JobKey, Vec<&Arc<All
     jobs
 }
 
-pub fn heads<'a>(ranked: &[&'a Arc<Allocation>]) -> Heads<'a> {
+pub(super) fn heads<'a>(ranked: &[&'a Arc<Allocation>]) -> Heads<'a> {
     let mut heads = Heads::new();
     heads.extend(ranked.iter().map(|&it| ((it.slot.group.as_str(), it.slot.index), it)));
     heads
 }
 
-pub fn count(job: &Job, group: &Group) -> u32 {
+pub(super) fn count(job: &Job, group: &Group) -> u32 {
     if job.kind == JobKind::System { group.count.min(1) } else { group.count }
 }
 

@@ -14,7 +14,7 @@ use crate::model::{AllocId, RunId, Signal};
 use crate::supervise::Order;
 
 #[derive(Clone, Debug)]
-pub enum Request {
+pub(crate) enum Request {
     /// The job must have been validated. With `if_revision`, only if that is the job's current
     /// revision, 0 meaning that there is no such job.
     RunJob {
@@ -57,14 +57,14 @@ pub enum Request {
 
 /// The request is on disk. What follows from it may take longer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Accepted {
+pub(crate) struct Accepted {
     pub changed: bool,
     /// Any view with at least this index shows the request.
     pub index: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub(crate) enum Refusal {
     #[error("{0} not found")]
     NotFound(String),
     #[error("{0}")]
@@ -83,7 +83,7 @@ fn conflict<T>(message: String) -> Result<T, Refusal> {
 }
 
 impl Turn<'_> {
-    pub fn request(&mut self, request: Request) -> Result<Accepted, Refusal> {
+    pub(crate) fn request(&mut self, request: Request) -> Result<Accepted, Refusal> {
         let before = self.state.index;
         match request {
             Request::RunJob { job, if_revision } => self.run_job(*job, if_revision)?,

@@ -6,7 +6,7 @@ use crate::agent::state::Uptime;
 use crate::model::job::{DelayFunction, ReschedulePolicy, RestartMode, RestartPolicy};
 
 /// Counts one more attempt, and says how long to wait for it or why there is none.
-pub fn restart(
+pub(super) fn restart(
     policy: &RestartPolicy,
     attempts: &mut Option<(Uptime, u32)>,
     now: Uptime,
@@ -24,7 +24,11 @@ pub fn restart(
 }
 
 /// The earlier reschedules that still count against an allocation that failed at `failed`.
-pub fn recent<'a>(policy: &ReschedulePolicy, all: &'a [Uptime], failed: Uptime) -> &'a [Uptime] {
+pub(super) fn recent<'a>(
+    policy: &ReschedulePolicy,
+    all: &'a [Uptime],
+    failed: Uptime,
+) -> &'a [Uptime] {
     if policy.unlimited {
         // An allocation that outlasted the longest delay starts a new count. After 64 doublings the
         // delay grows no further.
@@ -36,7 +40,7 @@ pub fn recent<'a>(policy: &ReschedulePolicy, all: &'a [Uptime], failed: Uptime) 
 }
 
 /// How long after its failure an allocation is replaced, given `made` recent reschedules.
-pub fn reschedule(policy: &ReschedulePolicy, made: usize) -> Option<Duration> {
+pub(super) fn reschedule(policy: &ReschedulePolicy, made: usize) -> Option<Duration> {
     if !policy.unlimited && made >= policy.attempts as usize {
         return None;
     }

@@ -7,7 +7,7 @@ use crate::model::AllocId;
 
 impl Turn<'_> {
     /// Applies the consequences of this turn's requests and events.
-    pub fn finish(mut self) -> (State, Agenda, Vec<Effect>) {
+    pub(crate) fn finish(mut self) -> (State, Agenda, Vec<Effect>) {
         self.settle();
         self.collect();
         (self.state, self.agenda, self.context.effects)

@@ -9,7 +9,7 @@ use crate::model::job::{Group, Job, Task};
 use crate::supervise::Order;
 
 /// One allocation while it is being changed.
-pub struct Tasks<'t, 'c> {
+pub(super) struct Tasks<'t, 'c> {
     pub allocation: Allocation,
     pub group: &'t Group,
     pub state: &'t State,
@@ -17,42 +17,42 @@ pub struct Tasks<'t, 'c> {
 }
 
 impl<'t> Tasks<'t, '_> {
-    pub fn job(&self) -> &'t Job {
+    pub(super) fn job(&self) -> &'t Job {
         &self.state.revision(self.allocation.revision).job
     }
 
-    pub fn of(&self, task: &Task) -> &TaskState {
+    pub(super) fn of(&self, task: &Task) -> &TaskState {
         &self.allocation.tasks[&task.name]
     }
 
-    pub fn of_mut(&mut self, task: &Task) -> &mut TaskState {
+    pub(crate) fn of_mut(&mut self, task: &Task) -> &mut TaskState {
         self.allocation.tasks.entry(task.name.clone()).or_default()
     }
 
-    pub fn note(&mut self, task: &Task, kind: EventKind, message: impl Into<String>) {
+    pub(super) fn note(&mut self, task: &Task, kind: EventKind, message: impl Into<String>) {
         let event =
             Event { time: self.context.now.wall, kind, message: message.into(), exit: None };
         self.of_mut(task).record(event);
     }
 
-    pub fn key(&self, task: &Task, id: &RunId) -> RunKey {
+    pub(super) fn key(&self, task: &Task, id: &RunId) -> RunKey {
         RunKey { alloc: self.allocation.id.clone(), task: task.name.clone(), id: id.clone() }
     }
 
-    pub fn order(&mut self, task: &Task, id: &RunId, order: Order) {
+    pub(super) fn order(&mut self, task: &Task, id: &RunId, order: Order) {
         self.context.effects.push(Effect::Order(self.key(task, id), order));
     }
 
-    pub fn set_state(&mut self, task: &Task, id: &RunId, state: RunState) {
+    pub(crate) fn set_state(&mut self, task: &Task, id: &RunId, state: RunState) {
         self.of_mut(task).runs_mut().filter(|run| run.id == *id).for_each(|run| run.state = state);
     }
 
-    pub fn end_run(&mut self, task: &Task, id: &RunId) {
+    pub(crate) fn end_run(&mut self, task: &Task, id: &RunId) {
         self.set_state(task, id, RunState::Stopping);
         self.order(task, id, Order::Stop);
     }
 
-    pub fn set_dead(&mut self, task: &Task, verdict: Verdict) {
+    pub(crate) fn set_dead(&mut self, task: &Task, verdict: Verdict) {
         let now = self.context.now.wall;
         let state = self.of_mut(task);
         (state.phase, state.finished) = (Phase::Dead(verdict), Some(now));

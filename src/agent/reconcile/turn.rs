@@ -11,7 +11,7 @@ use crate::model::AllocId;
 /// When each allocation must be reconciled again, so that idle ones cost a turn nothing.
 /// It follows from the state, and is not stored.
 #[derive(Clone, Debug, Default)]
-pub struct Agenda {
+pub(crate) struct Agenda {
     /// Those that have changed since the last turn, or wait for a change elsewhere.
     pub(super) dirty: BTreeSet<AllocId>,
     pub(super) timers: BTreeMap<AllocId, Uptime>,
@@ -21,19 +21,19 @@ pub struct Agenda {
 
 impl Agenda {
     /// When the next turn is due if nothing happens before.
-    pub fn next(&self) -> Option<Uptime> {
+    pub(crate) fn next(&self) -> Option<Uptime> {
         self.timers.values().copied().chain(self.other).min()
     }
 }
 
-pub struct Turn<'a> {
+pub(crate) struct Turn<'a> {
     pub(super) state: State,
     pub(super) agenda: Agenda,
     pub(super) context: Context<'a>,
 }
 
 impl<'a> Turn<'a> {
-    pub fn begin(state: State, agenda: Agenda, context: Context<'a>) -> Self {
+    pub(crate) fn begin(state: State, agenda: Agenda, context: Context<'a>) -> Self {
         Self { state, agenda, context }
     }
 

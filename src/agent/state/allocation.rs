@@ -10,14 +10,14 @@ use crate::model::AllocId;
 
 /// The place that one allocation at a time may fill.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Slot {
+pub(crate) struct Slot {
     pub job: JobKey,
     pub group: String,
     pub index: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Allocation {
+pub(crate) struct Allocation {
     pub id: AllocId,
     pub slot: Slot,
     pub revision: u64,
@@ -47,7 +47,7 @@ pub struct Allocation {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum StopReason {
+pub(crate) enum StopReason {
     /// Its job was stopped, or no longer has its slot.
     NotNeeded,
     Updated,
@@ -58,7 +58,7 @@ pub enum StopReason {
 }
 
 impl StopReason {
-    pub fn describe(self) -> &'static str {
+    pub(crate) fn describe(self) -> &'static str {
         match self {
             Self::NotNeeded => "its job no longer needs it",
             Self::Updated => "its job has changed",
@@ -71,7 +71,7 @@ impl StopReason {
 
 /// Nomad's `ClientStatus`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AllocStatus {
+pub(crate) enum AllocStatus {
     Pending,
     Running,
     Complete,
@@ -79,9 +79,9 @@ pub enum AllocStatus {
 }
 
 impl AllocStatus {
-    pub const ALL: [Self; 4] = [Self::Pending, Self::Running, Self::Complete, Self::Failed];
+    pub(crate) const ALL: [Self; 4] = [Self::Pending, Self::Running, Self::Complete, Self::Failed];
 
-    pub fn as_str(self) -> &'static str {
+    pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Pending => "pending",
             Self::Running => "running",
@@ -93,11 +93,11 @@ impl AllocStatus {
 
 impl Allocation {
     /// As Nomad names it: `job.group[index]`.
-    pub fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         format!("{}.{}[{}]", self.slot.job.id, self.slot.group, self.slot.index)
     }
 
-    pub fn status(&self) -> AllocStatus {
+    pub(crate) fn status(&self) -> AllocStatus {
         match self.finished {
             Some(_) if self.has_failed() => AllocStatus::Failed,
             Some(_) => AllocStatus::Complete,
@@ -106,16 +106,16 @@ impl Allocation {
         }
     }
 
-    pub fn has_failed(&self) -> bool {
+    pub(crate) fn has_failed(&self) -> bool {
         self.tasks.values().filter_map(TaskState::verdict).any(Verdict::is_failure)
     }
 
     /// Whether it has finished, and has no abandoned run left either.
-    pub fn is_gone(&self) -> bool {
+    pub(crate) fn is_gone(&self) -> bool {
         self.finished.is_some() && self.tasks.values().all(|task| task.abandoned.is_empty())
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = (RunKey, &Run)> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = (RunKey, &Run)> {
         self.tasks.iter().flat_map(move |(name, task)| {
             task.runs().map(move |run| {
                 (RunKey { alloc: self.id.clone(), task: name.clone(), id: run.id.clone() }, run)

@@ -15,19 +15,19 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub use allocation::{AllocStatus, Allocation, Slot, StopReason};
-pub use node::{Drain, DrainResult, DrainSpec, Node};
-pub use task::{Event, EventKind, Phase, Run, RunKey, RunState, TaskState, Verdict};
+pub(crate) use allocation::{AllocStatus, Allocation, Slot, StopReason};
+pub(crate) use node::{Drain, DrainResult, DrainSpec, Node};
+pub(crate) use task::{Event, EventKind, Phase, Run, RunKey, RunState, TaskState, Verdict};
 
 use crate::model::job::{Group, Job};
 use crate::model::{AllocId, RunId};
 
 /// A time since boot. All deadlines use it, so a step of the wall clock does not move them.
-pub type Uptime = Duration;
+pub(super) type Uptime = Duration;
 
 /// Records are shared between copies of the state, and replaced when they change.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct State {
+pub(super) struct State {
     /// Grows with every change. Blocking queries wait on it.
     pub index: u64,
     pub node: Node,
@@ -38,13 +38,13 @@ pub struct State {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct JobKey {
+pub(super) struct JobKey {
     pub namespace: String,
     pub id: String,
 }
 
 impl JobKey {
-    pub fn of(job: &Job) -> Self {
+    pub(super) fn of(job: &Job) -> Self {
         Self { namespace: job.namespace.clone(), id: job.id.clone() }
     }
 }
@@ -57,7 +57,7 @@ impl fmt::Display for JobKey {
 
 /// A job as it was submitted once. It never changes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Revision {
+pub(super) struct Revision {
     /// The state's index when it was submitted, which also names it.
     pub index: u64,
     /// Counts the revisions of one job from 0.
@@ -67,7 +67,7 @@ pub struct Revision {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct JobState {
+pub(super) struct JobState {
     pub key: JobKey,
     pub revision: u64,
     #[serde(rename = "wish")]
@@ -81,7 +81,7 @@ pub struct JobState {
 /// What the operator last asked of a job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum DesiredState {
+pub(super) enum DesiredState {
     Run,
     Stop,
     /// Stop, and forget the job once nothing of it is left.
@@ -92,40 +92,43 @@ pub enum DesiredState {
 
 impl State {
     /// The job, unless it has been purged.
-    pub fn job(&self, key: &JobKey) -> Option<&JobState> {
+    pub(super) fn job(&self, key: &JobKey) -> Option<&JobState> {
         self.jobs.get(key).map(Arc::as_ref).filter(|job| job.desired != DesiredState::Purge)
     }
 
     /// The revision that a job or an allocation of this state refers to.
-    pub fn revision(&self, index: u64) -> &Arc<Revision> {
+    pub(crate) fn revision(&self, index: u64) -> &Arc<Revision> {
         &self.revisions[&index]
     }
 
     /// The group that an allocation of this state is an instance of.
-    pub fn group_of(&self, allocation: &Allocation) -> Option<&Group> {
+    pub(crate) fn group_of(&self, allocation: &Allocation) -> Option<&Group> {
         self.revision(allocation.revision).job.group(&allocation.slot.group)
     }
 
-    pub fn allocations_of<'a>(&'a self, job: &'a JobKey) -> impl Iterator<Item = &'a Allocation> {
+    pub(crate) fn allocations_of<'a>(
+        &'a self,
+        job: &'a JobKey,
+    ) -> impl Iterator<Item = &'a Allocation> {
         self.allocations.values().map(Arc::as_ref).filter(move |found| found.slot.job == *job)
     }
 
     /// Every run that the agent believes to be alive.
-    pub fn runs(&self) -> impl Iterator<Item = (RunKey, &Run)> {
+    pub(super) fn runs(&self) -> impl Iterator<Item = (RunKey, &Run)> {
         self.allocations.values().flat_map(|allocation| allocation.runs())
     }
 
-    pub fn find_run(&self, id: &RunId) -> Option<(RunKey, &Run)> {
+    pub(crate) fn find_run(&self, id: &RunId) -> Option<(RunKey, &Run)> {
         self.runs().find(|(key, _)| key.id == *id)
     }
 
-    pub fn run(&self, key: &RunKey) -> Option<&Run> {
+    pub(super) fn run(&self, key: &RunKey) -> Option<&Run> {
         let task = self.allocations.get(&key.alloc)?.tasks.get(&key.task)?;
         task.runs().find(|run| run.id == key.id)
     }
 
     /// Whether everything that is referred to exists.
-    pub fn is_whole(&self) -> bool {
+    pub(super) fn is_whole(&self) -> bool {
         let has_its_tasks = |allocation: &Allocation| {
             self.group_of(allocation).is_some_and(|group| {
                 group.tasks.iter().all(|task| allocation.tasks.contains_key(&task.name))

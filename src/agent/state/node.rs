@@ -10,7 +10,7 @@ use super::Uptime;
 use crate::model::{BootId, NodeId};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Node {
+pub(crate) struct Node {
     pub id: NodeId,
     /// The boot that every run and every deadline of this state belongs to.
     pub boot: BootId,
@@ -24,13 +24,13 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn draining(&self) -> Option<&Drain> {
+    pub(crate) fn draining(&self) -> Option<&Drain> {
         self.drain.as_ref().filter(|drain| drain.result.is_none())
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DrainSpec {
+pub(crate) struct DrainSpec {
     /// How long batch work may go on. `None`: until it is done.
     pub deadline: Option<Duration>,
     pub ignore_system_jobs: bool,
@@ -38,7 +38,7 @@ pub struct DrainSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Drain {
+pub(crate) struct Drain {
     pub spec: DrainSpec,
     pub force_at: Option<Uptime>,
     pub started: Timestamp,
@@ -49,7 +49,7 @@ pub struct Drain {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum DrainResult {
+pub(crate) enum DrainResult {
     /// No process of a drained allocation is left.
     Complete,
     Cancelled,

@@ -11,7 +11,7 @@ use crate::os::{Containment, Exit};
 const EVENTS_KEPT: usize = 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct TaskState {
+pub(crate) struct TaskState {
     pub phase: Phase,
     /// Runs that lost their executor under the policy `restart`, and live beside the current one.
     pub abandoned: Vec<Run>,
@@ -27,7 +27,7 @@ pub struct TaskState {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub(crate) enum Phase {
     /// It starts as soon as its allocation and the other tasks allow.
     #[default]
     Ready,
@@ -40,7 +40,7 @@ pub enum Phase {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Verdict {
+pub(crate) enum Verdict {
     Succeeded,
     /// It was ended, or never begun, because its allocation no longer needed it.
     Stopped,
@@ -50,14 +50,14 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub fn is_failure(self) -> bool {
+    pub(crate) fn is_failure(self) -> bool {
         matches!(self, Self::Failed | Self::Unknown)
     }
 }
 
 /// Names a run and its folder.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct RunKey {
+pub(crate) struct RunKey {
     pub alloc: AllocId,
     pub task: String,
     pub id: RunId,
@@ -66,7 +66,7 @@ pub struct RunKey {
 /// A run that may have processes. It is saved before its first process exists, and is kept until
 /// its last process is gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Run {
+pub(crate) struct Run {
     pub id: RunId,
     #[serde(rename = "care")]
     pub state: RunState,
@@ -83,7 +83,7 @@ pub struct Run {
 /// What the agent does about a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum RunState {
+pub(crate) enum RunState {
     Supervised,
     /// To be stopped once its `shutdown_delay` has passed.
     Lingering {
@@ -100,18 +100,18 @@ pub enum RunState {
 
 impl TaskState {
     /// The run that fills the task's slot.
-    pub fn run(&self) -> Option<&Run> {
+    pub(crate) fn run(&self) -> Option<&Run> {
         match &self.phase {
             Phase::Live(run) => Some(run),
             _ => None,
         }
     }
 
-    pub fn runs(&self) -> impl Iterator<Item = &Run> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = &Run> {
         self.run().into_iter().chain(&self.abandoned)
     }
 
-    pub fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
+    pub(crate) fn runs_mut(&mut self) -> impl Iterator<Item = &mut Run> {
         let current = match &mut self.phase {
             Phase::Live(run) => Some(run.as_mut()),
             _ => None,
@@ -119,25 +119,25 @@ impl TaskState {
         current.into_iter().chain(&mut self.abandoned)
     }
 
-    pub fn is_running(&self) -> bool {
+    pub(crate) fn is_running(&self) -> bool {
         self.run().is_some_and(|run| run.main.is_some())
     }
 
-    pub fn verdict(&self) -> Option<Verdict> {
+    pub(crate) fn verdict(&self) -> Option<Verdict> {
         match self.phase {
             Phase::Dead(verdict) => Some(verdict),
             _ => None,
         }
     }
 
-    pub fn record(&mut self, event: Event) {
+    pub(crate) fn record(&mut self, event: Event) {
         self.events.drain(..self.events.len().saturating_sub(EVENTS_KEPT - 1));
         self.events.push(event);
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Event {
+pub(crate) struct Event {
     pub time: Timestamp,
     pub kind: EventKind,
     pub message: String,
@@ -148,7 +148,7 @@ pub struct Event {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum EventKind {
+pub(crate) enum EventKind {
     Received,
     Started,
     Unstartable,
@@ -167,7 +167,7 @@ pub enum EventKind {
 
 impl EventKind {
     /// Nomad's name for it, where Nomad has one.
-    pub fn title(self) -> &'static str {
+    pub(crate) fn title(self) -> &'static str {
         match self {
             Self::Received => "Received",
             Self::Started => "Started",

@@ -13,7 +13,7 @@ const STARTING: SignedDuration = SignedDuration::from_secs(30);
 const COARSE: SignedDuration = SignedDuration::from_millis(20);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Birth {
+pub(super) enum Birth {
     /// Just before the agent recorded a start, as a main process is.
     AtStart,
     /// While the task ran, or before the oldest event that the agent still has.
@@ -21,7 +21,11 @@ pub enum Birth {
 }
 
 /// `None`: the task was not running at that time.
-pub fn birth(created: Timestamp, allocation: &Allocation, task: &TaskStatus) -> Option<Birth> {
+pub(super) fn birth(
+    created: Timestamp,
+    allocation: &Allocation,
+    task: &TaskStatus,
+) -> Option<Birth> {
     let is_start = |event: &TaskEvent| event.kind == "Started";
     let is_end = |event: &TaskEvent| matches!(&*event.kind, "Terminated" | "Killed");
     let is_past = |event: &TaskEvent| created.duration_since(event.time) > COARSE;

@@ -18,7 +18,7 @@ use self::turn::Turn;
 use super::{Identity, Pid, Signal, StopPolicy, Ticks};
 
 /// If scans keep finding new processes to freeze for this long, those found so far are killed.
-pub const LONGEST_FREEZE: Duration = Duration::from_secs(2);
+pub(crate) const LONGEST_FREEZE: Duration = Duration::from_secs(2);
 
 /// Tells members apart. Unlike an `Identity`, it is the same whether or not the inode was read.
 type Key = (Pid, Ticks);
@@ -93,24 +93,24 @@ impl Termination {
     }
 
     /// Ends the tree at most this long after the kill timeout, for a caller that is then killed.
-    pub fn with_overtime(self, overtime: Duration) -> Self {
+    pub(crate) fn with_overtime(self, overtime: Duration) -> Self {
         Self { extension: self.extension.min(overtime / 2), trap_time: self.trap_time / 2, ..self }
     }
 
     /// Sends no second signal to the processes that are acting on one from `earlier`.
-    pub fn following(mut self, earlier: &Self) -> Self {
+    pub(crate) fn following(mut self, earlier: &Self) -> Self {
         let acting = earlier.turns.iter().filter(|(_, turn)| turn.is_acting());
         self.turns.extend(acting.map(|(key, _)| (*key, Turn::without_signal(self.stop.timeout))));
         self
     }
 
     /// The longest that any tree takes to get SIGKILL.
-    pub fn longest(timeout: Duration) -> Duration {
+    pub(crate) fn longest(timeout: Duration) -> Duration {
         timeout.saturating_mul(3)
     }
 
     /// Whether some process has yet to get its signal, because its child goes first.
-    pub fn is_withholding(&self) -> bool {
+    pub(crate) fn is_withholding(&self) -> bool {
         self.turns.values().any(Turn::is_withheld)
     }
 

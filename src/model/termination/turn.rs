@@ -27,7 +27,7 @@ pub(super) struct Turn {
 impl Turn {
     /// `trap_time` is how long a shell script with a trap may keep waiting for its foreground
     /// command. That command can be a unit of work that the script means to finish.
-    pub fn begin(
+    pub(super) fn begin(
         member: &Member,
         children: &[&Member],
         stop: StopPolicy,
@@ -56,27 +56,27 @@ impl Turn {
     }
 
     /// For a process that has had its signal already.
-    pub fn without_signal(deadline: Duration) -> Self {
+    pub(crate) fn without_signal(deadline: Duration) -> Self {
         let released = HashSet::new();
         Self { due: None, deadline, leads_children: true, released, foreground: None }
     }
 
     /// Whether it has had a signal that it does not ignore.
-    pub fn is_acting(&self) -> bool {
+    pub(crate) fn is_acting(&self) -> bool {
         self.due.is_none() && self.leads_children
     }
 
     /// Whether its signal is being held back until its child has ended.
-    pub fn is_withheld(&self) -> bool {
+    pub(crate) fn is_withheld(&self) -> bool {
         self.due.is_some()
     }
 
-    pub fn releases(&self, child: &Member) -> bool {
+    pub(super) fn releases(&self, child: &Member) -> bool {
         !self.leads_children || self.released.contains(&key(&child.identity))
     }
 
     /// Returns the signal to send to the process now, if any.
-    pub fn advance(
+    pub(super) fn advance(
         &mut self,
         children: &[&Member],
         timeout: Duration,

@@ -15,20 +15,20 @@ pub(super) struct Folder(OwnedFd);
 impl Folder {
     const FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
-    pub fn root() -> io::Result<Self> {
+    pub(super) fn root() -> io::Result<Self> {
         Ok(Self(rustix::fs::openat(CWD, "/proc", Self::FLAGS, Mode::empty())?))
     }
 
-    pub fn of(pid: Pid) -> io::Result<Self> {
+    pub(super) fn of(pid: Pid) -> io::Result<Self> {
         Ok(Self(rustix::fs::openat(CWD, format!("/proc/{pid}"), Self::FLAGS, Mode::empty())?))
     }
 
-    pub fn below(&self, name: &str) -> io::Result<Self> {
+    pub(super) fn below(&self, name: &str) -> io::Result<Self> {
         Ok(Self(rustix::fs::openat(&self.0, name, Self::FLAGS, Mode::empty())?))
     }
 
     /// The entries that are numbers: processes, threads or descriptors. Call it only once for each folder.
-    pub fn numbers(&self) -> io::Result<Vec<u32>> {
+    pub(super) fn numbers(&self) -> io::Result<Vec<u32>> {
         let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
         let (mut entries, mut numbers) = (RawDir::new(&self.0, &mut buffer), Vec::new());
         while let Some(entry) = entries.next() {
@@ -39,7 +39,7 @@ impl Folder {
 
     /// At most `limit` bytes. It stops at the first short read, which saves a system call. That is
     /// right for a process's own files, but not for tables such as `net/unix`.
-    pub fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+    pub(super) fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
         let file = rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?;
         let (mut chunk, mut bytes) = ([MaybeUninit::uninit(); 4096], Vec::new());
         loop {
@@ -56,19 +56,19 @@ impl Folder {
     }
 
     /// The whole of such a file.
-    pub fn text(&self, name: &str) -> io::Result<String> {
+    pub(super) fn text(&self, name: &str) -> io::Result<String> {
         self.read(name, usize::MAX).map(text)
     }
 
     /// The NUL-separated entries of a file such as `cmdline`.
-    pub fn entries(&self, name: &str, limit: usize) -> io::Result<Vec<String>> {
+    pub(super) fn entries(&self, name: &str, limit: usize) -> io::Result<Vec<String>> {
         let all = text(self.read(name, limit)?);
         // A program that rewrites its title pads it with NULs.
         Ok(all.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect())
     }
 
     /// `None`: it has been closed, or this user may not see it.
-    pub fn link(&self, name: &str) -> io::Result<Option<String>> {
+    pub(super) fn link(&self, name: &str) -> io::Result<Option<String>> {
         match rustix::fs::readlinkat(&self.0, name, Vec::new()).map_err(io::Error::from) {
             Ok(target) => Ok(Some(text(target.into_bytes()))),
             Err(error) if is_gone_or_hidden(&error) => Ok(None),
@@ -76,7 +76,7 @@ impl Folder {
         }
     }
 
-    pub fn owner(&self, name: &str) -> io::Result<UserId> {
+    pub(super) fn owner(&self, name: &str) -> io::Result<UserId> {
         Ok(UserId(rustix::fs::statat(&self.0, name, AtFlags::empty())?.st_uid))
     }
 }

@@ -14,7 +14,7 @@ const QUOTE: u16 = b'"' as u16;
 const BACKSLASH: u16 = b'\\' as u16;
 
 /// Builds a command line that a program will split into exactly these arguments.
-pub fn join(program: &Path, arguments: &[OsString]) -> OsString {
+pub(super) fn join(program: &Path, arguments: &[OsString]) -> OsString {
     // Plain quotes suffice: no path contains a quote, and the first word has no escapes.
     let mut line = quoted(program.as_os_str());
     for argument in arguments {
@@ -46,14 +46,14 @@ fn escaped(argument: &OsStr) -> OsString {
     quoted(&OsString::from_wide(&units))
 }
 
-pub fn is_batch_file(program: &Path) -> bool {
+pub(super) fn is_batch_file(program: &Path) -> bool {
     let is = |extension| program.extension().is_some_and(|it| it.eq_ignore_ascii_case(extension));
     is("bat") || is("cmd")
 }
 
 /// The command line with which `cmd.exe` runs a batch file. No escape works inside its quotes, so
 /// an argument that `cmd.exe` would read as its own syntax there is refused.
-pub fn for_batch_file(script: &Path, arguments: &[OsString]) -> io::Result<OsString> {
+pub(super) fn for_batch_file(script: &Path, arguments: &[OsString]) -> io::Result<OsString> {
     let mut line = OsString::new();
     for word in std::iter::once(script.as_os_str()).chain(arguments.iter().map(OsString::as_os_str))
     {
@@ -74,7 +74,7 @@ pub fn for_batch_file(script: &Path, arguments: &[OsString]) -> io::Result<OsStr
 }
 
 /// Splits a command line as most programs do.
-pub fn split(line: &str) -> io::Result<Vec<String>> {
+pub(super) fn split(line: &str) -> io::Result<Vec<String>> {
     // Given an empty line, Windows would return the path of the calling program.
     let line = line.split('\0').next().unwrap_or_default();
     if line.is_empty() {

@@ -14,33 +14,33 @@ use super::security::Descriptor;
 use crate::model::Identity;
 
 /// An auto-reset event: it is cleared when it wakes a waiter.
-pub struct Event(OwnedHandle);
+pub(super) struct Event(OwnedHandle);
 
 impl Event {
     /// Creates the event that [`Event::ring`] sets to wake this process.
-    pub fn listen() -> io::Result<Self> {
+    pub(super) fn listen() -> io::Result<Self> {
         let (name, private) = (name_for(&own_identity()?)?, Descriptor::private()?);
         // SAFETY: both pointers outlive the call, which gives a new handle.
         unsafe { own(CreateEventW(&private.attributes(), 0, 0, name.as_ptr())) }.map(Self)
     }
 
-    pub fn unnamed() -> io::Result<Self> {
+    pub(super) fn unnamed() -> io::Result<Self> {
         // SAFETY: both pointers may be null, and the call gives a new handle.
         unsafe { own(CreateEventW(std::ptr::null(), 0, 0, std::ptr::null())) }.map(Self)
     }
 
     /// Wakes `process`. Fails with `NotFound` if that process is not listening.
-    pub fn ring(process: &Identity) -> io::Result<()> {
+    pub(super) fn ring(process: &Identity) -> io::Result<()> {
         // SAFETY: the name is terminated, and the call gives a new handle.
         Self(unsafe { own(OpenEventW(EVENT_MODIFY_STATE, 0, name_for(process)?.as_ptr())) }?).set()
     }
 
-    pub fn set(&self) -> io::Result<()> {
+    pub(super) fn set(&self) -> io::Result<()> {
         // SAFETY: the handle is open.
         check(unsafe { SetEvent(self.raw()) })
     }
 
-    pub fn raw(&self) -> HANDLE {
+    pub(super) fn raw(&self) -> HANDLE {
         self.0.as_raw_handle()
     }
 }

@@ -75,7 +75,7 @@ pub fn open_own_log(path: &Path) -> io::Result<File> {
     check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut found) })?;
     let protection = Protection::of_file(&file)?;
     let is_own = found.nNumberOfLinks == 1 && protection.owner.is_trusted();
-    if !is_own || protection.admits_strangers(CHANGE) {
+    if !is_own || protection.admits_other_users(CHANGE) {
         return Err(io::Error::other("it is not a plain file that only this user can write"));
     }
     Ok(file)

@@ -34,9 +34,10 @@ impl HoldingsReader {
 
     fn holdings(&mut self, process: &Pinned) -> Option<Holdings> {
         let parameters = Parameters::of(process).ok()?;
-        let mark = |entry: &String| {
+        let variable = |entry: &String| {
             let (name, value) = entry.split_once('=')?;
-            let name = TASK_VARIABLES.iter().find(|mark| mark.eq_ignore_ascii_case(name))?;
+            let name =
+                TASK_VARIABLES.iter().find(|variable| variable.eq_ignore_ascii_case(name))?;
             Some((name.to_string(), value.to_owned()))
         };
         let sockets = self.sockets_of(process.identity().pid)?;
@@ -59,7 +60,7 @@ impl HoldingsReader {
         Some(Holdings {
             program: table::program(process).map(|path| path.to_string_lossy().into_owned()),
             directory: parameters.directory().ok(),
-            task_variables: parameters.variables().ok()?.iter().filter_map(mark).collect(),
+            task_variables: parameters.variables().ok()?.iter().filter_map(variable).collect(),
             ports,
             sockets,
             ..Holdings::default()

@@ -22,17 +22,17 @@ use super::table::is_console_host;
 use crate::model::{Identity, Pid};
 
 /// A job object. When its last handle closes, its processes are killed and its name is freed.
-pub struct Job(OwnedHandle);
+pub(super) struct Job(OwnedHandle);
 
 impl Job {
-    pub fn unnamed() -> io::Result<Self> {
+    pub(super) fn unnamed() -> io::Result<Self> {
         // SAFETY: both pointers may be null, and the call gives a new handle.
         let job = Self(unsafe { own(CreateJobObjectW(null(), null())) }?);
         job.kill_on_close(true).map(|()| job)
     }
 
     /// Opens the job of `run_tag`, creating it if it does not exist.
-    pub fn named(run_tag: u64) -> io::Result<Self> {
+    pub(super) fn named(run_tag: u64) -> io::Result<Self> {
         let (name, private) = (name_for(run_tag)?, Descriptor::private()?);
         // SAFETY: both pointers outlive the call, which gives a new handle.
         let job = Self(unsafe { own(CreateJobObjectW(&private.attributes(), name.as_ptr())) }?);
@@ -44,7 +44,7 @@ impl Job {
     }
 
     /// Opens the job of `run_tag` for queries only. `None`: there is no such job.
-    pub fn find(run_tag: u64) -> io::Result<Option<Self>> {
+    pub(super) fn find(run_tag: u64) -> io::Result<Option<Self>> {
         // SAFETY: the name is terminated, and the call gives a new handle.
         match unsafe { own(OpenJobObjectW(JOB_OBJECT_QUERY, 0, name_for(run_tag)?.as_ptr())) } {
             Err(error) if is_error(&error, ERROR_FILE_NOT_FOUND) => Ok(None),
@@ -52,7 +52,7 @@ impl Job {
         }
     }
 
-    pub fn kill_on_close(&self, kills: bool) -> io::Result<()> {
+    pub(super) fn kill_on_close(&self, kills: bool) -> io::Result<()> {
         let mut limits = JOBOBJECT_EXTENDED_LIMIT_INFORMATION::default();
         limits.BasicLimitInformation.LimitFlags =
             if kills { JOB_OBJECT_LIMIT_KILL_ON_JOB_CLOSE } else { 0 };
@@ -64,30 +64,30 @@ impl Job {
     }
 
     /// Puts the calling process in the job.
-    pub fn enter(&self) -> io::Result<()> {
+    pub(super) fn enter(&self) -> io::Result<()> {
         // SAFETY: both handles are open.
         check(unsafe { AssignProcessToJobObject(self.raw(), GetCurrentProcess()) })
     }
 
-    pub fn kill(&self) -> io::Result<()> {
+    pub(super) fn kill(&self) -> io::Result<()> {
         // SAFETY: the handle is open.
         check(unsafe { TerminateJobObject(self.raw(), KILLED) })
     }
 
     /// Whether the job has any process, by the system's own count. That includes a console host,
     /// which ends soon after the last of the other processes.
-    pub fn is_populated(&self) -> io::Result<bool> {
+    pub(super) fn is_populated(&self) -> io::Result<bool> {
         Ok(!self.pids()?.is_empty())
     }
 
     /// The live processes in the job, without the caller and the console hosts.
-    pub fn members(&self) -> io::Result<Vec<Identity>> {
+    pub(super) fn members(&self) -> io::Result<Vec<Identity>> {
         Ok(self.pinned_members()?.iter().map(Pinned::identity).collect())
     }
 
     /// Pins each process before checking that it is in the job, so that the check cannot be about
     /// an earlier process with the same PID.
-    pub fn pinned_members(&self) -> io::Result<Vec<Pinned>> {
+    pub(super) fn pinned_members(&self) -> io::Result<Vec<Pinned>> {
         let mut pinned = HashMap::new();
         for pid in self.pids()?.into_iter().filter(|pid| pid.0 != std::process::id()) {
             pinned.extend(Pinned::open_pid(pid)?.map(|process| (pid, process)));
@@ -125,7 +125,7 @@ impl Job {
         }
     }
 
-    pub fn raw(&self) -> HANDLE {
+    pub(super) fn raw(&self) -> HANDLE {
         self.0.as_raw_handle()
     }
 }

@@ -27,30 +27,30 @@ const ENVIRONMENT: usize = 0x80;
 const PAGE: usize = 4096;
 const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
 
-pub struct Parameters {
+pub(super) struct Parameters {
     process: OwnedHandle,
     address: usize,
 }
 
 impl Parameters {
-    pub fn of(process: &Pinned) -> io::Result<Self> {
+    pub(super) fn of(process: &Pinned) -> io::Result<Self> {
         let block = basics(process)?.PebBaseAddress.addr();
         let mut found = Self { process: process.with_rights(PROCESS_VM_READ)?, address: block };
         found.address = found.word(std::mem::offset_of!(PEB, ProcessParameters))?;
         Ok(found)
     }
 
-    pub fn command(&self) -> io::Result<Vec<String>> {
+    pub(super) fn command(&self) -> io::Result<Vec<String>> {
         command_line::split(&self.text(COMMAND_LINE)?)
     }
 
-    pub fn directory(&self) -> io::Result<String> {
+    pub(super) fn directory(&self) -> io::Result<String> {
         let path = self.text(DIRECTORY)?;
         Ok(path.strip_suffix('\\').filter(|it| !it.ends_with(':')).unwrap_or(&path).to_owned())
     }
 
     /// Entries of the form `NAME=value`.
-    pub fn variables(&self) -> io::Result<Vec<String>> {
+    pub(super) fn variables(&self) -> io::Result<Vec<String>> {
         let (mut at, mut block) = (self.word(ENVIRONMENT)?, Vec::new());
         // Read one page at a time, because the page after the block may not be mapped.
         while block.len() < ENVIRONMENT_LIMIT / 2 {
@@ -94,7 +94,7 @@ impl Parameters {
 }
 
 /// The PID of the process's parent, which may have ended since.
-pub fn parent(process: &Pinned) -> io::Result<Pid> {
+pub(super) fn parent(process: &Pinned) -> io::Result<Pid> {
     Ok(Pid(basics(process)?.InheritedFromUniqueProcessId as u32))
 }
 

@@ -37,9 +37,9 @@ const ADMINISTRATORS: &str = "S-1-5-32-544";
 /// The SID that stands for whoever owns the object.
 const OWNER_RIGHTS: &str = "S-1-3-4";
 
-pub const READ: u32 = GENERIC_ALL | GENERIC_READ | FILE_READ_DATA;
+pub(super) const READ: u32 = GENERIC_ALL | GENERIC_READ | FILE_READ_DATA;
 /// The rights that change an object. On a folder, the two data rights add files and folders.
-pub const CHANGE: u32 = GENERIC_ALL
+pub(super) const CHANGE: u32 = GENERIC_ALL
     | GENERIC_WRITE
     | FILE_WRITE_DATA
     | FILE_APPEND_DATA
@@ -50,7 +50,7 @@ pub const CHANGE: u32 = GENERIC_ALL
 
 /// A user or group, as text.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sid(String);
+pub(super) struct Sid(String);
 
 impl Sid {
     /// # Safety
@@ -67,7 +67,7 @@ impl Sid {
         }
     }
 
-    pub fn user(&self) -> UserId {
+    pub(super) fn user(&self) -> UserId {
         if [SYSTEM, ADMINISTRATORS].contains(&&*self.0) {
             return UserId::ROOT;
         }
@@ -76,19 +76,19 @@ impl Sid {
     }
 
     /// Whether the SID is this user, or a user who could become this user anyway.
-    pub fn is_trusted(&self) -> bool {
+    pub(super) fn is_trusted(&self) -> bool {
         self.user() == UserId::ROOT || own_token().is_ok_and(|token| token.sid == *self)
     }
 }
 
 /// An access token, which says who a process acts as.
-pub struct Token {
+pub(super) struct Token {
     handle: OwnedHandle,
     sid: Sid,
 }
 
 impl Token {
-    pub fn of(process: HANDLE) -> io::Result<Self> {
+    pub(super) fn of(process: HANDLE) -> io::Result<Self> {
         let handle = open_token(process, TOKEN_QUERY)?;
         let answer = ask(&handle, TokenUser)?;
         // SAFETY: the answer is of this type, and holds the SID that it points at.
@@ -96,7 +96,7 @@ impl Token {
         Ok(Self { handle, sid })
     }
 
-    pub fn user(&self) -> UserId {
+    pub(super) fn user(&self) -> UserId {
         if self.is_administrator().unwrap_or(false) { UserId::ROOT } else { self.sid.user() }
     }
 
@@ -115,7 +115,7 @@ impl Token {
         }
     }
 
-    pub fn logon(&self) -> Option<LogonId> {
+    pub(super) fn logon(&self) -> Option<LogonId> {
         let answer = ask(&self.handle, TokenStatistics).ok()?;
         // SAFETY: the answer is of this type.
         let id = unsafe { (*answer.as_ptr().cast::<TOKEN_STATISTICS>()).AuthenticationId };
@@ -123,7 +123,7 @@ impl Token {
     }
 
     /// `DOMAIN\name`. This may ask a domain controller.
-    pub fn name(&self) -> Option<String> {
+    pub(super) fn name(&self) -> Option<String> {
         let answer = ask(&self.handle, TokenUser).ok()?;
         let (mut name, mut domain) = ([0; 257], [0; 257]);
         let (mut name_length, mut domain_length, mut kind) = (257, 257, 0);
@@ -147,7 +147,7 @@ impl Token {
     }
 }
 
-pub fn own_token() -> io::Result<&'static Token> {
+pub(super) fn own_token() -> io::Result<&'static Token> {
     static OWN: OnceLock<Token> = OnceLock::new();
     if let Some(token) = OWN.get() {
         return Ok(token);
@@ -175,7 +175,7 @@ fn ask(token: &OwnedHandle, class: TOKEN_INFORMATION_CLASS) -> io::Result<Vec<u6
 }
 
 /// Lets an administrator open other users' processes. It does nothing for anybody else.
-pub fn enable_debugging() -> io::Result<()> {
+pub(super) fn enable_debugging() -> io::Result<()> {
     let mut privileges = TOKEN_PRIVILEGES { PrivilegeCount: 1, ..TOKEN_PRIVILEGES::default() };
     privileges.Privileges[0].Attributes = SE_PRIVILEGE_ENABLED;
     // SAFETY: the list holds the one privilege that it says, and no earlier state is asked for.
@@ -188,11 +188,11 @@ pub fn enable_debugging() -> io::Result<()> {
 }
 
 /// A security descriptor that the system has allocated.
-pub struct Descriptor(PSECURITY_DESCRIPTOR);
+pub(super) struct Descriptor(PSECURITY_DESCRIPTOR);
 
 impl Descriptor {
     /// Admits only this user, SYSTEM and administrators, whatever the parent folder grants.
-    pub fn private() -> io::Result<Self> {
+    pub(super) fn private() -> io::Result<Self> {
         let token = own_token()?;
         // Set the owner explicitly, because the default owner depends on the host's policy.
         let owner = if token.user() == UserId::ROOT { ADMINISTRATORS } else { &token.sid.0 };
@@ -212,12 +212,12 @@ impl Descriptor {
     }
 
     /// The result is valid for as long as `self` lives.
-    pub fn attributes(&self) -> SECURITY_ATTRIBUTES {
+    pub(super) fn attributes(&self) -> SECURITY_ATTRIBUTES {
         let length = size_of::<SECURITY_ATTRIBUTES>() as u32;
         SECURITY_ATTRIBUTES { nLength: length, lpSecurityDescriptor: self.0, bInheritHandle: 0 }
     }
 
-    pub fn apply(&self, path: &Path) -> io::Result<()> {
+    pub(super) fn apply(&self, path: &Path) -> io::Result<()> {
         let parts = DACL_SECURITY_INFORMATION | PROTECTED_DACL_SECURITY_INFORMATION;
         // SAFETY: the path is terminated, and the descriptor valid.
         check(unsafe { SetFileSecurityW(wide(path)?.as_ptr(), parts, self.0) })
@@ -232,18 +232,18 @@ impl Drop for Descriptor {
 }
 
 /// Who owns an object, and what its access list grants.
-pub struct Protection {
+pub(super) struct Protection {
     pub owner: Sid,
     /// `None`: the object has no access list, and so is open to all.
     grants: Option<Vec<(Sid, u32)>>,
 }
 
 impl Protection {
-    pub fn of_file(file: &impl AsRawHandle) -> io::Result<Self> {
+    pub(super) fn of_file(file: &impl AsRawHandle) -> io::Result<Self> {
         Self::of(file.as_raw_handle(), SE_FILE_OBJECT)
     }
 
-    pub fn of_object(object: &OwnedHandle) -> io::Result<Self> {
+    pub(super) fn of_object(object: &OwnedHandle) -> io::Result<Self> {
         Self::of(object.as_raw_handle(), SE_KERNEL_OBJECT)
     }
 
@@ -263,9 +263,9 @@ impl Protection {
     }
 
     /// Whether anybody but this user and administrators is granted one of `rights`.
-    pub fn admits_strangers(&self, rights: u32) -> bool {
-        let is_stranger = |sid: &Sid| !sid.is_trusted() && sid.0 != OWNER_RIGHTS;
-        let admits = |(sid, granted): &(Sid, u32)| granted & rights != 0 && is_stranger(sid);
+    pub(super) fn admits_other_users(&self, rights: u32) -> bool {
+        let is_other_user = |sid: &Sid| !sid.is_trusted() && sid.0 != OWNER_RIGHTS;
+        let admits = |(sid, granted): &(Sid, u32)| granted & rights != 0 && is_other_user(sid);
         self.grants.as_ref().is_none_or(|grants| grants.iter().any(admits))
     }
 }

@@ -14,7 +14,7 @@ use windows_sys::Win32::Networking::WinSock::{AF_INET, AF_INET6};
 use super::raw::{buffer, check_code};
 use crate::model::{Pid, Port, Protocol};
 
-pub struct Socket {
+pub(super) struct Socket {
     /// The local address and port.
     pub port: Port,
     /// `false` for a connection.
@@ -23,7 +23,7 @@ pub struct Socket {
 }
 
 /// The sockets that listen or are connected.
-pub fn sockets() -> io::Result<Vec<Socket>> {
+pub(super) fn sockets() -> io::Result<Vec<Socket>> {
     let socket = |protocol, ip: IpAddr, port: u32, state: u32, owner| {
         let address = SocketAddr::new(ip, u16::from_be(port as u16));
         let listening = state == MIB_TCP_STATE_LISTEN as u32;

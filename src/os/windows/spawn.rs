@@ -26,7 +26,7 @@ use super::{command_line, program_names, variable_key};
 use crate::model::{Identity, Pid};
 
 #[derive(Default)]
-pub struct Spawn<'a> {
+pub(super) struct Spawn<'a> {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
     /// `None`: inherit from the caller. The same holds for `directory`.
@@ -39,13 +39,13 @@ pub struct Spawn<'a> {
 }
 
 impl Spawn<'_> {
-    pub fn start(&self) -> io::Result<Pinned> {
+    pub(super) fn start(&self) -> io::Result<Pinned> {
         Ok(self.create(self.job.as_slice(), 0)?.0)
     }
 
     /// The command runs only after `announce` has succeeded. Until then it is also in a second job
     /// that only the caller holds, so it dies if the caller dies first.
-    pub fn start_after(
+    pub(super) fn start_after(
         &self,
         announce: impl FnOnce(Identity) -> io::Result<()>,
     ) -> io::Result<Pinned> {
@@ -205,7 +205,7 @@ impl Drop for Attributes<'_> {
 }
 
 /// The system folder, usually `C:\Windows\System32`.
-pub fn system_folder() -> PathBuf {
+pub(super) fn system_folder() -> PathBuf {
     let mut path = [0; 260];
     // SAFETY: `path` has the stated length.
     let length = unsafe { GetSystemDirectoryW(path.as_mut_ptr(), path.len() as u32) };
@@ -213,7 +213,7 @@ pub fn system_folder() -> PathBuf {
 }
 
 /// Prepares to start this program again, with no console and nothing inherited from the caller.
-pub fn own_program<'a>(
+pub(super) fn own_program<'a>(
     arguments: &[&OsStr],
     variables: &[(&str, String)],
 ) -> io::Result<Spawn<'a>> {

@@ -68,8 +68,12 @@ impl AllocationTarget {
         let is_here = observation.is_here(&self.allocation);
         list(tasks.iter().map(|task| {
             let stop = if is_here { observation.stop_policy(task) } else { task.stop };
-            let cap =
-                if is_here { "" } else { " or its node's max_kill_timeout, whichever is shorter" };
+            let longest = observation.time_to_kill(task);
+            let cap = match is_here {
+                true if longest > stop.timeout => format!("; {} if it has wrappers", span(longest)),
+                true => String::new(),
+                false => " or its node's max_kill_timeout, whichever is shorter".to_owned(),
+            };
             format!(
                 "task {} ({}, SIGKILL after {}{cap})",
                 task.name,

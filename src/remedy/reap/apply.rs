@@ -22,7 +22,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A process that outlasts SIGKILL by this much is stuck in the kernel.
 const KILL_PATIENCE: Duration = Duration::from_secs(15);
 
-pub async fn apply(victims: &[Victim], execution: &mut Execution<'_>) -> Result<(), Abort> {
+pub(crate) async fn apply(victims: &[Victim], execution: &mut Execution<'_>) -> Result<(), Abort> {
     let Execution { surveyor, progress, outcome, .. } = execution;
     for victim in victims {
         progress(format!("ending {}", victim.name).into());

@@ -8,7 +8,7 @@ use crate::model::{Code, Finding, FindingId, Locality, Pid, Process, RunStanding
 use crate::remedy::Refusal;
 
 /// The victims, and what `--all` leaves alone.
-pub fn choose(
+pub(super) fn choose(
     selection: &Selection,
     analysis: &Analysis,
     report: &Report,
@@ -187,7 +187,7 @@ fn unprotected(victim: Victim, analysis: &Analysis) -> Result<Victim, Refusal> {
 }
 
 /// Why a process must never be signalled, whatever else is known of it.
-pub fn protection(analysis: &Analysis, process: &Process) -> Option<&'static str> {
+pub(crate) fn protection(analysis: &Analysis, process: &Process) -> Option<&'static str> {
     let Locality::Local { process: agent, user } = analysis.observation.locality else {
         return Some("on a host whose agent is unknown");
     };

@@ -99,7 +99,7 @@ fn a_run_that_opsctl_descends_from_is_left_whole() {
 #[test]
 fn what_is_unknown_makes_no_victim() {
     let mut hidden = replaced();
-    hidden.marks(101);
+    hidden.task_variables(101);
     hidden.0.allocations = Some(Vec::new());
     hidden.0.unlisted.insert(ALLOC.into(), Unlisted::Unknown("refused".into()));
     let mut unproven = replaced();

@@ -9,7 +9,7 @@ use crate::model::{Identity, Lock, LockState, Pid, Problem, Process};
 use crate::os::{self, Pinned};
 use crate::survey::Surveyor;
 
-pub struct Tracker<'a> {
+pub(super) struct Tracker<'a> {
     victim: &'a Victim,
     pub analysis: Analysis,
     /// Every member there has been, with what it was when last seen.
@@ -23,7 +23,7 @@ pub struct Tracker<'a> {
 }
 
 impl<'a> Tracker<'a> {
-    pub fn new(victim: &'a Victim, analysis: Analysis) -> Self {
+    pub(super) fn new(victim: &'a Victim, analysis: Analysis) -> Self {
         let Analysis { observation, attribution, .. } = &analysis;
         let members =
             observation.processes.iter().filter(|process| victim.holds(process, attribution));
@@ -34,7 +34,7 @@ impl<'a> Tracker<'a> {
         tracker
     }
 
-    pub async fn scan(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
+    pub(super) async fn scan(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
         self.analysis =
             Analysis::new(surveyor.observe_processes(&self.analysis.observation).await?);
         self.follow();
@@ -85,7 +85,7 @@ impl<'a> Tracker<'a> {
                 let stray =
                     run.filter(|run| is_whole_run && run.is_stray() && runs.insert(&run.id));
                 let same = stray.filter(|run| {
-                    run.supervision == Supervision::Over
+                    run.supervision == Supervision::LeftOver
                         || Some(&run.id) == self.victim.run.as_ref()
                 });
                 waiting.extend(
@@ -112,7 +112,7 @@ impl<'a> Tracker<'a> {
     }
 
     /// What has become of the ports and locks that the victim held.
-    pub fn freed(&self) -> BTreeSet<String> {
+    pub(super) fn freed(&self) -> BTreeSet<String> {
         let fate = |thing: String, holder: Option<Pid>, is_taken: bool| match holder {
             Some(pid) => format!("{thing} is now held by pid {pid}"),
             None if is_taken => {

@@ -12,7 +12,7 @@ use crate::os::own_identity;
 pub(super) struct SingleThreaded(PhantomData<*const ()>);
 
 impl SingleThreaded {
-    pub fn check() -> io::Result<Self> {
+    pub(super) fn check() -> io::Result<Self> {
         // The folder has one link for each thread, and two of its own.
         match fs::metadata("/proc/self/task")?.nlink() {
             3 => Ok(Self(PhantomData)),
@@ -21,7 +21,7 @@ impl SingleThreaded {
     }
 
     /// Returns `true` in the new process.
-    pub fn fork(self) -> io::Result<bool> {
+    pub(super) fn fork(self) -> io::Result<bool> {
         // SAFETY: no other thread holds a lock, so the child may do whatever the parent may.
         match unsafe { libc::fork() } {
             -1 => Err(io::Error::last_os_error()),

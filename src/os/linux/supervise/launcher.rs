@@ -125,7 +125,7 @@ impl Launcher {
 
 /// Serves the agent, if this process is its launcher. Each fork returns from here, with the
 /// arguments of an executor.
-pub fn run_if_launcher() {
+pub(crate) fn run_if_launcher() {
     let arguments: Vec<OsString> = env::args_os().collect();
     if !matches!(&arguments[..], [_, word, room] if word == LAUNCHER && room.len() == ROOM) {
         return;

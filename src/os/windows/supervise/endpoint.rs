@@ -28,7 +28,7 @@ impl Endpoint {
         let failed = |why| io::Error::other(format!("{}: {why}", endpoint.pipe.display()));
         let first = endpoint.instance().map_err(|error| failed(error.to_string()))?;
         let protection = Protection::of_file(&first)?;
-        if !protection.owner.is_trusted() || protection.admits_strangers(READ | CHANGE) {
+        if !protection.owner.is_trusted() || protection.admits_other_users(READ | CHANGE) {
             return Err(failed("another user has taken this name".to_owned()));
         }
         endpoint.waiting.push(first);
@@ -93,7 +93,7 @@ mod tests {
         let endpoint = Endpoint::bind(&path).unwrap();
 
         let client = File::open(&endpoint.pipe).unwrap();
-        assert!(!Protection::of_file(&client).unwrap().admits_strangers(READ | CHANGE));
+        assert!(!Protection::of_file(&client).unwrap().admits_other_users(READ | CHANGE));
         let own = process(own_identity().unwrap().pid).unwrap().unwrap();
         let listener = socket_listener(&path).unwrap();
         assert!(listener.is_held_by(&own) && listener.user == current_user());

@@ -30,12 +30,12 @@ pub fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Re
 /// Whether this user owns the folder, and other users cannot change what is in it.
 pub fn is_own_folder(path: &Path) -> io::Result<bool> {
     let protection = Protection::of_file(&open_to_inspect(path)?)?;
-    Ok(protection.owner.is_trusted() && !protection.admits_strangers(CHANGE))
+    Ok(protection.owner.is_trusted() && !protection.admits_other_users(CHANGE))
 }
 
 /// Whether other users may read or write the file.
 pub fn is_open_to_all(path: &Path) -> io::Result<bool> {
-    Ok(Protection::of_file(&open_to_inspect(path)?)?.admits_strangers(READ | CHANGE))
+    Ok(Protection::of_file(&open_to_inspect(path)?)?.admits_other_users(READ | CHANGE))
 }
 
 /// Opens a file that only its owner can read, creating it if need be. Follows no link.
