@@ -9,15 +9,15 @@ use crate::model::{
     UserId,
 };
 
-pub const ALLOC: &str = "aaaaaaaa-0000-4000-8000-000000000000";
-pub const NOBODY: UserId = UserId(65534);
+pub(crate) const ALLOC: &str = "aaaaaaaa-0000-4000-8000-000000000000";
+pub(crate) const NOBODY: UserId = UserId(65534);
 
 /// A local root agent, pid 10, with one running allocation of one task, `web`. Each process's start
 /// time, in ticks, equals its PID.
-pub struct Stage(pub Observation);
+pub(crate) struct Stage(pub Observation);
 
 impl Stage {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let task =
             TaskStatus { name: "web".into(), state: TaskState::Running, ..TaskStatus::default() };
         let taken = Timestamp::from_second(1_000_000).unwrap();
@@ -52,18 +52,18 @@ impl Stage {
     }
 
     /// The report for two observations, ten seconds apart, that both show this state.
-    pub fn report(&self) -> Report {
+    pub(crate) fn report(&self) -> Report {
         let mut earlier = self.0.clone();
         earlier.host.now.0 -= 1000;
         diagnose(Snapshot { earlier: Some(earlier), latest: self.0.clone() }, &Options::default())
     }
 
-    pub fn allocation(&mut self) -> &mut Allocation {
+    pub(crate) fn allocation(&mut self) -> &mut Allocation {
         &mut self.0.allocations.as_mut().unwrap()[0]
     }
 
     /// Adds a process, in the process group of its session's leader.
-    pub fn process(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
+    pub(crate) fn process(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
         self.0.processes.push(Process {
             identity: Identity { pid: Pid(pid), started: Ticks(pid.into()), ..Identity::default() },
             parent: Pid(parent),
@@ -75,15 +75,15 @@ impl Stage {
         self.get(pid)
     }
 
-    pub fn get(&mut self, pid: u32) -> &mut Process {
+    pub(crate) fn get(&mut self, pid: u32) -> &mut Process {
         self.0.processes.iter_mut().find(|process| process.pid() == Pid(pid)).unwrap()
     }
 
-    pub fn holdings(&mut self, pid: u32) -> &mut Holdings {
+    pub(crate) fn holdings(&mut self, pid: u32) -> &mut Holdings {
         self.get(pid).holdings.as_mut().unwrap()
     }
 
-    pub fn executor(&mut self, pid: u32) -> &mut Process {
+    pub(crate) fn executor(&mut self, pid: u32) -> &mut Process {
         let config = format!(r#"{{"LogFile":"/data/alloc/{ALLOC}/web/executor.out"}}"#);
         self.process(pid, 10, pid).command = vec!["nomad".into(), "executor".into(), config];
         let socket = |listening| LocalSocket { path: "/tmp/plugin1".into(), listening };
@@ -92,25 +92,25 @@ impl Stage {
     }
 
     /// Adds a process in the cgroup that all runs of the task share.
-    pub fn member(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
+    pub(crate) fn member(&mut self, pid: u32, parent: u32, session: u32) -> &mut Process {
         let process = self.process(pid, parent, session);
         process.cgroups = vec![format!("/nomad/{ALLOC}.web")];
         process
     }
 
     /// Adds an executor, and its main process with the next PID.
-    pub fn run(&mut self, executor: u32) {
+    pub(crate) fn run(&mut self, executor: u32) {
         self.executor(executor);
         self.member(executor + 1, executor, executor).group = Pid(executor + 1);
     }
 
-    pub fn log(&mut self, pid: u32, opening: u32) {
+    pub(crate) fn log(&mut self, pid: u32, opening: u32) {
         let path = format!("/data/alloc/{ALLOC}/alloc/logs/.web.stdout.fifo");
         self.get(pid).outputs =
             vec![Output { descriptor: 1, path, opening: Some(opening), folder: None }];
     }
 
-    pub fn task_variables(&mut self, pid: u32) {
+    pub(crate) fn task_variables(&mut self, pid: u32) {
         let shared = format!("/data/alloc/{ALLOC}/alloc");
         let task_variables =
             [("NOMAD_ALLOC_ID", ALLOC), ("NOMAD_TASK_NAME", "web"), ("NOMAD_ALLOC_DIR", &shared)];
@@ -119,7 +119,7 @@ impl Stage {
         self.holdings(pid).directory = Some(format!("/data/alloc/{ALLOC}/web"));
     }
 
-    pub fn kill(&mut self, pid: u32) {
+    pub(crate) fn kill(&mut self, pid: u32) {
         self.0.processes.retain(|process| process.pid() != Pid(pid));
         let children = self.0.processes.iter_mut().filter(|process| process.parent == Pid(pid));
         children.for_each(|child| child.parent = Pid::INIT);

@@ -67,7 +67,10 @@ async fn perform(
     if consent.dry_run {
         return Ok(describe(&plan, &report, context));
     }
-    if asks || !(plan.processes.is_empty() || context.console.json) {
+
+    let is_plain =
+        plan.processes.is_empty() && plan.follows.is_empty() && plan.left_alone.is_empty();
+    if asks || !(is_plain || context.console.json) {
         preview(&plan, &report, context);
     }
     context.confirm(&format!("{}?", plan.title), !asks)?;

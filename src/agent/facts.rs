@@ -55,7 +55,7 @@ impl Facts {
 
 #[cfg(test)]
 impl Facts {
-    pub fn example() -> Self {
+    pub(crate) fn example() -> Self {
         Self {
             name: "node".into(),
             datacenter: "dc1".into(),

@@ -32,8 +32,18 @@ impl Client {
 }
 
 async fn probe(request: Request<'_>) -> Result<(), ClientError> {
+    // Nomad answers 500 also when the request has not reached whoever checks the token.
+    let is_unrouted = |error: &ClientError| {
+        ["No cluster leader", "no servers", "No path to"]
+            .iter()
+            .any(|it| error.to_string().contains(it))
+    };
     match request.bytes().await {
-        Err(error @ ClientError::Status { status: 400 | 500, .. }) if !error.is_denied() => Ok(()),
+        Err(error @ ClientError::Status { status: 400 | 500, .. })
+            if !error.is_denied() && !is_unrouted(&error) =>
+        {
+            Ok(())
+        }
         other => other.map(drop),
     }
 }

@@ -53,13 +53,23 @@ pub(crate) fn of_run(analysis: &Analysis, run: &Run) -> Option<KillPoint> {
     run.pids().filter_map(|pid| of_process(analysis, task, pid)).min().filter(|_| is_held)
 }
 
+/// Whether the stray is in a cgroup that Nomad may empty, and the API does not say enough to tell.
+pub(crate) fn is_unknown(analysis: &Analysis, run: &Run) -> bool {
+    run.is_stray()
+        && run.standing.is_none()
+        && analysis.wanted(run) == Wanted::Unknown
+        && run.members.iter().any(|it| it.cgroup.is_some())
+}
+
 /// For a process that is attributed to this task.
 pub(crate) fn of_process(analysis: &Analysis, task: &TaskRef, pid: Pid) -> Option<KillPoint> {
     let observation = &analysis.observation;
     let agent = observation.agent.as_ref().filter(|it| it.kind == AgentKind::Nomad)?;
     let allocation = (analysis.allocation(&task.alloc))
         .filter(|it| observation.is_here(it) && !it.client_status.is_finished())?;
-    let cgroup = analysis.task_cgroup(pid)?;
+    let root = observation.cgroup_root.as_deref().unwrap_or_default();
+    let cgroup_of = |pid| analysis.task_cgroup(pid)?.strip_prefix(root);
+    let cgroup = cgroup_of(pid)?;
     let is_old_agent = release_series(&agent.version).is_some_and(|series| series < (1, 7));
     let name = format!("{}.{}", task.alloc, task.name);
     let is_below = |parent: &str| {
@@ -77,9 +87,7 @@ pub(crate) fn of_process(analysis: &Analysis, task: &TaskRef, pid: Pid) -> Optio
     // After an upgrade, only a run from before it still has a 1.6 executor.
     let current = analysis.attribution.current(task).and_then(|run| run.main);
     let has_old_executor = (is_old_agent && allocation.is_wanted())
-        || current
-            .and_then(|main| analysis.task_cgroup(main))
-            .is_some_and(|it| cgroup.starts_with(it));
+        || current.and_then(cgroup_of).is_some_and(|it| cgroup.starts_with(it));
     let mut parents = agent.cgroup_parent.as_deref().into_iter().chain(["nomad.slice"]);
     (has_old_executor && parents.any(is_below)).then_some(KillPoint::RunEnds)
 }

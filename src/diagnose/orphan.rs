@@ -5,7 +5,7 @@ use super::draft::pids;
 use super::last_copy::is_only_serving_copy;
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::text::span;
-use crate::model::{Code, Finding};
+use crate::model::{Code, Finding, Scheduler};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let orphans = analysis.attribution.runs.iter().filter(|run| run.is_orphan());
@@ -35,7 +35,11 @@ fn finding(analysis: &Analysis, run: &Run) -> Finding {
     let when = match (deadline, point) {
         (None, _) => point.to_string(),
         (Some(left), KillPoint::AllocationEnds) => {
-            format!("in about {}, if the task's restarts keep failing", span(left))
+            let is_batch = analysis
+                .allocation_of(run)
+                .is_some_and(|it| matches!(it.scheduler, Scheduler::Batch | Scheduler::Sysbatch));
+            let sooner = if is_batch { ", or as soon as one succeeds" } else { "" };
+            format!("in about {}, if the task's restarts keep failing{sooner}", span(left))
         }
         (Some(left), _) => format!("in about {}, {point}", span(left)),
     };

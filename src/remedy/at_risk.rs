@@ -20,6 +20,7 @@ use crate::model::{AllocId, Pid, RunId};
 #[derive(Clone, Debug)]
 pub(super) struct AtRisk {
     pub(super) allocation: AllocId,
+    pub(super) run: RunId,
     victims: Vec<Victim>,
 }
 
@@ -39,6 +40,15 @@ impl Risks {
         let (analysis, mut risks) = (&report.analysis, Self::default());
         for run in &analysis.attribution.runs {
             let Some((task, pid)) = run.task.as_ref().zip(run.pids().next()) else { continue };
+            if cgroup_kill::is_unknown(analysis, run) && is_reached(task, KillPoint::AllocationEnds)
+            {
+                risks.runs.push(run.id.clone());
+                risks.warnings.push(format!(
+"Nomad may kill the {} run {} of {} with SIGKILL. To stop it in good order first, opsctl needs a token that can read the agent, the node and the job",
+run.supervision, run.id, analysis.name(run)
+));
+                continue;
+            }
             if !cgroup_kill::of_run(analysis, run).is_some_and(|point| is_reached(task, point)) {
                 continue;
             }
@@ -46,7 +56,7 @@ impl Risks {
             match reap_plan(report, run, pid) {
                 Ok(mut plan) => {
                     let Work::Reap(victims) = std::mem::replace(&mut plan.work, Work::Nothing) else { continue };
-                    risks.stoppable.push((AtRisk { allocation: task.alloc.clone(), victims }, plan));
+                    risks.stoppable.push((AtRisk { allocation: task.alloc.clone(), run: run.id.clone(), victims }, plan));
                 }
                 Err(why) => risks.warnings.push(format!(
                     "Nomad kills the {} run {} of {} with SIGKILL; opsctl cannot stop it first: {why}",
@@ -83,6 +93,11 @@ impl Risks {
 
     pub(super) fn strays(&self) -> Vec<AtRisk> {
         self.stoppable.iter().map(|(stray, _)| stray.clone()).collect()
+    }
+
+    /// Each stray that opsctl can stop, with the plan of `reap` for it.
+    pub(super) fn into_stoppable(self) -> Vec<(AtRisk, Plan)> {
+        self.stoppable
     }
 
     /// Adds the steps for the strays that `is_meant` picks. `when` begins each, as in "first".

@@ -43,6 +43,9 @@ fn a_stop_ends_an_orphan_in_good_order_exactly_where_nomad_would_kill_it() {
         let old = orphan(&nomad, &control);
         let kills = nomad_would_kill(&control, &old);
         nomad.server.cli(&["job", "stop", "-detach", "control"]).exits(0);
+        wait_until("Nomad to stop it", || {
+            nomad.server.api("job/control/allocations")[0]["ClientStatus"] == "complete"
+        });
         nomad.opsctl(&["job", "stop", "control"]).exits(if kills { 0 } else { 5 });
         assert!(old.is_gone() == kills && !stopped_in_good_order(lab, &control, &old));
 
@@ -219,5 +222,49 @@ fn plans_and_waits_keep_to_the_clients_max_kill_timeout() {
         signal(&task.run(2).members[0], Signal::Kill);
         nomad.opsctl(&["drain", "--force", "--yes"]).exits(0).says("the adopted pid");
         assert!(!is_alive(&old.members[0]));
+    });
+}
+
+#[test]
+fn a_drain_takes_in_a_new_orphan_and_ends_nothing_once_it_is_cancelled() {
+    with_nomad(|lab| {
+        let nomad = Nomad::start(lab);
+        let (node, task) = (&nomad.client.lab, polite(lab, "report").batch());
+        nomad.submit(&task.hcl());
+        let old = task.run(1);
+        nomad.client.wait_until_running(1);
+        let kills = nomad_would_kill(&task, &old);
+        let start_drain = |log: &str| {
+            let drain =
+                node.spawn(&mut node.opsctl_command(&["drain", "--deadline=10h", "--yes"]), log);
+            wait_until("the drain to wait", || lab.read(log).contains("batch work"));
+            drain
+        };
+
+        let drain = start_drain("first.log");
+        old.kill_executor();
+        task.run(2);
+        wait_until("the orphan to be noticed", || {
+            !kills || lab.read("audit.jsonl").contains("Reap 1 stray")
+        });
+        nomad
+            .client
+            .cli(&["node", "drain", "-self", "-disable", "-keep-ineligible", "-yes"])
+            .exits(0);
+        wait_until("opsctl to give up", || !is_alive(&drain));
+        assert!(lab.read("first.log").contains("undone the drain") && old.is_whole());
+    });
+}
+
+#[test]
+fn a_job_that_is_stopping_already_still_has_its_orphan_stopped_in_good_order() {
+    with_nomad(|lab| {
+        let nomad = Nomad::start(lab);
+        let task = polite(lab, "web").in_task("shutdown_delay = \"1h\"");
+        let old = orphan(&nomad, &task);
+        let kills = nomad_would_kill(&task, &old);
+        nomad.server.cli(&["job", "stop", "-detach", "web"]).exits(0);
+        nomad.opsctl(&["job", "stop", "web", "--detach"]).exits(0);
+        assert!(if kills { stopped_in_good_order(lab, &task, &old) } else { old.is_whole() });
     });
 }

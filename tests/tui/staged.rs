@@ -11,10 +11,10 @@ const AGENT: u32 = 10;
 
 /// Every process starts at the tick that is its PID.
 #[derive(Clone)]
-pub struct Staged(pub Observation);
+pub(crate) struct Staged(pub Observation);
 
 impl Staged {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         let id = "6f1c2a9e-0000-4000-8000-000000000000";
         let (name, status) = ("web-3".to_owned(), "ready".to_owned());
         let mut staged = Self(Observation {
@@ -44,7 +44,7 @@ impl Staged {
     }
 
     /// A running allocation with the one task `main`.
-    pub fn allocation(&mut self, job: &str, index: u32, count: u32) -> AllocId {
+    pub(crate) fn allocation(&mut self, job: &str, index: u32, count: u32) -> AllocId {
         let number = self.0.listed().len() as u32 + 1;
         let id = format!("{:08x}-0000-4000-8000-000000000000", number.wrapping_mul(0x9e37_79b9));
         let time = self.0.taken - jiff::SignedDuration::from_secs(8000);
@@ -75,7 +75,7 @@ impl Staged {
     }
 
     /// An executor, and with the PIDs after its own, the main process and its workers.
-    pub fn run(&mut self, alloc: &AllocId, executor: u32, program: &str, workers: u32) {
+    pub(crate) fn run(&mut self, alloc: &AllocId, executor: u32, program: &str, workers: u32) {
         let config = format!(r#"{{"LogFile":"/data/alloc/{alloc}/main/executor.out"}}"#);
         let socket = |listening| LocalSocket { path: "/tmp/plugin1".into(), listening };
         let holdings =
@@ -93,7 +93,7 @@ impl Staged {
         self.get(main).holdings = Some(Holdings { ports, ..Holdings::default() }.into());
     }
 
-    pub fn process(
+    pub(crate) fn process(
         &mut self,
         pid: u32,
         parent: u32,
@@ -114,18 +114,18 @@ impl Staged {
         self.0.processes.last_mut().unwrap()
     }
 
-    pub fn get(&mut self, pid: u32) -> &mut Process {
+    pub(crate) fn get(&mut self, pid: u32) -> &mut Process {
         self.0.processes.iter_mut().rfind(|process| process.pid() == Pid(pid)).unwrap()
     }
 
-    pub fn kill(&mut self, pid: u32) {
+    pub(crate) fn kill(&mut self, pid: u32) {
         self.0.processes.retain(|process| process.pid() != Pid(pid));
         let children = self.0.processes.iter_mut().filter(|process| process.parent == Pid(pid));
         children.for_each(|child| child.parent = Pid::INIT);
     }
 
     /// A second passes, in which each process uses as many percent as its PID leaves over 7.
-    pub fn observe(&mut self) -> Observation {
+    pub(crate) fn observe(&mut self) -> Observation {
         self.0.host.now.0 += 100;
         self.0.taken += jiff::SignedDuration::from_secs(1);
         for process in &mut self.0.processes {

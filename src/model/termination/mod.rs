@@ -206,13 +206,24 @@ impl Termination {
 
     /// In `server | logger`, ending the logger first would kill the server with SIGPIPE.
     fn is_logger(&self, member: &Member, members: &[Member], now: Duration) -> bool {
-        let Some(input) = &member.input else { return false };
-        let feeds_it = |other: &Member| {
-            // A parent whose time is up may be waiting for this very process.
-            let is_overdue_parent = other.identity.pid == member.parent && now >= self.stop.timeout;
-            other.outputs.contains(input) && other.identity != member.identity && !is_overdue_parent
+        let feeds = |writer: &Member, reader: &Member| {
+            writer.identity != reader.identity
+                && reader.input.as_ref().is_some_and(|it| writer.outputs.contains(it))
         };
-        self.main != Some(key(&member.identity)) && members.iter().any(feeds_it)
+        let goes_first = |writer: &Member| {
+            // After the timeout, a writer that may itself be waiting for this process no longer counts.
+            let may_wait = || {
+                writer.identity.pid == member.parent
+                    || !self.turns.contains_key(&key(&writer.identity))
+                        && members.iter().any(|it| feeds(it, writer))
+            };
+            feeds(writer, member)
+                && !feeds(member, writer)
+                && (now < self.stop.timeout || !may_wait())
+        };
+        member.input.is_some()
+            && self.main != Some(key(&member.identity))
+            && members.iter().any(goes_first)
     }
 
     fn is_overdue(&self, member: &Identity, now: Duration) -> bool {

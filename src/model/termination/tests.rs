@@ -206,3 +206,16 @@ fn a_process_that_exits_before_sigkill_is_not_listed_as_killed() {
     termination.step(&[], Duration::ZERO);
     assert_eq!(termination.killed().count(), 0);
 }
+
+#[test]
+fn processes_that_feed_each_other_do_not_wait_for_each_other() {
+    let link = |pid, from: &str, to: &str| Member {
+        input: Some(from.into()),
+        outputs: vec![to.into()],
+        ..server(pid, 1)
+    };
+    let sent = ended(vec![link(11, "a", "b"), link(12, "b", "a")], &[(100, 11), (100, 12)]);
+    assert_eq!(sent, [(0, 11, Int), (0, 12, Int)]);
+    let ring = vec![link(11, "a", "b"), link(12, "b", "c"), link(13, "c", "a")];
+    assert_eq!(ended(ring, &[(5100, 11), (5100, 12), (5100, 13)])[0], (5000, 11, Int));
+}

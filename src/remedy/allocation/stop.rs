@@ -49,6 +49,12 @@ impl AllocationStop {
         plan.steps.extend(evaluates_job.then(|| {
             format!("have Nomad evaluate job {}: without that, it does not replace a system job's allocation", allocation.job)
         }));
+        if !(report.agent.local && observation.is_here(allocation)) {
+            plan.follows.push(
+                "its processes cannot be seen from here; Nomad may kill its orphans with SIGKILL"
+                    .to_owned(),
+            );
+        }
         plan.follows.extend(allocation.is_wanted().then(|| replacement(allocation, observation)));
         plan
     }

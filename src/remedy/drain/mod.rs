@@ -13,9 +13,9 @@ pub(super) use self::watch::apply;
 use super::at_risk::{AtRisk, Risks};
 use super::plan::Work;
 use super::{Abort, Execution, Outcome, Plan, Refusal};
-use crate::attribute::Analysis;
+use crate::attribute::{Analysis, Run};
 use crate::client::Client;
-use crate::diagnose::Report;
+use crate::diagnose::{Report, cgroup_kill};
 use crate::model::text::{count, list, span};
 use crate::model::{
     self, AgentKind, Allocation, DrainDeadline, DrainSpec, DrainStatus, Node, NodeId, Observation,
@@ -62,7 +62,11 @@ impl DrainRequest {
         let live =
             analysis.observation.listed().iter().filter(|it| !it.client_status.is_finished());
         let (going, staying): (Vec<_>, Vec<_>) = live.partition(|it| scope.covers(it));
-        let risks = Risks::find(report, |task, _| going.iter().any(|it| it.id == task.alloc));
+        // The drain also stops the allocations that the token may not read.
+
+        let risks = Risks::find(report, |task, _| {
+            going.iter().any(|it| it.id == task.alloc) || analysis.allocation(&task.alloc).is_none()
+        });
         let strays = remaining::strays(analysis, &scope).filter(|run| !risks.includes(run));
         let strays: Vec<_> = strays.map(|run| analysis.name(run)).collect();
         let is_empty = going.is_empty() && remaining::runs_left(analysis, &scope).next().is_none();
@@ -116,7 +120,14 @@ impl DrainRequest {
         );
         risks.add_warnings(&mut plan);
         if at_risk.iter().any(|it| schedule.timing(it) != Timing::Now) {
-            plan.follows.push("opsctl must keep running for the later steps; if it is interrupted, run it again. A stray whose allocation fails before its step is killed by Nomad".to_owned());
+            plan.follows.push("opsctl must keep running for the later steps; if it is interrupted or --timeout passes, run it again. A stray whose allocation fails or finishes before its step is killed by Nomad".to_owned());
+        }
+        let is_cleaned_up = |run: &Run| {
+            let main = run.task.as_ref().zip(run.main);
+            main.is_some_and(|(task, pid)| cgroup_kill::of_process(analysis, task, pid).is_some())
+        };
+        if analysis.attribution.runs.iter().any(is_cleaned_up) {
+            plan.steps.push("meanwhile stop any new orphan in good order, if there is time before Nomad empties its cgroup".to_owned());
         }
         plan.steps.push("wait until the API and the OS agree that the work is gone".to_owned());
         if self.reap {

@@ -1,6 +1,6 @@
 //! Following a drain to its end. Nomad calls one complete while its tasks are still stopping.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
@@ -9,13 +9,15 @@ use super::remaining::{deal_with_strays, state};
 use super::timing::{Schedule, Timing};
 use super::{DrainWork, defers_system_jobs, forecast, was_eligible};
 use crate::attribute::Analysis;
-use crate::model::text::count;
+use crate::diagnose::{Options, cgroup_kill};
+use crate::model::text::{count, list};
 use crate::model::{
-    self, AllocId, Allocation, DrainDeadline, DrainMeta, DrainSpec, Problem, duration,
+    self, AllocId, Allocation, DrainDeadline, DrainMeta, DrainRecord, DrainSpec, DrainStatus, Node,
+    Problem, RunId, duration,
 };
-use crate::remedy::at_risk::{self, AtRisk};
+use crate::remedy::at_risk::{self, AtRisk, Risks};
 
-use crate::remedy::{Abort, Execution, Measure, PollError, Progress};
+use crate::remedy::{Abort, Ending, Execution, Measure, PollError, Progress};
 
 /// How long past the deadline the last tasks get for stopping.
 const AFTER_DEADLINE: Duration = Duration::from_mins(5);
@@ -26,6 +28,10 @@ pub(in crate::remedy) async fn apply(
 ) -> Result<(), Abort> {
     let mut watch = Watch::start(work, execution).await?;
     let ended = watch.follow(execution).await;
+    if matches!(ended, Err(Abort(Ending::GaveUp, _))) && !watch.later.is_empty() {
+        let runs = list(watch.later.iter().map(|it| &it.run));
+        execution.outcome.warnings.push(format!("run {runs} is still to be stopped: run the drain again before its deadline, or Nomad kills that run with SIGKILL"));
+    }
     forecast::report_unplaced(&execution.surveyor.client()?, &work.moving, &mut execution.outcome)
         .await;
     ended
@@ -39,6 +45,10 @@ struct Watch<'a> {
     give_up_at: Option<Instant>,
     /// The strays that Nomad would kill, and whose time has not come.
     later: Vec<AtRisk>,
+    /// The runs that have been judged, whether or not they are in `later`.
+    judged: HashSet<RunId>,
+    /// The node's record of its latest drain, from before this one.
+    former: Option<DrainRecord>,
     open: BTreeSet<(String, AllocId)>,
 }
 
@@ -59,6 +69,8 @@ impl<'a> Watch<'a> {
             meta,
             give_up_at: None,
             later: work.strays.clone(),
+            judged: work.strays.iter().map(|it| it.run.clone()).collect(),
+            former: node.last_drain.clone(),
             open: BTreeSet::new(),
         };
         watch.later.retain(|stray| {
@@ -132,16 +144,51 @@ impl<'a> Watch<'a> {
             execution.entry.lock(execution.progress).await?;
             if let Next::StopStrays { due, resume } = next {
                 let client = execution.surveyor.client()?;
+                // The wait for the lock may have been a wait for `drain --undo`.
+                self.check_not_undone(&client.node(&self.work.node).await?)?;
                 at_risk::stop(&due, client.may_drain(&self.work.node), execution).await?;
                 if resume {
                     self.request(self.remaining(), false, execution).await?;
                 }
+            } else if let Next::Judge(runs) = next {
+                self.judge(runs, execution).await?;
             } else if !deal_with_strays(&self.work.request, &self.scope, execution).await?
                 && matches!(next, Next::Finish)
             {
                 return Ok(());
             }
         }
+    }
+
+    /// A drain can be cancelled without making the node eligible.
+    fn check_not_undone(&self, node: &Node) -> Result<(), Problem> {
+        let is_cancelled = node.drain.is_none()
+            && node.last_drain != self.former
+            && node.last_drain.as_ref().is_some_and(|it| it.status == DrainStatus::Canceled);
+        match node.eligible || is_cancelled {
+            true => Err(Problem::new(
+                "somebody has undone the drain",
+                "run it again if that was a mistake",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Confirms strays that have appeared since the plan, and schedules those that opsctl may stop.
+    async fn judge(
+        &mut self,
+        runs: Vec<RunId>,
+        execution: &mut Execution<'_>,
+    ) -> Result<(), Abort> {
+        let report = execution.surveyor.survey(&Options::default()).await;
+        for (stray, plan) in Risks::find(&report, |_, _| true).into_stoppable() {
+            if runs.contains(&stray.run) {
+                execution.entry.record(&plan)?;
+                self.later.push(stray);
+            }
+        }
+        self.judged.extend(runs);
+        Ok(())
     }
 
     /// Says what the drain waits for, or else sets `next`.
@@ -153,10 +200,7 @@ impl<'a> Watch<'a> {
         let analysis = Analysis::new(execution.surveyor.observe().await);
         let now = state(&analysis, &self.scope);
         if let Some(node) = &analysis.observation.node {
-            if node.eligible {
-                let hint = "run it again if that was a mistake";
-                return Err(Problem::new("somebody has undone the drain", hint).into());
-            }
+            self.check_not_undone(node)?;
             let ended = self.open.difference(&now.open);
             execution
                 .outcome
@@ -176,6 +220,16 @@ impl<'a> Watch<'a> {
                 *next = Next::StopStrays { due, resume };
                 return Ok(None);
             }
+            let at_risk = analysis.attribution.runs.iter().filter(|run| {
+                let is_going = analysis.allocation_of(run).is_some_and(|it| self.scope.covers(it));
+                is_going && cgroup_kill::of_run(&analysis, run).is_some()
+            });
+            let new: Vec<_> =
+                at_risk.map(|run| run.id.clone()).filter(|id| !self.judged.contains(id)).collect();
+            if !new.is_empty() {
+                *next = Next::Judge(new);
+                return Ok(None);
+            }
         }
         *next = if now.is_blocked { Next::Unblock } else { Next::Finish };
         let measure = self.time_left().filter(|left| !left.is_zero()).map(Measure::DeadlineIn);
@@ -192,6 +246,8 @@ enum Next {
         due: Vec<AtRisk>,
         resume: bool,
     },
+    /// These runs look like new strays that Nomad would kill.
+    Judge(Vec<RunId>),
     /// A stray keeps an allocation from stopping.
     Unblock,
     Finish,

@@ -36,10 +36,10 @@ impl JobStop {
     /// Whether the agent's own node may have orphans that the stop puts at risk.
     pub fn needs_survey(&self, agent: &Agent) -> bool {
         let is_here = self.live.iter().any(|it| Some(&it.node_id) == agent.node_id.as_ref());
-        is_here && agent.kind == AgentKind::Nomad && self.makes_request()
+        is_here && agent.kind == AgentKind::Nomad
     }
 
-    /// For a job that is stopped already, the action only waits and checks.
+    /// For a job that is stopped already, the action only stops orphans, waits and checks.
     pub fn makes_request(&self) -> bool {
         !self.job.stopped || self.purge
     }
@@ -55,7 +55,7 @@ impl JobStop {
             count(self.live.len(), "live allocation")
         );
         let mut plan = Plan::new(title, words, report);
-        let is_its = |id: &_| self.makes_request() && self.live.iter().any(|it| it.id == *id);
+        let is_its = |id: &_| self.live.iter().any(|it| it.id == *id);
         let risks = Risks::find(report, |task, _| is_its(&task.alloc));
         let strays = risks.add_to(&mut plan);
         describe_strays(&report.analysis, &risks, &mut plan, |task| is_its(&task.alloc));
@@ -95,9 +95,8 @@ impl JobStop {
         execution: &mut Execution<'_>,
     ) -> Result<(), Abort> {
         let (client, job) = (execution.surveyor.client()?, JobRef::from(&self.job));
+        at_risk::stop(strays, client.may_stop_job(job.namespace, self.purge), execution).await?;
         if self.makes_request() {
-            at_risk::stop(strays, client.may_stop_job(job.namespace, self.purge), execution)
-                .await?;
             // A purge would hide the allocations that are to be waited for, so it comes last.
             client.stop_job(job, self.purge && self.wait.is_none()).await?;
             execution.outcome.changed = true;

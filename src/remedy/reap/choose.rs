@@ -137,6 +137,10 @@ fn by_pid(pid: Pid, analysis: &Analysis, report: &Report) -> Result<Victim, Refu
         _ if has(Code::LeakedHelper) => Victim::of_helper(analysis, pid),
         (_, Some(family)) if has(Code::Ambiguous) => Victim::of_ambiguous(analysis, family),
         (Some(run), _) if is_confirmed_stray(run, report) => of_run(analysis, run, report)?,
+        (Some(run), _) if run.is_stray() => {
+            let message = format!("pid {pid} has only just lost its executor, or is being stopped");
+            return Err(Refusal::forbidden(message, "run the command again"));
+        }
         (Some(run), _) => {
             let alloc = run.task.as_ref().map(|task| task.alloc.short()).unwrap_or_default();
             let message = format!("pid {pid} belongs to {}, which is no stray", analysis.name(run));
