@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::is_alive;
-use super::{Action, OnProgress, Outcome, Plan};
+use super::{Action, OnProgress, Outcome, Plan, ProcessSummary};
 use crate::model::Problem;
 use crate::os;
 
@@ -28,6 +28,8 @@ pub(super) struct Entry<'a> {
     /// `None` for a routine action that goes ahead without a record.
     file: Option<File>,
     id: String,
+    /// Whether command lines are left out, because they can hold a job's variables.
+    hides_arguments: bool,
 }
 
 impl AuditLog {
@@ -41,7 +43,8 @@ impl AuditLog {
         progress: OnProgress<'_>,
     ) -> Result<Entry<'_>, Problem> {
         let file = os::open_own_log(&self.path).map_err(|error| self.unwritable(&error))?;
-        let mut entry = Entry { file: Some(file), ..self.unrecorded() };
+        let mut entry =
+            Entry { file: Some(file), hides_arguments: plan.is_routine(), ..self.unrecorded() };
         if !plan.is_routine() {
             entry.lock(progress).await?;
         }
@@ -50,7 +53,12 @@ impl AuditLog {
     }
 
     pub(super) fn unrecorded(&self) -> Entry<'_> {
-        Entry { log: self, file: None, id: uuid::Uuid::new_v4().to_string() }
+        Entry {
+            log: self,
+            file: None,
+            id: uuid::Uuid::new_v4().to_string(),
+            hides_arguments: false,
+        }
     }
 
     /// Whether this action has been taken on this finding id or PID before, and its result still
@@ -118,6 +126,7 @@ impl Entry<'_> {
 
     /// Records the action's plan, or a further one that it makes while it runs.
     pub(super) fn record(&mut self, plan: &Plan) -> Result<(), Problem> {
+        let plan = Plan { processes: self.recorded(&plan.processes), ..plan.clone() };
         self.append(json!({
             "event": "begin",
             "user": os::host().unwrap_or_default().user_name(os::current_user()),
@@ -132,7 +141,20 @@ impl Entry<'_> {
         outcome: &Outcome,
         error: Option<&Problem>,
     ) -> Result<(), Problem> {
+        let outcome = Outcome {
+            killed: self.recorded(&outcome.killed),
+            survivors: self.recorded(&outcome.survivors),
+            ..outcome.clone()
+        };
         self.append(json!({ "event": "end", "outcome": outcome, "error": error }))
+    }
+
+    fn recorded(&self, processes: &[ProcessSummary]) -> Vec<ProcessSummary> {
+        let mut processes = processes.to_vec();
+        if self.hides_arguments {
+            processes.iter_mut().for_each(|it| it.command.clone_from(&it.program));
+        }
+        processes
     }
 
     fn append(&mut self, mut record: Value) -> Result<(), Problem> {

@@ -120,6 +120,9 @@ pub struct ProcessSummary {
     pub identity: Identity,
     pub user: String,
     pub command: String,
+    /// The program's name, which the audit log has in place of `command` for routine actions.
+    #[serde(skip)]
+    pub(super) program: String,
 }
 
 fn as_text<S: serde::Serializer>(identity: &Identity, serializer: S) -> Result<S::Ok, S::Error> {
@@ -129,7 +132,13 @@ fn as_text<S: serde::Serializer>(identity: &Identity, serializer: S) -> Result<S
 impl ProcessSummary {
     pub(super) fn of(observation: &Observation, process: &Process) -> Self {
         let (user, command) = (observation.host.user_name(process.user), process.command_line());
-        Self { pid: process.pid(), identity: process.identity, user, command }
+        Self {
+            pid: process.pid(),
+            identity: process.identity,
+            user,
+            command,
+            program: process.name.clone(),
+        }
     }
 }
 
