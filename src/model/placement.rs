@@ -83,7 +83,7 @@ fn meets(
         })
     };
     let (left, right) = (resolve(&constraint.attribute)?, resolve(&constraint.value)?);
-    Some(constraint.operator.holds(left.as_deref(), right.as_deref()))
+    Some(constraint.operator.holds_on_nomad(left.as_deref(), right.as_deref()))
 }
 
 fn matches_glob(pattern: &str, text: &str) -> bool {
