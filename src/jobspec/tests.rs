@@ -39,6 +39,7 @@ fn files_as_people_save_them_read_like_clean_ones() {
         for saved in [
             crlf.clone().into(),
             marked.clone().into(),
+            format!("\u{feff}{marked}").into(),
             clean.replace('\n', "\r").into(),
             clean.replace('\n', "\r\r\n").into(),
             clean.trim_end().into(),
@@ -182,12 +183,12 @@ fn a_small_file_cannot_cost_much() {
 }
 
 #[test]
-fn a_huge_map_is_refused_and_a_long_text_that_looks_like_one_is_not() {
+fn a_large_map_is_read_and_a_huge_one_is_refused() {
     let lines = |count| (0..count).map(|key| format!("k{key:x}=1\n")).collect::<String>();
     let map = |count| read(job(&format!("locals {{\nm = {{{}}}\n}}", lines(count)), ""));
-    map(1000).unwrap();
-    read(job(&format!("locals {{\nm = <<E\n{}E\n}}", lines(6000)), "")).unwrap();
-    assert!(map(120_000).unwrap_err().to_string().contains("more than 5000 keys"));
+    map(8000).unwrap();
+    read(job(&format!("locals {{\nm = <<E\n{}E\n}}", lines(49_000)), "")).unwrap();
+    assert!(map(50_001).unwrap_err().to_string().contains("limit of 50000 keys"));
 }
 
 #[test]

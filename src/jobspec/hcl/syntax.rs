@@ -1,9 +1,5 @@
 //! Runs the `hcl` crate's parser, and explains its errors.
 
-use std::sync::mpsc;
-use std::thread;
-use std::time::Duration;
-
 use hcl::edit::expr::Expression;
 use hcl::edit::parser;
 use hcl::edit::structure::Body;
@@ -11,16 +7,13 @@ use hcl::edit::structure::Body;
 use crate::jobspec::{Diagnostic, Source};
 use crate::wire::job::Level;
 
-/// The parser compares each key of a map with every key before it. With at most this many keys it
-/// is always quick, so it gets no time limit, which a busy machine could exceed.
-const FEW_KEYS: usize = 5000;
-const TIME_LIMIT: Duration = Duration::from_secs(2);
-/// As the main thread has. The parser's limit on nesting assumes it.
-const STACK_BYTES: usize = 8 << 20;
+/// The parser compares each key of a map with every key before it, so a file that is one huge map
+/// would take minutes.
+const MAX_KEYS: usize = 50_000;
 
 pub(super) fn parse_file(source: &Source) -> Result<Body, Diagnostic> {
-    let parsed = within_time_limit(&source.text, parser::parse_body);
-    parsed.map_err(|why| source.diagnostic(Level::Error, None, why))?.map_err(|cause| {
+    check_key_count(&source.text).map_err(|why| source.diagnostic(Level::Error, None, why))?;
+    parser::parse_body(&source.text).map_err(|cause| {
         let hint = likely_cause(cause.line()).map(|hint| format!(" ({hint})")).unwrap_or_default();
         let message = format!("this is not valid HCL: {}{hint}", cause.message());
         source.error_on_line(cause.location().line(), message)
@@ -28,27 +21,19 @@ pub(super) fn parse_file(source: &Source) -> Result<Body, Diagnostic> {
 }
 
 pub(super) fn parse_expression(text: &str) -> Result<Expression, String> {
-    within_time_limit(text, parser::parse_expr)?
-        .map_err(|cause| format!("this is not valid HCL: {}", cause.message()))
+    check_key_count(text)?;
+    parser::parse_expr(text).map_err(|cause| format!("this is not valid HCL: {}", cause.message()))
 }
 
-fn within_time_limit<T: Send + 'static>(text: &str, parse: fn(&str) -> T) -> Result<T, String> {
-    // Each key is followed by one of these.
-    if text.matches(['=', ':']).count() <= FEW_KEYS {
-        return Ok(parse(text));
+/// Counts the characters that can follow a key, which needs no parsing and misses none.
+fn check_key_count(text: &str) -> Result<(), String> {
+    if text.matches(['=', ':']).count() <= MAX_KEYS {
+        return Ok(());
     }
-    // The parser cannot be interrupted. If it is too slow, its thread ends with the command.
-    let (text, (sender, receiver)) = (text.to_owned(), mpsc::channel());
-    let parsing = thread::Builder::new().stack_size(STACK_BYTES);
-    parsing
-        .spawn(move || _ = sender.send(parse(&text)))
-        .map_err(|error| format!("cannot start the parser: {error}"))?;
-    receiver.recv_timeout(TIME_LIMIT).map_err(|_| {
-        format!(
-            "parsing took longer than the limit of {TIME_LIMIT:?}, probably because a map has more \
-             than {FEW_KEYS} keys; put that map in a JSON file, and use jsondecode(file(...))"
-        )
-    })
+    Err(format!(
+        "this has more than the limit of {MAX_KEYS} keys, counting every `=` and `:`; move large \
+         maps and texts to files, and use jsondecode(file(...)) or file(...)"
+    ))
 }
 
 /// The parser only says what it expected. That does not help if the cause is an invisible character.
