@@ -71,7 +71,12 @@ pub(super) fn open_file_id(pid: Pid, descriptor: u32) -> io::Result<FileId> {
 /// The cgroup that is mounted as the root of Nomad's hierarchy for this process, unless that is the
 /// root that opsctl sees.
 pub fn cgroup_root_for(pid: Pid) -> io::Result<Option<String>> {
-    let mounts = fs::read(format!("/proc/{pid}/mountinfo"))?;
+    let mounts = match fs::read(format!("/proc/{pid}/mountinfo")) {
+        Err(error) if super::table::is_gone_or_hidden(&error) => return Ok(None),
+        // The process has exited, and has not been collected yet.
+        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return Ok(None),
+        other => other?,
+    };
     let mounts = String::from_utf8_lossy(&mounts);
     // Fields 4 and 5 of a line are what is mounted, and where. A later mount hides an earlier one.
     let mounts =
@@ -110,6 +115,17 @@ fn mount_of(file: &OwnedFd) -> io::Result<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_process_that_has_exited_has_no_cgroup_root() {
+        use rustix::process::{WaitId, WaitIdOptions, waitid};
+        let mut child = std::process::Command::new("true").spawn().unwrap();
+        let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(rustix::process::Pid::from_child(&child)), exited).unwrap();
+        assert_eq!(cgroup_root_for(Pid(child.id())).unwrap(), None);
+        child.wait().unwrap();
+        assert_eq!(cgroup_root_for(Pid(child.id())).unwrap(), None);
+    }
 
     #[test]
     fn a_folder_is_found_after_it_is_renamed_and_after_its_file_is_deleted() {
