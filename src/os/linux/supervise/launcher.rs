@@ -105,6 +105,8 @@ impl Launcher {
         channel.write_all(folder.as_os_str().as_bytes())?;
         let _ = channel.shutdown(Shutdown::Write);
         let _ = recv(&channel, &mut [0], RecvFlags::PEEK);
+        // The agent reads it in an async task, and a child of a dead executor may still hold it open.
+        channel.set_nonblocking(true)?;
         Ok((executor, OwnedFd::from(channel).into()))
     }
 
