@@ -109,7 +109,7 @@ impl Attempt {
         context: &Context,
     ) -> Result<String, Failure> {
         self.plan = Some(plan);
-        self.apply(&mut Surveyor::new(context.connection.target()?), context).await?;
+        self.apply(&mut surveyor_of(session, context)?, context).await?;
         let notes = self.outcome.iter().flat_map(|outcome| &outcome.notes);
         let lines: Vec<_> = notes.map(|note| printable(note)).collect();
         Ok(format!("{}, on {}", lines.join("\n"), printable(&session.name())))
@@ -145,6 +145,11 @@ impl Attempt {
             .clone()
             .map_or(Ok(()), |problem| Err(Failure { exit: outcome.ending.into(), problem }))
     }
+}
+
+/// Surveys the session's agent, whichever agents have come or gone since it was found.
+pub(super) fn surveyor_of(session: &Session, context: &Context) -> Result<Surveyor, Failure> {
+    Ok(Surveyor::new(context.connection.target()?).with_client(session.client.clone()))
 }
 
 /// A report that only names the agent, for a command that does not survey the node.

@@ -1,7 +1,8 @@
 //! The JSON document that every command prints with `--json`.
 
+use opsctl::client::Session;
 use opsctl::diagnose::{AgentSummary, Report};
-use opsctl::model::{Problem, Unchecked};
+use opsctl::model::{AgentKind, NodeId, Problem, Unchecked};
 use serde::Serialize;
 
 /// Keys are only ever added, so this does not change.
@@ -11,7 +12,7 @@ const SCHEMA: u32 = 1;
 #[derive(Serialize)]
 pub(super) struct Document<Body> {
     schema: u32,
-    agent: Option<AgentSummary>,
+    agent: Option<Agent>,
     pub complete: bool,
     unchecked: Vec<Unchecked>,
     error: Option<Problem>,
@@ -20,14 +21,34 @@ pub(super) struct Document<Body> {
     body: Body,
 }
 
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Agent {
+    Surveyed(AgentSummary),
+    /// Only what the agent says of itself. Whether it is local, for one, was not checked.
+    Asked {
+        kind: AgentKind,
+        address: String,
+        node_id: Option<NodeId>,
+        version: String,
+    },
+}
+
 impl<Body> Document<Body> {
     pub(super) fn new(report: &Report, body: Body) -> Self {
-        let document = Self::about(Some(report.agent.clone()), body).unchecked(&report.unchecked);
-        Self { complete: report.is_complete(), ..document.failing(report.error.as_ref()) }
+        let agent = Some(Agent::Surveyed(report.agent.clone()));
+        let document = Self::about(None, body).unchecked(&report.unchecked);
+        Self { agent, complete: report.is_complete(), ..document.failing(report.error.as_ref()) }
     }
 
     /// For a command that has not surveyed a node.
-    pub(super) fn about(agent: Option<AgentSummary>, body: Body) -> Self {
+    pub(super) fn about(session: Option<&Session>, body: Body) -> Self {
+        let agent = session.map(|Session { client, agent }| Agent::Asked {
+            kind: agent.kind,
+            address: client.address().to_string(),
+            node_id: agent.node_id.clone(),
+            version: agent.version.clone(),
+        });
         Self { schema: SCHEMA, agent, complete: true, unchecked: Vec::new(), error: None, body }
     }
 

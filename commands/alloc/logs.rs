@@ -6,7 +6,6 @@ use opsctl::model::text::printable_lines;
 
 use serde_json::json;
 
-use crate::commands::action::unsurveyed;
 use crate::commands::context::block_on;
 use crate::commands::document::Document;
 use crate::commands::{CommandResult, Context, Exit, Failure};
@@ -67,9 +66,7 @@ async fn print(args: Args, context: &Context) -> CommandResult {
             "stream": if stderr { "stderr" } else { "stdout" },
             "text": String::from_utf8_lossy(&bytes),
         });
-        return context
-            .console
-            .finish(Document::new(&unsurveyed(&session), details), Ok(String::new()));
+        return context.console.finish(Document::about(Some(&session), details), Ok(String::new()));
     }
     let mut printer = Printer { out: io::stdout().lock(), raw, held: Vec::new() };
     let mut last = None;

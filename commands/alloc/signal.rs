@@ -1,4 +1,5 @@
 use opsctl::model::Signal;
+use opsctl::model::text::{list, printable};
 use serde_json::json;
 
 use super::target;
@@ -40,12 +41,18 @@ async fn send(args: Args, context: &Context) -> CommandResult {
     let session = context.session().await?;
     let target = target::find(&session, &allocation, task.as_deref()).await?;
     let (id, report) = (target.allocation.id.clone(), unsurveyed(&session));
+    let name = target.allocation.name.clone();
     let plan = Action::Signal(target, task, signal).plan(&report)?;
     context.confirm(&format!("{}?", plan.title), yes)?;
     let mut attempt = Attempt::default();
     let result = attempt.run(plan, &session, context).await;
     let tasks = attempt.outcome.take().unwrap_or_default().details.signalled;
+    let result = result.map(|_| {
+        let noun = if tasks.len() == 1 { "task" } else { "tasks" };
+        let whom = format!("{noun} {} of allocation {} ({name})", list(&tasks), id.short());
+        printable(&format!("sent {signal} to {whom}, on {}", session.name())).into_owned()
+    });
     let body =
         json!({"changed": attempt.changed(), "alloc_id": id, "signal": signal, "tasks": tasks});
-    context.console.finish(Document::new(&report, body), result)
+    context.console.finish(Document::about(Some(&session), body), result)
 }

@@ -4,7 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use opsctl::diagnose::{AgentSummary, Ignore};
+use opsctl::client::Session;
+use opsctl::diagnose::Ignore;
 use opsctl::fleet::{self, DoctorJob, Fleet, NodeFilter};
 use opsctl::model::duration;
 use opsctl::remedy::{Action, FleetDoctor};
@@ -84,7 +85,7 @@ fn ignore(text: &str) -> Result<String, String> {
 /// What a run has found out, which is reported even if it then fails.
 #[derive(Default)]
 struct Partial {
-    agent: Option<AgentSummary>,
+    session: Option<Session>,
     job: Value,
     fleet: Option<Fleet>,
 }
@@ -97,7 +98,7 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
             .map_err(Failure::bad_name),
         None => block_on(run_job(&args, &mut partial, context)),
     };
-    let Partial { agent, job, fleet } = partial;
+    let Partial { session, job, fleet } = partial;
     let exit = fleet.as_ref().map_or(Exit::Ok, |fleet| fleet.verdict().into());
     if !context.console.json {
         fleet.inspect(|fleet| context.console.say(text::report(context, fleet)));
@@ -105,7 +106,7 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     }
     let (fleet, failure) = (fleet.unwrap_or_default(), ended.err());
     let body = json!({"dry_run": args.consent.dry_run, "job": job, "nodes": fleet.nodes, "findings": fleet.findings});
-    let mut document = Document::about(agent, body).unchecked(&fleet.unchecked);
+    let mut document = Document::about(session.as_ref(), body).unchecked(&fleet.unchecked);
     document.complete = fleet.is_complete();
     context.console.document(&document.failing(failure.as_ref().map(|it| &it.problem)));
     Ok(failure.map_or(exit, |failure| failure.exit))
@@ -116,11 +117,10 @@ async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Resul
     if !dry_run {
         context.may_act()?;
     }
-    let session = context.session().await?;
-    let report = unsurveyed(&session);
-    partial.agent = Some(report.agent.clone());
+    let session = partial.session.insert(context.session().await?);
+    let report = unsurveyed(session);
     let job = args.job(session.client.namespace().unwrap_or("default"));
-    let doctor = FleetDoctor::read(&session, job).await?;
+    let doctor = FleetDoctor::read(session, job).await?;
     partial.job = doctor.job.spec(Timestamp::now());
     let plan = Action::FleetDoctor(doctor).plan(&report)?;
     let (spec, steps) = (console::json(&partial.job), plan.steps.join(", "));
@@ -136,7 +136,7 @@ async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Resul
     }
     context.confirm("Run it?", yes)?;
     let mut attempt = Attempt::default();
-    let result = attempt.run(plan, &session, context).await;
+    let result = attempt.run(plan, session, context).await;
     partial.fleet = attempt.outcome.and_then(|outcome| outcome.details.fleet);
     result.map(drop)
 }

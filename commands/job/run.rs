@@ -51,5 +51,5 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
         "allocations": run.iter().flat_map(|run| run.rollout.current()).map(describe).collect::<Value>(),
         "diagnostics": diagnostics,
     });
-    console.finish(Document::new(&report, body), result)
+    console.finish(Document::about(Some(&session), body), result)
 }

@@ -6,7 +6,6 @@ use opsctl::model::{Allocation, ClientStatus, JobListing, duration, explain};
 use serde_json::{Value, json};
 
 use super::describe;
-use crate::commands::action::unsurveyed;
 use crate::commands::document::Document;
 use crate::commands::{CommandResult, Console, Context};
 use opsctl::client::Session;
@@ -41,7 +40,7 @@ async fn list(session: &Session, console: Console) -> CommandResult {
         false => console.table(&header, jobs.iter().map(row)),
     };
     console.finish(
-        Document::new(&unsurveyed(session), json!({"jobs": jobs})),
+        Document::about(Some(session), json!({"jobs": jobs})),
         Ok(format!("Jobs on {}\n\n{body}", printable(&session.name()))),
     )
 }
@@ -82,7 +81,7 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
     }
     let allocations: Value = allocations.iter().map(describe).collect();
     let body = json!({"job": job, "allocations": allocations});
-    console.finish(Document::new(&unsurveyed(session), body), Ok(text))
+    console.finish(Document::about(Some(session), body), Ok(text))
 }
 
 fn row(allocation: &Allocation) -> [String; 7] {

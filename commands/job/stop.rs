@@ -1,10 +1,9 @@
 use opsctl::client::Session;
 use opsctl::diagnose::Options;
 use opsctl::remedy::{Action, JobStop};
-use opsctl::survey::Surveyor;
 use serde_json::json;
 
-use crate::commands::action::{Attempt, Consent, describe, preview, unsurveyed};
+use crate::commands::action::{Attempt, Consent, describe, preview, surveyor_of, unsurveyed};
 use crate::commands::document::Document;
 use crate::commands::waiting::WaitArgs;
 use crate::commands::{CommandResult, Context, Failure};
@@ -45,10 +44,9 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let mut body = json!(attempt);
     let outcome = attempt.outcome.unwrap_or_default();
     (body["job"], body["findings"]) = (name, json!(outcome.details.findings));
-    context.console.finish(
-        Document::new(&unsurveyed(&session), body).unchecked(&outcome.details.unchecked),
-        result,
-    )
+    context
+        .console
+        .finish(Document::about(Some(&session), body).unchecked(&outcome.details.unchecked), result)
 }
 
 async fn perform(
@@ -59,7 +57,7 @@ async fn perform(
     context: &Context,
 ) -> Result<String, Failure> {
     let report = match stop.needs_survey(&session.agent) {
-        true => Surveyor::new(context.connection.target()?).survey(&Options::default()).await,
+        true => surveyor_of(session, context)?.survey(&Options::default()).await,
         false => unsurveyed(session),
     };
     let asks = stop.makes_request() && !consent.yes;

@@ -2,7 +2,6 @@ use opsctl::model::text::printable;
 use serde_json::{Value, json};
 
 use super::file::{FileArgs, explain, show_warnings};
-use crate::commands::action::unsurveyed;
 use crate::commands::document::Document;
 use crate::commands::{CommandResult, Context};
 use opsctl::client::{Session, job_namespace};
@@ -46,6 +45,5 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     };
     show_warnings(context.console, &diagnostics);
     let details = json!({"valid": result.is_ok(), "job": job, "diagnostics": diagnostics});
-    let agent = session.map(|session| unsurveyed(&session).agent);
-    context.console.finish(Document::about(agent, details), result)
+    context.console.finish(Document::about(session.as_ref(), details), result)
 }

@@ -25,6 +25,11 @@ impl Surveyor {
         Self { target, client: None, depth: Depth::Tasks, server: None, deadline: Deadline(None) }
     }
 
+    /// Keeps to an agent that has been found already. A second search could find another one.
+    pub fn with_client(self, client: Client) -> Self {
+        Self { client: Some(client), ..self }
+    }
+
     /// Stops waiting for the API and for `/proc` this long from now.
     pub fn give_up_after(&mut self, limit: Duration) {
         self.deadline = Deadline(Instant::now().checked_add(limit));

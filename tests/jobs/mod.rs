@@ -3,6 +3,7 @@
 mod api;
 mod audit;
 mod commands;
+mod discovery;
 mod files;
 mod nomad_cli;
 
