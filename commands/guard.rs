@@ -1,10 +1,13 @@
 //! `opsctl guard`
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::time::Duration;
 
+use clap::builder::TypedValueParser;
+use clap::parser::ValueSource;
+use clap::{Arg, Command};
 use opsctl::executor::{Guard, GuardError, GuardedTask};
 use opsctl::model::{Signal, StopPolicy, duration};
 use opsctl::os::{self, Exit};
@@ -34,14 +37,48 @@ pub struct Stopping {
     #[arg(long, value_name = "SIGNAL", default_value = "SIGTERM")]
     kill_signal: Signal,
 
-    /// How long each process gets before SIGKILL [default: 5s]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
-    kill_timeout: Option<Duration>,
+    /// How long each process gets before SIGKILL
+    #[arg(long, value_name = "DURATION", default_value = "5s", value_parser = TimeoutParser)]
+    kill_timeout: Timeout,
+}
+
+/// Only a timeout that the operator has stated says anything about the task's own.
+#[derive(Clone, Copy)]
+struct Timeout {
+    value: Duration,
+    is_stated: bool,
+}
+
+#[derive(Clone)]
+struct TimeoutParser;
+
+impl TypedValueParser for TimeoutParser {
+    type Value = Timeout;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<Timeout, clap::Error> {
+        self.parse_ref_(command, arg, text, ValueSource::CommandLine)
+    }
+
+    fn parse_ref_(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        text: &OsStr,
+        source: ValueSource,
+    ) -> Result<Timeout, clap::Error> {
+        let value = duration::parse.parse_ref(command, arg, text)?;
+        Ok(Timeout { value, is_stated: source != ValueSource::DefaultValue })
+    }
 }
 
 impl From<Stopping> for StopPolicy {
     fn from(Stopping { kill_signal, kill_timeout }: Stopping) -> Self {
-        Self { signal: kill_signal, timeout: kill_timeout.unwrap_or(Self::default().timeout) }
+        Self { signal: kill_signal, timeout: kill_timeout.value }
     }
 }
 
@@ -59,7 +96,7 @@ pub(super) fn run(Args { stop, command }: Args, context: &Context) -> ! {
     let guard = Guard {
         program: words.next().unwrap_or_default(),
         arguments: words.collect(),
-        killed_after: stop.kill_timeout,
+        killed_after: stop.kill_timeout.is_stated.then_some(stop.kill_timeout.value),
         stop: stop.into(),
         task: task(),
     };
@@ -71,4 +108,21 @@ pub(super) fn run(Args { stop, command }: Args, context: &Context) -> ! {
             GuardError::Lock(..) | GuardError::System(_) => 125,
         })
     }))
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args, FromArgMatches};
+
+    use super::*;
+
+    #[test]
+    fn a_stated_timeout_is_told_from_the_default() {
+        for (words, is_stated) in [(&["guard"][..], false), (&["guard", "--kill-timeout=5s"], true)]
+        {
+            let matches = Stopping::augment_args(Command::new("guard")).get_matches_from(words);
+            let timeout = Stopping::from_arg_matches(&matches).unwrap().kill_timeout;
+            assert_eq!((timeout.value, timeout.is_stated), (Duration::from_secs(5), is_stated));
+        }
+    }
 }
