@@ -19,7 +19,7 @@ use std::time::Duration;
 use super::events::{failures_in_a_row, restart_delay};
 use crate::attribute::{Analysis, Run, Supervision, TaskRef, Wanted};
 use crate::model::job::{RestartMode, RestartPolicy};
-use crate::model::{AgentKind, Allocation, Pid, TaskState, TaskStatus, release_series};
+use crate::model::{Allocation, Pid, TaskState, TaskStatus, release_series};
 
 /// The first event that makes Nomad empty the cgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +64,7 @@ pub(crate) fn is_unknown(analysis: &Analysis, run: &Run) -> bool {
 /// For a process that is attributed to this task.
 pub(crate) fn of_process(analysis: &Analysis, task: &TaskRef, pid: Pid) -> Option<KillPoint> {
     let observation = &analysis.observation;
-    let agent = observation.agent.as_ref().filter(|it| it.kind == AgentKind::Nomad)?;
+    let agent = observation.agent.as_ref().filter(|it| it.kind.empties_cgroups())?;
     let allocation = (analysis.allocation(&task.alloc))
         .filter(|it| observation.is_here(it) && !it.client_status.is_finished())?;
     let root = observation.cgroup_root.as_deref().unwrap_or_default();

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::attribute::{Analysis, Supervision, TaskRef, task_name};
 use crate::model::text::span;
-use crate::model::{AgentKind, Code, Finding, Locality, Severity, TaskState};
+use crate::model::{Code, Finding, Locality, Severity, TaskState};
 
 /// A Nomad agent that has just started can take half a minute to report a change.
 const REPORTS_LATE_FOR: Duration = Duration::from_secs(45);
@@ -14,8 +14,8 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
         return Vec::new();
     };
     let agent_age = analysis.observation.host.since(agent.started);
-    let may_lag =
-        analysis.observation.kind() == Some(AgentKind::Nomad) && agent_age < REPORTS_LATE_FOR;
+    let may_lag = analysis.observation.kind().is_some_and(|it| it.has_servers())
+        && agent_age < REPORTS_LATE_FOR;
     let severity = if may_lag { Severity::Warning } else { Severity::Critical };
     analysis
         .wanted_tasks()

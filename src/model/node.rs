@@ -17,6 +17,24 @@ pub enum AgentKind {
     Embedded,
 }
 
+/// Code that depends on the agent asks one of these, so that it says which difference matters.
+impl AgentKind {
+    /// Whether servers schedule its work across nodes. Otherwise it is one node on its own.
+    pub(crate) fn has_servers(self) -> bool {
+        self == Self::Nomad
+    }
+
+    /// Whether its tasks run under opsctl's executors, of which it keeps a record.
+    pub(crate) fn has_our_executors(self) -> bool {
+        self == Self::Embedded
+    }
+
+    /// Whether it may kill a stray as a side effect of stopping a task.
+    pub(crate) fn empties_cgroups(self) -> bool {
+        self == Self::Nomad
+    }
+}
+
 impl fmt::Display for AgentKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
@@ -70,9 +88,9 @@ impl Observation {
     /// behind a wrapper a kill timeout of its own.
     pub(crate) fn time_to_kill(&self, task: &TaskStatus) -> Duration {
         let timeout = self.stop_policy(task).timeout;
-        match self.kind() {
-            Some(AgentKind::Embedded) => super::termination::Termination::longest(timeout),
-            Some(AgentKind::Nomad) | None => timeout,
+        match self.kind().is_some_and(AgentKind::has_our_executors) {
+            true => super::termination::Termination::longest(timeout),
+            false => timeout,
         }
     }
 

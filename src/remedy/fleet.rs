@@ -6,7 +6,7 @@ use crate::client::{LookupError, Session};
 use crate::diagnose::Report;
 use crate::fleet::{DoctorJob, Fleet, Gathering, JOB_ID, Submission, SubmitError};
 use crate::model::text::{count, shell_words, span};
-use crate::model::{AgentKind, NodeListing, Problem};
+use crate::model::{NodeListing, Problem};
 use crate::os::Shutdown;
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub struct FleetDoctor {
 impl FleetDoctor {
     /// Finds the nodes that the job is for.
     pub async fn read(session: &Session, job: DoctorJob) -> Result<Self, LookupError> {
-        if session.agent.kind == AgentKind::Embedded {
+        if !session.agent.kind.has_servers() {
             let hint = "gather `opsctl doctor --json` from each host, and merge them with --from";
             return Err(
                 Problem::new("the embedded agent is one node, and has no fleet", hint).into()

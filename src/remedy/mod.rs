@@ -32,7 +32,7 @@ pub use self::reap::{Reap, Selection};
 pub use self::target::ProcessTarget;
 
 use crate::diagnose::Report;
-use crate::model::{AgentKind, Identity, Problem, Signal};
+use crate::model::{Identity, Problem, Signal};
 use crate::os::Pinned;
 use crate::survey::Surveyor;
 
@@ -57,7 +57,7 @@ pub enum Action {
 impl Action {
     /// Whether the plan depends on more of the cluster than the report covers.
     pub fn needs_cluster(&self, report: &Report) -> bool {
-        matches!(self, Self::Drain(_)) && report.agent.kind == Some(AgentKind::Nomad)
+        matches!(self, Self::Drain(_)) && report.agent.kind.is_some_and(|it| it.has_servers())
     }
 
     /// Reads that. What is not read, the plan calls unknown.

@@ -8,9 +8,7 @@ use tokio::time::Instant;
 
 use crate::attribute::attribute;
 use crate::client::{Client, ClientError};
-use crate::model::{
-    AgentKind, AllocId, NodeId, Observation, Problem, ProcessTree, Unchecked, Unlisted,
-};
+use crate::model::{AllocId, NodeId, Observation, Problem, ProcessTree, Unchecked, Unlisted};
 
 /// Nomad refuses an address that has more than a hundred connections.
 const MAX_REQUESTS: usize = 8;
@@ -53,7 +51,7 @@ pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: 
         return;
     };
     let records = async {
-        if agent.kind == AgentKind::Embedded {
+        if agent.kind.has_our_executors() {
             deadline.enforce(client.runs()).await.map(Some)
         } else {
             Ok(None)

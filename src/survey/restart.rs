@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use super::Surveyor;
 use crate::attribute::Analysis;
 use crate::client::JobRef;
-use crate::model::{AgentKind, Locality, Observation, Pid, Process, RestartFacts};
+use crate::model::{Locality, Observation, Pid, Process, RestartFacts};
 use crate::os;
 
 /// systemd may hang, and a disk may be a dead network mount.
@@ -35,9 +35,9 @@ impl Surveyor {
             os::disk(folder).map_err(|error| io::Error::other(format!("{folder}: {error}")))
         };
         let servers = async {
-            match agent.kind {
-                AgentKind::Nomad => client.servers().await.map(Some).map_err(|it| it.to_string()),
-                AgentKind::Embedded => Ok(None),
+            match agent.kind.has_servers() {
+                true => client.servers().await.map(Some).map_err(|it| it.to_string()),
+                false => Ok(None),
             }
         };
         let pid = process.pid();

@@ -14,8 +14,7 @@ use crate::model::job::{
 };
 use crate::model::text::{list, shell_words, span};
 use crate::model::{
-    AdoptedFrom, AgentKind, Allocation, Identity, Problem, Process, Signal, StopPolicy, digest,
-    explain,
+    AdoptedFrom, Allocation, Identity, Problem, Process, Signal, StopPolicy, digest, explain,
 };
 use crate::remedy::plan::Work;
 use crate::remedy::{Abort, Execution, Plan, Refusal};
@@ -136,7 +135,7 @@ impl Adoption {
             job.meta.insert(wire::allocation::ADOPTED_FROM.to_owned(), json!(from).to_string());
         }
         let mut encoded = wire::job::encode(&job);
-        if observation.kind() == Some(AgentKind::Nomad) {
+        if observation.kind().is_some_and(|it| it.has_servers()) {
             encoded["NodePool"] = "all".into();
         }
 

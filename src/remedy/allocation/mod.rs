@@ -12,7 +12,7 @@ use super::at_risk::Risks;
 use super::{Abort, Execution, Plan, ProcessSummary, Refusal, is_alive};
 use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::text::{list, span};
-use crate::model::{AgentKind, Allocation, Observation, Problem, TaskState, TaskStatus};
+use crate::model::{Allocation, Observation, Problem, TaskState, TaskStatus};
 
 const DEFAULT_WAIT: Duration = Duration::from_mins(5);
 
@@ -128,13 +128,13 @@ pub(super) fn describe_strays(
         run.is_stray() && !risks.includes(run) && run.task.as_ref().is_some_and(&is_meant)
     };
     plan.left_alone.extend(analysis.attribution.runs.iter().filter(is_left).map(|run| {
-        let fate = match analysis.observation.kind() {
+        let outlook = match analysis.observation.kind() {
             _ if run.blocks_its_slot() => "which the agent may wait for until it is reaped",
-            Some(AgentKind::Nomad) => "which Nomad does not end",
+            Some(kind) if !kind.has_our_executors() => "which Nomad does not end",
             _ => "which the agent may not be able to end",
         };
         format!(
-            "the {} run {} of {}, {fate}: see `opsctl doctor`",
+            "the {} run {} of {}, {outlook}: see `opsctl doctor`",
             run.supervision,
             run.id,
             analysis.name(run)

@@ -4,9 +4,7 @@ use super::{AllocationTarget, describe_strays};
 use crate::client::JobRef;
 use crate::diagnose::Report;
 use crate::model::text::shell_words;
-use crate::model::{
-    AgentKind, Allocation, NodeId, Observation, SYSBATCH_IS_NOT_REPLACED, Scheduler,
-};
+use crate::model::{Allocation, NodeId, Observation, SYSBATCH_IS_NOT_REPLACED, Scheduler};
 use crate::remedy::at_risk::{self, AtRisk, Risks};
 use crate::remedy::plan::Work;
 use crate::remedy::{Abort, Execution, Plan, ProcessSummary, leftovers};
@@ -34,7 +32,7 @@ impl AllocationStop {
         describe_strays(analysis, &risks, &mut plan, |task| task.alloc == allocation.id);
         let evaluates_job = allocation.is_wanted()
             && allocation.scheduler == Scheduler::System
-            && observation.kind() != Some(AgentKind::Embedded);
+            && observation.kind().is_none_or(|it| it.has_servers());
         let node = report.agent.node_id.clone();
         plan.work =
             Work::StopAllocation(Self { target: target.clone(), strays, evaluates_job, node });
@@ -49,7 +47,8 @@ impl AllocationStop {
         plan.steps.extend(evaluates_job.then(|| {
             format!("have Nomad evaluate job {}: without that, it does not replace a system job's allocation", allocation.job)
         }));
-        if !(report.agent.local && observation.is_here(allocation)) {
+        let is_seen = report.agent.local && observation.is_here(allocation);
+        if !is_seen && observation.kind().is_none_or(|it| it.empties_cgroups()) {
             plan.follows.push(
                 "its processes cannot be seen from here; Nomad may kill its orphans with SIGKILL"
                     .to_owned(),
@@ -122,7 +121,7 @@ fn replacement(allocation: &Allocation, observation: &Observation) -> String {
     let count = siblings().max_by_key(|it| it.job_version).map_or(allocation.count, |it| it.count);
     let is_closed = is_here && observation.node.as_ref().is_some_and(|node| !node.eligible);
     let stays_on_node = allocation.scheduler == Scheduler::System
-        || observation.kind() == Some(AgentKind::Embedded);
+        || observation.kind().is_some_and(|it| !it.has_servers());
     match allocation.scheduler {
         Scheduler::Sysbatch => SYSBATCH_IS_NOT_REPLACED,
         _ if !allocation.canary && siblings().count() >= count as usize => {

@@ -18,8 +18,7 @@ use crate::client::Client;
 use crate::diagnose::{Report, cgroup_kill};
 use crate::model::text::{count, list, span};
 use crate::model::{
-    self, AgentKind, Allocation, DrainDeadline, DrainSpec, DrainStatus, Node, NodeId, Observation,
-    duration,
+    self, Allocation, DrainDeadline, DrainSpec, DrainStatus, Node, NodeId, Observation, duration,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -149,7 +148,7 @@ impl DrainRequest {
         );
         let wanted = || going.iter().copied().filter(|it| it.is_wanted());
         let mut moving = Vec::new();
-        if observation.kind() == Some(AgentKind::Embedded) {
+        if observation.kind().is_some_and(|it| !it.has_servers()) {
             plan.follows.extend(wanted().filter_map(Allocation::loss_of_adopted));
             plan.follows.push("the jobs wait, and start again on `opsctl drain --undo`".to_owned());
         } else {
@@ -231,7 +230,7 @@ pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Re
     } else if !node.eligible {
         plan.steps.push("mark the node eligible".to_owned());
         plan.follows.push(match analysis.observation.kind() {
-            Some(AgentKind::Embedded) => "the waiting jobs start again".to_owned(),
+            Some(kind) if !kind.has_servers() => "the waiting jobs start again".to_owned(),
             _ => "Nomad may place work here again: system jobs and unplaced services come back, and what has moved away stays there".to_owned(),
         });
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::client::{Client, ClientError, JobRef};
 use crate::diagnose::Report;
 use crate::model::text::{count, list};
-use crate::model::{Agent, AgentKind, Allocation, JobStatus, NodeId};
+use crate::model::{Agent, Allocation, JobStatus, NodeId};
 use crate::remedy::allocation::describe_strays;
 use crate::remedy::at_risk::{self, AtRisk, Risks};
 use crate::remedy::plan::Work;
@@ -36,7 +36,7 @@ impl JobStop {
     /// Whether the agent's own node may have orphans that the stop puts at risk.
     pub fn needs_survey(&self, agent: &Agent) -> bool {
         let is_here = self.live.iter().any(|it| Some(&it.node_id) == agent.node_id.as_ref());
-        is_here && agent.kind == AgentKind::Nomad
+        is_here && agent.kind.empties_cgroups()
     }
 
     /// For a job that is stopped already, the action only stops orphans, waits and checks.
@@ -75,7 +75,10 @@ impl JobStop {
             .extend(self.purge.then(|| "purge the job, its allocations and their logs".to_owned()));
         let is_seen = |it: &&Allocation| report.agent.local && report.observation().is_here(it);
         let unseen = self.live.len() - self.live.iter().filter(is_seen).count();
-        if unseen > 0 && self.makes_request() && report.agent.kind == Some(AgentKind::Nomad) {
+        if unseen > 0
+            && self.makes_request()
+            && report.agent.kind.is_some_and(|it| it.empties_cgroups())
+        {
             plan.follows.push(format!(
                 "the processes of {} cannot be seen from here; Nomad may kill their orphans with SIGKILL",
                 count(unseen, "allocation")

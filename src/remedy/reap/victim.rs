@@ -6,7 +6,7 @@ use crate::attribute::{Ambiguous, Analysis, Attribution, Run, Supervision, TaskR
 use crate::diagnose::Report;
 use crate::model::text::list;
 use crate::model::{
-    AgentKind, Code, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy, TaskState,
+    Code, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy, TaskState,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -134,7 +134,7 @@ fn serving<'a>(analysis: &'a Analysis, run: &'a Run) -> String {
 
 fn follows<'a>(analysis: &'a Analysis, run: &'a Run, wanted: Wanted) -> Option<String> {
     let name = analysis.name(run);
-    let will_not_notice = analysis.observation.kind() == Some(AgentKind::Nomad)
+    let will_not_notice = analysis.observation.kind().is_some_and(|it| !it.has_our_executors())
         && run.supervision != Supervision::Frozen;
     match wanted {
         Wanted::NoLonger | Wanted::Unknown => None,
