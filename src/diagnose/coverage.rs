@@ -19,6 +19,12 @@ pub(super) fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     entries
 }
 
+/// Whether every source answered, and yet some process could not be read or placed.
+pub(crate) fn doubts_processes(analysis: &Analysis) -> bool {
+    !analysis.observation.unchecked.iter().any(|it| it.in_scope)
+        && (unreadable(analysis).is_some() || !unattributed(analysis).is_empty())
+}
+
 fn out_of_touch(analysis: &Analysis) -> Option<Unchecked> {
     let silence = span(analysis.observation.agent.as_ref()?.out_of_touch?);
     let reason = format!("the agent has not reached its servers for {silence}");
