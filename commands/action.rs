@@ -12,7 +12,6 @@ use opsctl::remedy::{self, Action, Plan, ProcessSummary, Progress};
 use opsctl::survey::Surveyor;
 use serde::Serialize;
 
-use super::context::block_on;
 use super::document::Document;
 use super::{CommandResult, Context, Exit, Failure, findings};
 
@@ -31,23 +30,20 @@ pub(super) struct Consent {
 /// failure still reports what was done before it.
 #[derive(Default, Serialize)]
 pub(super) struct Attempt {
-    changed: bool,
+    pub changed: bool,
     dry_run: bool,
     pub plan: Option<Plan>,
     pub outcome: Option<remedy::Outcome>,
 }
 
 /// Runs a repair, which starts with a survey of the node.
-pub(super) fn perform(action: Action, consent: Consent, context: &Context) -> CommandResult {
+pub(super) async fn perform(action: Action, consent: Consent, context: &Context) -> CommandResult {
     let (mut attempt, mut report) = (Attempt::new(consent.dry_run), Report::default());
-    let ended = block_on(attempt.repair(action, consent.yes, &mut report, context));
-    if !context.console.json {
-        return ended.map(|()| Exit::Ok);
-    }
-    let failure = ended.err();
-    let document = Document::new(&report, attempt).failing(failure.as_ref().map(|it| &it.problem));
-    context.console.document(&document);
-    Ok(failure.map_or(Exit::Ok, |failure| failure.exit))
+    let ended = attempt.repair(action, consent.yes, &mut report, context).await;
+    let mut document = Document::new(&report, attempt);
+    // An action can succeed although its survey had an error.
+    document.error = None;
+    context.console.conclude(document, ended.map(|()| Exit::Ok))
 }
 
 impl Attempt {
@@ -63,11 +59,6 @@ impl Attempt {
         context: &Context,
     ) -> Result<(), Failure> {
         let console = context.console;
-        let say = |text: String| {
-            if !console.json {
-                console.say(text)
-            }
-        };
         if !self.dry_run {
             context.may_act()?;
         }
@@ -78,10 +69,10 @@ impl Attempt {
         spinner.finish_and_clear();
         self.plan = action.plan_remaining(report, &context.audit)?;
         let Some(plan) = &self.plan else {
-            say("nothing to do: that has been dealt with already".to_owned());
+            console.narrate("nothing to do: that has been dealt with already");
             return Ok(());
         };
-        say(describe(plan, report, context));
+        console.narrate(describe(plan, report, context));
         if self.dry_run || plan.is_empty() {
             return Ok(());
         }
@@ -91,14 +82,13 @@ impl Attempt {
         context.confirm(&format!("{} on {}?", plan.title, plan.agent.place()), yes)?;
         let result = self.apply(&mut surveyor, context).await;
         if let Some(outcome) = &self.outcome {
-            outcome.notes.iter().for_each(|note| say(printable(note).into_owned()));
+            outcome.notes.iter().for_each(|note| console.narrate(printable(note)));
             if !outcome.survivors.is_empty() {
-                say(processes(&outcome.survivors, context));
+                console.narrate(processes(&outcome.survivors, context));
             }
         }
-        result.map(|()| {
-            say(console.paint(if self.changed { "done" } else { "nothing changed" }, Color::Green))
-        })
+        let word = if self.changed { "done" } else { "nothing changed" };
+        result.map(|()| console.narrate(console.paint(word, Color::Green)))
     }
 
     /// Applies a confirmed plan on the session's agent. Returns the text that reports success.
@@ -113,10 +103,6 @@ impl Attempt {
         let notes = self.outcome.iter().flat_map(|outcome| &outcome.notes);
         let lines: Vec<_> = notes.map(|note| printable(note)).collect();
         Ok(format!("{}, on {}", lines.join("\n"), printable(&session.name())))
-    }
-
-    pub(super) fn changed(&self) -> bool {
-        self.changed
     }
 
     /// Applies the plan, and shows its progress and its warnings.
@@ -135,15 +121,12 @@ impl Attempt {
         };
         let applied = plan.apply(surveyor, &context.audit, &show).await;
         spinner.finish_and_clear();
-        let outcome = self
-            .outcome
-            .insert(applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?);
+        let outcome = applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?;
+        let outcome = self.outcome.insert(outcome);
         self.changed = outcome.changed;
         outcome.warnings.iter().for_each(|warning| console.note(format!("warning: {warning}")));
-        outcome
-            .problem
-            .clone()
-            .map_or(Ok(()), |problem| Err(Failure { exit: outcome.ending.into(), problem }))
+        let exit = outcome.ending.into();
+        outcome.problem.clone().map_or(Ok(()), |problem| Err(Failure { exit, problem }))
     }
 }
 
@@ -165,28 +148,23 @@ pub(super) fn unsurveyed(session: &Session) -> Report {
 
 /// Shows the plan on stderr, where stdout is reserved for the result.
 pub(super) fn preview(plan: &Plan, report: &Report, context: &Context) {
-    describe(plan, report, &context.without_colour())
-        .lines()
-        .for_each(|line| context.console.note(line));
+    let text = describe(plan, report, &context.without_colour());
+    text.lines().for_each(|line| context.console.note(line));
 }
 
 pub(super) fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
     let section = |title: &str, lines: &[String]| {
-        let lines = lines.iter().map(|line| format!("\n  - {}", printable(line)));
-        Some(lines.collect::<String>())
-            .filter(|it| !it.is_empty())
-            .map(|lines| format!("{title}:{lines}"))
+        let items: String = lines.iter().map(|line| format!("\n  - {}", printable(line))).collect();
+        (!lines.is_empty()).then(|| format!("{title}:{items}"))
     };
     let blocks = [
-        Some(printable(&plan.agent.to_string()).into_owned()),
         section(&printable(&plan.title), &plan.steps).or_else(|| Some("nothing to do".to_owned())),
         Some(&plan.processes).filter(|it| !it.is_empty()).map(|it| processes(it, context)),
         section("Left alone", &plan.left_alone),
         section("Afterwards", &plan.follows),
-        Some(findings::unchecked(context, report).join("\n")).filter(|_| !report.is_complete()),
+        Some(findings::unchecked(context, report)).filter(|_| !report.is_complete()),
     ];
-    let blocks: Vec<_> = blocks.into_iter().flatten().filter(|block| !block.is_empty()).collect();
-    blocks.join("\n\n") + "\n"
+    findings::page(report, blocks.into_iter().flatten()) + "\n"
 }
 
 fn processes(processes: &[ProcessSummary], context: &Context) -> String {

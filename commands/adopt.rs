@@ -33,13 +33,9 @@ pub(super) struct Args {
     command: Vec<String>,
 }
 
-pub(super) fn run(
-    Args { finding, pid, replace, consent, command }: Args,
-    context: &Context,
-) -> CommandResult {
-    let target = pid.map_or_else(
-        || ProcessTarget::Finding(FindingId(finding.unwrap_or_default())),
-        ProcessTarget::Pid,
-    );
-    action::perform(Action::Adopt(Adopt { target, replace, command }), consent, context)
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
+    let Args { finding, pid, replace, consent, command } = args;
+    let by_finding = ProcessTarget::Finding(FindingId(finding.unwrap_or_default()));
+    let target = pid.map_or(by_finding, ProcessTarget::Pid);
+    action::perform(Action::Adopt(Adopt { target, replace, command }), consent, context).await
 }

@@ -10,7 +10,7 @@ use opsctl::model::duration;
 use opsctl::os::{self, Service};
 
 use super::context::block_on;
-use super::{CommandResult, Context, Exit, Failure};
+use super::{CommandResult, Context, Exit, Failure, assignment};
 
 /// Run the embedded agent: one node that runs Nomad job files
 ///
@@ -32,7 +32,7 @@ pub(super) struct Args {
     node_name: Option<String>,
 
     /// A value that jobs can read and require as ${meta.KEY}; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = pair)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
     meta: Vec<(String, String)>,
 
     /// The total memory that tasks may declare [default: all of the host's]
@@ -68,11 +68,6 @@ pub(super) struct Args {
     tls_key: Option<PathBuf>,
 }
 
-fn pair(text: &str) -> Result<(String, String), &'static str> {
-    let (key, value) = text.split_once('=').ok_or("write it as KEY=VALUE")?;
-    Ok((key.to_owned(), value.to_owned()))
-}
-
 pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     if !args.service {
@@ -82,10 +77,7 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         Failure::usage(format!("cannot use --service: {error}"), "leave it out")
     })?;
     // The manager may end this process as soon as it is told, so the failure is logged first.
-    let exit = serve(args, context).unwrap_or_else(|failure| {
-        context.console.failure(&failure.problem);
-        failure.exit
-    });
+    let exit = serve(args, context).unwrap_or_else(|failure| context.console.failure(failure));
     service.finish(exit as u8);
     Ok(exit)
 }

@@ -60,12 +60,9 @@ impl Connection {
             ("NOMAD_ADDR", variable("NOMAD_ADDR")),
         ];
         let address = named.into_iter().find_map(|(source, text)| {
-            Some(text?.parse().map_err(|error| {
-                Failure::usage(
-                    format!("{source} is not an address: {error}"),
-                    "correct or unset it",
-                )
-            }))
+            let parsed =
+                text?.parse().map_err(|error| format!("{source} is not an address: {error}"));
+            Some(parsed.map_err(|message| Failure::usage(message, "correct or unset it")))
         });
         let skip_verify = switch(&variable("NOMAD_SKIP_VERIFY").unwrap_or_default())
             .map_err(|hint| Failure::usage("NOMAD_SKIP_VERIFY is neither on nor off", hint))?;

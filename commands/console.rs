@@ -44,9 +44,28 @@ impl Console {
         let _ = writeln!(io::stderr().lock(), "{}", printable(&text.to_string()));
     }
 
-    /// Prints the command's one JSON document.
-    pub(super) fn document(&self, document: &Document<impl Serialize>) {
-        self.say(json(document));
+    /// As [`Self::say`], for text that the JSON document replaces.
+    pub(super) fn narrate(&self, text: impl Display) {
+        if !self.json {
+            self.say(text);
+        }
+    }
+
+    /// Ends a command. With `--json` it prints the document, which then holds any failure.
+    pub(super) fn conclude(
+        &self,
+        mut document: Document<impl Serialize>,
+        result: CommandResult,
+    ) -> CommandResult {
+        if !self.json {
+            return result;
+        }
+        let exit = result.unwrap_or_else(|failure| {
+            document.error = Some(failure.problem);
+            failure.exit
+        });
+        self.say(json(&document));
+        Ok(exit)
     }
 
     /// Ends a command whose result is either this document or this text.
@@ -55,25 +74,20 @@ impl Console {
         mut document: Document<impl Serialize>,
         result: Result<String, Failure>,
     ) -> CommandResult {
-        if !self.json {
-            self.say(result?);
-            return Ok(Exit::Ok);
-        }
-        let (exit, problem) =
-            result.err().map_or((Exit::Ok, None), |it| (it.exit, Some(it.problem)));
-        document.complete &= exit != Exit::Blind;
-        self.document(&document.failing(problem.as_ref()));
-        Ok(exit)
+        document.complete &= !result.as_ref().is_err_and(|failure| failure.exit == Exit::Blind);
+        self.conclude(document, result.map(|text| self.narrate(text)).map(|()| Exit::Ok))
     }
 
     /// Reports a command that failed before it had anything else to say.
-    pub(super) fn failure(&self, problem: &Problem) {
-        if !self.json {
-            return self.problem(problem);
+    pub(super) fn failure(&self, Failure { exit, problem }: Failure) -> Exit {
+        if self.json {
+            let mut document = Document::about(None, ());
+            (document.complete, document.error) = (false, Some(problem));
+            self.say(json(&document));
+        } else {
+            self.problem(&problem);
         }
-        let mut document = Document::about(None, ()).failing(Some(problem));
-        document.complete = false;
-        self.document(&document);
+        exit
     }
 
     /// A message of several lines keeps its line breaks.
@@ -128,4 +142,14 @@ impl Console {
 pub(super) fn json(document: &impl Serialize) -> String {
     // JSON escapes only the first 32 control characters, but a terminal obeys more.
     printable_json(&serde_json::to_string_pretty(document).unwrap_or_default()).into_owned()
+}
+
+/// The lines, each made printable.
+pub(super) fn lines(lines: &[String]) -> String {
+    lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")
+}
+
+/// A table's cell that `awk` can count even if it is empty.
+pub(super) fn or_dash(cell: impl Into<Option<String>>) -> String {
+    cell.into().filter(|text| !text.is_empty()).unwrap_or_else(|| "-".to_owned())
 }

@@ -49,7 +49,7 @@ pub(super) fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Res
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|error| {
         let hint = "check this host's limits on open files and memory";
-        Failure::new(Exit::Failed, format!("cannot start: {error}"), hint)
+        Failure::failed(format!("cannot start: {error}"), hint)
     })?;
     let result = runtime.block_on(work);
     // A read of /proc that a stuck process blocks must not keep us from exiting.

@@ -15,7 +15,7 @@ pub(super) struct Document<Body> {
     agent: Option<Agent>,
     pub complete: bool,
     unchecked: Vec<Unchecked>,
-    error: Option<Problem>,
+    pub error: Option<Problem>,
     /// The command's own keys.
     #[serde(flatten)]
     body: Body,
@@ -37,8 +37,8 @@ enum Agent {
 impl<Body> Document<Body> {
     pub(super) fn new(report: &Report, body: Body) -> Self {
         let agent = Some(Agent::Surveyed(report.agent.clone()));
-        let document = Self::about(None, body).unchecked(&report.unchecked);
-        Self { agent, complete: report.is_complete(), ..document.failing(report.error.as_ref()) }
+        let (unchecked, error) = (report.unchecked.clone(), report.error.clone());
+        Self { schema: SCHEMA, agent, complete: report.is_complete(), unchecked, error, body }
     }
 
     /// For a command that has not surveyed a node.
@@ -55,10 +55,5 @@ impl<Body> Document<Body> {
     pub(super) fn unchecked(self, unchecked: &[Unchecked]) -> Self {
         let complete = !unchecked.iter().any(|entry| entry.in_scope);
         Self { complete, unchecked: unchecked.to_vec(), ..self }
-    }
-
-    /// With the command's own error in place of the report's.
-    pub(super) fn failing(self, error: Option<&Problem>) -> Self {
-        Self { error: error.cloned(), ..self }
     }
 }

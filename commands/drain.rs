@@ -51,7 +51,7 @@ pub(super) struct Args {
     consent: Consent,
 }
 
-pub(super) fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let deadline = match args.deadline {
         Some(time) => DrainDeadline::After(time),
         None if args.force => DrainDeadline::Now,
@@ -60,11 +60,7 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     };
     let spec =
         DrainSpec { deadline, ignore_system_jobs: args.ignore_system, message: args.message };
-    let drain = Action::Drain(DrainRequest {
-        spec,
-        timeout: args.timeout,
-        reap: args.reap,
-        ..DrainRequest::default()
-    });
-    action::perform(if args.undo { Action::UndoDrain } else { drain }, args.consent, context)
+    let drain = DrainRequest { spec, timeout: args.timeout, reap: args.reap, ..Default::default() };
+    let action = if args.undo { Action::UndoDrain } else { Action::Drain(drain) };
+    action::perform(action, args.consent, context).await
 }

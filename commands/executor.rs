@@ -28,6 +28,6 @@ pub(super) fn run(Args { folder }: Args) -> CommandResult {
     let folder = RunFolder(folder);
     executor::run(&folder).map(|()| Exit::Ok).map_err(|error| {
         let message = format!("cannot supervise the run in {}: {error}", folder.path().display());
-        Failure::new(Exit::Failed, message, "check the folder's permissions and free space")
+        Failure::failed(message, "check the folder's permissions and free space")
     })
 }

@@ -3,17 +3,16 @@
 use std::path::PathBuf;
 
 use clap::ArgGroup;
-
 use opsctl::diagnose::{Explanation, Report, Verdict, explain};
-use opsctl::model::text::{list, printable, shorten, span};
-use opsctl::model::{FindingId, LockState, Observation, Pid, Process, Unchecked};
+use opsctl::model::text::{list, shorten, span};
+use opsctl::model::{Finding, LockState, Observation, Pid, Process, Unchecked};
 use opsctl::os;
 use opsctl::survey::Depth;
 use serde_json::{Value, json};
 
 use super::document::Document;
 use super::source::Source;
-use super::{CommandResult, Context, Exit, Failure, findings, processes};
+use super::{CommandResult, Context, Failure, console, findings, processes};
 
 /// Say who owns a process, port or file lock, how that is known, and what to do
 ///
@@ -41,45 +40,41 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let mut report = args.source.survey(context, Depth::Everyone)?;
     let observation = &*report.analysis.observation;
     let holders = args.holders(observation);
-    report.unchecked.extend(args.unseen(observation, &holders));
+    report.unchecked.extend(holders.is_empty().then(|| args.unseen(observation)).flatten());
 
     let explained: Vec<_> =
         holders.into_iter().map(|(it, holds)| (explain(&report, it), holds)).collect();
-    let about =
-        || explained.iter().flat_map(|(explanation, _)| explanation.findings.iter().copied());
-    let verdict = Verdict::of(report.is_complete(), about());
-    let absent = args.pid.filter(|_| explained.is_empty() && report.is_complete());
-    if let Some(pid) = absent {
-        return Err(Failure::usage(
-            format!("there is no process {pid}"),
-            "it may have ended; threads are not listed",
-        ));
+    let is_about = |finding: &&Finding| {
+        explained.iter().any(|(it, _)| it.findings.iter().any(|its| its.id == finding.id))
+    };
+    let about: Vec<_> = report.findings.iter().filter(is_about).collect();
+    let verdict = Verdict::of(report.is_complete(), about.iter().copied());
+    if let Some(pid) = args.pid.filter(|_| explained.is_empty() && report.is_complete()) {
+        let hint = "it may have ended; threads are not listed";
+        return Err(Failure::usage(format!("there is no process {pid}"), hint));
     }
 
-    if context.console.json {
-        let findings: Vec<_> =
-            report.findings.iter().filter(|it| about().any(|about| about.id == it.id)).collect();
-        let holders: Value =
-            explained.iter().map(|(it, holds)| as_json(observation, it, holds)).collect();
-        context.console.document(&Document::new(
-            &report,
-            json!({ "processes": holders, "findings": findings }),
-        ));
-    } else {
-        context.console.say(as_text(&args, observation, &report, &explained, context));
+    if !context.console.json {
+        let mut blocks: Vec<_> = explained.iter().map(|it| as_text(observation, it)).collect();
+        blocks.extend(explained.is_empty().then(|| args.nobody(&report)));
+        let incidents = report.incidents().filter(|it| it.findings.iter().any(|it| is_about(&it)));
+        blocks.extend(incidents.map(|incident| findings::incident(context, incident)));
+        let gaps = report.unchecked.iter().filter(|entry| entry.in_scope);
+        blocks.extend(gaps.map(|gap| findings::unchecked_line(context, gap)));
+        context.console.say(findings::page(&report, blocks));
         report.error.iter().for_each(|problem| context.console.problem(problem));
     }
-    Ok(Exit::from(verdict))
+    let holders: Value = explained.iter().map(|it| as_json(observation, it)).collect();
+    let body = json!({ "processes": holders, "findings": about });
+    context.console.conclude(Document::new(&report, body), Ok(verdict.into()))
 }
 
 impl Args {
     /// Each with what it holds of the subject.
     fn holders<'a>(&self, observation: &'a Observation) -> Vec<(&'a Process, Vec<String>)> {
         // A deleted file cannot be resolved, but can still be locked.
-        let file = self
-            .file
-            .as_ref()
-            .and_then(|it| it.canonicalize().or_else(|_| std::path::absolute(it)).ok());
+        let resolve = |it: &PathBuf| it.canonicalize().or_else(|_| std::path::absolute(it)).ok();
+        let file = self.file.as_ref().and_then(resolve);
         // In a container the same path names another file. A snapshot's files are not at hand.
         let path = file.as_ref().and_then(|it| it.to_str()).filter(|_| self.source.from.is_none());
         let id = path.and_then(|path| os::file_id_for(observation.host.observer, path).ok());
@@ -95,31 +90,34 @@ impl Args {
             });
             let place =
                 if process.host_ports().is_empty() { ", in its own network namespace" } else { "" };
-            let holds: Vec<_> = (ports
-                .map(|port| format!("listens on {} ({port}){place}", port.address)))
-            .chain(locks.map(|lock| match lock.state {
+            let ports = ports.map(|port| format!("listens on {} ({port}){place}", port.address));
+            let locks = locks.map(|lock| match lock.state {
                 LockState::Exclusive => format!("holds the lock on {}", lock.path),
                 LockState::Shared => format!("shares the lock on {}", lock.path),
                 LockState::Waiting => format!("waits for the lock on {}", lock.path),
-            }))
-            .collect();
+            });
+            let holds: Vec<_> = ports.chain(locks).collect();
             (Some(process.pid()) == self.pid || !holds.is_empty()).then_some((process, holds))
         };
         observation.processes.iter().filter_map(holder).collect()
     }
 
+    fn nobody(&self, report: &Report) -> String {
+        let who = if report.is_complete() { "no process" } else { "no process that can be seen" };
+        console::lines(&[match (self.port, &self.file) {
+            (Some(port), _) => format!("{who} listens on port {port}"),
+            (None, Some(file)) => format!("{who} has a lock on {}", file.display()),
+            (None, None) => format!("{who} has that PID"),
+        }])
+    }
+
     /// Says why a holder may exist although none was found.
-    fn unseen(
-        &self,
-        observation: &Observation,
-        holders: &[(&Process, Vec<String>)],
-    ) -> Option<Unchecked> {
+    fn unseen(&self, observation: &Observation) -> Option<Unchecked> {
         let hidden = || {
             let who = observation.host.platform.superuser();
             format!("it is taken, by a process that cannot be seen from here; run as {who}")
         };
         let reason = match (self.port, &self.file) {
-            _ if !holders.is_empty() => None,
             (None, None) => None,
             _ if self.source.from.is_some() => {
                 Some("a snapshot has the open files of the agent's processes only".to_owned())
@@ -135,80 +133,35 @@ impl Args {
     }
 }
 
-fn as_json(observation: &Observation, explanation: &Explanation, holds: &[String]) -> Value {
+/// A process, and what it holds of the subject.
+type Holder<'a> = (Explanation<'a>, Vec<String>);
+
+fn as_json(observation: &Observation, (explanation, holds): &Holder) -> Value {
     let Explanation { process, role, run, summary, reasons, findings } = explanation;
     let task = run.and_then(|run| run.task.as_ref());
     let mut value = processes::json(observation, process, run.map(|run| &run.id));
-    let more = [
-        ("role", json!(role)),
-        ("alloc_id", json!(task.map(|task| &task.alloc))),
-        ("task", json!(task.map(|task| &task.name))),
-        ("summary", json!(format!("pid {} {summary}", process.pid()))),
-        ("holds", json!(holds)),
-        ("evidence", json!(reasons)),
-        ("next", json!(findings.first().map(|finding| &finding.next))),
-    ];
-    for (key, entry) in more {
-        value[key] = entry;
-    }
+    value["role"] = json!(role);
+    value["alloc_id"] = json!(task.map(|task| &task.alloc));
+    value["task"] = json!(task.map(|task| &task.name));
+    value["summary"] = json!(format!("pid {} {summary}", process.pid()));
+    value["holds"] = json!(holds);
+    value["evidence"] = json!(reasons);
+    value["next"] = json!(findings.first().map(|finding| &finding.next));
     value
 }
 
-fn as_text(
-    args: &Args,
-    observation: &Observation,
-    report: &Report,
-    explained: &[(Explanation, Vec<String>)],
-    context: &Context,
-) -> String {
-    let mut blocks = vec![printable(&report.agent.to_string()).into_owned()];
-    for (Explanation { process, summary, reasons, .. }, holds) in explained {
-        let (user, age) = (
-            observation.host.user_name(process.user),
-            span(observation.host.since(process.started())),
-        );
-        let mut lines = vec![
-            format!("pid {} {summary}", process.pid()),
-            format!("  {}", shorten(&process.command_line(), 200)),
-            format!("  user {user}, {}, {age} old", process.state),
-        ];
-        let ports =
-            Some(list(process.ports())).filter(|ports| holds.is_empty() && !ports.is_empty());
-        lines.extend(
-            holds
-                .iter()
-                .cloned()
-                .chain(ports.map(|ports| format!("listens on {ports}")))
-                .map(|it| format!("  {it}")),
-        );
-        lines.extend(reasons.iter().map(|reason| format!("  - {reason}")));
-        blocks.push(lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n"));
+fn as_text(observation: &Observation, (explanation, holds): &Holder) -> String {
+    let (Explanation { process, summary, reasons, .. }, host) = (explanation, &observation.host);
+    let (user, age) = (host.user_name(process.user), span(host.since(process.started())));
+    let mut lines = vec![
+        format!("pid {} {summary}", process.pid()),
+        format!("  {}", shorten(&process.command_line(), 200)),
+        format!("  user {user}, {}, {age} old", process.state),
+    ];
+    lines.extend(holds.iter().map(|it| format!("  {it}")));
+    if holds.is_empty() && !process.ports().is_empty() {
+        lines.push(format!("  listens on {}", list(process.ports())));
     }
-    if explained.is_empty() {
-        let subject = args.port.map(|port| format!("listens on port {port}"));
-        let subject =
-            subject.or_else(|| Some(format!("has a lock on {}", args.file.as_ref()?.display())));
-        let nobody =
-            if report.is_complete() { "no process" } else { "no process that can be seen" };
-        blocks.push(
-            printable(&format!(
-                "{nobody} {}",
-                subject.unwrap_or_else(|| "has that PID".to_owned())
-            ))
-            .into_owned(),
-        );
-    }
-    let concerns = |id: &FindingId| {
-        explained.iter().any(|(it, _)| it.findings.iter().any(|finding| finding.id == *id))
-    };
-    let incidents =
-        report.incidents().filter(|it| it.findings.iter().any(|finding| concerns(&finding.id)));
-    blocks.extend(incidents.map(|incident| findings::incident(context, incident)));
-    let gaps = report
-        .unchecked
-        .iter()
-        .zip(findings::unchecked(context, report))
-        .filter(|(it, _)| it.in_scope);
-    blocks.extend(gaps.map(|(_, line)| line));
-    blocks.join("\n\n")
+    lines.extend(reasons.iter().map(|reason| format!("  - {reason}")));
+    console::lines(&lines)
 }

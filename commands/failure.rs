@@ -42,7 +42,11 @@ impl Failure {
         Self::new(Exit::Usage, message, hint)
     }
 
-    pub(super) fn bad_name(problem: Problem) -> Self {
+    pub(super) fn failed(message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self::new(Exit::Failed, message, hint)
+    }
+
+    pub(super) fn bad_input(problem: Problem) -> Self {
         Self { exit: Exit::Usage, problem }
     }
 
@@ -79,7 +83,7 @@ impl From<LookupError> for Failure {
     fn from(error: LookupError) -> Self {
         match error {
             LookupError::Read(error) => error.into(),
-            LookupError::BadName(problem) => Self::bad_name(problem),
+            LookupError::BadName(problem) => Self::bad_input(problem),
         }
     }
 }

@@ -1,9 +1,12 @@
 //! Findings, for people.
 
+use std::collections::HashSet;
+use std::time::Duration;
+
 use crossterm::style::Color;
 use opsctl::diagnose::{Incident, Report, Verdict};
-use opsctl::model::Severity;
 use opsctl::model::text::{count, printable, shell_words, span};
+use opsctl::model::{Severity, Unchecked};
 
 use super::{Context, Exit};
 
@@ -18,25 +21,42 @@ impl From<Verdict> for Exit {
     }
 }
 
-pub(super) fn colour(severity: Severity) -> Color {
-    match severity {
+/// `WARNING  summary`
+pub(super) fn headline(context: &Context, severity: Severity, summary: &str) -> String {
+    let colour = match severity {
         Severity::Critical => Color::Red,
         Severity::Warning => Color::Yellow,
         Severity::Info => Color::Blue,
-    }
+    };
+    let severity = context.console.paint(&severity.to_string().to_uppercase(), colour);
+    format!("{severity}  {}", printable(summary))
 }
 
-/// A command that works when it is pasted: with the address, if that was given as a flag.
-pub(super) fn pastable(context: &Context, words: &[String]) -> String {
-    let address = context.connection.flags();
-    printable(&shell_words(&[words, &address].concat())).into_owned()
+/// A report's last line. `word` replaces the usual word for the verdict.
+pub(super) fn verdict(
+    context: &Context,
+    verdict: Verdict,
+    word: Option<&str>,
+    why: &str,
+) -> String {
+    let (usual, colour) = match verdict {
+        Verdict::Healthy => ("healthy", Color::Green),
+        Verdict::Warnings => ("warning", Color::Yellow),
+        Verdict::Incomplete => ("unknown", Color::Magenta),
+        Verdict::Critical => ("critical", Color::Red),
+    };
+    format!("{}: {}", context.console.paint(word.unwrap_or(usual), colour), printable(why))
+}
+
+/// The name of the report's agent, and below it each block that is not empty.
+pub(super) fn page(report: &Report, blocks: impl IntoIterator<Item = String>) -> String {
+    let heading = printable(&report.agent.to_string()).into_owned();
+    blocks.into_iter().filter(|it| !it.is_empty()).fold(heading, |page, it| page + "\n\n" + &it)
 }
 
 /// One entry: the headline, the other findings of the run, the evidence and the next command.
 pub(super) fn incident(context: &Context, Incident { headline, findings }: Incident) -> String {
-    let severity = headline.severity.to_string().to_uppercase();
-    let severity = context.console.paint(&severity, colour(headline.severity));
-    let mut lines = vec![format!("{severity}  {}", printable(&headline.summary))];
+    let mut lines = vec![self::headline(context, headline.severity, &headline.summary)];
     let mut field = |name: &str, values: Vec<String>| {
         for (at, value) in values.iter().enumerate() {
             lines.push(format!("  {:<9} {}", if at == 0 { name } else { "" }, printable(value)));
@@ -47,53 +67,40 @@ pub(super) fn incident(context: &Context, Incident { headline, findings }: Incid
     let place = [
         headline.alloc_id.as_ref().map(|id| format!("allocation {}", id.short())),
         headline.namespace.as_ref().map(|namespace| format!("namespace {namespace}")),
-        headline
-            .age_seconds
-            .map(|age| format!("age {}", span(std::time::Duration::from_secs(age)))),
+        headline.age_seconds.map(|age| format!("age {}", span(Duration::from_secs(age)))),
     ];
     let place: Vec<_> = place.into_iter().flatten().collect();
     field("about", place.chunks(3).map(|place| place.join(", ")).collect());
     field("cause", findings.iter().find_map(|finding| finding.cause.clone()).into_iter().collect());
-    let mut evidence: Vec<String> = Vec::new();
-    for line in findings.iter().flat_map(|finding| &finding.evidence) {
-        if !evidence.contains(line) {
-            evidence.push(line.clone());
-        }
-    }
-    field("evidence", evidence);
-    let mut next = vec![&headline.next];
+    let mut seen = HashSet::new();
+    let evidence = findings.iter().flat_map(|it| &it.evidence).filter(|line| seen.insert(*line));
+    field("evidence", evidence.cloned().collect());
     // Adopting is a real alternative to reaping; the other findings' commands would do the same.
-    next.extend(
-        findings
-            .iter()
-            .map(|it| &it.next)
-            .filter(|it| it.get(1).is_some_and(|verb| verb == "adopt")),
-    );
+    let is_adoption = |words: &&Vec<String>| words.get(1).is_some_and(|verb| verb == "adopt");
+    let mut next = vec![&headline.next];
+    next.extend(findings.iter().map(|it| &it.next).filter(is_adoption));
     next.dedup();
-    field("next", next.into_iter().map(|words| pastable(context, words)).collect());
+    // With the address, if that was given as a flag, each works when it is pasted.
+    let address = context.connection.flags();
+    field("next", next.iter().map(|words| shell_words(&[&words[..], &address].concat())).collect());
     lines.join("\n")
 }
 
-/// One line for each thing that was not checked.
-pub(super) fn unchecked(context: &Context, report: &Report) -> Vec<String> {
-    let line = |entry: &opsctl::model::Unchecked| {
-        let label = match entry.in_scope {
-            true => context.console.paint("UNCHECKED", Color::Magenta),
-            false => "not covered:".to_owned(),
-        };
-        format!("{label} {}: {}", printable(&entry.what), printable(&entry.reason))
+pub(super) fn unchecked_line(context: &Context, entry: &Unchecked) -> String {
+    let label = match entry.in_scope {
+        true => context.console.paint("UNCHECKED", Color::Magenta),
+        false => "not covered:".to_owned(),
     };
-    report.unchecked.iter().map(line).collect()
+    format!("{label} {}: {}", printable(&entry.what), printable(&entry.reason))
 }
 
-/// The verdict as a word, and the counts behind it.
-pub(super) fn verdict(report: &Report) -> (&'static str, Color, String) {
-    let (word, colour) = match report.verdict() {
-        Verdict::Healthy => ("healthy", Color::Green),
-        Verdict::Warnings => ("warning", Color::Yellow),
-        Verdict::Incomplete => ("unknown", Color::Magenta),
-        Verdict::Critical => ("critical", Color::Red),
-    };
+/// One line for each thing that was not checked.
+pub(super) fn unchecked(context: &Context, report: &Report) -> String {
+    report.unchecked.iter().map(|it| unchecked_line(context, it)).collect::<Vec<_>>().join("\n")
+}
+
+/// The counts behind the verdict.
+pub(super) fn counts(report: &Report) -> String {
     let runs = &report.analysis.attribution.runs;
     let processes = runs.iter().map(|run| run.members.len()).sum();
     let mut counts = format!(
@@ -108,16 +115,14 @@ pub(super) fn verdict(report: &Report) -> (&'static str, Color, String) {
     if !report.is_complete() {
         counts += "; not everything could be checked";
     }
-    (word, colour, counts)
+    counts
 }
 
 /// The whole report.
 pub(super) fn report(context: &Context, report: &Report) -> String {
-    let (word, colour, counts) = verdict(report);
-    let mut blocks = vec![printable(&report.agent.to_string()).into_owned()];
-    blocks.extend(report.incidents().map(|entry| incident(context, entry)));
-    blocks.push(unchecked(context, report).join("\n"));
-    blocks.push(format!("{}: {counts}", context.console.paint(word, colour)));
-    blocks.retain(|block| !block.is_empty());
-    blocks.join(if blocks.len() > 2 { "\n\n" } else { "\n" })
+    let incidents = report.incidents().map(|entry| incident(context, entry));
+    let verdict = verdict(context, report.verdict(), None, &counts(report));
+    let page = page(report, incidents.chain([unchecked(context, report), verdict]));
+    let is_clean = report.findings.is_empty() && report.unchecked.is_empty();
+    if is_clean { page.replace("\n\n", "\n") } else { page }
 }

@@ -8,7 +8,7 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use super::document::Document;
-use super::{Cli, CommandResult, Context, Exit, Failure};
+use super::{Cli, CommandResult, Context, Failure};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -37,7 +37,7 @@ pub(super) fn run(command: Command, context: &Context) -> CommandResult {
                 .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
             written.map_err(|error| {
                 let message = format!("cannot write to {}: {error}", folder.display());
-                Failure::new(Exit::Failed, message, "choose a writable folder")
+                Failure::failed(message, "choose a writable folder")
             })?;
             ("folder", folder.display().to_string())
         }

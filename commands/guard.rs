@@ -32,7 +32,7 @@ pub(super) struct Args {
 }
 
 #[derive(clap::Args)]
-pub struct Stopping {
+pub(super) struct Stopping {
     /// The signal that asks the remaining processes to stop
     #[arg(long, value_name = "SIGNAL", default_value = "SIGTERM")]
     kill_signal: Signal,
@@ -42,7 +42,7 @@ pub struct Stopping {
     kill_timeout: Timeout,
 }
 
-/// Only a timeout that the operator has stated says anything about the task's own.
+/// Records whether the flag was given: only then is it taken to be the task's own kill timeout.
 #[derive(Clone, Copy)]
 struct Timeout {
     value: Duration,

@@ -23,10 +23,8 @@ mod job;
 mod processes;
 mod reap;
 mod release;
-
 mod source;
 mod stand_in;
-
 mod tui;
 mod waiting;
 
@@ -39,7 +37,7 @@ use opsctl::remedy::AuditLog;
 
 use self::connection::Connection;
 use self::console::Console;
-use self::context::Context;
+use self::context::{Context, block_on};
 use self::failure::{CommandResult, Exit, Failure};
 
 /// See where a node's scheduler and kernel disagree, and repair it.
@@ -99,10 +97,17 @@ enum Command {
     StandIn(stand_in::Args),
     #[command(hide = true)]
     Tap(stand_in::TapArgs),
+    /// Keep the agent and the folder of `opsctl demo` until standard input closes
     #[command(hide = true)]
-    DemoSandbox(demo::sandbox::Args),
+    DemoSandbox,
     #[command(hide = true)]
     DemoTask(demo::task::Args),
+}
+
+/// Parses the value of a flag such as `--var` or `--meta`.
+fn assignment(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 fn run(command: Command, context: &Context) -> CommandResult {
@@ -111,20 +116,20 @@ fn run(command: Command, context: &Context) -> CommandResult {
         Command::Tui(args) => tui::run(args, context),
         Command::Doctor(args) => doctor::run(args, context),
         Command::Explain(args) => explain::run(args, context),
-        Command::Reap(args) => reap::run(args, context),
-        Command::Adopt(args) => adopt::run(args, context),
-        Command::Release(args) => release::run(args, context),
-        Command::Drain(args) => drain::run(args, context),
+        Command::Reap(args) => block_on(reap::run(args, context)),
+        Command::Adopt(args) => block_on(adopt::run(args, context)),
+        Command::Release(args) => block_on(release::run(args, context)),
+        Command::Drain(args) => block_on(drain::run(args, context)),
         Command::Guard(args) => guard::run(args, context),
         Command::StandIn(args) => stand_in::run(args),
         Command::Tap(args) => stand_in::run_tap(args),
         Command::Alloc(command) => alloc::run(command, context),
-        Command::Job(command) => job::run(command, context),
-        Command::Fleet(command) => fleet::run(command, context),
+        Command::Job(command) => block_on(job::run(command, context)),
+        Command::Fleet(fleet::Command::Doctor(args)) => fleet::doctor::run(args, context),
         Command::Generate(command) => generate::run(command, context),
         Command::Agent(args) => agent::run(args, context),
         Command::Executor(args) => executor::run(args),
-        Command::DemoSandbox(_) => demo::sandbox::run(),
+        Command::DemoSandbox => demo::sandbox::run(),
         Command::DemoTask(args) => demo::task::run(args),
     }
 }
@@ -134,24 +139,14 @@ pub(crate) fn main() -> ExitCode {
         Some(args) => (Console::new(false), executor::run(args)),
         None => parse_and_run(),
     };
-    let exit = outcome.unwrap_or_else(|failure| {
-        console.failure(&failure.problem);
-        failure.exit
-    });
-    ExitCode::from(exit as u8)
+    ExitCode::from(outcome.unwrap_or_else(|failure| console.failure(failure)) as u8)
 }
 
 fn parse_and_run() -> (Console, CommandResult) {
     match Cli::try_parse_from(job::respell(std::env::args_os())) {
         Ok(Cli { command, json, read_only, audit_log, connection }) => {
-            let console = Console::new(json);
-            (
-                console,
-                run(
-                    command,
-                    &Context { console, read_only, audit: AuditLog::new(audit_log), connection },
-                ),
-            )
+            let (console, audit) = (Console::new(json), AuditLog::new(audit_log));
+            (console, run(command, &Context { console, read_only, audit, connection }))
         }
         Err(error) => unparsed(&error),
     }

@@ -1,11 +1,11 @@
 //! Processes, as `alloc status` and `explain` show them.
 
-use opsctl::attribute::Run;
+use opsctl::attribute::{Analysis, Run};
 use opsctl::model::text::{list, shorten, size, span};
-use opsctl::model::{Observation, Process, ProcessTree, RunId};
+use opsctl::model::{Observation, Process, RunId};
 use serde_json::{Value, json};
 
-use super::Console;
+use super::console::{Console, or_dash};
 
 /// Over its whole life, as `ps` shows it: one observation cannot give a current rate.
 fn cpu_percent(observation: &Observation, process: &Process) -> f64 {
@@ -32,14 +32,9 @@ pub(super) fn json(observation: &Observation, process: &Process, run: Option<&Ru
 }
 
 /// A run's members, each below its parent.
-pub(super) fn table(
-    observation: &Observation,
-    tree: &ProcessTree,
-    run: &Run,
-    console: Console,
-) -> String {
-    let rows = run.outline(tree).into_iter().map(|(process, depth)| {
-        let ports = list(process.ports());
+pub(super) fn table(analysis: &Analysis, run: &Run, console: Console) -> String {
+    let observation = &analysis.observation;
+    let rows = run.outline(&analysis.tree()).into_iter().map(|(process, depth)| {
         [
             process.pid().to_string(),
             observation.host.user_name(process.user),
@@ -47,7 +42,7 @@ pub(super) fn table(
             format!("{:.1}%", cpu_percent(observation, process)),
             size(process.memory_bytes),
             span(observation.host.since(process.started())),
-            if ports.is_empty() { "-".to_owned() } else { ports },
+            or_dash(list(process.ports())),
             format!("{}{}", "  ".repeat(depth.min(8)), shorten(&process.command_line(), 60)),
         ]
     });

@@ -39,11 +39,12 @@ pub(super) struct Args {
     consent: Consent,
 }
 
-pub(super) fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let selection = match args.pid {
         Some(pid) => Selection::Pid(pid),
         None if args.all => Selection::All { limit: args.max_victims },
         None => Selection::Findings(args.findings.into_iter().map(FindingId).collect()),
     };
     action::perform(Action::Reap(Reap { selection, force: args.force }), args.consent, context)
+        .await
 }

@@ -17,6 +17,6 @@ pub(super) struct Args {
     consent: Consent,
 }
 
-pub(super) fn run(Args { pid, consent }: Args, context: &Context) -> CommandResult {
-    action::perform(Action::Release(ProcessTarget::Pid(pid)), consent, context)
+pub(super) async fn run(Args { pid, consent }: Args, context: &Context) -> CommandResult {
+    action::perform(Action::Release(ProcessTarget::Pid(pid)), consent, context).await
 }

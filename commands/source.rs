@@ -10,9 +10,9 @@ use opsctl::model::{Snapshot, duration};
 use opsctl::survey::{Depth, Surveyor, stored};
 
 use super::context::block_on;
-use super::{Context, Exit, Failure};
+use super::{Context, Failure};
 
-#[derive(Args, Default)]
+#[derive(Args)]
 pub(super) struct Source {
     /// Replay a snapshot that `doctor --save` wrote, instead of looking at a node
     #[arg(long, value_name = "SNAPSHOT")]
@@ -42,8 +42,7 @@ impl Source {
     }
 
     pub(super) fn saved(&self) -> Result<Option<Snapshot>, Failure> {
-        let loaded = self.from.as_deref().map(stored::load).transpose();
-        loaded.map_err(|problem| Failure { exit: Exit::Usage, problem })
+        self.from.as_deref().map(stored::load).transpose().map_err(Failure::bad_input)
     }
 
     pub(super) fn surveyor(&self, context: &Context) -> Result<Surveyor, Failure> {

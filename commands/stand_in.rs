@@ -43,28 +43,23 @@ pub(super) struct TapArgs {
 }
 
 pub(super) fn run(Args { stop, spool, leave_cgroups, processes, command }: Args) -> CommandResult {
-    let failed = |message: String| {
-        Failure::new(Exit::Failed, message, "`opsctl job stop --purge` removes this job")
-    };
+    let failed =
+        |message: String| Failure::failed(message, "`opsctl job stop --purge` removes this job");
     let stand_in = StandIn { processes, stop: stop.into(), spool, leave_cgroups };
     match (stand_in.run(), command.split_first()) {
         (Ok(Some(exit)), _) => os::exit_like(exit),
         (Ok(None), None) => Err(failed("the adopted process has ended".to_owned())),
-        (Ok(None), Some((program, arguments))) => Err(failed(format!(
-            "cannot run {}: {}",
-            program.display(),
-            os::become_command(program, arguments)
-        ))),
+        (Ok(None), Some((program, arguments))) => {
+            let error = os::become_command(program, arguments);
+            Err(failed(format!("cannot run {}: {error}", program.display())))
+        }
         (Err(error), _) => Err(failed(format!("cannot supervise the adopted process: {error}"))),
     }
 }
 
 pub(super) fn run_tap(TapArgs { processes }: TapArgs) -> CommandResult {
     tap::run(&processes).map(|()| Exit::Ok).map_err(|error| {
-        Failure::new(
-            Exit::Failed,
-            format!("cannot hold the output open: {error}"),
-            "restart the stand-in's executor",
-        )
+        let hint = "restart the stand-in's executor";
+        Failure::failed(format!("cannot hold the output open: {error}"), hint)
     })
 }

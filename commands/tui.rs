@@ -83,6 +83,6 @@ pub(super) fn has_terminal() -> bool {
 pub(super) fn show(setup: Setup) -> CommandResult {
     ui::run(setup).map(|()| Exit::Ok).map_err(|error| {
         let hint = "`opsctl doctor` needs no terminal";
-        Failure::new(Exit::Failed, format!("cannot use the terminal: {error}"), hint)
+        Failure::failed(format!("cannot use the terminal: {error}"), hint)
     })
 }

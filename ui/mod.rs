@@ -92,9 +92,8 @@ pub(crate) fn run(setup: Setup) -> io::Result<()> {
                     workers.read_cluster(verb, action, Arc::clone(&app.scene))
                 }
                 (Some(Effect::Apply(id, plan)), Some(workers)) => workers.apply(id, *plan),
-                (Some(Effect::Save(scene)), Some(workers)) => workers.save(Arc::clone(&scene)),
-                (Some(Effect::ReadCluster(..) | Effect::Apply(..) | Effect::Save(_)), None)
-                | (None, _) => {}
+                (Some(Effect::Save(scene)), Some(workers)) => workers.save(scene),
+                (None, _) | (_, None) => {}
             }
         }
     }

@@ -180,7 +180,7 @@ impl Pane {
     }
 
     /// Drops what is remembered of rows that are gone.
-    pub(super) fn forget_the_gone(&mut self, outline: &Outline) {
+    pub(super) fn forget_removed_rows(&mut self, outline: &Outline) {
         self.folded.retain(|key, _| outline.find(key).is_some());
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use opsctl::client::Log;
 use opsctl::model::{Locality, Observation, Problem};
 use opsctl::os::{Interruption, Interruptions};
-use opsctl::remedy::{Action, AuditLog, Plan};
+use opsctl::remedy::{Action, AuditLog, Ending, Outcome, Plan};
 use opsctl::survey::{Depth, Surveyor, Target, add_cgroups_of_bystanders, stored};
 use tokio::runtime::Runtime;
 use tokio::sync::watch;
@@ -49,18 +49,12 @@ impl Workers {
         let (depth, wanted_depth) = watch::channel(Depth::Candidates);
         let (log, wanted_log) = watch::channel(None);
         let (hurry, hurried) = watch::channel(());
-        let refresher = Refresher {
-            scene_builder,
-            refresh,
-            found,
-            wanted_depth,
-            hurried,
-            events: events.clone(),
-        };
+        let workers = Self { events: events.clone(), target, audit, depth, log, hurry };
+        let refresher = Refresher { scene_builder, refresh, found, wanted_depth, hurried, events };
         spawn(runtime()?, async move || refresher.run(surveyor).await)?;
-        let (agent, sender) = (target.clone(), events.clone());
-        spawn(runtime()?, async move || follow_logs(agent, wanted_log, refresh, sender).await)?;
-        Ok(Self { events, target, audit, depth, log, hurry })
+        let (target, events) = (workers.target.clone(), workers.events.clone());
+        spawn(runtime()?, async move || follow_logs(target, wanted_log, refresh, events).await)?;
+        Ok(workers)
     }
 
     pub(super) fn want(&self, depth: Depth, log: Option<LogSource>) {
@@ -71,43 +65,55 @@ impl Workers {
     }
 
     pub(super) fn read_cluster(&self, verb: Verb, mut action: Box<Action>, scene: Arc<Scene>) {
-        let (events, unread) = (self.events.clone(), action.clone());
-        let mut surveyor = Surveyor::new(self.target.borrow().clone());
+        let (mut surveyor, unread) = (Surveyor::new(self.target.borrow().clone()), action.clone());
         let read = async move || {
             action.read_cluster(&mut surveyor, &scene.report).await;
-            let _ = events.send(Event::ClusterRead(verb, action));
+            Event::ClusterRead(verb, action)
         };
-        if runtime().and_then(|runtime| spawn(runtime, read)).is_err() {
-            let _ = self.events.send(Event::ClusterRead(verb, unread));
-        }
+        self.run(read, |_| Event::ClusterRead(verb, unread));
     }
 
     pub(super) fn apply(&self, id: ActionId, plan: Plan) {
         let Some(audit) = self.audit.clone() else { return };
         let (events, hurry) = (self.events.clone(), self.hurry.clone());
         let mut surveyor = Surveyor::new(self.target.borrow().clone());
+        let failed = |problem| Outcome {
+            ending: Ending::Failed,
+            problem: Some(problem),
+            ..Outcome::default()
+        };
         let apply = async move || {
             let progress = |progress| drop(events.send(Event::Progress(id, progress)));
             let result = plan.apply(&mut surveyor, &audit, &progress).await;
             hurry.send_replace(());
-            let _ = events.send(Event::Applied(id, result));
+            Event::Applied(id, result.unwrap_or_else(failed))
         };
-        if let Err(error) = runtime().and_then(|runtime| spawn(runtime, apply)) {
-            let _ = self.events.send(Event::Applied(id, Err(cannot_start(&error))));
-        }
+        self.run(apply, |problem| Event::Applied(id, failed(problem)));
     }
 
     pub(super) fn save(&self, scene: Arc<Scene>) {
-        let events = self.events.clone();
-        let save = move || {
+        let save = async move || {
             let time = scene.observation.taken.strftime("%Y%m%dT%H%M%SZ");
             let path = PathBuf::from(format!("opsctl-snapshot-{time}.json"));
             let mut snapshot = scene.snapshot();
             add_cgroups_of_bystanders(&mut snapshot.latest);
-            let _ = events.send(Event::Saved(stored::save(&path, snapshot).map(|()| path)));
+            Event::Saved(stored::save(&path, snapshot).map(|()| path))
         };
-        if let Err(error) = std::thread::Builder::new().spawn(save) {
-            let _ = self.events.send(Event::Saved(Err(cannot_start(&error))));
+        self.run(save, |problem| Event::Saved(Err(problem)));
+    }
+
+    /// Sends the event that `work` ends with, or that of `unstarted` if there is no thread for it.
+    fn run(
+        &self,
+        work: impl AsyncFnOnce() -> Event + Send + 'static,
+        unstarted: impl FnOnce(Problem) -> Event,
+    ) {
+        let events = self.events.clone();
+        let work = async move || drop(events.send(work().await));
+        if let Err(error) = runtime().and_then(|runtime| spawn(runtime, work)) {
+            let hint = "check this host's limits on threads, open files and memory";
+            let _ =
+                self.events.send(unstarted(Problem::new(format!("cannot start: {error}"), hint)));
         }
     }
 }
@@ -153,9 +159,9 @@ impl Refresher {
     ) -> Observation {
         let mut os_only = Surveyor::new(Target::default());
         os_only.depth = surveyor.depth;
-        let mut looking = pin!(surveyor.observe());
+        let mut observing = pin!(surveyor.observe());
         let Some(last) = last.filter(|last| last.locality != Locality::Remote) else {
-            return looking.await;
+            return observing.await;
         };
         let silence = Problem::new("the agent is slow to answer", "look at its process");
         let unanswered = Observation {
@@ -167,11 +173,11 @@ impl Refresher {
         };
         let mut limit = if last.error.is_some() { self.refresh.max(OVERDUE / 2) } else { limit };
         loop {
-            if let Ok(observation) = timeout(limit, &mut looking).await {
+            if let Ok(observation) = timeout(limit, &mut observing).await {
                 return observation;
             }
             let meanwhile = tokio::select! {
-                observation = &mut looking => return observation,
+                observation = &mut observing => return observation,
                 meanwhile = os_only.observe_processes(&unanswered) => meanwhile,
             };
             if let Ok(observation) = meanwhile {
@@ -239,12 +245,9 @@ pub(super) fn forward_input(events: Sender<Event>) -> io::Result<()> {
 pub(super) fn forward_interruptions(events: Sender<Event>) -> io::Result<()> {
     let runtime = runtime()?;
     let mut interruptions = runtime.block_on(async { Interruptions::listen() })?;
-    spawn(
-        runtime,
-        async move || {
-            while events.send(Event::Interrupted(interruptions.next().await)).is_ok() {}
-        },
-    )
+    let forward =
+        async move || while events.send(Event::Interrupted(interruptions.next().await)).is_ok() {};
+    spawn(runtime, forward)
 }
 
 fn runtime() -> io::Result<Runtime> {
@@ -253,9 +256,4 @@ fn runtime() -> io::Result<Runtime> {
 
 fn spawn(runtime: Runtime, work: impl AsyncFnOnce() + Send + 'static) -> io::Result<()> {
     std::thread::Builder::new().spawn(move || runtime.block_on(work())).map(drop)
-}
-
-fn cannot_start(error: &io::Error) -> Problem {
-    let hint = "check this host's limits on threads, open files and memory";
-    Problem::new(format!("cannot start: {error}"), hint)
 }

@@ -1,5 +1,7 @@
+#[allow(dead_code, reason = "the tests use the rest of it")]
 #[path = "../../tests/tui/staged.rs"]
 mod staged;
+#[allow(dead_code, reason = "the tests use the rest of it")]
 #[path = "../../tests/tui/terminal.rs"]
 mod terminal;
 

@@ -4,7 +4,6 @@
 //! byte of the frame that answers it has been read. Run it with `cargo bench --bench keys`.
 #![allow(unreachable_pub, reason = "nothing is outside this program")]
 #![allow(clippy::unwrap_used, clippy::print_stdout)]
-#![allow(dead_code, reason = "the tests use the rest of what is shared with them")]
 
 #[cfg(target_os = "linux")]
 mod linux;

@@ -3,10 +3,8 @@ use std::time::Duration;
 
 use opsctl::client::Log;
 use opsctl::model::text::printable_lines;
-
 use serde_json::json;
 
-use crate::commands::context::block_on;
 use crate::commands::document::Document;
 use crate::commands::{CommandResult, Context, Exit, Failure};
 
@@ -46,16 +44,12 @@ pub(crate) struct Args {
     raw: bool,
 }
 
-pub(super) fn run(args: Args, context: &Context) -> CommandResult {
-    block_on(print(args, context))
-}
-
-async fn print(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let Args { allocation, task, stderr, follow, tail, raw } = args;
     let session = context.session().await?;
     let client = &session.client;
     let allocation = session.find_allocation(&allocation).await?;
-    let task = allocation.choose_task(task.as_deref()).map_err(Failure::bad_name)?;
+    let task = allocation.choose_task(task.as_deref()).map_err(Failure::bad_input)?;
     let log = Log { allocation: &allocation.id, task: &task.name, stderr };
 
     if context.console.json && !follow {
@@ -102,7 +96,7 @@ fn written(outcome: io::Result<()>) -> CommandResult {
     match outcome {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             let message = format!("cannot write the log: {error}");
-            Err(Failure::new(Exit::Failed, message, "check where stdout goes"))
+            Err(Failure::failed(message, "check where stdout goes"))
         }
         _ => Ok(Exit::Ok),
     }

@@ -5,11 +5,13 @@ mod restart;
 mod signal;
 mod status;
 mod stop;
-mod target;
 
 use clap::Subcommand;
+use opsctl::client::Session;
+use opsctl::remedy::AllocationTarget;
 
-use super::{CommandResult, Context};
+use super::context::block_on;
+use super::{CommandResult, Context, Failure};
 
 #[derive(Subcommand)]
 pub(super) enum Command {
@@ -23,9 +25,22 @@ pub(super) enum Command {
 pub(super) fn run(command: Command, context: &Context) -> CommandResult {
     match command {
         Command::Status(args) => status::run(args, context),
-        Command::Logs(args) => logs::run(args, context),
-        Command::Restart(args) => restart::run(args, context),
-        Command::Signal(args) => signal::run(args, context),
-        Command::Stop(args) => stop::run(args, context),
+        Command::Logs(args) => block_on(logs::run(args, context)),
+        Command::Restart(args) => block_on(restart::run(args, context)),
+        Command::Signal(args) => block_on(signal::run(args, context)),
+        Command::Stop(args) => block_on(stop::run(args, context)),
     }
+}
+
+/// Finds the allocation that an action is for, and checks that it has the task, if one is named.
+async fn target(
+    session: &Session,
+    query: &str,
+    task: Option<&str>,
+) -> Result<AllocationTarget, Failure> {
+    let allocation = session.find_allocation(query).await?;
+    if task.is_some() {
+        allocation.choose_task(task).map_err(Failure::bad_input)?;
+    }
+    Ok(AllocationTarget::new(allocation))
 }

@@ -1,6 +1,5 @@
 use opsctl::remedy::Action;
 
-use super::target;
 use crate::commands::action::{self, Consent};
 use crate::commands::waiting::WaitArgs;
 use crate::commands::{CommandResult, Context};
@@ -23,10 +22,9 @@ pub(crate) struct Args {
     consent: Consent,
 }
 
-pub(super) fn run(
-    Args { allocation, task, waiting, consent }: Args,
-    context: &Context,
-) -> CommandResult {
-    let subject = target::awaited(context, &allocation, task.as_deref(), &waiting)?;
-    action::perform(Action::Restart(subject, task), consent, context)
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
+    let session = context.session().await?;
+    let mut target = super::target(&session, &args.allocation, args.task.as_deref()).await?;
+    target.wait = args.waiting.limit();
+    action::perform(Action::Restart(target, args.task), args.consent, context).await
 }

@@ -1,13 +1,11 @@
 use opsctl::model::Signal;
 use opsctl::model::text::{list, printable};
+use opsctl::remedy::Action;
 use serde_json::json;
 
-use super::target;
 use crate::commands::action::{Attempt, unsurveyed};
-use crate::commands::context::block_on;
 use crate::commands::document::Document;
 use crate::commands::{CommandResult, Context};
-use opsctl::remedy::Action;
 
 /// Send a signal to the running tasks of an allocation
 ///
@@ -31,15 +29,11 @@ pub(crate) struct Args {
     yes: bool,
 }
 
-pub(super) fn run(args: Args, context: &Context) -> CommandResult {
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     context.may_act()?;
-    block_on(send(args, context))
-}
-
-async fn send(args: Args, context: &Context) -> CommandResult {
     let Args { allocation, signal, task, yes } = args;
     let session = context.session().await?;
-    let target = target::find(&session, &allocation, task.as_deref()).await?;
+    let target = super::target(&session, &allocation, task.as_deref()).await?;
     let (id, report) = (target.allocation.id.clone(), unsurveyed(&session));
     let name = target.allocation.name.clone();
     let plan = Action::Signal(target, task, signal).plan(&report)?;
@@ -53,6 +47,6 @@ async fn send(args: Args, context: &Context) -> CommandResult {
         printable(&format!("sent {signal} to {whom}, on {}", session.name())).into_owned()
     });
     let body =
-        json!({"changed": attempt.changed(), "alloc_id": id, "signal": signal, "tasks": tasks});
+        json!({"changed": attempt.changed, "alloc_id": id, "signal": signal, "tasks": tasks});
     context.console.finish(Document::about(Some(&session), body), result)
 }

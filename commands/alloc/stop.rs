@@ -1,6 +1,5 @@
 use opsctl::remedy::Action;
 
-use super::target;
 use crate::commands::action::{self, Consent};
 use crate::commands::waiting::WaitArgs;
 use crate::commands::{CommandResult, Context};
@@ -22,7 +21,8 @@ pub(crate) struct Args {
     consent: Consent,
 }
 
-pub(super) fn run(Args { allocation, waiting, consent }: Args, context: &Context) -> CommandResult {
-    let target = target::awaited(context, &allocation, None, &waiting)?;
-    action::perform(Action::StopAllocation(target), consent, context)
+pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
+    let mut target = super::target(&context.session().await?, &args.allocation, None).await?;
+    target.wait = args.waiting.limit();
+    action::perform(Action::StopAllocation(target), args.consent, context).await
 }

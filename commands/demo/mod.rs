@@ -9,10 +9,10 @@ pub(super) mod task;
 
 use opsctl::client::{Address, Settings};
 use opsctl::diagnose::{Report, Verdict};
-use opsctl::model::{Code, Finding};
-use opsctl::remedy::{self, Action, AuditLog, Plan, Reap, Selection};
+use opsctl::model::Code;
+use opsctl::remedy::{Action, AuditLog, Reap, Selection};
 use opsctl::survey::{Surveyor, Target};
-use serde::Serialize;
+use serde_json::json;
 
 use self::sandbox::Sandbox;
 use super::context::block_on;
@@ -34,15 +34,6 @@ pub(super) struct Args {
     screen: Screen,
 }
 
-#[derive(Serialize)]
-struct Body<'a> {
-    /// The report before the repair.
-    found: &'a [Finding],
-    plan: &'a Plan,
-    outcome: &'a remedy::Outcome,
-    findings: &'a [Finding],
-}
-
 pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     context.may_act()?;
     let spinner = context.console.spinner("starting an agent");
@@ -54,7 +45,7 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
         ..context.clone()
     };
     // The command line's connection is not used: it would bring the user's token and certificates.
-    let settings = Settings { timeout: scenario::PATIENCE, ..Settings::default() };
+    let settings = Settings { timeout: scenario::TIMEOUT, ..Settings::default() };
     let target = Target { address: Some(address), settings, agent_user: None };
     // Each runtime needs its own surveyor, because connections end with their runtime.
     let surveyor = || Surveyor::new(target.clone());
@@ -64,7 +55,7 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     staged?;
 
     if context.console.json || !tui::has_terminal() {
-        return block_on(narrate(surveyor(), &context));
+        return block_on(tell_story(surveyor(), &context));
     }
     let surveyor = surveyor();
     let live = Live { surveyor, target, refresh: screen.refresh, audit: Some(context.audit) };
@@ -75,12 +66,8 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     Ok(exit)
 }
 
-async fn narrate(mut surveyor: Surveyor, context: &Context) -> CommandResult {
-    let say = |text: String| {
-        if !context.console.json {
-            context.console.say(text);
-        }
-    };
+async fn tell_story(mut surveyor: Surveyor, context: &Context) -> CommandResult {
+    let say = |text: String| context.console.narrate(text);
     let shows_faults = |report: &Report| {
         let has = |code| report.findings.iter().any(|finding| finding.code == code);
         report.suspected.is_empty() && has(Code::Duplicate)
@@ -91,11 +78,9 @@ async fn narrate(mut surveyor: Surveyor, context: &Context) -> CommandResult {
 
     let orphans = found.findings.iter().filter(|finding| finding.code == Code::Orphan);
     let ids: Vec<_> = orphans.map(|finding| finding.id.clone()).collect();
-    say(format!(
-        "$ opsctl reap {} --yes",
-        ids.iter().map(|id| id.as_str()).collect::<Vec<_>>().join(" ")
-    ));
-    let reap = Action::Reap(Reap { selection: Selection::Findings(ids), force: false });
+    let words: Vec<_> = ids.iter().map(|id| id.as_str()).collect();
+    say(format!("$ opsctl reap {} --yes", words.join(" ")));
+    let reap = Action::Reap(Reap::of(Selection::Findings(ids)));
     let plan = reap.plan(&found).map_err(|refusal| failed(refusal.problem.message))?;
     say(action::describe(&plan, &found, context));
     let outcome = plan.apply(&mut surveyor, &context.audit, &|_| {}).await;
@@ -110,19 +95,12 @@ async fn narrate(mut surveyor: Surveyor, context: &Context) -> CommandResult {
     })
     .await?;
     say(format!("\n$ opsctl doctor\n{}", findings::report(context, &clean)));
-    if context.console.json {
-        let body = Body {
-            found: &found.findings,
-            plan: &plan,
-            outcome: &outcome,
-            findings: &clean.findings,
-        };
-        context.console.document(&Document::new(&clean, body));
-    }
-    Ok(Exit::Ok)
+    // `found` is from before the repair, and `findings` from after it.
+    let body = json!({"found": found.findings, "plan": plan, "outcome": outcome, "findings": clean.findings});
+    context.console.conclude(Document::new(&clean, body), Ok(Exit::Ok))
 }
 
 fn failed(why: String) -> Failure {
     let hint = "it needs a writable temporary folder (TMPDIR, or TEMP on Windows) and a loopback interface";
-    Failure::new(Exit::Failed, format!("the demo failed: {why}"), hint)
+    Failure::failed(format!("the demo failed: {why}"), hint)
 }

@@ -24,18 +24,14 @@ const AGENT_LOG: &str = "agent.log";
 const MEMORY_MB: &str = "4096";
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Keep the agent and the folder of `opsctl demo` until standard input closes
-#[derive(clap::Args)]
-pub(crate) struct Args {}
-
 /// The demo's handle on its sandbox process. Dropping it waits for the clean-up.
-pub(crate) struct Sandbox {
+pub(super) struct Sandbox {
     child: Child,
     folder: PathBuf,
 }
 
 impl Sandbox {
-    pub(crate) fn start() -> io::Result<Self> {
+    pub(super) fn start() -> io::Result<Self> {
         let is_for_another_agent = |name: &str| {
             name.starts_with("NOMAD_") || name.starts_with("OPSCTL_") || name == "NOTIFY_SOCKET"
         };
@@ -58,20 +54,20 @@ impl Sandbox {
         Ok(sandbox)
     }
 
-    pub(crate) fn folder(&self) -> &Path {
+    pub(super) fn folder(&self) -> &Path {
         &self.folder
     }
 
-    pub(crate) fn socket(&self) -> PathBuf {
+    pub(super) fn socket(&self) -> PathBuf {
         self.folder.join(DATA).join("agent.sock")
     }
 
-    pub(crate) fn identity(&self) -> io::Result<Identity> {
+    pub(super) fn identity(&self) -> io::Result<Identity> {
         Ok(Pinned::open_pid(Pid(self.child.id()))?.ok_or(io::ErrorKind::NotFound)?.identity())
     }
 
     /// Why the agent has given up, if it has.
-    pub(crate) fn agent_error(&self) -> Option<String> {
+    pub(super) fn agent_error(&self) -> Option<String> {
         let log = fs::read_to_string(self.folder.join(AGENT_LOG)).ok()?;
         log.lines().find_map(|line| line.strip_prefix("error: ")).map(str::to_owned)
     }
@@ -96,9 +92,9 @@ pub(crate) fn run() -> CommandResult {
 
 async fn serve(descendants: &Descendants) -> io::Result<()> {
     let mut shutdown = Shutdown::listen()?;
-    let (lifeline, mut demo_ended) = tokio::sync::oneshot::channel();
+    let (sender, mut demo_ended) = tokio::sync::oneshot::channel();
     thread::Builder::new()
-        .spawn(move || lifeline.send(io::copy(&mut io::stdin(), &mut io::sink())))?;
+        .spawn(move || sender.send(io::copy(&mut io::stdin(), &mut io::sink())))?;
     let folder = tempfile::Builder::new().prefix("opsctl-demo-").tempdir()?;
     let path = os::real_path(folder.path())?;
     let log = File::create(path.join(AGENT_LOG))?;
@@ -120,9 +116,8 @@ async fn serve(descendants: &Descendants) -> io::Result<()> {
     // Everything is frozen first, so the agent restarts nothing.
     let mut terminator = Terminator::new(Termination::forced(), None);
     while descendants.collect() {
-        thread::sleep(
-            terminator.advance(descendants.members(), || {}).unwrap_or(Duration::from_millis(10)),
-        );
+        let pause = terminator.advance(descendants.members(), || {});
+        thread::sleep(pause.unwrap_or(Duration::from_millis(10)));
     }
     drop(agent);
     // Windows keeps a folder for as long as a console's host or a virus scanner is in it.

@@ -12,11 +12,11 @@ use serde_json::{Value, json};
 
 use super::failed;
 use super::sandbox::Sandbox;
-use super::task::{SANDBOX, Trade};
+use super::task::{Role, SANDBOX};
 use crate::commands::Failure;
 
 /// Only a demo that is failing waits this long.
-pub(super) const PATIENCE: Duration = Duration::from_mins(1);
+pub(super) const TIMEOUT: Duration = Duration::from_mins(1);
 
 pub(super) const STORY: &str = "\
 This demo has started an agent and five jobs, and has killed the executors of two. The agent holds
@@ -26,7 +26,7 @@ struct Job {
     id: &'static str,
     group: &'static str,
     task: &'static str,
-    trade: Trade,
+    role: Role,
     count: usize,
     workers: usize,
     /// Its `on_executor_loss`, if its executor is to be killed.
@@ -35,11 +35,11 @@ struct Job {
 
 #[rustfmt::skip]
 const JOBS: [Job; 5] = [
-    Job { id: "cache",      group: "shard",  task: "store",  trade: Trade::Cache, count: 1, workers: 0, fault: None },
-    Job { id: "checkout",   group: "api",    task: "server", trade: Trade::Web,   count: 1, workers: 1, fault: None },
-    Job { id: "ledger",     group: "db",     task: "writer", trade: Trade::Books, count: 1, workers: 1, fault: Some("hold") },
-    Job { id: "mailer",     group: "outbox", task: "sender", trade: Trade::Mail,  count: 1, workers: 1, fault: Some("restart") },
-    Job { id: "storefront", group: "web",    task: "http",   trade: Trade::Web,   count: 2, workers: 2, fault: None },
+    Job { id: "cache",      group: "shard",  task: "store",  role: Role::Cache, count: 1, workers: 0, fault: None },
+    Job { id: "checkout",   group: "api",    task: "server", role: Role::Web,   count: 1, workers: 1, fault: None },
+    Job { id: "ledger",     group: "db",     task: "writer", role: Role::Books, count: 1, workers: 1, fault: Some("hold") },
+    Job { id: "mailer",     group: "outbox", task: "sender", role: Role::Mail,  count: 1, workers: 1, fault: Some("restart") },
+    Job { id: "storefront", group: "web",    task: "http",   role: Role::Web,   count: 2, workers: 2, fault: None },
 ];
 
 /// Returns once the executors are dead and the duplicate runs.
@@ -51,7 +51,7 @@ pub(super) async fn stage(
     let client = surveyor.client().map_err(|problem| failed(problem.message))?;
     let start = Instant::now();
     while let Err(error) = client.agent().await {
-        let is_late = start.elapsed() > PATIENCE;
+        let is_late = start.elapsed() > TIMEOUT;
         if let Some(why) = sandbox.agent_error().or(is_late.then(|| error.to_string())) {
             return Err(failed(why));
         }
@@ -75,9 +75,9 @@ pub(super) async fn stage(
     };
 
     progress("killing two executors");
-    let is_doomed = |task: &str| JOBS.iter().any(|job| job.task == task && job.fault.is_some());
-    let doomed = observation.records.iter().flatten().filter(|record| is_doomed(&record.task));
-    for executor in doomed.filter_map(|record| record.executor) {
+    let has_fault = |task: &str| JOBS.iter().any(|job| job.task == task && job.fault.is_some());
+    let faulty = observation.records.iter().flatten().filter(|record| has_fault(&record.task));
+    for executor in faulty.filter_map(|record| record.executor) {
         let killed = Pinned::open(&executor)
             .and_then(|pinned| pinned.ok_or(io::ErrorKind::NotFound)?.signal(Signal::Kill));
         killed.map_err(|error| failed(format!("cannot kill pid {}: {error}", executor.pid)))?;
@@ -115,7 +115,7 @@ pub(super) async fn until(
         if report.is_complete() && holds(&report) {
             return Ok(report);
         }
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > TIMEOUT {
             let gap = report.unchecked.iter().find(|gap| gap.in_scope).map(|gap| &gap.reason);
             let finding = report.findings.first().map(|finding| &finding.summary);
             let why = report.error.as_ref().map(|it| &it.message).or(gap).or(finding);
@@ -129,8 +129,8 @@ pub(super) async fn until(
 impl Job {
     fn json(&self, sandbox: &Sandbox) -> io::Result<Value> {
         // Two mailers can run side by side because they need no port, so mail is sent twice.
-        let listens = self.trade != Trade::Mail;
-        let mut args = vec!["demo-task".to_owned(), self.trade.to_string()];
+        let listens = self.role != Role::Mail;
+        let mut args = vec!["demo-task".to_owned(), self.role.to_string()];
         args.extend(listens.then(|| "--port=${NOMAD_PORT_main}".to_owned()));
         args.extend((self.workers > 0).then(|| format!("--workers={}", self.workers)));
         let task = json!({

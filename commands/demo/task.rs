@@ -14,12 +14,12 @@ use opsctl::os::{self, Pinned};
 use crate::commands::{CommandResult, Exit, Failure};
 
 /// The variable with the identity of the sandbox process. The tasks end if that process is killed.
-pub(crate) const SANDBOX: &str = "DEMO_SANDBOX";
+pub(super) const SANDBOX: &str = "DEMO_SANDBOX";
 
 /// Play a small service for `opsctl demo`
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    trade: Trade,
+    role: Role,
 
     /// Answer HTTP on this loopback port
     #[arg(long)]
@@ -31,7 +31,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub(crate) enum Trade {
+pub(super) enum Role {
     Books,
     Cache,
     Mail,
@@ -39,7 +39,7 @@ pub(crate) enum Trade {
     Worker,
 }
 
-impl fmt::Display for Trade {
+impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.to_possible_value().unwrap_or_default().get_name())
     }
@@ -47,11 +47,11 @@ impl fmt::Display for Trade {
 
 pub(crate) fn run(args: Args) -> CommandResult {
     play(args).map(|()| Exit::Ok).map_err(|error| {
-        Failure::new(Exit::Failed, format!("cannot play a task: {error}"), "run `opsctl demo`")
+        Failure::failed(format!("cannot play a task: {error}"), "run `opsctl demo`")
     })
 }
 
-fn play(Args { trade, port, workers }: Args) -> io::Result<()> {
+fn play(Args { role, port, workers }: Args) -> io::Result<()> {
     let sandbox = env::var(SANDBOX).ok().and_then(|text| text.parse().ok());
     let sandbox = sandbox.map(|it| Pinned::open(&it)).transpose()?.flatten();
     let sandbox = sandbox.ok_or_else(|| io::Error::other("no demo is running"))?;
@@ -67,27 +67,27 @@ fn play(Args { trade, port, workers }: Args) -> io::Result<()> {
         thread::Builder::new().spawn(move || worker.wait())?;
     }
 
-    let dice = RandomState::new();
+    let hasher = RandomState::new();
     let mut held = Vec::new();
     for round in 0u64.. {
-        let roll = dice.hash_one(round);
+        let random = hasher.hash_one(round);
         // Memory use rises and falls, so that the charts have something to show.
         held.resize((round % 64) as usize * (64 << 10), 1u8);
         held.shrink_to_fit();
         let busy = Instant::now();
-        while busy.elapsed() < Duration::from_millis(roll % trade.appetite_ms()) {
+        while busy.elapsed() < Duration::from_millis(random % role.max_busy_ms()) {
             std::hint::black_box(&held);
         }
-        trade.report(round, roll >> 8);
-        if os::wait_for_exits([&sandbox], Duration::from_millis(400 + (roll >> 32) % 600))? {
+        role.report(round, random >> 8);
+        if os::wait_for_exits([&sandbox], Duration::from_millis(400 + (random >> 32) % 600))? {
             break;
         }
     }
     Ok(())
 }
 
-impl Trade {
-    fn appetite_ms(self) -> u64 {
+impl Role {
+    fn max_busy_ms(self) -> u64 {
         match self {
             Self::Books | Self::Mail => 40,
             Self::Web => 20,
@@ -95,12 +95,12 @@ impl Trade {
         }
     }
 
-    fn report(self, round: u64, roll: u64) {
-        let pick = |choices: &[&'static str]| choices[(roll % choices.len() as u64) as usize];
-        let (serial, millis) = (4800 + round, 2 + (roll >> 8) % 40);
+    fn report(self, round: u64, random: u64) {
+        let pick = |choices: &[&'static str]| choices[(random % choices.len() as u64) as usize];
+        let (serial, millis) = (4800 + round, 2 + (random >> 8) % 40);
         match self {
             Self::Books => log(format_args!("committed batch {serial}: {millis} entries")),
-            Self::Cache => log(format_args!("{serial} keys, hit rate {}%", 90 + roll % 10)),
+            Self::Cache => log(format_args!("{serial} keys, hit rate {}%", 90 + random % 10)),
             Self::Mail => {
                 let kind = pick(&["receipt", "invoice", "shipping notice"]);
                 log(format_args!("sent {kind} for order {serial} in {millis} ms"));

@@ -7,13 +7,13 @@ use clap::ValueEnum;
 use opsctl::diagnose::{Report, Verdict};
 use opsctl::model::text::{printable, span};
 use opsctl::model::{Finding, Locality, Pid, Problem, Severity, duration};
-use opsctl::survey::{Depth, Surveyor, stored};
+use opsctl::survey::{Depth, stored};
 use opsctl::upgrade::{self, Assessment, Baseline, Comparison, TaskResult, Version};
 
 use super::gate_text;
 use crate::commands::context::block_on;
 use crate::commands::source::Source;
-use crate::commands::{Context, Exit, Failure};
+use crate::commands::{Context, Failure};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -81,7 +81,7 @@ impl Examination {
 }
 
 impl Gate {
-    /// `is_saved`: the snapshot is kept, and may be asked about any process.
+    /// `is_saved`: the snapshot will be written, so more processes are read in full.
     pub(super) fn examine(
         &self,
         source: &Source,
@@ -89,36 +89,28 @@ impl Gate {
         context: &Context,
     ) -> Result<Examination, Failure> {
         let load = |path| Baseline::new(stored::load(path)?, &source.options());
-        let baseline = self.baseline.as_deref().map(load).transpose().map_err(usage)?;
+        let baseline =
+            self.baseline.as_deref().map(load).transpose().map_err(Failure::bad_input)?;
         let baseline = baseline.as_ref();
         if source.from.is_some() {
-            let report = source.survey(context, Depth::Tasks)?;
-            return self.judge(report, baseline);
+            return self.judge(source.survey(context, Depth::Tasks)?, baseline);
         }
         let mut surveyor = source.surveyor(context)?;
         surveyor.depth = if is_saved { Depth::Tasks } else { Depth::Candidates };
-        let examine = async || self.examine_once(source, &mut surveyor, baseline).await;
+        let examine = async || {
+            let mut report = source.survey_with(&mut surveyor).await;
+            if let Some(baseline) = baseline {
+                surveyor.add_departures(&mut report.analysis, baseline.observation()).await;
+            } else if self.target_version.is_some() {
+                surveyor.add_restart_facts(&mut report.analysis).await;
+            }
+            self.judge(report, baseline)
+        };
         block_on(self.settle(examine, context))
-    }
-
-    async fn examine_once(
-        &self,
-        source: &Source,
-        surveyor: &mut Surveyor,
-        baseline: Option<&Baseline>,
-    ) -> Result<Examination, Failure> {
-        let mut report = source.survey_with(surveyor).await;
-        if let Some(baseline) = baseline {
-            surveyor.add_departures(&mut report.analysis, baseline.observation()).await;
-        } else if self.target_version.is_some() {
-            surveyor.add_restart_facts(&mut report.analysis).await;
-        }
-        self.judge(report, baseline)
     }
 
     fn judge(
         &self,
-
         mut report: Report,
         baseline: Option<&Baseline>,
     ) -> Result<Examination, Failure> {
@@ -128,7 +120,7 @@ impl Gate {
             Some(FailOn::New) => upgrade::FailOn::New,
         };
         let after = baseline.map(|baseline| baseline.compare(&report, target, fail_on));
-        let after = after.transpose().map_err(usage)?;
+        let after = after.transpose().map_err(Failure::bad_input)?;
         let before = target.filter(|_| after.is_none());
         let before = before.map(|target| upgrade::assess(&report, target, fail_on));
         report.unchecked.extend(before.iter().flat_map(Assessment::unchecked));
@@ -136,12 +128,12 @@ impl Gate {
         Ok(Examination { report, before, after, unsteady: false })
     }
 
-    /// A finding may pass, as while an agent is reattaching. A restart or a move stays a warning.
+    /// A finding may clear, as when an agent finishes reattaching. A restart or a move never does.
     fn is_worth_waiting(&self, found: &Examination) -> bool {
-        let forgiving = found.after.as_ref().filter(|_| matches!(self.fail_on, Some(FailOn::New)));
+        let lenient = found.after.as_ref().filter(|_| matches!(self.fail_on, Some(FailOn::New)));
         let counts = |finding: &Finding| {
             finding.severity > Severity::Info
-                && forgiving.is_none_or(|it| !it.old_findings.contains(&finding.id))
+                && lenient.is_none_or(|it| !it.old_findings.contains(&finding.id))
         };
         found.verdict() > Verdict::Warnings
             || found.before.is_none() && found.report.findings.iter().any(counts)
@@ -160,18 +152,18 @@ impl Gate {
         let (wait, stable_for) =
             (self.wait.unwrap_or_default(), self.stable_for.unwrap_or_default());
         let (start, spinner) = (Instant::now(), context.console.spinner(""));
-        let mut spell: Option<(Instant, _)> = None;
+        let mut stable_since: Option<(Instant, _)> = None;
         loop {
             let is_late = start.elapsed() >= wait;
             if self.is_worth_waiting(&found) {
                 if is_late {
                     return Ok(found);
                 }
-                spell = None;
+                stable_since = None;
                 spinner.set_message(printable(&gate_text::headline(&found)).into_owned());
             } else {
                 let processes = found.processes();
-                let changed = spell.take_if(|(_, earlier)| *earlier != processes).is_some();
+                let changed = stable_since.take_if(|(_, earlier)| *earlier != processes).is_some();
                 if changed && is_late {
                     found.report.error = Some(Problem::new(
                         format!("the agent or a task restarted within {}", span(stable_for)),
@@ -179,7 +171,7 @@ impl Gate {
                     ));
                     return Ok(Examination { unsteady: true, ..found });
                 }
-                let steady = spell.get_or_insert((Instant::now(), processes)).0.elapsed();
+                let steady = stable_since.get_or_insert((Instant::now(), processes)).0.elapsed();
                 if steady >= stable_for {
                     return Ok(found);
                 }
@@ -189,8 +181,4 @@ impl Gate {
             found = examine().await?;
         }
     }
-}
-
-fn usage(problem: Problem) -> Failure {
-    Failure { exit: Exit::Usage, problem }
 }

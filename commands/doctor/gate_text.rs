@@ -1,7 +1,6 @@
 //! The gates' results, for people.
 
-use crossterm::style::Color;
-use opsctl::diagnose::Verdict;
+use opsctl::diagnose::{Incident, Verdict};
 use opsctl::model::Severity;
 use opsctl::model::text::{count, list, printable, span};
 use opsctl::upgrade::{
@@ -9,33 +8,24 @@ use opsctl::upgrade::{
 };
 
 use super::gate::Examination;
+use crate::commands::console::or_dash;
 use crate::commands::{Context, findings};
 
 /// The whole report, which ends in the one verdict.
 pub(super) fn report(context: &Context, found: &Examination) -> String {
-    let mut blocks = vec![printable(&found.report.agent.to_string()).into_owned()];
-    blocks.extend(found.report.incidents().map(|entry| findings::incident(context, entry)));
+    let report = &found.report;
+    let mut blocks: Vec<_> = report.incidents().map(|it| findings::incident(context, it)).collect();
     if let Some(assessment) = &found.before {
         blocks.extend([bugs(assessment), reasons(context, assessment)]);
     }
     if let Some(comparison) = &found.after {
         blocks.extend([tasks(context, comparison), notes(context, found, comparison)]);
     }
-    blocks.push(findings::unchecked(context, &found.report).join("\n"));
-    let (word, colour) = match found.verdict() {
-        Verdict::Healthy => ("passed", Color::Green),
-        Verdict::Warnings => ("warning", Color::Yellow),
-        Verdict::Incomplete => ("unknown", Color::Magenta),
-        Verdict::Critical => ("critical", Color::Red),
-    };
-    let word = found.before.as_ref().map_or(word, |assessment| assessment.verdict.as_str());
-    blocks.push(format!(
-        "{}: {}",
-        context.console.paint(word, colour),
-        printable(&headline(found))
-    ));
-    blocks.retain(|block| !block.is_empty());
-    blocks.join("\n\n")
+    blocks.push(findings::unchecked(context, report));
+    let advice = found.before.as_ref().map(|assessment| assessment.verdict.as_str());
+    let word = advice.or((found.verdict() == Verdict::Healthy).then_some("passed"));
+    blocks.push(findings::verdict(context, found.verdict(), word, &headline(found)));
+    findings::page(report, blocks)
 }
 
 /// Why the verdict is what it is, in one line.
@@ -46,7 +36,7 @@ pub(super) fn headline(found: &Examination) -> String {
             None => format!("nothing stands in the way of {target_version}"),
         };
     }
-    let Some(comparison) = &found.after else { return findings::verdict(&found.report).2 };
+    let Some(comparison) = &found.after else { return findings::counts(&found.report) };
     let changes = comparison.changes.iter().map(|change| change.summary.clone());
     let groups = comparison.tasks.chunk_by(|a, b| (a.result, a.severity) == (b.result, b.severity));
     let tallies = groups.filter_map(|tasks| {
@@ -55,7 +45,7 @@ pub(super) fn headline(found: &Examination) -> String {
         let names = if *severity > Severity::Info { format!(" ({names})") } else { String::new() };
         Some(format!("{} {result}{names}", tasks.len()))
     });
-    let is_new = |it: &opsctl::diagnose::Incident| {
+    let is_new = |it: &Incident| {
         it.findings.iter().any(|finding| !comparison.old_findings.contains(&finding.id))
     };
     let new = found.report.incidents().filter(is_new).count();
@@ -98,10 +88,8 @@ fn bugs(assessment: &Assessment) -> String {
             BugStatus::Remains => "keeps",
             BugStatus::Fixed => "fixes",
         };
-        Some(format!(
-            "Known bugs that {target} {verb}:{}",
-            bugs.iter().map(line).collect::<String>()
-        ))
+        let lines: String = bugs.iter().map(line).collect();
+        Some(format!("Known bugs that {target} {verb}:{lines}"))
     });
     sections.collect::<Vec<_>>().join("\n")
 }
@@ -110,14 +98,13 @@ fn tasks(context: &Context, comparison: &Comparison) -> String {
     if comparison.tasks.is_empty() {
         return String::new();
     }
-    let or_dash = |text: String| if text.is_empty() { "-".to_owned() } else { text };
     let rows = comparison.tasks.iter().map(|task| {
-        let is_loud = task.severity > Severity::Info || task.result == TaskResult::Unknown;
+        let needs_attention = task.severity > Severity::Info || task.result == TaskResult::Unknown;
         let result = task.result.to_string();
         [
             name(task),
             task.alloc_id.short().to_owned(),
-            if is_loud { result.to_uppercase() } else { result },
+            if needs_attention { result.to_uppercase() } else { result },
             or_dash(list(task.pid_before)),
             or_dash(list(&task.pids)),
             task.detail.clone(),
@@ -137,18 +124,12 @@ fn notes(context: &Context, found: &Examination, comparison: &Comparison) -> Str
     let version = printable(&comparison.version_before);
     let mut lines = vec![format!("The baseline is {age} old and of version {version}; {since}.")];
     if !comparison.old_executors.is_empty() {
-        let executors =
-            comparison.old_executors.iter().map(|it| format!("{} ({})", it.pid, it.task));
-        let executors = list(executors);
-        lines.push(format!(
-            "Executors on an old binary until their tasks restart: {}",
-            printable(&executors)
-        ));
+        let old =
+            list(comparison.old_executors.iter().map(|it| format!("{} ({})", it.pid, it.task)));
+        let old = printable(&old);
+        lines.push(format!("Executors on an old binary until their tasks restart: {old}"));
     }
-    lines.extend(comparison.changes.iter().map(|change| {
-        let severity = change.severity.to_string().to_uppercase();
-        let severity = context.console.paint(&severity, findings::colour(change.severity));
-        format!("{severity}  {}", printable(&change.summary))
-    }));
+    let changes = comparison.changes.iter();
+    lines.extend(changes.map(|it| findings::headline(context, it.severity, &it.summary)));
     lines.join("\n")
 }

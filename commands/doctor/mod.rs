@@ -10,7 +10,7 @@ use std::path::PathBuf;
 use clap::ValueEnum;
 use opsctl::attribute::Analysis;
 use opsctl::fleet::{Instance, instances};
-use opsctl::model::{Code, Finding, Observation};
+use opsctl::model::{Code, Finding, Observation, Problem};
 use opsctl::os::{self, Readers};
 use opsctl::survey::stored;
 use opsctl::upgrade::{Assessment, Comparison};
@@ -104,18 +104,12 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         let text = render(format, &context.without_colour(), &found) + "\n";
         if let Err(error) = os::replace_file(path, text.as_bytes(), Readers::Everyone) {
             let message = format!("cannot write {}: {error}", path.display());
-            found.report.error = Some(opsctl::model::Problem::new(
-                message,
-                "choose a writable folder with free space",
-            ));
-            exit = Exit::Failed;
+            let problem = Problem::new(message, "choose a writable folder with free space");
+            (found.report.error, exit) = (Some(problem), Exit::Failed);
         }
     }
-    let shown = if context.console.json {
-        Some(Format::Json)
-    } else {
-        args.output.is_none().then_some(format)
-    };
+    let shown =
+        context.console.json.then_some(Format::Json).or(args.output.is_none().then_some(format));
     let (observation, report) = (found.report.observation(), &found.report);
     let has_nothing =
         observation.processes.is_empty() && observation.agent.is_none() && report.error.is_some();
@@ -125,8 +119,8 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         None => {}
     }
     let is_in_report = matches!(shown, Some(Format::Json | Format::Nagios)) && !args.quiet;
-    let is_news = !args.quiet || matches!(exit, Exit::Failed | Exit::Usage);
-    if let Some(problem) = report.error.as_ref().filter(|_| is_news && !is_in_report) {
+    let must_be_told = !args.quiet || matches!(exit, Exit::Failed | Exit::Usage);
+    if let Some(problem) = report.error.as_ref().filter(|_| must_be_told && !is_in_report) {
         context.console.problem(problem);
     }
     Ok(exit)

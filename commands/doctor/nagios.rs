@@ -21,7 +21,7 @@ pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) ->
     let unknowns: Vec<_> = report.error.iter().map(ToString::to_string).chain(gaps).collect();
     let lines: Vec<_> = match verdict {
         Verdict::Incomplete => unknowns.into_iter().chain(incidents).collect(),
-        Verdict::Healthy => [findings::verdict(report).2].into_iter().chain(incidents).collect(),
+        Verdict::Healthy => [findings::counts(report)].into_iter().chain(incidents).collect(),
         Verdict::Warnings | Verdict::Critical => incidents.chain(unknowns).collect(),
     };
     // A bar would start the performance data.

@@ -32,38 +32,25 @@ pub(super) fn render(report: &Report, verdict: Verdict) -> String {
         ("version", agent.version.as_deref().unwrap_or_default()),
         ("node_id", agent.node_id.as_ref().map(|id| id.as_str()).unwrap_or_default()),
     ]);
-    let plain = |value: i64| vec![(String::new(), value)];
+    let single = |name, help, value: i64| gauge(name, help, [(String::new(), value)]);
+    let status = "0 healthy, 1 warnings, 2 critical, 3 could not see enough";
+    let (complete, taken) = (report.is_complete().into(), report.observation().taken.as_second());
+    let runs = report.analysis.attribution.runs.len() as i64;
     [
-        gauge(
-            "doctor_status",
-            "0 healthy, 1 warnings, 2 critical, 3 could not see enough",
-            plain(Exit::from(verdict) as i64),
-        ),
-        gauge(
-            "doctor_complete",
-            "1 if everything in scope was checked",
-            plain(report.is_complete().into()),
-        ),
-        gauge(
-            "doctor_timestamp_seconds",
-            "When the node was looked at",
-            plain(report.observation().taken.as_second()),
-        ),
-        gauge("doctor_agent_info", "The agent that the report is about", vec![(info, 1)]),
-        gauge(
-            "doctor_runs",
-            "Runs with a live process",
-            plain(report.analysis.attribution.runs.len() as i64),
-        ),
-        gauge("findings", "Findings by code; every code is always present", by_code.collect()),
-        gauge("job_findings", "Findings by job", by_job.into_iter().collect()),
+        single("doctor_status", status, Exit::from(verdict) as i64),
+        single("doctor_complete", "1 if everything in scope was checked", complete),
+        single("doctor_timestamp_seconds", "When the node was looked at", taken),
+        gauge("doctor_agent_info", "The agent that the report is about", [(info, 1)]),
+        single("doctor_runs", "Runs with a live process", runs),
+        gauge("findings", "Findings by code; every code is always present", by_code),
+        gauge("job_findings", "Findings by job", by_job),
     ]
     .join("\n")
 }
 
-fn gauge(name: &str, help: &str, samples: Vec<(String, i64)>) -> String {
+fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, i64)>) -> String {
     let header = format!("# HELP opsctl_{name} {help}.\n# TYPE opsctl_{name} gauge");
-    samples
-        .iter()
-        .fold(header, |text, (labels, value)| format!("{text}\nopsctl_{name}{labels} {value}"))
+    let lines =
+        samples.into_iter().map(|(labels, value)| format!("\nopsctl_{name}{labels} {value}"));
+    header + &lines.collect::<String>()
 }

@@ -90,26 +90,22 @@ struct Partial {
     fleet: Option<Fleet>,
 }
 
-pub(super) fn run(args: Args, context: &Context) -> CommandResult {
+pub(crate) fn run(args: Args, context: &Context) -> CommandResult {
     let mut partial = Partial::default();
     let ended = match &args.from {
         Some(folder) => fleet::read_folder(folder, args.max_age)
             .map(|nodes| partial.fleet = Some(Fleet::new(nodes, None)))
-            .map_err(Failure::bad_name),
+            .map_err(Failure::bad_input),
         None => block_on(run_job(&args, &mut partial, context)),
     };
     let Partial { session, job, fleet } = partial;
     let exit = fleet.as_ref().map_or(Exit::Ok, |fleet| fleet.verdict().into());
-    if !context.console.json {
-        fleet.inspect(|fleet| context.console.say(text::report(context, fleet)));
-        return ended.map(|()| exit);
-    }
-    let (fleet, failure) = (fleet.unwrap_or_default(), ended.err());
+    fleet.iter().for_each(|fleet| context.console.narrate(text::report(context, fleet)));
+    let fleet = fleet.unwrap_or_default();
     let body = json!({"dry_run": args.consent.dry_run, "job": job, "nodes": fleet.nodes, "findings": fleet.findings});
     let mut document = Document::about(session.as_ref(), body).unchecked(&fleet.unchecked);
     document.complete = fleet.is_complete();
-    context.console.document(&document.failing(failure.as_ref().map(|it| &it.problem)));
-    Ok(failure.map_or(exit, |failure| failure.exit))
+    context.console.conclude(document, ended.map(|()| exit))
 }
 
 async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Result<(), Failure> {

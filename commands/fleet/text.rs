@@ -1,12 +1,11 @@
 //! A fleet's report, for people.
 
-use crossterm::style::Color;
 use jiff::Timestamp;
-use opsctl::diagnose::Verdict;
 use opsctl::fleet::{ClusterFinding, Fleet, JOB_ID, NodeResult, Status};
 use opsctl::model::duration;
 use opsctl::model::text::{count, printable, span};
 
+use crate::commands::console::or_dash;
 use crate::commands::{Context, findings};
 
 /// An over-count can have thousands of lines; the JSON has them all.
@@ -17,7 +16,7 @@ pub(super) fn report(context: &Context, fleet: &Fleet) -> String {
     let mut blocks = vec![context.console.table(&header, fleet.nodes.iter().map(row))];
     blocks.extend(fleet.findings.iter().map(|finding| entry(context, finding)));
     let others = fleet.unchecked.iter().filter(|gap| !gap.what.starts_with("node "));
-    blocks.extend(others.map(|gap| format!("UNCHECKED {}: {}", gap.what, printable(&gap.reason))));
+    blocks.extend(others.map(|gap| findings::unchecked_line(context, gap)));
     if fleet.unchecked.iter().any(|gap| gap.reason.contains("Permission denied")) {
         blocks.push(format!("hint: with ACLs on, {JOB_ID} needs the policy in docs/fleet.md"));
     }
@@ -32,7 +31,6 @@ fn row(node: &NodeResult) -> [String; 6] {
     });
     let detail: Vec<_> = finding.into_iter().chain(node.reason.clone()).collect();
     let age = |taken| span(duration::between(taken, Timestamp::now()));
-    let or_dash = |text: Option<String>| text.unwrap_or_else(|| "-".to_owned());
     [
         node.status.as_str().to_owned(),
         node.name.clone(),
@@ -44,33 +42,22 @@ fn row(node: &NodeResult) -> [String; 6] {
 }
 
 fn entry(context: &Context, finding: &ClusterFinding) -> String {
-    let severity = finding.severity.to_string().to_uppercase();
-    let severity = context.console.paint(&severity, findings::colour(finding.severity));
     let shown = finding.evidence.iter().take(EVIDENCE_LIMIT).map(|it| printable(it).into_owned());
     let more = finding.evidence.len().saturating_sub(EVIDENCE_LIMIT);
     let lines = shown.chain((more > 0).then(|| format!("and {more} more")));
-    let headline = format!("{severity}  {}", printable(&finding.summary));
+    let headline = findings::headline(context, finding.severity, &finding.summary);
     lines.fold(headline, |text, line| text + "\n  " + &line)
 }
 
 fn verdict(context: &Context, fleet: &Fleet) -> String {
-    let (word, colour) = match fleet.verdict() {
-        Verdict::Healthy => ("healthy", Color::Green),
-        Verdict::Warnings => ("warning", Color::Yellow),
-        Verdict::Incomplete => ("unknown", Color::Magenta),
-        Verdict::Critical => ("critical", Color::Red),
-    };
     let tally = |status: Status| {
         let number = fleet.nodes.iter().filter(|node| node.status == status).count();
         format!("{number} {}", status.as_str())
     };
     let tallies =
         [Status::Critical, Status::Unchecked, Status::Warning, Status::Healthy].map(tally);
-    format!(
-        "{}: {} ({}); {}",
-        context.console.paint(word, colour),
-        count(fleet.nodes.len(), "node"),
-        tallies.join(", "),
-        count(fleet.findings.len(), "cluster-wide finding"),
-    )
+    let nodes = count(fleet.nodes.len(), "node");
+    let findings = count(fleet.findings.len(), "cluster-wide finding");
+    let counts = format!("{nodes} ({}); {findings}", tallies.join(", "));
+    findings::verdict(context, fleet.verdict(), None, &counts)
 }

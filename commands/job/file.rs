@@ -6,7 +6,7 @@ use opsctl::jobspec::{Diagnostic, Inputs, Invalid, Source};
 use opsctl::remedy::{CheckError, Ending, JobFile};
 use opsctl::wire::job::Level;
 
-use crate::commands::{Console, Failure};
+use crate::commands::{Console, Failure, assignment};
 
 #[derive(clap::Args)]
 pub(super) struct FileArgs {
@@ -20,11 +20,6 @@ pub(super) struct FileArgs {
     /// Set variables from a file in HCL2 or JSON
     #[arg(long = "var-file", value_name = "FILE")]
     variable_files: Vec<PathBuf>,
-}
-
-fn assignment(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write NAME=VALUE")?;
-    Ok((name.to_owned(), value.to_owned()))
 }
 
 impl FileArgs {

@@ -12,7 +12,6 @@ use clap::Subcommand;
 use opsctl::model::Allocation;
 use serde_json::{Value, json};
 
-use super::context::block_on;
 use super::{CommandResult, Context};
 
 #[derive(Subcommand)]
@@ -23,15 +22,13 @@ pub(super) enum Command {
     Validate(validate::Args),
 }
 
-pub(super) fn run(command: Command, context: &Context) -> CommandResult {
-    block_on(async {
-        match command {
-            Command::Run(args) => run::run(args, context).await,
-            Command::Status(args) => status::run(args, context).await,
-            Command::Stop(args) => stop::run(args, context).await,
-            Command::Validate(args) => validate::run(args, context).await,
-        }
-    })
+pub(super) async fn run(command: Command, context: &Context) -> CommandResult {
+    match command {
+        Command::Run(args) => run::run(args, context).await,
+        Command::Status(args) => status::run(args, context).await,
+        Command::Stop(args) => stop::run(args, context).await,
+        Command::Validate(args) => validate::run(args, context).await,
+    }
 }
 
 /// Lets `job` take `-var` and `-var-file` with one dash, as Nomad's users type them.

@@ -45,7 +45,7 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     show_warnings(console, lost_keys);
     diagnostics.extend_from_slice(lost_keys);
     let body = json!({
-        "changed": attempt.changed(),
+        "changed": attempt.changed,
         "outcome": run.map(|run| run.state),
         "job": run.map(|run| &run.rollout.job),
         "allocations": run.iter().flat_map(|run| run.rollout.current()).map(describe).collect::<Value>(),

@@ -1,14 +1,14 @@
 use std::cmp::Reverse;
 
 use jiff::Timestamp;
+use opsctl::client::Session;
 use opsctl::model::text::{printable, span};
-use opsctl::model::{Allocation, ClientStatus, JobListing, duration, explain};
+use opsctl::model::{Allocation, ClientStatus, JobListing, JobStatus, duration, explain};
 use serde_json::{Value, json};
 
 use super::describe;
 use crate::commands::document::Document;
-use crate::commands::{CommandResult, Console, Context};
-use opsctl::client::Session;
+use crate::commands::{CommandResult, Console, Context, console};
 
 /// List the jobs, or show one with its allocations
 ///
@@ -39,10 +39,8 @@ async fn list(session: &Session, console: Console) -> CommandResult {
         true => "No jobs. Start one with `opsctl job run FILE`.".to_owned(),
         false => console.table(&header, jobs.iter().map(row)),
     };
-    console.finish(
-        Document::about(Some(session), json!({"jobs": jobs})),
-        Ok(format!("Jobs on {}\n\n{body}", printable(&session.name()))),
-    )
+    let text = format!("Jobs on {}\n\n{body}", printable(&session.name()));
+    console.finish(Document::about(Some(session), json!({"jobs": jobs})), Ok(text))
 }
 
 async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
@@ -51,13 +49,9 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
     allocations.sort_by_key(|it| (!it.is_wanted(), Reverse(it.created), it.name.clone()));
 
     let state = status(&job.status, job.stopped);
-    let mut lines = vec![
-        format!("On {}", session.name()),
-        format!(
-            "{} job {} in {}, version {}: {state}",
-            job.kind, job.id, job.namespace, job.version
-        ),
-    ];
+    let JobStatus { kind, namespace, version, .. } = &job;
+    let heading = format!("{kind} job {id} in {namespace}, version {version}: {state}");
+    let mut lines = vec![format!("On {}", session.name()), heading];
     lines.extend(Some(job.description.clone()).filter(|said| !said.is_empty()));
     for group in &job.groups {
         let runs =
@@ -65,7 +59,7 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
         let running = allocations.iter().filter(runs).count();
         lines.push(format!("group {}: count {}, {running} running", group.name, group.count));
     }
-    let mut text = lines.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n");
+    let mut text = console::lines(&lines);
     if !allocations.is_empty() {
         let header = ["ALLOC", "NAME", "NODE", "VERSION", "STATUS", "RESTARTS", "AGE"];
         text += &format!("\n\n{}", console.table(&header, allocations.iter().map(row)));

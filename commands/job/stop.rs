@@ -44,9 +44,8 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let mut body = json!(attempt);
     let outcome = attempt.outcome.unwrap_or_default();
     (body["job"], body["findings"]) = (name, json!(outcome.details.findings));
-    context
-        .console
-        .finish(Document::about(Some(&session), body).unchecked(&outcome.details.unchecked), result)
+    let document = Document::about(Some(&session), body).unchecked(&outcome.details.unchecked);
+    context.console.finish(document, result)
 }
 
 async fn perform(

@@ -1,10 +1,10 @@
+use opsctl::client::{Session, job_namespace};
 use opsctl::model::text::printable;
 use serde_json::{Value, json};
 
 use super::file::{FileArgs, explain, show_warnings};
 use crate::commands::document::Document;
 use crate::commands::{CommandResult, Context};
-use opsctl::client::{Session, job_namespace};
 
 /// Check a job file, and run nothing
 ///

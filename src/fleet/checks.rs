@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{Instance, JOB_ID, NodeResult, Standing};
 use crate::model::text::{count, list};
-use crate::model::{AllocId, Scheduler, Servers, Severity};
+use crate::model::{Scheduler, Servers, Severity};
 use crate::upgrade::Version;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -60,15 +60,12 @@ pub(super) fn check(nodes: &[NodeResult], servers: Option<&Servers>) -> Vec<Clus
 /// The instances that count as running. Nodes report at different moments, so a wanted allocation
 /// is left out if any node reports its successor: it is assumed to have been replaced since.
 fn serving(nodes: &[NodeResult]) -> impl Iterator<Item = Placed<'_>> {
-    let all = || {
-        let nodes = nodes.iter().enumerate();
-        nodes.flat_map(|(at, node)| {
-            node.instances.iter().map(move |instance| Placed { at, node, instance })
-        })
-    };
-    let succeeded: HashSet<&AllocId> =
-        all().filter_map(|it| it.instance.previous.as_ref()).collect();
-    all().filter(move |Placed { instance, .. }| match instance.standing {
+    let all = nodes.iter().enumerate().flat_map(|(at, node)| {
+        node.instances.iter().map(move |instance| Placed { at, node, instance })
+    });
+    let succeeded: HashSet<_> =
+        all.clone().filter_map(|it| it.instance.previous.as_ref()).collect();
+    all.filter(move |Placed { instance, .. }| match instance.standing {
         _ if instance.job == JOB_ID => false,
         Standing::Wanted => !succeeded.contains(&instance.alloc_id),
         Standing::Stopping => false,

@@ -1,6 +1,5 @@
 //! Submitting the job, collecting the nodes' reports from its logs, and removing it.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -79,14 +78,14 @@ impl Submission<'_> {
     pub(crate) async fn gather(
         &self,
         evaluation: &str,
-        into: &Gathering,
+        into: &mut Gathering,
         progress: impl Fn(usize),
     ) {
         let mut reading = FuturesUnordered::new();
         let mut listing = Box::pin(self.list(Duration::ZERO, evaluation));
         let mut node_check = Box::pin(self.nodes_down());
         let mut finished = Vec::new();
-        while !into.is_done() {
+        while !into.waiting.is_empty() {
             let room = (AT_ONCE - reading.len()).min(finished.len());
             reading.extend(finished.drain(..room).map(|allocation| self.read(allocation)));
             tokio::select! {
@@ -100,7 +99,7 @@ impl Submission<'_> {
                     node_check = Box::pin(self.nodes_down());
                 }
             }
-            progress(into.results.borrow().len());
+            progress(into.results.len());
         }
     }
 
@@ -119,8 +118,7 @@ impl Submission<'_> {
         let mut allocations = self.client.job_allocations(self.name()).await?;
         let group = self.job.group();
         allocations.retain(|allocation| allocation.group == group);
-        let unplaced = evaluation.map(|mut it| it.failure.or(it.unplaced.remove(&group)));
-        let unplaced = unplaced.map(|why| match why {
+        let unplaced = evaluation.map(|mut it| match it.failure.or(it.unplaced.remove(&group)) {
             Some(why) => format!("Nomad did not place the job there ({why})"),
             None => "Nomad did not place the job there".to_owned(),
         });
@@ -169,8 +167,8 @@ struct Listing {
 
 /// The results so far. It outlives a [`Submission::gather`] that is cut short.
 pub(crate) struct Gathering {
-    waiting: RefCell<HashMap<NodeId, Awaited>>,
-    results: RefCell<Vec<NodeResult>>,
+    waiting: HashMap<NodeId, Awaited>,
+    results: Vec<NodeResult>,
 }
 
 struct Awaited {
@@ -193,32 +191,27 @@ impl Gathering {
                 waiting.insert(listed.id.clone(), Awaited { node, is_being_read: false, stage });
             }
         }
-        Self { waiting: waiting.into(), results: results.into() }
-    }
-
-    pub(crate) fn is_done(&self) -> bool {
-        self.waiting.borrow().is_empty()
+        Self { waiting, results }
     }
 
     /// `why` is the reason for not waiting any longer.
     pub(crate) fn finish(self, why: &str) -> Vec<NodeResult> {
-        let late = self.waiting.into_inner().into_values();
-        let late = late.map(|it| it.node.unchecked(format!("{why}: {}", it.stage)));
-        self.results.into_inner().into_iter().chain(late).collect()
+        let late =
+            self.waiting.into_values().map(|it| it.node.unchecked(format!("{why}: {}", it.stage)));
+        self.results.into_iter().chain(late).collect()
     }
 
-    fn settle(&self, node: &NodeId, report: Result<NodeReport, String>) {
-        let Some(Awaited { node, .. }) = self.waiting.borrow_mut().remove(node) else { return };
-        self.results.borrow_mut().push(match report {
+    fn settle(&mut self, node: &NodeId, report: Result<NodeReport, String>) {
+        let Some(Awaited { node, .. }) = self.waiting.remove(node) else { return };
+        self.results.push(match report {
             Ok(report) => node.reporting(report),
             Err(why) => node.unchecked(why),
         });
     }
 
     /// Returns the allocations whose logs are to be read now.
-    fn observe(&self, listed: Result<Listing, ClientError>) -> Vec<Allocation> {
-        let mut waiting = self.waiting.borrow_mut();
-        let unread = waiting.iter_mut().filter(|(_, awaited)| !awaited.is_being_read);
+    fn observe(&mut self, listed: Result<Listing, ClientError>) -> Vec<Allocation> {
+        let unread = self.waiting.iter_mut().filter(|(_, awaited)| !awaited.is_being_read);
         // Servers that are electing a leader will answer again.
         let Listing { allocations, unplaced } = match listed {
             Ok(listing) => listing,
@@ -242,7 +235,6 @@ impl Gathering {
                 (None, None) => {}
             }
         }
-        drop(waiting);
         skipped.into_iter().for_each(|(id, why)| self.settle(&id, Err(why)));
         finished
     }

@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::attribute::{Analysis, Run, Supervision};
-
-use crate::model::{AllocId, Allocation, Pid, Scheduler, TaskState};
+use crate::model::{AllocId, Allocation, Pid, Scheduler, TaskState, TaskStatus};
 
 /// Public format: an allocation with something still running, as `doctor --json` lists it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -74,10 +73,9 @@ pub fn instances(analysis: &Analysis) -> Vec<Instance> {
         }
     }
     // For drivers that use no executor, trust the API's report that a task is running.
-    for allocation in
-        observation.listed().iter().filter(|it| it.is_wanted() && observation.is_local())
-    {
-        if allocation.tasks.iter().any(|it| !it.has_executor() && it.state == TaskState::Running) {
+    let runs_unseen = |it: &TaskStatus| !it.has_executor() && it.state == TaskState::Running;
+    for allocation in observation.listed().iter().filter(|_| observation.is_local()) {
+        if allocation.is_wanted() && allocation.tasks.iter().any(runs_unseen) {
             by_allocation.entry(&allocation.id).or_default();
         }
     }

@@ -20,7 +20,7 @@ pub struct NodeFilter {
 }
 
 impl NodeFilter {
-    pub fn covers(&self, node: &NodeListing) -> bool {
+    pub(crate) fn covers(&self, node: &NodeListing) -> bool {
         let among = |chosen: &[String], value| chosen.is_empty() || chosen.contains(value);
         among(&self.datacenters, &node.datacenter)
             && among(self.pool.as_slice(), &node.pool)

@@ -17,4 +17,5 @@ pub use self::folder::read_folder;
 pub(crate) use self::gather::{Gathering, Submission, SubmitError};
 pub use self::instance::{Instance, Standing, instances};
 pub use self::job::{DoctorJob, JOB_ID, NodeFilter};
-pub use self::report::{Fleet, NodeReport, NodeResult, Status};
+use self::report::NodeReport;
+pub use self::report::{Fleet, NodeResult, Status};

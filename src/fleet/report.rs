@@ -1,4 +1,4 @@
-//! The nodes' reports, and the one that is made of them.
+//! Each node's report, and the cluster's report that merges them.
 
 use std::cmp::Reverse;
 
@@ -13,7 +13,7 @@ use crate::model::{FindingId, NodeId, NodeListing, Problem, Servers, Severity, U
 /// What `doctor --json` printed. A node's opsctl may be newer than this one, so a finding's code is
 /// not parsed, and what else it has is passed on.
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct NodeReport {
+pub(super) struct NodeReport {
     pub schema: u32,
     pub agent: Option<AgentSummary>,
     pub complete: bool,
@@ -35,7 +35,7 @@ pub struct NodeFinding {
 }
 
 impl NodeReport {
-    pub fn parse(bytes: &[u8]) -> Result<Self, String> {
+    pub(super) fn parse(bytes: &[u8]) -> Result<Self, String> {
         let text = crate::model::encoding::decode(bytes).map_err(|_| "the report is not text")?;
         match serde_json::from_str::<Self>(&text) {
             Ok(report @ Self { schema: 1, .. }) => Ok(report),
@@ -49,7 +49,7 @@ impl NodeReport {
     }
 
     /// What `doctor --json` would print for this report.
-    pub fn of(report: &Report) -> Self {
+    pub(super) fn of(report: &Report) -> Self {
         Self {
             schema: 1,
             agent: Some(report.agent.clone()),
@@ -63,7 +63,7 @@ impl NodeReport {
     }
 }
 
-/// In the order of the table, from the bottom up.
+/// From best to worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
@@ -113,7 +113,7 @@ pub struct NodeResult {
 
 impl NodeResult {
     /// It is unchecked until it is given a report.
-    pub fn of(node: &NodeListing) -> Self {
+    pub(super) fn of(node: &NodeListing) -> Self {
         Self {
             node_id: Some(node.id.clone()),
             name: node.name.clone(),
@@ -123,11 +123,11 @@ impl NodeResult {
         }
     }
 
-    pub fn unchecked(self, reason: impl Into<String>) -> Self {
+    pub(super) fn unchecked(self, reason: impl Into<String>) -> Self {
         Self { status: self.status.max(Status::Unchecked), reason: Some(reason.into()), ..self }
     }
 
-    pub(crate) fn reporting(self, report: NodeReport) -> Self {
+    pub(super) fn reporting(self, report: NodeReport) -> Self {
         let agent = report.agent.unwrap_or_default();
         if let Some((ours, theirs)) = self.node_id.as_ref().zip(agent.node_id.as_ref())
             && ours != theirs
@@ -167,7 +167,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    /// `servers` is `None` if they were not asked, and otherwise says why it is missing.
+    /// `servers` is `None` if they were not asked, and an error if they did not answer.
     pub fn new(mut nodes: Vec<NodeResult>, servers: Option<Result<Servers, String>>) -> Self {
         nodes.sort_by_cached_key(|it| (Reverse(it.status), it.name.clone(), it.node_id.clone()));
         let gap = |it: &NodeResult| {

@@ -5,10 +5,10 @@
 
 use std::time::Duration;
 
-use super::plan::Work;
-use super::reap::{self, Victim};
+use super::reap::{self, describe};
 use super::{Abort, Ending, Execution, Plan, Reap, Selection};
 use crate::attribute::{Analysis, Run, TaskRef};
+use crate::client::ClientError;
 use crate::diagnose::Report;
 use crate::diagnose::cgroup_kill::{self, KillPoint};
 use crate::diagnose::last_copy::is_only_serving_copy;
@@ -21,17 +21,17 @@ use crate::model::{AllocId, Pid, RunId};
 pub(super) struct AtRisk {
     pub(super) allocation: AllocId,
     pub(super) run: RunId,
-    victims: Vec<Victim>,
+    /// The plan of `reap` for it.
+    pub(super) reap: Plan,
 }
 
 /// What one action puts at risk.
 #[derive(Default)]
 pub(super) struct Risks {
-    /// Each with the plan of `reap` for it.
-    stoppable: Vec<(AtRisk, Plan)>,
+    pub(super) stoppable: Vec<AtRisk>,
     /// Every run that Nomad would kill, whether opsctl can stop it first or not.
     runs: Vec<RunId>,
-    warnings: Vec<String>,
+    pub(super) warnings: Vec<String>,
 }
 
 impl Risks {
@@ -40,40 +40,36 @@ impl Risks {
         let (analysis, mut risks) = (&report.analysis, Self::default());
         for run in &analysis.attribution.runs {
             let Some((task, pid)) = run.task.as_ref().zip(run.pids().next()) else { continue };
+            let name = || describe(analysis, run);
             if cgroup_kill::is_unknown(analysis, run) && is_reached(task, KillPoint::AllocationEnds)
             {
                 risks.runs.push(run.id.clone());
                 risks.warnings.push(format!(
-"Nomad may kill the {} run {} of {} with SIGKILL. To stop it in good order first, opsctl needs a token that can read the agent, the node and the job",
-run.supervision, run.id, analysis.name(run)
-));
+                    "Nomad may kill {} with SIGKILL. To stop it in good order first, opsctl needs \
+                     a token that can read the agent, the node and the job",
+                    name()
+                ));
                 continue;
             }
             if !cgroup_kill::of_run(analysis, run).is_some_and(|point| is_reached(task, point)) {
                 continue;
             }
             risks.runs.push(run.id.clone());
+            let allocation = task.alloc.clone();
             match reap_plan(report, run, pid) {
-                Ok(mut plan) => {
-                    let Work::Reap(victims) = std::mem::replace(&mut plan.work, Work::Nothing) else { continue };
-                    risks.stoppable.push((AtRisk { allocation: task.alloc.clone(), run: run.id.clone(), victims }, plan));
-                }
+                Ok(reap) => risks.stoppable.push(AtRisk { allocation, run: run.id.clone(), reap }),
                 Err(why) => risks.warnings.push(format!(
-                    "Nomad kills the {} run {} of {} with SIGKILL; opsctl cannot stop it first: {why}",
-                    run.supervision,
-                    run.id,
-                    analysis.name(run)
+                    "Nomad kills {} with SIGKILL; opsctl cannot stop it first: {why}",
+                    name()
                 )),
             }
             risks.warnings.extend(last_copy_warning(analysis, run));
         }
         for family in &analysis.attribution.ambiguous {
-            let task = analysis.attribution.run(&family.healthy).and_then(|run| run.task.as_ref());
+            let healthy = analysis.attribution.run(&family.healthy);
+            let Some(task) = healthy.and_then(|run| run.task.as_ref()) else { continue };
             let is_killed = |pid: &Pid| {
-                task.is_some_and(|task| {
-                    cgroup_kill::of_process(analysis, task, *pid)
-                        .is_some_and(|it| is_reached(task, it))
-                })
+                cgroup_kill::of_process(analysis, task, *pid).is_some_and(|it| is_reached(task, it))
             };
             let pids: Vec<_> = family.members.iter().map(|it| it.pid).filter(is_killed).collect();
             risks.warnings.extend(pids.first().map(|first| {
@@ -90,44 +86,43 @@ run.supervision, run.id, analysis.name(run)
     pub(super) fn includes(&self, run: &Run) -> bool {
         self.runs.contains(&run.id)
     }
+}
 
-    pub(super) fn strays(&self) -> Vec<AtRisk> {
-        self.stoppable.iter().map(|(stray, _)| stray.clone()).collect()
+impl AtRisk {
+    /// Adds the steps that stop this stray. `when` begins each, as in "first".
+    pub(super) fn add_steps(&self, plan: &mut Plan, when: &str) {
+        let step = |step| format!("{when}, since Nomad would kill it with its cgroup, {step}");
+        plan.steps.extend(self.reap.steps.iter().map(step));
+        plan.processes.extend_from_slice(&self.reap.processes);
+        plan.findings.extend_from_slice(&self.reap.findings);
     }
+}
 
-    /// Each stray that opsctl can stop, with the plan of `reap` for it.
-    pub(super) fn into_stoppable(self) -> Vec<(AtRisk, Plan)> {
-        self.stoppable
+/// Adds the strays of the tasks that an action stops: as first steps if Nomad would kill them, and
+/// otherwise as left alone. `is_reached` says which of Nomad's cleanups the action causes.
+pub(super) fn add_strays(
+    plan: &mut Plan,
+    report: &Report,
+    is_meant: impl Fn(&TaskRef) -> bool,
+    is_reached: impl Fn(KillPoint) -> bool,
+) {
+    let analysis = &report.analysis;
+    let risks = Risks::find(report, |task, point| is_meant(task) && is_reached(point));
+    risks.stoppable.iter().for_each(|stray| stray.add_steps(plan, "first"));
+    let is_left = |run: &&Run| {
+        run.is_stray() && !risks.includes(run) && run.task.as_ref().is_some_and(&is_meant)
+    };
+    for run in analysis.attribution.runs.iter().filter(is_left) {
+        let outlook = match analysis.observation.kind() {
+            _ if run.blocks_its_slot() => "the agent may wait for until it is reaped",
+            Some(kind) if !kind.has_our_executors() => "Nomad does not end",
+            _ => "the agent may not be able to end",
+        };
+        let name = describe(analysis, run);
+        plan.left_alone.push(format!("{name}, which {outlook}: see `opsctl doctor`"));
     }
-
-    /// Adds the steps for the strays that `is_meant` picks. `when` begins each, as in "first".
-    pub(super) fn add_steps(
-        &self,
-        plan: &mut Plan,
-        when: &str,
-        is_meant: impl Fn(&AtRisk) -> bool,
-    ) {
-        for (_, reap) in self.stoppable.iter().filter(|(stray, _)| is_meant(stray)) {
-            plan.steps.extend(
-                reap.steps.iter().map(|step| {
-                    format!("{when}, since Nomad would kill it with its cgroup, {step}")
-                }),
-            );
-            plan.processes.extend(reap.processes.iter().cloned());
-            plan.findings.extend(reap.findings.iter().cloned());
-        }
-    }
-
-    /// Adds every stray as a first step, and gives the strays.
-    pub(super) fn add_to(&self, plan: &mut Plan) -> Vec<AtRisk> {
-        self.add_steps(plan, "first", |_| true);
-        self.add_warnings(plan);
-        self.strays()
-    }
-
-    pub(super) fn add_warnings(&self, plan: &mut Plan) {
-        plan.follows.extend(self.warnings.iter().cloned());
-    }
+    plan.follows.extend(risks.warnings);
+    plan.strays = risks.stoppable;
 }
 
 fn reap_plan(report: &Report, run: &Run, pid: Pid) -> Result<Plan, String> {
@@ -136,8 +131,7 @@ fn reap_plan(report: &Report, run: &Run, pid: Pid) -> Result<Plan, String> {
     if observer.is_some_and(|me| analysis.processes(run).any(|it| !me.user.may_signal(it.user))) {
         return Err("it belongs to another user; run opsctl as root".to_owned());
     }
-    let reap = Reap { selection: Selection::Pid(pid), force: false };
-    reap.plan(analysis, report).map_err(|refusal| refusal.problem.message)
+    Reap::of(Selection::Pid(pid)).plan(report).map_err(|refusal| refusal.problem.message)
 }
 
 fn last_copy_warning(analysis: &Analysis, run: &Run) -> Option<String> {
@@ -155,7 +149,7 @@ fn last_copy_warning(analysis: &Analysis, run: &Run) -> Option<String> {
 
 /// The longest that stopping these one after another takes.
 pub(super) fn time_to_stop(strays: &[AtRisk]) -> Duration {
-    let policies = strays.iter().flat_map(|it| &it.victims).filter_map(|victim| victim.stop);
+    let policies = strays.iter().flat_map(|it| it.reap.victims()).filter_map(|victim| victim.stop);
     policies
         .map(|it| Termination::longest(it.timeout))
         .fold(Duration::ZERO, Duration::saturating_add)
@@ -165,10 +159,10 @@ pub(super) fn time_to_stop(strays: &[AtRisk]) -> Duration {
 /// ends nothing. It is not awaited if there is nothing to stop.
 pub(super) async fn stop(
     strays: &[AtRisk],
-    permission: impl Future<Output = Result<(), crate::client::ClientError>>,
+    permission: impl Future<Output = Result<(), ClientError>>,
     execution: &mut Execution<'_>,
 ) -> Result<(), Abort> {
-    let victims: Vec<_> = strays.iter().flat_map(|it| it.victims.clone()).collect();
+    let victims: Vec<_> = strays.iter().flat_map(|it| it.reap.victims().to_vec()).collect();
     if victims.is_empty() {
         return Ok(());
     }
@@ -177,7 +171,7 @@ pub(super) async fn stop(
         // The action goes on, and its own check afterwards lists what is still alive then.
         Err(Abort(Ending::Survived, problem)) => {
             execution.outcome.survivors.clear();
-            execution.outcome.notes.push(format!("{problem}, and is left to Nomad's SIGKILL"));
+            execution.note(format!("{problem}, and is left to Nomad's SIGKILL"));
             Ok(())
         }
         other => other,

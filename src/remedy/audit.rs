@@ -9,8 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::is_alive;
-use super::{Action, OnProgress, Outcome, Plan, ProcessSummary};
+use super::{Action, OnProgress, Outcome, Plan, ProcessSummary, is_alive};
 use crate::model::Problem;
 use crate::os;
 
@@ -28,8 +27,7 @@ pub(super) struct Entry<'a> {
     /// `None` for a routine action that goes ahead without a record.
     file: Option<File>,
     id: String,
-    /// Whether command lines are left out, because they can hold a job's variables.
-    hides_arguments: bool,
+    is_routine: bool,
 }
 
 impl AuditLog {
@@ -37,33 +35,15 @@ impl AuditLog {
         Self { path: path.unwrap_or_else(os::default_audit_log) }
     }
 
-    pub(super) async fn begin(
-        &self,
-        plan: &Plan,
-        progress: OnProgress<'_>,
-    ) -> Result<Entry<'_>, Problem> {
-        let file = os::open_own_log(&self.path).map_err(|error| self.unwritable(&error))?;
-        let mut entry =
-            Entry { file: Some(file), hides_arguments: plan.is_routine(), ..self.unrecorded() };
-        if !plan.is_routine() {
-            entry.lock(progress).await?;
-        }
-        entry.record(plan)?;
-        Ok(entry)
-    }
-
-    pub(super) fn unrecorded(&self) -> Entry<'_> {
-        Entry {
-            log: self,
-            file: None,
-            id: uuid::Uuid::new_v4().to_string(),
-            hides_arguments: false,
-        }
+    /// The entry of one action. Nothing is recorded until [`Entry::begin`] has succeeded.
+    pub(super) fn entry(&self, plan: &Plan) -> Entry<'_> {
+        let id = uuid::Uuid::new_v4().to_string();
+        Entry { log: self, file: None, id, is_routine: plan.is_routine() }
     }
 
     /// Whether this action has been taken on this finding id or PID before, and its result still
     /// holds. That distinguishes a harmless rerun from a mistyped target.
-    pub(crate) fn has_settled(&self, action: &Action, target: &str) -> Result<bool, Problem> {
+    pub(super) fn has_settled(&self, action: &Action, target: &str) -> Result<bool, Problem> {
         let mentions = |record: Value| {
             let list = |key: &str| record["plan"][key].as_array().into_iter().flatten();
             let mut named = list("findings").chain(list("processes").map(|it| &it["pid"]));
@@ -106,6 +86,19 @@ impl AuditLog {
 }
 
 impl Entry<'_> {
+    pub(super) async fn begin(
+        &mut self,
+        plan: &Plan,
+        progress: OnProgress<'_>,
+    ) -> Result<(), Problem> {
+        let file = os::open_own_log(&self.log.path).map_err(|error| self.log.unwritable(&error))?;
+        self.file = Some(file);
+        if !self.is_routine {
+            self.lock(progress).await?;
+        }
+        self.record(plan).inspect_err(|_| self.file = None)
+    }
+
     pub(super) async fn lock(&self, progress: OnProgress<'_>) -> Result<(), Problem> {
         let start = Instant::now();
         while let Some(Err(error)) = self.file.as_ref().map(os::try_lock) {
@@ -119,7 +112,7 @@ impl Entry<'_> {
     }
 
     /// Lets other repairs run while this one only waits.
-    pub(crate) fn unlock(&self) {
+    pub(super) fn unlock(&self) {
         // At worst the others wait until it ends.
         let _ = self.file.as_ref().map(os::unlock);
     }
@@ -127,11 +120,18 @@ impl Entry<'_> {
     /// Records the action's plan, or a further one that it makes while it runs.
     pub(super) fn record(&mut self, plan: &Plan) -> Result<(), Problem> {
         let plan = Plan { processes: self.recorded(&plan.processes), ..plan.clone() };
+        let mut agent = json!(plan.agent);
+        // A routine action seldom surveys the node, so `false` would claim more than is known.
+        if self.is_routine
+            && let Some(keys) = agent.as_object_mut()
+        {
+            keys.remove("local");
+        }
         self.append(json!({
             "event": "begin",
             "user": os::host().unwrap_or_default().user_name(os::current_user()),
             "sudo_user": os::user_behind_root(),
-            "agent": plan.agent,
+            "agent": agent,
             "plan": plan,
         }))
     }
@@ -141,17 +141,16 @@ impl Entry<'_> {
         outcome: &Outcome,
         error: Option<&Problem>,
     ) -> Result<(), Problem> {
-        let outcome = Outcome {
-            killed: self.recorded(&outcome.killed),
-            survivors: self.recorded(&outcome.survivors),
-            ..outcome.clone()
-        };
+        let (killed, survivors) =
+            (self.recorded(&outcome.killed), self.recorded(&outcome.survivors));
+        let outcome = Outcome { killed, survivors, ..outcome.clone() };
         self.append(json!({ "event": "end", "outcome": outcome, "error": error }))
     }
 
+    /// A routine action leaves command lines out, because they can hold a job's variables.
     fn recorded(&self, processes: &[ProcessSummary]) -> Vec<ProcessSummary> {
         let mut processes = processes.to_vec();
-        if self.hides_arguments {
+        if self.is_routine {
             processes.iter_mut().for_each(|it| it.command.clone_from(&it.program));
         }
         processes

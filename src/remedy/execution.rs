@@ -4,13 +4,14 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use super::audit::Entry;
-use super::{Ending, Outcome};
+use super::{Ending, Outcome, Plan};
 use crate::client::ClientError;
 use crate::model::Problem;
 use crate::model::text::span;
 use crate::survey::Surveyor;
 
 pub(super) struct Execution<'a> {
+    pub(super) plan: &'a Plan,
     pub(super) surveyor: &'a mut Surveyor,
     pub(super) entry: Entry<'a>,
     pub(super) progress: OnProgress<'a>,
@@ -69,6 +70,10 @@ impl From<ClientError> for Abort {
 }
 
 impl Abort {
+    pub(super) fn new(ending: Ending, message: impl Into<String>, hint: impl Into<String>) -> Self {
+        Self(ending, Problem::new(message, hint))
+    }
+
     /// For a failed read that was to verify the action.
     pub(super) fn unverified(error: ClientError) -> Self {
         Self(Ending::Unverified, error.into())
@@ -95,6 +100,11 @@ impl From<Problem> for PollError {
 }
 
 impl Execution<'_> {
+    /// Adds to what the outcome reports as done.
+    pub(super) fn note(&mut self, note: impl Into<String>) {
+        self.outcome.notes.push(note.into());
+    }
+
     /// Calls `waits_for` until it names nothing to wait for. `None` is no limit.
     pub(super) async fn poll<P: Into<Progress>>(
         &mut self,
@@ -119,7 +129,7 @@ impl Execution<'_> {
                     format!("gave up waiting after {}: {progress}", span(start.elapsed()));
                 let hint =
                     "the agent carries on; run the command again, or `opsctl doctor` on the node";
-                return Err(Abort(Ending::GaveUp, Problem::new(message, hint)));
+                return Err(Abort::new(Ending::GaveUp, message, hint));
             }
             (self.progress)(progress);
             let pause =

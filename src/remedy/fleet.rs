@@ -19,10 +19,9 @@ impl FleetDoctor {
     /// Finds the nodes that the job is for.
     pub async fn read(session: &Session, job: DoctorJob) -> Result<Self, LookupError> {
         if !session.agent.kind.has_servers() {
+            let message = "the embedded agent is one node, and has no fleet";
             let hint = "gather `opsctl doctor --json` from each host, and merge them with --from";
-            return Err(
-                Problem::new("the embedded agent is one node, and has no fleet", hint).into()
-            );
+            return Err(Problem::new(message, hint).into());
         }
         let mut nodes = session.client.nodes().await?;
         nodes.retain(|node| job.filter.covers(node));
@@ -55,7 +54,7 @@ impl FleetDoctor {
         let mut shutdown = Shutdown::listen().map_err(|error| {
             Problem::new(format!("cannot listen for Ctrl-C: {error}"), "try again")
         })?;
-        let (submission, gathering) = (Submission { client, job }, Gathering::new(nodes));
+        let (submission, mut gathering) = (Submission { client, job }, Gathering::new(nodes));
         let submitted = submission.submit().await;
         if submitted.is_err() {
             // The first failure is the one to report, and a job that is left behind expires.
@@ -66,16 +65,13 @@ impl FleetDoctor {
             SubmitError::Busy(expires) => {
                 let until = expires.map(|time| format!(", until {time:.0}")).unwrap_or_default();
                 let message = format!("another run has the job {JOB_ID}{until}; nothing changed");
-                Abort(Ending::Refused, Problem::new(message, format!("wait for it, or {removal}")))
+                Abort::new(Ending::Refused, message, format!("wait for it, or {removal}"))
             }
         })?;
         execution.outcome.changed = true;
-        let gather = submission.gather(&evaluation, &gathering, |done| {
+        let gather = submission.gather(&evaluation, &mut gathering, |done| {
             let measure = Some(Measure::Done { done, total: nodes.len() });
-            (execution.progress)(Progress {
-                step: "waiting for the nodes' reports".to_owned(),
-                measure,
-            });
+            (execution.progress)(Progress { measure, .."waiting for the nodes' reports".into() });
         });
         let is_interrupted = tokio::select! {
             _ = tokio::time::timeout(job.timeout, gather) => false,
@@ -85,16 +81,11 @@ impl FleetDoctor {
         let results = gathering.finish(if is_interrupted { "interrupted" } else { &late });
         execution.outcome.details.fleet = Some(Fleet::new(results, servers));
         submission.remove().await.map_err(|error| {
-            Abort(
-                Ending::Survived,
-                Problem::new(format!("the job was not removed: {error}"), removal),
-            )
+            Abort::new(Ending::Survived, format!("the job was not removed: {error}"), removal)
         })?;
         if is_interrupted {
-            return Err(Abort(
-                Ending::GaveUp,
-                Problem::new("interrupted; the job is removed", "run it again"),
-            ));
+            let message = "interrupted; the job is removed";
+            return Err(Abort::new(Ending::GaveUp, message, "run it again"));
         }
         Ok(())
     }

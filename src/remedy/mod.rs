@@ -18,7 +18,6 @@ mod reap;
 mod target;
 
 pub use self::adopt::Adopt;
-use self::allocation::AllocationStop;
 pub use self::allocation::AllocationTarget;
 pub use self::audit::AuditLog;
 pub use self::drain::DrainRequest;
@@ -28,7 +27,7 @@ pub use self::fleet::FleetDoctor;
 pub use self::job::{CheckError, CheckedJob, JobFile, JobRun, JobStop, RunResult};
 use self::plan::Work;
 pub use self::plan::{Details, Ending, Outcome, Plan, ProcessSummary, Refusal, RefusalKind};
-pub use self::reap::{Reap, Selection};
+pub use self::reap::{Reap, Selection, names_stray};
 pub use self::target::ProcessTarget;
 
 use crate::diagnose::Report;
@@ -60,7 +59,7 @@ impl Action {
         matches!(self, Self::Drain(_)) && report.agent.kind.is_some_and(|it| it.has_servers())
     }
 
-    /// Reads that. What is not read, the plan calls unknown.
+    /// Reads what the plan needs from the cluster. What is not read, it reports as unknown.
     pub async fn read_cluster(&mut self, surveyor: &mut Surveyor, report: &Report) {
         if self.needs_cluster(report)
             && let (Self::Drain(drain), Ok(client)) = (self, surveyor.client())
@@ -70,15 +69,14 @@ impl Action {
     }
 
     pub fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
-        let analysis = &report.analysis;
         match self {
-            Self::Reap(reap) => reap.plan(analysis, report),
-            Self::Adopt(adopt) => adopt.plan(analysis, report),
-            Self::Release(target) => adopt::plan_release(target, analysis, report),
-            Self::Drain(drain) => drain.plan(analysis, report),
-            Self::UndoDrain => drain::plan_undo(analysis, report),
-            Self::Restart(subject, task) => subject.plan_restart(task.as_deref(), report),
-            Self::StopAllocation(subject) => Ok(AllocationStop::plan(subject, report)),
+            Self::Reap(reap) => reap.plan(report),
+            Self::Adopt(adopt) => adopt.plan(report),
+            Self::Release(target) => adopt::plan_release(target, report),
+            Self::Drain(drain) => drain.plan(report),
+            Self::UndoDrain => drain::plan_undo(report),
+            Self::Restart(target, task) => target.plan_restart(task.as_deref(), report),
+            Self::StopAllocation(target) => Ok(target.plan_stop(report)),
             Self::Signal(target, task, signal) => {
                 target.plan_signal(task.as_deref(), *signal, report)
             }
@@ -97,25 +95,22 @@ impl Action {
     ) -> Result<Option<Plan>, Refusal> {
         let unreadable = |problem| Refusal { kind: RefusalKind::Blind, problem };
         loop {
-            match self.plan(report) {
+            let settled = match self.plan(report) {
                 Err(Refusal { kind: RefusalKind::Unknown(target), .. })
                     if audit.has_settled(&self, &target).map_err(unreadable)? =>
                 {
-                    let Some(rest) = self.without(&target) else { return Ok(None) };
-                    self = rest;
+                    target
                 }
                 planned => return planned.map(Some),
+            };
+            let Self::Reap(Reap { selection: Selection::Findings(ids), .. }) = &mut self else {
+                return Ok(None);
+            };
+            ids.retain(|id| id.as_str() != settled);
+            if ids.is_empty() {
+                return Ok(None);
             }
         }
-    }
-
-    /// The same action for its other targets, if it has any.
-    fn without(mut self, target: &str) -> Option<Self> {
-        let Self::Reap(Reap { selection: Selection::Findings(ids), .. }) = &mut self else {
-            return None;
-        };
-        ids.retain(|id| id.as_str() != target);
-        (!ids.is_empty()).then_some(self)
     }
 }
 
@@ -128,18 +123,17 @@ impl Plan {
         audit: &AuditLog,
         progress: OnProgress<'_>,
     ) -> Result<Outcome, Problem> {
+        let (mut entry, mut outcome) = (audit.entry(self), Outcome::default());
         if self.is_empty() {
-            return Ok(Outcome::default());
+            return Ok(outcome);
         }
-        let mut outcome = Outcome::default();
-        let entry = match audit.begin(self, progress).await {
+        match entry.begin(self, progress).await {
             Err(problem) if self.is_routine() => {
                 outcome.warnings.push(format!("this is not on record: {problem}"));
-                audit.unrecorded()
             }
             other => other?,
-        };
-        let mut execution = Execution { surveyor, entry, progress, outcome };
+        }
+        let mut execution = Execution { plan: self, surveyor, entry, progress, outcome };
         let ended = self.act(&mut execution).await;
         let Execution { mut entry, mut outcome, .. } = execution;
         if let Err(Abort(ending, problem)) = ended {
@@ -155,10 +149,8 @@ impl Plan {
         }
         // Nomad's messages and the task's stderr can quote the job's variables.
         let withheld = Problem::new("the job is not running as asked", "see `opsctl job status`");
-        let error = outcome
-            .problem
-            .as_ref()
-            .map(|it| if matches!(self.work, Work::RunJob(_)) { &withheld } else { it });
+        let is_job_run = matches!(self.work, Work::RunJob(_));
+        let error = outcome.problem.as_ref().map(|it| if is_job_run { &withheld } else { it });
         if let Err(problem) = entry.end(&outcome, error) {
             outcome.warnings.push(problem.message);
         }
@@ -176,18 +168,14 @@ impl Plan {
             Work::Release(release) => release.apply(execution).await,
             Work::Drain(drain) => drain::apply(drain, execution).await,
             Work::UndoDrain(node) => drain::undo(node, execution).await,
-            Work::Restart { target, task, strays } => {
-                target.restart(task.as_deref(), strays, &self.processes, execution).await
-            }
-            Work::StopAllocation(stop) => stop.apply(&self.processes, execution).await,
-            Work::Signal { allocation, tasks, signal } => {
-                allocation::signal(allocation, tasks, *signal, execution).await
+            Work::Restart(target, task) => target.restart(task.as_deref(), execution).await,
+            Work::StopAllocation(target) => target.stop(execution).await,
+            Work::Signal(target, task, signal) => {
+                target.signal(task.as_deref(), *signal, execution).await
             }
             Work::RunJob(run) => run.apply(execution).await,
             Work::FleetDoctor(doctor) => doctor.apply(execution).await,
-            Work::StopJob { stop, strays, node } => {
-                stop.apply(strays, node.as_ref(), execution).await
-            }
+            Work::StopJob(stop) => stop.apply(execution).await,
         }
     }
 }

@@ -1,23 +1,24 @@
 //! What an action will do, and what came of it.
 
+use std::fmt::Display;
+
 use serde::Serialize;
 
 use super::adopt::{Adoption, Release};
-use super::allocation::AllocationStop;
 use super::at_risk::AtRisk;
 use super::drain::DrainWork;
 use super::reap::Victim;
 use super::{AllocationTarget, FleetDoctor, JobRun, JobStop, RunResult};
+use crate::attribute::Analysis;
 use crate::client::ClientError;
 use crate::diagnose::{AgentSummary, Report};
 use crate::fleet::Fleet;
 use crate::model::{
-    AllocId, Finding, FindingId, Identity, Node, NodeId, Observation, Pid, Problem, Process, RunId,
-    Signal, Unchecked,
+    Finding, FindingId, Identity, Node, Pid, Problem, Process, RunId, Signal, Unchecked,
 };
 
 /// Public format: `plan` in JSON documents and in the audit log.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
     /// Also the question that confirms it: "Reap 2 runs".
     pub title: String,
@@ -33,12 +34,16 @@ pub struct Plan {
     pub left_alone: Vec<String>,
     /// What will happen next, without opsctl.
     pub follows: Vec<String>,
+    /// The strays that opsctl stops itself, because Nomad would kill them during the work.
+    #[serde(skip)]
+    pub(super) strays: Vec<AtRisk>,
     #[serde(skip)]
     pub(super) work: Work,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub(super) enum Work {
+    #[default]
     Nothing,
     Reap(Vec<Victim>),
     /// The embedded agent takes its own run back.
@@ -51,24 +56,12 @@ pub(super) enum Work {
     Release(Release),
     Drain(DrainWork),
     UndoDrain(Node),
-    Restart {
-        target: AllocationTarget,
-        task: Option<String>,
-        strays: Vec<AtRisk>,
-    },
-    StopAllocation(AllocationStop),
-    Signal {
-        allocation: AllocId,
-        tasks: Vec<String>,
-        signal: Signal,
-    },
+    Restart(AllocationTarget, Option<String>),
+    StopAllocation(AllocationTarget),
+    Signal(AllocationTarget, Option<String>, Signal),
     RunJob(JobRun),
     FleetDoctor(FleetDoctor),
-    StopJob {
-        stop: JobStop,
-        strays: Vec<AtRisk>,
-        node: Option<NodeId>,
-    },
+    StopJob(JobStop),
 }
 
 impl Plan {
@@ -77,34 +70,23 @@ impl Plan {
         words: impl IntoIterator<Item = impl Into<String>>,
         report: &Report,
     ) -> Self {
-        let address = report
-            .agent
-            .address
-            .iter()
-            .flat_map(|address| ["--address".to_owned(), address.clone()]);
-        Self {
-            title,
-            command: ["opsctl".to_owned()]
-                .into_iter()
-                .chain(words.into_iter().map(Into::into))
-                .chain(address)
-                .collect(),
-            agent: report.agent.clone(),
-            steps: Vec::new(),
-            processes: Vec::new(),
-            findings: Vec::new(),
-            left_alone: Vec::new(),
-            follows: Vec::new(),
-            work: Work::Nothing,
+        let mut command = vec!["opsctl".to_owned()];
+        command.extend(words.into_iter().map(Into::into));
+        if let Some(address) = &report.agent.address {
+            command.extend(["--address".to_owned(), address.clone()]);
         }
+        Self { title, command, agent: report.agent.clone(), ..Self::default() }
     }
 
     /// Whether it is everyday work, which neither waits for the audit log nor fails without it.
     pub(super) fn is_routine(&self) -> bool {
-        matches!(
-            self.work,
-            Work::StopJob { .. } | Work::RunJob(_) | Work::Signal { .. } | Work::FleetDoctor(_)
-        )
+        use Work::{FleetDoctor, RunJob, Signal, StopJob};
+        matches!(self.work, StopJob(_) | RunJob(_) | Signal(..) | FleetDoctor(_))
+    }
+
+    /// Empty unless this is a plan of `reap`.
+    pub(super) fn victims(&self) -> &[Victim] {
+        if let Work::Reap(victims) = &self.work { victims } else { &[] }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -130,15 +112,18 @@ fn as_text<S: serde::Serializer>(identity: &Identity, serializer: S) -> Result<S
 }
 
 impl ProcessSummary {
-    pub(super) fn of(observation: &Observation, process: &Process) -> Self {
-        let (user, command) = (observation.host.user_name(process.user), process.command_line());
-        Self {
+    pub(super) fn of<'a>(
+        analysis: &Analysis,
+        processes: impl IntoIterator<Item = &'a Process>,
+    ) -> Vec<Self> {
+        let summary = |process: &Process| Self {
             pid: process.pid(),
             identity: process.identity,
-            user,
-            command,
+            user: analysis.observation.host.user_name(process.user),
+            command: process.command_line(),
             program: process.name.clone(),
-        }
+        };
+        processes.into_iter().map(summary).collect()
     }
 }
 
@@ -166,30 +151,23 @@ impl Refusal {
 
     pub(super) fn blind(report: &Report) -> Self {
         let gap = report.unchecked.iter().find(|entry| entry.in_scope);
-        let problem = report.error.clone().unwrap_or_else(|| {
-            let why = gap.map(|gap| format!(": {}", gap.reason)).unwrap_or_default();
-            Problem::new(
-                format!("too little can be seen to act safely{why}"),
-                match report.agent.local {
-                    true => "`opsctl doctor` lists all that could not be checked",
-                    false => "run it on the node itself, as root",
-                },
-            )
-        });
-        Self { kind: RefusalKind::Blind, problem }
+        let why = gap.map(|gap| format!(": {}", gap.reason)).unwrap_or_default();
+        let hint = match report.agent.local {
+            true => "`opsctl doctor` lists all that could not be checked",
+            false => "run it on the node itself, as root",
+        };
+        let problem = Problem::new(format!("too little can be seen to act safely{why}"), hint);
+        Self { kind: RefusalKind::Blind, problem: report.error.clone().unwrap_or(problem) }
     }
 
     /// An incomplete report cannot show that the target does not exist.
-    pub(super) fn unknown(report: &Report, noun: &str, name: impl ToString) -> Self {
+    pub(super) fn unknown(report: &Report, noun: &str, name: impl Display) -> Self {
         if !report.is_complete() {
             return Self::blind(report);
         }
-        let name = name.to_string();
-        let problem = Problem::new(
-            format!("there is no {noun} {name}"),
-            "`opsctl doctor` lists what there is now",
-        );
-        Self { kind: RefusalKind::Unknown(name), problem }
+        let hint = "`opsctl doctor` lists what there is now";
+        let problem = Problem::new(format!("there is no {noun} {name}"), hint);
+        Self { kind: RefusalKind::Unknown(name.to_string()), problem }
     }
 }
 

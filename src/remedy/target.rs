@@ -1,9 +1,9 @@
-//! How `adopt` and `release` are told which process is meant.
+//! Finding the process, finding or run that the operator means.
 
 use super::Refusal;
-use crate::attribute::Analysis;
+use crate::attribute::{Analysis, Run};
 use crate::diagnose::Report;
-use crate::model::{Code, FindingId, Pid, Process};
+use crate::model::{Code, Finding, FindingId, Pid, Process};
 
 #[derive(Clone, Debug)]
 pub enum ProcessTarget {
@@ -13,27 +13,20 @@ pub enum ProcessTarget {
 }
 
 impl ProcessTarget {
-    pub(super) fn resolve<'a>(
-        &self,
-        analysis: &'a Analysis,
-        report: &Report,
-    ) -> Result<&'a Process, Refusal> {
+    pub(super) fn resolve<'a>(&self, report: &'a Report) -> Result<&'a Process, Refusal> {
+        let analysis = &report.analysis;
         if !analysis.observation.is_local() || analysis.observation.node.is_none() {
             return Err(Refusal::blind(report));
         }
         let pid = match self {
             Self::Pid(pid) => *pid,
             Self::Finding(id) => {
-                let finding = report.findings.iter().find(|finding| finding.id == *id);
-                let finding = finding.ok_or_else(|| Refusal::unknown(report, "finding", id))?;
-                let run = finding.run.as_ref().and_then(|run| analysis.attribution.run(run));
-                let orphan = run.filter(|run| run.is_orphan() && finding.code != Code::Ambiguous);
-                orphan.and_then(|run| run.main.or(run.pids().next())).ok_or_else(|| {
-                    Refusal::forbidden(
-                        format!("{id} is not about an orphan"),
-                        "`opsctl doctor` gives its next command",
-                    )
-                })?
+                let finding = finding(report, id)?;
+                let orphan = run_of(analysis, finding)
+                    .filter(|run| run.is_orphan() && finding.code != Code::Ambiguous);
+                let hint = "`opsctl doctor` gives its next command";
+                let refusal = Refusal::forbidden(format!("{id} is not about an orphan"), hint);
+                orphan.and_then(|run| run.main.or(run.pids().next())).ok_or(refusal)?
             }
         };
         let process = analysis.process(pid).filter(|process| process.is_alive());
@@ -46,4 +39,13 @@ impl ProcessTarget {
             Self::Pid(pid) => vec![verb.to_owned(), "--pid".to_owned(), pid.to_string()],
         }
     }
+}
+
+pub(super) fn finding<'a>(report: &'a Report, id: &FindingId) -> Result<&'a Finding, Refusal> {
+    let found = report.findings.iter().find(|finding| finding.id == *id);
+    found.ok_or_else(|| Refusal::unknown(report, "finding", id))
+}
+
+pub(super) fn run_of<'a>(analysis: &'a Analysis, finding: &Finding) -> Option<&'a Run> {
+    analysis.attribution.run(finding.run.as_ref()?)
 }

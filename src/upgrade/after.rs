@@ -145,21 +145,16 @@ impl Baseline {
             None if !now.host.is_empty() && now.host != before.host => now.host.clone(),
             _ => return Ok(()),
         };
+        let (name, id) = (before.place(), self.node.short());
         Err(Problem::new(
-            format!(
-                "the baseline is of node {} ({}), and this is {other}",
-                before.place(),
-                self.node.short()
-            ),
+            format!("the baseline is of node {name} ({id}), and this is {other}"),
             "use a baseline of this node. If it is one, the agent has lost its state: run `opsctl doctor`",
         ))
     }
 
     fn has(&self, finding: &Finding) -> bool {
-        self.report
-            .findings
-            .iter()
-            .any(|old| old.id == finding.id && old.severity >= finding.severity)
+        let mut old = self.report.findings.iter();
+        old.any(|old| old.id == finding.id && old.severity >= finding.severity)
     }
 
     /// Whether the task had the same fault at the baseline, and the operator has accepted it.
@@ -221,13 +216,10 @@ impl Comparison {
 
 fn old_executors(analysis: &Analysis) -> Vec<OldExecutor> {
     let program_of = |pid| analysis.process(pid)?.holdings.as_ref()?.program.as_ref();
-    let Some(agents) = analysis.observation.agent_process().and_then(|agent| program_of(agent.pid))
-    else {
-        return Vec::new();
-    };
+    let current = analysis.observation.agent_process().and_then(|agent| program_of(agent.pid));
     let old = analysis.attribution.runs.iter().filter_map(|run| {
-        let pid = run.executor?;
-        let program = program_of(pid).filter(|program| *program != agents)?.clone();
+        let (pid, current) = (run.executor?, current?);
+        let program = program_of(pid).filter(|program| *program != current)?.clone();
         Some(OldExecutor { pid, task: analysis.name(run), program })
     });
     old.collect()

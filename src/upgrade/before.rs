@@ -81,25 +81,33 @@ impl Assessment {
 
 pub fn assess(report: &Report, target: &Version, fail_on: FailOn) -> Assessment {
     let (analysis, observation) = (&report.analysis, report.observation());
-    let mut reasons = named("faults", faults(report, fail_on));
+    let mut checks = vec![("faults", Ok(faults(report, fail_on)))];
     let mut known_bugs = Vec::new();
     if let (Some(agent), Some(facts)) = (&observation.agent, &observation.restart) {
         let current = agent.version.parse().ok();
         let node = Node { analysis, agent, facts, current, target };
         known_bugs = node.known_bugs();
-        let checks = [
+        checks.extend([
             ("executors", node.executors()),
             ("unit", node.unit()),
-            ("shutdown", node.shutdown(&known_bugs)),
+            ("shutdown", Ok(node.shutdown(&known_bugs))),
             ("servers", node.servers()),
             ("version", node.version()),
             ("disk", node.disks()),
-            ("memory", node.memory()),
-        ];
-        reasons.extend(checks.into_iter().flat_map(|(check, found)| named(check, found)));
+            ("memory", Ok(node.memory())),
+        ]);
     } else if observation.is_local() {
         let why = "the snapshot lacks these facts: it was saved without --target-version";
-        reasons.extend(named("unit", vec![(Advice::Unknown, why.to_owned())]));
+        checks.push(("unit", Err(why.to_owned())));
+    }
+    let mut reasons = Vec::new();
+    for (check, checked) in checks {
+        let found = checked.unwrap_or_else(|why| vec![(Advice::Unknown, why)]);
+        reasons.extend(found.into_iter().map(|(verdict, summary)| Reason {
+            check,
+            verdict,
+            summary,
+        }));
     }
     let is_empty = report.analysis.attribution.runs.is_empty()
         && observation.listed().iter().all(|allocation| allocation.client_status.is_finished());
@@ -114,8 +122,11 @@ pub fn assess(report: &Report, target: &Version, fail_on: FailOn) -> Assessment 
 
 type Found = Vec<(Advice, String)>;
 
-fn named(check: &'static str, found: Found) -> Vec<Reason> {
-    found.into_iter().map(|(verdict, summary)| Reason { check, verdict, summary }).collect()
+/// The error says why the check could not be made.
+type Checked = Result<Found, String>;
+
+fn only(advice: Advice, summary: impl Into<String>) -> Checked {
+    Ok(vec![(advice, summary.into())])
 }
 
 fn or_passed(found: Found, passed: String) -> Found {
@@ -153,13 +164,10 @@ impl Node<'_> {
     }
 
     /// `--ignore` does not apply to these faults, because a restart makes each of them worse.
-    fn executors(&self) -> Found {
-        let unreachable = match &self.facts.unreachable {
-            Ok(unreachable) => unreachable,
-            Err(why) => {
-                return vec![(Advice::Unknown, format!("cannot check their sockets: {why}"))];
-            }
-        };
+    fn executors(&self) -> Checked {
+        let unreachable = self.facts.unreachable.as_ref();
+        let unreachable =
+            unreachable.map_err(|why| format!("cannot check their sockets: {why}"))?;
         let runs = &self.analysis.attribution.runs;
         let troubles = runs.iter().filter_map(|run| {
             let name = self.analysis.name(run);
@@ -173,23 +181,18 @@ impl Node<'_> {
             Some((advice, format!("the executor of {name} {trouble}; no agent can reattach to it")))
         });
         let held = runs.iter().filter(|run| run.supervision == Supervision::Supervised).count();
-        or_passed(troubles.collect(), format!("{} can be reattached", count(held, "executor")))
+        Ok(or_passed(troubles.collect(), format!("{} can be reattached", count(held, "executor"))))
     }
 
-    fn unit(&self) -> Found {
-        let unit = match &self.facts.unit {
-            Ok(Some(unit)) => unit,
-            Ok(None) if self.facts.platform == "windows" => {
-                let note = "a service's settings are not read; a wrapper such as NSSM may end the \
-                            agent's whole tree with it";
-                return vec![(Advice::RestartInPlace, note.to_owned())];
-            }
-            Ok(None) => {
-                let note =
-                    "no systemd unit runs the agent; send the stop signal to its process only";
-                return vec![(Advice::RestartInPlace, note.to_owned())];
-            }
-            Err(why) => return vec![(Advice::Unknown, why.clone())],
+    fn unit(&self) -> Checked {
+        let Some(unit) = self.facts.unit.as_ref()? else {
+            let note = if self.facts.platform == "windows" {
+                "a service's settings are not read; a wrapper such as NSSM may end the agent's \
+                 whole tree with it"
+            } else {
+                "no systemd unit runs the agent; send the stop signal to its process only"
+            };
+            return only(Advice::RestartInPlace, note);
         };
         let Unit { name, kill_mode, .. } = unit;
         let mut found = Found::new();
@@ -205,7 +208,7 @@ impl Node<'_> {
             let cure = "run `systemctl daemon-reload`, and check again";
             found.push((Advice::FixFirst, format!("{name} has changed on disk; {cure}")));
         }
-        or_passed(found, format!("{name} has KillMode={kill_mode}, and leaves tasks alone"))
+        Ok(or_passed(found, format!("{name} has KillMode={kill_mode}, and leaves tasks alone")))
     }
 
     fn has_sockets_in_tmp(&self) -> bool {
@@ -252,52 +255,38 @@ impl Node<'_> {
         or_passed(found.collect(), "stopping the agent starts no drain".to_owned())
     }
 
-    fn servers(&self) -> Found {
-        let fix = |summary| vec![(Advice::FixFirst, summary)];
+    fn servers(&self) -> Checked {
+        let fix = |summary| only(Advice::FixFirst, summary);
         if let Some(silence) = self.agent.out_of_touch {
             return fix(format!("the agent has not reached its servers for {}", span(silence)));
         }
-        if let Some(node) =
-            self.analysis.observation.node.as_ref().filter(|node| node.status != "ready")
-        {
+        let node = self.analysis.observation.node.as_ref();
+        if let Some(node) = node.filter(|node| node.status != "ready") {
             return fix(format!("the servers report the node as {}", node.status));
         }
-        let servers = match &self.facts.servers {
-            Ok(Some(servers)) => servers,
-            Ok(None) => return Found::new(),
-            Err(why) => return vec![(Advice::Unknown, why.clone())],
-        };
+        let Some(servers) = self.facts.servers.as_ref()? else { return Ok(Found::new()) };
         if servers.include_agent {
             let note = "the agent is a server itself: restart one server at a time";
-            return vec![(Advice::RestartInPlace, note.to_owned())];
+            return only(Advice::RestartInPlace, note);
         }
-        let versions: Result<Vec<Version>, _> =
-            servers.versions.values().map(|version| version.parse()).collect();
-        let Some(oldest) = versions.ok().and_then(|all| all.into_iter().min()) else {
-            let listed = list(servers.versions.values());
-            return vec![(
-                Advice::Unknown,
-                format!("cannot parse the servers' versions: {listed}"),
-            )];
-        };
+        let versions = || servers.versions.values();
+        // `None` is the least, so one version that cannot be parsed makes the oldest unknown.
+        let oldest = versions().map(|it| it.parse::<Version>().ok()).min().flatten();
+        let oldest =
+            oldest.ok_or(format!("cannot parse the servers' versions: {}", list(versions())))?;
         if oldest.series() < self.target.series() {
             return fix(format!("a server runs {oldest}; upgrade the servers before the clients"));
         }
         let number = count(servers.versions.len(), "server");
-        vec![(Advice::RestartInPlace, format!("connected to {number}, on {oldest} or later"))]
+        only(Advice::RestartInPlace, format!("connected to {number}, on {oldest} or later"))
     }
 
-    fn version(&self) -> Found {
-        let Some(current) = &self.current else {
-            return vec![(
-                Advice::Unknown,
-                format!("cannot parse the version {}", self.agent.version),
-            )];
-        };
-        let target = self.target;
+    fn version(&self) -> Checked {
+        let unparsed = || format!("cannot parse the version {}", self.agent.version);
+        let (current, target) = (self.current.as_ref().ok_or_else(unparsed)?, self.target);
         if target < current {
             let why = "an older agent may need an empty data folder";
-            return vec![(Advice::DrainFirst, format!("{target} is a downgrade, and {why}"))];
+            return only(Advice::DrainFirst, format!("{target} is a downgrade, and {why}"));
         }
         let mut notes = Vec::new();
         if self.is_nomad() {
@@ -313,26 +302,21 @@ impl Node<'_> {
                 ));
             }
         }
-        notes.into_iter().map(|note| (Advice::RestartInPlace, note)).collect()
+        Ok(notes.into_iter().map(|note| (Advice::RestartInPlace, note)).collect())
     }
 
-    fn disks(&self) -> Found {
-        let disks = match &self.facts.disks {
-            Ok(disks) => disks,
-            Err(why) => return vec![(Advice::Unknown, why.clone())],
-        };
+    fn disks(&self) -> Checked {
+        let disks = self.facts.disks.as_ref()?;
         let mut found = Found::new();
         for disk in disks {
             let inodes = disk.free_inodes.filter(|free| *free < LEAST_INODES);
             let bytes = (disk.free_bytes < LEAST_BYTES).then(|| size(disk.free_bytes));
             let scarce = bytes.into_iter().chain(inodes.map(|it| count(it as usize, "inode")));
-            let only = |free| (Advice::FixFirst, format!("{} has only {free} free", disk.path));
-            found.extend(scarce.map(only));
+            let fix = |free| (Advice::FixFirst, format!("{} has only {free} free", disk.path));
+            found.extend(scarce.map(fix));
         }
-        match disks.iter().min_by_key(|disk| disk.free_bytes) {
-            Some(disk) => or_passed(found, format!("{} is free", size(disk.free_bytes))),
-            None => found,
-        }
+        let Some(least) = disks.iter().map(|disk| disk.free_bytes).min() else { return Ok(found) };
+        Ok(or_passed(found, format!("{} is free", size(least))))
     }
 
     /// A drain does not help here, because the next upgraded node enforces the same limit.

@@ -4,6 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
+use self::TaskResult::{Duplicated, Finished, Missing, Moved, Restarted, SameProcess, Unknown};
 use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::{
     AllocId, Allocation, ClientStatus, Code, DesiredStatus, Finding, Identity, Pid, Scheduler,
@@ -70,15 +71,20 @@ pub(super) struct BeforeAndAfter<'a> {
 
 type Classification = (TaskResult, Severity, String);
 
-fn classified(result: TaskResult, severity: Severity, detail: &str) -> Classification {
-    (result, severity, detail.to_owned())
+fn classified(result: TaskResult, detail: impl Into<String>) -> Classification {
+    let severity = match result {
+        Duplicated | Missing => Severity::Critical,
+        Restarted | Moved => Severity::Warning,
+        Unknown | Finished | SameProcess => Severity::Info,
+    };
+    (result, severity, detail.into())
 }
 
-/// A restart or a move is a warning unless something explains it.
+/// A restart or a move that something explains is no warning.
 fn explained(result: TaskResult, by: Option<&str>, what: String) -> Classification {
     match by {
         Some(cause) => (result, Severity::Info, format!("{cause}; {what}")),
-        None => (result, Severity::Warning, what),
+        None => classified(result, what),
     }
 }
 
@@ -109,15 +115,9 @@ impl<'a> BeforeAndAfter<'a> {
             finding.code == Code::Duplicate && pids.iter().any(|pid| finding.pids.contains(pid))
         });
         let (result, severity, detail) = match (duplicate, successor) {
-            (Some(finding), _) => {
-                (TaskResult::Duplicated, Severity::Critical, finding.summary.clone())
-            }
+            (Some(finding), _) => classified(Duplicated, finding.summary.clone()),
             _ if self.now.observation.allocations.is_none() || !self.now.observation.is_local() => {
-                classified(
-                    TaskResult::Unknown,
-                    Severity::Info,
-                    "the agent or its processes could not be read",
-                )
+                classified(Unknown, "the agent or its processes could not be read")
             }
             (None, Some(successor)) => self.stayed(old, successor, task, was),
             (None, None) => self.left(old, task, &runs),
@@ -161,11 +161,7 @@ impl<'a> BeforeAndAfter<'a> {
         was: Option<Identity>,
     ) -> Classification {
         let Some(status) = successor.task(&task.name) else {
-            return classified(
-                TaskResult::Finished,
-                Severity::Info,
-                "its job no longer has this task",
-            );
+            return classified(Finished, "its job no longer has this task");
         };
         let (is_same, is_alive) = if task.has_executor() {
             let main = main_of(self.now, &TaskRef::of(successor, task));
@@ -178,39 +174,34 @@ impl<'a> BeforeAndAfter<'a> {
         let last_event = last_event.map(|event| format!("{}: {}", event.kind, event.message));
         if is_same {
             let detail = if task.has_executor() { "" } else { "according to the API" };
-            classified(TaskResult::SameProcess, Severity::Info, detail)
+            classified(SameProcess, detail)
         } else if is_alive {
             let what = match last_event.filter(|_| successor.id == old.id) {
                 Some(event) => event,
                 None => format!("it runs in allocation {}", successor.id.short()),
             };
-            explained(TaskResult::Restarted, self.cause(old, successor.job_version), what)
+            explained(Restarted, self.cause(old, successor.job_version), what)
         } else if status.state == TaskState::Dead && !status.failed && may_end(old, task) {
-            classified(TaskResult::Finished, Severity::Info, "it ran to completion")
+            classified(Finished, "it ran to completion")
         } else {
             let said = last_event.unwrap_or_else(|| format!("the API says {}", status.state));
-            (TaskResult::Missing, Severity::Critical, format!("it has no process; {said}"))
+            classified(Missing, format!("it has no process; {said}"))
         }
     }
 
     fn left(&self, old: &Allocation, task: &TaskStatus, runs: &[&Run]) -> Classification {
-        let finished = |detail| classified(TaskResult::Finished, Severity::Info, detail);
         let now = self.now.allocation(&old.id);
         let is_done = now.is_some_and(|it| {
             (it.desired_status, it.client_status) == (DesiredStatus::Run, ClientStatus::Complete)
         });
         if is_done && may_end(old, task) && runs.is_empty() {
-            return finished("it ran to completion");
+            return classified(Finished, "it ran to completion");
         }
         let departed = &self.now.observation.departed;
         let Some(job) =
             departed.iter().find(|it| (&it.namespace, &it.job) == (&old.namespace, &old.job))
         else {
-            return classified(
-                TaskResult::Unknown,
-                Severity::Info,
-                "it left this node, and its job could not be read",
-            );
+            return classified(Unknown, "it left this node, and its job could not be read");
         };
         // Every node's allocation of a system job has the same name.
         let is_per_node = matches!(old.scheduler, Scheduler::System | Scheduler::Sysbatch);
@@ -222,31 +213,23 @@ impl<'a> BeforeAndAfter<'a> {
         match (serving, runs.first()) {
             (Some(other), Some(_)) => {
                 let detail = format!("it runs here and on node {}", other.node_id.short());
-                (TaskResult::Duplicated, Severity::Critical, detail)
+                classified(Duplicated, detail)
             }
             (Some(other), None) => {
                 let what = format!("it runs on node {}", other.node_id.short());
-                explained(TaskResult::Moved, self.cause(old, job.version), what)
+                explained(Moved, self.cause(old, job.version), what)
             }
-            (None, Some(_)) => classified(
-                TaskResult::Unknown,
-                Severity::Info,
-                "it is no longer wanted, and still runs",
-            ),
-            (None, None) if job.counts.is_empty() => finished("its job was stopped"),
-            (None, None) if !is_asked_for => finished("its job was scaled down"),
+            (None, Some(_)) => classified(Unknown, "it is no longer wanted, and still runs"),
+            (None, None) if job.counts.is_empty() => classified(Finished, "its job was stopped"),
+            (None, None) if !is_asked_for => classified(Finished, "its job was scaled down"),
             (None, None) if is_per_node && self.drained && is_ineligible => {
-                finished("the node was drained, and is not eligible yet")
+                classified(Finished, "the node was drained, and is not eligible yet")
             }
             (None, None) => {
                 let state = now.map_or("gone".to_owned(), Allocation::status);
                 let rest = elsewhere
                     .map_or("nothing replaces it", |_| "its replacement is not running yet");
-                (
-                    TaskResult::Missing,
-                    Severity::Critical,
-                    format!("its allocation is {state}; {rest}"),
-                )
+                classified(Missing, format!("its allocation is {state}; {rest}"))
             }
         }
     }

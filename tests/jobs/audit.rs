@@ -33,6 +33,7 @@ fn everyday_actions_are_recorded_without_the_jobs_variables() {
         let log = lab.read("audit.jsonl");
         assert!(!log.contains("hunter2"), "{log}");
         let records: Vec<Value> = log.lines().map(|line| line.parse().unwrap()).collect();
+        assert!(records.iter().all(|it| it["agent"].get("local").is_none()), "{log}");
         let actions: Vec<_> = (records.chunks(2))
             .map(|it| {
                 format!("{} {}", it[0]["plan"]["command"][2], it[1]["outcome"]["ending"])

@@ -3,8 +3,7 @@
 use std::time::Instant;
 
 use jiff::Timestamp;
-use opsctl::model::Problem;
-use opsctl::remedy::{Action, Ending, Outcome, Progress};
+use opsctl::remedy::{Action, Outcome, Progress};
 
 use super::{App, Dialog, Effect, Verb};
 use crate::ui::scene::TimelineEntry;
@@ -73,23 +72,20 @@ impl App {
         action.steps.push(progress);
     }
 
-    pub(super) fn applied(&mut self, id: ActionId, result: Result<Outcome, Problem>) {
+    pub(super) fn applied(&mut self, id: ActionId, outcome: Outcome) {
         let Some(at) = self.underway.iter().position(|it| it.id == id) else { return };
         let Underway { title, .. } = self.underway.remove(at);
-        let (tone, text) = match &result {
-            Ok(Outcome { ending: Ending::Done, .. }) => (Tone::Good, format!("{title}: done")),
-            Ok(Outcome { problem: Some(problem), .. }) | Err(problem) => {
-                (Tone::Critical, format!("{title}: {problem}"))
-            }
-            Ok(_) => (Tone::Critical, format!("{title}: it did not work")),
+        let (tone, text) = match &outcome.problem {
+            None => (Tone::Good, format!("{title}: done")),
+            Some(problem) => (Tone::Critical, format!("{title}: {problem}")),
         };
         self.note(tone, text.clone());
         match self.dialog {
             Some(Dialog::Underway(shown)) if shown == id => {
-                self.open(Dialog::Ended { title, result })
+                self.open(Dialog::Ended(title, outcome))
             }
             // A failure opens a dialog, so that it is seen. A success only gets a notice.
-            None if tone == Tone::Critical => self.open(Dialog::Ended { title, result }),
+            None if tone == Tone::Critical => self.open(Dialog::Ended(title, outcome)),
             _ => self.notify(tone, text),
         }
     }

@@ -1,8 +1,8 @@
 //! Turns a verb and the selection into an action. The plan then decides whether it is allowed.
 
-use opsctl::model::{Code, Finding};
+use opsctl::model::Code;
 use opsctl::remedy::{
-    Action, Adopt, AllocationTarget, DrainRequest, ProcessTarget, Reap, Selection,
+    Action, Adopt, AllocationTarget, DrainRequest, ProcessTarget, Reap, Selection, names_stray,
 };
 
 use super::{App, Mode};
@@ -51,27 +51,21 @@ impl App {
             Some(_) => Err("what is selected has ended"),
             None => Err("nothing is selected"),
         };
+        let is_ineligible = scene.observation.node.as_ref().is_some_and(|node| !node.eligible);
         Ok(match verb {
-            Verb::Reap => Action::Reap(Reap { selection: victims(scene, row()?)?, force: false }),
+            Verb::Reap => Action::Reap(Reap::of(victims(scene, row()?)?)),
             Verb::Adopt => Action::Adopt(adoption(scene, row()?)?),
-            Verb::Restart => Action::Restart(subject(scene, row()?)?, task(scene, row()?)),
-            Verb::Stop => Action::StopAllocation(subject(scene, row()?)?),
+            Verb::Restart => Action::Restart(allocation(scene, row()?)?, task(scene, row()?)),
+            Verb::Stop => Action::StopAllocation(allocation(scene, row()?)?),
             Verb::Drain => Action::Drain(DrainRequest::default()),
-            Verb::UndoDrain
-                if scene.observation.node.as_ref().is_some_and(|node| !node.eligible) =>
-            {
-                Action::UndoDrain
-            }
+            Verb::UndoDrain if is_ineligible => Action::UndoDrain,
             Verb::UndoDrain => return Err("the node is neither draining nor drained"),
         })
     }
 }
 
 fn victims(scene: &Scene, row: &Row) -> Result<Selection, NotApplicable> {
-    let names_stray = |it: &&Finding| {
-        matches!(it.code, Code::Orphan | Code::DeadExecutor | Code::Unmanaged | Code::LeakedHelper)
-    };
-    let mut strays: Vec<_> = scene.findings_of(row).filter(names_stray).collect();
+    let mut strays: Vec<_> = scene.findings_of(row).filter(|it| names_stray(it)).collect();
     strays.dedup_by_key(|finding| Key::incident(finding));
     match row.key {
         Key::Process(pid, _) if row.alert.codes.contains(&Code::Ambiguous) => {
@@ -97,7 +91,7 @@ fn adoption(scene: &Scene, row: &Row) -> Result<Adopt, NotApplicable> {
     }
 }
 
-fn subject(scene: &Scene, row: &Row) -> Result<AllocationTarget, NotApplicable> {
+fn allocation(scene: &Scene, row: &Row) -> Result<AllocationTarget, NotApplicable> {
     let allocation = scene.lineage(row).find_map(|key| match key {
         Key::Allocation(id) => scene.allocation(id),
         _ => None,

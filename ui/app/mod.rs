@@ -37,7 +37,7 @@ pub(super) enum Event {
     /// The answer to [`Effect::ReadCluster`].
     ClusterRead(Verb, Box<Action>),
     Progress(ActionId, Progress),
-    Applied(ActionId, Result<Outcome, Problem>),
+    Applied(ActionId, Outcome),
     Saved(Result<PathBuf, Problem>),
 }
 
@@ -110,10 +110,8 @@ pub(super) enum Dialog {
     },
     Refused(Verb, Problem),
     Underway(ActionId),
-    Ended {
-        title: String,
-        result: Result<Outcome, Problem>,
-    },
+    /// With the plan's title.
+    Ended(String, Outcome),
 }
 
 /// A line above the key bar. The next key clears it.
@@ -230,12 +228,10 @@ impl App {
                 }
             }
             // The operator may have moved on to another dialog meanwhile.
-            Event::ClusterRead(verb, action) if self.dialog.is_none() => {
-                self.show_plan(verb, &action)
-            }
-            Event::ClusterRead(..) => {}
+            Event::ClusterRead(..) if self.dialog.is_some() => {}
+            Event::ClusterRead(verb, action) => self.show_plan(verb, &action),
             Event::Progress(id, progress) => self.progress(id, progress),
-            Event::Applied(id, result) => self.applied(id, result),
+            Event::Applied(id, outcome) => self.applied(id, outcome),
             Event::Saved(Ok(path)) => self.notify(Tone::Good, format!("wrote {}", path.display())),
             Event::Saved(Err(problem)) => self.notify(Tone::Critical, problem.message),
         }

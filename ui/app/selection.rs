@@ -44,7 +44,7 @@ impl App {
             self.is_untouched = false;
         }
         for list in List::ALL {
-            self.pane_mut(list).forget_the_gone(list.of(&scene));
+            self.pane_mut(list).forget_removed_rows(list.of(&scene));
         }
         (self.scene, self.scene_arrived) = (scene, arrived);
         self.settle();
@@ -135,10 +135,7 @@ fn counterpart(scene: &Scene, row: &Row, list: List) -> Option<Key> {
         List::Processes => {
             // Prefer the finding's own process, such as a leaked helper, to the task's main one.
             let named = finding.filter(|it| it.run.is_none() && row.key == Key::incident(it));
-            let named = named.and_then(|it| {
-                let pid = it.pids.first()?;
-                scene.observation.processes.iter().find(|process| process.pid() == *pid)
-            });
+            let named = named.and_then(|it| scene.report.analysis.process(*it.pids.first()?));
             named.map(Key::process).or_else(|| home?.link.clone())
         }
     }

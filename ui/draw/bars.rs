@@ -70,11 +70,8 @@ impl Canvas<'_> {
             let hint = [entry("Enter", "keep"), entry("Esc", "clear")].concat();
             let room = put_right(self.buffer, area, hint);
             let cursor = span(" ", STRONG.reversed());
-            return put(
-                self.buffer,
-                room,
-                vec![span("/", ACCENT), plain(&app.view.filter), cursor],
-            );
+            let line = vec![span("/", ACCENT), plain(&app.view.filter), cursor];
+            return put(self.buffer, room, line);
         }
         let offers = app.dialog.as_ref().map_or_else(|| offers(app), dialog_offers);
         if app.dialog.is_none() {
@@ -153,11 +150,9 @@ fn counts(app: &App) -> Vec<Span<'static>> {
     let live = || scene.answer.listed().iter().filter(|it| !it.client_status.is_finished());
     let jobs: std::collections::HashSet<_> = live().map(|it| (&it.namespace, &it.job)).collect();
     let runs = &report.analysis.attribution.runs;
+    let number = count(report.incidents().count(), "incident");
     let incidents = match report.findings.first() {
-        Some(worst) => span(
-            count(report.incidents().count(), "incident"),
-            Tone::from(worst.severity).style().bold(),
-        ),
+        Some(worst) => span(number, Tone::from(worst.severity).style().bold()),
         None if report.is_complete() => plain("no incidents"),
         None => span("not fully checked", Tone::Unknown.style()),
     };

@@ -78,15 +78,15 @@ impl Canvas<'_> {
             return put(self.buffer, area, span("nothing to measure", FAINT));
         };
         let halves: [Rect; 2] = Layout::horizontal([Fill(1); 2]).spacing(3).areas(area);
-        for (measure, half) in MEASURES.iter().zip(halves) {
+        for (metric, half) in METRICS.iter().zip(halves) {
             let [heading, chart] = Layout::vertical([Length(1), Fill(1)]).areas(half);
-            let (values, top) = measure.recent(&row.history, chart.width.into());
+            let (values, top) = metric.recent(&row.history, chart.width.into());
             let peak = values.iter().copied().fold(0.0, f32::max);
             let now = values.last().copied().unwrap_or(0.0);
             let line = vec![
-                span(measure.name, FAINT),
-                span(format!(" {}", (measure.format)(now)), STRONG),
-                span(format!("  peak {}  {}", (measure.format)(peak), row.title), FAINT),
+                span(metric.name, FAINT),
+                span(format!(" {}", (metric.format)(now)), STRONG),
+                span(format!("  peak {}  {}", (metric.format)(peak), row.title), FAINT),
             ];
             put(self.buffer, heading, line);
             let full = u64::from(chart.height) * 8;
@@ -94,7 +94,7 @@ impl Canvas<'_> {
             Sparkline::default()
                 .data(bars)
                 .max(full)
-                .style(measure.style)
+                .style(metric.style)
                 .render(chart, self.buffer);
         }
     }
@@ -110,7 +110,7 @@ pub(super) struct Metric {
     style: Style,
 }
 
-pub(super) const MEASURES: [Metric; 2] = [
+pub(super) const METRICS: [Metric; 2] = [
     Metric {
         name: "cpu",
         of: |it| it.cpu,
@@ -163,17 +163,12 @@ fn log(app: &App, page: &mut Page) {
         let why = if app.mode == Mode::Saved { "a snapshot has no logs" } else { "select a task" };
         return page.text(why, FAINT);
     };
-    let stream = if source.stderr { "stderr" } else { "stdout" };
+    let (task, stream) = (&source.task.name, if source.stderr { "stderr" } else { "stdout" });
     match app.log.as_ref().filter(|(of, _)| *of == source).map(|(_, text)| text) {
         None => page.text("reading…", FAINT),
-        Some(Err(problem)) => {
-            page.text(format!("cannot read the log: {problem}"), Tone::Unknown.style())
-        }
+        Some(Err(why)) => page.text(format!("cannot read the log: {why}"), Tone::Unknown.style()),
         Some(Ok(text)) if text.is_empty() => {
-            page.text(
-                format!("{} has written nothing to {stream}; e switches", source.task.name),
-                FAINT,
-            );
+            page.text(format!("{task} has written nothing to {stream}; e switches"), FAINT);
         }
         Some(Ok(text)) => {
             for line in text.lines() {

@@ -2,7 +2,7 @@
 
 use opsctl::model::Problem;
 use opsctl::model::text::{self, shell_words};
-use opsctl::remedy::{Ending, Outcome, Plan, ProcessSummary};
+use opsctl::remedy::{Outcome, Plan, ProcessSummary};
 use ratatui::layout::Constraint::Length;
 use ratatui::layout::{Margin, Rect};
 use ratatui::style::{Color, Style};
@@ -47,7 +47,7 @@ impl Canvas<'_> {
                 buttons = vec![("Hide".to_owned(), false)];
                 underway(app, *id, &mut page)
             }
-            Dialog::Ended { title, result } => (title.clone(), ended(result, &mut page)),
+            Dialog::Ended(title, outcome) => (title.clone(), ended(outcome, &mut page)),
         };
         let accept = matches!(dialog, Dialog::Confirm { accept: true, .. });
 
@@ -137,10 +137,8 @@ fn confirm(plan: &Plan, page: &mut Page) -> (String, Tone) {
     page.field("agent", [plan.agent.to_string()]);
     page.styled_field("command", [shell_words(&plan.command)], ACCENT);
     page.gap();
-    match plan.is_empty() {
-        true => page.styled_field("plan", ["nothing to do"], STRONG),
-        false => page.styled_field("plan", &plan.steps, STRONG),
-    }
+    page.styled_field("plan", plan.is_empty().then_some("nothing to do"), STRONG);
+    page.styled_field("plan", &plan.steps, STRONG);
     processes("processes", &plan.processes, page);
     page.field("spared", &plan.left_alone);
     page.field("then", &plan.follows);
@@ -172,15 +170,7 @@ fn underway(app: &App, id: ActionId, page: &mut Page) -> (String, Tone) {
     (format!("{} · {elapsed}", action.title), Tone::Busy)
 }
 
-fn ended(result: &Result<Outcome, Problem>, page: &mut Page) -> Tone {
-    let outcome = match result {
-        Ok(outcome) => outcome,
-        Err(failure) => {
-            problem(failure, page);
-            return Tone::Critical;
-        }
-    };
-    let is_done = outcome.ending == Ending::Done;
+fn ended(outcome: &Outcome, page: &mut Page) -> Tone {
     match &outcome.problem {
         Some(failure) => problem(failure, page),
         None if outcome.changed => page.text("✓ Done and verified", Tone::Good.style().bold()),
@@ -191,7 +181,7 @@ fn ended(result: &Result<Outcome, Problem>, page: &mut Page) -> Tone {
     }
     page.field("warning", &outcome.warnings);
     processes("survivors", &outcome.survivors, page);
-    if is_done { Tone::Good } else { Tone::Critical }
+    if outcome.problem.is_none() { Tone::Good } else { Tone::Critical }
 }
 
 fn problem(problem: &Problem, page: &mut Page) {

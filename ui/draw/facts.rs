@@ -1,12 +1,13 @@
 //! The Details tab: what is known of the selection, and the evidence against it.
 
-use opsctl::attribute::TaskRef;
+use std::collections::HashSet;
+
+use opsctl::attribute::{Run, TaskRef};
 use opsctl::diagnose::explain;
 use opsctl::model::text::{self, count, list, shell_words};
 use opsctl::model::{AllocId, Finding, Pid, RunId, duration};
-use ratatui::style::Style;
 
-use super::detail::MEASURES;
+use super::detail::METRICS;
 use super::text::{Page, span};
 use crate::ui::app::App;
 use crate::ui::outline::{Key, Row};
@@ -55,7 +56,7 @@ pub(super) fn describe(app: &App, page: &mut Page) {
 
 fn usage(row: &Row, page: &mut Page) {
     if row.usage_within.memory_kib > 0.0 {
-        page.lines.extend(MEASURES.iter().map(|measure| measure.line(&row.history, page.width)));
+        page.lines.extend(METRICS.iter().map(|metric| metric.line(&row.history, page.width)));
     }
 }
 
@@ -64,12 +65,8 @@ fn incident(findings: &[&Finding], page: &mut Page) {
     let tone = Tone::from(headline.severity);
     page.hang(span(format!("{} ", tone.symbol()), tone.style().bold()), &headline.summary, STRONG);
     page.field("cause", findings.iter().find_map(|finding| finding.cause.as_ref()));
-    let mut evidence = Vec::new();
-    for line in findings.iter().flat_map(|finding| &finding.evidence) {
-        if !evidence.contains(&line) {
-            evidence.push(line);
-        }
-    }
+    let mut seen = HashSet::new();
+    let evidence = findings.iter().flat_map(|it| &it.evidence).filter(|line| seen.insert(*line));
     page.field("evidence", evidence);
     // The other findings' commands would do the same, unless they are of another kind.
     let mut next: Vec<_> = findings.iter().map(|it| &it.next).filter(|it| !it.is_empty()).collect();
@@ -96,14 +93,8 @@ fn node(scene: &Scene, page: &mut Page) {
         format!("{} left{}", count(left.count(), "allocation"), deadline.unwrap_or_default())
     });
     page.field("drain", drain);
-    page.field(
-        "host",
-        [format!(
-            "{}, {}",
-            scene.observation.host.name,
-            count(scene.observation.processes.len(), "process")
-        )],
-    );
+    let processes = count(scene.observation.processes.len(), "process");
+    page.field("host", [format!("{}, {processes}", scene.observation.host.name)]);
     let notes = report.unchecked.iter().filter(|entry| !entry.in_scope);
     page.styled_field("uncovered", notes.map(|it| format!("{}: {}", it.what, it.reason)), FAINT);
 }
@@ -120,15 +111,9 @@ fn allocation(scene: &Scene, id: &AllocId, page: &mut Page) {
 
 fn task(scene: &Scene, task: &TaskRef, page: &mut Page) {
     let Some(it) = scene.allocation(&task.alloc).and_then(|it| it.task(&task.name)) else { return };
-    let runs = scene.report.analysis.attribution.runs_of(task);
-    page.field(
-        "runs",
-        runs.map(|run| format!("{} is {}: pid {}", run.id, run.supervision, list(run.pids()))),
-    );
-    page.field(
-        "latest",
-        it.events.last().map(|event| format!("{}: {}", event.kind, event.message)),
-    );
+    let line = |run: &Run| format!("{} is {}: pid {}", run.id, run.supervision, list(run.pids()));
+    page.field("runs", scene.report.analysis.attribution.runs_of(task).map(line));
+    page.field("latest", it.events.last().map(|it| format!("{}: {}", it.kind, it.message)));
     let restarts = count(it.restarts as usize, "restart");
     let timeout = text::span(scene.observation.stop_policy(it).timeout);
     page.field("driver", [format!("{}, {} MB declared, {restarts}", it.driver, it.memory_mb)]);
@@ -148,8 +133,7 @@ fn run(scene: &Scene, id: &RunId, page: &mut Page) {
 
 fn process(scene: &Scene, row: &Row, pid: Pid, page: &mut Page) {
     let (observation, report) = (&scene.observation, &scene.report);
-    let tree = report.analysis.tree();
-    let Some(process) = tree.get(pid) else { return };
+    let Some(process) = report.analysis.process(pid) else { return };
 
     let explanation = explain(report, process);
     page.text(format!("{} {}", row.title, explanation.summary), STRONG);
@@ -162,7 +146,7 @@ fn process(scene: &Scene, row: &Row, pid: Pid, page: &mut Page) {
         Some(list(process.ports())).filter(|it| !it.is_empty()).map(|it| format!("on {it}")),
     ];
     page.field("process", [facts.into_iter().flatten().collect::<Vec<_>>().join(", ")]);
-    page.styled_field("command", [text::shorten(&process.command_line(), 4000)], Style::new());
+    page.field("command", [text::shorten(&process.command_line(), 4000)]);
     page.field("because", &explanation.reasons);
     page.field("locks", process.locks().iter().map(|lock| &lock.path));
 }

@@ -80,7 +80,7 @@ impl Canvas<'_> {
         let pane = self.app.pane(list);
         let (top, total, cursor) = (pane.scroll, pane.lines.len(), pane.at);
         if total == 0 {
-            put(self.buffer, body, vec![plain(" "), emptiness(self.app, list)]);
+            put(self.buffer, body, vec![plain(" "), placeholder(self.app, list)]);
         }
         let is_stale = list == List::Allocations && scene.stale_for().is_some();
         for (at, place) in (top..total).zip(body.rows()) {
@@ -151,7 +151,7 @@ fn title(app: &App, list: List) -> Text<'static> {
     title
 }
 
-fn emptiness(app: &App, list: List) -> Span<'static> {
+fn placeholder(app: &App, list: List) -> Span<'static> {
     let report = &app.scene.report;
     match list {
         _ if app.scene_arrived.is_none() => span("looking…", FAINT),
@@ -163,10 +163,8 @@ fn emptiness(app: &App, list: List) -> Span<'static> {
             let runs = count(report.analysis.attribution.runs.len(), "run");
             let ignored =
                 if report.ignored.is_empty() { "" } else { ", apart from ignored findings" };
-            span(
-                format!("✓ The agent and the kernel agree on {runs}{ignored}."),
-                Tone::Good.style(),
-            )
+            let text = format!("✓ The agent and the kernel agree on {runs}{ignored}.");
+            span(text, Tone::Good.style())
         }
         _ if !app.view.filter.is_empty() => span("nothing matches", FAINT),
         _ if app.scene.observation.processes.is_empty() => {

@@ -171,7 +171,7 @@ fn sum_up_jobs(outline: &mut Outline) {
     }
 }
 
-fn add_run<'a>(outline: &mut Outline, analysis: &'a Analysis, run: &'a Run, processes: &Outline) {
+fn add_run(outline: &mut Outline, analysis: &Analysis, run: &Run, processes: &Outline) {
     let key_of = |pid| analysis.process(pid).map(Key::process);
     let link = run.main.or_else(|| run.pids().next()).or(run.executor).and_then(key_of);
     let mut row = Row {
@@ -202,12 +202,7 @@ fn add_run<'a>(outline: &mut Outline, analysis: &'a Analysis, run: &'a Run, proc
 }
 
 /// The task's row. If the agent does not list the task, the row is built from the run.
-fn task_of<'a>(
-    outline: &mut Outline,
-    analysis: &'a Analysis,
-    run: &'a Run,
-    task: &TaskRef,
-) -> usize {
+fn task_of(outline: &mut Outline, analysis: &Analysis, run: &Run, task: &TaskRef) -> usize {
     let unlisted = |parent, kind: &str, name: &str| Row {
         parent: Some(parent),
         name: name.to_owned(),

@@ -25,7 +25,6 @@ const CONFIRMS_ALL: Duration = Duration::from_secs(4);
 #[derive(Debug, Default)]
 pub(super) struct Scene {
     pub observation: Arc<Observation>,
-
     /// The report on the latest observation. It does not use the agent's earlier answers.
     pub report: Report,
     /// The latest observation in which the agent listed its allocations, if there has been one.

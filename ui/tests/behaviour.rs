@@ -125,7 +125,7 @@ fn a_hidden_action_that_fails_comes_back_and_holds_off_quitting() {
     let problem = Some(Problem::new("pid 201 survived", "run as root"));
     rig.event(Event::Applied(
         1,
-        Ok(Outcome { ending: Ending::Survived, problem, ..Outcome::default() }),
+        Outcome { ending: Ending::Survived, problem, ..Outcome::default() },
     ));
     rig.shows("pid 201 survived").shows("run as root").lacks("Done");
 }

@@ -38,12 +38,12 @@ fn task(view: &View, allocation: &Allocation, status: &TaskStatus) -> Value {
     let current = view.current(&task);
     let is_its = |id: &RunId| attribution.runs_of(&task).any(|run| run.id == *id);
     let ambiguous = attribution.ambiguous.iter().filter(|family| is_its(&family.healthy));
-    let members = (attribution
-        .runs_of(&task)
-        .flat_map(|run| run.pids().map(|pid| (pid, Some(&run.id)))))
-    .chain(ambiguous.flat_map(|family| family.members.iter().map(|member| (member.pid, None))));
-    let members = members
-        .filter_map(|(pid, run)| Some(processes::json(view.observation, view.tree.get(pid)?, run)));
+    let of_runs =
+        attribution.runs_of(&task).flat_map(|run| run.pids().map(|it| (it, Some(&run.id))));
+    let members = of_runs.chain(ambiguous.flat_map(|it| &it.members).map(|it| (it.pid, None)));
+    let members = members.filter_map(|(pid, run)| {
+        Some(processes::json(view.observation, view.report.analysis.process(pid)?, run))
+    });
     json!({
         "name": status.name,
         "driver": status.driver,

@@ -5,8 +5,7 @@ mod text;
 
 use opsctl::attribute::{Run, TaskRef};
 use opsctl::diagnose::Report;
-
-use opsctl::model::{AllocQuery, Allocation, Finding, Observation, ProcessTree};
+use opsctl::model::{AllocQuery, Allocation, Finding, Observation};
 use opsctl::survey::Depth;
 
 use crate::commands::document::Document;
@@ -40,7 +39,6 @@ pub(crate) struct Args {
 /// What both forms of the output read from.
 struct View<'a> {
     observation: &'a Observation,
-    tree: ProcessTree<'a>,
     report: &'a Report,
 }
 
@@ -57,9 +55,8 @@ impl View<'_> {
     /// The supervised run, or else the orphan that is all there is of the task.
     fn current(&self, task: &TaskRef) -> Option<&Run> {
         let attribution = &self.report.analysis.attribution;
-        attribution
-            .current(task)
-            .or_else(|| attribution.runs_of(task).rfind(|run| run.main.is_some()))
+        let orphan = || attribution.runs_of(task).rfind(|run| run.main.is_some());
+        attribution.current(task).or_else(orphan)
     }
 }
 
@@ -68,33 +65,28 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         Ok(report) => (report, None),
         Err(failure) => (Report::default(), Some(failure)),
     };
-    let observation = report.observation();
-    let selected = failure.map_or_else(|| select(&args, observation, &report), Err);
-    let view = View { observation, tree: report.analysis.tree(), report: &report };
+    let selected = failure.map_or_else(|| select(&args, &report), Err);
+    let view = View { observation: report.observation(), report: &report };
     if context.console.json {
         let body = json::body(&view, selected.as_deref().unwrap_or_default());
-        let failure = selected.as_ref().err();
-        context
-            .console
-            .document(&Document::new(&report, body).failing(failure.map(|it| &it.problem)));
-        return Ok(failure.map_or(Exit::Ok, |failure| failure.exit));
+        let mut document = Document::new(&report, body);
+        // The list is given although the survey had an error.
+        document.error = None;
+        return context.console.conclude(document, selected.map(|_| Exit::Ok));
     }
     let in_full = args.verbose || args.allocation.is_some();
     context.console.say(text::render(&view, &selected?, in_full, context));
     Ok(Exit::Ok)
 }
 
-fn select<'a>(
-    args: &Args,
-    observation: &'a Observation,
-    report: &Report,
-) -> Result<Vec<&'a Allocation>, Failure> {
+fn select<'a>(args: &Args, report: &'a Report) -> Result<Vec<&'a Allocation>, Failure> {
+    let observation = report.observation();
     if let Some(problem) = report.error.clone().filter(|_| observation.allocations.is_none()) {
         return Err(Failure::blind(problem));
     }
     let mut selected: Vec<_> = observation.listed().iter().collect();
     if let Some(query) = &args.allocation {
-        selected = AllocQuery(query).all(observation.listed()).map_err(Failure::bad_name)?;
+        selected = AllocQuery(query).all(observation.listed()).map_err(Failure::bad_input)?;
         if selected.is_empty() {
             return Err(not_listed(query, report));
         }
@@ -105,14 +97,9 @@ fn select<'a>(
                 || args.status.contains(&allocation.client_status.to_string()))
     });
     selected.sort_by_key(|it| {
-        (
-            it.client_status.is_finished(),
-            &it.namespace,
-            &it.job,
-            it.name.len(),
-            &it.name,
-            it.created,
-        )
+        // The length first, so that [2] comes before [10].
+        let name = (it.name.len(), &it.name);
+        (it.client_status.is_finished(), &it.namespace, &it.job, name, it.created)
     });
     Ok(selected)
 }

@@ -1,10 +1,12 @@
 //! `alloc status` for people: a line for each task, or everything about an allocation.
 
 use opsctl::attribute::{Run, TaskRef};
-use opsctl::model::text::{count, list, printable, size, span};
+use opsctl::diagnose::Incident;
+use opsctl::model::text::{count, list, size, span};
 use opsctl::model::{Allocation, Process, TaskStatus};
 
 use super::View;
+use crate::commands::console::{self, or_dash};
 use crate::commands::{Context, findings, processes};
 
 const EVENTS_SHOWN: usize = 5;
@@ -15,30 +17,24 @@ pub(super) fn render(
     in_full: bool,
     context: &Context,
 ) -> String {
-    let mut blocks = vec![printable(&view.report.agent.to_string()).into_owned()];
-    if allocations.is_empty() {
-        blocks.push("no allocations".to_owned());
-    } else if in_full {
-        blocks.extend(allocations.iter().map(|allocation| full(view, allocation, context)));
-    } else {
-        blocks.push(overview(view, allocations, context));
-    }
-    blocks.push(findings::unchecked(context, view.report).join("\n"));
+    let mut blocks = match allocations {
+        [] => vec!["no allocations".to_owned()],
+        _ if in_full => allocations.iter().map(|it| full(view, it, context)).collect(),
+        _ => vec![overview(view, allocations, context)],
+    };
+    blocks.push(findings::unchecked(context, view.report));
     let incidents = view.report.incidents().count();
     if incidents > 0 && !in_full {
         blocks.push(format!("{} on this node: see `opsctl doctor`", count(incidents, "incident")));
     }
-    blocks.retain(|block| !block.is_empty());
-    blocks.join("\n\n")
+    findings::page(view.report, blocks)
 }
 
 fn overview(view: &View, allocations: &[&Allocation], context: &Context) -> String {
     let tasks = allocations.iter().flat_map(|&it| it.tasks.iter().map(move |task| (it, task)));
     let rows = tasks.map(|(allocation, task)| {
         let current = view.current(&TaskRef::of(allocation, task));
-        let members =
-            || current.into_iter().flat_map(Run::pids).filter_map(|pid| view.tree.get(pid));
-        let or_dash = |cell: Option<String>| cell.unwrap_or_else(|| "-".to_owned());
+        let memory = |run| view.report.analysis.processes(run).map(|it| it.memory_bytes).sum();
         let findings = view.findings(allocation, Some(&task.name));
         let codes: Vec<_> = findings.iter().map(|finding| finding.code.as_str()).collect();
         [
@@ -48,78 +44,59 @@ fn overview(view: &View, allocations: &[&Allocation], context: &Context) -> Stri
             allocation.status(),
             or_dash(current.and_then(|run| run.main).map(|pid| pid.to_string())),
             or_dash(current.map(|run| run.supervision.to_string())),
-            or_dash(current.map(|_| size(members().map(|it| it.memory_bytes).sum()))),
-            or_dash(Some(codes.join(",")).filter(|codes| !codes.is_empty())),
+            or_dash(current.map(memory).map(size)),
+            or_dash(codes.join(",")),
         ]
     });
-    context
-        .console
-        .table(&["ALLOC", "NAME", "TASK", "STATUS", "PID", "RUN", "MEMORY", "FINDINGS"], rows)
+    let header = ["ALLOC", "NAME", "TASK", "STATUS", "PID", "RUN", "MEMORY", "FINDINGS"];
+    context.console.table(&header, rows)
 }
 
 fn full(view: &View, allocation: &Allocation, context: &Context) -> String {
     let Allocation { id, name, namespace, job_version, description, .. } = allocation;
+    let canary = if allocation.canary { "  (canary)" } else { "" };
+    let colon = if description.is_empty() { "" } else { ": " };
+    let age = span(view.observation.since(allocation.created));
     let mut facts = vec![
-        format!("Allocation {id}  {name}{}", if allocation.canary { "  (canary)" } else { "" }),
-        format!(
-            "  {}{}{description}",
-            allocation.status(),
-            if description.is_empty() { "" } else { ": " }
-        ),
-        format!(
-            "  namespace {namespace}, job version {job_version}, created {} ago",
-            span(view.observation.since(allocation.created))
-        ),
+        format!("Allocation {id}  {name}{canary}"),
+        format!("  {}{colon}{description}", allocation.status()),
+        format!("  namespace {namespace}, job version {job_version}, created {age} ago"),
     ];
     if !allocation.ports.is_empty() {
         facts.push(format!("  ports {}", list(&allocation.ports)));
     }
-    let mut blocks = vec![facts.iter().map(|line| printable(line)).collect::<Vec<_>>().join("\n")];
+    let mut blocks = vec![console::lines(&facts)];
     blocks.extend(allocation.tasks.iter().map(|it| task(view, allocation, it, context)));
-    let is_about = |it: &opsctl::diagnose::Incident| {
-        it.findings.iter().any(|it| it.alloc_id.as_ref() == Some(id))
-    };
-    blocks
-        .extend(view.report.incidents().filter(is_about).map(|it| findings::incident(context, it)));
+    let is_about = |it: &Incident| it.findings.iter().any(|it| it.alloc_id.as_ref() == Some(id));
+    let incidents = view.report.incidents().filter(is_about);
+    blocks.extend(incidents.map(|it| findings::incident(context, it)));
     blocks.join("\n\n")
 }
 
 fn task(view: &View, allocation: &Allocation, task: &TaskStatus, context: &Context) -> String {
-    let TaskStatus { name, driver, state, .. } = task;
+    let (TaskStatus { name, driver, state, .. }, analysis) = (task, &view.report.analysis);
     let failed = if task.failed { " (failed)" } else { "" };
-    let heading = format!(
-        "Task {name}: {state}{failed}, {driver}, {}",
-        count(task.restarts as usize, "restart")
-    );
-    let mut lines = vec![printable(&heading).into_owned()];
-    for run in view.report.analysis.attribution.runs_of(&TaskRef::of(allocation, task)).rev() {
-        let age = span(view.observation.host.since(run.began));
-        lines.push(format!(
-            "  Run {}: {}, {age} old; {}",
-            run.id,
-            run.supervision,
-            executor(view, run)
-        ));
-        let table = processes::table(view.observation, &view.tree, run, context.console);
+    let restarts = count(task.restarts as usize, "restart");
+    let mut lines = vec![format!("Task {name}: {state}{failed}, {driver}, {restarts}")];
+    for run in analysis.attribution.runs_of(&TaskRef::of(allocation, task)).rev() {
+        let (age, executor) = (span(view.observation.host.since(run.began)), executor(view, run));
+        lines.push(format!("  Run {}: {}, {age} old; {executor}", run.id, run.supervision));
+        let table = processes::table(analysis, run, context.console);
         lines.extend(table.lines().map(|line| format!("    {line}")));
     }
-    let recent = task.events.iter().rev().take(EVENTS_SHOWN);
-    let rows = recent.map(|it| {
-        [
-            format!("{} ago", span(view.observation.since(it.time))),
-            it.kind.clone(),
-            it.message.clone(),
-        ]
+    let rows = task.events.iter().rev().take(EVENTS_SHOWN).map(|it| {
+        let age = span(view.observation.since(it.time));
+        [format!("{age} ago"), it.kind.clone(), it.message.clone()]
     });
     if !task.events.is_empty() {
         let table = context.console.table(&["WHEN", "EVENT", "MESSAGE"], rows);
         lines.extend(table.lines().map(|line| format!("  {line}")));
     }
-    lines.join("\n")
+    console::lines(&lines)
 }
 
 fn executor(view: &View, run: &Run) -> String {
-    match (run.executor.and_then(|pid| view.tree.get(pid)), run.lost_executor) {
+    match (run.executor.and_then(|pid| view.report.analysis.process(pid)), run.lost_executor) {
         (Some(Process { identity, state, memory_bytes, .. }), _) => {
             format!("executor pid {} is {state} and uses {}", identity.pid, size(*memory_bytes))
         }

@@ -34,10 +34,10 @@ pub(in crate::remedy) struct Adoption {
 
 impl Adoption {
     /// `members` are those of `orphan`, or else a process outside any task, and its descendants.
-    pub(super) fn plan<'a>(
+    pub(super) fn plan(
         adopt: &Adopt,
-        analysis: &'a Analysis,
-        orphan: Option<&'a Run>,
+        analysis: &Analysis,
+        orphan: Option<&Run>,
         members: &[&Process],
         plan: &mut Plan,
     ) -> Result<(), Refusal> {
@@ -46,11 +46,9 @@ impl Adoption {
             return Ok(());
         };
         if !node.eligible {
+            let message = "the node is ineligible, so no job can be placed on it to adopt anything";
             let hint = "run `opsctl drain --undo` first, or reap the process";
-            return Err(Refusal::forbidden(
-                "the node is ineligible, so no job can be placed on it to adopt anything",
-                hint,
-            ));
+            return Err(Refusal::forbidden(message, hint));
         }
         if adopt.replace {
             return Err(Refusal::forbidden(
@@ -60,22 +58,18 @@ impl Adoption {
         }
         let program =
             std::env::current_exe().ok().and_then(|path| path.into_os_string().into_string().ok());
-        let program = program.ok_or_else(|| {
-            Refusal::forbidden(
-                "opsctl cannot find its own program",
-                "install it, and run it from there",
-            )
-        })?;
+        let hint = "install it, and run it from there";
+        let program =
+            program.ok_or(Refusal::forbidden("opsctl cannot find its own program", hint))?;
         let main = orphan.and_then(|run| analysis.process(run.main?)).unwrap_or(first);
-        let others = members.iter().filter(|member| member.pid() != main.pid());
+        let (pid, user) = (main.pid(), observation.host.user_name(main.user));
+        let others = members.iter().filter(|member| member.pid() != pid);
         let identities: Vec<_> =
             [&main].into_iter().chain(others).map(|it| it.identity.to_string()).collect();
         let task = orphan.and_then(|run| run.task.as_ref());
-        let id = format!(
-            "opsctl-adopted-{}-{}",
-            plain(task.map_or(&main.name, |task| &task.name)),
-            digest(&main.identity.to_string())
-        );
+        let name = plain(task.map_or(&main.name, |task| &task.name));
+        let id = format!("opsctl-adopted-{name}-{}", digest(&main.identity.to_string()));
+        let old = orphan.and_then(|run| analysis.allocation_of(run));
 
         let asked = task.and_then(|task| analysis.status(task)).map(|status| status.stop);
         let stop = asked.unwrap_or(StopPolicy { signal: Signal::Term, ..StopPolicy::default() });
@@ -104,31 +98,23 @@ impl Adoption {
             arguments.extend(["--".to_owned()].into_iter().chain(adopt.command.clone()));
         }
 
-        let mut task = Task::new("adopted", JobKind::Service, &program, arguments);
+        let mut stand_in = Task::new("adopted", JobKind::Service, &program, arguments);
         // Moving an orphan out of its cgroup needs the agent's own rights.
-        let is_anothers = orphan.is_none() && Some(main.user) != observation.agent_user();
-        let can_become = observation.host.platform.is_linux();
-        if is_anothers && !can_become && !adopt.command.is_empty() {
+        let is_other_user = orphan.is_none() && Some(main.user) != observation.agent_user();
+        let can_switch_user = observation.host.platform.is_linux();
+        if is_other_user && !can_switch_user && !adopt.command.is_empty() {
             return Err(Refusal::forbidden(
-                format!(
-                    "on Windows the command would run as the agent's user, not as pid {}'s",
-                    main.pid()
-                ),
+                format!("on Windows the command would run as the agent's user, not as pid {pid}'s"),
                 "adopt it without a command",
             ));
         }
-        task.user = (is_anothers && can_become).then(|| observation.host.user_name(main.user));
-        (task.kill_signal, task.kill_timeout) =
+        stand_in.user = (is_other_user && can_switch_user).then(|| user.clone());
+        (stand_in.kill_signal, stand_in.kill_timeout) =
             (stand_in::STOP.to_string(), timeout.saturating_add(KILL_MARGIN));
-        let mut job = pinned_job(&id, task, node.id.as_str(), !adopt.command.is_empty());
-        job.namespace = orphan
-            .and_then(|run| analysis.allocation_of(run))
-            .map_or(DEFAULT_NAMESPACE, |it| &it.namespace)
-            .to_owned();
+        let mut job = pinned_job(&id, stand_in, node.id.as_str(), !adopt.command.is_empty());
+        job.namespace = old.map_or(DEFAULT_NAMESPACE, |it| &it.namespace).to_owned();
         job.meta.insert(wire::allocation::ADOPTED.to_owned(), identities.join(" "));
-        if let Some((old, task)) =
-            orphan.and_then(|run| analysis.allocation_of(run).zip(run.task.as_ref()))
-        {
+        if let Some((old, task)) = old.zip(task) {
             let Allocation { job: old_job, group, .. } = old.clone();
             let from =
                 AdoptedFrom { job: old_job, group, index: old.index(), task: task.name.clone() };
@@ -139,11 +125,11 @@ impl Adoption {
             encoded["NodePool"] = "all".into();
         }
 
-        plan.steps.push(format!("register the job {id} on this node alone; its task, {program}, lives as long as pid {}", main.pid()));
+        plan.steps.push(format!("register the job {id} on this node alone; its task, {program}, lives as long as pid {pid}"));
         if leaves_cgroups {
+            let pids = list(members.iter().map(|it| it.pid()));
             plan.steps.push(format!(
-                "move {} out of the old task's cgroup, and so out of its limits",
-                list(members.iter().map(|it| it.pid()))
+                "move {pids} out of the old task's cgroup, and so out of its limits"
             ));
         }
         if let Some(spool) = &spool {
@@ -156,13 +142,11 @@ impl Adoption {
             true => format!(
                 "stopping {id} or draining the node ends it with {}, and with SIGKILL after {}; it is never started again", stop.signal, span(timeout)
             ),
-            false => format!(
-                "once it ends, the job runs `{}` as {}",
-                shell_words(&adopt.command),
-                observation.host.user_name(main.user)
-            ),
+            false => format!("once it ends, the job runs `{}` as {user}", shell_words(&adopt.command)),
         });
-        plan.follows.extend(orphan.into_iter().flat_map(|run| about_old_job(analysis, run)));
+        if let Some((run, old)) = orphan.zip(old) {
+            plan.follows.extend(about_old_job(analysis, run, old));
+        }
         let (namespace, has_tap) = (job.namespace, spool.is_some());
         plan.work = Work::Adopt(Self { namespace, id, job: encoded, main: main.identity, has_tap });
         Ok(())
@@ -174,39 +158,32 @@ impl Adoption {
     ) -> Result<(), Abort> {
         let client = execution.surveyor.client()?;
         // The id derives from the process, so a job of that name is an earlier try at this.
-        if client
-            .job(JobRef { namespace: &self.namespace, id: &self.id })
-            .await?
-            .is_some_and(|job| !job.stopped)
-        {
-            execution.outcome.notes.push(format!("the job {} was there already", self.id));
+        let earlier = client.job(JobRef { namespace: &self.namespace, id: &self.id }).await?;
+        if earlier.is_some_and(|job| !job.stopped) {
+            execution.note(format!("the job {} was there already", self.id));
         } else if crate::remedy::is_alive(&self.main) {
             client.register_job(&self.namespace, &self.job).await?;
             execution.outcome.changed = true;
-            execution.outcome.notes.push(format!("registered the job {}", self.id));
+            execution.note(format!("registered the job {}", self.id));
         }
         until_supervised(&self.main, execution, |analysis| self.waits_for(analysis)).await
     }
 
     fn waits_for(&self, analysis: &Analysis) -> Result<Option<String>, Problem> {
         let observation = &analysis.observation;
-        let ours = observation
-            .listed()
-            .iter()
-            .filter(|it| it.job == self.id && it.namespace == self.namespace);
+        let is_ours = |it: &&Allocation| it.job == self.id && it.namespace == self.namespace;
+        let ours = observation.listed().iter().filter(is_ours);
         let Some(allocation) = ours.max_by_key(|it| (it.is_wanted(), it.created)) else {
             return Ok(Some(format!("waiting for {} to be placed", self.id)));
         };
+        let status = explain(allocation).text;
         if allocation.tasks.iter().any(|task| task.failed) {
             let hint = format!(
                 "see `opsctl alloc logs --stderr {}`; `opsctl job stop --purge {}` clears it",
                 allocation.id.short(),
                 self.id
             );
-            return Err(Problem::new(
-                format!("the stand-in failed: {}", explain(allocation).text),
-                hint,
-            ));
+            return Err(Problem::new(format!("the stand-in failed: {status}"), hint));
         }
         let is_tap = |it: &Process| {
             it.command.get(1..3).is_some_and(|words| words == ["tap", &self.main.to_string()])
@@ -216,14 +193,15 @@ impl Adoption {
         let has_moved = analysis.task_cgroup(self.main.pid).is_none();
         let is_running = allocation.client_status == crate::model::ClientStatus::Running;
         Ok((!(is_tapped && has_moved && is_running))
-            .then(|| format!("waiting for the stand-in: {}", explain(allocation).text)))
+            .then(|| format!("waiting for the stand-in: {status}")))
     }
 }
 
-fn pinned_job(id: &str, mut task: Task, node: &str, restarts_for_real: bool) -> Job {
+fn pinned_job(id: &str, mut task: Task, node: &str, has_command: bool) -> Job {
     let mut group = Group::new("adopted", JobKind::Service, Vec::new());
-    if !restarts_for_real {
-        // A lost stand-in must come back at once. One whose process has ended fails these quickly.
+    if !has_command {
+        // A stand-in that is killed must restart at once. If the adopted process has ended, the
+        // attempts are soon used up.
         task.restart = RestartPolicy {
             attempts: 3,
             interval: Duration::from_mins(1),
@@ -232,8 +210,7 @@ fn pinned_job(id: &str, mut task: Task, node: &str, restarts_for_real: bool) -> 
         };
         group.reschedule = ReschedulePolicy::NEVER;
     }
-    (task.resources.cpu_mhz, task.resources.memory_mb) =
-        (10, if restarts_for_real { 300 } else { 64 });
+    (task.resources.cpu_mhz, task.resources.memory_mb) = (10, if has_command { 300 } else { 64 });
     (group.tasks, group.update.max_parallel) = (vec![task], 0);
     let mut job = Job::new(id, JobKind::Service, vec![group]);
     job.constraints.push(Constraint {
@@ -244,23 +221,14 @@ fn pinned_job(id: &str, mut task: Task, node: &str, restarts_for_real: bool) -> 
     job
 }
 
-fn about_old_job<'a>(analysis: &'a Analysis, run: &'a Run) -> Vec<String> {
-    let Some(old) = analysis.allocation_of(run) else { return Vec::new() };
-    let mut lines = vec![format!(
-        "its old task folder is deleted when allocation {} is collected",
-        old.id.short()
-    )];
-    if old.is_wanted() || analysis.replacement(run).is_some() {
-        let stop = shell_words(&["opsctl", "job", "stop", "--namespace", &old.namespace, &old.job]);
-        lines.insert(
-            0,
-            format!(
-                "Nomad keeps running its own copy of {}, and `doctor` warns of that; `{stop}` stops that job, on every node",
-                analysis.name(run)
-            ),
-        );
-    }
-    lines
+fn about_old_job(analysis: &Analysis, run: &Run, old: &Allocation) -> impl Iterator<Item = String> {
+    let (name, id) = (analysis.name(run), old.id.short());
+    let stop = shell_words(&["opsctl", "job", "stop", "--namespace", &old.namespace, &old.job]);
+    let copy = (old.is_wanted() || analysis.replacement(run).is_some()).then(|| {
+        format!("Nomad keeps running its own copy of {name}, and `doctor` warns of that; `{stop}` stops that job, on every node")
+    });
+    let folder = format!("its old task folder is deleted when allocation {id} is collected");
+    copy.into_iter().chain([folder])
 }
 
 /// A process chooses its own name, so only harmless characters of it go into a job's.

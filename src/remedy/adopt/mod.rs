@@ -9,7 +9,7 @@ mod release;
 use std::time::Duration;
 
 pub(super) use self::job::Adoption;
-pub(super) use self::release::{Release, plan_release};
+pub(super) use self::release::{Release, adoption_of, plan_release};
 use super::plan::Work;
 use super::reap::protection;
 use super::{Abort, Execution, Plan, PollError, ProcessSummary, ProcessTarget, Refusal};
@@ -30,8 +30,8 @@ pub struct Adopt {
 }
 
 impl Adopt {
-    pub(super) fn plan(&self, analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
-        let process = self.target.resolve(analysis, report)?;
+    pub(super) fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
+        let (analysis, process) = (&report.analysis, self.target.resolve(report)?);
         let pid = process.pid();
         let run = analysis.attribution.run_of(pid);
         let mut words = self.target.words("adopt");
@@ -40,14 +40,10 @@ impl Adopt {
         if !self.command.is_empty() {
             plan.command.extend(["--".to_owned()].into_iter().chain(self.command.clone()));
         }
-        let is_ambiguous = analysis
-            .attribution
-            .ambiguous
-            .iter()
-            .any(|it| it.members.iter().any(|it| it.pid == pid));
+        let mut ambiguous = analysis.attribution.ambiguous.iter().flat_map(|it| &it.members);
         let why_not = match run {
             _ if is_helper(process) => Some("a helper of an agent"),
-            _ if is_ambiguous => Some("perhaps part of a healthy run"),
+            _ if ambiguous.any(|it| it.pid == pid) => Some("perhaps part of a healthy run"),
             Some(run) if !run.is_stray() => {
                 plan.left_alone
                     .push(format!("pid {pid} is supervised already, as {}", analysis.name(run)));
@@ -57,7 +53,7 @@ impl Adopt {
             Some(run) if report.findings_of(&run.id).next().is_none() => {
                 Some("starting or stopping just now")
             }
-            None if release::adoption_of(&analysis.observation, process).is_some() => {
+            None if adoption_of(analysis, process).is_some() => {
                 Some("adopted already, by a job that is not running")
             }
             _ => None,
@@ -76,10 +72,8 @@ impl Adopt {
         let protected =
             protected.or_else(|| Some((members.iter().find(is_others)?.pid(), "part of a run")));
         if let Some((pid, why)) = why_not.map(|why| (pid, why)).or(protected) {
-            return Err(Refusal::forbidden(
-                format!("pid {pid} is {why}"),
-                format!("see `opsctl explain --pid {pid}`"),
-            ));
+            let hint = format!("see `opsctl explain --pid {pid}`");
+            return Err(Refusal::forbidden(format!("pid {pid} is {why}"), hint));
         }
         if run.is_some() && !self.command.is_empty() {
             let message =
@@ -87,15 +81,9 @@ impl Adopt {
             return Err(Refusal::forbidden(message, "leave the command out"));
         }
 
-        plan.processes = members
-            .iter()
-            .map(|member| ProcessSummary::of(&analysis.observation, member))
-            .collect();
-        plan.findings = run
-            .iter()
-            .flat_map(|run| report.findings_of(&run.id))
-            .map(|it| it.id.clone())
-            .collect();
+        plan.processes = ProcessSummary::of(analysis, members.iter().copied());
+        let findings = run.iter().flat_map(|run| report.findings_of(&run.id));
+        plan.findings = findings.map(|it| it.id.clone()).collect();
         match run.filter(|run| run.standing.is_some()) {
             Some(run) => self.plan_return(analysis, run, &mut plan)?,
             None => Adoption::plan(self, analysis, run, &members, &mut plan)?,
@@ -103,39 +91,25 @@ impl Adopt {
         Ok(plan)
     }
 
-    fn plan_return<'a>(
-        &self,
-        analysis: &'a Analysis,
-        run: &'a Run,
-        plan: &mut Plan,
-    ) -> Result<(), Refusal> {
+    fn plan_return(&self, analysis: &Analysis, run: &Run, plan: &mut Plan) -> Result<(), Refusal> {
+        let (id, name) = (&run.id, analysis.name(run));
         let Some(main) = run.main.and_then(|pid| analysis.process(pid)) else {
-            return Err(Refusal::forbidden(
-                format!("the main process of run {} has ended", run.id),
-                "reap what it left",
-            ));
+            let message = format!("the main process of run {id} has ended");
+            return Err(Refusal::forbidden(message, "reap what it left"));
         };
         if let Some(rival) = analysis.replacement(run) {
             let rival = format!("run {} (pid {})", rival.id, list(rival.pids()));
             if !self.replace {
                 let hint = "pass --replace to stop that copy and keep this one, or reap this one";
-                return Err(Refusal::forbidden(
-                    format!("{rival} fills the slot of {}", analysis.name(run)),
-                    hint,
-                ));
+                return Err(Refusal::forbidden(format!("{rival} fills the slot of {name}"), hint));
             }
             plan.steps.push(format!("stop the rival copy, {rival}"));
         }
-        plan.steps.push(format!(
-            "give run {} of {} a new executor, in its own slot",
-            run.id,
-            analysis.name(run)
-        ));
+        plan.steps.push(format!("give run {id} of {name} a new executor, in its own slot"));
         plan.follows.push(
             "it keeps its PIDs, its logs go on, and its job's policies apply again".to_owned(),
         );
-        plan.work =
-            Work::Return { run: run.id.clone(), main: main.identity, replace: self.replace };
+        plan.work = Work::Return { run: id.clone(), main: main.identity, replace: self.replace };
         Ok(())
     }
 }
@@ -164,19 +138,13 @@ async fn until_supervised(
             let message = format!("pid {} has ended meanwhile", main.pid);
             return Err(PollError::Fatal(Problem::new(message, "see `opsctl doctor`")));
         }
-
-        let run = analysis
-            .attribution
-            .run_of(main.pid)
-            .filter(|run| run.supervision == Supervision::Supervised);
+        let run = analysis.attribution.run_of(main.pid);
+        let run = run.filter(|run| run.supervision == Supervision::Supervised);
         Ok(match (also(&analysis)?, run.and_then(|run| run.executor)) {
             (Some(reason), _) => Some(reason),
             (None, None) => Some(format!("waiting for an executor to take pid {}", main.pid)),
             (None, Some(executor)) => {
-                execution
-                    .outcome
-                    .notes
-                    .push(format!("pid {} is supervised, by executor {executor}", main.pid));
+                execution.note(format!("pid {} is supervised, by executor {executor}", main.pid));
                 None
             }
         })

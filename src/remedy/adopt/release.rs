@@ -5,11 +5,10 @@ use crate::attribute::{Analysis, Supervision, TaskRef};
 use crate::client::JobRef;
 use crate::diagnose::Report;
 use crate::executor::stand_in;
-use crate::model::{Allocation, Identity, Observation, Problem, Process, RunId};
-use crate::os::Pinned;
-use crate::remedy::is_alive;
+use crate::model::{Allocation, Identity, Problem, Process, RunId};
+use crate::os::{self, Pinned};
 use crate::remedy::plan::Work;
-use crate::remedy::{Abort, Execution, Plan, ProcessSummary, ProcessTarget, Refusal};
+use crate::remedy::{Abort, Execution, Plan, ProcessSummary, ProcessTarget, Refusal, is_alive};
 
 #[derive(Clone, Debug)]
 pub(in crate::remedy) struct Release {
@@ -26,57 +25,47 @@ enum Holder {
 }
 
 /// The allocation of the job that has adopted this process.
-pub(super) fn adoption_of<'a>(
-    observation: &'a Observation,
+pub(in crate::remedy) fn adoption_of<'a>(
+    analysis: &'a Analysis,
     process: &Process,
 ) -> Option<&'a Allocation> {
-    observation.listed().iter().find(|it| it.is_wanted() && it.has_adopted(&process.identity))
+    let mut allocations = analysis.observation.listed().iter();
+    allocations.find(|it| it.is_wanted() && it.has_adopted(&process.identity))
 }
 
 pub(in crate::remedy) fn plan_release(
     target: &ProcessTarget,
-    analysis: &Analysis,
     report: &Report,
 ) -> Result<Plan, Refusal> {
-    let process = target.resolve(analysis, report)?;
+    let (analysis, process) = (&report.analysis, target.resolve(report)?);
     let pid = process.pid();
     let mut plan = Plan::new(format!("Release pid {pid}"), target.words("release"), report);
-    let identity = |pid| Some(analysis.process(pid?)?.identity);
     let run =
         analysis.attribution.run_of(pid).filter(|run| run.supervision == Supervision::Supervised);
-    let (supervisor, by) = match (adoption_of(&analysis.observation, process), run) {
+    let (supervisor, by) = match (adoption_of(analysis, process), run) {
         (Some(allocation), _) => {
             let stand_in = allocation.tasks.iter().find_map(|task| {
                 analysis.attribution.current(&TaskRef::of(allocation, task))?.main
             });
-            plan.steps.push(format!(
-                "tell the stand-in to let go, then stop and purge the job {}",
-                allocation.job
-            ));
+            let (namespace, id) = (allocation.namespace.clone(), allocation.job.clone());
+            plan.steps
+                .push(format!("tell the stand-in to let go, then stop and purge the job {id}"));
             plan.follows.push("its output keeps working. If it was an orphan, it is one again, and `reap --all` may end it".to_owned());
-            (
-                identity(stand_in),
-                Holder::Job { namespace: allocation.namespace.clone(), id: allocation.job.clone() },
-            )
+            (stand_in, Holder::Job { namespace, id })
         }
         (None, Some(run)) if run.standing.is_some() => {
-            plan.steps.push(format!(
-                "have the executor of run {} of {} leave",
-                run.id,
-                analysis.name(run)
-            ));
+            let name = analysis.name(run);
+            plan.steps.push(format!("have the executor of run {} of {name} leave", run.id));
             plan.follows.push("its output keeps working. It shows as an orphan, and its slot stays blocked until it is adopted or ends".to_owned());
             if !analysis.observation.host.platform.is_linux() {
                 plan.follows
                     .push("until it is adopted again, it ends if the agent stops".to_owned());
             }
-            (identity(run.executor), Holder::Run(run.id.clone()))
+            (run.executor, Holder::Run(run.id.clone()))
         }
         (None, Some(run)) => {
-            let message =
-                format!("pid {pid} is part of {}, which was not adopted", analysis.name(run));
             return Err(Refusal::forbidden(
-                message,
+                format!("pid {pid} is part of {}, which was not adopted", analysis.name(run)),
                 "Nomad cannot let go of a task that it started",
             ));
         }
@@ -87,10 +76,11 @@ pub(in crate::remedy) fn plan_release(
         }
     };
     // A stand-in that starts later misses the release signal, and would kill the process on stop.
-    let supervisor = supervisor.ok_or_else(|| {
-        Refusal::forbidden("its stand-in is not running just now", "try again in a moment")
-    })?;
-    plan.processes.push(ProcessSummary::of(&analysis.observation, process));
+    let supervisor =
+        supervisor.and_then(|pid| Some(analysis.process(pid)?.identity)).ok_or_else(|| {
+            Refusal::forbidden("its stand-in is not running just now", "try again in a moment")
+        })?;
+    plan.processes = ProcessSummary::of(analysis, [process]);
     plan.work = Work::Release(Release { process: process.identity, supervisor, by });
     Ok(plan)
 }
@@ -101,6 +91,7 @@ impl Release {
         execution: &mut Execution<'_>,
     ) -> Result<(), Abort> {
         let client = execution.surveyor.client()?;
+        let (pid, supervisor) = (self.process.pid, self.supervisor.pid);
         match &self.by {
             Holder::Run(run) => client.release_run(run).await?,
             Holder::Job { namespace, id } => {
@@ -109,30 +100,24 @@ impl Release {
                     pinned.ok_or(std::io::ErrorKind::NotFound)?.signal(stand_in::RELEASE)
                 });
                 told.map_err(|error| {
-                    Problem::new(
-                        format!("cannot reach the stand-in, pid {}: {error}", self.supervisor.pid),
-                        format!("try again, as {}", crate::os::PLATFORM.superuser()),
-                    )
+                    let message = format!("cannot reach the stand-in, pid {supervisor}: {error}");
+                    Problem::new(message, format!("try again, as {}", os::PLATFORM.superuser()))
                 })?;
-                // From here on a stop leaves the process alone, so the job must go: rerun on failure.
+                // The stand-in has let go, which is a change even if the job cannot be stopped.
                 execution.outcome.changed = true;
                 client.stop_job(JobRef { namespace, id }, true).await?;
             }
         }
         execution.outcome.changed = true;
         let waits_for = async |_: &mut Execution| {
-            Ok(is_alive(&self.supervisor)
-                .then(|| format!("waiting for pid {} to leave", self.supervisor.pid)))
+            Ok(is_alive(&self.supervisor).then(|| format!("waiting for pid {supervisor} to leave")))
         };
         execution.poll(TIMEOUT, waits_for).await?;
         if !is_alive(&self.process) {
-            return Err(Problem::new(
-                format!("pid {} has ended", self.process.pid),
-                "see its task's events and logs",
-            )
-            .into());
+            let hint = "see its task's events and logs";
+            return Err(Problem::new(format!("pid {pid} has ended"), hint).into());
         }
-        execution.outcome.notes.push(format!("pid {} runs on, unsupervised", self.process.pid));
+        execution.note(format!("pid {pid} runs on, unsupervised"));
         Ok(())
     }
 }

@@ -6,11 +6,8 @@ mod stop;
 
 use std::time::Duration;
 
-pub(super) use self::signal::signal;
-pub(super) use self::stop::AllocationStop;
-use super::at_risk::Risks;
-use super::{Abort, Execution, Plan, ProcessSummary, Refusal, is_alive};
-use crate::attribute::{Analysis, Run, TaskRef};
+use super::{Abort, Execution, ProcessSummary, Refusal, is_alive};
+use crate::attribute::{Analysis, TaskRef};
 use crate::model::text::{list, span};
 use crate::model::{Allocation, Observation, Problem, TaskState, TaskStatus};
 
@@ -34,33 +31,33 @@ impl AllocationTarget {
     }
 
     /// The named task if it runs, or else all that run.
-    fn running_tasks(&self, name: Option<&str>) -> Vec<&TaskStatus> {
-        let chosen =
-            self.allocation.tasks.iter().filter(|task| name.is_none_or(|it| it == task.name));
-        chosen.filter(|task| task.state == TaskState::Running).collect()
+    fn running(&self, name: Option<&str>) -> Vec<&TaskStatus> {
+        let running = self.allocation.tasks.iter().filter(|task| task.state == TaskState::Running);
+        running.filter(|task| name.is_none_or(|it| it == task.name)).collect()
     }
 
-    /// As [`Self::running_tasks`], but refuses if there is none.
-    fn running(&self, name: Option<&str>) -> Result<Vec<&TaskStatus>, Refusal> {
-        Some(self.running_tasks(name)).filter(|tasks| !tasks.is_empty()).ok_or_else(|| {
-            let what = name.map_or("no task is".to_owned(), |name| format!("task {name} is not"));
-            let message =
-                format!("{what} running in {} ({})", self.name(), self.allocation.status());
-            Refusal::forbidden(
-                message,
-                format!("see `opsctl alloc status {}`", self.allocation.id.short()),
-            )
-        })
+    /// As [`Self::running`], but refuses if there is none.
+    fn some_running(&self, name: Option<&str>) -> Result<Vec<&TaskStatus>, Refusal> {
+        let what = name.map_or("no task is".to_owned(), |name| format!("task {name} is not"));
+        let message = format!("{what} running in {} ({})", self.name(), self.allocation.status());
+        let hint = format!("see `opsctl alloc status {}`", self.allocation.id.short());
+        Some(self.running(name))
+            .filter(|it| !it.is_empty())
+            .ok_or(Refusal::forbidden(message, hint))
+    }
+
+    /// The command line of `alloc VERB` for this allocation.
+    fn words<'a>(&'a self, verb: &'a str, task: Option<&'a str>) -> impl Iterator<Item = &'a str> {
+        let flag = task.into_iter().flat_map(|task| ["--task", task]);
+        ["alloc", verb, self.allocation.id.short()].into_iter().chain(flag)
     }
 
     /// The main processes of these tasks' supervised runs.
     fn main_processes(&self, tasks: &[&TaskStatus], analysis: &Analysis) -> Vec<ProcessSummary> {
-        let runs = tasks
-            .iter()
-            .flat_map(|task| analysis.attribution.runs_of(&TaskRef::of(&self.allocation, task)));
-        let processes =
-            runs.filter(|run| !run.is_stray()).filter_map(|run| analysis.process(run.main?));
-        processes.map(|process| ProcessSummary::of(&analysis.observation, process)).collect()
+        let tasks = tasks.iter().map(|task| TaskRef::of(&self.allocation, task));
+        let runs =
+            tasks.flat_map(|it| analysis.attribution.runs_of(&it)).filter(|it| !it.is_stray());
+        ProcessSummary::of(analysis, runs.filter_map(|run| analysis.process(run.main?)))
     }
 
     /// `task web (SIGINT, SIGKILL after 5s)`, for each task.
@@ -74,26 +71,21 @@ impl AllocationTarget {
                 true => String::new(),
                 false => " or its node's max_kill_timeout, whichever is shorter".to_owned(),
             };
-            format!(
-                "task {} ({}, SIGKILL after {}{cap})",
-                task.name,
-                stop.signal,
-                span(stop.timeout)
-            )
+            let timeout = span(stop.timeout);
+            format!("task {} ({}, SIGKILL after {timeout}{cap})", task.name, stop.signal)
         }))
     }
 
-    /// Waits until the API satisfies `is_done` and the `old` processes have ended.
+    /// Waits until the API satisfies `is_done` and the plan's processes have ended.
     async fn verify(
         &self,
         verb: &str,
-        old: &[ProcessSummary],
         execution: &mut Execution<'_>,
         is_done: impl Fn(Option<&Allocation>) -> Result<bool, Problem>,
     ) -> Result<(), Abort> {
         execution.outcome.changed = true;
         if self.wait.is_none() {
-            execution.outcome.notes.push(format!("{} is being {verb}", self.name()));
+            execution.note(format!("{} is being {verb}", self.name()));
             return Ok(());
         }
         execution.entry.unlock();
@@ -105,39 +97,14 @@ impl AllocationTarget {
                 Ok(now) if !is_done(now.as_ref())? => {
                     Some(format!("{} has not {verb} yet", self.name()))
                 }
-                Ok(_) => old
-                    .iter()
-                    .find(|it| is_alive(&it.identity))
-                    .map(|it| format!("pid {} is still alive", it.pid)),
+                Ok(_) => {
+                    let alive = execution.plan.processes.iter().find(|it| is_alive(&it.identity));
+                    alive.map(|it| format!("pid {} is still alive", it.pid))
+                }
             })
         };
         execution.poll(self.wait, waits_for).await?;
-        execution.outcome.notes.push(format!("{verb} {}", self.name()));
+        execution.note(format!("{verb} {}", self.name()));
         Ok(())
     }
-}
-
-/// Says what becomes of the strays of these tasks that neither opsctl nor Nomad's cleanup ends.
-pub(super) fn describe_strays(
-    analysis: &Analysis,
-    risks: &Risks,
-    plan: &mut Plan,
-    is_meant: impl Fn(&TaskRef) -> bool,
-) {
-    let is_left = |run: &&Run| {
-        run.is_stray() && !risks.includes(run) && run.task.as_ref().is_some_and(&is_meant)
-    };
-    plan.left_alone.extend(analysis.attribution.runs.iter().filter(is_left).map(|run| {
-        let outlook = match analysis.observation.kind() {
-            _ if run.blocks_its_slot() => "which the agent may wait for until it is reaped",
-            Some(kind) if !kind.has_our_executors() => "which Nomad does not end",
-            _ => "which the agent may not be able to end",
-        };
-        format!(
-            "the {} run {} of {}, {outlook}: see `opsctl doctor`",
-            run.supervision,
-            run.id,
-            analysis.name(run)
-        )
-    }));
 }

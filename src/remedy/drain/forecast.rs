@@ -43,17 +43,12 @@ impl Forecast {
     pub(super) async fn read(client: &Client, node: &NodeId, allocations: &[Allocation]) -> Self {
         let (destinations, servers) =
             tokio::join!(destinations(client, node, allocations), client.servers());
-        let replaces_batch =
-            servers.map_err(|error| error.to_string()).and_then(|servers| {
-                let replaces = |version: &String| Some(release_series(version)? < BATCH_IS_DROPPED);
-                match Vec::from_iter(
-                    servers.versions.values().map(replaces).collect::<BTreeSet<_>>(),
-                )[..]
-                {
-                    [Some(answer)] => Ok(answer),
-                    _ => Err("the servers' versions do not agree on it".to_owned()),
-                }
-            });
+        let replaces_batch = servers.map_err(|error| error.to_string()).and_then(|servers| {
+            let replaces = |version: &String| Some(release_series(version)? < BATCH_IS_DROPPED);
+            let answers: BTreeSet<_> = servers.versions.values().map(replaces).collect();
+            let agreed = answers.first().filter(|_| answers.len() == 1).copied().flatten();
+            agreed.ok_or_else(|| "the servers' versions do not agree on it".to_owned())
+        });
         Self { destinations: destinations.map_err(|error| error.to_string()), replaces_batch }
     }
 
@@ -61,16 +56,11 @@ impl Forecast {
     pub(super) fn describe<'a>(&self, going: impl Iterator<Item = &'a Allocation>) -> Vec<String> {
         let groups: BTreeMap<_, _> =
             going.map(|it| ((&it.namespace, &it.job, &it.group), it)).collect();
-        groups
-            .into_values()
-            .map(|it| {
-                it.loss_of_adopted()
-                    .unwrap_or_else(|| format!("{}.{} {}", it.job, it.group, self.fate(it)))
-            })
-            .collect()
+        let moved = |it: &Allocation| format!("{}.{} {}", it.job, it.group, self.outlook(it));
+        groups.into_values().map(|it| it.loss_of_adopted().unwrap_or_else(|| moved(it))).collect()
     }
 
-    fn fate(&self, allocation: &Allocation) -> String {
+    fn outlook(&self, allocation: &Allocation) -> String {
         let destination = match self.destinations.as_ref().map(|all| all.get(&allocation.id)) {
             Ok(Some(destination)) => destination.clone(),
             Ok(None) => Destination::Unknown("its job could not be read".to_owned()),
@@ -78,7 +68,7 @@ impl Forecast {
         };
         let is_batch = allocation.scheduler == Scheduler::Batch;
         let if_stopped = if is_batch { "may finish first; if it is stopped, it " } else { "" };
-        let fate = match (allocation.scheduler, &self.replaces_batch, destination) {
+        let outlook = match (allocation.scheduler, &self.replaces_batch, destination) {
             (Scheduler::System, ..) => "is a system job: it does not move, and is down on this node until `opsctl drain --undo`".to_owned(),
             (Scheduler::Sysbatch, ..) => "is a sysbatch job: it may finish first; if it is stopped, it does not run here again".to_owned(),
             (Scheduler::Batch, Ok(false), _) => "is not run again: Nomad 1.11 and later do not replace drained batch work".to_owned(),
@@ -89,7 +79,7 @@ impl Forecast {
             (.., Destination::Found(unchecked)) if unchecked.is_empty() => "moves to another node, if one that fits has room".to_owned(),
             (.., Destination::Found(unchecked)) => format!("moves to another node, if one has room and satisfies {}", list(unchecked)),
         };
-        format!("{if_stopped}{fate}")
+        format!("{if_stopped}{outlook}")
     }
 }
 
@@ -101,14 +91,12 @@ async fn destinations(
     let (mut others, requirements) = tokio::try_join!(client.nodes(), client.requirements(node))?;
     others.retain(|other| other.id != *node);
     let (mut attributes, mut found) = (HashMap::new(), HashMap::new());
-    for allocation in allocations.iter().filter(|it| it.is_wanted() && can_move(it)) {
+    for allocation in allocations.iter().filter(|it| can_move(it)) {
         let Some(requirements) = requirements.get(&allocation.id) else { continue };
         let destination =
             destination(client, allocation, requirements, &others, &mut attributes).await;
-        found.insert(
-            allocation.id.clone(),
-            destination.unwrap_or_else(|error| Destination::Unknown(error.to_string())),
-        );
+        let unknown = |error: ClientError| Destination::Unknown(error.to_string());
+        found.insert(allocation.id.clone(), destination.unwrap_or_else(unknown));
     }
     Ok(found)
 }
@@ -120,8 +108,9 @@ async fn destination(
     others: &[NodeListing],
     attributes: &mut HashMap<NodeId, NodeAttributes>,
 ) -> Result<Destination, ClientError> {
+    let job = JobRef { namespace: &allocation.namespace, id: &allocation.job };
     let siblings = match requirements.other_constraints.contains("distinct_hosts") {
-        true => client.job_allocations(job_of(allocation)).await?,
+        true => client.job_allocations(job).await?,
         false => Vec::new(),
     };
     let (mut closest, mut is_unknown) = ((0, "is ready and eligible".to_owned()), false);
@@ -157,18 +146,15 @@ pub(super) async fn report_unplaced(
     outcome: &mut Outcome,
 ) {
     let mut jobs: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for allocation in
-        drained.iter().filter(|it| it.is_wanted() && can_move(it) && it.adopted.is_empty())
-    {
+    for allocation in drained.iter().filter(|it| can_move(it) && it.adopted.is_empty()) {
         jobs.entry((&allocation.namespace, &allocation.job)).or_default().push(allocation);
     }
     for ((namespace, id), drained) in jobs {
         let now = match client.job_allocations(JobRef { namespace, id }).await {
             Ok(now) => now,
             Err(error) => {
-                outcome
-                    .warnings
-                    .push(format!("whether job {id} was placed elsewhere is unknown: {error}"));
+                let warning = format!("whether job {id} was placed elsewhere is unknown: {error}");
+                outcome.warnings.push(warning);
                 continue;
             }
         };
@@ -192,9 +178,6 @@ pub(super) async fn report_unplaced(
 }
 
 fn can_move(allocation: &Allocation) -> bool {
-    !matches!(allocation.scheduler, Scheduler::System | Scheduler::Sysbatch)
-}
-
-fn job_of(allocation: &Allocation) -> JobRef<'_> {
-    JobRef { namespace: &allocation.namespace, id: &allocation.job }
+    allocation.is_wanted()
+        && !matches!(allocation.scheduler, Scheduler::System | Scheduler::Sysbatch)
 }

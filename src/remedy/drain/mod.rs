@@ -10,10 +10,10 @@ use std::time::Duration;
 use self::forecast::Forecast;
 use self::timing::{Schedule, Timing};
 pub(super) use self::watch::apply;
-use super::at_risk::{AtRisk, Risks};
+use super::at_risk::Risks;
 use super::plan::Work;
-use super::{Abort, Execution, Outcome, Plan, Refusal};
-use crate::attribute::{Analysis, Run};
+use super::{Abort, Execution, Plan, Refusal};
+use crate::attribute::Run;
 use crate::client::Client;
 use crate::diagnose::{Report, cgroup_kill};
 use crate::model::text::{count, list, span};
@@ -36,7 +36,6 @@ pub struct DrainRequest {
 pub(super) struct DrainWork {
     request: DrainRequest,
     node: NodeId,
-    strays: Vec<AtRisk>,
     /// The allocations that Nomad is to place elsewhere.
     moving: Vec<Allocation>,
 }
@@ -48,21 +47,16 @@ impl DrainRequest {
         }
     }
 
-    pub(super) fn plan(&self, analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
+    pub(super) fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
+        let (analysis, observation) = (&report.analysis, report.observation());
         // Without the node's processes, the end of the drain could not be verified.
-        let node = analysis
-            .observation
-            .node
-            .as_ref()
-            .filter(|_| analysis.observation.is_local())
-            .ok_or_else(|| Refusal::blind(report))?;
+        let node = observation.node.as_ref().filter(|_| observation.is_local());
+        let node = node.ok_or_else(|| Refusal::blind(report))?;
         let mut plan = Plan::new("Drain the node".to_owned(), self.words(), report);
         let scope = self.scope(node);
-        let live =
-            analysis.observation.listed().iter().filter(|it| !it.client_status.is_finished());
+        let live = observation.listed().iter().filter(|it| !it.client_status.is_finished());
         let (going, staying): (Vec<_>, Vec<_>) = live.partition(|it| scope.covers(it));
         // The drain also stops the allocations that the token may not read.
-
         let risks = Risks::find(report, |task, _| {
             going.iter().any(|it| it.id == task.alloc) || analysis.allocation(&task.alloc).is_none()
         });
@@ -74,50 +68,23 @@ impl DrainRequest {
             return Ok(plan);
         }
 
-        let (at_risk, observation) = (risks.strays(), &analysis.observation);
-        let time_left = self.time_left(node, observation.taken);
-        let schedule = Schedule::new(
-            observation.listed(),
-            &at_risk,
-            time_left,
-            node.drain.is_none() || defers_system_jobs(node),
-        );
+        let (at_risk, time_left) = (risks.stoppable, self.time_left(node, observation.taken));
+        let schedule = Schedule::new(observation.listed(), &at_risk, time_left, can_defer(node));
         let add_steps = |plan: &mut Plan, when, timing| {
-            risks.add_steps(plan, when, |it| schedule.timing(it) == timing)
+            let due = at_risk.iter().filter(|it| schedule.timing(it) == timing);
+            due.for_each(|stray| stray.add_steps(plan, when));
         };
         add_steps(&mut plan, "first", Timing::Now);
-        plan.steps.push(match (&node.drain, self.spec.deadline) {
-            (Some(_), DrainDeadline::Now) => {
-                "force the drain under way: stop everything at once".to_owned()
-            }
-            (Some(_), _) => {
-                "attach to the drain under way, which keeps its deadline and flags".to_owned()
-            }
-            (None, DrainDeadline::Now) => {
-                "mark the node ineligible, and stop everything at once".to_owned()
-            }
-            (None, DrainDeadline::Never) => {
-                "mark the node ineligible, and move its work with no deadline".to_owned()
-            }
-            (None, DrainDeadline::After(time)) => {
-                format!(
-                    "mark the node ineligible, and move its work; stop what is left after {}",
-                    span(time)
-                )
-            }
-        });
+        plan.steps.push(self.first_step(node));
         plan.steps.extend(going.iter().map(|it| format!("stop {} ({})", it.name, it.id.short())));
         let late = match time_left {
             Some(_) => "shortly before the deadline",
             None => "only if its allocation is told to stop",
         };
         add_steps(&mut plan, late, Timing::BeforeDeadline);
-        add_steps(
-            &mut plan,
-            "after the other work and before the system jobs",
-            Timing::AfterOtherWork,
-        );
-        risks.add_warnings(&mut plan);
+        let last = "after the other work and before the system jobs";
+        add_steps(&mut plan, last, Timing::AfterOtherWork);
+        plan.follows.extend(risks.warnings);
         if at_risk.iter().any(|it| schedule.timing(it) != Timing::Now) {
             plan.follows.push("opsctl must keep running for the later steps; if it is interrupted or --timeout passes, run it again. A stray whose allocation fails or finishes before its step is killed by Nomad".to_owned());
         }
@@ -129,23 +96,16 @@ impl DrainRequest {
             plan.steps.push("meanwhile stop any new orphan in good order, if there is time before Nomad empties its cgroup".to_owned());
         }
         plan.steps.push("wait until the API and the OS agree that the work is gone".to_owned());
+        let (number, names) = (count(strays.len(), "stray run"), list(&strays));
         if self.reap {
-            let known = if strays.is_empty() {
-                String::new()
-            } else {
-                format!(", such as those of {}", list(&strays))
-            };
-            plan.steps.push(format!("reap the strays that are left{known}"));
+            let known = if strays.is_empty() { "" } else { ", such as those of " };
+            plan.steps.push(format!("reap the strays that are left{known}{names}"));
         } else if !strays.is_empty() {
-            plan.left_alone.push(format!(
-                "{} ({}): pass --reap to end them",
-                count(strays.len(), "stray run"),
-                list(&strays)
-            ));
+            plan.left_alone.push(format!("{number} ({names}): pass --reap to end them"));
         }
-        plan.left_alone.extend(
-            staying.iter().map(|it| format!("{} ({}), a system job", it.name, it.id.short())),
-        );
+        for it in staying {
+            plan.left_alone.push(format!("{} ({}), a system job", it.name, it.id.short()));
+        }
         let wanted = || going.iter().copied().filter(|it| it.is_wanted());
         let mut moving = Vec::new();
         if observation.kind().is_some_and(|it| !it.has_servers()) {
@@ -156,13 +116,27 @@ impl DrainRequest {
             plan.follows.push("Nomad places nothing here until `opsctl drain --undo`".to_owned());
             moving.extend(wanted().cloned());
         }
-        plan.work = Work::Drain(DrainWork {
-            request: self.clone(),
-            node: node.id.clone(),
-            strays: at_risk,
-            moving,
-        });
+        plan.strays = at_risk;
+        plan.work = Work::Drain(DrainWork { request: self.clone(), node: node.id.clone(), moving });
         Ok(plan)
+    }
+
+    fn first_step(&self, node: &Node) -> String {
+        let how = match (&node.drain, self.spec.deadline) {
+            (Some(_), DrainDeadline::Now) => {
+                return "force the drain under way: stop everything at once".to_owned();
+            }
+            (Some(_), _) => {
+                return "attach to the drain under way, which keeps its deadline and flags"
+                    .to_owned();
+            }
+            (None, DrainDeadline::Now) => "stop everything at once",
+            (None, DrainDeadline::Never) => "move its work with no deadline",
+            (None, DrainDeadline::After(time)) => {
+                &format!("move its work; stop what is left after {}", span(time))
+            }
+        };
+        format!("mark the node ineligible, and {how}")
     }
 
     /// The drain that will be in force.
@@ -171,10 +145,8 @@ impl DrainRequest {
             Some(under_way) => under_way.ignore_system_jobs && !defers_system_jobs(node),
             None => self.spec.ignore_system_jobs,
         };
-        model::Drain {
-            deadline: node.drain.as_ref().and_then(|it| it.deadline),
-            ignore_system_jobs,
-        }
+        let deadline = node.drain.as_ref().and_then(|it| it.deadline);
+        model::Drain { deadline, ignore_system_jobs }
     }
 
     /// The time until the deadline that will be in force, if there is one.
@@ -211,6 +183,11 @@ fn defers_system_jobs(node: &Node) -> bool {
     node.drain.is_some() && node.last_drain.as_ref().is_some_and(|last| last.defers_system_jobs)
 }
 
+/// A drain that somebody else has started is not changed, so its system jobs cannot be deferred.
+fn can_defer(node: &Node) -> bool {
+    node.drain.is_none() || defers_system_jobs(node)
+}
+
 /// Whether the node took new work before it was drained. A drain that opsctl did not start has
 /// stored no such fact, and is assumed to have begun on an eligible node.
 fn was_eligible(node: &Node) -> bool {
@@ -218,8 +195,8 @@ fn was_eligible(node: &Node) -> bool {
     node.eligible || last.is_some_and(|last| last.was_eligible.unwrap_or(true))
 }
 
-pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
-    let node = analysis.observation.node.as_ref().ok_or_else(|| Refusal::blind(report))?;
+pub(super) fn plan_undo(report: &Report) -> Result<Plan, Refusal> {
+    let node = report.observation().node.as_ref().ok_or_else(|| Refusal::blind(report))?;
     let mut plan = Plan::new("Undo the drain".to_owned(), ["drain", "--undo"], report);
     plan.work = Work::UndoDrain(node.clone());
     if node.drain.is_some() {
@@ -229,7 +206,7 @@ pub(super) fn plan_undo(analysis: &Analysis, report: &Report) -> Result<Plan, Re
         plan.left_alone.push("the node stays ineligible: no drain made it ineligible".to_owned());
     } else if !node.eligible {
         plan.steps.push("mark the node eligible".to_owned());
-        plan.follows.push(match analysis.observation.kind() {
+        plan.follows.push(match report.agent.kind {
             Some(kind) if !kind.has_servers() => "the waiting jobs start again".to_owned(),
             _ => "Nomad may place work here again: system jobs and unplaced services come back, and what has moved away stays there".to_owned(),
         });
@@ -245,16 +222,13 @@ pub(super) async fn undo(node: &Node, execution: &mut Execution<'_>) -> Result<(
         client.mark_eligible(&node.id).await?;
     }
     execution.outcome.changed = true;
-    let is_undone = async |execution: &mut Execution| {
-        let now = execution.surveyor.client()?.node(&node.id).await?;
+    let is_undone = async |_: &mut Execution| {
+        let now = client.node(&node.id).await?;
         Ok((now.drain.is_some() || now.eligible != eligible)
             .then(|| "waiting for the node's new state".to_owned()))
     };
     execution.poll(Some(Duration::from_mins(1)), is_undone).await?;
-    let Outcome { notes, .. } = &mut execution.outcome;
-    notes.push(format!(
-        "the node is {} and not draining",
-        if eligible { "eligible" } else { "ineligible" }
-    ));
+    let state = if eligible { "eligible" } else { "ineligible" };
+    execution.note(format!("the node is {state} and not draining"));
     Ok(())
 }

@@ -6,9 +6,8 @@ use super::DrainRequest;
 use crate::attribute::{Analysis, Run};
 use crate::diagnose::Options;
 use crate::model::text::{count, list};
-use crate::model::{self, AllocId, Problem};
-use crate::remedy::plan::Work;
-use crate::remedy::{Abort, Action, Ending, Execution, ProcessSummary, Reap, Selection, reap};
+use crate::model::{self, AllocId};
+use crate::remedy::{Abort, Ending, Execution, ProcessSummary, Reap, Refusal, Selection, reap};
 
 /// The runs with a live process that this drain is to end.
 pub(super) fn runs_left<'a>(
@@ -28,6 +27,7 @@ pub(super) fn strays<'a>(
 }
 
 /// What one observation says of the drain.
+#[derive(Default)]
 pub(super) struct State {
     /// What the agent is still working on, the most useful first.
     pub(super) waits: Vec<String>,
@@ -39,44 +39,41 @@ pub(super) struct State {
 
 pub(super) fn state(analysis: &Analysis, scope: &model::Drain) -> State {
     let observation = &analysis.observation;
-    let mut state = State { waits: Vec::new(), open: BTreeSet::new(), is_blocked: false };
+    let mut state = State::default();
     let Some(node) = observation.node.as_ref().filter(|_| observation.is_local()) else {
-        state.waits.push(
-            observation
-                .error
-                .as_ref()
-                .map_or("the node cannot be seen".to_owned(), Problem::to_string),
-        );
+        let why = observation.error.as_ref().map_or("the node cannot be seen", |it| &it.message);
+        state.waits.push(why.to_owned());
         return state;
     };
     let runs: Vec<_> = runs_left(analysis, scope).collect();
+    let is_due = scope.deadline.is_some_and(|deadline| deadline <= observation.taken);
     for allocation in observation.listed().iter().filter(|it| scope.covers(it)) {
-        let its = || {
-            runs.iter()
-                .filter(|run| run.task.as_ref().is_some_and(|task| task.alloc == allocation.id))
-        };
+        let model::Allocation { id, name, .. } = allocation;
+        let its = || runs.iter().filter(|run| run.task.as_ref().is_some_and(|it| it.alloc == *id));
         let alive: Vec<_> =
             its().filter(|run| !run.is_stray()).flat_map(|run| run.pids()).collect();
         if allocation.client_status.is_finished() && alive.is_empty() {
             continue;
         }
-        state.open.insert((allocation.name.clone(), allocation.id.clone()));
-        match its().find(|run| run.blocks_its_slot()).filter(|_| !allocation.is_wanted()) {
-            Some(_) => state.is_blocked = true,
-            None if allocation.is_wanted() || alive.is_empty() => {
-                state.waits.push(format!("{}: {}", allocation.name, allocation.why_not_drained()));
-            }
-            None => state
-                .waits
-                .insert(0, format!("{}: still stopping, pid {}", allocation.name, list(alive))),
+        state.open.insert((name.clone(), id.clone()));
+        let is_wanted = allocation.is_wanted();
+        if is_wanted && is_due {
+            state.waits.push(format!("{name}: it is about to be told to stop"));
+        } else if !is_wanted && its().any(|run| run.blocks_its_slot()) {
+            state.is_blocked = true;
+        } else if is_wanted || alive.is_empty() {
+            state.waits.push(format!("{name}: {}", allocation.why_not_drained()));
+        } else {
+            state.waits.insert(0, format!("{name}: still stopping, pid {}", list(alive)));
         }
     }
-    let unlisted =
-        runs.iter().filter(|run| !run.is_stray() && analysis.allocation_of(run).is_none());
-    state.waits.extend(
-        unlisted
-            .map(|run| format!("{}: still running, pid {}", analysis.name(run), list(run.pids()))),
-    );
+    for run in runs.iter().filter(|run| !run.is_stray() && analysis.allocation_of(run).is_none()) {
+        state.waits.push(format!(
+            "{}: still running, pid {}",
+            analysis.name(run),
+            list(run.pids())
+        ));
+    }
     if node.drain.is_some() && state.waits.is_empty() && !state.is_blocked {
         state.waits.push("the servers to call the drain complete".to_owned());
     }
@@ -103,20 +100,18 @@ pub(super) async fn deal_with_strays(
     if strays.is_empty() {
         return match report.is_complete() {
             true => Ok(false),
-            false => Err(Abort(Ending::Unverified, crate::remedy::Refusal::blind(&report).problem)),
+            false => Err(Abort(Ending::Unverified, Refusal::blind(&report).problem)),
         };
     }
     let mut hint = "end them with `opsctl drain --reap`, or see `opsctl doctor`".to_owned();
     let mut has_reaped = false;
     for run in strays.iter().filter(|_| drain.reap) {
         let Some(pid) = run.pids().next() else { continue };
-        match Action::Reap(Reap { selection: Selection::Pid(pid), force: false }).plan(&report) {
+        match Reap::of(Selection::Pid(pid)).plan(&report) {
             Ok(plan) => {
                 execution.entry.record(&plan)?;
-                if let Work::Reap(victims) = &plan.work {
-                    reap::apply(victims, execution).await?;
-                    has_reaped = true;
-                }
+                reap::apply(plan.victims(), execution).await?;
+                has_reaped = true;
             }
             Err(refusal) => hint = format!("{}; {}", refusal.problem.message, refusal.problem.hint),
         }
@@ -125,17 +120,28 @@ pub(super) async fn deal_with_strays(
         return Ok(true);
     }
     let survivors = strays.iter().flat_map(|run| analysis.processes(run));
-    execution
-        .outcome
-        .survivors
-        .extend(survivors.map(|process| ProcessSummary::of(observation, process)));
+    execution.outcome.survivors.extend(ProcessSummary::of(analysis, survivors));
     let names =
         list(strays.iter().map(|run| format!("{} ({})", analysis.name(run), run.supervision)));
-    Err(Abort(
-        Ending::Survived,
-        Problem::new(
-            format!("the drain cannot end {}: {names}", count(strays.len(), "stray run")),
-            hint,
-        ),
-    ))
+    let message = format!("the drain cannot end {}: {names}", count(strays.len(), "stray run"));
+    Err(Abort::new(Ending::Survived, message, hint))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::Stage;
+
+    #[test]
+    fn at_the_deadline_a_service_no_longer_waits_for_replacements() {
+        let mut stage = Stage::new();
+        stage.run(20);
+        stage.0.node = Some(model::Node::default());
+        let analysis = stage.report().analysis;
+        let wait = |deadline| {
+            state(&analysis, &model::Drain { deadline, ignore_system_jobs: false }).waits.remove(0)
+        };
+        assert!(wait(None).ends_with("not healthy yet"));
+        assert!(wait(Some(analysis.observation.taken)).ends_with("about to be told to stop"));
+    }
 }

@@ -24,7 +24,7 @@ pub(super) enum Timing {
 pub(super) struct Schedule<'a> {
     allocations: &'a [Allocation],
     is_deadline_near: bool,
-    /// A drain that somebody else has started is not changed, so its system jobs cannot be deferred.
+    /// Whether the system jobs can be left out of the drain for now.
     can_defer: bool,
 }
 
@@ -37,11 +37,8 @@ impl<'a> Schedule<'a> {
         can_defer: bool,
     ) -> Self {
         let needed = at_risk::time_to_stop(strays).saturating_add(MARGIN);
-        Self {
-            allocations,
-            can_defer,
-            is_deadline_near: time_left.is_some_and(|left| left <= needed),
-        }
+        let is_deadline_near = time_left.is_some_and(|left| left <= needed);
+        Self { allocations, can_defer, is_deadline_near }
     }
 
     pub(super) fn timing(&self, stray: &AtRisk) -> Timing {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 
 use super::remaining::{deal_with_strays, state};
 use super::timing::{Schedule, Timing};
-use super::{DrainWork, defers_system_jobs, forecast, was_eligible};
+use super::{DrainWork, can_defer, defers_system_jobs, forecast, was_eligible};
 use crate::attribute::Analysis;
 use crate::diagnose::{Options, cgroup_kill};
 use crate::model::text::{count, list};
@@ -16,7 +16,6 @@ use crate::model::{
     Problem, RunId, duration,
 };
 use crate::remedy::at_risk::{self, AtRisk, Risks};
-
 use crate::remedy::{Abort, Ending, Execution, Measure, PollError, Progress};
 
 /// How long past the deadline the last tasks get for stopping.
@@ -32,8 +31,8 @@ pub(in crate::remedy) async fn apply(
         let runs = list(watch.later.iter().map(|it| &it.run));
         execution.outcome.warnings.push(format!("run {runs} is still to be stopped: run the drain again before its deadline, or Nomad kills that run with SIGKILL"));
     }
-    forecast::report_unplaced(&execution.surveyor.client()?, &work.moving, &mut execution.outcome)
-        .await;
+    let client = execution.surveyor.client()?;
+    forecast::report_unplaced(&client, &work.moving, &mut execution.outcome).await;
     ended
 }
 
@@ -62,24 +61,25 @@ impl<'a> Watch<'a> {
             was_eligible: was_eligible(&node),
             defers_system_jobs: defers_system_jobs(&node),
         };
-        let can_defer = node.drain.is_none() || meta.defers_system_jobs;
+        let is_covered = |stray: &&AtRisk| {
+            allocations.iter().any(|it| it.id == stray.allocation && scope.covers(it))
+        };
+        let strays = &execution.plan.strays;
         let mut watch = Self {
             work,
+            later: strays.iter().filter(is_covered).cloned().collect(),
             scope,
             meta,
             give_up_at: None,
-            later: work.strays.clone(),
-            judged: work.strays.iter().map(|it| it.run.clone()).collect(),
+            judged: strays.iter().map(|it| it.run.clone()).collect(),
             former: node.last_drain.clone(),
             open: BTreeSet::new(),
         };
-        watch.later.retain(|stray| {
-            allocations.iter().any(|it| it.id == stray.allocation && watch.scope.covers(it))
-        });
-        let (due, system_must_wait) =
-            watch.take_due(&allocations, drain.time_left(&node, Timestamp::now()), can_defer);
+        let time_left = drain.time_left(&node, Timestamp::now());
+        let (due, system_must_wait) = watch.take_due(&allocations, time_left, can_defer(&node));
         at_risk::stop(&due, client.may_drain(&work.node), execution).await?;
 
+        // Stopping the strays has taken time.
         let time_left = drain.time_left(&node, Timestamp::now());
         let has_work = allocations.iter().any(|it| it.is_wanted() && watch.scope.covers(it));
         let is_needed = match node.drain {
@@ -113,11 +113,6 @@ impl<'a> Watch<'a> {
         self.scope.deadline.map(|it| duration::between(Timestamp::now(), it))
     }
 
-    /// The deadline in force, for a request that is to keep it.
-    fn remaining(&self) -> DrainDeadline {
-        self.time_left().map_or(DrainDeadline::Never, DrainDeadline::After)
-    }
-
     /// Removes the strays that are to be stopped now. Also says whether one of a system job is left.
     fn take_due(
         &mut self,
@@ -136,11 +131,8 @@ impl<'a> Watch<'a> {
             execution.entry.unlock();
             let mut next = Next::Finish;
             let limit = self.give_up_at.map(|at| at.saturating_duration_since(Instant::now()));
-            execution
-                .poll(limit, async |execution: &mut Execution| {
-                    self.poll(&mut next, execution).await
-                })
-                .await?;
+            let waits_for = async |execution: &mut Execution| self.poll(&mut next, execution).await;
+            execution.poll(limit, waits_for).await?;
             execution.entry.lock(execution.progress).await?;
             if let Next::StopStrays { due, resume } = next {
                 let client = execution.surveyor.client()?;
@@ -148,7 +140,9 @@ impl<'a> Watch<'a> {
                 self.check_not_undone(&client.node(&self.work.node).await?)?;
                 at_risk::stop(&due, client.may_drain(&self.work.node), execution).await?;
                 if resume {
-                    self.request(self.remaining(), false, execution).await?;
+                    let unchanged =
+                        self.time_left().map_or(DrainDeadline::Never, DrainDeadline::After);
+                    self.request(unchanged, false, execution).await?;
                 }
             } else if let Next::Judge(runs) = next {
                 self.judge(runs, execution).await?;
@@ -165,13 +159,9 @@ impl<'a> Watch<'a> {
         let is_cancelled = node.drain.is_none()
             && node.last_drain != self.former
             && node.last_drain.as_ref().is_some_and(|it| it.status == DrainStatus::Canceled);
-        match node.eligible || is_cancelled {
-            true => Err(Problem::new(
-                "somebody has undone the drain",
-                "run it again if that was a mistake",
-            )),
-            false => Ok(()),
-        }
+        let undone =
+            Problem::new("somebody has undone the drain", "run it again if that was a mistake");
+        if node.eligible || is_cancelled { Err(undone) } else { Ok(()) }
     }
 
     /// Confirms strays that have appeared since the plan, and schedules those that opsctl may stop.
@@ -181,9 +171,9 @@ impl<'a> Watch<'a> {
         execution: &mut Execution<'_>,
     ) -> Result<(), Abort> {
         let report = execution.surveyor.survey(&Options::default()).await;
-        for (stray, plan) in Risks::find(&report, |_, _| true).into_stoppable() {
+        for stray in Risks::find(&report, |_, _| true).stoppable {
             if runs.contains(&stray.run) {
-                execution.entry.record(&plan)?;
+                execution.entry.record(&stray.reap)?;
                 self.later.push(stray);
             }
         }
@@ -201,21 +191,18 @@ impl<'a> Watch<'a> {
         let now = state(&analysis, &self.scope);
         if let Some(node) = &analysis.observation.node {
             self.check_not_undone(node)?;
-            let ended = self.open.difference(&now.open);
-            execution
-                .outcome
-                .notes
-                .extend(ended.map(|(name, id)| format!("stopped {name} ({})", id.short())));
+            for (name, id) in self.open.difference(&now.open) {
+                execution.note(format!("stopped {name} ({})", id.short()));
+            }
             self.open = now.open;
-            if let Some(in_force) = &node.drain {
+            // Nomad reports a forced drain as one without a deadline.
+            let is_forced = self.work.request.spec.deadline == DrainDeadline::Now;
+            if let Some(in_force) = node.drain.as_ref().filter(|_| !is_forced) {
                 self.scope.deadline = in_force.deadline;
             }
-            let (due, system_must_wait) = self.take_due(
-                analysis.observation.listed(),
-                self.time_left(),
-                self.meta.defers_system_jobs,
-            );
-            let resume = self.meta.defers_system_jobs && !system_must_wait;
+            let (listed, defers) = (analysis.observation.listed(), self.meta.defers_system_jobs);
+            let (due, system_must_wait) = self.take_due(listed, self.time_left(), defers);
+            let resume = defers && !system_must_wait;
             if resume || !due.is_empty() {
                 *next = Next::StopStrays { due, resume };
                 return Ok(None);

@@ -71,32 +71,19 @@ impl JobFile {
         let namespace = jobspec::default_namespace(&mut json, namespace);
         let receipt = session.client.validate_job(&namespace, &json).await;
         let receipt = receipt.map_err(|error| self.refusal(error))?;
-        let mut found = loaded.warnings;
-        found.extend(
-            receipt.warnings().iter().map(|it| from_nomad(&self.source.name, Level::Warning, it)),
-        );
+        let (file, mut warnings) = (self.source.name.clone(), loaded.warnings);
+        warnings.extend(receipt.warnings().iter().map(|it| from_nomad(&file, Level::Warning, it)));
         if !receipt.validation_errors.is_empty() {
-            found.extend(
-                receipt
-                    .validation_errors
-                    .iter()
-                    .map(|it| from_nomad(&self.source.name, Level::Error, it)),
-            );
-            return Err(CheckError::Invalid(Invalid(found)));
+            let errors = receipt.validation_errors.iter();
+            warnings.extend(errors.map(|it| from_nomad(&file, Level::Error, it)));
+            return Err(CheckError::Invalid(Invalid(warnings)));
         }
         let member = |key: &str| {
             let mut members = json.as_object()?.iter();
             members.find(|(name, _)| name.eq_ignore_ascii_case(key))?.1.as_str()
         };
         let id = member("ID").unwrap_or_default().to_owned();
-        Ok(CheckedJob {
-            json,
-            file: self.source.name.clone(),
-            namespace,
-            id,
-            warnings: found,
-            may_lose_keys,
-        })
+        Ok(CheckedJob { json, file, namespace, id, warnings, may_lose_keys })
     }
 
     fn refusal(&self, error: ClientError) -> CheckError {

@@ -52,10 +52,8 @@ impl JobRun {
         let receipt = client.register_job(name.namespace, &self.job.json).await?;
         execution.outcome.changed = true;
         let job = client.job(name).await.map_err(Abort::unverified)?;
-        let job = job.ok_or(Problem::new(
-            "the job was purged as soon as it was registered",
-            "run it again",
-        ))?;
+        let purged = "the job was purged as soon as it was registered";
+        let job = job.ok_or_else(|| Problem::new(purged, "run it again"))?;
         let changed = before.is_none_or(|before| before.stopped || before.version != job.version);
         let warnings = self.lost_keys(&client).await.map_err(Abort::unverified)?;
         execution.outcome.changed = changed;
@@ -64,10 +62,8 @@ impl JobRun {
         let (state, result) = match self.wait {
             None => {
                 let state = if changed { "registered" } else { "unchanged" };
-                (
-                    "registered",
-                    Ok(format!("job {} version {} is {state}", name.id, rollout.version)),
-                )
+                let note = format!("job {} version {} is {state}", name.id, rollout.version);
+                ("registered", Ok(note))
             }
             Some(_) => {
                 let watched = self.watch(&receipt.eval_id, &mut rollout, execution).await;
@@ -75,7 +71,7 @@ impl JobRun {
             }
         };
         execution.outcome.details.job_run = Some(RunResult { state, rollout, warnings });
-        result.map(|note| execution.outcome.notes.push(note))
+        result.map(|note| execution.note(note))
     }
 
     async fn lost_keys(&self, client: &Client) -> Result<Vec<Diagnostic>, ClientError> {
@@ -149,34 +145,31 @@ async fn conclude(
     let subject = format!("job {} version {version}", job.id);
     let allocations = count(rollout.tally().0, "allocation");
     let is = if changed { "is" } else { "is unchanged, and" };
-    match (watched, rollout.state()) {
-        (Err(abort), RolloutState::UnderWay(reason)) => {
-            ("waiting", Err(with_stderr(client, abort, &reason).await))
-        }
-        (Err(abort), _) => ("waiting", Err(abort)),
-        (Ok(()), RolloutState::Failed(reason)) => {
+    if let Err(abort) = watched {
+        return match rollout.state() {
+            RolloutState::UnderWay(why) => ("waiting", Err(with_stderr(client, abort, &why).await)),
+            _ => ("waiting", Err(abort)),
+        };
+    }
+    match rollout.state() {
+        RolloutState::Failed(reason) => {
             let status = ["opsctl", "job", "status", "--namespace", &job.namespace, &job.id];
-            let problem = Problem::new(
-                format!("{subject} has failed: {}", reason.text),
-                format!("see `{}`", shell_words(&status)),
-            );
-            ("failed", Err(with_stderr(client, problem.into(), &reason).await))
+            let message = format!("{subject} has failed: {}", reason.text);
+            let abort =
+                Abort::new(Ending::Failed, message, format!("see `{}`", shell_words(&status)));
+            ("failed", Err(with_stderr(client, abort, &reason).await))
         }
-        (Ok(()), RolloutState::Unplaced(reason) | RolloutState::UnderWay(reason)) => {
+        RolloutState::Unplaced(reason) | RolloutState::UnderWay(reason) => {
             let message = format!("{subject} cannot be placed now: {}", reason.text);
             let hint = "it stays registered and starts once it fits; or change it, or stop it";
-            ("unplaced", Err(Abort(Ending::GaveUp, Problem::new(message, hint))))
+            ("unplaced", Err(Abort::new(Ending::GaveUp, message, hint)))
         }
-        (Ok(()), RolloutState::Registered) => {
-            ("registered", Ok(format!("{subject} {is} registered")))
-        }
-        (Ok(()), RolloutState::Running) => {
-            ("running", Ok(format!("{subject} {is} running: {allocations}")))
-        }
-        (Ok(()), RolloutState::Complete) => {
+        RolloutState::Registered => ("registered", Ok(format!("{subject} {is} registered"))),
+        RolloutState::Running => ("running", Ok(format!("{subject} {is} running: {allocations}"))),
+        RolloutState::Complete => {
             ("complete", Ok(format!("{subject} {is} complete: {allocations}")))
         }
-        (Ok(()), RolloutState::AwaitsPromotion) => {
+        RolloutState::AwaitsPromotion => {
             ("awaits_promotion", Ok(format!("the canaries of {subject} run, and await promotion")))
         }
     }

@@ -5,11 +5,9 @@ use std::time::Duration;
 use crate::client::{Client, ClientError, JobRef};
 use crate::diagnose::Report;
 use crate::model::text::{count, list};
-use crate::model::{Agent, Allocation, JobStatus, NodeId};
-use crate::remedy::allocation::describe_strays;
-use crate::remedy::at_risk::{self, AtRisk, Risks};
+use crate::model::{Agent, Allocation, JobStatus};
 use crate::remedy::plan::Work;
-use crate::remedy::{Abort, Execution, Plan, leftovers};
+use crate::remedy::{Abort, Execution, Plan, at_risk, leftovers};
 
 #[derive(Clone, Debug)]
 pub struct JobStop {
@@ -46,39 +44,28 @@ impl JobStop {
 
     pub(in crate::remedy) fn plan(&self, report: &Report) -> Plan {
         let JobStatus { namespace, id, .. } = &self.job;
-        let words = ["job", "stop", "--namespace", namespace, id]
-            .into_iter()
-            .chain(self.purge.then_some("--purge"));
+        let words = ["job", "stop", "--namespace", namespace, id].into_iter();
         let verb = if self.purge { "Stop and purge" } else { "Stop" };
-        let title = format!(
-            "{verb} job {id} in {namespace}, with {}",
-            count(self.live.len(), "live allocation")
-        );
-        let mut plan = Plan::new(title, words, report);
+        let live = count(self.live.len(), "live allocation");
+        let title = format!("{verb} job {id} in {namespace}, with {live}");
+        let mut plan = Plan::new(title, words.chain(self.purge.then_some("--purge")), report);
         let is_its = |id: &_| self.live.iter().any(|it| it.id == *id);
-        let risks = Risks::find(report, |task, _| is_its(&task.alloc));
-        let strays = risks.add_to(&mut plan);
-        describe_strays(&report.analysis, &risks, &mut plan, |task| is_its(&task.alloc));
-        plan.steps.extend(
+        at_risk::add_strays(&mut plan, report, |task| is_its(&task.alloc), |_| true);
+        let steps = [
             self.makes_request().then(|| format!("have the agent stop job {id} on every node")),
-        );
-        plan.steps.push(
-            match self.wait {
+            Some(String::from(match self.wait {
                 Some(_) => {
                     "wait until its allocations have ended, and check this host for their processes"
                 }
                 None => "return without waiting for its allocations to end",
-            }
-            .to_owned(),
-        );
-        plan.steps
-            .extend(self.purge.then(|| "purge the job, its allocations and their logs".to_owned()));
-        let is_seen = |it: &&Allocation| report.agent.local && report.observation().is_here(it);
-        let unseen = self.live.len() - self.live.iter().filter(is_seen).count();
-        if unseen > 0
-            && self.makes_request()
-            && report.agent.kind.is_some_and(|it| it.empties_cgroups())
-        {
+            })),
+            self.purge.then(|| "purge the job, its allocations and their logs".to_owned()),
+        ];
+        plan.steps.extend(steps.into_iter().flatten());
+        let is_seen = |it| report.agent.local && report.observation().is_here(it);
+        let unseen = self.live.iter().filter(|it| !is_seen(it)).count();
+        let kills_orphans = report.agent.kind.is_some_and(|it| it.empties_cgroups());
+        if unseen > 0 && self.makes_request() && kills_orphans {
             plan.follows.push(format!(
                 "the processes of {} cannot be seen from here; Nomad may kill their orphans with SIGKILL",
                 count(unseen, "allocation")
@@ -86,26 +73,24 @@ impl JobStop {
         }
         let adopted = report.observation().listed().iter().filter(|it| is_its(&it.id));
         plan.follows.extend(adopted.filter_map(Allocation::loss_of_adopted));
-        plan.work =
-            Work::StopJob { stop: self.clone(), strays, node: report.agent.node_id.clone() };
+        plan.work = Work::StopJob(self.clone());
         plan
     }
 
     pub(in crate::remedy) async fn apply(
         &self,
-        strays: &[AtRisk],
-        node: Option<&NodeId>,
         execution: &mut Execution<'_>,
     ) -> Result<(), Abort> {
         let (client, job) = (execution.surveyor.client()?, JobRef::from(&self.job));
-        at_risk::stop(strays, client.may_stop_job(job.namespace, self.purge), execution).await?;
+        let permission = client.may_stop_job(job.namespace, self.purge);
+        at_risk::stop(&execution.plan.strays, permission, execution).await?;
         if self.makes_request() {
             // A purge would hide the allocations that are to be waited for, so it comes last.
             client.stop_job(job, self.purge && self.wait.is_none()).await?;
             execution.outcome.changed = true;
         }
         if self.wait.is_none() {
-            execution.outcome.notes.push(format!("job {} is stopping", job.id));
+            execution.note(format!("job {} is stopping", job.id));
             return Ok(());
         }
         let waits_for = async |_: &mut Execution| {
@@ -116,7 +101,7 @@ impl JobStop {
         };
         execution.poll(self.wait, waits_for).await?;
         let ended = client.job_allocations(job).await.map_err(Abort::unverified)?;
-        let verdict = leftovers::check(&ended, node, execution).await;
+        let verdict = leftovers::check(&ended, execution).await;
         if self.purge {
             client.stop_job(job, true).await?;
         }
@@ -126,7 +111,7 @@ impl JobStop {
             (false, false) => "is stopped",
             (false, true) => "was stopped already",
         };
-        execution.outcome.notes.push(format!("job {} {state}", job.id));
+        execution.note(format!("job {} {state}", job.id));
         Ok(())
     }
 

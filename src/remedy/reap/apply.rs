@@ -10,8 +10,9 @@ use crate::attribute::{Analysis, Wanted};
 use crate::executor::terminator::send;
 use crate::model::termination::{Step, Termination};
 use crate::model::text::{count, list};
-use crate::model::{Identity, Pid, Problem, Process, ProcessTree};
+use crate::model::{Pid, Problem, Process};
 use crate::os::{self, Freezer};
+use crate::remedy::adopt::adoption_of;
 use crate::remedy::{
     Abort, Ending, Execution, Measure, OnProgress, Outcome, ProcessSummary, Progress,
 };
@@ -20,16 +21,19 @@ use crate::survey::Surveyor;
 /// A scan reads the whole process table, so it is not repeated sooner than this.
 const POLL_INTERVAL: Duration = Duration::from_millis(40);
 /// A process that outlasts SIGKILL by this much is stuck in the kernel.
-const KILL_PATIENCE: Duration = Duration::from_secs(15);
+const KILL_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub(crate) async fn apply(victims: &[Victim], execution: &mut Execution<'_>) -> Result<(), Abort> {
+pub(in crate::remedy) async fn apply(
+    victims: &[Victim],
+    execution: &mut Execution<'_>,
+) -> Result<(), Abort> {
     let Execution { surveyor, progress, outcome, .. } = execution;
     for victim in victims {
         progress(format!("ending {}", victim.name).into());
         let analysis = Analysis::new(surveyor.observe().await);
         if !analysis.observation.is_local() {
             let hint = "run it again once the agent is back";
-            return Err(Abort(Ending::Unverified, Problem::new("the agent has gone away", hint)));
+            return Err(Abort::new(Ending::Unverified, "the agent has gone away", hint));
         }
         if let Some(why) = why_not_now(victim, &analysis)? {
             outcome.notes.push(format!("left {}: {why}", victim.name));
@@ -50,35 +54,26 @@ pub(crate) async fn apply(victims: &[Victim], execution: &mut Execution<'_>) -> 
         "run as {}; a process that waits for the kernel, as on a hung mount, ends when that wait does",
         os::PLATFORM.superuser()
     );
-    Err(Abort(Ending::Survived, Problem::new(format!("pid {pids} survived"), hint)))
+    Err(Abort::new(Ending::Survived, format!("pid {pids} survived"), hint))
 }
 
 /// Checks the victim again, because the plan may have waited long for its confirmation.
 fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static str>, Abort> {
-    let (Analysis { observation, attribution, .. }, tree) = (analysis, analysis.tree());
-    let members =
-        observation.processes.iter().filter(|it| it.is_alive() && victim.holds(it, attribution));
-    let alive: Vec<_> =
-        members.chain(victim.helpers.iter().filter_map(|it| find(&tree, it))).collect();
-    let runs = || alive.iter().filter_map(|process| attribution.run_of(process.pid()));
+    let members = victim.members_in(analysis).filter(|it| it.is_alive());
+    let alive: Vec<_> = members.chain(victim.helpers_in(analysis)).collect();
+    let runs = || alive.iter().filter_map(|process| analysis.attribution.run_of(process.pid()));
     if alive.is_empty() {
         Ok(Some("it has ended by itself"))
     } else if victim.run.is_some() && runs().any(|run| !run.is_stray()) {
         Ok(Some("it is supervised again"))
-    } else if alive.iter().any(|it| {
-        observation.listed().iter().any(|job| job.is_wanted() && job.has_adopted(&it.identity))
-    }) {
+    } else if alive.iter().any(|it| adoption_of(analysis, it).is_some()) {
         Ok(Some("it has been adopted"))
     } else if victim.was_unwanted && runs().any(|run| analysis.wanted(run) == Wanted::Still) {
         let message = format!("{} may now be the only copy that serves", victim.name);
-        Err(Abort(Ending::Refused, Problem::new(message, "run the command again for a new plan")))
+        Err(Abort::new(Ending::Refused, message, "run the command again for a new plan"))
     } else {
         Ok(None)
     }
-}
-
-fn find<'a>(tree: &ProcessTree<'a>, identity: &Identity) -> Option<&'a Process> {
-    tree.get(identity.pid).filter(|process| process.identity.is(identity) && process.is_alive())
 }
 
 /// The work on one victim.
@@ -96,12 +91,10 @@ struct Reaping<'a> {
 
 impl<'a> Reaping<'a> {
     fn new(victim: &'a Victim, analysis: Analysis) -> Self {
-        let main = super::main_process(victim, &analysis);
+        let orderly = |stop| Termination::new(stop, victim.main(&analysis));
         Self {
             victim,
-            termination: victim
-                .stop
-                .map_or_else(Termination::forced, |it| Termination::new(it, main)),
+            termination: victim.stop.map_or_else(Termination::forced, orderly),
             tracker: Tracker::new(victim, analysis),
             freezer: None,
             has_signalled: false,
@@ -125,10 +118,8 @@ impl<'a> Reaping<'a> {
             }
             if !members.is_empty() && step.kill.len() == members.len() {
                 let all_refuse = step.kill.iter().all(|it| self.refusals.contains_key(&it.pid));
-                if all_refuse
-                    || killing_since.get_or_insert(start.elapsed()).saturating_add(KILL_PATIENCE)
-                        < start.elapsed()
-                {
+                let killing_for = killing_since.get_or_insert_with(Instant::now).elapsed();
+                if all_refuse || killing_for > KILL_TIMEOUT {
                     return Ok(());
                 }
             }
@@ -146,8 +137,9 @@ impl<'a> Reaping<'a> {
     async fn end_helpers(&mut self, surveyor: &mut Surveyor) -> Result<(), Problem> {
         self.send(&Step { kill: self.victim.helpers.clone(), ..Step::default() });
         let start = Instant::now();
-        while self.tracker.live_helpers().any(|it| !self.refusals.contains_key(&it.pid()))
-            && start.elapsed() < KILL_PATIENCE
+        let may_end = |it: &Process| !self.refusals.contains_key(&it.pid());
+        while self.victim.helpers_in(&self.tracker.analysis).any(may_end)
+            && start.elapsed() < KILL_TIMEOUT
         {
             tokio::time::sleep(POLL_INTERVAL).await;
             self.tracker.scan(surveyor).await?;
@@ -184,9 +176,7 @@ impl<'a> Reaping<'a> {
     fn killed(&self) -> Vec<ProcessSummary> {
         let killed = self.termination.killed().filter(|it| !self.refusals.contains_key(&it.pid));
         let killed = killed.filter_map(|it| self.tracker.known.get(&it.pid));
-        killed
-            .map(|process| ProcessSummary::of(&self.tracker.analysis.observation, process))
-            .collect()
+        ProcessSummary::of(&self.tracker.analysis, killed)
     }
 
     fn report(&self, outcome: &mut Outcome) {
@@ -197,10 +187,8 @@ impl<'a> Reaping<'a> {
         outcome.notes.extend(self.unasked.iter().map(unasked));
 
         let survivors = alive.iter().filter_map(|it| known.get(&it.pid));
-        let survivors: Vec<_> = survivors.chain(self.tracker.live_helpers()).collect();
-        outcome
-            .survivors
-            .extend(survivors.iter().map(|it| ProcessSummary::of(&analysis.observation, it)));
+        let survivors: Vec<_> = survivors.chain(self.victim.helpers_in(analysis)).collect();
+        outcome.survivors.extend(ProcessSummary::of(analysis, survivors.iter().copied()));
         let gone = |pids: &mut dyn Iterator<Item = Pid>| -> BTreeSet<Pid> {
             pids.filter(|pid| survivors.iter().all(|it| it.pid() != *pid)).collect()
         };

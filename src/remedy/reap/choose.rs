@@ -1,62 +1,47 @@
 //! Who may be reaped. Everything not allowed here is refused.
 
+use std::collections::HashSet;
+
 use super::{Selection, Victim};
 use crate::attribute::{Analysis, Run, Supervision, Wanted, is_agent};
 use crate::diagnose::Report;
 use crate::model::text::{count, shell_words};
-use crate::model::{Code, Finding, FindingId, Locality, Pid, Process, RunStanding};
+use crate::model::{Code, Finding, Locality, Pid, Process, RunStanding};
 use crate::remedy::Refusal;
+use crate::remedy::target::{finding, run_of};
 
 /// The victims, and what `--all` leaves alone.
-pub(super) fn choose(
-    selection: &Selection,
-    analysis: &Analysis,
-    report: &Report,
-) -> Result<(Vec<Victim>, Vec<String>), Refusal> {
+type Choice = (Vec<Victim>, Vec<String>);
+
+pub(super) fn choose(selection: &Selection, report: &Report) -> Result<Choice, Refusal> {
     let (mut victims, left_alone) = match selection {
-        Selection::All { limit } => all(*limit, analysis, report)?,
-        Selection::Pid(pid) => (vec![by_pid(*pid, analysis, report)?], Vec::new()),
+        Selection::All { limit } => all(*limit, report)?,
+        Selection::Pid(pid) => (vec![by_pid(*pid, report)?], Vec::new()),
         Selection::Findings(ids) => {
-            let victim = |id: &FindingId| {
-                let found = report.findings.iter().find(|finding| finding.id == *id);
-                by_finding(
-                    found.ok_or_else(|| Refusal::unknown(report, "finding", id))?,
-                    analysis,
-                    report,
-                )
-            };
-            (ids.iter().map(victim).collect::<Result<_, _>>()?, Vec::new())
+            let victims = ids.iter().map(|id| by_finding(finding(report, id)?, report));
+            (victims.collect::<Result<_, _>>()?, Vec::new())
         }
     };
-    let mut seen = std::collections::HashSet::new();
-    victims
-        .retain(|victim: &Victim| victim.identities().filter(|&&it| seen.insert(it)).count() > 0);
+    // Several findings can name the same processes.
+    let mut seen = HashSet::new();
+    victims.retain(|victim| victim.identities().filter(|&&it| seen.insert(it)).count() > 0);
     Ok((victims, left_alone))
 }
 
-fn all(
-    limit: usize,
-    analysis: &Analysis,
-    report: &Report,
-) -> Result<(Vec<Victim>, Vec<String>), Refusal> {
-    let (mut victims, mut left_alone) = (Vec::new(), Vec::new());
+/// Whether the finding is about a stray run or a leaked helper.
+pub fn names_stray(finding: &Finding) -> bool {
+    matches!(finding.code, Code::Orphan | Code::DeadExecutor | Code::Unmanaged | Code::LeakedHelper)
+}
+
+fn all(limit: usize, report: &Report) -> Result<Choice, Refusal> {
+    let (analysis, mut victims, mut left_alone) = (&report.analysis, Vec::new(), Vec::new());
     for incident in report.incidents() {
-        let names_stray = |it: &&Finding| {
-            matches!(
-                it.code,
-                Code::Orphan | Code::DeadExecutor | Code::Unmanaged | Code::LeakedHelper
-            )
-        };
-        if let Some(finding) = incident.findings.iter().find(names_stray) {
-            let run = finding.run.as_ref().and_then(|id| analysis.attribution.run(id));
-            match (
-                run.and_then(|run| why_only_by_name(analysis, run)),
-                by_finding(finding, analysis, report),
-            ) {
-                (Some(reason), _) => left_alone.push(format!("{}: {reason}", finding.id)),
-                (None, Err(refusal)) => {
-                    left_alone.push(format!("{}: {}", finding.id, refusal.problem))
-                }
+        if let Some(finding) = incident.findings.iter().find(|it| names_stray(it)) {
+            let reason = run_of(analysis, finding).and_then(|run| why_only_by_name(analysis, run));
+            let id = &finding.id;
+            match (reason, by_finding(finding, report)) {
+                (Some(reason), _) => left_alone.push(format!("{id}: {reason}")),
+                (None, Err(refusal)) => left_alone.push(format!("{id}: {}", refusal.problem)),
                 (None, Ok(victim)) => victims.push(victim),
             }
         }
@@ -75,7 +60,7 @@ fn all(
     Ok((victims, left_alone))
 }
 
-fn why_only_by_name<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'static str> {
+fn why_only_by_name(analysis: &Analysis, run: &Run) -> Option<&'static str> {
     match analysis.wanted(run) {
         _ if run.members.is_empty() => None,
         _ if run.standing == Some(RunStanding::Held) => {
@@ -90,83 +75,63 @@ fn why_only_by_name<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'static
     }
 }
 
-fn by_finding(finding: &Finding, analysis: &Analysis, report: &Report) -> Result<Victim, Refusal> {
-    let run = finding.run.as_ref().and_then(|id| analysis.attribution.run(id));
-    let victim = match (finding.code, run, finding.pids.first()) {
-        (Code::Ambiguous, _, Some(pid)) => {
-            let hint = format!(
+fn by_finding(finding: &Finding, report: &Report) -> Result<Victim, Refusal> {
+    let (analysis, Finding { id, code, summary, .. }) = (&report.analysis, finding);
+    let is_repaired = !matches!(code, Code::Zombie | Code::RestartLoop);
+    let victim = match (code, run_of(analysis, finding), finding.pids.first()) {
+        (Code::Ambiguous, _, Some(pid)) => Err(Refusal::forbidden(
+            format!("{id}: {summary}"),
+            format!(
                 "if you are sure that it is not the healthy run's, use `opsctl reap --pid {pid}`"
-            );
-            return Err(Refusal::forbidden(format!("{}: {}", finding.id, finding.summary), hint));
-        }
-        (Code::LeakedHelper, _, Some(&pid)) => Victim::of_helper(analysis, pid),
-        (code, Some(run), _)
-            if is_confirmed_stray(run, report)
-                && !matches!(code, Code::Zombie | Code::RestartLoop) =>
-        {
-            of_run(analysis, run, report)?
-        }
-        _ => {
-            let message = format!("reaping does not repair {}", finding.id);
-            return Err(Refusal::forbidden(
-                message,
-                format!("try `{}`", shell_words(&finding.next)),
-            ));
-        }
+            ),
+        )),
+        (Code::LeakedHelper, _, Some(&pid)) => Ok(Victim::of_helper(analysis, pid)),
+        (_, Some(run), _) if is_repaired && is_confirmed_stray(run, report) => of_run(run, report),
+        _ => Err(Refusal::forbidden(
+            format!("reaping does not repair {id}"),
+            format!("try `{}`", shell_words(&finding.next)),
+        )),
     };
-    unprotected(victim, analysis)
+    unprotected(victim?, analysis)
 }
 
-fn by_pid(pid: Pid, analysis: &Analysis, report: &Report) -> Result<Victim, Refusal> {
+fn by_pid(pid: Pid, report: &Report) -> Result<Victim, Refusal> {
+    let (analysis, attribution) = (&report.analysis, &report.analysis.attribution);
     let process = analysis.process(pid).ok_or_else(|| Refusal::unknown(report, "process", pid))?;
+    let refuse = |why: &str, hint: &str| Err(Refusal::forbidden(format!("pid {pid} {why}"), hint));
     let explain = format!("see `opsctl explain --pid {pid}`");
     let has = |code| report.findings.iter().any(|it| it.code == code && it.pids.contains(&pid));
-    let family = analysis
-        .attribution
-        .ambiguous
-        .iter()
-        .find(|it| it.members.iter().any(|member| member.pid == pid));
-    let victim = match (analysis.attribution.run_of(pid), family) {
+    let family = attribution.ambiguous.iter().find(|it| it.members.iter().any(|it| it.pid == pid));
+    let victim = match (attribution.run_of(pid), family) {
         _ if !process.is_alive() => {
-            let message = format!(
-                "pid {pid} has ended; its parent, pid {}, has not collected it",
-                process.parent
-            );
-            return Err(Refusal::forbidden(message, explain));
+            let parent = process.parent;
+            refuse(&format!("has ended; its parent, pid {parent}, has not collected it"), &explain)
         }
-        _ if has(Code::LeakedHelper) => Victim::of_helper(analysis, pid),
-        (_, Some(family)) if has(Code::Ambiguous) => Victim::of_ambiguous(analysis, family),
-        (Some(run), _) if is_confirmed_stray(run, report) => of_run(analysis, run, report)?,
+        _ if has(Code::LeakedHelper) => Ok(Victim::of_helper(analysis, pid)),
+        (_, Some(family)) if has(Code::Ambiguous) => Ok(Victim::of_ambiguous(analysis, family)),
+        (Some(run), _) if is_confirmed_stray(run, report) => of_run(run, report),
         (Some(run), _) if run.is_stray() => {
-            let message = format!("pid {pid} has only just lost its executor, or is being stopped");
-            return Err(Refusal::forbidden(message, "run the command again"));
+            refuse("has only just lost its executor, or is being stopped", "run the command again")
         }
         (Some(run), _) => {
             let alloc = run.task.as_ref().map(|task| task.alloc.short()).unwrap_or_default();
-            let message = format!("pid {pid} belongs to {}, which is no stray", analysis.name(run));
-            return Err(Refusal::forbidden(
-                message,
-                format!("to end it, use `opsctl alloc restart {alloc}` or `alloc stop`"),
-            ));
+            let hint = format!("to end it, use `opsctl alloc restart {alloc}` or `alloc stop`");
+            refuse(&format!("belongs to {}, which is no stray", analysis.name(run)), &hint)
         }
-        (None, _) => {
-            return Err(Refusal::forbidden(
-                format!("pid {pid} is not a stray of this agent"),
-                explain,
-            ));
-        }
+        (None, _) => refuse("is not a stray of this agent", &explain),
     };
-    unprotected(victim, analysis)
+    unprotected(victim?, analysis)
 }
 
-/// A run that looked stray in one look only may be starting or stopping.
+/// A run that looked stray in only one observation may be starting or stopping.
 fn is_confirmed_stray(run: &Run, report: &Report) -> bool {
     let confirms =
         |it: &Finding| matches!(it.code, Code::Orphan | Code::DeadExecutor | Code::Unmanaged);
     run.is_stray() && report.findings_of(&run.id).any(confirms)
 }
 
-fn of_run<'a>(analysis: &'a Analysis, run: &'a Run, report: &Report) -> Result<Victim, Refusal> {
+fn of_run(run: &Run, report: &Report) -> Result<Victim, Refusal> {
+    let analysis = &report.analysis;
     // With the servers down, a supervised replacement still proves that the agent has moved on. An
     // allocation that the token may not read is not this token's to end.
     let is_proved =
@@ -178,20 +143,18 @@ fn of_run<'a>(analysis: &'a Analysis, run: &'a Run, report: &Report) -> Result<V
 }
 
 fn unprotected(victim: Victim, analysis: &Analysis) -> Result<Victim, Refusal> {
-    let mut processes = victim.identities().filter_map(|it| analysis.process(it.pid));
-    if let Some((pid, why)) = processes.find_map(|it| Some((it.pid(), protection(analysis, it)?))) {
-        let message = format!("{} holds pid {pid}, which is {why}", victim.name);
-        return Err(Refusal::forbidden(
-            message,
-            "end its other processes by hand, or log in by another way",
-        ));
-    }
-    drop(processes);
-    Ok(victim)
+    let protected =
+        victim.processes(analysis).find_map(|it| Some((it.pid(), protection(analysis, it)?)));
+    let Some((pid, why)) = protected else { return Ok(victim) };
+    let hint = "end its other processes by hand, or log in by another way";
+    Err(Refusal::forbidden(format!("{} holds pid {pid}, which is {why}", victim.name), hint))
 }
 
 /// Why a process must never be signalled, whatever else is known of it.
-pub(crate) fn protection(analysis: &Analysis, process: &Process) -> Option<&'static str> {
+pub(in crate::remedy) fn protection(
+    analysis: &Analysis,
+    process: &Process,
+) -> Option<&'static str> {
     let Locality::Local { process: agent, user } = analysis.observation.locality else {
         return Some("on a host whose agent is unknown");
     };

@@ -8,8 +8,9 @@ mod tracker;
 mod victim;
 
 pub(super) use self::apply::apply;
+pub use self::choose::names_stray;
 pub(super) use self::choose::protection;
-pub(super) use self::victim::Victim;
+pub(super) use self::victim::{Victim, describe};
 use super::plan::Work;
 use super::{Plan, ProcessSummary, Refusal};
 use crate::attribute::Analysis;
@@ -42,22 +43,25 @@ impl Selection {
 }
 
 impl Reap {
-    pub(super) fn plan(&self, analysis: &Analysis, report: &Report) -> Result<Plan, Refusal> {
+    /// An orderly stop of these strays.
+    pub fn of(selection: Selection) -> Self {
+        Self { selection, force: false }
+    }
+
+    pub(super) fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
+        let analysis = &report.analysis;
         if !analysis.observation.is_local() {
             return Err(Refusal::blind(report));
         }
-        let (mut victims, left_alone) = choose::choose(&self.selection, analysis, report)?;
+        let (mut victims, left_alone) = choose::choose(&self.selection, report)?;
         if self.force {
             victims.iter_mut().for_each(|victim| victim.stop = None);
         }
         let title = format!("Reap {}", count(victims.len(), "stray"));
         let mut plan = Plan::new(title, self.words(), report);
         for victim in &victims {
-            let processes = || victim.identities().filter_map(|it| analysis.process(it.pid));
             plan.steps.push(step(victim, analysis));
-            plan.processes.extend(
-                processes().map(|process| ProcessSummary::of(&analysis.observation, process)),
-            );
+            plan.processes.extend(ProcessSummary::of(analysis, victim.processes(analysis)));
             plan.findings.extend(victim.findings(report));
             plan.left_alone.extend(victim.spared.clone());
             plan.follows.extend(victim.follows.clone());
@@ -82,15 +86,10 @@ impl Reap {
     }
 }
 
-fn main_process<'a>(victim: &'a Victim, analysis: &Analysis) -> Option<&'a Identity> {
-    let main = analysis.attribution.run(victim.run.as_ref()?)?.main?;
-    victim.members.iter().find(|member| member.pid == main)
-}
-
 /// Who gets which signal in an orderly stop.
 fn signals(victim: &Victim, stop: StopPolicy, analysis: &Analysis) -> String {
     let StopPolicy { signal, timeout } = stop;
-    let main = main_process(victim, analysis);
+    let main = victim.main(analysis);
     let is_top = |member: &&Identity| {
         let parent = analysis.process(member.pid).map(|it| it.parent);
         let has_parent = victim.members.iter().any(|it| Some(it.pid) == parent);

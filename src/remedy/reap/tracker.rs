@@ -24,10 +24,7 @@ pub(super) struct Tracker<'a> {
 
 impl<'a> Tracker<'a> {
     pub(super) fn new(victim: &'a Victim, analysis: Analysis) -> Self {
-        let Analysis { observation, attribution, .. } = &analysis;
-        let members =
-            observation.processes.iter().filter(|process| victim.holds(process, attribution));
-        let known = members.map(|member| (member.pid(), member.clone())).collect();
+        let known = victim.members_in(&analysis).map(|it| (it.pid(), it.clone())).collect();
         let (sessions, parents) = (victim.sessions.clone(), HashMap::new());
         let mut tracker = Self { victim, analysis, known, sessions, parents, alive: Vec::new() };
         tracker.follow();
@@ -39,13 +36,6 @@ impl<'a> Tracker<'a> {
             Analysis::new(surveyor.observe_processes(&self.analysis.observation).await?);
         self.follow();
         Ok(())
-    }
-
-    pub(crate) fn live_helpers(&self) -> impl Iterator<Item = &Process> {
-        let find = |helper: &Identity| {
-            self.analysis.process(helper.pid).filter(|it| it.identity.is(helper) && it.is_alive())
-        };
-        self.victim.helpers.iter().filter_map(find)
     }
 
     /// Brings `alive` up to date: the known members, what they have started, and the rest of their
@@ -65,21 +55,20 @@ impl<'a> Tracker<'a> {
             |leader: &Process| is_known(leader) || is_helper(leader) || !leader.is_alive();
         self.sessions.retain(|&session| session != Pid(0) && tree.get(session).is_none_or(is_ours));
 
-        let is_heir = |it: &Process| {
+        let has_joined = |it: &Process| {
             let parent = self.parents.get(&it.parent).map(Pinned::identity);
             self.sessions.contains(&it.session)
                 || parent.is_some_and(|parent| parent.started <= it.started())
         };
-        let is_seed = |it: &&Process| is_known(it) || is_heir(it);
-        let mut waiting: Vec<_> =
-            self.analysis.observation.processes.iter().filter(is_seed).collect();
+        let is_seed = |it: &&Process| is_known(it) || has_joined(it);
+        let mut waiting: Vec<_> = analysis.observation.processes.iter().filter(is_seed).collect();
         let (mut members, mut runs) = (HashMap::new(), HashSet::new());
         while let Some(process) = waiting.pop() {
             let run = attribution.run_of(process.pid());
             let is_executor = run.is_some_and(|run| run.executor == Some(process.pid()));
-            let is_fair =
+            let may_be_ended =
                 process.is_alive() && !is_executor && protection(analysis, process).is_none();
-            if is_fair && members.insert(process.pid(), process.clone()).is_none() {
+            if may_be_ended && members.insert(process.pid(), process.clone()).is_none() {
                 waiting.extend(tree.children(process.pid()));
                 let is_whole_run = self.victim.run.is_some();
                 let stray =
@@ -88,9 +77,7 @@ impl<'a> Tracker<'a> {
                     run.supervision == Supervision::LeftOver
                         || Some(&run.id) == self.victim.run.as_ref()
                 });
-                waiting.extend(
-                    same.into_iter().flat_map(|run| run.pids()).filter_map(|pid| tree.get(pid)),
-                );
+                waiting.extend(same.into_iter().flat_map(|run| analysis.processes(run)));
             }
         }
         self.alive = members.values().map(|member| member.identity).collect();
@@ -101,11 +88,9 @@ impl<'a> Tracker<'a> {
             {
                 member.holdings = before.holdings.clone().or(member.holdings);
             }
-            if !self.analysis.observation.host.platform.is_linux()
-                && !self.parents.contains_key(&pid)
-            {
-                self.parents
-                    .extend(Pinned::open(&member.identity).ok().flatten().map(|it| (pid, it)));
+            if !analysis.observation.host.platform.is_linux() && !self.parents.contains_key(&pid) {
+                let pinned = Pinned::open(&member.identity).ok().flatten();
+                self.parents.extend(pinned.map(|it| (pid, it)));
             }
             self.known.insert(pid, member);
         }
@@ -113,7 +98,7 @@ impl<'a> Tracker<'a> {
 
     /// What has become of the ports and locks that the victim held.
     pub(super) fn freed(&self) -> BTreeSet<String> {
-        let fate = |thing: String, holder: Option<Pid>, is_taken: bool| match holder {
+        let status = |thing: String, holder: Option<Pid>, is_taken: bool| match holder {
             Some(pid) => format!("{thing} is now held by pid {pid}"),
             None if is_taken => {
                 format!("{thing} is still taken; `opsctl explain` names its holder")
@@ -124,21 +109,15 @@ impl<'a> Tracker<'a> {
             self.analysis.observation.processes.iter().find(|it| holds(it)).map(Process::pid)
         };
         let ports = self.known.values().flat_map(Process::host_ports).map(|port| {
-            fate(
-                format!("port {port}"),
-                holder(&|it| it.host_ports().contains(port)),
-                os::is_port_taken(port.number()),
-            )
+            let holder = holder(&|it| it.host_ports().contains(port));
+            status(format!("port {port}"), holder, os::is_port_taken(port.number()))
         });
         let held = |lock: &&Lock| lock.state != LockState::Waiting;
         let locks = self.known.values().flat_map(Process::locks).filter(held).map(|lock| {
             let holder =
                 holder(&|it| it.locks().iter().filter(held).any(|it| it.is_on_same_file(lock)));
-            fate(
-                format!("the lock on {}", lock.path),
-                holder,
-                os::is_locked(lock.path.as_ref()) != Some(false),
-            )
+            let is_taken = os::is_locked(lock.path.as_ref()) != Some(false);
+            status(format!("the lock on {}", lock.path), holder, is_taken)
         });
         ports.chain(locks).collect()
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use crate::attribute::{Ambiguous, Analysis, Attribution, Run, Supervision, TaskRef, Wanted};
+use crate::attribute::{Ambiguous, Analysis, Logmon, Run, Supervision, TaskRef, Wanted};
 use crate::diagnose::Report;
 use crate::model::text::list;
 use crate::model::{
@@ -10,44 +10,37 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Victim {
-    pub(crate) name: String,
-    pub(crate) run: Option<RunId>,
-    pub(crate) task: Option<TaskRef>,
-    pub(crate) members: Vec<Identity>,
+pub(in crate::remedy) struct Victim {
+    pub(super) name: String,
+    pub(super) run: Option<RunId>,
+    pub(super) task: Option<TaskRef>,
+    pub(super) members: Vec<Identity>,
     /// Those of the members' sessions that hold nobody else. A child stays in its session when its
     /// parent ends between two scans.
-    pub(crate) sessions: HashSet<Pid>,
+    pub(super) sessions: HashSet<Pid>,
     /// Ended last, so that the agent starts no replacement beside the members.
-    pub(crate) helpers: Vec<Identity>,
+    pub(super) helpers: Vec<Identity>,
     /// `None`: straight to SIGKILL.
-    pub(crate) stop: Option<StopPolicy>,
+    pub(in crate::remedy) stop: Option<StopPolicy>,
     /// Whether the agent had replaced it or no longer wanted it when it was chosen.
-    pub(crate) was_unwanted: bool,
-    pub(crate) spared: Option<String>,
-    pub(crate) follows: Option<String>,
+    pub(super) was_unwanted: bool,
+    pub(super) spared: Option<String>,
+    pub(super) follows: Option<String>,
 }
 
 impl Victim {
-    pub(crate) fn of_run<'a>(analysis: &'a Analysis, run: &'a Run) -> Self {
-        let is_its_logmon = |it: &&crate::attribute::Logmon| {
-            let is_alone = it
-                .task
-                .as_ref()
-                .is_some_and(|task| analysis.attribution.runs_of(task).count() == 1);
-            it.task == run.task && it.connected == Some(false) && is_alone
-        };
+    pub(super) fn of_run(analysis: &Analysis, run: &Run) -> Self {
+        let is_only_run =
+            run.task.as_ref().is_some_and(|task| analysis.attribution.runs_of(task).count() == 1);
+        let is_its_logmon =
+            |it: &&Logmon| is_only_run && it.task == run.task && it.connected == Some(false);
         let logmons = analysis.attribution.logmons.iter().filter(is_its_logmon).map(|it| it.pid);
         let status = run.task.as_ref().and_then(|task| analysis.status(task));
         let wanted = analysis.wanted(run);
+        let spared =
+            |it: &Run| format!("{}: {}", describe_with_ports(analysis, it), list(it.pids()));
         Self {
-            name: format!(
-                "the {} run {} of {}{}",
-                run.supervision,
-                run.id,
-                analysis.name(run),
-                serving(analysis, run)
-            ),
+            name: describe_with_ports(analysis, run),
             run: Some(run.id.clone()),
             task: run.task.clone(),
             members: identities(analysis, run.pids()),
@@ -55,56 +48,62 @@ impl Victim {
             helpers: identities(analysis, run.executor.into_iter().chain(logmons)),
             stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or_default()),
             was_unwanted: wanted != Wanted::Still,
-            spared: analysis.replacement(run).map(|other| {
-                format!(
-                    "the supervised run {} of {}{}: {}",
-                    other.id,
-                    analysis.name(other),
-                    serving(analysis, other),
-                    list(other.pids())
-                )
-            }),
+            spared: analysis.replacement(run).map(spared),
             follows: follows(analysis, run, wanted),
         }
     }
 
-    pub(crate) fn of_helper(analysis: &Analysis, pid: Pid) -> Self {
-        Self {
-            name: format!("the leaked helper {pid}"),
-            helpers: identities(analysis, [pid]),
-            ..Self::default()
-        }
+    pub(super) fn of_helper(analysis: &Analysis, pid: Pid) -> Self {
+        let name = format!("the leaked helper {pid}");
+        Self { name, helpers: identities(analysis, [pid]), ..Self::default() }
     }
 
-    pub(crate) fn of_ambiguous(analysis: &Analysis, family: &Ambiguous) -> Self {
+    pub(super) fn of_ambiguous(analysis: &Analysis, family: &Ambiguous) -> Self {
+        let warning = format!("if it is the healthy run's ({}), that run loses it", family.healthy);
         Self {
             name: "a detached process of either run".to_owned(),
             members: identities(analysis, family.members.iter().map(|member| member.pid)),
             stop: Some(StopPolicy::default()),
-            follows: Some(format!(
-                "if it is the healthy run's ({}), that run loses it",
-                family.healthy
-            )),
+            follows: Some(warning),
             ..Self::default()
         }
     }
 
-    pub(crate) fn identities(&self) -> impl Iterator<Item = &Identity> {
+    pub(super) fn identities(&self) -> impl Iterator<Item = &Identity> {
         self.members.iter().chain(&self.helpers)
     }
 
-    /// Whether this process of a later observation is a member, or has started in the same stray's
-    /// session since.
-    pub(crate) fn holds(&self, process: &Process, attribution: &Attribution) -> bool {
-        let is_heir = self.sessions.contains(&process.session)
-            && attribution
-                .run_of(process.pid())
-                .is_some_and(|run| run.is_orphan() && run.task == self.task);
-        is_heir || self.members.iter().any(|member| member.is(&process.identity))
+    pub(super) fn processes<'a>(
+        &self,
+        analysis: &'a Analysis,
+    ) -> impl Iterator<Item = &'a Process> {
+        self.identities().filter_map(|it| analysis.process(it.pid))
+    }
+
+    pub(super) fn main(&self, analysis: &Analysis) -> Option<&Identity> {
+        let main = analysis.attribution.run(self.run.as_ref()?)?.main?;
+        self.members.iter().find(|member| member.pid == main)
+    }
+
+    /// The members in a later observation, with those that have started in their sessions since.
+    pub(super) fn members_in<'a>(&self, later: &'a Analysis) -> impl Iterator<Item = &'a Process> {
+        let is_same_stray = |run: &Run| run.is_orphan() && run.task == self.task;
+        later.observation.processes.iter().filter(move |process| {
+            let has_joined = self.sessions.contains(&process.session)
+                && later.attribution.run_of(process.pid()).is_some_and(is_same_stray);
+            has_joined || self.members.iter().any(|member| member.is(&process.identity))
+        })
+    }
+
+    /// The helpers that are still alive in a later observation.
+    pub(super) fn helpers_in<'a>(&self, later: &'a Analysis) -> impl Iterator<Item = &'a Process> {
+        self.helpers.iter().filter_map(|helper| {
+            later.process(helper.pid).filter(|it| it.identity.is(helper) && it.is_alive())
+        })
     }
 
     /// The findings that go with it.
-    pub(crate) fn findings<'a>(&'a self, report: &'a Report) -> impl Iterator<Item = FindingId> {
+    pub(super) fn findings<'a>(&'a self, report: &'a Report) -> impl Iterator<Item = FindingId> {
         let findings = report.findings.iter().filter(|finding| match &self.run {
             Some(run) => finding.run.as_ref() == Some(run) && finding.code != Code::Ambiguous,
             None => self.identities().any(|it| finding.pids.contains(&it.pid)),
@@ -125,14 +124,20 @@ fn identities(analysis: &Analysis, pids: impl IntoIterator<Item = Pid>) -> Vec<I
     pids.into_iter().filter_map(|pid| Some(analysis.process(pid)?.identity)).collect()
 }
 
-/// Tells which of two copies has the ports.
-fn serving<'a>(analysis: &'a Analysis, run: &'a Run) -> String {
-    let ports: BTreeSet<_> =
-        analysis.processes(run).flat_map(Process::ports).map(ToString::to_string).collect();
-    if ports.is_empty() { String::new() } else { format!(", which serves {}", list(ports)) }
+/// `the orphaned run 4f2a9c1e of web/server`
+pub(in crate::remedy) fn describe(analysis: &Analysis, run: &Run) -> String {
+    format!("the {} run {} of {}", run.supervision, run.id, analysis.name(run))
 }
 
-fn follows<'a>(analysis: &'a Analysis, run: &'a Run, wanted: Wanted) -> Option<String> {
+/// The ports show which of two copies is serving.
+fn describe_with_ports(analysis: &Analysis, run: &Run) -> String {
+    let ports: BTreeSet<_> =
+        analysis.processes(run).flat_map(Process::ports).map(ToString::to_string).collect();
+    let name = describe(analysis, run);
+    if ports.is_empty() { name } else { format!("{name}, which serves {}", list(ports)) }
+}
+
+fn follows(analysis: &Analysis, run: &Run, wanted: Wanted) -> Option<String> {
     let name = analysis.name(run);
     let will_not_notice = analysis.observation.kind().is_some_and(|it| !it.has_our_executors())
         && run.supervision != Supervision::Frozen;
