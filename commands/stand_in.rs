@@ -5,7 +5,6 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 
 use opsctl::executor::stand_in::StandIn;
-use opsctl::executor::tap;
 use opsctl::model::Identity;
 use opsctl::os;
 
@@ -58,7 +57,7 @@ pub(super) fn run(Args { stop, spool, leave_cgroups, processes, command }: Args)
 }
 
 pub(super) fn run_tap(TapArgs { processes }: TapArgs) -> CommandResult {
-    tap::run(&processes).map(|()| Exit::Ok).map_err(|error| {
+    os::run_tap(&processes).map(|()| Exit::Ok).map_err(|error| {
         let hint = "restart the stand-in's executor";
         Failure::failed(format!("cannot hold the output open: {error}"), hint)
     })

@@ -33,22 +33,23 @@ impl Environment {
 /// What the supervisor needs to know of a run. `None`: the state has no such run.
 pub(crate) fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option<RunSetup> {
     let (run, allocation) = (state.run(&key)?, state.allocations.get(&key.alloc)?);
-    let origin = Origin {
-        node: state.node.id.clone(),
-        boot: state.node.boot,
-        allocation: allocation.clone(),
-        revision: state.revision(allocation.revision).clone(),
-    };
-    let containment = run.containment.clone();
+    let (node, boot) = (state.node.id.clone(), state.node.boot);
+    let (revision, containment) =
+        (state.revision(allocation.revision).clone(), run.containment.clone());
+    let allocation = allocation.clone();
     Some(RunSetup {
         folder: setup.layout.run(&key),
         containment: containment.clone(),
-        kill_timeout: state.group_of(allocation)?.task(&key.task)?.kill_timeout,
+        kill_timeout: state.group_of(&allocation)?.task(&key.task)?.kill_timeout,
         main: run.main,
         executor: run.executor,
-        prepare: Box::new(move || match spec(&setup, &origin, &key, &containment) {
-            Ok(spec) => prepare(&setup, &origin, &key, &spec).map(|()| Ok(spec)),
-            Err(why) => Ok(Err(why)),
+        prepare: Box::new(move || {
+            let (allocation, revision) = ((*allocation).clone(), (*revision).clone());
+            let origin = Origin { node: node.clone(), boot, allocation, revision };
+            match spec(&setup, &origin, &key, &containment) {
+                Ok(spec) => prepare(&setup, &origin, &key, &spec).map(|()| Ok(spec)),
+                Err(why) => Ok(Err(why)),
+            }
         }),
     })
 }

@@ -1,13 +1,13 @@
 //! The data folder.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::state::RunKey;
 use crate::executor::RunFolder;
-use crate::model::AllocId;
+use crate::model::{AllocId, RunId};
 use crate::os::{self, Access};
 
 #[derive(Debug, thiserror::Error)]
@@ -64,22 +64,17 @@ impl Layout {
         let lock = lock.map_err(failed())?;
         // An agent that has just been killed takes a moment to release the lock.
         for _ in 0..100 {
-            match os::try_lock(&lock) {
-                Ok(()) => {
-                    return layout.create_folders().map(|()| (layout, lock)).map_err(failed());
-                }
-                Err(TryLockError::WouldBlock) => {
-                    tokio::time::sleep(Duration::from_millis(20)).await
-                }
-                Err(TryLockError::Error(error)) => return Err(failed()(error)),
+            if os::try_lock(&lock).map_err(failed())? {
+                return layout.create_folders().map(|()| (layout, lock)).map_err(failed());
             }
+            tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Err(StartError::InUse(layout.root))
     }
 
     pub(crate) fn create_folders(&self) -> io::Result<()> {
         os::create_folder(&self.runs(), Access::Private, None)?;
-        os::create_folder(&self.allocs(), Access::Passage, None)
+        os::create_folder(&self.allocs(), Access::Traversable, None)
     }
 
     pub(super) fn root(&self) -> &Path {
@@ -129,13 +124,9 @@ impl Layout {
         let mut keys = Vec::new();
         for alloc in subfolders(&self.runs())?.into_iter().map(AllocId) {
             for task in subfolders(&self.runs_of(&alloc))? {
-                let ids = subfolders(&self.runs_of(&alloc).join(&task))?;
-                let key = |id: &String| RunKey {
-                    alloc: alloc.clone(),
-                    task: task.clone(),
-                    id: (**id).into(),
-                };
-                keys.extend(ids.iter().map(key));
+                for id in subfolders(&self.runs_of(&alloc).join(&task))? {
+                    keys.push(RunKey { alloc: alloc.clone(), task: task.clone(), id: RunId(id) });
+                }
             }
         }
         Ok(keys)
@@ -150,10 +141,7 @@ impl Layout {
 
     pub(crate) fn remove_allocation(&self, id: &AllocId) -> io::Result<()> {
         let _ = fs::remove_dir_all(self.runs_of(id));
-        match fs::remove_dir_all(self.alloc(id)) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-            removed => removed,
-        }
+        os::unless_missing(fs::remove_dir_all(self.alloc(id))).map(drop)
     }
 }
 
@@ -173,7 +161,7 @@ fn create(path: &Path) -> io::Result<PathBuf> {
     let missing: Vec<&Path> = path.ancestors().take_while(|folder| !folder.exists()).collect();
     for folder in missing.into_iter().rev() {
         // Tasks of other users must be able to reach their own folders.
-        os::create_folder(folder, Access::Passage, None)?;
+        os::create_folder(folder, Access::Traversable, None)?;
         folder.parent().map_or(Ok(()), os::sync_folder)?;
     }
     let path = os::real_path(&path)?;

@@ -1,7 +1,7 @@
 //! The embedded agent: one node that runs Nomad's jobs and answers Nomad's API.
 //!
-//! `reconcile` decides, over the data in `state`. `control_loop` saves each decision in the `store` and
-//! then carries it out through executors. `api` sees all that through a [`Handle`].
+//! `reconcile` makes the decisions, from the data in `state`. `control_loop` saves each one in the
+//! `store` and then carries it out through executors. `api` reaches both through a [`Handle`].
 
 mod api;
 mod control_loop;
@@ -74,11 +74,11 @@ pub async fn run(config: Config) -> Result<ExitReason, StartError> {
         Some(tcp) => Some(TcpServer::bind(tcp, layout.root()).await?),
         None => None,
     };
-    let (store, state) = recover::open(&layout)?;
+    let boot = os::boot_id().map_err(StartError::io("read the boot id"))?;
+    let (store, state) = recover::open(&layout, boot)?;
     let socket = layout.socket();
     let endpoint = Endpoint::bind(&socket);
     let endpoint = endpoint.map_err(StartError::io(format!("listen on {}", socket.display())))?;
-    let boot = os::boot_id().map_err(StartError::io("read the boot id"))?;
 
     let open_files = os::raise_open_files();
     let setup = Arc::new(Setup { facts: facts(&config), config, layout, open_files });
@@ -100,11 +100,11 @@ pub async fn run(config: Config) -> Result<ExitReason, StartError> {
     );
     os::notify_ready();
 
-    let reason = control_loop.run_until(leave(&handle, &mut shutdown)).await;
+    let reason = control_loop.run_until(until_shutdown(&handle, &mut shutdown)).await;
     servers.shutdown().await;
-    let unheld = handle.view().runs().filter(|(_, run)| run.executor.is_none()).count();
-    if unheld > 0 && setup.facts.containment.kind() == ContainmentKind::JobObject {
-        warn!(runs = unheld, "runs that have no executor end with the agent");
+    let without_executor = handle.view().runs().filter(|(_, run)| run.executor.is_none()).count();
+    if without_executor > 0 && setup.facts.containment.kind() == ContainmentKind::JobObject {
+        warn!(runs = without_executor, "runs that have no executor end with the agent");
     }
     match handle.view().runs().count() {
         0 => info!("the agent has stopped; no task is running"),
@@ -115,7 +115,7 @@ pub async fn run(config: Config) -> Result<ExitReason, StartError> {
     Ok(reason)
 }
 
-async fn leave(handle: &Handle, shutdown: &mut Shutdown) -> ExitReason {
+async fn until_shutdown(handle: &Handle, shutdown: &mut Shutdown) -> ExitReason {
     shutdown.requested().await;
     let Some(deadline) = handle.setup.config.drain_on_shutdown else { return ExitReason::Clean };
     info!(?deadline, "draining the node; a second signal ends the wait");
@@ -124,12 +124,12 @@ async fn leave(handle: &Handle, shutdown: &mut Shutdown) -> ExitReason {
         return ExitReason::DrainUnfinished;
     }
     loop {
-        const PATIENCE: Duration = Duration::from_secs(5);
-        os::notify_stopping(3 * PATIENCE);
+        const REPORT_EVERY: Duration = Duration::from_secs(5);
+        os::notify_stopping(3 * REPORT_EVERY);
         tokio::select! {
             _ = handle.until(|state| state.node.draining().is_none()) => break,
             () = shutdown.requested() => break,
-            () = tokio::time::sleep(PATIENCE) => {}
+            () = tokio::time::sleep(REPORT_EVERY) => {}
         }
         for left in handle.view().allocations.values().filter(|allocation| !allocation.is_gone()) {
             let why = left.waiting.as_deref().unwrap_or("it may run until the deadline");

@@ -1,9 +1,9 @@
 //! Finding the state at start-up, or rebuilding it from the runs' folders when it cannot be trusted.
 
 use std::collections::BTreeMap;
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
-use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 use tracing::error;
@@ -16,7 +16,7 @@ use super::store::{LoadError, Store};
 use crate::executor::Record;
 use crate::model::job::JobKind;
 use crate::model::{BootId, NodeId};
-use crate::os;
+use crate::os::unless_missing;
 
 /// Stored format: `origin.json` in a run's folder. It holds the allocation and the job as they were
 /// when the run began.
@@ -24,49 +24,26 @@ use crate::os;
 pub(super) struct Origin {
     pub node: NodeId,
     pub boot: BootId,
-    #[serde(with = "shared")]
-    pub allocation: Arc<Allocation>,
-    #[serde(with = "shared")]
-    pub revision: Arc<Revision>,
-}
-
-mod shared {
-    use std::sync::Arc;
-
-    use serde::{Deserialize, Deserializer, Serialize, Serializer};
-
-    pub(crate) fn serialize<T: Serialize, S: Serializer>(
-        value: &Arc<T>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        T::serialize(value, to)
-    }
-
-    pub(crate) fn deserialize<'a, T: Deserialize<'a>, D: Deserializer<'a>>(
-        from: D,
-    ) -> Result<Arc<T>, D::Error> {
-        T::deserialize(from).map(Arc::new)
-    }
+    pub allocation: Allocation,
+    pub revision: Revision,
 }
 
 /// What a run's folder holds.
-struct Found {
+struct RunFiles {
     key: RunKey,
     /// `None`: it is missing or torn, as when the agent died while making or removing the folder.
     origin: Option<Origin>,
     record: Record,
 }
 
-impl Found {
+impl RunFiles {
     /// A folder that cannot be read may be a live run's, so it keeps the agent from starting.
     fn all(layout: &Layout) -> Result<Vec<Self>, StartError> {
         let failed = |path: &Path| StartError::io(format!("read {}", path.display()));
         let read = |key: RunKey| {
             let (path, folder) = (layout.origin(&key), layout.run(&key));
-            let origin = match fs::read(&path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-                bytes => serde_json::from_slice(&bytes.map_err(failed(&path))?).ok(),
-            };
+            let bytes = unless_missing(fs::read(&path)).map_err(failed(&path))?;
+            let origin = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
             let record = Record::read(&folder).map_err(failed(&folder.record()))?;
             Ok(Self { key, origin, record })
         };
@@ -74,11 +51,10 @@ impl Found {
     }
 }
 
-pub(super) fn open(layout: &Layout) -> Result<(Store, State), StartError> {
+pub(super) fn open(layout: &Layout, boot: BootId) -> Result<(Store, State), StartError> {
     let path = layout.state();
-    let boot = os::boot_id().map_err(StartError::io("read the boot id"))?;
-    let folders = Found::all(layout)?;
-    let is_live = |run: &&Found| {
+    let folders = RunFiles::all(layout)?;
+    let is_live = |run: &&RunFiles| {
         run.origin.as_ref().is_some_and(|origin| origin.boot == boot) && !run.record.ended
     };
     let why = match Store::load(&path) {
@@ -100,8 +76,8 @@ pub(super) fn open(layout: &Layout) -> Result<(Store, State), StartError> {
             return Err(StartError::io(format!("read {}", path.display()))(error));
         }
     };
-    let names = (1..).map(|number| path.with_extension(format!("damaged-{number}")));
-    let aside = names.into_iter().find(|name| !name.exists()).filter(|_| path.exists());
+    let mut names = (1..).map(|number| path.with_extension(format!("damaged-{number}")));
+    let aside = names.find(|name| !name.exists()).filter(|_| path.exists());
     if let Some(aside) = &aside {
         fs::rename(&path, aside).map_err(StartError::io(format!("move {}", path.display())))?;
     }
@@ -115,7 +91,7 @@ pub(super) fn open(layout: &Layout) -> Result<(Store, State), StartError> {
     Ok((Store::new(&path), state))
 }
 
-fn rebuild(folders: &[Found], boot: BootId) -> State {
+fn rebuild(folders: &[RunFiles], boot: BootId) -> State {
     let mut origins: Vec<_> =
         folders.iter().filter_map(|run| Some((run, run.origin.as_ref()?))).collect();
     origins.sort_by_key(|(_, origin)| (origin.boot == boot, origin.allocation.modify_index));
@@ -129,24 +105,23 @@ fn rebuild(folders: &[Found], boot: BootId) -> State {
     let mut allocations = BTreeMap::new();
     for (_, Origin { allocation, revision, .. }) in &origins {
         state.index = state.index.max(allocation.modify_index);
-        state.revisions.insert(revision.index, revision.clone());
+        state.revisions.insert(revision.index, Arc::new(revision.clone()));
         let (key, index) = (allocation.slot.job.clone(), revision.index);
         if state.jobs.get(&key).is_none_or(|job| job.revision < index) {
-            let (desired, create_index, modify_index) = (DesiredState::Unknown, index, index);
             let job = JobState {
                 key,
                 revision: index,
-                desired,
+                desired: DesiredState::Unknown,
                 waiting: None,
-                create_index,
-                modify_index,
+                create_index: index,
+                modify_index: index,
             };
             state.jobs.insert(job.key.clone(), Arc::new(job));
         }
         allocations.insert(allocation.id.clone(), without_runs(allocation, revision.job.kind));
     }
     // Oldest first, so that the latest run of a task becomes the current one.
-    for (Found { key, record, .. }, origin) in &origins {
+    for (RunFiles { key, record, .. }, origin) in &origins {
         let run = origin.allocation.runs().find(|(found, _)| found == key).map(|(_, run)| run);
         let task = allocations.get_mut(&key.alloc).and_then(|it| it.tasks.get_mut(&key.task));
         let (Some(mut run), Some(task)) = (run.cloned(), task) else { continue };

@@ -4,7 +4,7 @@
 //! what an earlier run left even if that run's guard was killed, and needs no record to find it.
 
 use std::ffi::OsString;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use super::terminator::Terminator;
 use crate::model::termination::Termination;
 use crate::model::{Identity, Pid, ProcessState, Signal, StopPolicy, digest};
-use crate::os::{self, Containment, Exit, Pinned, Reaped, Received, Relay};
+use crate::os::{self, Containment, Exit, Pinned, Received, Relay};
 
 const LOCK_FILE: &str = ".opsctl-guard.lock";
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -53,18 +53,16 @@ impl Guard {
             return Ok(Exit::Unknown);
         };
         // No signal is blocked yet, so a stop ends a guard that has started nothing.
-        let lock = self
-            .task
-            .as_ref()
-            .map(|task| self.take_lock(task, &parent, &say))
-            .transpose()?
-            .flatten();
+        let lock = match &self.task {
+            Some(task) => self.take_lock(task, &parent, &say)?,
+            None => None,
+        };
         // Only the guard with the lock uses the task's tag, or two guards would end each other's
         // trees.
-        let own_name = || uuid::Uuid::new_v4().to_string();
-        let containment = tagged(
-            &lock.as_ref().and(self.task.as_ref()).map_or_else(own_name, |it| it.name.clone()),
-        );
+        let containment = match (&self.task, &lock) {
+            (Some(task), Some(_)) => tagged(&task.name),
+            _ => tagged(&uuid::Uuid::new_v4().to_string()),
+        };
         if parent.is_gone() {
             return Ok(Exit::Unknown);
         }
@@ -80,10 +78,8 @@ impl Guard {
             for signal in relay.wait(&watched, pause) {
                 match self.stop_request(signal).filter(|_| forwarding.is_none()) {
                     Some(stop) => {
-                        forwarding = Some(Terminator::new(
-                            Termination::forwarding(stop, self.killed_after),
-                            None,
-                        ));
+                        let termination = Termination::forwarding(stop, self.killed_after);
+                        forwarding = Some(Terminator::new(termination, None));
                     }
                     None => signal.forward(&main),
                 }
@@ -92,7 +88,7 @@ impl Guard {
             pause = forwarding.as_mut().and_then(|it| it.advance(tree(), || {}));
             forwarding
                 .take_if(|it| it.elapsed() > self.stop.timeout && !it.termination.is_withholding());
-            exit = collect(main.identity().pid).0;
+            exit = os::reap_children(Some(&main)).exit;
         }
         if exit.is_none() {
             say("its executor has died; ending the task");
@@ -104,9 +100,9 @@ impl Guard {
         let own = os::own_identity()?;
         Terminator::new(termination, [own]).finish(self.stop.timeout, || {
             let members = containment.members(Some(&own))?;
-            let (found, has_children) = collect(main.identity().pid);
-            exit = found.or(exit);
-            match members.is_empty() && has_children {
+            let reaped = os::reap_children(Some(&main));
+            exit = reaped.exit.or(exit);
+            match members.is_empty() && reaped.has_children {
                 true => Err(io::Error::other("a process forks and exits faster than it is found")),
                 false => Ok(members),
             }
@@ -135,19 +131,12 @@ impl Guard {
         let start = Instant::now();
         let mut has_said = false;
         loop {
-            let is_ours = match os::try_lock(&lock) {
-                Ok(()) => true,
-                Err(TryLockError::WouldBlock) => false,
-                Err(TryLockError::Error(error)) => return Err(failed(error)),
-            };
+            let is_ours = os::try_lock(&lock).map_err(failed)?;
             if is_ours {
                 os::truncate(&lock).map_err(failed)?;
             }
             // The lock's holder writes its executor's identity here once earlier runs are gone.
-            let text = fs::read(&path).or_else(|error| match error.kind() {
-                io::ErrorKind::NotFound => Ok(Vec::new()),
-                _ => Err(failed(error)),
-            })?;
+            let text = os::unless_missing(fs::read(&path)).map_err(failed)?.unwrap_or_default();
             let holder = String::from_utf8_lossy(&text).parse::<Identity>().ok();
             let under_holder = os::trees(holder.as_slice())?;
             if under_holder.iter().any(|it| it.pid == Pid(std::process::id())) {
@@ -162,12 +151,12 @@ impl Guard {
             let is_executor_frozen =
                 executor.transpose()?.flatten().is_some_and(|it| it.state == ProcessState::Stopped);
             // The holder ends its own tree, unless it is stuck or its executor is only frozen.
-            let patience = if is_executor_frozen {
+            let allowed = if is_executor_frozen {
                 self.stop.timeout
             } else {
                 Termination::longest(self.stop.timeout)
             };
-            let is_overdue = start.elapsed().saturating_sub(Duration::from_secs(1)) > patience;
+            let is_overdue = start.elapsed().saturating_sub(Duration::from_secs(1)) > allowed;
             if is_ours || (is_overdue && (is_executor_dead || is_executor_frozen)) {
                 Terminator::new(Termination::new(self.stop, None), None)
                     .finish(self.stop.timeout, || containment.members(None))?;
@@ -205,18 +194,5 @@ impl Parent {
 
     pub(super) fn is_gone(&self) -> bool {
         self.0.as_ref().is_some_and(|process| process.has_exited().unwrap_or(false))
-    }
-}
-
-/// Collects every child that has ended. Returns the exit of `main` if it is among them, and whether
-/// any child is left.
-pub(super) fn collect(main: Pid) -> (Option<Exit>, bool) {
-    let mut found = None;
-    loop {
-        match os::reap_child() {
-            Reaped::Child(pid, exit) => found = found.or((pid == main).then_some(exit)),
-            Reaped::AllRunning => return (found, true),
-            Reaped::NoChildren => return (found, false),
-        }
     }
 }

@@ -8,10 +8,11 @@ use super::terminator::Terminator;
 use super::{Entry, MainExit, Record, RecordFile, RunFolder, Spec, crash_point};
 use crate::model::termination::Termination;
 use crate::model::{ContainmentKind, Identity, StopPolicy};
-use crate::os::{self, Exit, Pinned, Reaped, Waker};
+use crate::os::{self, Exit, Pinned, Waker};
 
 /// While output flows it is copied this often, rather than at every write.
 const COPY_EVERY: Duration = Duration::from_millis(50);
+/// How often to check whether the last, exiting processes are gone.
 const EXITING_EVERY: Duration = Duration::from_millis(10);
 /// How often to retry after a failure, and to poll on kernels that cannot announce output.
 const RETRY_EVERY: Duration = Duration::from_millis(500);
@@ -139,26 +140,13 @@ impl Executor {
     /// Notes the exit of the main process, and returns whether no child is left.
     fn reap_children(&mut self) -> bool {
         // Checked before reaping, so that a child's status comes from `wait`.
-        let mut exit = self
-            .main
-            .as_ref()
-            .filter(|main| main.has_exited().unwrap_or(false))
-            .map(|main| if self.first { Exit::Unknown } else { os::exit_of(main) });
-        let childless = loop {
-            match os::reap_child() {
-                Reaped::Child(pid, status) => {
-                    if self.main.as_ref().is_some_and(|main| main.identity().pid == pid) {
-                        exit = Some(status);
-                    }
-                }
-                Reaped::AllRunning => break false,
-                Reaped::NoChildren => break true,
-            }
-        };
-        if let Some(exit) = exit {
+        let exited = self.main.as_ref().filter(|main| main.has_exited().unwrap_or(false));
+        let seen = exited.map(|main| if self.first { Exit::Unknown } else { os::exit_of(main) });
+        let reaped = os::reap_children(self.main.as_ref());
+        if let Some(exit) = reaped.exit.or(seen) {
             self.note_exit(exit);
         }
-        childless
+        !reaped.has_children
     }
 
     fn note_exit(&mut self, exit: Exit) {

@@ -13,7 +13,6 @@ mod logs;
 mod record;
 mod spec;
 pub mod stand_in;
-pub mod tap;
 pub mod terminator;
 
 pub(crate) use crash::{crash_point, crash_variables};

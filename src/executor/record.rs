@@ -3,7 +3,7 @@
 //! One file, because a short append needs no new block and so still works on a full disk. A reader
 //! skips lines that it does not understand: torn ones, and those of a later version.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 
 use serde::{Deserialize, Serialize};
@@ -80,10 +80,7 @@ pub(crate) struct Record {
 impl Record {
     /// A run with no file has an empty record.
     pub(crate) fn read(folder: &RunFolder) -> io::Result<Self> {
-        match std::fs::read(folder.record()) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Self::default()),
-            bytes => Ok(Self::parse(&bytes?)),
-        }
+        Ok(Self::parse(&os::unless_missing(std::fs::read(folder.record()))?.unwrap_or_default()))
     }
 
     fn parse(bytes: &[u8]) -> Self {
@@ -143,11 +140,7 @@ impl RecordFile {
     /// A command runs only after the lock's holder has written `Main`. So an executor that gets the
     /// lock and finds no `Main` knows that the command has never run.
     pub(super) fn lock(&self) -> io::Result<bool> {
-        match os::try_lock(&self.0) {
-            Ok(()) => Ok(true),
-            Err(TryLockError::WouldBlock) => Ok(false),
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        os::try_lock(&self.0)
     }
 
     pub(super) fn sync(&self) -> io::Result<()> {

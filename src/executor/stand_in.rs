@@ -9,10 +9,10 @@ use std::io::{self, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::guard::{Parent, collect};
+use super::guard::Parent;
 use super::terminator::Terminator;
 use crate::model::termination::Termination;
-use crate::model::{Identity, Pid, Signal, StopPolicy};
+use crate::model::{Identity, Signal, StopPolicy};
 use crate::os::{self, Exit, Pinned, Relay};
 
 /// The signal with which the agent stops a stand-in.
@@ -56,7 +56,7 @@ impl StandIn {
         let mut is_released = false;
         let exit = loop {
             let signals = relay.wait(&watched, spools.as_ref().map(|_| BETWEEN_COPIES));
-            collect(Pid(0));
+            os::reap_children(None);
             if let Some([stdout, stderr]) = &mut spools {
                 // A failure to write to the agent's log must not end the stand-in.
                 let _ = (io::copy(stdout, &mut io::stdout()), io::copy(stderr, &mut io::stderr()));
@@ -92,7 +92,7 @@ impl StandIn {
         let open = |stream| os::open_own_log(&spool.with_added_extension(stream));
         let files = [open("stdout")?, open("stderr")?];
         // The tap inherits this lock, and so holds it for as long as it lives.
-        if os::try_lock(&files[0]).is_ok() {
+        if os::try_lock(&files[0]).unwrap_or(false) {
             let processes = self.processes.iter().map(Identity::to_string);
             let arguments: Vec<_> = ["tap".to_owned()].into_iter().chain(processes).collect();
             let tap = os::spawn_detached(&arguments, files)?;

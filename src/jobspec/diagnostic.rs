@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use crate::wire::job::Level;
+use crate::wire::job::{Level, lines};
 
 /// Public format: `diagnostics[]` in the JSON of `job run` and `job validate`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,7 +26,8 @@ impl fmt::Display for Diagnostic {
 }
 
 /// A file with at least one error. Holds its warnings too, and displays one to a line.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{}", lines(.0))]
 pub struct Invalid(pub Vec<Diagnostic>);
 
 impl From<Diagnostic> for Invalid {
@@ -34,14 +35,6 @@ impl From<Diagnostic> for Invalid {
         Self(vec![diagnostic])
     }
 }
-
-impl fmt::Display for Invalid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.iter().map(Diagnostic::to_string).collect::<Vec<_>>().join("\n"))
-    }
-}
-
-impl std::error::Error for Invalid {}
 
 /// Sorts by file and line, and drops duplicates, which a loop in the file produces.
 pub(super) fn in_order(mut diagnostics: Vec<Diagnostic>) -> Vec<Diagnostic> {

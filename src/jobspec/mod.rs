@@ -93,7 +93,7 @@ struct UncheckedJob {
     warnings: Vec<Diagnostic>,
 }
 
-/// Where in the file each value of a [`UncheckedJob`] came from, by the path that a [`JobProblem`] has.
+/// Where in the file each value of an [`UncheckedJob`] came from, by [`JobProblem::path`].
 #[derive(Default)]
 struct Offsets(BTreeMap<String, usize>);
 

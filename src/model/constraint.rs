@@ -5,15 +5,57 @@ use std::fmt;
 
 use super::job::{Constraint, Operator};
 
+/// Where an operator has several names, the first is the one that is written.
+pub(crate) const OPERATORS: [(&str, Operator); 17] = [
+    ("=", Operator::Equal),
+    ("==", Operator::Equal),
+    ("is", Operator::Equal),
+    ("!=", Operator::NotEqual),
+    ("not", Operator::NotEqual),
+    ("<", Operator::Less),
+    ("<=", Operator::LessOrEqual),
+    (">", Operator::Greater),
+    (">=", Operator::GreaterOrEqual),
+    ("regexp", Operator::Regexp),
+    ("version", Operator::Version),
+    ("semver", Operator::Semver),
+    ("set_contains", Operator::SetContains),
+    ("set_contains_all", Operator::SetContains),
+    ("set_contains_any", Operator::SetContainsAny),
+    ("is_set", Operator::IsSet),
+    ("is_not_set", Operator::IsNotSet),
+];
+
 impl Operator {
     /// Each side is `None` if it names an attribute that the node does not have.
     pub(crate) fn holds(self, left: Option<&str>, right: Option<&str>) -> bool {
-        match (self, left, right) {
-            (Self::IsSet, ..) => left.is_some(),
-            (Self::IsNotSet, ..) => left.is_none(),
-            (Self::NotEqual, ..) => left != right,
-            (_, Some(left), Some(right)) => holds(left, self, right),
-            _ => false,
+        let (Some(left), Some(right)) = (left, right) else {
+            return match self {
+                Self::IsSet => left.is_some(),
+                Self::IsNotSet => left.is_none(),
+                Self::NotEqual => left != right,
+                _ => false,
+            };
+        };
+        let order = || match (left.parse::<f64>(), right.parse::<f64>()) {
+            (Ok(left), Ok(right)) => left.total_cmp(&right),
+            _ => left.cmp(right),
+        };
+        let mut items = right.split(',').map(str::trim);
+        let is_member = |item| left.split(',').any(|member| member.trim() == item);
+        match self {
+            Self::Equal => left == right,
+            Self::NotEqual => left != right,
+            Self::Less => order().is_lt(),
+            Self::LessOrEqual => order().is_le(),
+            Self::Greater => order().is_gt(),
+            Self::GreaterOrEqual => order().is_ge(),
+            Self::Regexp => regex_lite::Regex::new(right).is_ok_and(|regex| regex.is_match(left)),
+            Self::Version | Self::Semver => items.all(|item| admits(item, left) == Some(true)),
+            Self::SetContains => items.all(is_member),
+            Self::SetContainsAny => items.any(is_member),
+            Self::IsSet => true,
+            Self::IsNotSet => false,
         }
     }
 
@@ -35,48 +77,8 @@ impl Operator {
 impl fmt::Display for Constraint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { attribute, operator, value } = self;
-        f.write_str(format!("{attribute} {} {value}", symbol(*operator)).trim_end())
-    }
-}
-
-fn symbol(operator: Operator) -> &'static str {
-    match operator {
-        Operator::Equal => "=",
-        Operator::NotEqual => "!=",
-        Operator::Less => "<",
-        Operator::LessOrEqual => "<=",
-        Operator::Greater => ">",
-        Operator::GreaterOrEqual => ">=",
-        Operator::Regexp => "regexp",
-        Operator::Version => "version",
-        Operator::Semver => "semver",
-        Operator::SetContains => "set_contains",
-        Operator::SetContainsAny => "set_contains_any",
-        Operator::IsSet => "is_set",
-        Operator::IsNotSet => "is_not_set",
-    }
-}
-
-fn holds(left: &str, operator: Operator, right: &str) -> bool {
-    let order = || match (left.parse::<f64>(), right.parse::<f64>()) {
-        (Ok(left), Ok(right)) => left.total_cmp(&right),
-        _ => left.cmp(right),
-    };
-    let mut items = right.split(',').map(str::trim);
-    let is_member = |item| left.split(',').any(|member| member.trim() == item);
-    match operator {
-        Operator::Equal => left == right,
-        Operator::NotEqual => left != right,
-        Operator::Less => order().is_lt(),
-        Operator::LessOrEqual => order().is_le(),
-        Operator::Greater => order().is_gt(),
-        Operator::GreaterOrEqual => order().is_ge(),
-        Operator::Regexp => regex_lite::Regex::new(right).is_ok_and(|regex| regex.is_match(left)),
-        Operator::Version | Operator::Semver => items.all(|item| admits(item, left) == Some(true)),
-        Operator::SetContains => items.all(is_member),
-        Operator::SetContainsAny => items.any(is_member),
-        Operator::IsSet => true,
-        Operator::IsNotSet => false,
+        let symbol = OPERATORS.iter().find(|(_, each)| each == operator).map_or("", |it| it.0);
+        f.write_str(format!("{attribute} {symbol} {value}").trim_end())
     }
 }
 

@@ -1,7 +1,7 @@
 //! Jobs, allocations, nodes, processes and snapshots: plain data.
 
 mod allocation;
-mod constraint;
+pub(crate) mod constraint;
 mod digest;
 pub mod duration;
 pub(crate) mod encoding;

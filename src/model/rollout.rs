@@ -222,9 +222,9 @@ fn has_failed(allocation: &Allocation) -> bool {
 /// What an allocation that is not running last went through, or waits for.
 pub fn explain(allocation: &Allocation) -> Reason {
     let id = allocation.id.short();
-    let troubled = allocation.tasks.iter().filter_map(|task| Some((task, mishap(task)?)));
-    if let Some((task, mishap)) = troubled.max_by_key(|(task, _)| task.failed) {
-        let text = format!("allocation {id}, task {}: {mishap}", task.name);
+    let troubled = allocation.tasks.iter().filter_map(|task| Some((task, last_failure(task)?)));
+    if let Some((task, last_failure)) = troubled.max_by_key(|(task, _)| task.failed) {
+        let text = format!("allocation {id}, task {}: {last_failure}", task.name);
         return Reason { text, culprit: Some((allocation.id.clone(), task.name.clone())) };
     }
     let said = Some(&*allocation.description).filter(|said| !said.is_empty());
@@ -232,7 +232,7 @@ pub fn explain(allocation: &Allocation) -> Reason {
 }
 
 /// The event that stopped a task that should run, and what the agent decided to do about it.
-fn mishap(task: &TaskStatus) -> Option<String> {
+fn last_failure(task: &TaskStatus) -> Option<String> {
     let is_retrying = task.state == TaskState::Pending && task.restarts > 0;
     if !(task.failed || is_retrying) {
         return None;

@@ -1,4 +1,4 @@
-//! Who may use a file, and which paths stay inside a folder.
+//! Who may use a file, which paths stay inside a folder, and files that are missing.
 
 use std::ffi::OsStr;
 use std::io;
@@ -12,10 +12,10 @@ pub enum Readers {
 
 /// Who may use a folder besides its owner.
 #[derive(Clone, Copy, Debug)]
-pub enum Access {
+pub(crate) enum Access {
     Private,
     /// Others can reach what is inside if they know its name.
-    Passage,
+    Traversable,
     Readable,
     /// Anyone can add files, and remove only their own.
     Shared,
@@ -39,4 +39,12 @@ pub(super) fn steps_inside(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)>
     }
     let name = names.pop().ok_or_else(outside)?;
     Ok((names, name))
+}
+
+/// `None`: the file does not exist.
+pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
 }

@@ -4,8 +4,6 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Pid;
-
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -26,10 +24,11 @@ impl fmt::Display for Exit {
     }
 }
 
-pub enum Reaped {
-    Child(Pid, Exit),
-    AllRunning,
-    NoChildren,
+/// What is known after collecting every child that has ended.
+pub(crate) struct Reaped {
+    /// The exit of the process that was asked about, if it was among them.
+    pub exit: Option<Exit>,
+    pub has_children: bool,
 }
 
 /// What a signal or console event asks of a program that has taken over the terminal.

@@ -4,7 +4,7 @@ use std::env::consts::{ARCH, OS};
 
 use sysinfo::System;
 
-pub struct Machine {
+pub(crate) struct Machine {
     pub name: String,
     pub memory_mb: u64,
     /// Named as Nomad names them, such as `kernel.name`.
@@ -12,7 +12,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn this() -> Self {
+    pub(crate) fn this() -> Self {
         let (name, memory) = (System::host_name().unwrap_or_default(), super::total_memory());
         let cpu = match ARCH {
             "x86_64" => "amd64",

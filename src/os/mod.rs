@@ -8,27 +8,49 @@ mod event;
 mod launch;
 mod machine;
 mod net;
+mod pinned;
 
-pub use self::access::{Access, Readers};
-pub use self::event::{Exit, Interruption, Reaped};
-pub use self::launch::Launch;
-pub use self::machine::Machine;
-pub use self::net::is_own_address;
-pub use self::system::{
-    Account, Containment, ContainmentSource, Descendants, Endpoint, FolderFinder, Freezer, Hold,
-    HoldingsReader, Interruptions, Listener, PLATFORM, Pinned, Received, Relay, Service, Shutdown,
-    SocketRoute, Tap, Waker, alias_program, ask_to_stop, become_command, become_executor, boot_id,
-    can_send, cgroup_root_for, collect_executor, compare_outputs, create_file, create_folder,
-    current_user, default_audit_log, default_data_dir, describe, die, discard_range, disk,
-    executor_above, exists_for, exit_like, exit_of, exited, file_id_for, file_owner, find_run_tags,
-    host, inherited_variables, is_gone_or_hidden, is_locked, is_open_to_all, is_own_folder,
-    is_port_taken, leave_cgroups, member, namespaces, notify_ready, notify_stopping, open_own_log,
-    open_shared, own_identity, own_outputs, process, process_table, program_names,
-    raise_open_files, real_path, reap_child, rename_over, replace_file, rule_out, run_if_helper,
-    run_time, settle, socket_listener, spawn_detached, spawn_executor, suspend, sync_folder,
-    table_is_filtered, tcp_listener, terminal_takes_utf8, total_memory, trees, truncate, try_lock,
-    unit_of, unlock, uptime, user_behind_root, variable_key, wait_for_exits, wake, write_beneath,
+pub use self::access::Readers;
+pub(crate) use self::access::{Access, unless_missing};
+pub(crate) use self::event::Reaped;
+pub use self::event::{Exit, Interruption};
+pub(crate) use self::launch::Launch;
+pub(crate) use self::machine::Machine;
+pub(crate) use self::net::is_own_address;
+pub(crate) use self::pinned::exited;
+pub use self::pinned::{own_identity, wait_for_exits};
+pub use self::system::descendants::Descendants;
+pub use self::system::file::{alias_program, real_path, replace_file};
+pub(crate) use self::system::file::{
+    default_audit_log, open_own_log, rename_over, truncate, try_lock, unlock,
 };
+pub(crate) use self::system::holdings::HoldingsReader;
+pub use self::system::holdings::is_port_taken;
+pub(crate) use self::system::host::{PLATFORM, boot_id, file_owner, table_is_filtered};
+pub use self::system::host::{current_user, default_data_dir, host};
+pub(crate) use self::system::listener::{Listener, SocketRoute, socket_listener, tcp_listener};
+pub(crate) use self::system::member::member;
+pub use self::system::pinned::Pinned;
+pub(crate) use self::system::pinned::can_send;
+pub(crate) use self::system::relay::executor_above;
+pub use self::system::relay::{Received, Relay, become_command, exit_like};
+pub(crate) use self::system::supervise::{
+    Account, Containment, Hold, Waker, become_executor, collect_executor, create_file,
+    create_folder, die, discard_range, exit_of, find_run_tags, is_open_to_all, is_own_folder,
+    notify_ready, notify_stopping, open_shared, program_names, raise_open_files, reap_children,
+    settle, spawn_executor, sync_folder, total_memory, trees, uptime, variable_key, wake,
+    write_beneath,
+};
+pub use self::system::supervise::{
+    ContainmentSource, Endpoint, Service, Shutdown, inherited_variables, run_time,
+};
+pub use self::system::table::{describe, process, process_table};
+pub use self::system::terminal::{Interruptions, suspend, terminal_takes_utf8};
+pub(crate) use self::system::{
+    FolderFinder, Freezer, ask_to_stop, cgroup_root_for, compare_outputs, disk, exists_for,
+    is_gone_or_hidden, leave_cgroups, rule_out, spawn_detached, unit_of, user_behind_root,
+};
+pub use self::system::{file_id_for, is_locked, namespaces, run_if_helper, run_tap};
 
 // `cfg_select!` is not used, because rustfmt does not see the modules inside it.
 #[cfg(target_os = "linux")]

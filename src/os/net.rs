@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 
-pub fn is_own_address(ip: IpAddr) -> bool {
+pub(crate) fn is_own_address(ip: IpAddr) -> bool {
     // Only an address of this host can be bound. Nothing is sent.
     UdpSocket::bind((ip.to_canonical(), 0)).is_ok()
 }

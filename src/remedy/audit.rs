@@ -2,7 +2,7 @@
 //!
 //! Repairs also hold its lock, so that one cannot reap what another is adopting.
 
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -101,9 +101,10 @@ impl Entry<'_> {
 
     pub(super) async fn lock(&self, progress: OnProgress<'_>) -> Result<(), Problem> {
         let start = Instant::now();
-        while let Some(Err(error)) = self.file.as_ref().map(os::try_lock) {
-            if !matches!(error, TryLockError::WouldBlock) || start.elapsed() > LOCK_TIMEOUT {
-                return Err(self.log.unwritable(&error.into()));
+        let Some(file) = &self.file else { return Ok(()) };
+        while !os::try_lock(file).map_err(|error| self.log.unwritable(&error))? {
+            if start.elapsed() > LOCK_TIMEOUT {
+                return Err(self.log.unwritable(&io::ErrorKind::WouldBlock.into()));
             }
             progress("waiting for another opsctl action to end".into());
             tokio::time::sleep(Duration::from_millis(100)).await;

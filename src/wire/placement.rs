@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
-use super::job::OPERATORS;
 use super::lenient::{nonempty, or_default};
+use crate::model::constraint::OPERATORS;
 use crate::model::placement::{NodeAttributes, Requirements};
 use crate::model::{AllocId, job};
 

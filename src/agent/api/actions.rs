@@ -3,30 +3,18 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
-use axum::http::StatusCode;
-use axum::routing::put;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::evaluations;
+use super::query::Stopping;
 use super::reply::{Agent, Answer, Failure, answer, answer_at, parse};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::Request;
 use crate::agent::state::DrainSpec;
 use crate::model::{AllocId, NodeId, Signal};
-
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/allocation/{id}/stop", put(stop).post(stop))
-        .route("/v1/client/allocation/{id}/restart", put(restart).post(restart))
-        .route("/v1/client/allocation/{id}/signal", put(signal).post(signal))
-        .route("/v1/node/{id}/drain", put(drain).post(drain))
-        .route("/v1/node/{id}/eligibility", put(eligibility).post(eligibility))
-        .route("/v1/system/gc", put(collect).post(collect))
-}
 
 async fn submit(handle: &Handle, request: Request) -> Answer {
     let before = handle.view().index;
@@ -40,16 +28,8 @@ fn check_node(handle: &Handle, id: &NodeId) -> Result<(), Failure> {
     if handle.view().node.id == *id { Ok(()) } else { Err(Failure::not_found("node")) }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Stopping {
-    no_shutdown_delay: bool,
-}
-
-async fn stop(agent: Agent, Path(id): Path<AllocId>, Query(how): Query<Stopping>) -> Answer {
-    if how.no_shutdown_delay {
-        return Err(Failure::unsupported("no_shutdown_delay"));
-    }
+pub(super) async fn stop(agent: Agent, Path(id): Path<AllocId>, how: Query<Stopping>) -> Answer {
+    how.check()?;
     let before = agent.view();
     let allocation = before.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?;
     let evaluation = evaluations::id(&before, &allocation.slot.job, before.index);
@@ -57,7 +37,7 @@ async fn stop(agent: Agent, Path(id): Path<AllocId>, Query(how): Query<Stopping>
     answer(&agent.view(), json!({ "EvalID": evaluation, "Index": index }))
 }
 
-async fn restart(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer {
+pub(super) async fn restart(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "PascalCase")]
     struct Body {
@@ -69,7 +49,7 @@ async fn restart(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answe
     submit(&agent, Request::Restart { alloc, task, hooks: all_tasks }).await
 }
 
-async fn signal(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer {
+pub(super) async fn signal(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Body {
@@ -79,13 +59,13 @@ async fn signal(agent: Agent, Path(alloc): Path<AllocId>, body: Bytes) -> Answer
     let Body { task, signal } = parse(&body)?;
     if !crate::os::can_send(signal) {
         let why = format!("this system has nothing like {signal}; use SIGINT, SIGTERM or SIGKILL");
-        return Err(Failure(StatusCode::BAD_REQUEST, why));
+        return Err(Failure::bad_request(why));
     }
     let task = task.filter(|name| !name.is_empty());
     submit(&agent, Request::Signal { alloc, task, signal }).await
 }
 
-async fn drain(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
+pub(super) async fn drain(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "PascalCase")]
     struct Body {
@@ -114,7 +94,7 @@ async fn drain(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
     submit(&agent, request).await
 }
 
-async fn eligibility(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
+pub(super) async fn eligibility(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answer {
     #[derive(Deserialize)]
     #[serde(rename_all = "PascalCase")]
     struct Body {
@@ -129,6 +109,6 @@ async fn eligibility(agent: Agent, Path(id): Path<NodeId>, body: Bytes) -> Answe
     submit(&agent, Request::SetEligible(eligible)).await
 }
 
-async fn collect(agent: Agent) -> Answer {
+pub(super) async fn collect(agent: Agent) -> Answer {
     submit(&agent, Request::Collect).await
 }

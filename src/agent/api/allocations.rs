@@ -2,9 +2,7 @@
 
 use std::net::IpAddr;
 
-use axum::Router;
 use axum::extract::{Path, Query};
-use axum::routing::get;
 use serde_json::{Map, Value, json};
 
 use super::query::Scope;
@@ -15,41 +13,36 @@ use crate::model::AllocId;
 use crate::model::job::{Group, Port, Task};
 use crate::os::Exit;
 
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/allocations", get(list))
-        .route("/v1/allocation/{id}", get(read))
-        .route("/v1/client/allocation/{id}/checks", get(checks))
-        .route("/v1/job/{id}/allocations", get(of_job))
-        .route("/v1/node/{id}/allocations", get(of_node))
-}
-
-async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
+pub(super) async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
     let state = agent.view();
     let all = state.allocations.values();
     let all = all.filter(|it| scope.has(&it.slot.job.namespace, it.id.as_str()));
     answer(&state, all.map(|it| stub(&agent, &state, it)).collect::<Value>())
 }
 
-async fn of_node(agent: Agent, Path(id): Path<String>) -> Answer {
+pub(super) async fn of_node(agent: Agent, Path(id): Path<String>) -> Answer {
     let state = agent.view();
     let all = state.allocations.values().filter(|_| id == state.node.id.as_str());
     answer(&state, all.map(|it| whole(&agent, &state, it)).collect::<Value>())
 }
 
-async fn of_job(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+pub(super) async fn of_job(
+    agent: Agent,
+    Path(id): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
     let (state, key) = (agent.view(), scope.key(id));
     answer(&state, state.allocations_of(&key).map(|it| stub(&agent, &state, it)).collect::<Value>())
 }
 
-async fn read(agent: Agent, Path(id): Path<AllocId>) -> Answer {
+pub(super) async fn read(agent: Agent, Path(id): Path<AllocId>) -> Answer {
     let state = agent.view();
     let allocation = state.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?;
     answer(&state, whole(&agent, &state, allocation))
 }
 
 /// The agent runs no service checks.
-async fn checks(agent: Agent) -> Answer {
+pub(super) async fn checks(agent: Agent) -> Answer {
     answer(&agent.view(), json!({}))
 }
 

@@ -2,25 +2,15 @@
 //!
 //! None is stored. They exist so that `nomad job run` waits for the tasks and fails if they do.
 
-use axum::Router;
 use axum::extract::{Path, Query};
-use axum::routing::get;
 use serde_json::{Map, Value, json};
 
 use super::allocations;
 use super::derived_id::DerivedId;
 use super::query::Scope;
 use super::reply::{Agent, Answer, Failure, answer};
-use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, DesiredState, JobState, State};
 use crate::model::job::{Group, JobKind};
-
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/deployment/{id}", get(read))
-        .route("/v1/deployment/allocations/{id}", get(list_allocations))
-        .route("/v1/job/{id}/deployment", get(of_job))
-}
 
 /// `None` unless the job is a service that should run.
 pub(super) fn id(state: &State, job: &JobState) -> Option<String> {
@@ -29,7 +19,7 @@ pub(super) fn id(state: &State, job: &JobState) -> Option<String> {
     (is_service && job.desired == DesiredState::Run).then(|| derived_id.to_string())
 }
 
-async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
+pub(super) async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
     let state = agent.view();
     let derived_id = DerivedId::parse(&id).ok_or_else(|| Failure::not_found("deployment"))?;
     let current = derived_id.job(&state).and_then(|job| deployment(&state, job));
@@ -37,14 +27,18 @@ async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
     answer(&state, current.filter(|current| current["ID"] == id).unwrap_or_else(cancelled))
 }
 
-async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
+pub(super) async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
     let state = agent.view();
     let revision = DerivedId::parse(&id).map(|derived_id| derived_id.index);
     let all = state.allocations.values().filter(|it| Some(it.revision) == revision);
     answer(&state, all.map(|it| allocations::stub(&agent, &state, it)).collect::<Value>())
 }
 
-async fn of_job(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+pub(super) async fn of_job(
+    agent: Agent,
+    Path(id): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
     let state = agent.view();
     answer(&state, state.job(&scope.key(id)).and_then(|job| deployment(&state, job)))
 }

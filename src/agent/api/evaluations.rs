@@ -5,24 +5,14 @@
 
 use std::collections::BTreeMap;
 
-use axum::Router;
 use axum::extract::{Path, Query};
-use axum::routing::get;
 use serde_json::{Map, Value, json};
 
 use super::derived_id::DerivedId;
 use super::query::Scope;
 use super::reply::{Agent, Answer, Failure, answer};
 use super::{allocations, deployments};
-use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, DesiredState, JobKey, JobState, State};
-
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/evaluation/{id}", get(read))
-        .route("/v1/evaluation/{id}/allocations", get(list_allocations))
-        .route("/v1/job/{id}/evaluations", get(of_job))
-}
 
 /// The id of the evaluation that covers a job's changes after the index `since`.
 pub(super) fn id(state: &State, job: &JobKey, since: u64) -> String {
@@ -34,12 +24,12 @@ fn derived_id(id: &str) -> Result<DerivedId, Failure> {
     DerivedId::parse(id).ok_or_else(|| Failure::not_found("eval"))
 }
 
-async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
+pub(super) async fn read(agent: Agent, Path(id): Path<String>) -> Answer {
     let state = agent.view();
     answer(&state, evaluation(&state, derived_id(&id)?))
 }
 
-async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
+pub(super) async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
     let (state, derived_id) = (agent.view(), derived_id(&id)?);
     let all = derived_id.job(&state).into_iter().flat_map(|job| state.allocations_of(&job.key));
     let placed = all.filter(|it| it.create_index > derived_id.index && it.admitted);
@@ -47,7 +37,11 @@ async fn list_allocations(agent: Agent, Path(id): Path<String>) -> Answer {
 }
 
 /// Lists only a blocked evaluation, which is how Nomad's client shows why a job waits.
-async fn of_job(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+pub(super) async fn of_job(
+    agent: Agent,
+    Path(id): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
     let state = agent.view();
     let job = state.job(&scope.key(id)).filter(|job| !unplaced(&state, job).is_empty());
     let blocked = job.map(|job| {

@@ -1,31 +1,21 @@
 //! Jobs.
 
-use axum::Router;
 use axum::body::Bytes;
 use axum::extract::{Path, Query};
-use axum::routing::{get, put};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::evaluations;
-use super::query::Scope;
+use super::query::{Scope, Stopping};
 use super::reply::{Agent, Answer, Failure, answer, job_at, parse};
-use crate::agent::handle::Handle;
 use crate::agent::reconcile::Request;
-use crate::agent::state::{AllocStatus, DesiredState, JobKey, JobState, State};
+use crate::agent::state::{DesiredState, JobKey, JobState, State};
+use crate::model::ClientStatus;
 use crate::model::job::Group;
 use crate::wire;
-use crate::wire::job::{Accepted, JobProblem, Rejected};
+use crate::wire::job::{Accepted, JobProblem, Rejected, lines};
 
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/jobs", get(list).put(run).post(run))
-        .route("/v1/job/{id}", get(read).put(update).post(update).delete(stop))
-        .route("/v1/job/{id}/summary", get(read_summary))
-        .route("/v1/validate/job", put(validate).post(validate))
-}
-
-async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
+pub(super) async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
     let state = agent.view();
     let keys = state.jobs.keys().filter(|key| scope.has(&key.namespace, &key.id));
     let stub = |job| {
@@ -37,12 +27,20 @@ async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
     answer(&state, keys.filter_map(|key| state.job(key)).map(stub).collect::<Value>())
 }
 
-async fn read(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+pub(super) async fn read(
+    agent: Agent,
+    Path(id): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
     let state = agent.view();
     answer(&state, current(&state, find(&state, &scope.key(id))?))
 }
 
-async fn read_summary(agent: Agent, Path(id): Path<String>, Query(scope): Query<Scope>) -> Answer {
+pub(super) async fn read_summary(
+    agent: Agent,
+    Path(id): Path<String>,
+    Query(scope): Query<Scope>,
+) -> Answer {
     let state = agent.view();
     answer(&state, summary(&state, find(&state, &scope.key(id))?))
 }
@@ -73,32 +71,24 @@ impl Submission {
     }
 }
 
-async fn run(agent: Agent, Query(scope): Query<Scope>, body: Bytes) -> Answer {
-    register(&agent, &scope, None, &body).await
-}
-
-async fn update(
+pub(super) async fn register(
     agent: Agent,
-    Path(id): Path<String>,
+    id: Option<Path<String>>,
     Query(scope): Query<Scope>,
     body: Bytes,
 ) -> Answer {
-    register(&agent, &scope, Some(&id), &body).await
-}
-
-async fn register(handle: &Handle, scope: &Scope, id: Option<&str>, body: &[u8]) -> Answer {
-    let mut submission: Submission = parse(body)?;
+    let mut submission: Submission = parse(&body)?;
     if submission.preserve_counts || submission.preserve_resources {
         return Err(Failure::unsupported("keeping a job's counts or resources"));
     }
-    let Accepted { job, warnings } = submission.decode(scope).map_err(Failure::bad_request)?;
-    if id.is_some_and(|id| id != job.id) {
+    let Accepted { job, warnings } = submission.decode(&scope).map_err(Failure::bad_request)?;
+    if id.is_some_and(|Path(id)| id != job.id) {
         return Err(Failure::bad_request("the job's ID is not the one in the path"));
     }
-    let (key, before) = (JobKey::of(&job), handle.view().index);
+    let (key, before) = (JobKey::of(&job), agent.view().index);
     let if_revision = submission.enforce_index.then_some(submission.job_modify_index);
-    let accepted = handle.submit(Request::RunJob { job: Box::new(job), if_revision }).await?;
-    let state = handle.view();
+    let accepted = agent.submit(Request::RunJob { job: Box::new(job), if_revision }).await?;
+    let state = agent.view();
     let body = json!({
         "EvalID": evaluations::id(&state, &key, before),
         "JobModifyIndex": state.job(&key).map(|job| job.revision),
@@ -108,7 +98,7 @@ async fn register(handle: &Handle, scope: &Scope, id: Option<&str>, body: &[u8])
     answer(&state, body)
 }
 
-async fn validate(agent: Agent, Query(scope): Query<Scope>, body: Bytes) -> Answer {
+pub(super) async fn validate(agent: Agent, Query(scope): Query<Scope>, body: Bytes) -> Answer {
     let body = match parse::<Submission>(&body)?.decode(&scope) {
         Ok(accepted) => {
             json!({"DriverConfigValidated": true, "Warnings": lines(&accepted.warnings)})
@@ -122,26 +112,13 @@ async fn validate(agent: Agent, Query(scope): Query<Scope>, body: Bytes) -> Answ
     answer(&agent.view(), body)
 }
 
-fn lines(problems: &[JobProblem]) -> String {
-    problems.iter().map(JobProblem::to_string).collect::<Vec<_>>().join("\n")
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Stopping {
-    purge: bool,
-    no_shutdown_delay: bool,
-}
-
-async fn stop(
+pub(super) async fn stop(
     agent: Agent,
     Path(id): Path<String>,
     Query(scope): Query<Scope>,
     Query(how): Query<Stopping>,
 ) -> Answer {
-    if how.no_shutdown_delay {
-        return Err(Failure::unsupported("no_shutdown_delay"));
-    }
+    how.check()?;
     let (job, before) = (scope.key(id), agent.view());
     let evaluation = evaluations::id(&before, &job, before.index);
     let index = agent.submit(Request::StopJob { job, purge: how.purge }).await?.index;
@@ -171,13 +148,14 @@ fn summary(state: &State, job: &JobState) -> Value {
     let of_group = |group: &Group| {
         let all = || state.allocations_of(&job.key).filter(|it| it.slot.group == group.name);
         let count = |status| all().filter(|it| it.status() == status).count();
-        let queued = all().filter(|it| it.status() == AllocStatus::Pending && !it.admitted).count();
+        let queued =
+            all().filter(|it| it.status() == ClientStatus::Pending && !it.admitted).count();
         let counts = json!({
             "Queued": queued,
-            "Starting": count(AllocStatus::Pending) - queued,
-            "Running": count(AllocStatus::Running),
-            "Complete": count(AllocStatus::Complete),
-            "Failed": count(AllocStatus::Failed),
+            "Starting": count(ClientStatus::Pending) - queued,
+            "Running": count(ClientStatus::Running),
+            "Complete": count(ClientStatus::Complete),
+            "Failed": count(ClientStatus::Failed),
         });
         (group.name.clone(), counts)
     };

@@ -6,32 +6,27 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use axum::Router;
 use axum::body::Body;
 use axum::extract::{Path, Query};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::IntoResponse;
-use axum::routing::get;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::reply::{Agent, Answer, Failure};
+use super::reply::{Agent, Answer, Failure, off_thread};
 use crate::agent::handle::Handle;
 use crate::model::AllocId;
+use crate::os::unless_missing;
 
 const CHUNK: u64 = 64 * 1024;
 const POLL: Duration = Duration::from_millis(100);
 const HEARTBEAT: Duration = Duration::from_secs(5);
 
-pub(super) fn routes() -> Router<Handle> {
-    Router::new().route("/v1/client/fs/logs/{id}", get(read))
-}
-
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Wanted {
+pub(super) struct Wanted {
     task: String,
     r#type: String,
     origin: String,
@@ -40,7 +35,11 @@ struct Wanted {
     plain: bool,
 }
 
-async fn read(agent: Agent, Path(id): Path<AllocId>, Query(wanted): Query<Wanted>) -> Answer {
+pub(super) async fn read(
+    agent: Agent,
+    Path(id): Path<AllocId>,
+    Query(wanted): Query<Wanted>,
+) -> Answer {
     let state = agent.view();
     let allocation = state.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?;
     let task = state.group_of(allocation).and_then(|group| group.task(&wanted.task));
@@ -59,20 +58,12 @@ async fn read(agent: Agent, Path(id): Path<AllocId>, Query(wanted): Query<Wanted
     let folder = agent.setup.layout.logs(&id);
     let files = Files { folder, stem: format!("{}.{}.", task.name, wanted.r#type) };
     let reader = off_thread(move || Reader::open(files, origin, wanted.follow)).await;
-    let reader = reader.map_err(|error| {
-        Failure(StatusCode::INTERNAL_SERVER_ERROR, format!("cannot read the log: {error}"))
-    })?;
+    let reader =
+        reader.map_err(|error| Failure::internal(format!("cannot read the log: {error}")))?;
     let feed = Feed { agent: agent.0, id, follow: wanted.follow, plain: wanted.plain, reader };
     let body = Body::from_stream(futures_util::stream::try_unfold(feed, Feed::next));
     let kind = if wanted.plain { "text/plain" } else { "application/json" };
     Ok(([(header::CONTENT_TYPE, kind)], body).into_response())
-}
-
-/// A slow disk must not hold up the thread that also supervises the tasks.
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }
 
 struct Feed {
@@ -136,13 +127,6 @@ impl Files {
 
     fn open(&self, number: u64) -> io::Result<Option<File>> {
         unless_missing(File::open(self.folder.join(format!("{}{number}", self.stem))))
-    }
-}
-
-fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
     }
 }
 

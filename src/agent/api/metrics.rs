@@ -4,22 +4,18 @@ use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use axum::response::IntoResponse;
-use axum::routing::get;
-use axum::{Router, extract};
 
+use super::reply::Agent;
 use super::runs::standing;
 use crate::agent::VERSION;
-use crate::agent::handle::{Handle, Health};
-use crate::agent::state::{AllocStatus, EventKind, State};
+use crate::agent::handle::Health;
+use crate::agent::state::{EventKind, State};
+use crate::model::ClientStatus::{Complete, Failed, Pending, Running};
 use crate::model::RunStanding;
 use crate::model::text::labels;
 
-pub(super) fn routes() -> Router<Handle> {
-    Router::new().route("/v1/metrics", get(metrics))
-}
-
-async fn metrics(extract::State(handle): extract::State<Handle>) -> impl IntoResponse {
-    let text = render(&handle.view(), &handle.health());
+pub(super) async fn read(agent: Agent) -> impl IntoResponse {
+    let text = render(&agent.view(), &agent.health());
     ([("Content-Type", "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
@@ -47,7 +43,7 @@ fn render(state: &State, health: &Health) -> String {
     let mut allocations = BTreeMap::new();
     for allocation in state.allocations.values() {
         let job = &allocation.slot.job;
-        for status in AllocStatus::ALL {
+        for status in [Pending, Running, Complete, Failed] {
             let key =
                 [("namespace", &*job.namespace), ("job", &job.id), ("status", status.as_str())];
             *allocations.entry(labels(&key)).or_default() +=

@@ -1,9 +1,7 @@
 //! The agent and its node.
 
-use axum::Router;
 use axum::extract::{Extension, Path, Query};
 use axum::http::StatusCode;
-use axum::routing::get;
 use serde_json::{Value, json};
 
 use super::query::Scope;
@@ -14,26 +12,17 @@ use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
 use crate::agent::state::{Drain, DrainResult, State};
 
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/agent/health", get(health))
-        .route("/v1/agent/self", get(agent))
-        .route("/v1/node/{id}", get(read))
-        .route("/v1/nodes", get(list))
-        .route("/v1/regions", get(async |agent: Agent| answer(&agent.view(), [REGION])))
-}
-
-async fn health(handle: Agent) -> Answer {
-    let trouble = handle.health().unsaved;
-    let client = json!({ "ok": trouble.is_none(), "message": trouble.as_deref().unwrap_or("ok") });
+pub(super) async fn health(handle: Agent) -> Answer {
+    let unsaved = handle.health().unsaved;
+    let client = json!({ "ok": unsaved.is_none(), "message": unsaved.as_deref().unwrap_or("ok") });
     let mut response = answer(&handle.view(), json!({ "client": client }))?;
-    if trouble.is_some() {
+    if unsaved.is_some() {
         *response.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
     }
     Ok(response)
 }
 
-async fn agent(handle: Agent) -> Answer {
+pub(super) async fn agent(handle: Agent) -> Answer {
     let (state, setup) = (handle.view(), &handle.setup);
     let drain = setup.config.drain_on_shutdown;
     let body = json!({
@@ -64,13 +53,21 @@ async fn agent(handle: Agent) -> Answer {
     answer(&state, body)
 }
 
-async fn list(handle: Agent, Query(scope): Query<Scope>, capacity: Extension<Capacity>) -> Answer {
+pub(super) async fn list(
+    handle: Agent,
+    Query(scope): Query<Scope>,
+    capacity: Extension<Capacity>,
+) -> Answer {
     let state = handle.view();
     let only = scope.has_prefix(state.node.id.as_str()).then(|| node(&handle, &state, &capacity));
     answer(&state, only.into_iter().collect::<Value>())
 }
 
-async fn read(handle: Agent, Path(id): Path<String>, capacity: Extension<Capacity>) -> Answer {
+pub(super) async fn read(
+    handle: Agent,
+    Path(id): Path<String>,
+    capacity: Extension<Capacity>,
+) -> Answer {
     let state = handle.view();
     if id != state.node.id.as_str() {
         return Err(Failure::not_found("node"));

@@ -1,9 +1,9 @@
-//! The query parameters and headers that Nomad's API has on every route.
+//! The query parameters and headers that several routes of Nomad's API share.
 
 use std::time::Duration;
 
 use axum::extract::{self, Query, Request};
-use axum::http::{HeaderValue, Method, StatusCode};
+use axum::http::{HeaderValue, Method};
 use axum::middleware::Next;
 use serde::Deserialize;
 
@@ -45,6 +45,20 @@ impl Scope {
     }
 }
 
+/// How to stop a job or an allocation.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Stopping {
+    pub purge: bool,
+    no_shutdown_delay: bool,
+}
+
+impl Stopping {
+    pub(super) fn check(&self) -> Result<(), Failure> {
+        if self.no_shutdown_delay { Err(Failure::unsupported("no_shutdown_delay")) } else { Ok(()) }
+    }
+}
+
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Common {
@@ -63,7 +77,7 @@ pub(super) async fn serve(
     next: Next,
 ) -> Answer {
     if !["", REGION].contains(&common.region.as_str()) {
-        return Err(Failure(StatusCode::INTERNAL_SERVER_ERROR, "No path to region".to_owned()));
+        return Err(Failure::internal("No path to region"));
     }
     // A caller that acts on a list must not be given more than it asked for.
     if !common.filter.is_empty() {

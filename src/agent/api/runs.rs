@@ -2,15 +2,13 @@
 
 use std::time::Duration;
 
-use axum::Router;
 use axum::body::Bytes;
-use axum::extract::{self, Path};
+use axum::extract::Path;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
 use serde::Deserialize;
 use serde_json::json;
 
-use super::reply::{Answer, Failure, answer};
+use super::reply::{Agent, Answer, answer, parse};
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::{Refusal, Request};
 use crate::agent::state::{Run, RunKey, RunState, State};
@@ -18,16 +16,9 @@ use crate::model::{RunId, RunRecord, RunStanding};
 
 /// How long an answer waits for the request to take effect. A run that is being replaced may take
 /// longer to stop.
-const PATIENCE: Duration = Duration::from_secs(60);
+const EFFECT_TIMEOUT: Duration = Duration::from_secs(60);
 
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/opsctl/runs", get(list))
-        .route("/v1/opsctl/runs/{id}/adopt", post(adopt))
-        .route("/v1/opsctl/runs/{id}/release", post(release))
-}
-
-async fn list(extract::State(handle): extract::State<Handle>) -> Answer {
+pub(super) async fn list(handle: Agent) -> Answer {
     let state = handle.view();
     answer(&state, state.runs().map(|(key, run)| record(&state, key, run)).collect::<Vec<_>>())
 }
@@ -38,20 +29,13 @@ struct Adoption {
     replace: bool,
 }
 
-async fn adopt(
-    extract::State(handle): extract::State<Handle>,
-    Path(id): Path<RunId>,
-    body: Bytes,
-) -> Answer {
-    let Adoption { replace } = match body.is_empty() {
-        true => Adoption::default(),
-        false => serde_json::from_slice(&body).map_err(Failure::bad_request)?,
-    };
+pub(super) async fn adopt(handle: Agent, Path(id): Path<RunId>, body: Bytes) -> Answer {
+    let Adoption { replace } = parse(&body)?;
     let request = Request::Adopt { run: id.clone(), replace };
     act(&handle, request, &id, |run| run.executor.is_some()).await
 }
 
-async fn release(extract::State(handle): extract::State<Handle>, Path(id): Path<RunId>) -> Answer {
+pub(super) async fn release(handle: Agent, Path(id): Path<RunId>) -> Answer {
     act(&handle, Request::Release(id.clone()), &id, |run| run.executor.is_none()).await
 }
 
@@ -59,7 +43,8 @@ async fn release(extract::State(handle): extract::State<Handle>, Path(id): Path<
 async fn act(handle: &Handle, request: Request, id: &RunId, done: fn(&Run) -> bool) -> Answer {
     let changed = handle.submit(request).await?.changed;
     let settled = handle.until(|state| state.find_run(id).is_none_or(|(_, run)| done(run)));
-    let state = tokio::time::timeout(PATIENCE, settled).await.unwrap_or_else(|_| handle.view());
+    let state =
+        tokio::time::timeout(EFFECT_TIMEOUT, settled).await.unwrap_or_else(|_| handle.view());
     let ended = || Refusal::Conflict(format!("run {id} has ended meanwhile"));
     let (key, run) = state.find_run(id).ok_or_else(ended)?;
     let mut response =

@@ -33,7 +33,7 @@ use crate::os;
 /// Anyone can connect, and must not be able to use up the descriptors that supervision needs.
 const MAX_CONNECTIONS: usize = 256;
 /// For the TLS handshake, and then for the head of each request.
-const PATIENCE: Duration = Duration::from_secs(30);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const TOKEN_LENGTHS: std::ops::RangeInclusive<usize> = 16..=1024;
 
 /// The operator's settings for the TCP listener.
@@ -91,18 +91,18 @@ impl TcpServer {
             let _ = stream.set_nodelay(true);
             let (tls, router) = (self.tls.clone(), router.clone());
             connections.spawn(async move {
-                let Some(tls) = tls else { return converse(stream, router).await };
-                if let Ok(Ok(stream)) = timeout(PATIENCE, tls.accept(stream)).await {
-                    converse(stream, router).await;
+                let Some(tls) = tls else { return serve_connection(stream, router).await };
+                if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, tls.accept(stream)).await {
+                    serve_connection(stream, router).await;
                 }
             });
         }
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
+async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(PATIENCE);
+    http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
     // A client that disconnects, or does not speak HTTP, is not worth logging.
     let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await;
 }

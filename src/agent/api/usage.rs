@@ -1,30 +1,21 @@
 //! What the host and each allocation use, measured when it is asked for.
 
+use std::io;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use axum::Router;
 use axum::extract::{self, Extension};
-use axum::http::StatusCode;
-use axum::routing::get;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, System};
 
-use super::reply::{Agent, Answer, Failure, answer, nanos};
-use crate::agent::handle::Handle;
+use super::reply::{Agent, Answer, Failure, answer, nanos, off_thread};
 use crate::agent::state::{Allocation, Run};
-use crate::model::{AllocId, Process, ProcessTree};
+use crate::model::{AllocId, Process};
 use crate::os;
 
 /// CPU use is the difference between two readings.
 const SAMPLE: Duration = Duration::from_millis(200);
-
-pub(super) fn routes() -> Router<Handle> {
-    Router::new()
-        .route("/v1/client/stats", get(of_host))
-        .route("/v1/client/allocation/{id}/stats", get(of_allocation))
-}
 
 /// The host's CPU and disk, for display only: the agent does not allocate them. Zero if unknown.
 #[derive(Clone, Default)]
@@ -70,10 +61,10 @@ impl Disk {
     }
 }
 
-async fn of_host(agent: Agent, Extension(capacity): Extension<Capacity>) -> Answer {
+pub(super) async fn of_host(agent: Agent, Extension(capacity): Extension<Capacity>) -> Answer {
     let data = agent.setup.layout.root().to_owned();
     let body = off_thread(move || {
-        let mut system = System::new().ok()?;
+        let mut system = System::new().map_err(io::Error::other)?;
         system.refresh_cpu_usage();
         std::thread::sleep(SAMPLE.max(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL));
         system.refresh_cpu_usage();
@@ -83,8 +74,8 @@ async fn of_host(agent: Agent, Extension(capacity): Extension<Capacity>) -> Answ
             let used = size.saturating_sub(available);
             json!({"Device": device, "Size": size, "Used": used, "Available": available})
         });
-        Some(json!({
-            "Uptime": os::uptime().as_secs(),
+        Ok(json!({
+        "Uptime": os::uptime().as_secs(),
             "CPUTicksConsumed": capacity.mhz(percent),
             "DiskStats": disk.into_iter().collect::<Value>(),
             "Memory": {
@@ -95,29 +86,29 @@ async fn of_host(agent: Agent, Extension(capacity): Extension<Capacity>) -> Answ
             },
         }))
     });
-    answer(&agent.view(), body.await?)
+    answer(&agent.view(), body.await.map_err(unmeasured)?)
 }
 
-async fn of_allocation(
+pub(super) async fn of_allocation(
     agent: Agent,
     extract::Path(id): extract::Path<AllocId>,
     Extension(capacity): Extension<Capacity>,
 ) -> Answer {
     let state = agent.view();
     let allocation = state.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?.clone();
-    answer(&state, off_thread(move || measure(&allocation, &capacity)).await?)
+    answer(&state, off_thread(move || measure(&allocation, &capacity)).await.map_err(unmeasured)?)
 }
 
-async fn off_thread(
-    work: impl FnOnce() -> Option<Value> + Send + 'static,
-) -> Result<Value, Failure> {
-    let measured = tokio::task::spawn_blocking(work).await.ok().flatten();
-    measured.ok_or(Failure(StatusCode::INTERNAL_SERVER_ERROR, "cannot measure this host".into()))
+fn unmeasured(error: io::Error) -> Failure {
+    Failure::internal(format!("cannot measure this host: {error}"))
 }
 
-fn measure(allocation: &Allocation, capacity: &Capacity) -> Option<Value> {
-    let (table, start) = (os::process_table().ok()?, Instant::now());
-    let tree = ProcessTree::new(&table);
+fn measure(allocation: &Allocation, capacity: &Capacity) -> io::Result<Value> {
+    let mut members = Vec::new();
+    for (name, task) in &allocation.tasks {
+        members.extend(task.run().map(processes).transpose()?.map(|before| (name, before)));
+    }
+    let start = Instant::now();
     std::thread::sleep(SAMPLE);
     let sample = |before: &Process| {
         let now =
@@ -135,10 +126,8 @@ fn measure(allocation: &Allocation, capacity: &Capacity) -> Option<Value> {
     };
     let timestamp = nanos(Timestamp::now());
     let (mut all, mut tasks) = (Vec::new(), Map::new());
-    for (name, task) in &allocation.tasks {
-        let Some(run) = task.run() else { continue };
-        let (pids, samples): (Vec<_>, Vec<_>) =
-            members(&tree, run).into_iter().filter_map(sample).unzip();
+    for (name, before) in members {
+        let (pids, samples): (Vec<_>, Vec<_>) = before.iter().filter_map(sample).unzip();
         let each = pids.iter().zip(&samples).map(|(pid, one)| (pid.to_string(), usage(&[*one])));
         let each: Map<_, _> = each.collect();
         tasks.insert(
@@ -147,19 +136,14 @@ fn measure(allocation: &Allocation, capacity: &Capacity) -> Option<Value> {
         );
         all.extend(samples);
     }
-    Some(json!({"ResourceUsage": usage(&all), "Tasks": tasks, "Timestamp": timestamp}))
+    Ok(json!({"ResourceUsage": usage(&all), "Tasks": tasks, "Timestamp": timestamp}))
 }
 
 /// The main process, and the descendants of it or of the executor. This is enough for usage figures
 /// but not for signals: it misses a daemon that outlived an earlier executor.
-fn members<'a>(tree: &ProcessTree<'a>, run: &Run) -> Vec<&'a Process> {
-    let find = |identity: &Option<crate::model::Identity>| {
-        identity.and_then(|it| tree.get(it.pid).filter(|found| found.started() == it.started))
-    };
-    let (executor, main) = (find(&run.executor), find(&run.main));
-    let below = executor.into_iter().chain(main).flat_map(|root| tree.descendants(root.pid()));
-    let mut members: Vec<_> = below.map(|(process, _)| process).chain(main).collect();
-    members.sort_by_key(|process| process.pid());
-    members.dedup_by_key(|process| process.pid());
-    members
+fn processes(run: &Run) -> io::Result<Vec<Process>> {
+    let roots: Vec<_> = run.executor.into_iter().chain(run.main).collect();
+    let mut members = os::trees(&roots)?;
+    members.retain(|member| run.executor.is_none_or(|executor| executor.pid != member.pid));
+    Ok(members.iter().filter_map(|member| os::process(member.pid).ok()?).collect())
 }

@@ -140,9 +140,9 @@ impl ControlLoop {
         let unsaved = self.save(&state).await.err().map(|error| error.to_string());
         if let Some(error) = &unsaved {
             // Redo the turn so that runs stay supervised, but nothing starts and requests fail.
-            let cautious;
-            (cautious, agenda, effects) = self.begin(&batch, Some(error)).finish();
-            state = Arc::new(cautious);
+            let redone;
+            (redone, agenda, effects) = self.begin(&batch, Some(error)).finish();
+            state = Arc::new(redone);
             answers.fill(Err(Refusal::Unavailable(format!(
                 "the agent cannot save its state: {error}"
             ))));

@@ -22,7 +22,7 @@ impl Turn<'_> {
     pub(super) fn collect_beyond(&mut self, past_allocations: usize, dead_jobs: usize) {
         let allocations: Vec<_> = self.state.allocations.values().cloned().collect();
         let by_job = by_job(&allocations);
-        let mut doomed: Vec<AllocId> = Vec::new();
+        let mut to_remove: Vec<AllocId> = Vec::new();
         let mut dead: Vec<(bool, u64, &JobKey)> = Vec::new();
         let jobs = self.state.jobs.clone();
         for (key, job) in &jobs {
@@ -35,7 +35,7 @@ impl Turn<'_> {
                     && spec.group(&it.slot.group).is_some_and(|g| it.slot.index < count(spec, g))
             };
             let past = ranked.iter().rev().filter(|it| it.is_gone() && !is_current(it));
-            doomed.extend(past.skip(past_allocations).map(|it| it.id.clone()));
+            to_remove.extend(past.skip(past_allocations).map(|it| it.id.clone()));
 
             let over = match job.desired {
                 DesiredState::Stop | DesiredState::Purge => true,
@@ -50,12 +50,12 @@ impl Turn<'_> {
         dead.sort_unstable_by(|one, other| other.cmp(one));
         for (place, (keep, _, key)) in dead.into_iter().enumerate() {
             if !keep || place >= dead_jobs {
-                doomed.extend(by_job.get(key).into_iter().flatten().map(|it| it.id.clone()));
+                to_remove.extend(by_job.get(key).into_iter().flatten().map(|it| it.id.clone()));
                 self.state.jobs.remove(key);
                 self.state.index += 1;
             }
         }
-        for id in doomed {
+        for id in to_remove {
             if self.state.allocations.remove(&id).is_some() {
                 self.context.effects.push(Effect::Remove(id));
                 self.state.index += 1;

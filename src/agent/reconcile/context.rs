@@ -16,6 +16,19 @@ pub(crate) struct Now {
     pub uptime: Uptime,
 }
 
+/// The earliest of the deadlines that were checked and had not passed.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Earliest(pub Option<Uptime>);
+
+impl Earliest {
+    pub(super) fn is_due(&mut self, at: Uptime, now: Uptime) -> bool {
+        if at > now {
+            self.0 = Some(self.0.map_or(at, |other| other.min(at)));
+        }
+        at <= now
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Effect {
     Order(RunKey, Order),

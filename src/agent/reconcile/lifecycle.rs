@@ -1,6 +1,7 @@
 //! When each task of an allocation starts and stops.
 
 use super::admission::{self, Claims};
+use super::context::Earliest;
 use super::tasks::Tasks;
 use crate::agent::state::{
     DesiredState, EventKind, Phase, Run, RunState, StopReason, Uptime, Verdict,
@@ -11,18 +12,8 @@ use crate::supervise::Order;
 /// When an allocation must be reconciled again, even if it does not change.
 #[derive(Default)]
 pub(super) struct NextPass {
-    pub at: Option<Uptime>,
+    pub at: Earliest,
     pub on_any_change: bool,
-}
-
-impl NextPass {
-    /// Whether `at` has passed. If not, a pass is scheduled for then.
-    fn is_due(&mut self, at: Uptime, now: Uptime) -> bool {
-        if at > now {
-            self.at = Some(self.at.map_or(at, |other| other.min(at)));
-        }
-        at <= now
-    }
 }
 
 fn hook(task: &Task) -> Option<Hook> {
@@ -101,7 +92,8 @@ impl<'t> Tasks<'t, '_> {
             (self.allocation.admitted, self.allocation.waiting) = (false, None);
         } else if !self.allocation.healthy {
             let at = self.healthy_at();
-            self.allocation.healthy = at.is_some_and(|at| wake.is_due(at, self.context.now.uptime));
+            self.allocation.healthy =
+                at.is_some_and(|at| wake.at.is_due(at, self.context.now.uptime));
         }
         wake
     }
@@ -137,7 +129,7 @@ impl<'t> Tasks<'t, '_> {
             (Phase::Delayed { until }, None) => {
                 let returning =
                     self.of(task).abandoned.iter().any(|r| r.state == RunState::Returning);
-                if returning || wake.is_due(until, self.context.now.uptime) {
+                if returning || wake.at.is_due(until, self.context.now.uptime) {
                     self.of_mut(task).phase = Phase::Ready;
                 }
                 Some("waits for its restart delay".to_owned())
@@ -231,7 +223,7 @@ impl<'t> Tasks<'t, '_> {
                 );
                 self.note(task, EventKind::Lingering, format!("Stopping in {delay:?}: {why}"));
             }
-            RunState::Lingering { until } if !wake.is_due(until, now) => {}
+            RunState::Lingering { until } if !wake.at.is_due(until, now) => {}
             _ if behind => {}
             _ => {
                 let (signal, timeout) = (&task.kill_signal, task.kill_timeout);

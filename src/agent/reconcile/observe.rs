@@ -10,7 +10,7 @@ use super::turn::Turn;
 use crate::agent::state::{EventKind, Phase, Run, RunKey, RunState, Verdict};
 use crate::executor::{MainExit, RunResult};
 use crate::model::job::{JobKind, OnExecutorLoss, Task};
-use crate::model::{AllocId, BootId, Identity, RunId};
+use crate::model::{AllocId, BootId, Identity};
 use crate::os::Exit;
 use crate::supervise::{Order, RunEvent};
 
@@ -72,14 +72,6 @@ fn standing_order(state: RunState, if_supervised: Order) -> Order {
 }
 
 impl Tasks<'_, '_> {
-    pub(super) fn change_run(&mut self, task: &Task, id: &RunId, change: impl FnOnce(&mut Run)) {
-        self.of_mut(task).runs_mut().find(|run| run.id == *id).map(change);
-    }
-
-    pub(super) fn is_current(&self, task: &Task, id: &RunId) -> bool {
-        self.of(task).run().is_some_and(|current| current.id == *id)
-    }
-
     fn forget_deadlines(&mut self) {
         let allocation = &mut self.allocation;
         allocation.finished = allocation.finished.map(|_| Duration::ZERO);
@@ -102,7 +94,7 @@ impl Tasks<'_, '_> {
                 format!("Run {} started as PID {}", run.id, main.pid),
             );
         } else if let Some(new) = executor.filter(|_| executor != run.executor)
-            // Such a run gets an executor only to be ended.
+            // In these states a run gets an executor only in order to be stopped.
             && !matches!(run.state, RunState::Stopping | RunState::Unattended | RunState::Released)
         {
             let message =
@@ -122,8 +114,8 @@ impl Tasks<'_, '_> {
             return self.order(task, id, standing_order(run.state, Order::Adopt));
         }
         let policy = task.on_executor_loss;
-        let fate = if frozen { "froze and was killed" } else { "is gone" };
-        let message = format!("The executor of run {id} {fate}; the policy is {}", policy.as_str());
+        let how = if frozen { "froze and was killed" } else { "is gone" };
+        let message = format!("The executor of run {id} {how}; the policy is {}", policy.as_str());
         self.note(task, EventKind::ExecutorLost, message);
         match policy {
             OnExecutorLoss::Adopt => self.order(task, id, Order::Adopt),
@@ -142,7 +134,7 @@ impl Tasks<'_, '_> {
 
     fn ended(&mut self, task: &Task, run: &Run, result: RunResult, rebooted: bool) {
         self.context.effects.push(Effect::Discard(self.key(task, &run.id)));
-        if !self.is_current(task, &run.id) {
+        if self.of(task).run().is_none_or(|current| current.id != run.id) {
             return self.of_mut(task).abandoned.retain(|other| other.id != run.id);
         }
         let RunResult { main_exit, interrupted } = result;

@@ -90,34 +90,34 @@ impl Turn<'_> {
         let job = &revision.job;
         let mut waiting = None;
         let mut outdated = Vec::new();
-        let mut unproven = 0;
+        let mut not_yet_healthy = 0;
         for index in 0..count(job, group) {
             let head = heads.get(&(group.name.as_str(), index)).map(|head| head.as_ref());
             let mut reschedules = Vec::new();
             if let Some(head) = head {
                 let current = self.update_in_place(head, revision, group);
                 if head.stop.is_none() && head.finished.is_none() {
-                    unproven += u32::from(current && !head.healthy);
+                    not_yet_healthy += u32::from(current && !head.healthy);
                     outdated.extend((!current).then_some(head));
                     continue;
                 }
                 if current
                     && !self.needs_successor(head, job, group, &mut reschedules, &mut waiting)
                 {
-                    unproven += u32::from(!head.healthy);
+                    not_yet_healthy += u32::from(!head.healthy);
                     continue;
                 }
             }
-            unproven += 1;
+            not_yet_healthy += 1;
             match self.state.node.ineligible {
                 true => waiting = Some("the node is ineligible".to_owned()),
                 false => self.place(revision, group, index, head, reschedules),
             }
         }
-        self.roll(revision, group, outdated, unproven).or(waiting)
+        self.roll(revision, group, outdated, not_yet_healthy).or(waiting)
     }
 
-    /// Whether the allocation is, or could be made, one of this revision.
+    /// Moves the allocation to this revision if it can keep running. Returns whether it has it now.
     fn update_in_place(&mut self, head: &Allocation, revision: &Revision, group: &Group) -> bool {
         if head.revision == revision.index {
             return true;
@@ -181,7 +181,7 @@ impl Turn<'_> {
         revision: &Revision,
         group: &Group,
         mut outdated: Vec<&Allocation>,
-        mut unproven: u32,
+        mut not_yet_healthy: u32,
     ) -> Option<String> {
         if outdated.is_empty() {
             return None;
@@ -205,13 +205,13 @@ impl Turn<'_> {
                     waiting = Some(format!("version {} does not fit: {why}", revision.version));
                     continue;
                 }
-                if unproven >= limit {
+                if not_yet_healthy >= limit {
                     waiting = Some("the update waits for new allocations to be healthy".to_owned());
                     continue;
                 }
             }
-            unproven += 1;
-            self.stop(&old.id, StopReason::Updated);
+            not_yet_healthy += 1;
+            self.dismiss(old, StopReason::Updated);
             self.place(revision, group, old.slot.index, Some(old), Vec::new());
         }
         waiting

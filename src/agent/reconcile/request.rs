@@ -94,10 +94,12 @@ impl Turn<'_> {
                 self.dismiss(&allocation, StopReason::Requested);
             }
             Request::Restart { alloc, task, hooks } => {
-                self.on_allocation(&alloc, |tasks| tasks.restart_on_request(task, hooks))?;
+                let restart = |tasks: &mut Tasks| tasks.restart_on_request(task, hooks);
+                self.edit(&alloc, restart).ok_or_else(|| no_such(&alloc))??;
             }
             Request::Signal { alloc, task, signal } => {
-                self.on_allocation(&alloc, |tasks| tasks.signal(task, signal))?;
+                self.edit(&alloc, |tasks| tasks.signal(task, signal))
+                    .ok_or_else(|| no_such(&alloc))??;
             }
             Request::Drain(spec) => self.begin_drain(spec),
             Request::DrainForShutdown(deadline) => {
@@ -165,14 +167,6 @@ impl Turn<'_> {
         Ok(())
     }
 
-    fn on_allocation(
-        &mut self,
-        id: &AllocId,
-        change: impl FnOnce(&mut Tasks) -> Result<(), Refusal>,
-    ) -> Result<(), Refusal> {
-        self.edit(id, change).unwrap_or_else(|| Err(no_such(id)))
-    }
-
     fn find_run(&self, id: &RunId) -> Result<(RunKey, RunState), Refusal> {
         let found = self.state.find_run(id).map(|(key, run)| (key, run.state));
         match found.ok_or_else(|| Refusal::NotFound(format!("run {id}")))? {
@@ -213,7 +207,7 @@ impl Turn<'_> {
         }
         let rivals = self.rivals(&key, &home, replace)?;
         for rival in rivals.iter().filter(|rival| rival.id != home.id) {
-            self.stop(&rival.id, StopReason::Replaced);
+            self.dismiss(rival, StopReason::Replaced);
         }
         let rank = self.state.index + 1;
         self.edit_run(&key, |tasks, task, _| tasks.take_back(task, id, rank));
@@ -238,16 +232,13 @@ impl Turn<'_> {
         let rivals: Vec<_> = in_slot.filter(|other| other.finished.is_none()).cloned().collect();
         for task in rivals.iter().filter_map(|rival| rival.tasks.get(&key.task)) {
             let returning = task.abandoned.iter().find(|run| run.state == RunState::Returning);
-            if let Some(rival) =
-                returning.or(task.run().filter(|run| run.state == RunState::Released))
-            {
-                let other = &rival.id;
+            let released = task.run().filter(|run| run.state == RunState::Released);
+            if let Some(other) = returning.or(released).map(|run| &run.id) {
                 return conflict(format!(
                     "an operator has given the slot of run {id} to run {other}"
                 ));
             }
-            if let Some(rival) = task.run().filter(|_| !replace) {
-                let other = &rival.id;
+            if let Some(other) = task.run().filter(|_| !replace).map(|run| &run.id) {
                 return conflict(format!(
                     "run {other} fills the slot of run {id}; ask to replace it"
                 ));
@@ -290,12 +281,12 @@ impl<'t> Tasks<'t, '_> {
     }
 
     fn signal(&mut self, name: Option<String>, signal: Signal) -> Result<(), Refusal> {
-        let attended = |task: &'t Task| {
+        let with_executor = |task: &'t Task| {
             let run = self.of(task).run().filter(|run| run.executor.is_some())?;
             (run.state != RunState::Released).then(|| (task, run.id.clone()))
         };
         let chosen: Vec<_> =
-            self.chosen(name.as_deref())?.into_iter().filter_map(attended).collect();
+            self.chosen(name.as_deref())?.into_iter().filter_map(with_executor).collect();
         if chosen.is_empty() {
             return conflict("no such task is running under an executor".to_owned());
         }

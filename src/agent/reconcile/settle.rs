@@ -16,7 +16,7 @@ impl Turn<'_> {
     pub(super) fn settle(&mut self) {
         loop {
             let before = self.state.index;
-            self.agenda.other = None;
+            self.agenda.other.0 = None;
             self.settle_drain();
             self.settle_jobs();
             self.settle_allocations();
@@ -41,7 +41,7 @@ impl Turn<'_> {
             if wake.on_any_change {
                 self.agenda.dirty.insert(id.clone());
             }
-            match wake.at {
+            match wake.at.0 {
                 Some(at) => self.agenda.timers.insert(id, at),
                 None => self.agenda.timers.remove(&id),
             };

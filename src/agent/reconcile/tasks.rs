@@ -2,7 +2,7 @@
 
 use super::context::{Context, Effect};
 use crate::agent::state::{
-    Allocation, Event, EventKind, Phase, RunKey, RunState, State, TaskState, Verdict,
+    Allocation, Event, EventKind, Phase, Run, RunKey, RunState, State, TaskState, Verdict,
 };
 use crate::model::RunId;
 use crate::model::job::{Group, Job, Task};
@@ -44,7 +44,11 @@ impl<'t> Tasks<'t, '_> {
     }
 
     pub(crate) fn set_state(&mut self, task: &Task, id: &RunId, state: RunState) {
-        self.of_mut(task).runs_mut().filter(|run| run.id == *id).for_each(|run| run.state = state);
+        self.change_run(task, id, |run| run.state = state);
+    }
+
+    pub(super) fn change_run(&mut self, task: &Task, id: &RunId, change: impl FnOnce(&mut Run)) {
+        self.of_mut(task).runs_mut().find(|run| run.id == *id).map(change);
     }
 
     pub(crate) fn end_run(&mut self, task: &Task, id: &RunId) {

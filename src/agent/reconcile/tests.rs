@@ -10,11 +10,11 @@ use proptest::test_runner::RngSeed;
 
 use super::{Agenda, Context, Effect, Now, Request, Turn, collect};
 use crate::agent::facts::Facts;
-use crate::agent::state::{AllocStatus, DesiredState, DrainSpec, Phase, RunState, Slot, Verdict};
 use crate::agent::state::{Allocation, JobKey, RunKey, State};
+use crate::agent::state::{DesiredState, DrainSpec, Phase, RunState, Slot, Verdict};
 use crate::executor::{MainExit, RunResult};
 use crate::model::job::{Group, Hook, Job, JobKind, Lifecycle, OnExecutorLoss, Port, Task};
-use crate::model::{BootId, Identity};
+use crate::model::{BootId, ClientStatus, Identity};
 use crate::os::Exit;
 use crate::supervise::{Order, RunEvent};
 
@@ -98,7 +98,7 @@ impl Node {
                 memory += state.group_of(allocation).unwrap().memory_mb();
             }
             let starting = allocation.tasks.values().any(|task| task.run().is_some());
-            let pending = allocation.status() == AllocStatus::Pending;
+            let pending = allocation.status() == ClientStatus::Pending;
             assert!(!pending || starting || allocation.waiting.is_some(), "a wait with no reason");
         }
         assert!(memory <= self.facts.memory_mb);
@@ -171,7 +171,7 @@ impl Node {
         let wanted = |it: &&Arc<Allocation>| it.stop.is_none() && it.next.is_none();
         let settled = |it: &&Arc<Allocation>| {
             let unknown = it.tasks["main"].verdict() == Some(Verdict::Unknown);
-            (it.status() == AllocStatus::Complete || unknown)
+            (it.status() == ClientStatus::Complete || unknown)
                 && self.state.jobs[&it.slot.job].revision == it.revision
         };
         let allocations = self.state.allocations.values().filter(is_batch).filter(wanted);
@@ -258,7 +258,7 @@ impl Node {
 
     fn running(&self, job: &JobKey) -> Vec<&Allocation> {
         let all = self.state.allocations.values().map(Arc::as_ref);
-        all.filter(|it| it.slot.job == *job && it.status() == AllocStatus::Running).collect()
+        all.filter(|it| it.slot.job == *job && it.status() == ClientStatus::Running).collect()
     }
 }
 

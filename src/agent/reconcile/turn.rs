@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::context::Context;
+use super::context::{Context, Earliest};
 use super::tasks::Tasks;
-use crate::agent::state::{Allocation, JobKey, JobState, Node, State, StopReason, Uptime};
+use crate::agent::state::{Allocation, JobKey, JobState, Node, State, Uptime};
 use crate::model::AllocId;
 
 /// When each allocation must be reconciled again, so that idle ones cost a turn nothing.
@@ -16,13 +16,13 @@ pub(crate) struct Agenda {
     pub(super) dirty: BTreeSet<AllocId>,
     pub(super) timers: BTreeMap<AllocId, Uptime>,
     /// The earliest deadline of a job or of the node.
-    pub(super) other: Option<Uptime>,
+    pub(super) other: Earliest,
 }
 
 impl Agenda {
     /// When the next turn is due if nothing happens before.
     pub(crate) fn next(&self) -> Option<Uptime> {
-        self.timers.values().copied().chain(self.other).min()
+        self.timers.values().copied().chain(self.other.0).min()
     }
 }
 
@@ -66,10 +66,6 @@ impl<'a> Turn<'a> {
         self.state.allocations.insert(allocation.id.clone(), Arc::new(allocation));
     }
 
-    pub(super) fn stop(&mut self, id: &AllocId, reason: StopReason) {
-        self.edit(id, |tasks| *tasks.allocation.stop.get_or_insert(reason));
-    }
-
     pub(super) fn edit_job(&mut self, key: &JobKey, change: impl FnOnce(&mut JobState)) {
         let Some(job) = self.state.jobs.get_mut(key) else { return };
         let mut changed = JobState::clone(job);
@@ -91,10 +87,6 @@ impl<'a> Turn<'a> {
 
     /// Whether `at` has passed. If not, a turn is scheduled for then.
     pub(super) fn is_due(&mut self, at: Uptime) -> bool {
-        let due = at <= self.context.now.uptime;
-        if !due {
-            self.agenda.other = Some(self.agenda.other.map_or(at, |other| other.min(at)));
-        }
-        due
+        self.agenda.other.is_due(at, self.context.now.uptime)
     }
 }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{JobKey, Run, RunKey, TaskState, Uptime, Verdict};
-use crate::model::AllocId;
+use crate::model::{AllocId, ClientStatus};
 
 /// The place that one allocation at a time may fill.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -69,40 +69,18 @@ impl StopReason {
     }
 }
 
-/// Nomad's `ClientStatus`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AllocStatus {
-    Pending,
-    Running,
-    Complete,
-    Failed,
-}
-
-impl AllocStatus {
-    pub(crate) const ALL: [Self; 4] = [Self::Pending, Self::Running, Self::Complete, Self::Failed];
-
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Pending => "pending",
-            Self::Running => "running",
-            Self::Complete => "complete",
-            Self::Failed => "failed",
-        }
-    }
-}
-
 impl Allocation {
     /// As Nomad names it: `job.group[index]`.
     pub(crate) fn name(&self) -> String {
         format!("{}.{}[{}]", self.slot.job.id, self.slot.group, self.slot.index)
     }
 
-    pub(crate) fn status(&self) -> AllocStatus {
+    pub(crate) fn status(&self) -> ClientStatus {
         match self.finished {
-            Some(_) if self.has_failed() => AllocStatus::Failed,
-            Some(_) => AllocStatus::Complete,
-            None if self.tasks.values().any(TaskState::is_running) => AllocStatus::Running,
-            None => AllocStatus::Pending,
+            Some(_) if self.has_failed() => ClientStatus::Failed,
+            Some(_) => ClientStatus::Complete,
+            None if self.tasks.values().any(TaskState::is_running) => ClientStatus::Running,
+            None => ClientStatus::Pending,
         }
     }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use allocation::{AllocStatus, Allocation, Slot, StopReason};
+pub(crate) use allocation::{Allocation, Slot, StopReason};
 pub(crate) use node::{Drain, DrainResult, DrainSpec, Node};
 pub(crate) use task::{Event, EventKind, Phase, Run, RunKey, RunState, TaskState, Verdict};
 

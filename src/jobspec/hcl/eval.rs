@@ -27,7 +27,7 @@ pub(super) trait At<T> {
     fn at(self, node: &impl Span) -> Evaluation<T>;
 }
 
-impl<T> At<T> for ValueResult<T> {
+impl<T, E: Into<String>> At<T> for Result<T, E> {
     fn at(self, node: &impl Span) -> Evaluation<T> {
         self.map_err(|message| SourceError::new(node, message))
     }
@@ -36,6 +36,8 @@ impl<T> At<T> for ValueResult<T> {
 pub(super) struct Evaluator<'a> {
     pub source: &'a Source,
     pub variables: BTreeMap<String, Evaluation<Rc<Value>>>,
+    /// The values that came from flags, files or the environment.
+    pub given: BTreeMap<String, Value>,
     pub locals: BTreeMap<&'a str, Local<'a>>,
     /// The variables of the enclosing loops, innermost last.
     pub bindings: Vec<(String, Rc<Value>)>,
@@ -52,6 +54,7 @@ impl<'a> Evaluator<'a> {
         Self {
             source,
             variables: BTreeMap::new(),
+            given: BTreeMap::new(),
             locals: BTreeMap::new(),
             bindings: Vec::new(),
             budget: BUDGET,
@@ -108,10 +111,10 @@ impl<'a> Evaluator<'a> {
         for (key, value) in self.eval(collection)?.into_entries().at(collection)? {
             self.bind(key_name.map_or("", Ident::as_str), key);
             self.bind(value_name, value);
-            let outcome = body(self);
+            let result = body(self);
             self.unbind();
             self.unbind();
-            outcome?;
+            result?;
         }
         Ok(())
     }
@@ -181,10 +184,7 @@ impl<'a> Evaluator<'a> {
             };
             let group = groups.entry(this.eval(key)?.to_text().at(key)?).or_default();
             if !group.is_empty() && !expr.grouping {
-                return Err(SourceError::new(
-                    key,
-                    "two entries have the same key; `...` groups them",
-                ));
+                return Err("two entries have the same key; `...` groups them").at(key);
             }
             group.push(this.eval(&expr.value_expr)?);
             Ok(())
@@ -207,7 +207,7 @@ impl<'a> Evaluator<'a> {
             self.spend(0, call)?;
             return match name {
                 "can" => Ok(found.is_some().into()),
-                _ => found.ok_or_else(|| SourceError::new(call, "try: every argument failed")),
+                _ => found.ok_or("try: every argument failed").at(call),
             };
         }
         let mut args =
@@ -217,17 +217,17 @@ impl<'a> Evaluator<'a> {
         {
             args.extend_from_slice(last.items().at(call)?);
         }
-        let outcome = match (functions::read(name, &args), &args[..]) {
+        let result = match (functions::read(name, &args), &args[..]) {
             (Some(Ok(content)), [path]) => {
                 self.reads.record(call, path, &content);
                 Ok(content)
             }
-            (Some(outcome), _) => outcome.inspect_err(|cause| {
+            (Some(result), _) => result.inspect_err(|cause| {
                 self.failed_read.get_or_insert(SourceError::new(call, format!("{name}: {cause}")));
             }),
             (None, _) => functions::call(name, &args),
         };
-        outcome.map_err(|cause| format!("{name}: {cause}")).at(call)
+        result.map_err(|cause| format!("{name}: {cause}")).at(call)
     }
 }
 

@@ -21,7 +21,6 @@ use hcl::edit::structure::{Block, Body, Structure};
 
 use self::eval::Evaluator;
 use self::translate::Translator;
-use self::variables::Variables;
 use super::{
     Diagnostic, Inputs, Invalid, Loaded, Offsets, Portable, Source, UncheckedJob, diagnostic,
 };
@@ -53,7 +52,8 @@ fn span(node: &impl Span) -> Range<usize> {
 
 pub(super) fn read(source: &Source, inputs: &Inputs) -> Result<UncheckedJob, Invalid> {
     let body = syntax::parse_file(source)?;
-    let Evaluated { unchecked, errors, .. } = evaluate(source, &body, inputs)?;
+    let mut errors = Vec::new();
+    let unchecked = evaluate(&body, inputs, &mut Evaluator::new(source), &mut errors)?;
     if errors.is_empty() {
         return Ok(unchecked);
     }
@@ -63,7 +63,8 @@ pub(super) fn read(source: &Source, inputs: &Inputs) -> Result<UncheckedJob, Inv
 
 pub(super) fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<Portable>, Invalid> {
     let body = syntax::parse_file(source)?;
-    let Evaluated { unchecked, evaluator, variables, .. } = evaluate(source, &body, inputs)?;
+    let mut evaluator = Evaluator::new(source);
+    let unchecked = evaluate(&body, inputs, &mut evaluator, &mut Vec::new())?;
     // Other errors are left for Nomad to judge, since it has functions that we lack. These two are
     // reported here, because Nomad could not say what really went wrong.
     if let Some(error) = evaluator.failed_read.or(evaluator.over_limit) {
@@ -71,34 +72,24 @@ pub(super) fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<P
     }
     let job = Portable::Hcl {
         text: portable::inline_files(&source.text, &evaluator.reads),
-        variables: portable::variable_file(&variables.given),
+        variables: portable::variable_file(&evaluator.given),
     };
     Ok(Loaded { job, warnings: unchecked.warnings })
 }
 
-struct Evaluated<'a> {
-    unchecked: UncheckedJob,
-    errors: Vec<SourceError>,
-    evaluator: Evaluator<'a>,
-    variables: Variables,
-}
-
 fn evaluate<'a>(
-    source: &'a Source,
     body: &'a Body,
     inputs: &Inputs,
-) -> Result<Evaluated<'a>, Invalid> {
-    let mut errors = Vec::new();
-    let job = only_job(source, body, &mut errors)?;
-    let mut evaluator = Evaluator::new(source);
-    let mut variables = variables::resolve(body, inputs, &mut evaluator, &mut errors)?;
-    evaluator.define_locals(body, &mut errors);
+    evaluator: &mut Evaluator<'a>,
+    errors: &mut Vec<SourceError>,
+) -> Result<UncheckedJob, Diagnostic> {
+    let job = only_job(evaluator.source, body, errors)?;
+    let warnings = variables::resolve(body, inputs, evaluator, errors)?;
+    evaluator.define_locals(body, errors);
+
     let mut offsets = Offsets::default();
-    let json = Translator { evaluator: &mut evaluator, offsets: &mut offsets, errors: &mut errors }
-        .job(job);
-    let unchecked =
-        UncheckedJob { json, offsets, warnings: std::mem::take(&mut variables.warnings) };
-    Ok(Evaluated { unchecked, errors, evaluator, variables })
+    let json = Translator { evaluator, offsets: &mut offsets, errors }.job(job);
+    Ok(UncheckedJob { json, offsets, warnings })
 }
 
 fn only_job<'a>(

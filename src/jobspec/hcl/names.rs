@@ -64,7 +64,7 @@ impl<'a> Evaluator<'a> {
                 (value.ok_or_else(unknown).at(whole)??, rest)
             }
             (None, "var" | "local", []) => {
-                return Err(SourceError::new(whole, format!("write {}.<name>", name.as_str())));
+                return Err(format!("write {}.<name>", name.as_str())).at(whole);
             }
             (None, ..) => return self.leave_for_run_time(whole, steps),
         };
@@ -83,10 +83,7 @@ impl<'a> Evaluator<'a> {
             TraversalOperator::AttrSplat(_) | TraversalOperator::FullSplat(_) => false,
         };
         if !steps.iter().all(is_plain) {
-            return Err(SourceError::new(
-                whole,
-                "a name that is resolved at run time needs a fixed index",
-            ));
+            return Err("a name that is resolved at run time needs a fixed index").at(whole);
         }
         Ok(format!("${{{}}}", self.source.text.get(span(whole)).unwrap_or_default().trim()).into())
     }
@@ -107,10 +104,7 @@ impl<'a> Evaluator<'a> {
                 }
             };
             if rest.len() > MAX_DEPTH {
-                return Err(SourceError::new(
-                    step,
-                    format!("more than {MAX_DEPTH} steps follow a splat"),
-                ));
+                return Err(format!("more than {MAX_DEPTH} steps follow a splat")).at(step);
             }
             let items = match value {
                 Value::Null => &[],
@@ -129,7 +123,7 @@ impl<'a> Evaluator<'a> {
             TraversalOperator::GetAttr(name) => Ok(name.as_str().into()),
             TraversalOperator::Index(key) => self.eval(key),
             TraversalOperator::LegacyIndex(index) => Value::number(**index as f64).at(step),
-            _ => Err(SourceError::new(step, "a name must come before `*`")),
+            _ => Err("a name must come before `*`").at(step),
         }
     }
 
@@ -146,7 +140,7 @@ impl<'a> Evaluator<'a> {
                 value
             }
             Some(Local::BeingRead) | None => {
-                return Err(SourceError::new(user, format!("local.{name} depends on itself")));
+                return Err(format!("local.{name} depends on itself")).at(user);
             }
         };
         if let Some(state) = self.locals.get_mut(name) {

@@ -48,10 +48,7 @@ impl Instance<'_> {
     fn only_label(&self) -> Evaluation<&str> {
         match &self.labels[..] {
             [label] => Ok(label),
-            _ => Err(SourceError::new(
-                self.origin,
-                format!("`{}` needs one name, in quotes", self.name),
-            )),
+            _ => Err(format!("`{}` needs one name, in quotes", self.name)).at(self.origin),
         }
     }
 }
@@ -74,7 +71,7 @@ impl Translator<'_, '_> {
         self.offsets.record(path, span(block.origin).start);
         let mut target = Target { block: block.name, schema, path, members: Map::new() };
         for item in block.body {
-            let outcome = match item {
+            let result = match item {
                 Structure::Attribute(attribute) => self.attribute(attribute, &mut target),
                 Structure::Block(block) if block.has_ident("dynamic") => {
                     self.dynamic(block, &mut target)
@@ -82,7 +79,7 @@ impl Translator<'_, '_> {
                 Structure::Block(block) => self.block(&block.into(), &mut target),
             };
             if self.errors.len() < MAX_ERRORS {
-                self.errors.extend(outcome.err());
+                self.errors.extend(result.err());
             }
             if self.evaluator.over_limit.is_some() {
                 break;
@@ -127,7 +124,7 @@ impl Translator<'_, '_> {
             _ => matches!(kind, Kind::Free),
         };
         if takes_no_label && !block.labels.is_empty() {
-            return Err(SourceError::new(block.origin, format!("`{name}` takes no name")));
+            return Err(format!("`{name}` takes no name")).at(block.origin);
         }
         let path = format!("{}/{key}", target.path);
         self.offsets.record(&path, span(block.origin).start);
@@ -148,10 +145,7 @@ impl Translator<'_, '_> {
                 json!({"Name": block.only_label()?, "Tasks": [task]})
             }
             _ => {
-                return Err(SourceError::new(
-                    block.origin,
-                    format!("write `{name} = ...`, not a block"),
-                ));
+                return Err(format!("write `{name} = ...`, not a block")).at(block.origin);
             }
         };
         let list = target.members.entry(key).or_insert(json!([])).as_array_mut();
@@ -181,12 +175,10 @@ impl Translator<'_, '_> {
         else {
             let message = "`dynamic \"name\"` holds `for_each`, one `content` block, and perhaps \
                            `iterator` and `labels`";
-            return Err(SourceError::new(block, message));
+            return Err(message).at(block);
         };
         let iterator = match iterator {
-            Some(expr) => {
-                expr.as_variable().ok_or_else(|| SourceError::new(expr, "expected a name"))?
-            }
+            Some(expr) => expr.as_variable().ok_or("expected a name").at(expr)?,
             None => name.as_str(),
         };
         for (key, value) in self.evaluator.eval(collection)?.into_entries().at(collection)? {
@@ -195,11 +187,11 @@ impl Translator<'_, '_> {
             let labels = labels.map_or(Ok(Vec::new()), |expr| {
                 self.evaluator.eval(expr).and_then(|labels| texts(&labels).at(expr))
             });
-            let outcome = labels.and_then(|labels| {
+            let result = labels.and_then(|labels| {
                 self.block(&Instance { name, labels, body: &content.body, origin: block }, target)
             });
             self.evaluator.unbind();
-            outcome?;
+            result?;
         }
         Ok(())
     }

@@ -10,15 +10,8 @@ use super::eval::{At, Evaluation, Evaluator};
 use super::types::Type;
 use super::value::{Value, ValueResult};
 use super::{SourceError, span, syntax};
-use crate::jobspec::{Diagnostic, Inputs, Invalid, Source, json};
+use crate::jobspec::{Diagnostic, Inputs, Source, json};
 use crate::wire::job::{Level, quote};
-
-#[derive(Default)]
-pub(super) struct Variables {
-    /// The values that came from flags, files or the environment.
-    pub given: BTreeMap<String, Value>,
-    pub warnings: Vec<Diagnostic>,
-}
 
 struct Declaration<'a> {
     kind: Type,
@@ -28,18 +21,18 @@ struct Declaration<'a> {
 
 type Declarations<'a> = BTreeMap<&'a str, Declaration<'a>>;
 
-/// Gives the evaluator its variables. A bad input fails at once; a bad declaration is collected in
-/// `errors`.
+/// Gives the evaluator its variables, and returns the warnings. A bad input fails at once; a bad
+/// declaration is collected in `errors`.
 pub(super) fn resolve(
     file: &Body,
     inputs: &Inputs,
     evaluator: &mut Evaluator,
     errors: &mut Vec<SourceError>,
-) -> Result<Variables, Invalid> {
+) -> Result<Vec<Diagnostic>, Diagnostic> {
     let declarations = declare(file, evaluator, errors);
-    let variables = take_inputs(evaluator.source, &declarations, inputs)?;
+    let warnings = take_inputs(evaluator, &declarations, inputs)?;
     for (&name, declaration) in &declarations {
-        let value = variables.given.get(name).cloned().map_or(declaration.default.clone(), Ok);
+        let value = evaluator.given.get(name).cloned().map_or(declaration.default.clone(), Ok);
         errors.extend(value.as_ref().err().cloned());
         evaluator.variables.insert(name.to_owned(), value.map(Rc::new));
     }
@@ -47,7 +40,7 @@ pub(super) fn resolve(
         let checks = declaration.validations.iter();
         errors.extend(checks.filter_map(|check| validate(name, check, evaluator).err()));
     }
-    Ok(variables)
+    Ok(warnings)
 }
 
 fn declare<'a>(
@@ -112,10 +105,7 @@ fn declaration<'a>(
             .and_then(|value| declared.as_ref().unwrap_or(&Type::Any).convert(&value).at(expr)),
         None => {
             let name = name.escape_debug();
-            Err(SourceError::new(
-                block,
-                format!("variable \"{name}\" has no value: add --var {name}=..."),
-            ))
+            Err(format!("variable \"{name}\" has no value: add --var {name}=...")).at(block)
         }
     };
     let kind = declared.unwrap_or_else(|| default.as_ref().map_or(Type::Any, Type::of));
@@ -124,14 +114,13 @@ fn declaration<'a>(
 
 fn validate(name: &str, check: &Block, evaluator: &mut Evaluator) -> Evaluation<()> {
     let parts = attribute(check, "condition").zip(attribute(check, "error_message"));
-    let (condition, message) = parts.ok_or_else(|| {
-        SourceError::new(check, "`validation` needs `condition` and `error_message`")
-    })?;
+    let (condition, message) =
+        parts.ok_or("`validation` needs `condition` and `error_message`").at(check)?;
     if evaluator.holds(condition)? {
         return Ok(());
     }
     let message = evaluator.eval(message)?.to_text().at(message)?;
-    Err(SourceError::new(check, format!("variable {} is not valid: {message}", quote(name))))
+    Err(format!("variable {} is not valid: {message}", quote(name))).at(check)
 }
 
 fn attribute<'a>(block: &'a Block, key: &str) -> Option<&'a Expression> {
@@ -139,11 +128,11 @@ fn attribute<'a>(block: &'a Block, key: &str) -> Option<&'a Expression> {
 }
 
 fn take_inputs(
-    job: &Source,
+    evaluator: &mut Evaluator,
     declarations: &Declarations,
     inputs: &Inputs,
-) -> Result<Variables, Diagnostic> {
-    let mut variables = Variables::default();
+) -> Result<Vec<Diagnostic>, Diagnostic> {
+    let (job, given, mut warnings) = (evaluator.source, &mut evaluator.given, Vec::new());
     let from_text = |origin: &str, name: &str, text: &str| {
         let value = match declarations.get(name) {
             Some(declaration) => parse_text(&declaration.kind, text),
@@ -154,26 +143,26 @@ fn take_inputs(
     };
     // The environment is shared by many jobs, so a variable that this job lacks is no error.
     for (name, text) in inputs.environment.iter().filter(|(n, _)| declarations.contains_key(&**n)) {
-        variables.given.insert(name.clone(), from_text("NOMAD_VAR_", name, text)?);
+        given.insert(name.clone(), from_text("NOMAD_VAR_", name, text)?);
     }
     for file in &inputs.files {
         for (name, at, value) in read_file(file)? {
             let report =
                 |level, what| file.diagnostic(level, at, format!("{}{what}", quote(&name)));
             match declarations.get(name.as_str()).map(|found| found.kind.convert(&value)) {
-                Some(Ok(value)) => drop(variables.given.insert(name, value)),
+                Some(Ok(value)) => drop(given.insert(name, value)),
                 Some(Err(cause)) => return Err(report(Level::Error, format!(": {cause}"))),
                 None => {
                     let what = " is ignored: the job declares no such variable".to_owned();
-                    variables.warnings.push(report(Level::Warning, what));
+                    warnings.push(report(Level::Warning, what));
                 }
             }
         }
     }
     for (name, text) in &inputs.flags {
-        variables.given.insert(name.clone(), from_text("--var ", name, text)?);
+        given.insert(name.clone(), from_text("--var ", name, text)?);
     }
-    Ok(variables)
+    Ok(warnings)
 }
 
 fn parse_text(kind: &Type, text: &str) -> ValueResult {
@@ -195,8 +184,7 @@ fn read_file(file: &Source) -> Result<Vec<(String, Option<usize>, Value)>, Diagn
     let mut evaluator = Evaluator::new(file);
     let body = syntax::parse_file(file)?;
     let entries = body.iter().map(|item| {
-        let entry =
-            item.as_attribute().ok_or_else(|| SourceError::new(item, "expected `name = value`"))?;
+        let entry = item.as_attribute().ok_or("expected `name = value`").at(item)?;
         Ok((entry.key.as_str().to_owned(), Some(span(entry).start), evaluator.eval(&entry.value)?))
     });
     entries.collect::<Evaluation<_>>().map_err(|error| error.in_file(file))

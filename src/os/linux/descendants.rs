@@ -4,15 +4,14 @@ use std::io;
 use std::process::Command;
 
 use super::supervise::close_inherited_on_exec;
-use super::{become_executor, reap_child, trees};
 use crate::model::Identity;
-use crate::os::Reaped;
+use crate::os::{become_executor, reap_children, trees};
 
 /// The caller's descendants. Those that lose their parent become its children.
 pub struct Descendants(Identity);
 
 impl Descendants {
-    /// Keeps inherited descriptors from the command. It leaves the terminal itself, in `gather`.
+    /// Keeps the command from inheriting descriptors. It leaves the terminal when it calls `gather`.
     pub fn detach(command: &mut Command) -> io::Result<&mut Command> {
         close_inherited_on_exec().map(|()| command)
     }
@@ -23,13 +22,7 @@ impl Descendants {
 
     /// Collects those that have ended, and says whether any are left.
     pub fn collect(&self) -> bool {
-        loop {
-            match reap_child() {
-                Reaped::Child(..) => {}
-                Reaped::AllRunning => return true,
-                Reaped::NoChildren => return false,
-            }
-        }
+        reap_children(None).has_children
     }
 
     pub fn members(&self) -> io::Result<Vec<Identity>> {

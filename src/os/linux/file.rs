@@ -26,14 +26,14 @@ pub fn replace_file(path: &Path, content: &[u8], readers: Readers) -> io::Result
     Ok(())
 }
 
-pub fn default_audit_log() -> PathBuf {
+pub(crate) fn default_audit_log() -> PathBuf {
     let folder =
         if current_user() == UserId::ROOT { "/var/log/opsctl".into() } else { default_data_dir() };
     folder.join("audit.jsonl")
 }
 
 /// Opens for reading and appending a file that nobody else can have planted or can change.
-pub fn open_own_log(path: &Path) -> io::Result<File> {
+pub(crate) fn open_own_log(path: &Path) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder_of(path))?;
     let mut options = File::options();
     options.read(true).append(true).create(true).mode(0o600);
@@ -47,21 +47,25 @@ pub fn open_own_log(path: &Path) -> io::Result<File> {
 }
 
 /// Locks the file until it is closed, without keeping anybody from reading or writing it.
-pub fn try_lock(file: &File) -> Result<(), TryLockError> {
-    file.try_lock()
+/// `false`: somebody else has the lock.
+pub(crate) fn try_lock(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Err(TryLockError::Error(error)) => Err(error),
+        locked => Ok(locked.is_ok()),
+    }
 }
 
-pub fn unlock(file: &File) -> io::Result<()> {
+pub(crate) fn unlock(file: &File) -> io::Result<()> {
     file.unlock()
 }
 
 /// Empties a file that is open for appending.
-pub fn truncate(file: &File) -> io::Result<()> {
+pub(crate) fn truncate(file: &File) -> io::Result<()> {
     file.set_len(0)
 }
 
 /// Renames `draft` over `path`, which the caller must not have open.
-pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
+pub(crate) fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
     std::fs::rename(draft, path)
 }
 

@@ -16,7 +16,7 @@ const REFER: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// Remembers its answers, because all the processes of a task have the same files open.
 #[derive(Default)]
-pub struct FolderFinder {
+pub(crate) struct FolderFinder {
     by_file: HashMap<FileId, FileId>,
 }
 
@@ -25,7 +25,7 @@ impl FolderFinder {
     ///
     /// `path` is what `/proc` gave for the descriptor. `None`: that file system cannot be reached.
     /// `NotFound`: the descriptor has been closed or replaced since.
-    pub fn find(
+    pub(crate) fn find(
         &mut self,
         pid: Pid,
         descriptor: u32,
@@ -70,7 +70,7 @@ pub(super) fn open_file_id(pid: Pid, descriptor: u32) -> io::Result<FileId> {
 
 /// The cgroup that is mounted as the root of Nomad's hierarchy for this process, unless that is the
 /// root that opsctl sees.
-pub fn cgroup_root_for(pid: Pid) -> io::Result<Option<String>> {
+pub(crate) fn cgroup_root_for(pid: Pid) -> io::Result<Option<String>> {
     let mounts = match fs::read(format!("/proc/{pid}/mountinfo")) {
         Err(error) if super::table::is_gone_or_hidden(&error) => return Ok(None),
         // The process has exited, and has not been collected yet.

@@ -18,10 +18,10 @@ const HELPER: &str = "--kill-frozen";
 
 /// Whatever it has frozen is killed when it is dropped, when this process ends, or a few seconds
 /// after it was made, whichever comes first.
-pub struct Freezer(Child);
+pub(crate) struct Freezer(Child);
 
 impl Freezer {
-    pub fn start() -> io::Result<Self> {
+    pub(crate) fn start() -> io::Result<Self> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("opsctl").arg(HELPER).env_clear().current_dir("/");
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
@@ -31,7 +31,7 @@ impl Freezer {
         Ok(freezer)
     }
 
-    pub fn freeze(&mut self, process: &Pinned) -> io::Result<()> {
+    pub(crate) fn freeze(&mut self, process: &Pinned) -> io::Result<()> {
         let helper = self.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
         helper.write_all(format!("{}\n", process.identity()).as_bytes())?;
         process.signal(Signal::Stop)

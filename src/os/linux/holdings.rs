@@ -21,7 +21,7 @@ const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
 
 /// Reads holdings, sharing the kernel's tables between the processes of one observation.
 #[derive(Default)]
-pub struct HoldingsReader {
+pub(crate) struct HoldingsReader {
     networks: HashMap<String, Network>,
 }
 
@@ -53,7 +53,7 @@ impl HoldingsReader {
     /// Gives the process's open files. One that has ended meanwhile is marked as a zombie.
     ///
     /// Finding a wait for a lock means reading every thread, so it is done only if it `may_wait`.
-    pub fn read(&mut self, process: &mut Process, may_wait: bool) -> io::Result<OpenFiles> {
+    pub(crate) fn read(&mut self, process: &mut Process, may_wait: bool) -> io::Result<OpenFiles> {
         let pid = process.pid();
         let read = Folder::of(pid)
             .and_then(|folder| Ok((real_user(&folder)?, self.holdings(pid, &folder, may_wait))));
@@ -202,7 +202,7 @@ fn awaited_descriptor(folder: &Folder) -> Option<u32> {
 
 /// Numbers the `opening` of these processes' outputs. Where the kernel cannot compare two
 /// descriptors each gets a number of its own, which links nothing.
-pub fn compare_outputs<'a>(processes: impl IntoIterator<Item = &'a mut Process>) {
+pub(crate) fn compare_outputs<'a>(processes: impl IntoIterator<Item = &'a mut Process>) {
     let mut openings: HashMap<String, Vec<(Pid, u8, u32)>> = HashMap::new();
     let mut next = 0;
     for process in processes {

@@ -9,9 +9,9 @@ use rustix::time::{ClockId, clock_gettime};
 
 use crate::model::{BootId, Host, Pid, Platform, Ticks, UserId};
 
-pub const PLATFORM: Platform = Platform::Linux;
+pub(crate) const PLATFORM: Platform = Platform::Linux;
 
-pub fn boot_id() -> io::Result<BootId> {
+pub(crate) fn boot_id() -> io::Result<BootId> {
     static BOOT: OnceLock<BootId> = OnceLock::new();
     if let Some(boot) = BOOT.get() {
         return Ok(*boot);
@@ -25,7 +25,7 @@ pub fn current_user() -> UserId {
     UserId(rustix::process::geteuid().as_raw())
 }
 
-pub fn file_owner(path: &Path) -> io::Result<UserId> {
+pub(crate) fn file_owner(path: &Path) -> io::Result<UserId> {
     Ok(UserId(fs::metadata(path)?.uid()))
 }
 
@@ -59,7 +59,7 @@ pub fn host() -> io::Result<Host> {
 }
 
 /// Whether `/proc` hides other users' processes from this one. `true` if that cannot be read.
-pub fn table_is_filtered() -> bool {
+pub(crate) fn table_is_filtered() -> bool {
     current_user() != UserId::ROOT
         && fs::read_to_string("/proc/self/mounts").ok().is_none_or(|mounts| {
             let on_proc = mounts.lines().rfind(|line| line.split(' ').nth(1) == Some("/proc"));

@@ -14,7 +14,7 @@ use crate::os::net;
 
 /// A listening socket on this host.
 #[derive(Clone, Copy, Debug)]
-pub struct Listener {
+pub(crate) struct Listener {
     /// The user who created it.
     pub user: UserId,
     owner: Owner,
@@ -28,7 +28,7 @@ enum Owner {
 
 impl Listener {
     /// Also returns `false` if this user may not read that process's descriptors.
-    pub fn is_held_by(&self, process: &Process) -> bool {
+    pub(crate) fn is_held_by(&self, process: &Process) -> bool {
         match self.owner {
             Owner::Process(pid) => pid == process.pid(),
             Owner::HolderOf(inode) => fs::read_dir(format!("/proc/{}/fd", process.pid()))
@@ -41,7 +41,7 @@ impl Listener {
 }
 
 /// The socket that a connection to `address` would reach, if it is on this host.
-pub fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
+pub(crate) fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     let listening = sockets::ports(sockets::OWN, Protocol::Tcp)?.into_iter();
     let listener = |inode, user| Listener { user, owner: Owner::HolderOf(inode) };
     Ok(net::reached(
@@ -50,16 +50,16 @@ pub fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     ))
 }
 
-/// How a client connects to a local socket, even if its path exceeds an address's 107 bytes.
-pub struct SocketRoute {
-    path: PathBuf,
+/// How to reach a local socket, even if its path exceeds an address's 107 bytes.
+pub(crate) struct SocketRoute {
+    pub(super) path: PathBuf,
     /// A long path is shortened by going through this descriptor of its folder.
     _folder: Option<fs::File>,
 }
 
 impl SocketRoute {
     /// The folder's permissions protect the socket's name, so its owner is not checked here.
-    pub fn to(socket: &Path) -> io::Result<Self> {
+    pub(crate) fn to(socket: &Path) -> io::Result<Self> {
         let by_folder = || {
             let folder =
                 fs::File::open(socket.parent().filter(|_| socket.as_os_str().len() > 107)?).ok()?;
@@ -72,13 +72,13 @@ impl SocketRoute {
     }
 
     /// Makes `client` connect by this route. The route must outlive the client.
-    pub fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+    pub(crate) fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
         client.unix_socket(self.path.clone())
     }
 }
 
 /// The listener of the socket at `path`. Connects to it, and sends nothing.
-pub fn socket_listener(path: &Path) -> io::Result<Listener> {
+pub(crate) fn socket_listener(path: &Path) -> io::Result<Listener> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
     let route = SocketRoute::to(path)?;

@@ -6,7 +6,7 @@ use crate::model::termination::{Member, Wrapper};
 use crate::model::{Identity, Pid, Signal};
 
 /// These facts only decide the order of signals, so what cannot be read keeps its default.
-pub fn member(identity: &Identity) -> Member {
+pub(crate) fn member(identity: &Identity) -> Member {
     read(identity).unwrap_or_else(|| Member { identity: *identity, ..Member::default() })
 }
 
@@ -41,15 +41,15 @@ fn read(identity: &Identity) -> Option<Member> {
 }
 
 /// The fields of `/proc/PID/stat` after the name.
-struct Stat(String);
+pub(super) struct Stat(String);
 
 impl Stat {
-    fn read(folder: &Folder) -> Option<Self> {
+    pub(super) fn read(folder: &Folder) -> Option<Self> {
         Some(Self(folder.text("stat").ok()?.rsplit_once(')')?.1.to_owned()))
     }
 
     /// Numbered as in proc_pid_stat(5).
-    fn field(&self, number: usize) -> Option<&str> {
+    pub(super) fn field(&self, number: usize) -> Option<&str> {
         self.0.split_ascii_whitespace().nth(number - 3)
     }
 
@@ -76,7 +76,7 @@ fn wrapper(folder: &Folder) -> Option<Wrapper> {
     }
 }
 
-/// Whether both have the very same opening as standard input. `None`: the kernel will not say.
+/// Whether both have one open file description as standard input. `None`: the kernel will not say.
 fn shares_input(one: Pid, other: Pid) -> Option<bool> {
     const KCMP_FILE: libc::c_ulong = 0;
     let [one, other, input] = [one.0, other.0, 0].map(libc::c_ulong::from);

@@ -1,52 +1,38 @@
 //! The Linux back end: `/proc`, pidfds and cgroups.
 
-mod descendants;
-mod file;
+pub(super) mod descendants;
+pub(super) mod file;
 mod folders;
 mod freezer;
-mod holdings;
-mod host;
-mod listener;
+pub(super) mod holdings;
+pub(super) mod host;
+pub(super) mod listener;
 mod listening;
-mod member;
-mod pinned;
+pub(super) mod member;
+pub(super) mod pinned;
 mod prefilter;
 mod procfs;
 mod rehome;
-mod relay;
+pub(super) mod relay;
 mod service;
 mod sockets;
-mod supervise;
-mod table;
-mod terminal;
+pub(super) mod supervise;
+pub(super) mod table;
+mod tap;
+pub(super) mod terminal;
+mod wait;
 
-pub use descendants::Descendants;
-pub use file::{
-    alias_program, default_audit_log, open_own_log, real_path, rename_over, replace_file, truncate,
-    try_lock, unlock,
-};
-pub use folders::{FolderFinder, cgroup_root_for, file_id_for, namespaces};
-pub use freezer::Freezer;
-pub use holdings::{HoldingsReader, compare_outputs, is_locked, is_port_taken};
-pub use host::{
-    PLATFORM, boot_id, current_user, default_data_dir, file_owner, host, table_is_filtered,
-};
-pub use listener::{Listener, SocketRoute, socket_listener, tcp_listener};
-pub use member::member;
-pub use pinned::{Pinned, ask_to_stop, can_send, own_identity, wait_for_exits};
-pub use prefilter::rule_out;
-pub use rehome::{Tap, leave_cgroups, own_outputs, spawn_detached};
-pub use relay::{Received, Relay, become_command, executor_above, exit_like};
-pub use service::{disk, exists_for, unit_of};
-pub use supervise::{
-    Account, Containment, ContainmentSource, Endpoint, Hold, Service, Shutdown, Waker,
-    become_executor, collect_executor, create_file, create_folder, die, discard_range, exit_of,
-    exited, find_run_tags, inherited_variables, is_open_to_all, is_own_folder, notify_ready,
-    notify_stopping, open_shared, program_names, raise_open_files, reap_child, run_time, settle,
-    spawn_executor, sync_folder, total_memory, trees, uptime, variable_key, wake, write_beneath,
-};
-pub use table::{describe, is_gone_or_hidden, process, process_table};
-pub use terminal::{Interruptions, suspend, terminal_takes_utf8};
+pub(crate) use folders::{FolderFinder, cgroup_root_for};
+pub use folders::{file_id_for, namespaces};
+pub(crate) use freezer::Freezer;
+pub(crate) use holdings::compare_outputs;
+pub use holdings::is_locked;
+pub(crate) use pinned::ask_to_stop;
+pub(crate) use prefilter::rule_out;
+pub(crate) use rehome::{leave_cgroups, spawn_detached};
+pub(crate) use service::{disk, exists_for, unit_of};
+pub(crate) use table::is_gone_or_hidden;
+pub use tap::run_tap;
 
 /// Does the work of a helper process, if the back end has started this process as one.
 pub fn run_if_helper() {
@@ -55,6 +41,6 @@ pub fn run_if_helper() {
 }
 
 /// Who is acting, if they have borrowed root's rights.
-pub fn user_behind_root() -> Option<String> {
+pub(crate) fn user_behind_root() -> Option<String> {
     std::env::var("SUDO_USER").ok()
 }

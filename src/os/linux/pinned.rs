@@ -4,11 +4,11 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
+use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{self as raw, PidfdFlags};
 
 use super::table;
+use super::wait::poll;
 use crate::model::{Identity, Pid, Signal};
 
 const PIDFS_MAGIC: u32 = 0x5049_4446;
@@ -28,7 +28,7 @@ impl Pinned {
             Some(process) => Identity { inode, ..process.identity },
             // `hidepid` hides a process that has changed its user, but the inode still names it.
             None if inode.is_some() && inode == identity.inode => {
-                Identity { boot: super::boot_id()?, ..*identity }
+                Identity { boot: crate::os::boot_id()?, ..*identity }
             }
             None => return Ok(None),
         };
@@ -56,9 +56,10 @@ impl Pinned {
         }
     }
 
-    /// Whether it has ended. A zombie has.
-    pub fn has_exited(&self) -> io::Result<bool> {
-        wait_for_exits([self], Duration::ZERO)
+    /// Blocks until it has ended (`true`) or the time is up (`false`).
+    pub(in crate::os) fn wait(&self, timeout: Duration) -> io::Result<bool> {
+        let start = Instant::now();
+        Ok(retry_on_intr(|| poll([self.as_fd()], Some(timeout.saturating_sub(start.elapsed()))))?)
     }
 }
 
@@ -86,15 +87,10 @@ impl AsFd for Pinned {
     }
 }
 
-pub fn own_identity() -> io::Result<Identity> {
-    let pinned = Pinned::open_pid(Pid(std::process::id()))?;
-    Ok(pinned.ok_or_else(|| io::Error::other("/proc does not show this process"))?.identity())
-}
-
 /// Sends `signal` and then SIGCONT to each of `targets`. Returns the refusals.
 ///
 /// `allowed` is for Windows, where a request also reaches other processes on the same console.
-pub fn ask_to_stop(
+pub(crate) fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,
     _allowed: &[Identity],
@@ -107,28 +103,8 @@ pub fn ask_to_stop(
 }
 
 /// Whether this system has the signal, or something that means the same.
-pub fn can_send(_: Signal) -> bool {
+pub(crate) fn can_send(_: Signal) -> bool {
     true
-}
-
-/// Blocks until all have ended (`true`) or the time is up (`false`).
-pub fn wait_for_exits<'a>(
-    processes: impl IntoIterator<Item = &'a Pinned>,
-    timeout: Duration,
-) -> io::Result<bool> {
-    let start = Instant::now();
-    for process in processes {
-        loop {
-            let left = Timespec::try_from(timeout.saturating_sub(start.elapsed())).ok();
-            match poll(&mut [PollFd::new(process, PollFlags::IN)], left.as_ref()) {
-                Ok(0) => return Ok(false),
-                Ok(_) => break,
-                Err(Errno::INTR) => {}
-                Err(error) => return Err(error.into()),
-            }
-        }
-    }
-    Ok(true)
 }
 
 pub(super) fn raw_signal(signal: Signal) -> raw::Signal {
@@ -171,6 +147,7 @@ mod tests {
 
     use super::*;
     use crate::model::Ticks;
+    use crate::os::wait_for_exits;
 
     #[test]
     fn only_the_very_process_can_be_pinned_and_ended() {

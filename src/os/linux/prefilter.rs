@@ -16,7 +16,7 @@ const PROCESSES_PER_CGROUP: usize = 4;
 
 /// Those of `pids` that are in no task's cgroup v2 and write to no task's log. `is_task_cgroup` must
 /// also hold for the cgroups below a task's.
-pub fn rule_out(
+pub(crate) fn rule_out(
     pids: &[Pid],
     is_task_cgroup: impl Fn(&str) -> bool,
     is_task_log: impl Fn(&str) -> bool,

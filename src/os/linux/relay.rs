@@ -4,19 +4,19 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::mem::{offset_of, zeroed};
-use std::os::fd::{AsFd, FromRawFd};
+use std::mem::offset_of;
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
-use super::Containment;
 use super::pinned::{Pinned, raw_signal};
+use super::supervise::become_subreaper;
+use super::wait::{block_only, poll, signal_file};
 use crate::model::{Pid, Process, Signal};
-use crate::os::Exit;
+use crate::os::{Containment, Exit};
 
 pub struct Relay {
     signals: File,
@@ -31,7 +31,7 @@ impl Received {
         self.0 == raw_signal(signal).as_raw()
     }
 
-    pub fn forward(self, to: &Pinned) {
+    pub(crate) fn forward(self, to: &Pinned) {
         // SAFETY: the number came from a signalfd, which never delivers libc's reserved signals.
         let signal = unsafe { rustix::process::Signal::from_raw_unchecked(self.0) };
         // This fails only if the process has ended, which the caller sees next.
@@ -43,25 +43,13 @@ impl Relay {
     /// Blocks every signal, and adopts every descendant that loses its parent. The calling process
     /// must have a single thread.
     pub fn start() -> io::Result<Self> {
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-        // SAFETY: all zeros is a valid set, and a new descriptor has no other owner. SIGCHLD is
-        // reset because a process that ignores it gets no exit status from its children.
-        let signals = unsafe {
-            let mut all = zeroed();
-            libc::sigfillset(&raw mut all);
-            libc::sigprocmask(libc::SIG_SETMASK, &raw const all, std::ptr::null_mut());
-            libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-            match libc::signalfd(-1, &raw const all, libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) {
-                -1 => return Err(io::Error::last_os_error()),
-                descriptor => File::from_raw_fd(descriptor),
-            }
-        };
-        Ok(Self { signals })
+        become_subreaper()?;
+        Ok(Self { signals: signal_file(1..=libc::SIGRTMAX())? })
     }
 
     /// Starts a command with the run tag of `containment` and this process's stdio.
     /// The command dies if this process does.
-    pub fn spawn(
+    pub(crate) fn spawn(
         &self,
         program: &OsString,
         arguments: &[OsString],
@@ -71,25 +59,23 @@ impl Relay {
         let prepare = move || {
             containment.tag_this_process();
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
-            unblock_signals();
+            block_only([]);
             let has_parent = rustix::process::getppid() == Some(parent);
             if has_parent { Ok(()) } else { Err(io::ErrorKind::Interrupted.into()) }
         };
         let mut command = Command::new(program);
         // SAFETY: `prepare` only makes system calls.
         let child = unsafe { command.args(arguments).pre_exec(prepare) }.spawn()?;
-        // The PID cannot be reused before the child is collected.
-        Pinned::open_pid(Pid(child.id()))?.ok_or_else(|| io::Error::other("/proc does not show it"))
+        Pinned::open_own(child.id())
     }
 
     /// Sleeps until a signal arrives, one of `processes` ends or the time is up. Returns the
     /// signals for the task: not SIGCHLD, nor those that a terminal sent to the whole group.
     pub fn wait(&mut self, processes: &[&Pinned], timeout: Option<Duration>) -> Vec<Received> {
         let sources = processes.iter().map(|process| process.as_fd()).chain([self.signals.as_fd()]);
-        let mut sources: Vec<_> =
-            sources.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         // The caller checks everything again, whatever ended the sleep.
-        let _ = poll(&mut sources, timeout.and_then(|it| Timespec::try_from(it).ok()).as_ref());
+        let _ = poll(sources, timeout);
+
         let mut received = Vec::new();
         let mut info = [0; size_of::<libc::signalfd_siginfo>()];
         while self.signals.read_exact(&mut info).is_ok() {
@@ -105,13 +91,8 @@ impl Relay {
 }
 
 /// The executor above `process`, which is its session leader. A shell may be in between.
-pub fn executor_above(process: &Process) -> Option<Pid> {
+pub(crate) fn executor_above(process: &Process) -> Option<Pid> {
     (!process.leads_session()).then_some(process.session)
-}
-
-pub(super) fn unblock_signals() {
-    // SAFETY: all zeros is the empty set.
-    unsafe { libc::sigprocmask(libc::SIG_SETMASK, &zeroed(), std::ptr::null_mut()) };
 }
 
 /// Ends this process with the same code, or by the same signal.
@@ -122,12 +103,11 @@ pub fn exit_like(exit: Exit) -> ! {
         Exit::Signal(signal) => {
             // Dump no core, because it would overwrite the task's core file.
             let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-            // SAFETY: the default disposition runs no code, and all zeros is a valid set.
+            // The other signals stay blocked, so that a pending one cannot end the process first.
+            block_only((1..=libc::SIGRTMAX()).filter(|other| *other != signal));
+            // SAFETY: the default disposition runs no code.
             unsafe {
-                let mut only = zeroed();
-                libc::sigaddset(&raw mut only, signal);
                 libc::signal(signal, libc::SIG_DFL);
-                libc::sigprocmask(libc::SIG_UNBLOCK, &raw const only, std::ptr::null_mut());
                 libc::raise(signal);
             }
             // The first process of a PID namespace cannot be killed from inside.

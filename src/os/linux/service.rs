@@ -14,7 +14,7 @@ const PROPERTIES: &str = "--property=MainPID,KillMode,KillSignal,RestartKillSign
 
 /// The service whose main process is `agent` or the script that started it. Being in a service's
 /// cgroup is not enough: an agent that was started by hand is in the cgroup of sshd or cron.
-pub fn unit_of(agent: &Process) -> io::Result<Option<Unit>> {
+pub(crate) fn unit_of(agent: &Process) -> io::Result<Option<Unit>> {
     let service = agent.cgroups.iter().find_map(|path| service_in(path));
     let Some((name, is_users)) = service.filter(|_| Path::new("/run/systemd/system").exists())
     else {
@@ -34,7 +34,7 @@ pub fn unit_of(agent: &Process) -> io::Result<Option<Unit>> {
         return Err(io::Error::other(format!("systemctl show {name}: {}", said.trim())));
     }
     let (main, unit) = parse_unit(name, &String::from_utf8_lossy(&output.stdout))
-        .ok_or_else(|| io::Error::other(format!("systemctl's account of {name} is unfamiliar")))?;
+        .ok_or_else(|| io::Error::other(format!("cannot parse `systemctl show {name}`")))?;
     Ok([agent.pid(), agent.parent].contains(&main).then_some(unit))
 }
 
@@ -76,7 +76,7 @@ fn parse_span(text: &str) -> Option<Duration> {
     })
 }
 
-pub fn disk(path: &str) -> io::Result<Disk> {
+pub(crate) fn disk(path: &str) -> io::Result<Disk> {
     let found = rustix::fs::statvfs(path)?;
     Ok(Disk {
         path: path.to_owned(),
@@ -86,7 +86,7 @@ pub fn disk(path: &str) -> io::Result<Disk> {
 }
 
 /// Whether `path` exists as that process sees it. The process may have a private `/tmp`.
-pub fn exists_for(pid: Pid, path: &str) -> io::Result<bool> {
+pub(crate) fn exists_for(pid: Pid, path: &str) -> io::Result<bool> {
     std::fs::exists(format!("/proc/{pid}/root{path}"))
 }
 

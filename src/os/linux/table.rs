@@ -53,7 +53,7 @@ pub(super) fn is_gone(error: &io::Error) -> bool {
 
 /// Whether a read from `/proc` failed only because the process or descriptor is gone, or is
 /// another user's. Any other failure leaves something unknown.
-pub fn is_gone_or_hidden(error: &io::Error) -> bool {
+pub(crate) fn is_gone_or_hidden(error: &io::Error) -> bool {
     is_gone(error) || error.kind() == io::ErrorKind::PermissionDenied
 }
 

@@ -11,16 +11,19 @@ pub struct Interruptions(Vec<(Signal, Interruption)>);
 
 impl Interruptions {
     pub fn listen() -> io::Result<Self> {
-        let meanings = [
+        Self::of(&[
             (libc::SIGHUP, Interruption::Leave),
             (libc::SIGINT, Interruption::Leave),
             (libc::SIGQUIT, Interruption::Leave),
             (libc::SIGTERM, Interruption::Leave),
             (libc::SIGTSTP, Interruption::Suspend),
             (libc::SIGCONT, Interruption::Resumed),
-        ];
-        let listen = |(number, meaning)| Ok((signal(SignalKind::from_raw(number))?, meaning));
-        meanings.into_iter().map(listen).collect::<io::Result<_>>().map(Self)
+        ])
+    }
+
+    pub(super) fn of(meanings: &[(libc::c_int, Interruption)]) -> io::Result<Self> {
+        let listen = |&(number, meaning)| Ok((signal(SignalKind::from_raw(number))?, meaning));
+        meanings.iter().map(listen).collect::<io::Result<_>>().map(Self)
     }
 
     pub async fn next(&mut self) -> Interruption {

@@ -15,7 +15,7 @@ use windows_sys::Win32::System::Console::{
     GetConsoleProcessList, SetConsoleCtrlHandler,
 };
 
-use super::pinned::{Pinned, wait_for_exits};
+use super::pinned::Pinned;
 use super::raw::check;
 use super::spawn::{Spawn, own_program};
 use crate::model::{Identity, Pid, Signal};
@@ -23,14 +23,14 @@ use crate::os::Exit;
 
 const HELPER: &str = "--interrupt-console";
 /// The time limit for the helper process, because a console host can hang.
-const PATIENCE: Duration = Duration::from_secs(10);
+const HELPER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Kills each of `targets` for SIGKILL, or else sends it a console event. Returns the failures:
 /// `Unsupported` if a target has no console, or shares it with a process outside both lists.
-pub fn ask_to_stop(
+pub(crate) fn ask_to_stop(
     targets: &[Identity],
     signal: Signal,
-    company: &[Identity],
+    allowed: &[Identity],
 ) -> Vec<(Pid, io::Error)> {
     if signal == Signal::Kill || targets.is_empty() {
         let kill = |target| Pinned::open(target)?.map_or(Ok(()), |it| it.signal(Signal::Kill));
@@ -39,10 +39,10 @@ pub fn ask_to_stop(
             .filter_map(|target| Some((target.pid, kill(target).err()?)))
             .collect();
     }
-    let answer = run_helper(targets, company);
+    let answer = run_helper(targets, allowed);
     let refusal = |target: &Identity| {
         let why = match &answer {
-            Ok(passed_over) if !passed_over.contains(&target.pid) => return None,
+            Ok(skipped) if !skipped.contains(&target.pid) => return None,
             Ok(_) => "it has no console to itself".to_owned(),
             Err(error) => format!("its console cannot be reached: {error}"),
         };
@@ -51,21 +51,21 @@ pub fn ask_to_stop(
     targets.iter().filter_map(refusal).collect()
 }
 
-pub(super) fn interrupt(target: &Pinned, company: Vec<Identity>) -> io::Result<()> {
-    let refusal = ask_to_stop(&[target.identity()], Signal::Term, &company).pop();
+pub(super) fn interrupt(target: &Pinned, allowed: Vec<Identity>) -> io::Result<()> {
+    let refusal = ask_to_stop(&[target.identity()], Signal::Term, &allowed).pop();
     refusal.map_or(Ok(()), |(_, error)| Err(error))
 }
 
-/// The helper reads `targets` and `company`, one line each, and prints the PIDs that it skipped.
-fn run_helper(targets: &[Identity], company: &[Identity]) -> io::Result<HashSet<Pid>> {
-    let ((input, mut orders), (answer, output)) = (io::pipe()?, io::pipe()?);
+/// The helper reads `targets` and `allowed`, one line each, and prints the PIDs that it skipped.
+fn run_helper(targets: &[Identity], allowed: &[Identity]) -> io::Result<HashSet<Pid>> {
+    let ((input, mut request), (answer, output)) = (io::pipe()?, io::pipe()?);
     let stdio = [Some(input.as_handle()), Some(output.as_handle()), None];
     let helper = Spawn { stdio, ..own_program(&[HELPER.as_ref()], &[])? }.start()?;
     drop((input, output));
-    for list in [targets, company] {
-        writeln!(orders, "{}", list.iter().map(|it| format!("{it} ")).collect::<String>())?;
+    for list in [targets, allowed] {
+        writeln!(request, "{}", list.iter().map(|it| format!("{it} ")).collect::<String>())?;
     }
-    if !wait_for_exits([&helper], PATIENCE)? || helper.exit() != Exit::Code(0) {
+    if !helper.wait(HELPER_TIMEOUT)? || helper.exit() != Exit::Code(0) {
         helper.signal(Signal::Kill)?;
         return Err(io::ErrorKind::TimedOut.into());
     }
@@ -83,10 +83,10 @@ pub fn run_if_helper() {
         let line = lines.next().unwrap_or_default();
         line.split(' ').filter_map(|word| Pinned::open(&word.parse().ok()?).ok()?).collect()
     };
-    let (targets, company) = (pinned(), pinned());
+    let (targets, allowed) = (pinned(), pinned());
     let pid = |process: &Pinned| process.identity().pid.0;
-    let allowed = targets.iter().chain(&company).map(pid).chain([std::process::id()]).collect();
-    let (mut reached, mut passed_over) = (HashSet::new(), String::new());
+    let allowed = targets.iter().chain(&allowed).map(pid).chain([std::process::id()]).collect();
+    let (mut reached, mut skipped) = (HashSet::new(), String::new());
     // Copy stdout now, because attaching to a console replaces the standard handles.
     let answer = io::stdout().as_handle().try_clone_to_owned().map(File::from);
     for target in &targets {
@@ -94,10 +94,10 @@ pub fn run_if_helper() {
             reached.extend(break_console(pid(target), &allowed).unwrap_or_default());
         }
         if !reached.contains(&pid(target)) && !target.has_exited().unwrap_or(false) {
-            passed_over += &format!("{}\n", pid(target));
+            skipped += &format!("{}\n", pid(target));
         }
     }
-    let told = answer.and_then(|mut answer| answer.write_all(passed_over.as_bytes()));
+    let told = answer.and_then(|mut answer| answer.write_all(skipped.as_bytes()));
     std::process::exit(told.is_err().into())
 }
 

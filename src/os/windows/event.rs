@@ -8,16 +8,16 @@ use windows_sys::Win32::System::Threading::{
     CreateEventW, EVENT_MODIFY_STATE, OpenEventW, SetEvent,
 };
 
-use super::pinned::own_identity;
 use super::raw::{check, own, wide};
 use super::security::Descriptor;
 use crate::model::Identity;
+use crate::os::own_identity;
 
 /// An auto-reset event: it is cleared when it wakes a waiter.
 pub(super) struct Event(OwnedHandle);
 
 impl Event {
-    /// Creates the event that [`Event::ring`] sets to wake this process.
+    /// Creates the event that [`Event::wake`] sets to wake this process.
     pub(super) fn listen() -> io::Result<Self> {
         let (name, private) = (name_for(&own_identity()?)?, Descriptor::private()?);
         // SAFETY: both pointers outlive the call, which gives a new handle.
@@ -30,7 +30,7 @@ impl Event {
     }
 
     /// Wakes `process`. Fails with `NotFound` if that process is not listening.
-    pub(super) fn ring(process: &Identity) -> io::Result<()> {
+    pub(super) fn wake(process: &Identity) -> io::Result<()> {
         // SAFETY: the name is terminated, and the call gives a new handle.
         Self(unsafe { own(OpenEventW(EVENT_MODIFY_STATE, 0, name_for(process)?.as_ptr())) }?).set()
     }

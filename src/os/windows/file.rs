@@ -1,6 +1,6 @@
 //! Files under Windows' rules: a lock blocks readers, and an open file cannot be replaced.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom, Write};
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
@@ -18,8 +18,8 @@ use windows_sys::Win32::Storage::FileSystem::{
 
 use super::raw::{check, is_error, long_path, own};
 use super::security::{CHANGE, Descriptor, Protection};
-use super::{create_file, create_folder, default_data_dir};
 use crate::os::access::{Access, Readers, folder_of};
+use crate::os::{create_file, create_folder, default_data_dir};
 
 /// How long to wait for a virus scanner or an indexer, which briefly opens a changed file.
 const HELD_FOR: Duration = Duration::from_secs(2);
@@ -42,7 +42,7 @@ pub fn replace_file(path: &Path, content: &[u8], readers: Readers) -> io::Result
 
 /// Renames `draft` over `path`, which the caller must not have open. Waits a while for other
 /// processes to close `path`.
-pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
+pub(crate) fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
     let (from, to, start) = (long_path(draft)?, long_path(path)?, Instant::now());
     loop {
         let flags = MOVEFILE_REPLACE_EXISTING | MOVEFILE_WRITE_THROUGH;
@@ -58,12 +58,12 @@ pub fn rename_over(draft: &Path, path: &Path) -> io::Result<()> {
     }
 }
 
-pub fn default_audit_log() -> PathBuf {
+pub(crate) fn default_audit_log() -> PathBuf {
     default_data_dir().join("audit.jsonl")
 }
 
 /// Opens for reading and appending a file that nobody else can have planted or can change.
-pub fn open_own_log(path: &Path) -> io::Result<File> {
+pub(crate) fn open_own_log(path: &Path) -> io::Result<File> {
     let missing =
         folder_of(path).ancestors().take_while(|it| !it.as_os_str().is_empty() && !it.exists());
     for folder in missing.collect::<Vec<_>>().into_iter().rev() {
@@ -87,22 +87,22 @@ pub(super) fn open_to_inspect(path: &Path) -> io::Result<File> {
 }
 
 /// Locks the file until it is closed, without keeping anybody from reading or writing it.
-pub fn try_lock(file: &File) -> Result<(), TryLockError> {
+/// `false`: somebody else has the lock.
+pub(crate) fn try_lock(file: &File) -> io::Result<bool> {
     // SAFETY: the handle is open.
-    let locked = check(unsafe { LockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) });
-    locked.map_err(|error| match is_error(&error, ERROR_LOCK_VIOLATION) {
-        true => TryLockError::WouldBlock,
-        false => TryLockError::Error(error),
-    })
+    match check(unsafe { LockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) }) {
+        Err(error) if is_error(&error, ERROR_LOCK_VIOLATION) => Ok(false),
+        locked => locked.map(|()| true),
+    }
 }
 
-pub fn unlock(file: &File) -> io::Result<()> {
+pub(crate) fn unlock(file: &File) -> io::Result<()> {
     // SAFETY: the handle is open.
     check(unsafe { UnlockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) })
 }
 
 /// Empties a file that is open for appending.
-pub fn truncate(file: &File) -> io::Result<()> {
+pub(crate) fn truncate(file: &File) -> io::Result<()> {
     for_writing(file)?.set_len(0)
 }
 
@@ -147,14 +147,14 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join(r"new folder\log");
         let [first, mut second] = [(); 2].map(|()| open_own_log(&path).unwrap());
-        try_lock(&first).unwrap();
-        assert!(matches!(try_lock(&second), Err(TryLockError::WouldBlock)));
+        assert!(try_lock(&first).unwrap());
+        assert!(!try_lock(&second).unwrap());
         second.write_all(b"line").unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"line");
         truncate(&first).unwrap();
         assert_eq!(fs::read(&path).unwrap(), b"");
         unlock(&first).unwrap();
-        try_lock(&second).unwrap();
+        assert!(try_lock(&second).unwrap());
     }
 
     #[test]

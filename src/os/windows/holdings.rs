@@ -11,14 +11,14 @@ use crate::model::{Holdings, LocalSocket, Pid, Process, ProcessState, Protocol, 
 
 /// Reads holdings. All processes of one observation share one reading of the system's tables.
 #[derive(Default)]
-pub struct HoldingsReader {
+pub(crate) struct HoldingsReader {
     sockets: Option<HashMap<Pid, Vec<Socket>>>,
 }
 
 impl HoldingsReader {
     /// Fills in `holdings`, unless the system refuses. A process that has ended meanwhile is
     /// recorded as a zombie. The list of open files is always empty.
-    pub fn read(
+    pub(crate) fn read(
         &mut self,
         process: &mut Process,
         _may_wait: bool,

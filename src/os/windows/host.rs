@@ -13,12 +13,12 @@ use super::raw::{self, TICKS_PER_SECOND, check, wide};
 use super::security::{Protection, Token, own_token};
 use crate::model::{BootId, Disk, Host, Pid, Platform, UserId};
 
-pub const PLATFORM: Platform = Platform::Windows;
+pub(crate) const PLATFORM: Platform = Platform::Windows;
 
 /// One ID for all boots: start times on Windows are dates, so they already tell boots apart.
 pub(super) const EVERY_BOOT: BootId = BootId(0);
 
-pub fn boot_id() -> io::Result<BootId> {
+pub(crate) fn boot_id() -> io::Result<BootId> {
     Ok(EVERY_BOOT)
 }
 
@@ -27,11 +27,11 @@ pub fn current_user() -> UserId {
 }
 
 /// The name of the real user, if this process runs with root's rights.
-pub fn user_behind_root() -> Option<String> {
+pub(crate) fn user_behind_root() -> Option<String> {
     own_token().ok().filter(|token| token.user() == UserId::ROOT)?.name()
 }
 
-pub fn file_owner(path: &Path) -> io::Result<UserId> {
+pub(crate) fn file_owner(path: &Path) -> io::Result<UserId> {
     Ok(Protection::of_file(&open_to_inspect(path)?)?.owner.user())
 }
 
@@ -62,11 +62,11 @@ pub fn host() -> io::Result<Host> {
 }
 
 /// Whether other users' command lines and variables are hidden from this one.
-pub fn table_is_filtered() -> bool {
+pub(crate) fn table_is_filtered() -> bool {
     current_user() != UserId::ROOT
 }
 
-pub fn disk(path: &str) -> io::Result<Disk> {
+pub(crate) fn disk(path: &str) -> io::Result<Disk> {
     let mut free_bytes = 0;
     // SAFETY: the path is terminated, and the other two figures may be left out.
     check(unsafe {

@@ -15,13 +15,12 @@ use windows_sys::Win32::System::Pipes::GetNamedPipeServerProcessId;
 
 use super::raw::check;
 use super::sockets::sockets;
-use super::{current_user, file_owner, process, real_path};
 use crate::model::{Pid, Process, Protocol, UserId, digest};
-use crate::os::net;
+use crate::os::{current_user, file_owner, net, process, real_path};
 
 /// A listening socket or pipe on this host.
 #[derive(Clone, Copy, Debug)]
-pub struct Listener {
+pub(crate) struct Listener {
     /// The user who created it.
     pub user: UserId,
     owner: Pid,
@@ -32,20 +31,20 @@ impl Listener {
         Self { user: process(owner).ok().flatten().map_or(UserId::UNKNOWN, |it| it.user), owner }
     }
 
-    pub fn is_held_by(&self, process: &Process) -> bool {
+    pub(crate) fn is_held_by(&self, process: &Process) -> bool {
         self.owner == process.pid()
     }
 }
 
 /// The socket that a connection to `address` would reach, if it is on this host.
-pub fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
+pub(crate) fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
     let all = sockets()?.into_iter();
     let listening = all.filter(|it| it.listening && it.port.protocol == Protocol::Tcp);
     Ok(net::reached(address, listening.map(|it| (it.port.address, it.owner))).map(Listener::of))
 }
 
 /// The listener of the pipe that `path` stands for. Connects to it, and sends nothing.
-pub fn socket_listener(path: &Path) -> io::Result<Listener> {
+pub(crate) fn socket_listener(path: &Path) -> io::Result<Listener> {
     // The server may identify this client, but not impersonate it.
     let mut options = File::options();
     options.read(true).write(true).security_qos_flags(SECURITY_IDENTIFICATION);
@@ -65,13 +64,13 @@ pub(super) fn pipe_of(socket: &Path) -> io::Result<PathBuf> {
 }
 
 /// How a client connects to a local socket.
-pub struct SocketRoute {
+pub(crate) struct SocketRoute {
     pipe: PathBuf,
 }
 
 impl SocketRoute {
     /// Checks the pipe's owner, because anybody can take its name while the agent is down.
-    pub fn to(socket: &Path) -> io::Result<Self> {
+    pub(crate) fn to(socket: &Path) -> io::Result<Self> {
         let folders_owner = socket.parent().and_then(|folder| file_owner(folder).ok());
         let trusted = [Some(UserId::ROOT), Some(current_user()), folders_owner];
         match socket_listener(socket) {
@@ -84,7 +83,7 @@ impl SocketRoute {
     }
 
     /// Makes `client` connect by this route. The route must outlive the client.
-    pub fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
+    pub(crate) fn lead(&self, client: reqwest::ClientBuilder) -> reqwest::ClientBuilder {
         // An idle connection would keep the pipe open after the agent has died.
         client.windows_named_pipe(self.pipe.clone()).pool_max_idle_per_host(0)
     }

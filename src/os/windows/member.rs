@@ -3,8 +3,8 @@
 use crate::model::Identity;
 use crate::model::termination::Member;
 
-pub fn member(identity: &Identity) -> Member {
-    let process = super::process(identity.pid).ok().flatten();
+pub(crate) fn member(identity: &Identity) -> Member {
+    let process = crate::os::process(identity.pid).ok().flatten();
     let parent = process.filter(|it| it.identity.is(identity)).map(|it| it.parent);
     Member { identity: *identity, parent: parent.unwrap_or_default(), ..Member::default() }
 }

@@ -3,7 +3,7 @@
 use std::io;
 use std::os::windows::io::{AsRawHandle, OwnedHandle};
 use std::sync::Once;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use windows_sys::Win32::Foundation::{ERROR_INVALID_PARAMETER, FILETIME, HANDLE, STILL_ACTIVE};
 use windows_sys::Win32::System::Threading::{
@@ -14,9 +14,9 @@ use windows_sys::Win32::System::Threading::{
 use super::event::Event;
 use super::host::EVERY_BOOT;
 use super::raw::{self, check, is_error, own, wait_for_any};
-use super::{console, security, trees};
+use super::{console, security};
 use crate::model::{Identity, Pid, Signal};
-use crate::os::Exit;
+use crate::os::{Exit, trees};
 
 /// The exit code of a killed process. It is what a Linux shell shows after SIGKILL.
 pub(super) const KILLED: u32 = 137;
@@ -27,7 +27,7 @@ pub struct Pinned {
     identity: Identity,
     handle: OwnedHandle,
     /// Whether the process was already exiting when it was pinned.
-    came_late: bool,
+    was_exiting: bool,
 }
 
 impl Pinned {
@@ -58,13 +58,13 @@ impl Pinned {
     fn from_handle(pid: Pid, handle: OwnedHandle) -> io::Result<Self> {
         let started = raw::ticks(raw::span(times(&handle)?[0]));
         let identity = Identity { boot: EVERY_BOOT, pid, started, inode: None };
-        let came_late = exit_code(&handle)? != STILL_ACTIVE.cast_unsigned();
-        Ok(Self { identity, handle, came_late })
+        let was_exiting = exit_code(&handle)? != STILL_ACTIVE.cast_unsigned();
+        Ok(Self { identity, handle, was_exiting })
     }
 
     /// Pins a process that the caller has created, and so has watched from its start.
-    pub(super) fn born(pid: Pid, handle: OwnedHandle) -> io::Result<Self> {
-        Ok(Self { came_late: false, ..Self::from_handle(pid, handle)? })
+    pub(super) fn of_child(pid: Pid, handle: OwnedHandle) -> io::Result<Self> {
+        Ok(Self { was_exiting: false, ..Self::from_handle(pid, handle)? })
     }
 
     pub(super) fn try_clone(&self) -> io::Result<Self> {
@@ -80,7 +80,7 @@ impl Pinned {
         match signal {
             Signal::Kill => self.kill(),
             Signal::Int | Signal::Term => console::interrupt(self, trees(&[self.identity])?),
-            Signal::Urg => Event::ring(&self.identity),
+            Signal::Urg => Event::wake(&self.identity),
             _ => {
                 Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {signal}")))
             }
@@ -100,15 +100,16 @@ impl Pinned {
         Ok(exit_code(&self.handle)? != STILL_ACTIVE.cast_unsigned() || self.has_exited()?)
     }
 
-    pub fn has_exited(&self) -> io::Result<bool> {
-        wait_for_exits([self], Duration::ZERO)
+    /// Blocks until it has ended (`true`) or the time is up (`false`).
+    pub(in crate::os) fn wait(&self, timeout: Duration) -> io::Result<bool> {
+        Ok(wait_for_any(&[self.raw()], Some(timeout))?.is_some())
     }
 
     /// How the process ended. Call this only after it has ended.
     pub(super) fn exit(&self) -> Exit {
         match exit_code(&self.handle) {
             // Closing a job also kills with code 0, so 0 is success only if the exit was watched.
-            Ok(0) if self.came_late => Exit::Unknown,
+            Ok(0) if self.was_exiting => Exit::Unknown,
             Ok(code) => Exit::Code(code.cast_signed()),
             Err(_) => Exit::Unknown,
         }
@@ -151,28 +152,9 @@ fn exit_code(process: &OwnedHandle) -> io::Result<u32> {
     check(unsafe { GetExitCodeProcess(process.as_raw_handle(), &mut code) }).map(|()| code)
 }
 
-pub fn own_identity() -> io::Result<Identity> {
-    Ok(Pinned::open_pid(Pid(std::process::id()))?.ok_or(io::ErrorKind::NotFound)?.identity())
-}
-
 /// Whether this system has the signal, or something that means the same.
-pub fn can_send(signal: Signal) -> bool {
+pub(crate) fn can_send(signal: Signal) -> bool {
     matches!(signal, Signal::Int | Signal::Term | Signal::Kill)
-}
-
-/// Blocks until all have ended (`true`) or the time is up (`false`).
-pub fn wait_for_exits<'a>(
-    processes: impl IntoIterator<Item = &'a Pinned>,
-    timeout: Duration,
-) -> io::Result<bool> {
-    let start = Instant::now();
-    for process in processes {
-        if wait_for_any(&[process.raw()], Some(timeout.saturating_sub(start.elapsed())))?.is_none()
-        {
-            return Ok(false);
-        }
-    }
-    Ok(true)
 }
 
 #[cfg(test)]

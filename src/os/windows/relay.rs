@@ -11,18 +11,17 @@ use windows_sys::Win32::System::Console::SetConsoleCtrlHandler;
 
 use super::event::Event;
 use super::job::Job;
-use super::pinned::{Pinned, wait_for_exits};
+use super::pinned::Pinned;
 use super::raw::{check, wait_for_any};
 use super::spawn::Spawn;
 use super::supervise::remember_child;
-use super::{Containment, describe};
 use crate::model::{Pid, Process, Signal};
-use crate::os::Exit;
+use crate::os::{Containment, Exit, describe};
 
 static INTERRUPTED: OnceLock<Event> = OnceLock::new();
 
 pub struct Relay {
-    rung: Event,
+    woken: Event,
     interrupted: &'static Event,
 }
 
@@ -36,7 +35,7 @@ impl Received {
     }
 
     /// Does nothing: a task on the same console has already received the event.
-    pub fn forward(self, _to: &Pinned) {}
+    pub(crate) fn forward(self, _to: &Pinned) {}
 }
 
 impl Relay {
@@ -48,12 +47,12 @@ impl Relay {
         let interrupted = INTERRUPTED.get_or_init(|| event);
         // SAFETY: the handler lasts as long as the program.
         check(unsafe { SetConsoleCtrlHandler(Some(note), 1) })?;
-        Ok(Self { rung: Event::listen()?, interrupted })
+        Ok(Self { woken: Event::listen()?, interrupted })
     }
 
     /// Starts a command inside `containment`, which the caller holds, with this process's stdio.
     /// The command dies if this process does.
-    pub fn spawn(
+    pub(crate) fn spawn(
         &self,
         program: &OsString,
         arguments: &[OsString],
@@ -69,7 +68,7 @@ impl Relay {
         let children = super::supervise::children();
         let others = processes.iter().copied().chain(children.iter()).map(Pinned::raw);
         // The release request comes first, because it changes what a later interruption means.
-        let mut sources = vec![self.rung.raw(), self.interrupted.raw()];
+        let mut sources = vec![self.woken.raw(), self.interrupted.raw()];
         sources.extend(others);
         let woken_by = wait_for_any(&sources, timeout).ok().flatten();
         let meaning = woken_by.and_then(|index| [Signal::Urg, Signal::Term].get(index).copied());
@@ -85,9 +84,9 @@ fn spawn_in(job: &Job, program: &OsString, arguments: &[OsString]) -> io::Result
 }
 
 /// The executor that this process runs under, perhaps with a shell in between.
-pub fn executor_above(process: &Process) -> Option<Pid> {
+pub(crate) fn executor_above(process: &Process) -> Option<Pid> {
     let parent = |child: &Process| {
-        let mut parent = super::process(child.parent).ok()??;
+        let mut parent = crate::os::process(child.parent).ok()??;
         describe(&mut parent).ok()?;
         (parent.started() <= child.started()).then_some(parent)
     };
@@ -110,7 +109,7 @@ pub fn become_command(program: &OsString, arguments: &[OsString]) -> io::Error {
     let run = || {
         let (_relay, job) = (Relay::start()?, Job::unnamed()?);
         let child = spawn_in(&job, program, arguments)?;
-        while !wait_for_exits([&child], Duration::MAX)? {}
+        while !child.wait(Duration::MAX)? {}
         Ok(child.exit())
     };
     run().map_or_else(|error| error, |exit| exit_like(exit))

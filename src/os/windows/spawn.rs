@@ -19,11 +19,12 @@ use windows_sys::Win32::System::Threading::{
     ResumeThread, STARTF_USESTDHANDLES, STARTUPINFOEXW, UpdateProcThreadAttribute,
 };
 
+use super::command_line;
 use super::job::Job;
 use super::pinned::Pinned;
 use super::raw::{buffer, check, own, wide};
-use super::{command_line, program_names, variable_key};
 use crate::model::{Identity, Pid};
+use crate::os::{program_names, variable_key};
 
 #[derive(Default)]
 pub(super) struct Spawn<'a> {
@@ -49,15 +50,15 @@ impl Spawn<'_> {
         &self,
         announce: impl FnOnce(Identity) -> io::Result<()>,
     ) -> io::Result<Pinned> {
-        let cradle = Job::unnamed()?;
-        let jobs: Vec<_> = self.job.into_iter().chain([&cradle]).collect();
+        let until_announced = Job::unnamed()?;
+        let jobs: Vec<_> = self.job.into_iter().chain([&until_announced]).collect();
         let (process, thread) = self.create(&jobs, CREATE_SUSPENDED)?;
         announce(process.identity())?;
         // SAFETY: the handle is open.
         if unsafe { ResumeThread(thread.as_raw_handle()) } == u32::MAX {
             return Err(io::Error::last_os_error());
         }
-        cradle.kill_on_close(false).map(|()| process)
+        until_announced.kill_on_close(false).map(|()| process)
     }
 
     /// Returns the process and its first thread.
@@ -105,7 +106,7 @@ impl Spawn<'_> {
             ))?;
             (own(made.hProcess)?, own(made.hThread)?)
         };
-        Ok((Pinned::born(Pid(made.dwProcessId), process)?, thread))
+        Ok((Pinned::of_child(Pid(made.dwProcessId), process)?, thread))
     }
 
     /// Searches for a bare name only on the new process's `PATH`. Windows would try the caller's

@@ -1,28 +1,8 @@
 //! Constraints on the node.
 
 use super::fields::Fields;
+use crate::model::constraint::OPERATORS;
 use crate::model::job::{Constraint, Operator};
-
-/// Where an operator has several names, encoding uses the first.
-pub(in crate::wire) const OPERATORS: [(&str, Operator); 17] = [
-    ("=", Operator::Equal),
-    ("==", Operator::Equal),
-    ("is", Operator::Equal),
-    ("!=", Operator::NotEqual),
-    ("not", Operator::NotEqual),
-    ("<", Operator::Less),
-    ("<=", Operator::LessOrEqual),
-    (">", Operator::Greater),
-    (">=", Operator::GreaterOrEqual),
-    ("regexp", Operator::Regexp),
-    ("version", Operator::Version),
-    ("semver", Operator::Semver),
-    ("set_contains", Operator::SetContains),
-    ("set_contains_all", Operator::SetContains),
-    ("set_contains_any", Operator::SetContainsAny),
-    ("is_set", Operator::IsSet),
-    ("is_not_set", Operator::IsNotSet),
-];
 
 pub(super) fn list(owner: &mut Fields) -> Vec<Constraint> {
     owner.objects("Constraints").into_iter().filter_map(decode).collect()

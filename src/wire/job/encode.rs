@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use super::constraint::OPERATORS;
 use super::policy::{DELAY_FUNCTIONS, RESTART_MODES};
 use super::task::HOOKS;
+use crate::model::constraint::OPERATORS;
 use crate::model::job::{
     Constraint, Group, Job, JobKind, OnExecutorLoss, Port, ReschedulePolicy, RestartPolicy, Task,
     Template, UpdatePolicy,

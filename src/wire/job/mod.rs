@@ -18,12 +18,11 @@ use std::cell::RefCell;
 
 use serde_json::Value;
 
-pub(super) use self::constraint::OPERATORS;
 pub use self::encode::encode;
 use self::fields::Fields;
 pub(crate) use self::fields::quote;
 pub use self::problem::Level;
-pub(crate) use self::problem::{JobProblem, Rejected};
+pub(crate) use self::problem::{JobProblem, Rejected, lines};
 pub(crate) use self::unsupported::is_blank;
 use crate::model::job::{
     DEFAULT_NAMESPACE, Job, JobKind, OnExecutorLoss, ReschedulePolicy, UpdatePolicy, Vars,

@@ -34,7 +34,8 @@ impl fmt::Display for JobProblem {
 }
 
 /// A job with at least one error. Displays its errors, one to a line.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{}", lines(self.errors()))]
 pub(crate) struct Rejected {
     /// The errors and the warnings.
     pub problems: Vec<JobProblem>,
@@ -46,10 +47,6 @@ impl Rejected {
     }
 }
 
-impl fmt::Display for Rejected {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.errors().map(JobProblem::to_string).collect::<Vec<_>>().join("\n"))
-    }
+pub(crate) fn lines(problems: impl IntoIterator<Item: ToString>) -> String {
+    problems.into_iter().map(|problem| problem.to_string()).collect::<Vec<_>>().join("\n")
 }
-
-impl std::error::Error for Rejected {}

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 ///
 /// A user, resolved by the agent so that executors never load the name service.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
+pub(crate) struct Account {
     pub name: String,
     pub home: String,
     pub(super) uid: u32,
@@ -22,7 +22,7 @@ const MAX_GROUPS: usize = 65_536;
 
 impl Account {
     /// Looks up a user that this process is able to become.
-    pub fn find(name: &str) -> io::Result<Self> {
+    pub(crate) fn find(name: &str) -> io::Result<Self> {
         let c_name = CString::new(name)?;
         let mut entry = MaybeUninit::<libc::passwd>::uninit();
         let mut strings = vec![0; 1 << 16];

@@ -14,14 +14,14 @@ const CGROUP2_MAGIC: u32 = 0x6367_7270;
 /// Stored format: part of a `Containment`. A path in the cgroup v2 tree, which need not exist.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Cgroup(PathBuf);
+pub(crate) struct Cgroup(PathBuf);
 
 impl Cgroup {
     /// The top of the part of the tree that this process may manage, if there is one.
     ///
     /// The agent's own cgroup will not do: a service manager empties and removes it, and a cgroup
     /// that holds a process cannot pass the memory controller on.
-    pub fn delegated() -> Option<Self> {
+    pub(crate) fn delegated() -> Option<Self> {
         let mount = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
             .into_iter()
             .map(Path::new)
@@ -36,16 +36,16 @@ impl Cgroup {
             .map(|path| Self(path.to_owned()))
     }
 
-    pub fn child(&self, name: &str) -> Self {
+    pub(crate) fn child(&self, name: &str) -> Self {
         Self(self.0.join(name))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.0
     }
 
     /// Whether cgroups made below this one can have a memory limit.
-    pub fn can_limit_memory(&self) -> bool {
+    pub(crate) fn can_limit_memory(&self) -> bool {
         self.lists_memory("cgroup.subtree_control")
     }
 
@@ -110,7 +110,7 @@ impl Cgroup {
     }
 
     /// Removes this leaf if it is empty, and its parent if that was its last.
-    pub fn remove(&self) {
+    pub(crate) fn remove(&self) {
         for cgroup in self.subtree().iter().flatten().rev() {
             let _ = fs::remove_dir(&cgroup.0);
         }

@@ -16,7 +16,7 @@ use crate::os::{Pinned, process, process_table};
 /// no longer descend from its executor.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Containment {
+pub(crate) enum Containment {
     Cgroup(Cgroup),
     /// A number that the run carries as its soft limit on file locks. Linux has not enforced that
     /// limit since 2.4, and unlike a session, a variable or a descriptor it outlasts `setsid`,
@@ -34,7 +34,7 @@ impl ContainmentSource {
         Self(Cgroup::delegated().filter(|_| may_use_cgroups))
     }
 
-    pub fn kind(&self) -> ContainmentKind {
+    pub(crate) fn kind(&self) -> ContainmentKind {
         if self.0.is_some() { ContainmentKind::Cgroup } else { ContainmentKind::Subreaper }
     }
 
@@ -43,42 +43,42 @@ impl ContainmentSource {
     }
 
     /// `agent` and `run` name the two levels of a cgroup.
-    pub fn for_run(&self, agent: &str, run: &str, random: u64) -> Containment {
+    pub(crate) fn for_run(&self, agent: &str, run: &str, random: u64) -> Containment {
         let cgroup = self.0.as_ref().map(|top| top.child(agent).child(run));
         cgroup.map_or_else(|| Containment::tagged(random), Containment::Cgroup)
     }
 }
 
 /// On Windows a run lasts only while somebody holds its containment. Here holding does nothing.
-pub struct Hold;
+pub(crate) struct Hold;
 
 type Members = BTreeMap<Pid, Identity>;
 
 impl Containment {
     /// Makes a run tag from random bits. It is too large for anybody to have chosen as a limit.
-    pub fn tagged(random: u64) -> Self {
+    pub(crate) fn tagged(random: u64) -> Self {
         Self::RunTag(random >> 2 | 1 << 62)
     }
 
-    pub fn run_tag(&self) -> Option<u64> {
+    pub(crate) fn run_tag(&self) -> Option<u64> {
         match self {
             Self::Cgroup(_) => None,
             Self::RunTag(run_tag) => Some(*run_tag),
         }
     }
 
-    pub fn kind(&self) -> ContainmentKind {
+    pub(crate) fn kind(&self) -> ContainmentKind {
         match self {
             Self::Cgroup(_) => ContainmentKind::Cgroup,
             Self::RunTag(_) => ContainmentKind::Subreaper,
         }
     }
 
-    pub fn hold(&self) -> io::Result<Hold> {
+    pub(crate) fn hold(&self) -> io::Result<Hold> {
         Ok(Hold)
     }
 
-    pub fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {
+    pub(crate) fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {
         self.cgroup().map_or(Ok(()), |cgroup| cgroup.create(memory_limit))
     }
 
@@ -104,7 +104,7 @@ impl Containment {
     ///
     /// Each is identified first and proved a member afterwards, so that the proof cannot be about
     /// an earlier holder of its PID.
-    pub fn members(&self, root: Option<&Identity>) -> io::Result<Vec<Identity>> {
+    pub(crate) fn members(&self, root: Option<&Identity>) -> io::Result<Vec<Identity>> {
         let mut members = Members::new();
         match self {
             Self::Cgroup(cgroup) => {
@@ -136,26 +136,26 @@ impl Containment {
         Ok(members.into_values().collect())
     }
 
-    pub fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
+    pub(crate) fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
         main.signal(signal)
     }
 
     /// Kills every member in one step, where the kernel can.
-    pub fn kill(&self) -> io::Result<()> {
+    pub(crate) fn kill(&self) -> io::Result<()> {
         self.cgroup().map_or(Ok(()), Cgroup::kill)
     }
 
     /// Whether the kernel counts a process inside, even one that is still exiting.
-    pub fn is_populated(&self) -> io::Result<bool> {
+    pub(crate) fn is_populated(&self) -> io::Result<bool> {
         self.cgroup().map_or(Ok(false), Cgroup::is_populated)
     }
 
-    pub fn saw_oom_kill(&self) -> bool {
+    pub(crate) fn saw_oom_kill(&self) -> bool {
         self.cgroup().is_some_and(Cgroup::saw_oom_kill)
     }
 
     /// Removes what `prepare` made, provided that nothing is inside.
-    pub fn remove(&self) {
+    pub(crate) fn remove(&self) {
         if let Self::Cgroup(cgroup) = self {
             cgroup.remove();
         }
@@ -163,7 +163,7 @@ impl Containment {
 }
 
 /// Those of `roots` that are alive, and all that descend from them.
-pub fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
+pub(crate) fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
     let mut members = Members::new();
     for root in roots {
         members.extend(identify(root.pid)?.filter(|holder| holder.is(root)).map(|it| (it.pid, it)));
@@ -179,7 +179,7 @@ fn identify(pid: Pid) -> io::Result<Option<Identity>> {
 }
 
 /// Fills in `run_tag` for the processes that carry one of `run_tags`.
-pub fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::Result<()> {
+pub(crate) fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::Result<()> {
     for process in processes.iter_mut().filter(|_| !run_tags.is_empty()) {
         process.run_tag = run_tag_of(process.pid()).filter(|run_tag| run_tags.contains(run_tag));
     }

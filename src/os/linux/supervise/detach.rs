@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use std::os::unix::fs::MetadataExt;
 use std::{fs, io};
 
-use crate::model::Identity;
+use crate::model::{Identity, Pid};
 use crate::os::own_identity;
 
 /// Proof that this process has one thread. It cannot be copied or sent to another thread, and each
@@ -20,27 +20,33 @@ impl SingleThreaded {
         }
     }
 
-    /// Returns `true` in the new process.
-    pub(super) fn fork(self) -> io::Result<bool> {
+    /// Returns the child's PID, or `None` in the child.
+    pub(super) fn fork(self) -> io::Result<Option<Pid>> {
         // SAFETY: no other thread holds a lock, so the child may do whatever the parent may.
-        match unsafe { libc::fork() } {
-            -1 => Err(io::Error::last_os_error()),
-            pid => Ok(pid == 0),
-        }
+        forked(unsafe { libc::fork() })
     }
 }
 
+/// Interprets what `fork` or `clone3` has just returned.
+pub(super) fn forked(result: libc::pid_t) -> io::Result<Option<Pid>> {
+    let pid = u32::try_from(result).map_err(|_| io::Error::last_os_error())?;
+    Ok((pid != 0).then_some(Pid(pid)))
+}
+
 /// Leaves the caller's session, and adopts every descendant that loses its parent.
-pub fn become_executor() -> io::Result<Identity> {
+pub(crate) fn become_executor() -> io::Result<Identity> {
     leave_session()?;
-    rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
-    // SAFETY: neither disposition runs code. Children of a process that ignores SIGCHLD leave
-    // no status, and a log that outgrows a size limit must not kill the executor.
-    unsafe {
-        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
-        libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
-    }
+    become_subreaper()?;
+    // SAFETY: ignoring a signal runs no code. A log that outgrows a size limit must not kill us.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     own_identity()
+}
+
+/// Adopts every descendant that loses its parent.
+pub(in crate::os) fn become_subreaper() -> io::Result<()> {
+    // SAFETY: the default runs no code. A process that ignores SIGCHLD gets no exit statuses.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
 }
 
 pub(super) fn leave_session() -> io::Result<()> {

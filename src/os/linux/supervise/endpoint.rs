@@ -1,8 +1,7 @@
 //! How the agent is reached: its socket, the signals that stop it, and its service manager.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
@@ -11,7 +10,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixStream};
-use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::os::{Interruption, Interruptions, SocketRoute};
 
 /// A local socket that only this user and root can talk to.
 pub struct Endpoint {
@@ -26,16 +26,8 @@ const REPAIR_WITHIN: Duration = Duration::from_secs(5);
 impl Endpoint {
     /// Listens at `path`, in place of whatever is there. The path may be of any length.
     pub fn bind(path: &Path) -> io::Result<Self> {
-        let folder = File::open(path.parent().ok_or(io::ErrorKind::InvalidInput)?)?;
-        let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
         let _ = fs::remove_file(path);
-        let listener = match UnixListener::bind(path) {
-            // A socket's address holds 107 bytes. The folder's descriptor has a short name.
-            Err(error) if error.kind() == io::ErrorKind::InvalidInput => UnixListener::bind(
-                Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name),
-            ),
-            bound => bound,
-        }?;
+        let listener = UnixListener::bind(&SocketRoute::to(path)?.path)?;
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         Ok(Self { path: path.to_owned(), listener, inode: fs::metadata(path)?.ino() })
     }
@@ -85,24 +77,16 @@ impl Drop for Endpoint {
 }
 
 /// Requests to shut down: SIGTERM and SIGINT.
-pub struct Shutdown {
-    terminate: Signal,
-    interrupt: Signal,
-}
+pub struct Shutdown(Interruptions);
 
 impl Shutdown {
     pub fn listen() -> io::Result<Self> {
-        Ok(Self {
-            terminate: signal(SignalKind::terminate())?,
-            interrupt: signal(SignalKind::interrupt())?,
-        })
+        let meanings = [libc::SIGINT, libc::SIGTERM].map(|signal| (signal, Interruption::Leave));
+        Interruptions::of(&meanings).map(Self)
     }
 
     pub async fn requested(&mut self) {
-        tokio::select! {
-            _ = self.terminate.recv() => {}
-            _ = self.interrupt.recv() => {}
-        }
+        self.0.next().await;
     }
 }
 
@@ -119,12 +103,12 @@ impl Service {
 }
 
 /// Tells the service manager, if there is one, that the agent answers requests.
-pub fn notify_ready() {
+pub(crate) fn notify_ready() {
     let _ = notify("READY=1");
 }
 
 /// Asks the service manager, if there is one, to allow this long for the shutdown.
-pub fn notify_stopping(within: Duration) {
+pub(crate) fn notify_stopping(within: Duration) {
     let _ = notify(&format!("STOPPING=1\nEXTEND_TIMEOUT_USEC={}", within.as_micros()));
 }
 

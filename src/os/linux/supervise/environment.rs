@@ -13,11 +13,11 @@ pub fn inherited_variables() -> Vec<(String, String)> {
 }
 
 /// A key that is equal for two spellings of one variable's name.
-pub fn variable_key(name: &str) -> String {
+pub(crate) fn variable_key(name: &str) -> String {
     name.to_owned()
 }
 
 /// The file names that a command can mean.
-pub fn program_names(command: &str) -> Vec<String> {
+pub(crate) fn program_names(command: &str) -> Vec<String> {
     vec![command.to_owned()]
 }

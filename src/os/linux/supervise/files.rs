@@ -6,15 +6,18 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
-use rustix::io::Errno;
 
 use super::Account;
-use crate::os::access::{Access, steps_inside};
+use crate::os::access::{Access, steps_inside, unless_missing};
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// Creates a folder unless it exists. Its parent must.
-pub fn create_folder(path: &Path, access: Access, owner: Option<&Account>) -> io::Result<()> {
+pub(crate) fn create_folder(
+    path: &Path,
+    access: Access,
+    owner: Option<&Account>,
+) -> io::Result<()> {
     match fs::DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => return Ok(()),
         created => created?,
@@ -22,7 +25,7 @@ pub fn create_folder(path: &Path, access: Access, owner: Option<&Account>) -> io
     let folder = File::from(rustix::fs::open(path, FOLDER, Mode::empty())?);
     folder.set_permissions(Permissions::from_mode(match access {
         Access::Private => 0o700,
-        Access::Passage => 0o711,
+        Access::Traversable => 0o711,
         Access::Readable => 0o755,
         Access::Shared => 0o1777,
     }))?;
@@ -30,18 +33,18 @@ pub fn create_folder(path: &Path, access: Access, owner: Option<&Account>) -> io
 }
 
 /// Whether this user owns the folder, and other users cannot change what is in it.
-pub fn is_own_folder(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_own_folder(path: &Path) -> io::Result<bool> {
     let folder = fs::metadata(path)?;
     Ok(folder.uid() == rustix::process::geteuid().as_raw() && folder.mode() & 0o002 == 0)
 }
 
 /// Whether every user may read or write the file.
-pub fn is_open_to_all(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_open_to_all(path: &Path) -> io::Result<bool> {
     Ok(fs::metadata(path)?.mode() & 0o006 != 0)
 }
 
 /// Opens a file that only its owner can read, creating it if need be. Follows no link.
-pub fn create_file(
+pub(crate) fn create_file(
     path: &Path,
     options: &mut OpenOptions,
     owner: Option<&Account>,
@@ -52,13 +55,13 @@ pub fn create_file(
 }
 
 /// Opens a log, which other tasks may read, for appending. Follows no link.
-pub fn open_shared(path: &Path) -> io::Result<File> {
+pub(crate) fn open_shared(path: &Path) -> io::Result<File> {
     let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
     File::options().read(true).append(true).create(true).mode(0o644).custom_flags(flags).open(path)
 }
 
 /// Writes a new file at `relative` inside `root`, whatever links a task has planted on the way.
-pub fn write_beneath(
+pub(crate) fn write_beneath(
     root: &Path,
     relative: &Path,
     contents: &[u8],
@@ -74,10 +77,7 @@ pub fn write_beneath(
             give(&folder, owner)?;
         }
     }
-    match rustix::fs::unlinkat(&folder, name, AtFlags::empty()) {
-        Ok(()) | Err(Errno::NOENT) => {}
-        Err(error) => return Err(error.into()),
-    }
+    unless_missing(rustix::fs::unlinkat(&folder, name, AtFlags::empty()).map_err(Into::into))?;
     let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
     let mut file = File::from(rustix::fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?);
     file.write_all(contents)?;
@@ -95,12 +95,12 @@ fn give(file: &File, owner: Option<&Account>) -> io::Result<()> {
 }
 
 /// Makes the names in a folder survive a power cut.
-pub fn sync_folder(path: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(path: &Path) -> io::Result<()> {
     File::open(path)?.sync_all()
 }
 
 /// Frees the disk space of a file's first `length` bytes, which then read as zeros.
-pub fn discard_range(file: &File, length: u64) -> io::Result<()> {
+pub(crate) fn discard_range(file: &File, length: u64) -> io::Result<()> {
     let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
     Ok(rustix::fs::fallocate(file, flags, 0, length)?)
 }

@@ -29,7 +29,7 @@ use rustix::net::{
 };
 
 use super::detach::{SingleThreaded, close_inherited_on_exec, leave_session};
-use crate::model::{Pid, Signal};
+use crate::model::Signal;
 use crate::os::{Pinned, own_identity};
 
 /// Both have the same length, so that an executor can overwrite the launcher's argument.
@@ -45,14 +45,17 @@ const SETTLE_WITHIN: Duration = Duration::from_millis(100);
 /// Starts `<this program> executor <folder>` with only `variables` as its environment. They must be
 /// the same in every call. Waits briefly for the executor to [`settle`], and returns it with its
 /// standard error, which says why it failed if it exits before that.
-pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<(Pinned, File)> {
+pub(crate) fn spawn_executor(
+    folder: &Path,
+    variables: &[(&str, String)],
+) -> io::Result<(Pinned, File)> {
     let launch = || Launcher::current(variables)?.launch(folder);
     // The first attempt fails if the launcher has died, and the second starts a new one.
     launch().or_else(|_| launch())
 }
 
 /// Tells the agent that this executor's start is over, and frees the memory that the start used.
-pub fn settle() {
+pub(crate) fn settle() {
     let _ = rustix::stdio::dup2_stderr(rustix::stdio::stdout());
     #[cfg(target_env = "gnu")]
     // SAFETY: the call touches only memory that is free.
@@ -91,14 +94,14 @@ impl Launcher {
             .stdout(Stdio::null())
             .stderr(Stdio::null())
             .spawn()?;
-        let process = Pinned::open_pid(Pid(child.id()));
+        let process = Pinned::open_own(child.id());
         thread::Builder::new().spawn(move || child.wait())?;
-        Ok(Self { process: process?.ok_or(io::ErrorKind::NotFound)?, socket })
+        Ok(Self { process: process?, socket })
     }
 
     fn launch(self: Arc<Self>, folder: &Path) -> io::Result<(Pinned, File)> {
         let (mut channel, theirs) = UnixStream::pair()?;
-        let answer = self.ask(&channel, theirs).inspect_err(|_| self.dismiss())?;
+        let answer = self.ask(&channel, theirs).inspect_err(|_| self.kill())?;
         let identity = answer.parse().map_err(|_| io::Error::other(answer))?;
         let executor = Pinned::open(&identity)?.ok_or(io::ErrorKind::BrokenPipe)?;
         channel.set_read_timeout(Some(SETTLE_WITHIN))?;
@@ -118,7 +121,7 @@ impl Launcher {
         answer.ok_or_else(|| io::Error::other("the launcher does not answer"))
     }
 
-    fn dismiss(self: &Arc<Self>) {
+    fn kill(self: &Arc<Self>) {
         let _ = self.process.signal(Signal::Kill);
         let mut current = CURRENT.lock().unwrap_or_else(PoisonError::into_inner);
         current.take_if(|current| Arc::ptr_eq(current, self));
@@ -135,13 +138,13 @@ pub(crate) fn run_if_launcher() {
     let _ = leave_session();
     // SAFETY: the disposition runs no code. It has the kernel collect executors that end.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_IGN) };
-    let _ = SingleThreaded::check().map(|proof| retitle(proof, LAUNCHER.as_bytes(), b""));
+    let _ = SingleThreaded::check().map(|proof| set_arguments(proof, LAUNCHER.as_bytes(), b""));
     // This caches the boot id for every fork.
     let _ = own_identity();
     while let Some(mut channel) = receive_channel() {
         match SingleThreaded::check().and_then(SingleThreaded::fork) {
-            Ok(false) => {}
-            Ok(true) => match introduce(&mut channel) {
+            Ok(Some(_)) => {}
+            Ok(None) => match introduce(&mut channel) {
                 Ok(()) => return,
                 Err(error) => {
                     let _ = writeln!(channel, "{error}");
@@ -154,6 +157,7 @@ pub(crate) fn run_if_launcher() {
     exit(0)
 }
 
+/// Tells the agent who this fork is, and takes the folder that it answers with as an argument.
 fn introduce(channel: &mut UnixStream) -> io::Result<()> {
     // Standard output is `/dev/null`.
     rustix::stdio::dup2_stdin(rustix::stdio::stdout())?;
@@ -163,12 +167,12 @@ fn introduce(channel: &mut UnixStream) -> io::Result<()> {
     if channel.read_to_end(&mut folder)? == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    retitle(SingleThreaded::check()?, EXECUTOR, &folder);
+    set_arguments(SingleThreaded::check()?, EXECUTOR, &folder);
     Ok(())
 }
 
 /// Replaces the launcher's two arguments, both for this process and in `/proc`.
-fn retitle(_: SingleThreaded, word: &[u8], argument: &[u8]) {
+fn set_arguments(_: SingleThreaded, word: &[u8], argument: &[u8]) {
     unsafe extern "C" {
         static program_invocation_name: *mut c_char;
     }

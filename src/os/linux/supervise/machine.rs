@@ -8,14 +8,14 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::model::Pid;
 
 /// In bytes.
-pub fn total_memory() -> u64 {
+pub(crate) fn total_memory() -> u64 {
     // SAFETY: the call takes no pointer.
     let pages = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) };
     u64::try_from(pages).unwrap_or(0) * rustix::param::page_size() as u64
 }
 
 /// Time since boot: the same in every process, and unmoved by steps of the wall clock.
-pub fn uptime() -> Duration {
+pub(crate) fn uptime() -> Duration {
     clock_gettime(ClockId::Monotonic).try_into().unwrap_or_default()
 }
 
@@ -30,7 +30,7 @@ pub fn run_time(pid: Pid) -> Option<Duration> {
 }
 
 /// Lifts the limit on descriptors as far as allowed, and returns what it was.
-pub fn raise_open_files() -> Option<u64> {
+pub(crate) fn raise_open_files() -> Option<u64> {
     let before = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
     before.current

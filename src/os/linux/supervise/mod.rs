@@ -13,19 +13,23 @@ mod machine;
 mod spawn;
 mod waker;
 
-pub use account::Account;
+pub(crate) use account::Account;
 use cgroup::Cgroup;
-pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
-pub use detach::become_executor;
-pub(super) use detach::close_inherited_on_exec;
-pub use endpoint::{Endpoint, Service, Shutdown, notify_ready, notify_stopping};
-pub use environment::{inherited_variables, program_names, variable_key};
-pub use exit::{collect_executor, die, exit_of, exited, reap_child};
-pub use files::{
+pub use containment::ContainmentSource;
+pub(crate) use containment::{Containment, Hold, find_run_tags, trees};
+pub(crate) use detach::become_executor;
+pub(super) use detach::{become_subreaper, close_inherited_on_exec};
+pub use endpoint::{Endpoint, Service, Shutdown};
+pub(crate) use endpoint::{notify_ready, notify_stopping};
+pub use environment::inherited_variables;
+pub(crate) use environment::{program_names, variable_key};
+pub(crate) use exit::{collect_executor, die, exit_of, reap_children, watch_exit};
+pub(crate) use files::{
     create_file, create_folder, discard_range, is_open_to_all, is_own_folder, open_shared,
     sync_folder, write_beneath,
 };
 pub(super) use launcher::run_if_launcher;
-pub use launcher::{settle, spawn_executor};
-pub use machine::{raise_open_files, run_time, total_memory, uptime};
-pub use waker::{Waker, wake};
+pub(crate) use launcher::{settle, spawn_executor};
+pub use machine::run_time;
+pub(crate) use machine::{raise_open_files, total_memory, uptime};
+pub(crate) use waker::{Waker, wake};

@@ -1,8 +1,9 @@
 //! Starting a task.
 //!
 //! The task is created inside its cgroup, because moving it there takes the kernel milliseconds.
-//! Only `clone3` can do that, and libc does not know of the new process. So everything is prepared
-//! beforehand, and the child only makes system calls until `exec`, as it does in `posix_spawn`.
+//! Only `clone3` can do that, and it leaves the parent's thread id in libc's copy of the thread's
+//! state. So everything is prepared beforehand, and until `exec` the child only makes system calls,
+//! as it does in `posix_spawn`. None of them reads that id.
 
 use std::convert::Infallible;
 use std::ffi::{CString, c_char};
@@ -16,7 +17,9 @@ use rustix::fs::{Mode, OFlags};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
 use super::Containment;
+use super::detach::{SingleThreaded, forked};
 use crate::model::{Identity, Pid};
+use crate::os::linux::wait::block_only;
 use crate::os::{Launch, Pinned};
 
 impl Launch {
@@ -24,7 +27,7 @@ impl Launch {
     ///
     /// The command runs only after `announce` has succeeded. So whenever the caller dies, no command
     /// is running that was not announced.
-    pub fn spawn(
+    pub(crate) fn spawn(
         &self,
         containment: &Containment,
         outputs: [Option<File>; 2],
@@ -34,13 +37,13 @@ impl Launch {
         // `clone3` fails before Linux 5.7 and in many containers, and some kernels kill its child.
         let cgroup = containment.cgroup().and_then(|cgroup| File::open(cgroup.path()).ok());
         // SAFETY: `exec` only makes system calls.
-        let inside = cgroup.and_then(|it| unsafe { Child::create(Some(&it), &exec) }.ok());
+        let create = |cgroup| unsafe { Child::create(SingleThreaded::check()?, cgroup, &exec) };
+        let inside = cgroup.as_ref().and_then(|cgroup| create(Some(cgroup)).ok());
         let outside = containment.cgroup().filter(|_| inside.is_none());
-        // SAFETY: as above.
-        let mut child = inside.map_or_else(|| unsafe { Child::create(None, &exec) }, Ok)?;
+        let mut child = inside.map_or_else(|| create(None), Ok)?;
         let started = (|| {
             outside.map_or(Ok(()), |cgroup| cgroup.add(child.pid))?;
-            announce(Pinned::open_pid(child.pid)?.ok_or(io::ErrorKind::NotFound)?.identity())?;
+            announce(Pinned::open_own(child.pid.0)?.identity())?;
             child.release()
         })();
         started.inspect_err(|_| child.discard())
@@ -113,37 +116,19 @@ struct Child {
 impl Child {
     /// # Safety
     ///
-    /// `exec` runs in the new process. It must not allocate, lock or panic.
+    /// `exec` runs in the new process. It must not allocate, lock, panic or call `raise`.
     unsafe fn create(
+        proof: SingleThreaded,
         cgroup: Option<&File>,
         exec: &impl Fn() -> io::Result<Infallible>,
     ) -> io::Result<Self> {
-        const CLONE_INTO_CGROUP: u64 = 1 << 33;
         let (channel, mut theirs) = UnixStream::pair()?;
-        // A `struct clone_args`, which libc lacks on some architectures.
-        let arguments = cgroup.map(|cgroup| {
-            [
-                CLONE_INTO_CGROUP,
-                0,
-                0,
-                0,
-                libc::SIGCHLD as u64,
-                0,
-                0,
-                0,
-                0,
-                0,
-                cgroup.as_raw_fd() as u64,
-            ]
-        });
-        // SAFETY: the structure has the stated size and holds no pointer. The child never returns.
-        let pid = unsafe {
-            match &arguments {
-                Some(it) => libc::syscall(libc::SYS_clone3, it.as_ptr(), size_of_val(it)) as _,
-                None => libc::fork(),
-            }
+        let pid = match cgroup {
+            // SAFETY: the child only runs `exec` and makes system calls, and never returns.
+            Some(cgroup) => unsafe { clone_into(proof, cgroup) }?,
+            None => proof.fork()?,
         };
-        if pid == 0 {
+        let Some(pid) = pid else {
             drop(channel);
             if theirs.write_all(&[0]).and_then(|()| theirs.read_exact(&mut [0])).is_ok() {
                 let Err(error) = exec();
@@ -151,8 +136,7 @@ impl Child {
             }
             // SAFETY: the call takes no pointer.
             unsafe { libc::_exit(1) }
-        }
-        let pid = Pid(pid.try_into().map_err(|_| io::Error::last_os_error())?);
+        };
         drop(theirs);
         let mut child = Self { pid, channel };
         if child.channel.read_exact(&mut [0]).is_err() {
@@ -179,17 +163,31 @@ impl Child {
     }
 }
 
+/// As [`SingleThreaded::fork`], but the new process starts inside `cgroup`.
+///
+/// # Safety
+///
+/// The new process must use nothing that relies on libc's thread state.
+unsafe fn clone_into(_: SingleThreaded, cgroup: &File) -> io::Result<Option<Pid>> {
+    const CLONE_INTO_CGROUP: u64 = 1 << 33;
+    // A `struct clone_args`, which libc lacks on some architectures.
+    let (exit_signal, cgroup) = (libc::SIGCHLD as u64, cgroup.as_raw_fd() as u64);
+    let arguments = [CLONE_INTO_CGROUP, 0, 0, 0, exit_signal, 0, 0, 0, 0, 0, cgroup];
+    // SAFETY: the structure has the stated size and holds no pointer.
+    forked(unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) } as _)
+}
+
 /// Undoes what would otherwise pass from the agent to a task across `exec`.
 fn reset_inherited_settings(open_files: Option<u64>) {
-    // SAFETY: all zeros are the default disposition, which runs no code, and the empty set.
+    // SAFETY: all zeros is the default disposition, which runs no code.
     unsafe {
         // Not through libc, which leaves two signals of its own ignored and refuses to reset them.
         let (default, set_bytes) = ([0u64; 8], size_of::<u64>());
         for signal in 1..=libc::SIGRTMAX() {
             libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0usize, set_bytes);
         }
-        libc::sigprocmask(libc::SIG_SETMASK, &std::mem::zeroed(), std::ptr::null_mut());
     }
+    block_only([]);
     // The kernel refuses only if this would lower the score below the agent's own.
     let score = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty());
     let _ = score.and_then(|score| rustix::io::write(score, b"0"));

@@ -14,7 +14,7 @@ use crate::os::{Pinned, process_table, wait_for_exits};
 /// Stored format: part of `spec.json` and the state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Containment {
+pub(crate) enum Containment {
     /// The number in the job object's name.
     #[serde(rename = "mark")]
     RunTag(u64),
@@ -29,7 +29,7 @@ impl ContainmentSource {
         Self(())
     }
 
-    pub fn kind(&self) -> ContainmentKind {
+    pub(crate) fn kind(&self) -> ContainmentKind {
         ContainmentKind::JobObject
     }
 
@@ -38,20 +38,20 @@ impl ContainmentSource {
         false
     }
 
-    pub fn for_run(&self, _agent: &str, _run: &str, random: u64) -> Containment {
+    pub(crate) fn for_run(&self, _agent: &str, _run: &str, random: u64) -> Containment {
         Containment::tagged(random)
     }
 }
 
 /// A handle on the run's job object. The run is killed when the last handle closes.
-pub struct Hold(pub(in crate::os::windows) Job);
+pub(crate) struct Hold(pub(in crate::os::windows) Job);
 
 impl Containment {
-    pub fn tagged(random: u64) -> Self {
+    pub(crate) fn tagged(random: u64) -> Self {
         Self::RunTag(random)
     }
 
-    pub fn run_tag(&self) -> Option<u64> {
+    pub(crate) fn run_tag(&self) -> Option<u64> {
         Some(self.number())
     }
 
@@ -60,26 +60,26 @@ impl Containment {
         *run_tag
     }
 
-    pub fn kind(&self) -> ContainmentKind {
+    pub(crate) fn kind(&self) -> ContainmentKind {
         ContainmentKind::JobObject
     }
 
-    pub fn hold(&self) -> io::Result<Hold> {
+    pub(crate) fn hold(&self) -> io::Result<Hold> {
         Job::named(self.number()).map(Hold)
     }
 
     /// Does nothing: `hold` has already created the job object.
-    pub fn prepare(&self, _memory_limit: Option<u64>) -> io::Result<()> {
+    pub(crate) fn prepare(&self, _memory_limit: Option<u64>) -> io::Result<()> {
         Ok(())
     }
 
     /// The live processes in the job. No descendant can leave a job, so `_root` is not needed.
-    pub fn members(&self, _root: Option<&Identity>) -> io::Result<Vec<Identity>> {
+    pub(crate) fn members(&self, _root: Option<&Identity>) -> io::Result<Vec<Identity>> {
         Job::find(self.number())?.map_or(Ok(Vec::new()), |job| job.members())
     }
 
     /// Signals the main process. A console event also reaches the rest of the run.
-    pub fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
+    pub(crate) fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
         match signal {
             Signal::Int | Signal::Term => console::interrupt(main, self.members(None)?),
             _ => main.signal(signal),
@@ -88,7 +88,7 @@ impl Containment {
 
     /// Kills the members and waits for them: a job stops listing a process before its ports are
     /// free.
-    pub fn kill(&self) -> io::Result<()> {
+    pub(crate) fn kill(&self) -> io::Result<()> {
         let job = self.hold()?.0;
         let members = job.pinned_members();
         job.kill()?;
@@ -96,20 +96,20 @@ impl Containment {
     }
 
     /// Whether the job has any process in it.
-    pub fn is_populated(&self) -> io::Result<bool> {
+    pub(crate) fn is_populated(&self) -> io::Result<bool> {
         Job::find(self.number())?.map_or(Ok(false), |job| job.is_populated())
     }
 
-    pub fn saw_oom_kill(&self) -> bool {
+    pub(crate) fn saw_oom_kill(&self) -> bool {
         false
     }
 
     /// Does nothing: the job object disappears when its last handle closes.
-    pub fn remove(&self) {}
+    pub(crate) fn remove(&self) {}
 }
 
 /// Fills in `run_tag` for the processes that are in the job of one of `run_tags`.
-pub fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::Result<()> {
+pub(crate) fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::Result<()> {
     let mut by_member = HashMap::new();
     for &run_tag in run_tags {
         by_member.extend(
@@ -123,7 +123,7 @@ pub fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::
 }
 
 /// The live processes among `roots`, and their descendants through live parents.
-pub fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
+pub(crate) fn trees(roots: &[Identity]) -> io::Result<Vec<Identity>> {
     let table = process_table()?;
     let tree = ProcessTree::new(&table);
     let alive =

@@ -19,12 +19,12 @@ pub fn inherited_variables() -> Vec<(String, String)> {
 }
 
 /// A key for comparing variable names, which Windows does without regard to case.
-pub fn variable_key(name: &str) -> String {
+pub(crate) fn variable_key(name: &str) -> String {
     name.to_uppercase()
 }
 
 /// The file names that a command can refer to. A file without an extension is not a program.
-pub fn program_names(command: &str) -> Vec<String> {
+pub(crate) fn program_names(command: &str) -> Vec<String> {
     let as_given = Path::new(command).extension().map(|_| command.to_owned());
     let extended = ["com", "exe", "bat", "cmd"].map(|extension| format!("{command}.{extension}"));
     as_given.into_iter().chain(extended).collect()

@@ -1,9 +1,9 @@
 //! Learning that a process has ended, and how.
 
 use std::ffi::c_void;
+use std::io;
 use std::ptr::null_mut;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use tokio::sync::Notify;
 use windows_sys::Win32::Foundation::INVALID_HANDLE_VALUE;
@@ -13,6 +13,7 @@ use windows_sys::Win32::System::Threading::{
 };
 
 use crate::os::windows::pinned::KILLED;
+use crate::os::windows::raw::check;
 use crate::os::{Exit, Pinned, Reaped};
 
 /// The children that this process has started and not yet collected. Windows keeps no such list.
@@ -26,35 +27,27 @@ pub(in crate::os::windows) fn remember_child(child: Pinned) {
     children().push(child);
 }
 
-/// Collects one child that has ended, without waiting.
-pub fn reap_child() -> Reaped {
+/// Collects every child that has ended, without waiting.
+pub(crate) fn reap_children(main: Option<&Pinned>) -> Reaped {
     let mut children = children();
-    match children.iter().position(|child| child.has_exited().unwrap_or(false)) {
-        Some(index) => {
-            let child = children.swap_remove(index);
-            Reaped::Child(child.identity().pid, child.exit())
-        }
-        None if children.is_empty() => Reaped::NoChildren,
-        None => Reaped::AllRunning,
-    }
+    let ended: Vec<_> = children.extract_if(.., |it| it.has_exited().unwrap_or(false)).collect();
+    let main = ended.iter().find(|it| main.is_some_and(|main| main.identity() == it.identity()));
+    Reaped { exit: main.map(Pinned::exit), has_children: !children.is_empty() }
 }
 
 /// Windows has no zombies, so closing the handle is enough.
-pub fn collect_executor(_: &Pinned) {}
+pub(crate) fn collect_executor(_: &Pinned) {}
 
 /// How a process that is not the caller's child has ended.
-pub fn exit_of(process: &Pinned) -> Exit {
+pub(crate) fn exit_of(process: &Pinned) -> Exit {
     process.exit()
 }
 
-/// Completes when the process has ended.
-pub async fn exited(process: &Pinned) {
-    if let Some(watch) = Watch::on(process) {
-        return watch.ended.notified().await;
-    }
-    while !process.has_exited().unwrap_or(false) {
-        tokio::time::sleep(Duration::from_millis(100)).await;
-    }
+/// Completes when the process has ended, or fails if it cannot be watched.
+pub(crate) async fn watch_exit(process: &Pinned) -> io::Result<()> {
+    let watch = Watch::on(process)?;
+    watch.ended.notified().await;
+    Ok(())
 }
 
 /// A wait in the system's thread pool.
@@ -66,7 +59,7 @@ struct Watch<'a> {
 }
 
 impl<'a> Watch<'a> {
-    fn on(process: &'a Pinned) -> Option<Self> {
+    fn on(process: &'a Pinned) -> io::Result<Self> {
         unsafe extern "system" fn tell(ended: *mut c_void, _: bool) {
             // SAFETY: dropping the watch waits for this call before it frees the box.
             unsafe { &*ended.cast::<Notify>() }.notify_one();
@@ -85,7 +78,7 @@ impl<'a> Watch<'a> {
                 flags,
             )
         };
-        (registered != 0).then(|| Self { registration: wait as usize, ended, _process: process })
+        check(registered).map(|()| Self { registration: wait as usize, ended, _process: process })
     }
 }
 
@@ -97,7 +90,7 @@ impl Drop for Watch<'_> {
 }
 
 /// Ends the calling process as a kill does: at once, and with no crash report.
-pub fn die() -> ! {
+pub(crate) fn die() -> ! {
     // SAFETY: the handle is always valid.
     unsafe { TerminateProcess(GetCurrentProcess(), KILLED) };
     std::process::abort()

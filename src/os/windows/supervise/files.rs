@@ -12,13 +12,13 @@ use windows_sys::Win32::System::IO::DeviceIoControl;
 use windows_sys::Win32::System::Ioctl::{FSCTL_SET_SPARSE, FSCTL_SET_ZERO_DATA};
 
 use super::Account;
-use crate::os::access::{Access, steps_inside};
+use crate::os::access::{Access, steps_inside, unless_missing};
 use crate::os::windows::file::open_to_inspect;
 use crate::os::windows::raw::{check, long_path};
 use crate::os::windows::security::{CHANGE, Descriptor, Protection, READ};
 
 /// Creates a folder unless it exists. Its parent must exist.
-pub fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Result<()> {
+pub(crate) fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Result<()> {
     let (path, private) = (long_path(path)?, Descriptor::private()?);
     // SAFETY: both pointers outlive the call.
     match check(unsafe { CreateDirectoryW(path.as_ptr(), &private.attributes()) }) {
@@ -28,18 +28,18 @@ pub fn create_folder(path: &Path, _: Access, _owner: Option<&Account>) -> io::Re
 }
 
 /// Whether this user owns the folder, and other users cannot change what is in it.
-pub fn is_own_folder(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_own_folder(path: &Path) -> io::Result<bool> {
     let protection = Protection::of_file(&open_to_inspect(path)?)?;
     Ok(protection.owner.is_trusted() && !protection.admits_other_users(CHANGE))
 }
 
 /// Whether other users may read or write the file.
-pub fn is_open_to_all(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_open_to_all(path: &Path) -> io::Result<bool> {
     Ok(Protection::of_file(&open_to_inspect(path)?)?.admits_other_users(READ | CHANGE))
 }
 
 /// Opens a file that only its owner can read, creating it if need be. Follows no link.
-pub fn create_file(
+pub(crate) fn create_file(
     path: &Path,
     options: &mut OpenOptions,
     _owner: Option<&Account>,
@@ -53,7 +53,7 @@ pub fn create_file(
 }
 
 /// Opens a log for appending. Follows no link.
-pub fn open_shared(path: &Path) -> io::Result<File> {
+pub(crate) fn open_shared(path: &Path) -> io::Result<File> {
     open_plain(path, File::options().read(true).append(true).create(true))
 }
 
@@ -67,7 +67,7 @@ fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 }
 
 /// Writes a new file at `relative` inside `root`. Follows no link or junction on the way.
-pub fn write_beneath(
+pub(crate) fn write_beneath(
     root: &Path,
     relative: &Path,
     contents: &[u8],
@@ -87,19 +87,17 @@ pub fn write_beneath(
         }
     }
     path.push(name);
-    match fs::remove_file(&path) {
-        Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-        _ => File::create_new(path)?.write_all(contents),
-    }
+    unless_missing(fs::remove_file(&path))?;
+    File::create_new(path)?.write_all(contents)
 }
 
 /// Does nothing: NTFS journals changes to folders, and `rename_over` waits for the disk.
-pub fn sync_folder(_: &Path) -> io::Result<()> {
+pub(crate) fn sync_folder(_: &Path) -> io::Result<()> {
     Ok(())
 }
 
 /// Frees the disk space of a file's first `length` bytes, which then read as zeros.
-pub fn discard_range(file: &File, length: u64) -> io::Result<()> {
+pub(crate) fn discard_range(file: &File, length: u64) -> io::Result<()> {
     let control = |code, input: &[u64]| {
         let (file, bytes, mut returned) = (file.as_raw_handle(), size_of_val(input) as u32, 0);
         let input = if input.is_empty() { std::ptr::null() } else { input.as_ptr().cast() };

@@ -17,13 +17,13 @@ use crate::os::{Launch, Pinned, own_identity};
 
 /// The user that a task runs as. Never constructed: on Windows, tasks run as the agent's user.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Account {
+pub(crate) struct Account {
     pub name: String,
     pub home: String,
 }
 
 impl Account {
-    pub fn find(_name: &str) -> io::Result<Self> {
+    pub(crate) fn find(_name: &str) -> io::Result<Self> {
         let why = "on Windows a task runs as the agent's user; leave `user` out";
         Err(io::Error::new(io::ErrorKind::Unsupported, why))
     }
@@ -31,7 +31,10 @@ impl Account {
 
 /// Starts `<this program> executor <folder>` with only `variables` as its environment.
 /// Returns the executor and its standard error, which says why it failed if it exits at once.
-pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result<(Pinned, File)> {
+pub(crate) fn spawn_executor(
+    folder: &Path,
+    variables: &[(&str, String)],
+) -> io::Result<(Pinned, File)> {
     let (errors, stderr) = io::pipe()?;
     let mut executor = own_program(&["executor".as_ref(), folder.as_os_str()], variables)?;
     executor.stdio[2] = Some(stderr.as_handle());
@@ -45,21 +48,21 @@ pub fn spawn_executor(folder: &Path, variables: &[(&str, String)]) -> io::Result
 }
 
 /// The executor starts detached, so this only resets what tasks would inherit from the agent.
-pub fn become_executor() -> io::Result<Identity> {
+pub(crate) fn become_executor() -> io::Result<Identity> {
     // SAFETY: with no handler, the call only stops Ctrl-C from being ignored.
     unsafe { SetConsoleCtrlHandler(None, 0) };
     own_identity()
 }
 
 /// Does nothing here: the agent polls the record until it finds the executor there.
-pub fn settle() {}
+pub(crate) fn settle() {}
 
 impl Launch {
     /// Starts the command inside `containment`, which the caller holds, on a console of its own.
     ///
     /// The command runs only after `announce` succeeds. So even if the caller dies, no unannounced
     /// command is left running.
-    pub fn spawn(
+    pub(crate) fn spawn(
         &self,
         containment: &Containment,
         [stdout, stderr]: [Option<File>; 2],

@@ -8,7 +8,7 @@ use windows_sys::Win32::System::WindowsProgramming::QueryUnbiasedInterruptTime;
 use crate::model::Pid;
 
 /// The physical memory, in bytes.
-pub fn total_memory() -> u64 {
+pub(crate) fn total_memory() -> u64 {
     let length = size_of::<MEMORYSTATUSEX>() as u32;
     let mut status = MEMORYSTATUSEX { dwLength: length, ..MEMORYSTATUSEX::default() };
     // SAFETY: the structure states its size. On failure it stays zero.
@@ -17,7 +17,7 @@ pub fn total_memory() -> u64 {
 }
 
 /// Time since boot. It is the same in every process, and ignores changes to the wall clock.
-pub fn uptime() -> Duration {
+pub(crate) fn uptime() -> Duration {
     let mut hundreds_of_nanos = 0;
     // SAFETY: the call fills in the number.
     unsafe { QueryUnbiasedInterruptTime(&mut hundreds_of_nanos) };
@@ -30,6 +30,6 @@ pub fn run_time(_: Pid) -> Option<Duration> {
 }
 
 /// Windows has no limit on handles to raise.
-pub fn raise_open_files() -> Option<u64> {
+pub(crate) fn raise_open_files() -> Option<u64> {
     None
 }

@@ -10,16 +10,20 @@ mod machine;
 mod service;
 mod waker;
 
-pub use containment::{Containment, ContainmentSource, Hold, find_run_tags, trees};
+pub use containment::ContainmentSource;
+pub(crate) use containment::{Containment, Hold, find_run_tags, trees};
 pub use endpoint::Endpoint;
-pub use environment::{inherited_variables, program_names, variable_key};
+pub use environment::inherited_variables;
+pub(crate) use environment::{program_names, variable_key};
 pub(super) use exit::{children, remember_child};
-pub use exit::{collect_executor, die, exit_of, exited, reap_child};
-pub use files::{
+pub(crate) use exit::{collect_executor, die, exit_of, reap_children, watch_exit};
+pub(crate) use files::{
     create_file, create_folder, discard_range, is_open_to_all, is_own_folder, open_shared,
     sync_folder, write_beneath,
 };
-pub use launch::{Account, become_executor, settle, spawn_executor};
-pub use machine::{raise_open_files, run_time, total_memory, uptime};
-pub use service::{Service, Shutdown, notify_ready, notify_stopping};
-pub use waker::{Waker, wake};
+pub(crate) use launch::{Account, become_executor, settle, spawn_executor};
+pub use machine::run_time;
+pub(crate) use machine::{raise_open_files, total_memory, uptime};
+pub use service::{Service, Shutdown};
+pub(crate) use service::{notify_ready, notify_stopping};
+pub(crate) use waker::{Waker, wake};

@@ -104,12 +104,12 @@ fn report(state: ServiceState, wait_hint: Duration, exit_code: u8) {
 }
 
 /// Tells the service manager, if there is one, that the agent answers requests.
-pub fn notify_ready() {
+pub(crate) fn notify_ready() {
     report(ServiceState::Running, Duration::ZERO, 0);
 }
 
 /// Asks the service manager, if there is one, to allow this long for the shutdown.
-pub fn notify_stopping(within: Duration) {
+pub(crate) fn notify_stopping(within: Duration) {
     report(ServiceState::StopPending, within, 0);
 }
 

@@ -4,33 +4,30 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use crate::os::Pinned;
 use crate::os::windows::event::Event;
 use crate::os::windows::raw::wait_for_any;
+use crate::os::{Pinned, unless_missing};
 
 /// Wakes when the agent calls [`wake`].
-pub struct Waker(Event);
+pub(crate) struct Waker(Event);
 
 /// Wakes an executor. Does nothing if the executor is not listening yet.
-pub fn wake(executor: &Pinned) -> io::Result<()> {
-    match Event::ring(&executor.identity()) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        rung => rung,
-    }
+pub(crate) fn wake(executor: &Pinned) -> io::Result<()> {
+    unless_missing(Event::wake(&executor.identity())).map(drop)
 }
 
 impl Waker {
-    pub fn new(_folder: &Path) -> io::Result<Self> {
+    pub(crate) fn new(_folder: &Path) -> io::Result<Self> {
         Event::listen().map(Self)
     }
 
     /// Always `false`: NTFS reports a write only after the data has left the cache.
-    pub fn watch_folder(&self) -> bool {
+    pub(crate) fn watch_folder(&self) -> bool {
         false
     }
 
     /// Sleeps until it is woken, `process` ends or the time is up.
-    pub fn wait(&mut self, process: Option<&Pinned>, timeout: Option<Duration>) {
+    pub(crate) fn wait(&mut self, process: Option<&Pinned>, timeout: Option<Duration>) {
         let sources: Vec<_> = [self.0.raw()].into_iter().chain(process.map(Pinned::raw)).collect();
         // The caller checks everything again, whatever ended the sleep.
         let _ = wait_for_any(&sources, timeout);
