@@ -11,18 +11,17 @@ pub(super) fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     let mut entries = analysis.observation.unchecked.clone();
     entries.extend(out_of_touch(analysis));
     entries.extend(hidden_allocations(analysis));
-    entries.extend(unreadable(analysis));
-    entries.extend(unattributed(analysis));
+
     entries.extend(without_agent(analysis));
     entries.extend(other_drivers(analysis));
     entries.extend(untraceable(analysis));
     entries
 }
 
-/// Whether every source answered, and yet some process could not be read or placed.
-pub(crate) fn doubts_processes(analysis: &Analysis) -> bool {
-    !analysis.observation.unchecked.iter().any(|it| it.in_scope)
-        && (unreadable(analysis).is_some() || !unattributed(analysis).is_empty())
+/// The processes that could not be read or placed. One that starts or exits while it is read shows
+/// only part of its facts, so these must be confirmed like any suspicion.
+pub(super) fn doubts(analysis: &Analysis) -> Vec<Unchecked> {
+    unreadable(analysis).into_iter().chain(unattributed(analysis)).collect()
 }
 
 fn out_of_touch(analysis: &Analysis) -> Option<Unchecked> {

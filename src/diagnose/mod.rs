@@ -28,7 +28,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use self::coverage::doubts_processes;
 pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
 use crate::attribute::{Analysis, Supervision, TaskRef};
@@ -85,6 +84,8 @@ pub fn diagnose(Snapshot { earlier, latest }: Snapshot, options: &Options) -> Re
 #[derive(Clone, Debug, Default)]
 pub struct Suspicions {
     since: HashMap<FindingId, Ticks>,
+    /// Whether the previous observation had a process in doubt. `None` before the first.
+    had_doubts: Option<bool>,
 }
 
 impl Suspicions {
@@ -109,7 +110,13 @@ impl Suspicions {
                 (true, false) => {}
             }
         }
-        let unchecked = coverage::unchecked(&analysis);
+        let (mut unchecked, doubts) = (coverage::unchecked(&analysis), coverage::doubts(&analysis));
+        let had_doubts = self.had_doubts.replace(!doubts.is_empty());
+        if !doubts.is_empty() && had_doubts != Some(true) {
+            suspected.push("unplaced-process".into());
+        }
+        // A lone observation must show its doubts, since no second one may follow.
+        unchecked.extend(doubts.into_iter().filter(|_| had_doubts != Some(false)));
         Report { ignored, suspected, ..Report::new(analysis, unchecked, findings) }
     }
 }

@@ -177,3 +177,17 @@ fn a_leftover_that_keeps_replacing_itself_is_confirmed_all_the_same() {
     let report = diagnose(Snapshot { earlier: Some(earlier), latest }, &Options::default());
     assert_eq!(report.findings[0].pids, [Pid(301)]);
 }
+
+#[test]
+fn a_process_is_in_doubt_only_if_two_observations_cannot_read_it() {
+    let verdict = |in_doubt: [bool; 2]| {
+        let [earlier, latest] = in_doubt.map(|in_doubt| {
+            let mut stage = healthy();
+            stage.get(100).holdings.take_if(|_| in_doubt);
+            stage.0
+        });
+        diagnose(Snapshot { earlier: Some(earlier), latest }, &Options::default()).verdict()
+    };
+    assert_eq!([[true, false], [false, true]].map(verdict), [Verdict::Healthy; 2]);
+    assert_eq!(verdict([true, true]), Verdict::Incomplete);
+}

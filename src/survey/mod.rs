@@ -17,22 +17,18 @@ pub use self::candidates::add_cgroups_of_bystanders;
 pub use self::connect::Target;
 pub use self::processes::Depth;
 pub use self::surveyor::Surveyor;
-use crate::diagnose::{Options, Report, Suspicions, diagnose, doubts_processes};
+use crate::diagnose::{Options, Report, Suspicions, diagnose};
 use crate::model::Snapshot;
 
 /// A little over the second that a suspicion must last, because the kernel's clock is coarse.
 const POLL_INTERVAL: Duration = Duration::from_millis(1020);
-
-/// How often, and after what pause, an observation is repeated when a process is in doubt.
-const REREADS: usize = 3;
-const REREAD_PAUSE: Duration = Duration::from_millis(50);
 
 impl Surveyor {
     /// Observes until every suspicion from the first observation has gone away or become a finding.
     /// A healthy node is observed once.
     pub async fn survey(&mut self, options: &Options) -> Report {
         let mut suspicions = Suspicions::default();
-        let first = self.observe_steadily(&mut suspicions, options).await;
+        let first = suspicions.observe(self.observe().await, options);
         let mut open = first.suspected.clone();
         if open.is_empty() {
             return first;
@@ -41,7 +37,7 @@ impl Surveyor {
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let Report { suspected, analysis, .. } =
-                self.observe_steadily(&mut suspicions, options).await;
+                suspicions.observe(self.observe().await, options);
             open.retain(|id| suspected.contains(id));
             // A failed observation has no clock to go by, and confirms nothing.
             if open.is_empty() || analysis.observation.host.now <= first.host.now {
@@ -50,21 +46,5 @@ impl Surveyor {
                 return diagnose(Snapshot { earlier: Some(first), latest }, options);
             }
         }
-    }
-
-    /// A process that starts or exits while it is read shows only part of its facts, so nobody can
-    /// say whose it is. A fresh observation settles that. A doubt that lasts is still reported.
-    async fn observe_steadily(&mut self, suspicions: &mut Suspicions, options: &Options) -> Report {
-        let before = suspicions.clone();
-        let mut report = suspicions.observe(self.observe().await, options);
-        for _ in 0..REREADS {
-            if !doubts_processes(&report.analysis) {
-                break;
-            }
-            tokio::time::sleep(REREAD_PAUSE).await;
-            suspicions.clone_from(&before);
-            report = suspicions.observe(self.observe().await, options);
-        }
-        report
     }
 }
