@@ -186,9 +186,9 @@ fn a_small_file_cannot_cost_much() {
 fn a_large_map_is_read_and_a_huge_one_is_refused() {
     let lines = |count| (0..count).map(|key| format!("k{key:x}=1\n")).collect::<String>();
     let map = |count| read(job(&format!("locals {{\nm = {{{}}}\n}}", lines(count)), ""));
-    map(3000).unwrap();
-    read(job(&format!("locals {{\nm = <<E\n{}E\n}}", lines(14_000)), "")).unwrap();
-    assert!(map(15_001).unwrap_err().to_string().contains("limit of 15000 keys"));
+    map(8000).unwrap();
+    read(job(&format!("locals {{\nm = <<E\n{}E\n}}", lines(49_000)), "")).unwrap();
+    assert!(map(50_001).unwrap_err().to_string().contains("limit of 50000 keys"));
 }
 
 #[test]

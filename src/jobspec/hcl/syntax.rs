@@ -8,8 +8,8 @@ use crate::jobspec::{Diagnostic, Source};
 use crate::wire::job::Level;
 
 /// The parser compares each key of a map with every key before it, so a file that is one huge map
-/// would take minutes. At this limit it takes about two seconds.
-const MAX_KEYS: usize = 15_000;
+/// would take minutes.
+const MAX_KEYS: usize = 50_000;
 
 pub(super) fn parse_file(source: &Source) -> Result<Body, Diagnostic> {
     check_key_count(&source.text).map_err(|why| source.diagnostic(Level::Error, None, why))?;
