@@ -79,10 +79,20 @@ const fn alike(measure: Measure) -> Method {
     Method::Apart { ours: measure, peer: measure }
 }
 
-pub const ROWS: [Row; 11] = [
+pub const ROWS: [Row; 12] = [
     Row {
         name: "memory",
-        sizes: &[100, 1000],
+        sizes: &[100],
+        unit: "KiB",
+        peer: Peer::S6,
+        // Few executors share the program's code.
+        target: Target::Ratio(1.25),
+        trials: 1,
+        method: alike(supervising::memory_per_task),
+    },
+    Row {
+        name: "memory",
+        sizes: &[1000],
         unit: "KiB",
         peer: Peer::S6,
         target: Target::Ratio(1.0),
