@@ -51,7 +51,9 @@ fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_
         let nomad = Nomad::start(lab);
         let (node, newer) = (&nomad.client.lab, Nomad::newer_program());
         let target = &version_of(lab, &newer);
-        let (web, calm) = (Task::family(lab, "web"), Task::plain(lab, "calm"));
+        let template = "template {\n data = \"x\"\n destination = \"local/x\"\n \
+                        change_mode = \"signal\"\n change_signal = \"SIGHUP\"\n}";
+        let (web, calm) = (Task::family(lab, "web"), Task::plain(lab, "calm").in_task(template));
         nomad.submit(&web.hcl());
         nomad.submit(&calm.hcl());
         let (old, bystander) = (web.run(1), calm.run(1));
@@ -67,6 +69,12 @@ fn nomad_upgraded_in_place_passes_both_gates_until_an_executor_dies_while_it_is_
         assert_eq!(gate.advice(), json!([0, "restart-in-place", []]));
         let bugs = gate.document["upgrade"]["known_bugs"].as_array().unwrap();
         assert!(bugs.iter().any(|bug| bug["issue"] == 24265 && bug["outlook"] == "fixed"));
+        // A job here has a template that sends a signal, and none uses stop_on_client_after.
+        let is_listed = |issue: u32| bugs.iter().any(|bug| bug["issue"] == issue);
+        assert!(is_listed(27960) && !is_listed(25946));
+        let replay = |to| lab.opsctl(&["doctor", "--from", "before.json", "--target-version", to]);
+        replay("1.9.2").exits(2).says("fix first: do not install 1.9.2");
+        replay("2.0.5").says("spans 6 minor releases").says("more, which --json describes");
         let replayed = lab.doctor_with(&["--from", "before.json", "--target-version", target]);
         assert_eq!(replayed.document["upgrade"], gate.document["upgrade"]);
         assert_eq!(after(node, &["--target-version", target]).exit, 2);
@@ -142,7 +150,7 @@ fn a_task_above_its_memory_and_a_drain_on_shutdown_are_found_on_the_way_across_1
         task.run(1);
         nomad.client.wait_until_running(1);
         let checks = ["servers", "memory", "shutdown", "shutdown"];
-        assert_eq!(before(&nomad.client.lab, "1.7.0").advice(), json!([2, "fix-first", checks]));
+        assert_eq!(before(&nomad.client.lab, "1.7.2").advice(), json!([2, "fix-first", checks]));
         let patch = nomad.opsctl(&["doctor", "--target-version", "1.6.10"]);
         patch.exits(1).says("quits 5s into its drain").says("drain first: ");
     });

@@ -11,6 +11,9 @@ use super::gate::Examination;
 use crate::commands::console::or_dash;
 use crate::commands::{Context, findings};
 
+/// How many bugs of a list are described. The rest are given by number.
+const DESCRIBED_BUGS: usize = 5;
+
 /// The whole report, which ends in the one verdict.
 pub(super) fn report(context: &Context, found: &Examination) -> String {
     let report = &found.report;
@@ -31,9 +34,12 @@ pub(super) fn report(context: &Context, found: &Examination) -> String {
 /// Why the verdict is what it is, in one line.
 pub(super) fn headline(found: &Examination) -> String {
     if let Some(Assessment { verdict, target_version, reasons, .. }) = &found.before {
+        let cautions = reasons.iter().filter(|reason| reason.caution).count();
+        let clear = format!("nothing stands in the way of {target_version}");
         return match reasons.first().filter(|_| *verdict != Advice::RestartInPlace) {
             Some(reason) => reason.summary.clone(),
-            None => format!("nothing stands in the way of {target_version}"),
+            None if cautions == 0 => clear,
+            None => format!("{clear}, but read the {} first", count(cautions, "caution")),
         };
     }
     let Some(comparison) = &found.after else { return findings::counts(&found.report) };
@@ -46,11 +52,12 @@ pub(super) fn headline(found: &Examination) -> String {
         Some(format!("{} {result}{names}", tasks.len()))
     });
     let is_new = |it: &Incident| {
-        it.findings.iter().any(|finding| !comparison.old_findings.contains(&finding.id))
+        let mut faults = it.findings.iter().filter(|finding| finding.severity > Severity::Info);
+        faults.any(|finding| !comparison.old_findings.contains(&finding.id))
     };
-    let new = found.report.incidents().filter(is_new).count();
-    let incidents =
-        [(new, "new incident"), (found.report.incidents().count() - new, "old incident")];
+    let faults = found.report.incidents().filter(|it| it.headline.severity > Severity::Info);
+    let (new, old): (Vec<_>, Vec<_>) = faults.partition(is_new);
+    let incidents = [(new.len(), "new incident"), (old.len(), "old incident")];
     let incidents = incidents.into_iter().filter(|(number, _)| *number > 0);
     let none = comparison.tasks.is_empty().then(|| "no task ran at the baseline".to_owned());
     let parts = changes.chain(tallies).chain(none);
@@ -63,8 +70,11 @@ fn name(task: &TaskComparison) -> String {
 
 fn reasons(context: &Context, assessment: &Assessment) -> String {
     let rows = assessment.reasons.iter().map(|reason| {
-        let says =
-            if reason.verdict == Advice::RestartInPlace { "ok" } else { reason.verdict.as_str() };
+        let says = match reason.verdict {
+            Advice::RestartInPlace if reason.caution => "caution",
+            Advice::RestartInPlace => "ok",
+            verdict => verdict.as_str(),
+        };
         [reason.check.to_owned(), says.to_owned(), reason.summary.clone()]
     });
     context.console.table(&["CHECK", "RESULT", "REASON"], rows)
@@ -75,8 +85,9 @@ fn bugs(assessment: &Assessment) -> String {
     let line = |bug: &KnownBug| {
         let issue = bug.issue.map(|number| format!("GH-{number}"));
         let fix = bug.fixed_in.first().filter(|_| bug.status != BugStatus::Fixed);
-        let about: Vec<_> =
-            issue.into_iter().chain(fix.map(|it| format!("fixed in {it}"))).collect();
+        let fix = fix.map(|it| format!("fixed in {it}"));
+        let place = bug.in_servers.then(|| "in the servers".to_owned());
+        let about: Vec<_> = [issue, place, fix].into_iter().flatten().collect();
         let about =
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
         format!("\n  - {}{about}", bug.effect)
@@ -88,7 +99,16 @@ fn bugs(assessment: &Assessment) -> String {
             BugStatus::Remains => "keeps",
             BugStatus::Fixed => "fixes",
         };
-        let lines: String = bugs.iter().map(line).collect();
+        // A bug that the upgrade brings is always described.
+        let is_new = bugs.first()?.status == BugStatus::Introduced;
+        let (described, rest) =
+            bugs.split_at_checked(DESCRIBED_BUGS).filter(|_| !is_new).unwrap_or((bugs, &[]));
+        let mut lines: String = described.iter().map(line).collect();
+        if !rest.is_empty() {
+            let issues = rest.iter().filter_map(|bug| Some(format!("GH-{}", bug.issue?)));
+            let issues = issues.collect::<Vec<_>>().join(", ");
+            lines += &format!("\n  - {} more, which --json describes: {issues}", rest.len());
+        }
         Some(format!("Known bugs that {target} {verb}:{lines}"))
     });
     sections.collect::<Vec<_>>().join("\n")

@@ -1,7 +1,7 @@
 //! The calls that diagnosis makes: the agent, its node and the node's allocations.
 
 use super::{Client, ClientError};
-use crate::model::{Agent, AllocId, Allocation, Node, NodeId, RunRecord};
+use crate::model::{Agent, AllocId, Allocation, JobsByFeature, Node, NodeId, RunRecord};
 use crate::wire;
 
 /// A namespace that no cluster has, so only a rule for all namespaces grants it.
@@ -25,6 +25,12 @@ impl Client {
         let request = self.get(&["node", id.as_str(), "allocations"]);
         let listed = request.pages::<wire::allocation::Allocation>().await?;
         Ok(listed.into_iter().map(Into::into).collect())
+    }
+
+    /// Lacks the same namespaces as [`Self::node_allocations`].
+    pub(crate) async fn job_features(&self, id: &NodeId) -> Result<JobsByFeature, ClientError> {
+        let listed = self.get(&["node", id.as_str(), "allocations"]).pages().await?;
+        Ok(wire::features::jobs_by_feature(&listed))
     }
 
     /// Every allocation that the token can read, in less detail: their tasks' definitions are

@@ -49,7 +49,7 @@ pub use process::{
 };
 pub use query::AllocQuery;
 pub use redact::redact;
-pub use restart::{Disk, JobPlacement, RestartFacts, Servers, Unit};
+pub use restart::{Disk, Feature, JobPlacement, JobsByFeature, RestartFacts, Servers, Unit};
 pub use rollout::{
     Deployment, Evaluation, GroupStatus, JobListing, JobStatus, Reason, Rollout, RolloutState,
     UptimeTracker, explain,

@@ -1,6 +1,6 @@
 //! The facts that the upgrade gates need in addition to an ordinary observation.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -22,6 +22,33 @@ pub struct RestartFacts {
     pub servers: Result<Option<Servers>, String>,
     /// Executors whose socket file has been deleted, with its path. A new agent cannot reach them.
     pub unreachable: Result<BTreeMap<Pid, String>, String>,
+    /// `None` for the embedded agent, and in the snapshots of opsctl 0.1.0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub features: Option<Result<JobsByFeature, String>>,
+}
+
+/// The ids of the node's jobs that use each feature.
+pub type JobsByFeature = BTreeMap<Feature, BTreeSet<String>>;
+
+/// Something in a job that some release of Nomad breaks or removes.
+///
+/// Stored format: part of [`RestartFacts`], in snapshot files.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Feature {
+    Bridge,
+    /// Any network that CNI sets up, the bridge included.
+    Cni,
+    Connect,
+    Csi,
+    /// The fields that the `disconnect` block has replaced.
+    OldDisconnectFields,
+    StopOnDisconnect,
+    Template,
+    TemplateScript,
+    TemplateSignal,
+    /// A `vault` block in a task that has no workload identity for Vault.
+    VaultToken,
 }
 
 /// The systemd service that runs the agent.

@@ -10,7 +10,7 @@ use futures_util::{StreamExt, stream};
 use super::Surveyor;
 use crate::attribute::Analysis;
 use crate::client::JobRef;
-use crate::model::{Locality, Observation, Pid, Process, RestartFacts};
+use crate::model::{AgentKind, Locality, Observation, Pid, Process, RestartFacts};
 use crate::os;
 
 /// systemd may hang, and a disk may be a dead network mount.
@@ -40,16 +40,21 @@ impl Surveyor {
                 false => Ok(None),
             }
         };
+        let features = async {
+            let node = agent.node_id.as_ref().filter(|_| agent.kind == AgentKind::Nomad)?;
+            Some(client.job_features(node).await.map_err(|it| it.to_string()))
+        };
         let pid = process.pid();
-        let (unit, disks, unreachable, servers) = tokio::join!(
+        let (unit, disks, unreachable, servers, features) = tokio::join!(
             in_time(move || os::unit_of(&process)),
             in_time(move || folders.iter().map(disk).collect()),
             in_time(move || deleted_sockets(pid, &executors)),
             servers,
+            features,
         );
         let platform = std::env::consts::OS.to_owned();
         Arc::make_mut(observation).restart =
-            Some(RestartFacts { platform, unit, disks, servers, unreachable });
+            Some(RestartFacts { platform, unit, disks, servers, unreachable, features });
     }
 
     /// Fills in `departed` for the jobs of allocations that were live at `baseline` and are

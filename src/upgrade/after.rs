@@ -169,6 +169,7 @@ impl Baseline {
         let counted = self.report.findings.iter().filter(|_| fail_on == FailOn::New);
         counted.chain(&self.report.ignored).any(|old| {
             codes.contains(&old.code)
+                && old.severity > Severity::Info
                 && old.alloc_id.as_ref() == Some(&task.alloc_id)
                 && old.task.as_ref() == Some(&task.task)
         })

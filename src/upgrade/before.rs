@@ -4,18 +4,21 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::bugs::{BugStatus, KnownBug, Precondition, Table};
+use super::profile::{Precondition, Profile};
+use super::releases::{BugStatus, KnownBug, Step};
+use super::table::Table;
 use super::{FailOn, Version};
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::diagnose::{Report, Verdict};
 use crate::model::text::{count, list, size, span};
-use crate::model::{Agent, AgentKind, RestartFacts, Severity, Unchecked, Unit};
+use crate::model::{Agent, AgentKind, RestartFacts, Servers, Severity, Unchecked, Unit};
 
 /// Room for the agent to rewrite its state, and for a restarted task to get its folder.
 const LEAST_BYTES: u64 = 256 << 20;
 const LEAST_INODES: u64 = 1000;
 const SIGINT: u8 = 2;
 const SIGTERM: u8 = 15;
+const BUILT_IN_DRIVERS: [&str; 5] = ["docker", "exec", "java", "qemu", "raw_exec"];
 
 /// A later variant overrides an earlier one.
 ///
@@ -59,6 +62,18 @@ pub struct Reason {
     pub check: &'static str,
     pub verdict: Advice,
     pub summary: String,
+    /// The check passed, but a person should read this before the restart.
+    pub caution: bool,
+}
+
+impl Reason {
+    pub(super) fn new(check: &'static str, verdict: Advice, summary: String) -> Self {
+        Self { check, verdict, summary, caution: false }
+    }
+
+    pub(super) fn caution(check: &'static str, summary: String) -> Self {
+        Self { check, verdict: Advice::RestartInPlace, summary, caution: true }
+    }
 }
 
 /// Public format: `upgrade` in `doctor --json`.
@@ -82,17 +97,20 @@ impl Assessment {
 pub fn assess(report: &Report, target: &Version, fail_on: FailOn) -> Assessment {
     let (analysis, observation) = (&report.analysis, report.observation());
     let mut checks = vec![("faults", Ok(faults(report, fail_on)))];
-    let mut known_bugs = Vec::new();
+    let (mut known_bugs, mut reasons) = (Vec::new(), Vec::new());
     if let (Some(agent), Some(facts)) = (&observation.agent, &observation.restart) {
         let current = agent.version.parse().ok();
         let node = Node { analysis, agent, facts, current, target };
-        known_bugs = node.known_bugs();
+        if let Some(step) = node.step() {
+            (known_bugs, reasons) = (step.known_bugs(), step.reasons());
+        }
         checks.extend([
             ("executors", node.executors()),
             ("unit", node.unit()),
             ("shutdown", Ok(node.shutdown(&known_bugs))),
             ("servers", node.servers()),
             ("version", node.version()),
+            ("changes", node.features_are_known()),
             ("disk", node.disks()),
             ("memory", Ok(node.memory())),
         ]);
@@ -100,14 +118,11 @@ pub fn assess(report: &Report, target: &Version, fail_on: FailOn) -> Assessment 
         let why = "the snapshot lacks these facts: it was saved without --target-version";
         checks.push(("unit", Err(why.to_owned())));
     }
-    let mut reasons = Vec::new();
     for (check, checked) in checks {
         let found = checked.unwrap_or_else(|why| vec![(Advice::Unknown, why)]);
-        reasons.extend(found.into_iter().map(|(verdict, summary)| Reason {
-            check,
-            verdict,
-            summary,
-        }));
+        reasons.extend(
+            found.into_iter().map(|(verdict, summary)| Reason::new(check, verdict, summary)),
+        );
     }
     let is_empty = report.analysis.attribution.runs.is_empty()
         && observation.listed().iter().all(|allocation| allocation.client_status.is_finished());
@@ -115,7 +130,7 @@ pub fn assess(report: &Report, target: &Version, fail_on: FailOn) -> Assessment 
         reason.verdict = Advice::RestartInPlace;
         reason.summary.insert_str(0, "the node is empty, so no task is affected: ");
     }
-    reasons.sort_by_key(|reason| std::cmp::Reverse(reason.verdict));
+    reasons.sort_by_key(|reason| std::cmp::Reverse((reason.verdict, reason.caution)));
     let verdict = reasons.first().map_or(Advice::Unknown, |reason| reason.verdict);
     Assessment { verdict, target_version: target.clone(), reasons, known_bugs }
 }
@@ -144,6 +159,11 @@ fn faults(report: &Report, fail_on: FailOn) -> Found {
         found.push((Advice::Unknown, "not all of the node could be checked".to_owned()));
     }
     or_passed(found, "the agent and the kernel agree".to_owned())
+}
+
+fn oldest(servers: &Servers) -> Option<Version> {
+    // `None` is the least, so one version that cannot be parsed makes the oldest unknown.
+    servers.versions.values().map(|it| it.parse().ok()).min().flatten()
 }
 
 struct Node<'a> {
@@ -269,11 +289,9 @@ impl Node<'_> {
             let note = "the agent is a server itself: restart one server at a time";
             return only(Advice::RestartInPlace, note);
         }
-        let versions = || servers.versions.values();
-        // `None` is the least, so one version that cannot be parsed makes the oldest unknown.
-        let oldest = versions().map(|it| it.parse::<Version>().ok()).min().flatten();
-        let oldest =
-            oldest.ok_or(format!("cannot parse the servers' versions: {}", list(versions())))?;
+        let unparsed =
+            || format!("cannot parse the servers' versions: {}", list(servers.versions.values()));
+        let oldest = oldest(servers).ok_or_else(unparsed)?;
         if oldest.series() < self.target.series() {
             return fix(format!("a server runs {oldest}; upgrade the servers before the clients"));
         }
@@ -288,21 +306,14 @@ impl Node<'_> {
             let why = "an older agent may need an empty data folder";
             return only(Advice::DrainFirst, format!("{target} is a downgrade, and {why}"));
         }
-        let mut notes = Vec::new();
-        if self.is_nomad() {
-            let ((major, minor), to) = (current.series(), target.series());
-            if to.0 == major && to.1 - minor > 2 {
-                let steps = format!("{current} to {target} spans {} minor releases", to.1 - minor);
-                notes.push(format!("{steps}, and Nomad aims to be compatible across only two"));
-            }
-            if let Some(end) = Table::load().ends_before(target) {
-                let cure = "read Nomad's changelog for the rest";
-                notes.push(format!(
-                    "{target} is newer than the table of known bugs, which ends at {end}; {cure}"
-                ));
-            }
+        Ok(Found::new())
+    }
+
+    fn features_are_known(&self) -> Checked {
+        match &self.facts.features {
+            Some(Err(why)) => Err(format!("cannot read which features the jobs use: {why}")),
+            _ => Ok(Found::new()),
         }
-        Ok(notes.into_iter().map(|note| (Advice::RestartInPlace, note)).collect())
     }
 
     fn disks(&self) -> Checked {
@@ -344,26 +355,37 @@ impl Node<'_> {
         or_passed(runs.filter_map(above).collect(), passed.to_owned())
     }
 
-    fn known_bugs(&self) -> Vec<KnownBug> {
-        let Some(current) = self.current.as_ref().filter(|_| self.is_nomad()) else {
-            return Vec::new();
-        };
+    /// `None` for the embedded agent, and if the agent's version is unknown.
+    fn step(&self) -> Option<Step<'_>> {
+        let from = self.current.as_ref().filter(|_| self.is_nomad())?;
         let tasks =
             || self.analysis.observation.listed().iter().flat_map(|allocation| &allocation.tasks);
-        let uses = |driver| tasks().any(|task| task.driver == driver);
-        let is_server = matches!(&self.facts.servers, Ok(Some(servers)) if servers.include_agent);
+        let drivers = || tasks().map(|task| &*task.driver).filter(|driver| !driver.is_empty());
+        let uses = |driver| drivers().any(|it| it == driver);
+        let servers = self.facts.servers.as_ref().ok().and_then(Option::as_ref);
         let preconditions = [
             (Precondition::Linux, self.facts.platform == "linux"),
             (Precondition::Windows, self.facts.platform == "windows"),
             (Precondition::Systemd, self.service().is_some()),
-            (Precondition::Server, is_server),
+            (Precondition::Server, servers.is_some_and(|it| it.include_agent)),
             (Precondition::Acls, self.agent.acls),
             (Precondition::DrainOnShutdown, self.drains_for().is_some()),
             (Precondition::RawExec, uses("raw_exec")),
             (Precondition::Exec, uses("exec")),
+            (Precondition::Exec2, uses("exec2")),
             (Precondition::Docker, uses("docker")),
+            (Precondition::Qemu, uses("qemu")),
+            (Precondition::ExternalDriver, drivers().any(|it| !BUILT_IN_DRIVERS.contains(&it))),
+            (Precondition::Isolation, drivers().any(|it| !matches!(it, "raw_exec" | "qemu"))),
         ];
-        let present = preconditions.into_iter().filter_map(|(it, holds)| holds.then_some(it));
-        Table::load().between(current, self.target, &present.collect::<Vec<_>>())
+        let holds = preconditions.into_iter().filter_map(|(it, holds)| holds.then_some(it));
+        let features = self.facts.features.as_ref().and_then(|it| it.as_ref().ok());
+        Some(Step {
+            table: Table::load(),
+            from,
+            to: self.target,
+            servers: servers.filter(|it| !it.include_agent).and_then(oldest),
+            node: Profile { holds: holds.collect(), features },
+        })
     }
 }

@@ -3,7 +3,11 @@
 
 mod after;
 mod before;
-mod bugs;
+mod profile;
+mod releases;
+#[cfg(test)]
+mod releases_tests;
+mod table;
 mod task;
 #[cfg(test)]
 mod tests;
@@ -11,6 +15,6 @@ mod version;
 
 pub use self::after::{Baseline, Comparison, FailOn, NodeChange, OldExecutor};
 pub use self::before::{Advice, Assessment, Reason, assess};
-pub use self::bugs::{BugStatus, KnownBug};
+pub use self::releases::{BugStatus, KnownBug};
 pub use self::task::{TaskComparison, TaskResult};
 pub use self::version::Version;

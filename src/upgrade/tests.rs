@@ -30,6 +30,7 @@ fn node() -> Stage {
         disks: Ok(vec![Disk { path: "/data".into(), free_bytes: 1 << 30, free_inodes: None }]),
         servers: Ok(Some(Servers { versions, include_agent: false })),
         unreachable: Ok([].into()),
+        features: Some(Ok([].into())),
     });
     stage
 }
@@ -63,7 +64,7 @@ fn objections(change: impl FnOnce(&mut Stage)) -> (Advice, Vec<&'static str>) {
 fn each_hazard_is_named_by_its_own_check() {
     use Advice::*;
     type Hazard = fn(&mut Stage);
-    let hazards: [(Hazard, Advice, &str); 14] = [
+    let hazards: [(Hazard, Advice, &str); 15] = [
         (|it| it.kill(20), FixFirst, "faults"),
         (
             |it| facts(it).unreachable = Ok([(Pid(20), "/tmp/p".into())].into()),
@@ -81,6 +82,7 @@ fn each_hazard_is_named_by_its_own_check() {
         (|it| agent(it).version = "2.0.0".into(), DrainFirst, "version"),
         (|it| facts(it).disks.as_mut().unwrap()[0].free_bytes = 1 << 20, FixFirst, "disk"),
         (|it| facts(it).disks.as_mut().unwrap()[0].free_inodes = Some(9), FixFirst, "disk"),
+        (|it| facts(it).features = Some(Err("timed out".into())), Unknown, "changes"),
         (|it| it.get(21).memory_bytes = 65 << 20, FixFirst, "memory"),
     ];
     assert_eq!(objections(|_| {}), (RestartInPlace, vec![]));
@@ -141,6 +143,23 @@ fn old_faults_can_be_let_through_but_not_a_frozen_executor() {
     assert_eq!(assessed(&stage, "1.11.3", FailOn::New).verdict, Advice::RestartInPlace);
     stage.get(30).state = crate::model::ProcessState::Stopped;
     assert_eq!(assessed(&stage, "1.11.3", FailOn::New).verdict, Advice::FixFirst);
+}
+
+#[test]
+fn a_finding_that_is_information_fails_neither_gate() {
+    let mut stage = node();
+    let baseline = baseline(&stage);
+    let mut report = stage.report();
+    stage.kill(20);
+    let fault = stage.report().findings.remove(0);
+    let target = "1.11.3".parse().unwrap();
+    let mut verdicts = |severity| {
+        report.findings = vec![crate::model::Finding { severity, ..fault.clone() }];
+        let after = baseline.compare(&report, None, FailOn::Any).unwrap();
+        (assess(&report, &target, FailOn::Any).verdict, after.verdict)
+    };
+    assert_eq!(verdicts(Severity::Info), (Advice::RestartInPlace, Verdict::Healthy));
+    assert_eq!(verdicts(Severity::Warning), (Advice::FixFirst, Verdict::Warnings));
 }
 
 fn baseline(stage: &Stage) -> Baseline {

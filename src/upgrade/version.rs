@@ -20,6 +20,11 @@ impl Version {
         (self.0.major, self.0.minor)
     }
 
+    /// Whether `other` is this release, or one of its prereleases.
+    pub(super) fn is_release_of(&self, other: &Self) -> bool {
+        (self.series(), self.0.patch) == (other.series(), other.0.patch)
+    }
+
     /// Whether this version has a change, given the first release of each series that got it. For
     /// example, 1.9.0 lacks a fix that came in 1.9.2 and 1.8.6, although it is newer than 1.8.6.
     pub(super) fn has_change_of(&self, releases: &[Self]) -> bool {

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod allocation;
 pub mod cluster;
+pub(crate) mod features;
 pub mod job;
 mod lenient;
 pub mod node;
