@@ -26,13 +26,13 @@ mod release;
 mod source;
 mod stand_in;
 mod tui;
+mod unparsed;
 mod waiting;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{Parser, Subcommand};
 use opsctl::remedy::AuditLog;
 
 use self::connection::Connection;
@@ -148,30 +148,6 @@ fn parse_and_run() -> (Console, CommandResult) {
             let (console, audit) = (Console::new(json), AuditLog::new(audit_log));
             (console, run(command, &Context { console, read_only, audit, connection }))
         }
-        Err(error) => unparsed(&error),
+        Err(error) => unparsed::answer(&error),
     }
-}
-
-/// Help, the version, or wrong usage. clap would exit 2 for that, which here means critical.
-fn unparsed(error: &clap::Error) -> (Console, CommandResult) {
-    let json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
-    // clap's message for a missing command lists the hidden ones too.
-    let is_bare = error.kind() == ErrorKind::MissingSubcommand
-        && !std::env::args_os().skip(1).any(|word| Cli::command().find_subcommand(word).is_some());
-    let outcome = if json && is_bare {
-        Err(Failure::usage("a command is required", "see --help"))
-    } else if json && error.use_stderr() {
-        let rendered = error.to_string();
-        let first = rendered.split("\n\n").next().unwrap_or_default();
-        let message = first.trim_start_matches("error: ").split_whitespace().collect::<Vec<_>>();
-        Err(Failure::usage(message.join(" "), "see --help"))
-    } else {
-        // If the terminal is gone, the error cannot be reported anywhere.
-        let _ = match is_bare {
-            true => Cli::command().write_help(&mut std::io::stderr()),
-            false => error.print(),
-        };
-        Ok(if error.use_stderr() { Exit::Usage } else { Exit::Ok })
-    };
-    (Console::new(json), outcome)
 }

@@ -2,7 +2,7 @@
 
 mod gate;
 mod gate_text;
-mod nagios;
+pub(super) mod nagios;
 mod prometheus;
 
 use std::path::PathBuf;
@@ -108,22 +108,27 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
             (found.report.error, exit) = (Some(problem), Exit::Failed);
         }
     }
-    let shown =
-        context.console.json.then_some(Format::Json).or(args.output.is_none().then_some(format));
+    let is_failure = matches!(exit, Exit::Failed | Exit::Usage);
+    // A monitor reads only stdout, so it must find a failure there.
+    let alerts = format == Format::Nagios && is_failure;
+    let is_quiet = args.quiet && !alerts;
+    let unsaved = (args.output.is_none() || alerts).then_some(format);
+    let shown = context.console.json.then_some(Format::Json).or(unsaved);
     let (observation, report) = (found.report.observation(), &found.report);
     let has_nothing =
         observation.processes.is_empty() && observation.agent.is_none() && report.error.is_some();
-    match shown.filter(|_| !args.quiet) {
+    match shown.filter(|_| !is_quiet) {
         Some(Format::Text) if has_nothing => {}
         Some(format) => context.console.say(render(format, context, &found)),
         None => {}
     }
-    let is_in_report = matches!(shown, Some(Format::Json | Format::Nagios)) && !args.quiet;
-    let must_be_told = !args.quiet || matches!(exit, Exit::Failed | Exit::Usage);
+    let is_in_report = matches!(shown, Some(Format::Json | Format::Nagios)) && !is_quiet;
+    let must_be_told = !is_quiet || is_failure;
     if let Some(problem) = report.error.as_ref().filter(|_| must_be_told && !is_in_report) {
         context.console.problem(problem);
     }
-    Ok(exit)
+    // A plugin has the codes 0 to 3 alone, and exits with the status that it prints.
+    Ok(if format == Format::Nagios { found.verdict().into() } else { exit })
 }
 
 fn render(format: Format, context: &Context, found: &Examination) -> String {

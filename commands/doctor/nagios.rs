@@ -1,10 +1,21 @@
-//! The report as a Nagios plugin prints it. `doctor`'s exit codes already follow that convention.
+//! The report as a Nagios plugin prints it.
 
 use opsctl::diagnose::{Report, Verdict};
-use opsctl::model::Severity;
 use opsctl::model::text::printable;
+use opsctl::model::{Problem, Severity};
 
-use crate::commands::findings;
+use crate::commands::console::Console;
+use crate::commands::{Exit, findings};
+
+/// Answers a command line that could not be parsed.
+pub(in crate::commands) fn refuse(console: Console, problem: Problem) -> Exit {
+    console.say(render(
+        &Report { error: Some(problem), ..Report::default() },
+        Verdict::Incomplete,
+        None,
+    ));
+    Verdict::Incomplete.into()
+}
 
 /// `gate` is the line that an upgrade gate has to say, which comes first.
 pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) -> String {

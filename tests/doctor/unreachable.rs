@@ -123,6 +123,40 @@ fn monitoring_hears_of_a_failure_in_its_own_format() {
     });
 }
 
+#[test]
+fn a_nagios_plugin_exits_3_for_wrong_usage_and_nothing_else_does() {
+    isolated(|lab| {
+        let lab = lab.with("OPSCTL_ADDR", format!("unix://{}/none.sock", lab.dir().display()));
+        let run = |lab: &Lab, words: &str| lab.opsctl(&words.split(' ').collect::<Vec<_>>());
+        let unknown = |lab: &Lab, words: &str, cause: &str| {
+            let said = run(lab, words).exits(3).stdout;
+            let first = said.lines().next().unwrap_or_default();
+            assert!(first.starts_with("OPSCTL UNKNOWN - ") && first.contains(cause), "{said}");
+            assert_eq!(said.matches('|').count(), 1, "{said}");
+        };
+        for (words, cause) in [
+            ("doctor --format nagios --tiemout 8s", "--tiemout"),
+            ("doctor --timeout a|b --format=nagios", "--timeout"),
+            ("--format nagios doctor", "--format"),
+            ("--namespace job doctor --format nagios --fail-on new", "--baseline"),
+            ("docter --format nagios", "docter"),
+            ("doctor --format nagios --from none.json", "none.json"),
+            ("doctor --format nagios --baseline none.json --quiet --output out", "none.json"),
+            ("doctor --format nagios --output none/out", "none/out"),
+        ] {
+            unknown(&lab, words, cause);
+        }
+        unknown(&lab.with("OPSCTL_ADDR", "ftp://x"), "doctor --format nagios", "OPSCTL_ADDR");
+        unknown(&lab.with("OPSCTL_READ_ONLY", "maybe"), "doctor --format nagios", "maybe");
+        assert!(run(&lab, "doctor --format nagios --json -x").exits(3).json()["error"].is_object());
+
+        run(&lab, "doctor --format nagios --help").exits(0).says("Usage:");
+        for words in ["doctor -x", "doctor --from none.json", "reap --format nagios"] {
+            assert_eq!(run(&lab, words).exits(64).stdout, "");
+        }
+    });
+}
+
 /// Only in a network of its own is the default port certain to be nobody's.
 #[test]
 fn with_no_address_it_says_what_it_tried_and_will_not_guess_between_two() {
