@@ -22,7 +22,7 @@ pub use self::pinned::{own_identity, wait_for_exits};
 pub use self::system::descendants::Descendants;
 pub use self::system::file::{alias_program, real_path, replace_file};
 pub(crate) use self::system::file::{
-    default_audit_log, open_own_log, rename_over, truncate, try_lock, unlock,
+    default_audit_log, open_own_log, open_without_waiting, rename_over, truncate, try_lock, unlock,
 };
 pub(crate) use self::system::holdings::HoldingsReader;
 pub use self::system::holdings::is_port_taken;

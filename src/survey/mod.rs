@@ -4,7 +4,7 @@ mod api;
 mod candidates;
 mod connect;
 mod locality;
-
+mod pid_file;
 mod processes;
 mod restart;
 pub mod stored;
@@ -15,6 +15,7 @@ use std::time::Duration;
 
 pub use self::candidates::add_cgroups_of_bystanders;
 pub use self::connect::Target;
+pub use self::pid_file::{PidFile, PidFileStatus};
 pub use self::processes::Depth;
 pub use self::surveyor::Surveyor;
 use crate::diagnose::{Options, Report, Suspicions, diagnose};

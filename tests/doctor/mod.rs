@@ -1,4 +1,5 @@
-//! `doctor` without a working agent: saved snapshots, and things that are not agents.
+//! `doctor` without a working agent: saved snapshots, PID files, and things that are not agents.
 
+mod pid_files;
 mod snapshots;
 mod unreachable;

@@ -46,6 +46,11 @@ pub(crate) fn open_own_log(path: &Path) -> io::Result<File> {
     Ok(file)
 }
 
+/// Opens for reading. Neither this nor a read waits if the path has become a FIFO or a terminal.
+pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
+    File::options().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}
+
 /// Locks the file until it is closed, without keeping anybody from reading or writing it.
 /// `false`: somebody else has the lock.
 pub(crate) fn try_lock(file: &File) -> io::Result<bool> {

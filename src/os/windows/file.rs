@@ -116,6 +116,11 @@ pub(super) fn for_writing(file: &File) -> io::Result<File> {
     file.seek(SeekFrom::End(0)).map(|_| file)
 }
 
+/// Opens for reading. Pipes are not in the file system here, so a file cannot become one.
+pub(crate) fn open_without_waiting(path: &Path) -> io::Result<File> {
+    File::open(path)
+}
+
 /// The absolute path, free of links, and spelt as other programs expect it: `cmd.exe` cannot work
 /// in a folder that begins with `\\?\`.
 pub fn real_path(path: &Path) -> io::Result<PathBuf> {

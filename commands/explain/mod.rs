@@ -1,20 +1,23 @@
 //! `opsctl explain`
 
+mod file;
+
 use std::path::PathBuf;
 
 use clap::ArgGroup;
 use opsctl::diagnose::{Explanation, Report, Verdict, explain};
-use opsctl::model::text::{list, shorten, span};
+use opsctl::model::text::{list, printable, shorten, span};
 use opsctl::model::{Finding, LockState, Observation, Pid, Process, Unchecked};
 use opsctl::os;
 use opsctl::survey::Depth;
 use serde_json::{Value, json};
 
+use self::file::Content;
 use super::document::Document;
 use super::source::Source;
 use super::{CommandResult, Context, Failure, console, findings, processes};
 
-/// Say who owns a process, port or file lock, how that is known, and what to do
+/// Say who owns a process, port, file lock or PID file, how that is known, and what to do
 ///
 /// Exits 1 or 2 if there is a warning or a critical finding about it.
 #[derive(clap::Args)]
@@ -28,7 +31,8 @@ pub(super) struct Args {
     #[arg(long, value_name = "N")]
     port: Option<u16>,
 
-    /// The processes that hold, or wait for, a lock on this file
+    /// The processes that hold, or wait for, a lock on this file, and the one that it names if it is
+    /// a PID file
     #[arg(long, value_name = "PATH")]
     file: Option<PathBuf>,
 
@@ -37,10 +41,25 @@ pub(super) struct Args {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> CommandResult {
+    // Read first, so that the process that wrote it is in the survey if it still runs.
+    let content = args.file.as_deref().filter(|_| args.source.from.is_none()).map(Content::read);
     let mut report = args.source.survey(context, Depth::Everyone)?;
     let observation = &*report.analysis.observation;
-    let holders = args.holders(observation);
-    report.unchecked.extend(holders.is_empty().then(|| args.unseen(observation)).flatten());
+    let claim = content.as_ref().and_then(|it| it.claim(observation, &mut report.unchecked));
+    let named = claim.as_ref().filter(|claim| claim.status.is_some()).map(|claim| claim.pid);
+    let holders = args.holders(observation, args.pid.or(named));
+    if holders.is_empty() {
+        if let Some(path) =
+            args.file.as_ref().filter(|_| content.as_ref().is_some_and(Content::is_missing))
+        {
+            let hint = "check the path; no process was seen to have a lock on a deleted file there";
+            return Err(Failure::usage(format!("{} does not exist", path.display()), hint));
+        }
+        report.unchecked.extend(content.as_ref().and_then(Content::unreadable));
+    }
+    if holders.iter().all(|(_, holds)| holds.is_empty()) {
+        report.unchecked.extend(args.unseen(observation, claim.is_some()));
+    }
 
     let explained: Vec<_> =
         holders.into_iter().map(|(it, holds)| (explain(&report, it), holds)).collect();
@@ -55,7 +74,9 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     }
 
     if !context.console.json {
-        let mut blocks: Vec<_> = explained.iter().map(|it| as_text(observation, it)).collect();
+        let summary = claim.iter().map(|claim| printable(&claim.summary).into_owned());
+        let mut blocks: Vec<_> =
+            summary.chain(explained.iter().map(|it| as_text(observation, it))).collect();
         blocks.extend(explained.is_empty().then(|| args.nobody(&report)));
         let incidents = report.incidents().filter(|it| it.findings.iter().any(|it| is_about(&it)));
         blocks.extend(incidents.map(|incident| findings::incident(context, incident)));
@@ -65,16 +86,18 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         report.error.iter().for_each(|problem| context.console.problem(problem));
     }
     let holders: Value = explained.iter().map(|it| as_json(observation, it)).collect();
-    let body = json!({ "processes": holders, "findings": about });
+    let body = json!({ "processes": holders, "findings": about, "pid_file": claim });
     context.console.conclude(Document::new(&report, body), Ok(verdict.into()))
 }
 
 impl Args {
-    /// Each with what it holds of the subject.
-    fn holders<'a>(&self, observation: &'a Observation) -> Vec<(&'a Process, Vec<String>)> {
-        // A deleted file cannot be resolved, but can still be locked.
-        let resolve = |it: &PathBuf| it.canonicalize().or_else(|_| std::path::absolute(it)).ok();
-        let file = self.file.as_ref().and_then(resolve);
+    /// The process `named` and the subject's holders, each with what it holds of the subject.
+    fn holders<'a>(
+        &self,
+        observation: &'a Observation,
+        named: Option<Pid>,
+    ) -> Vec<(&'a Process, Vec<String>)> {
+        let file = self.file.as_deref().map(file::resolve);
         // In a container the same path names another file. A snapshot's files are not at hand.
         let path = file.as_ref().and_then(|it| it.to_str()).filter(|_| self.source.from.is_none());
         let id = path.and_then(|path| os::file_id_for(observation.host.observer, path).ok());
@@ -97,7 +120,7 @@ impl Args {
                 LockState::Waiting => format!("waits for the lock on {}", lock.path),
             });
             let holds: Vec<_> = ports.chain(locks).collect();
-            (Some(process.pid()) == self.pid || !holds.is_empty()).then_some((process, holds))
+            (Some(process.pid()) == named || !holds.is_empty()).then_some((process, holds))
         };
         observation.processes.iter().filter_map(holder).collect()
     }
@@ -112,7 +135,7 @@ impl Args {
     }
 
     /// Says why a holder may exist although none was found.
-    fn unseen(&self, observation: &Observation) -> Option<Unchecked> {
+    fn unseen(&self, observation: &Observation, is_pid_file: bool) -> Option<Unchecked> {
         let hidden = || {
             let who = observation.host.platform.superuser();
             format!("it is taken, by a process that cannot be seen from here; run as {who}")
@@ -126,6 +149,8 @@ impl Args {
             (Some(port), _) => os::is_port_taken(port).then(hidden),
             (None, Some(file)) => match os::is_locked(file) {
                 Some(is_locked) => is_locked.then(hidden),
+                // Its content is the answer that was asked for.
+                None if is_pid_file => None,
                 None => Some("this system does not show who has a file locked".to_owned()),
             },
         };
