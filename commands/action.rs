@@ -63,6 +63,9 @@ impl Attempt {
             context.may_act()?;
         }
         let mut surveyor = Surveyor::new(context.connection.target()?);
+        if let Action::Reap(reap) = &action {
+            surveyor.server.clone_from(&reap.server);
+        }
         let spinner = console.spinner("looking at the node");
         *report = surveyor.survey(&Options::default()).await;
         action.read_cluster(&mut surveyor, report).await;

@@ -55,7 +55,11 @@ pub(super) fn page(report: &Report, blocks: impl IntoIterator<Item = String>) ->
 }
 
 /// One entry: the headline, the other findings of the run, the evidence and the next command.
-pub(super) fn incident(context: &Context, Incident { headline, findings }: Incident) -> String {
+pub(super) fn incident(
+    context: &Context,
+    report: &Report,
+    Incident { headline, findings }: Incident,
+) -> String {
     let mut lines = vec![self::headline(context, headline.severity, &headline.summary)];
     let mut field = |name: &str, values: Vec<String>| {
         for (at, value) in values.iter().enumerate() {
@@ -64,10 +68,13 @@ pub(super) fn incident(context: &Context, Incident { headline, findings }: Incid
     };
     let ids: Vec<_> = findings.iter().map(|finding| finding.id.as_str()).collect();
     field("findings", ids.chunks(3).map(|ids| ids.join("  ")).collect());
+    let began = findings.iter().filter_map(|it| it.began).min();
+    let began = began.map(|time| format!("began {} ago", span(report.observation().since(time))));
+    let age = headline.age_seconds.map(|age| format!("age {}", span(Duration::from_secs(age))));
     let place = [
         headline.alloc_id.as_ref().map(|id| format!("allocation {}", id.short())),
         headline.namespace.as_ref().map(|namespace| format!("namespace {namespace}")),
-        headline.age_seconds.map(|age| format!("age {}", span(Duration::from_secs(age)))),
+        began.or(age),
     ];
     let place: Vec<_> = place.into_iter().flatten().collect();
     field("about", place.chunks(3).map(|place| place.join(", ")).collect());
@@ -109,6 +116,9 @@ pub(super) fn counts(report: &Report) -> String {
         count(runs.len(), "run"),
         count(processes, "process")
     );
+    if let notes @ 1.. = report.notes().count() {
+        counts += &format!("; {}", count(notes, "note"));
+    }
     if !report.ignored.is_empty() {
         counts += &format!("; {} ignored", count(report.ignored.len(), "finding"));
     }
@@ -120,7 +130,7 @@ pub(super) fn counts(report: &Report) -> String {
 
 /// The whole report.
 pub(super) fn report(context: &Context, report: &Report) -> String {
-    let incidents = report.incidents().map(|entry| incident(context, entry));
+    let incidents = report.entries().map(|entry| incident(context, report, entry));
     let verdict = verdict(context, report.verdict(), None, &counts(report));
     let page = page(report, incidents.chain([unchecked(context, report), verdict]));
     let is_clean = report.findings.is_empty() && report.unchecked.is_empty();

@@ -1,6 +1,7 @@
 //! `opsctl reap`
 
 use clap::ArgGroup;
+use opsctl::client::Address;
 use opsctl::model::{FindingId, Pid};
 use opsctl::remedy::{Action, Reap, Selection};
 
@@ -35,6 +36,10 @@ pub(super) struct Args {
     #[arg(long)]
     force: bool,
 
+    /// If the node's agent is down or cut off, ask this Nomad server whether a run is unwanted
+    #[arg(long, value_name = "ADDRESS")]
+    server: Option<Address>,
+
     #[command(flatten)]
     consent: Consent,
 }
@@ -45,6 +50,10 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
         None if args.all => Selection::All { limit: args.max_victims },
         None => Selection::Findings(args.findings.into_iter().map(FindingId).collect()),
     };
-    action::perform(Action::Reap(Reap { selection, force: args.force }), args.consent, context)
-        .await
+    action::perform(
+        Action::Reap(Reap { selection, force: args.force, server: args.server }),
+        args.consent,
+        context,
+    )
+    .await
 }

@@ -9,6 +9,7 @@ mod architecture;
 mod demo;
 mod doctor;
 mod fleet;
+mod health;
 mod jobs;
 mod nomad;
 mod packaging;

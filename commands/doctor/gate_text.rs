@@ -17,7 +17,8 @@ const DESCRIBED_BUGS: usize = 5;
 /// The whole report, which ends in the one verdict.
 pub(super) fn report(context: &Context, found: &Examination) -> String {
     let report = &found.report;
-    let mut blocks: Vec<_> = report.incidents().map(|it| findings::incident(context, it)).collect();
+    let mut blocks: Vec<_> =
+        report.incidents().map(|it| findings::incident(context, report, it)).collect();
     if let Some(assessment) = &found.before {
         blocks.extend([bugs(assessment), reasons(context, assessment)]);
     }

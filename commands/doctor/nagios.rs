@@ -26,7 +26,7 @@ pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) ->
         Verdict::Incomplete => "UNKNOWN",
     };
     let incidents =
-        report.incidents().map(|it| format!("{}: {}", it.headline.id, it.headline.summary));
+        report.entries().map(|it| format!("{}: {}", it.headline.id, it.headline.summary));
     let gaps = report.unchecked.iter().filter(|entry| entry.in_scope);
     let gaps = gaps.map(|gap| format!("unchecked: {}: {}", gap.what, gap.reason));
     let unknowns: Vec<_> = report.error.iter().map(ToString::to_string).chain(gaps).collect();

@@ -78,8 +78,8 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         let mut blocks: Vec<_> =
             summary.chain(explained.iter().map(|it| as_text(observation, it))).collect();
         blocks.extend(explained.is_empty().then(|| args.nobody(&report)));
-        let incidents = report.incidents().filter(|it| it.findings.iter().any(|it| is_about(&it)));
-        blocks.extend(incidents.map(|incident| findings::incident(context, incident)));
+        let incidents = report.entries().filter(|it| it.findings.iter().any(|it| is_about(&it)));
+        blocks.extend(incidents.map(|incident| findings::incident(context, &report, incident)));
         let gaps = report.unchecked.iter().filter(|entry| entry.in_scope);
         blocks.extend(gaps.map(|gap| findings::unchecked_line(context, gap)));
         context.console.say(findings::page(&report, blocks));

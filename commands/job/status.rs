@@ -45,7 +45,10 @@ async fn list(session: &Session, console: Console) -> CommandResult {
 
 async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
     let job = session.find_job(id).await?;
-    let mut allocations = session.client.job_allocations((&job).into()).await?;
+    let (client, name) = (&session.client, (&job).into());
+    let (mut allocations, unplaced) =
+        tokio::try_join!(client.job_allocations(name), client.unplaced(name))?;
+    let unplaced = if job.stopped { Default::default() } else { unplaced };
     allocations.sort_by_key(|it| (!it.is_wanted(), Reverse(it.created), it.name.clone()));
 
     let state = status(&job.status, job.stopped);
@@ -57,7 +60,14 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
         let runs =
             |it: &&Allocation| it.group == group.name && it.client_status == ClientStatus::Running;
         let running = allocations.iter().filter(runs).count();
-        lines.push(format!("group {}: count {}, {running} running", group.name, group.count));
+        let why =
+            unplaced.get(&group.name).map(|why| format!("; the rest cannot be placed: {why}"));
+        lines.push(format!(
+            "group {}: count {}, {running} running{}",
+            group.name,
+            group.count,
+            why.unwrap_or_default()
+        ));
     }
     let mut text = console::lines(&lines);
     if !allocations.is_empty() {
@@ -74,7 +84,7 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
         text += &format!("\n{troubles}");
     }
     let allocations: Value = allocations.iter().map(describe).collect();
-    let body = json!({"job": job, "allocations": allocations});
+    let body = json!({"job": job, "allocations": allocations, "unplaced": unplaced});
     console.finish(Document::about(Some(session), body), Ok(text))
 }
 

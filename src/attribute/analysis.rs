@@ -96,6 +96,15 @@ impl Analysis {
         self.allocation(&task.alloc)?.task(&task.name)
     }
 
+    /// The runs of all its tasks.
+    pub(crate) fn runs_in<'a>(
+        &'a self,
+        allocation: &'a Allocation,
+    ) -> impl Iterator<Item = &'a Run> {
+        let tasks = allocation.tasks.iter();
+        tasks.flat_map(move |task| self.attribution.runs_of(&TaskRef::of(allocation, task)))
+    }
+
     /// Whether the API has said that there is no such allocation.
     pub fn is_gone(&self, id: &AllocId) -> bool {
         self.observation.unlisted.get(id) == Some(&Unlisted::Gone)

@@ -12,6 +12,7 @@ mod analysis;
 mod claims;
 mod evidence;
 mod family;
+mod origin;
 
 pub(crate) mod reading;
 mod records;

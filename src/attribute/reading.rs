@@ -5,7 +5,7 @@
 
 use super::evidence::{is_uuid, undeleted};
 use super::workload::{self, is_agent, is_helper};
-use crate::model::{Observation, Pid, Process, ProcessTree};
+use crate::model::{CgroupPath, Observation, Pid, Process, ProcessTree};
 
 /// Which processes can be passed over, unless they descend from a member of a run.
 pub(crate) enum Shortcut {
@@ -42,6 +42,21 @@ pub(crate) fn allocation_folder_of(path: &str) -> Option<String> {
 /// Every agent names a task's cgroup with a UUID. That proves nothing, but it rules out the rest.
 pub(crate) fn may_be_task_cgroup(path: &str) -> bool {
     path.split(['/', '.']).any(is_uuid)
+}
+
+/// The cgroups directly under which the agent makes those of its tasks.
+pub(crate) fn cgroup_parents(observation: &Observation) -> Vec<CgroupPath> {
+    workload::of(observation).iter().flat_map(|it| it.cgroup_parents(observation)).collect()
+}
+
+/// The UUID that begins the name of a task's cgroup, or a path inside the allocation folder.
+pub(crate) fn allocation_in(name: &str) -> Option<&str> {
+    name.split(['.', '/']).next().filter(|id| is_uuid(id))
+}
+
+/// Whether an agent gives a file of this path to a task as standard output or standard error.
+pub(crate) fn is_task_output(path: &str) -> bool {
+    workload::ALL.iter().filter_map(|it| it.task_file(undeleted(path))).any(|file| file.is_output)
 }
 
 /// Whether its namespaces can matter.

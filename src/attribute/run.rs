@@ -48,7 +48,7 @@ pub struct Run {
 pub enum Supervision {
     /// Its executor runs, and is not known to be cut off from the agent.
     Supervised,
-    /// Its executor is stopped.
+    /// Its executor is stopped, or is in a frozen cgroup.
     Frozen,
     /// Its executor runs, but the agent has no connection to it or record of it.
     Unmanaged,
@@ -156,8 +156,18 @@ impl fmt::Display for Link {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ambiguous {
     pub members: Vec<Member>,
-    pub orphaned: RunId,
+    /// `None`: it would be a run of which nothing else is left.
+    pub orphaned: Option<RunId>,
     pub healthy: RunId,
+}
+
+impl Ambiguous {
+    /// `the orphaned run 4f2a9c1e`
+    pub(crate) fn earlier_run(&self) -> String {
+        self.orphaned
+            .as_ref()
+            .map_or("an earlier run".to_owned(), |id| format!("the orphaned run {id}"))
+    }
 }
 
 /// Nomad's log collector for one task.

@@ -7,9 +7,10 @@ use std::collections::HashMap;
 
 use super::evidence::{Fingerprint, Owner, claimed_task};
 use super::family::Family;
+use super::origin::{Origin, origin};
 use super::scope::Scope;
 use super::{Ambiguous, Link, Run, Supervision, TaskRef};
-use crate::model::{Identity, Process, ProcessState, RunId, Unlisted, digest};
+use crate::model::{Identity, Process, RunId, Unlisted, digest};
 
 /// The runs, oldest first, and the families that fit two of them.
 pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Ambiguous>) {
@@ -52,16 +53,19 @@ impl Sorter<'_> {
         let has_own_group = |it: &Process| it.group == it.pid() || self.is_windows();
         let main = members.find(|it| it.parent == process.pid() && has_own_group(it));
         let own = executor.claim.run.clone().map(Fingerprint::Run);
-        let id = run_id(own.iter().chain(family.fingerprints()), main.unwrap_or(process));
+        let id = run_id(
+            own.iter().chain(family.fingerprints()),
+            &main.unwrap_or(process).identity.to_string(),
+        );
         // While an agent is down, all its executors are cut off, and that is no fault of theirs.
         let unmanaged_because = self
             .scope
             .agent
             .and_then(|_| executor.workload.why_unmanaged(self.scope, process, &id));
-        let supervision = match process.state {
-            ProcessState::Stopped => Supervision::Frozen,
-            _ if unmanaged_because.is_some() => Supervision::Unmanaged,
-            _ => Supervision::Supervised,
+        let supervision = match unmanaged_because {
+            _ if process.is_frozen() => Supervision::Frozen,
+            Some(_) => Supervision::Unmanaged,
+            None => Supervision::Supervised,
         };
         let at = self.begin(Run {
             task: Some(executor.claim.task.clone()),
@@ -90,7 +94,11 @@ impl Sorter<'_> {
         let run = |supervision| Run {
             task: task.clone(),
             alloc_dir: alloc_dir.clone(),
-            ..self.run(run_id(family.fingerprints(), oldest), supervision, family)
+            ..self.run(
+                run_id(family.fingerprints(), &self.anchor(oldest, task.as_ref())),
+                supervision,
+                family,
+            )
         };
         let is_own_run = family.fingerprints().any(Fingerprint::is_unique);
         // Only an executor leaves such a fingerprint, whatever task the variables name.
@@ -111,14 +119,18 @@ impl Sorter<'_> {
         };
         let run = run(Supervision::LeftOver);
         let main = self.main_of(&run, family);
-        match (newest(|run| !run.is_orphan()), newest(Run::is_orphan)) {
-            (Some(healthy), Some(orphaned)) => self.ambiguous.push(Ambiguous {
-                members: family.listing().collect(),
-                orphaned: self.runs[orphaned].id.clone(),
-                healthy: self.runs[healthy].id.clone(),
-            }),
-            (Some(healthy), None) => self.join(healthy, family),
-            (None, _) => {
+        let healthy = newest(|run| !run.is_orphan())
+            .map(|at| (at, origin(self.scope, &self.runs[at], family)));
+        match (healthy, newest(Run::is_orphan)) {
+            (Some((healthy, Origin::ThisRun)), None) => self.join(healthy, family),
+            (Some((healthy, Origin::ThisRun | Origin::Unclear)), orphaned) => {
+                self.ambiguous.push(Ambiguous {
+                    members: family.listing().collect(),
+                    orphaned: orphaned.map(|at| self.runs[at].id.clone()),
+                    healthy: self.runs[healthy].id.clone(),
+                })
+            }
+            (Some((_, Origin::EarlierRun)) | None, _) => {
                 let lost = newest(|run| run.supervision == Supervision::Orphaned)
                     .filter(|_| main.is_none());
                 let at = lost.unwrap_or_else(|| self.begin(run));
@@ -127,6 +139,17 @@ impl Sorter<'_> {
                     self.orphan(at, main);
                 }
             }
+        }
+    }
+
+    /// What names a run that has no executor. Workers may replace themselves, but keep their session.
+    fn anchor(&self, oldest: &Process, task: Option<&TaskRef>) -> String {
+        let is_worker = !self.is_windows()
+            && oldest.group != oldest.pid()
+            && self.scope.tree.session_leader(oldest).is_none();
+        match task.filter(|_| is_worker) {
+            Some(task) => format!("{}/{}/{}", task.alloc, task.name, oldest.session),
+            None => oldest.identity.to_string(),
         }
     }
 
@@ -221,14 +244,15 @@ impl Sorter<'_> {
     }
 }
 
-/// Without a fingerprint the id comes from the main process, so that it outlasts the executor.
-fn run_id<'b>(mut fingerprints: impl Iterator<Item = &'b Fingerprint>, anchor: &Process) -> RunId {
+/// Without a fingerprint the id comes from `anchor`: for a run with a main process, that process's
+/// identity, so that the id outlasts the executor.
+fn run_id<'b>(mut fingerprints: impl Iterator<Item = &'b Fingerprint>, anchor: &str) -> RunId {
     let own = fingerprints.find_map(|fingerprint| match fingerprint {
         Fingerprint::Run(id) => Some(id.clone()),
         Fingerprint::Cgroup(name) => Some(RunId(digest(name))),
         Fingerprint::Opening(_) => None,
     });
-    own.unwrap_or_else(|| RunId(digest(&anchor.identity.to_string())))
+    own.unwrap_or_else(|| RunId(digest(anchor)))
 }
 
 /// Membership is proved by now, so the members' own word may fill in what the evidence leaves open.

@@ -1,6 +1,6 @@
 //! Questions about the cluster beyond one node.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use super::{Client, ClientError, JobRef};
 use crate::model::placement::{NodeAttributes, Requirements};
@@ -24,6 +24,18 @@ impl Client {
         Ok(listed.into_iter().filter_map(placement::Allocation::requirements).collect())
     }
 
+    /// What each group of a job requires of a node.
+    pub(crate) async fn job_requirements(
+        &self,
+        job: JobRef<'_>,
+    ) -> Result<BTreeMap<String, Requirements>, ClientError> {
+        Ok(self.about(job, &[]).json::<placement::Job>().await?.requirements())
+    }
+
+    pub(crate) async fn node_listing(&self, node: &NodeId) -> Result<NodeListing, ClientError> {
+        Ok(self.get(&["node", node.as_str()]).json::<cluster::NodeListing>().await?.into())
+    }
+
     pub(crate) async fn node_attributes(
         &self,
         node: &NodeId,
@@ -39,15 +51,26 @@ impl Client {
         Ok(Servers { versions: members.versions(), include_agent: role.is_server() })
     }
 
+    /// Leaves `belongs_here` empty, since that depends on the node.
     pub(crate) async fn job_placement(&self, job: JobRef<'_>) -> Result<JobPlacement, ClientError> {
-        let (namespace, id) = (job.namespace.to_owned(), job.id.to_owned());
-        let ended = JobPlacement { namespace, job: id, ..JobPlacement::default() };
-        let Some(status) = self.job(job).await?.filter(|status| !status.stopped) else {
-            return Ok(ended);
+        let (status, evaluations) = tokio::try_join!(self.job(job), self.evaluations(job))?;
+        let ended = JobPlacement {
+            namespace: job.namespace.to_owned(),
+            job: job.id.to_owned(),
+            stopped_at: evaluations.stopped_at(),
+            ..JobPlacement::default()
         };
-        let mut allocations = self.job_allocations(job).await?;
-        allocations.retain(Allocation::is_wanted);
-        let counts = status.groups.into_iter().map(|group| (group.name, group.count)).collect();
-        Ok(JobPlacement { version: status.version, counts, allocations, ..ended })
+        let Some(status) = status.filter(|status| !status.stopped) else { return Ok(ended) };
+        let all = self.job_allocations(job).await?;
+        let (allocations, former) = all.into_iter().partition(Allocation::is_wanted);
+        Ok(JobPlacement {
+            scheduler: status.kind,
+            version: status.version,
+            counts: status.groups.into_iter().map(|group| (group.name, group.count)).collect(),
+            allocations,
+            former,
+            unplaced: evaluations.unplaced(),
+            ..ended
+        })
     }
 }

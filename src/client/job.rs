@@ -1,12 +1,14 @@
 //! Registering, watching and stopping jobs.
 
+use std::collections::BTreeMap;
+
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Client, ClientError, Method, Request};
 use crate::model::{Allocation, Deployment, Evaluation, JobListing, JobStatus};
 use crate::wire;
-use crate::wire::rollout::Receipt;
+use crate::wire::rollout::{Evaluations, Receipt};
 
 /// The full name of a job.
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +35,13 @@ impl Client {
         Ok(request.pages::<wire::rollout::Job>().await?.into_iter().map(Into::into).collect())
     }
 
+    /// Nomad's alone. It silently lacks the namespaces in which the token may not list jobs.
+    pub(crate) async fn system_jobs(&self) -> Result<Vec<JobListing>, ClientError> {
+        let request = self.get(&["jobs"]).query("namespace", "*");
+        let listed = request.query("filter", r#"Type == "system""#).pages::<wire::rollout::Job>();
+        Ok(listed.await?.into_iter().map(Into::into).collect())
+    }
+
     pub async fn job(&self, job: JobRef<'_>) -> Result<Option<JobStatus>, ClientError> {
         Ok(if_found::<wire::rollout::Job>(self.about(job, &[])).await?.map(Into::into))
     }
@@ -46,6 +55,15 @@ impl Client {
     pub async fn job_allocations(&self, job: JobRef<'_>) -> Result<Vec<Allocation>, ClientError> {
         let listed = self.about(job, &["allocations"]).pages::<wire::allocation::Allocation>();
         Ok(listed.await?.into_iter().map(Into::into).collect())
+    }
+
+    /// The groups that the scheduler cannot place, each with the reason.
+    pub async fn unplaced(&self, job: JobRef<'_>) -> Result<BTreeMap<String, String>, ClientError> {
+        Ok(self.evaluations(job).await?.unplaced())
+    }
+
+    pub(super) async fn evaluations(&self, job: JobRef<'_>) -> Result<Evaluations, ClientError> {
+        self.about(job, &["evaluations"]).json().await
     }
 
     /// The latest one.
@@ -122,7 +140,7 @@ impl Client {
         request.body(&json!({"Job": job})).json().await
     }
 
-    fn about(&self, job: JobRef<'_>, topic: &[&str]) -> Request<'_> {
+    pub(super) fn about(&self, job: JobRef<'_>, topic: &[&str]) -> Request<'_> {
         self.get(&[&["job", job.id], topic].concat()).query("namespace", job.namespace)
     }
 }

@@ -17,7 +17,7 @@ impl Client {
     }
 
     /// Silently lacks the namespaces that the token cannot read: see
-    /// [`Self::reads_every_namespace`].
+    /// [`Self::lists_everywhere`].
     pub(crate) async fn node_allocations(
         &self,
         id: &NodeId,
@@ -50,10 +50,10 @@ impl Client {
         }
     }
 
-    /// Whether the token has `read-job` in `namespace "*"`. Asking for a refusal works for tokens
-    /// with roles and for workload identities, which cannot read their own policies.
-    pub(crate) async fn reads_every_namespace(&self) -> Result<bool, ClientError> {
-        match self.get(&["allocations"]).query("namespace", NO_SUCH_NAMESPACE).bytes().await {
+    /// Whether the token may list `allocations` or `jobs` in `namespace "*"`. Asking for a refusal
+    /// works for tokens with roles and for workload identities, which cannot read their own policies.
+    pub(crate) async fn lists_everywhere(&self, list: &str) -> Result<bool, ClientError> {
+        match self.get(&[list]).query("namespace", NO_SUCH_NAMESPACE).bytes().await {
             Ok(_) => Ok(true),
             Err(error) if error.is_denied() => Ok(false),
             Err(error) => Err(error),

@@ -6,26 +6,24 @@ use crate::model::{Code, Finding, Severity};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let findings = analysis.attribution.ambiguous.iter().filter_map(|family| {
-        let orphaned = analysis.attribution.run(&family.orphaned)?;
+        let run = analysis.attribution.run(family.orphaned.as_ref().unwrap_or(&family.healthy))?;
         let oldest = analysis.process(family.members.first()?.pid)?;
         let members = || family.members.iter().map(|member| member.pid);
-        let summary = format!(
-            "either run of {} may have started {}",
-            analysis.name(orphaned),
-            pids(members())
-        );
+        let summary =
+            format!("either run of {} may have started {}", analysis.name(run), pids(members()));
         let finding =
             Finding::new(Code::Ambiguous, Severity::Warning, &oldest.identity.to_string(), summary)
-                .about_run(analysis, orphaned)
+                .about_run(analysis, run)
                 .with_pids(members())
                 .aged(analysis.age(oldest.pid()))
                 .seen(analysis.links(&family.members))
                 .seen([format!(
-                    "it is younger than both the orphaned run {} and the healthy run {}; only \
+                    "it may come from {} or from the healthy run {}; only \
                  `reap --pid` ends it",
-                    family.orphaned, family.healthy
+                    family.earlier_run(),
+                    family.healthy
                 )])
-                .then(&["explain", "--pid", &oldest.pid().to_string()]);
+                .then_explain(oldest.pid());
         Some(finding)
     });
     findings.collect()

@@ -97,7 +97,10 @@ fn other_drivers(analysis: &Analysis) -> Vec<Unchecked> {
         .listed()
         .iter()
         .filter(|allocation| !allocation.client_status.is_finished());
-    for task in live.flat_map(|allocation| &allocation.tasks).filter(|task| !task.has_executor()) {
+    for task in live
+        .flat_map(|allocation| &allocation.tasks)
+        .filter(|task| task.is_defined() && !task.has_executor())
+    {
         *by_driver.entry(&task.driver).or_default() += 1;
     }
     let entry = |(driver, tasks)| {

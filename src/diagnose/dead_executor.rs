@@ -1,12 +1,13 @@
 //! A run whose executor is gone or frozen.
 
+use super::frozen;
 use crate::attribute::{Analysis, Run, Supervision};
-use crate::model::{Code, Finding, Pid, Platform, RunStanding};
+use crate::model::{Code, Finding, Process, ProcessState, RunStanding, Severity};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let finding = |run| match (run as &Run).supervision {
         Supervision::Orphaned => Some(gone(analysis, run)),
-        Supervision::Frozen => Some(frozen(analysis, run, run.executor?)),
+        Supervision::Frozen => Some(frozen(analysis, run, analysis.process(run.executor?)?)),
         _ => None,
     };
     analysis.attribution.runs.iter().filter_map(finding).collect()
@@ -18,7 +19,7 @@ fn gone<'a>(analysis: &'a Analysis, run: &'a Run) -> Finding {
         Some(pid) if !analysis.observation.host.platform.is_linux() => {
             format!("the parent of its main process, pid {pid}, has ended")
         }
-        Some(pid) => format!("the run is in session {pid}, whose leader, its executor, has ended"),
+        Some(pid) => format!("its executor, pid {pid}, which led its session, has exited"),
         None => "the run's main process is alive, and no executor is".to_owned(),
     };
     let finding = Finding::of_run(Code::DeadExecutor, analysis, run, summary).seen([proof]);
@@ -30,18 +31,19 @@ fn gone<'a>(analysis: &'a Analysis, run: &'a Run) -> Finding {
     }
 }
 
-fn frozen<'a>(analysis: &'a Analysis, run: &'a Run, executor: Pid) -> Finding {
-    let summary = format!("the executor of {}, pid {executor}, is frozen", analysis.name(run));
-    let resume = match analysis.observation.host.platform {
-        Platform::Linux => format!("kill -CONT {executor}"),
-        Platform::Windows => format!("resume pid {executor} in Resource Monitor"),
-    };
-    Finding::of_run(Code::DeadExecutor, analysis, run, summary)
-        .with_pids(std::iter::once(executor).chain(run.pids()))
+fn frozen<'a>(analysis: &'a Analysis, run: &'a Run, executor: &Process) -> Finding {
+    let pid = executor.pid();
+    let summary = format!("the executor of {}, pid {pid}, is frozen", analysis.name(run));
+    let finding = Finding::of_run(Code::DeadExecutor, analysis, run, summary)
+        .with_pids(std::iter::once(pid).chain(run.pids()))
         .seen([
-            "the agent can neither stop nor restart the task, and will not see it exit".to_owned(),
-            format!("to keep the run, let its executor go on: {resume}"),
-            analysis.agents_view(run),
+            "the agent can neither stop nor restart the task, and will not see it exit".to_owned()
         ])
-        .caused_by("a signal or a debugger stopped its executor")
+        .seen((executor.state == ProcessState::Stopped).then(|| frozen::resume(analysis, executor)))
+        .seen([analysis.agents_view(run)]);
+    // Nomad 1.6 keeps the executor in its task's cgroup. If that freezes a stop, nothing is down.
+    let is_in_stop = executor.frozen_by().is_some()
+        && analysis.allocation_of(run).is_some_and(|it| !it.is_wanted());
+    let severity = if is_in_stop { Severity::Warning } else { Severity::Critical };
+    Finding { severity, ..frozen::with_cause(finding, executor) }
 }

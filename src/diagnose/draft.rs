@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
+use super::events::end_of;
 use crate::attribute::{Analysis, Member, Run, Wanted};
 use crate::model::text::{list, shorten, span};
 use crate::model::{
@@ -28,6 +31,7 @@ impl Finding {
             summary,
             evidence: Vec::new(),
             age_seconds: None,
+            began: None,
             cause: None,
             next: Vec::new(),
         }
@@ -57,6 +61,7 @@ impl Finding {
             task: run.task.as_ref().map(|task| task.name.clone()),
             run: Some(run.id.clone()),
             pids: run.pids().collect(),
+            began: end_of(analysis, run).filter(|_| run.is_orphan()),
             ..self.aged(analysis.observation.host.since(run.began))
         }
     }
@@ -84,6 +89,10 @@ impl Finding {
         Self { age_seconds: Some(age.as_secs()), ..self }
     }
 
+    pub(super) fn since(self, began: Timestamp) -> Self {
+        Self { began: Some(began), ..self }
+    }
+
     pub(super) fn caused_by(self, cause: impl Into<String>) -> Self {
         Self { cause: Some(cause.into()), ..self }
     }
@@ -98,6 +107,25 @@ impl Finding {
         let caveat = (allocation.scheduler == Scheduler::Sysbatch)
             .then(|| SYSBATCH_IS_NOT_REPLACED.to_owned());
         self.seen(caveat).then(&["alloc", "stop", allocation.id.as_str()])
+    }
+
+    /// The next three change nothing. They go with evidence that says what a person must do.
+    pub(super) fn then_inspect(self, allocation: &Allocation) -> Self {
+        self.then(&["alloc", "status", allocation.id.as_str()])
+    }
+
+    pub(super) fn then_explain(self, pid: Pid) -> Self {
+        self.then(&["explain", "--pid", &pid.to_string()])
+    }
+
+    pub(super) fn then_show_job(self, namespace: &str, job: &str) -> Self {
+        self.then(&["job", "status", "--namespace", namespace, job])
+    }
+
+    /// Joins the incident of a run that the agent cannot end, and advises reaping that run.
+    pub(super) fn then_reap_blocker(self, run: &Run) -> Self {
+        let code = if run.is_orphan() { Code::Orphan } else { Code::DeadExecutor };
+        Self { run: Some(run.id.clone()), ..self }.then(&["reap", &format!("{code}-{}", run.id)])
     }
 
     pub(super) fn reaped(self) -> Self {

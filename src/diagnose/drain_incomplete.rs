@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use super::draft::pids;
+use super::phase::{self, Phase};
 
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::text::span;
 use crate::model::{
-    Allocation, Code, DesiredStatus, Drain, DrainRecord, DrainStatus, Finding, Severity, duration,
+    Allocation, Code, DesiredStatus, Drain, DrainRecord, DrainStatus, Finding, Observation,
+    Scheduler, Severity, duration,
 };
 
 pub(super) fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding> {
@@ -37,7 +39,8 @@ fn stalled(
     let left = || listed.iter().filter(|it| !it.client_status.is_finished() && drain.covers(it));
     let moves =
         listed.iter().filter(|it| it.desired_status != DesiredStatus::Run).map(|it| it.modified);
-    let idle = analysis.observation.since(moves.fold(record.started, Ord::max));
+    let last_move = moves.fold(record.started, Ord::max);
+    let idle = analysis.observation.since(last_move);
     let deadline = match drain.deadline {
         Some(deadline) => {
             let left = duration::between(analysis.observation.taken, deadline);
@@ -50,22 +53,22 @@ fn stalled(
         .map(|allocation| {
             let subject = format!("{}/{}", record.started, allocation.id);
             let summary = format!("the drain has waited {} for {}", span(idle), allocation.name);
-            let is_its =
-                |run: &&Run| run.task.as_ref().is_some_and(|task| task.alloc == allocation.id);
-            let runs = || analysis.attribution.runs.iter().filter(is_its);
             let finding = Finding::new(Code::DrainIncomplete, Severity::Warning, &subject, summary)
                 .about(allocation, None)
-                .with_pids(runs().flat_map(Run::pids))
+                .with_pids(analysis.runs_in(allocation).flat_map(Run::pids))
                 .aged(idle)
+                .since(last_move)
                 .seen([
                     format!("allocation {} is {}", allocation.id.short(), allocation.status()),
                     deadline.clone(),
                 ])
-                .caused_by(allocation.why_not_drained());
-            match runs().find(|run| run.blocks_its_slot()) {
-                Some(run) => Finding { run: Some(run.id.clone()), ..finding }
+                .caused_by(why_not_drained(&analysis.observation, allocation));
+            match analysis.runs_in(allocation).find(|run| run.blocks_its_slot()) {
+                Some(run) => finding
                     .caused_by(format!("its run {} is {}", run.id, run.supervision))
-                    .then(&["reap", &format!("{}-{}", Code::DeadExecutor, run.id)]),
+                    .then_reap_blocker(run),
+                // It has been told to stop, and force does no more than that.
+                None if !allocation.is_wanted() => finding.then_inspect(allocation),
                 None => finding.then(&["drain", "--force"]),
             }
         })
@@ -85,15 +88,12 @@ fn survivor<'a>(
     }
     let since = analysis.observation.since(record.updated);
     let agent_has_left = analysis.observation.agent.is_none();
-    let is_stopping = !agent_has_left && !run.is_stray();
-    // On a node that is cordoned long after a drain, this is an ordinary stop.
-    let stopping_for =
-        allocation.map_or(since, |it| since.min(analysis.observation.since(it.modified)));
-    let allowed = allocation
-        .map(|it| analysis.observation.time_to_stop(it))
-        .unwrap_or_default()
-        .saturating_add(pending_after);
-    if is_stopping && stopping_for <= allowed {
+    let is_overdue = |allocation| match phase::of(analysis, allocation) {
+        Phase::Stopping(wait) => wait.overdue(analysis, pending_after).is_some(),
+        Phase::Settled | Phase::Starting(_) => false,
+    };
+    // A supervised run that is not being stopped at all is `unwanted`.
+    if !agent_has_left && !run.is_stray() && !allocation.is_some_and(is_overdue) {
         return None;
     }
     let summary = format!(
@@ -104,6 +104,7 @@ fn survivor<'a>(
     );
     let finding = Finding::of_run(Code::DrainIncomplete, analysis, run, summary)
         .aged(since)
+        .since(record.updated)
         .seen([analysis.agents_view(run)]);
     Some(match run.supervision {
         _ if agent_has_left => finding
@@ -111,8 +112,30 @@ fn survivor<'a>(
             .seen(["start the agent again: it stops what is left".to_owned()])
             .then(&["doctor"]),
         Supervision::Supervised | Supervision::OtherDriver => {
-            finding.then(&["alloc", "status", run.task.as_ref()?.alloc.as_str()])
+            Finding { severity: Severity::Warning, ..finding }.then_inspect(allocation?)
         }
         _ => finding,
     })
+}
+
+/// What a drain is waiting for while this allocation is unfinished.
+pub(crate) fn why_not_drained(observation: &Observation, allocation: &Allocation) -> String {
+    let Allocation { namespace, job, group, .. } = allocation;
+    let job = observation.job(namespace, job);
+    // Nomad moves one only while enough of its group have been judged, whether healthy or not.
+    let peers = || job.into_iter().flat_map(|job| job.of_group(group)).filter(|it| it.is_wanted());
+    let unjudged = || peers().filter(|it| !it.has_health).max_by_key(|it| it.id == allocation.id);
+    match allocation.scheduler {
+        _ if allocation.desired_status != DesiredStatus::Run => "it has been told to stop".into(),
+        Scheduler::Batch | Scheduler::Sysbatch => "batch work may run until the deadline".into(),
+        Scheduler::System => "system jobs stop after all other work".into(),
+        _ => match (job.and_then(|job| job.unplaced.get(group)), unjudged()) {
+            (Some(why), _) => format!("its job's evaluation is blocked, so no replacement can be placed: {why}"),
+            (None, Some(it)) if it.id == allocation.id => {
+                "it has no health yet: it has not run for its min_healthy_time, or its checks have not passed".into()
+            }
+            (None, Some(it)) => format!("allocation {} of its group has no health yet", it.id.short()),
+            (None, None) => "it has not been told to stop yet".into(),
+        },
+    }
 }

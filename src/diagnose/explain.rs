@@ -148,10 +148,8 @@ fn outsider(
     if let Some(family) =
         attribution.ambiguous.iter().find(|it| it.members.iter().any(|it| it.pid == pid))
     {
-        let summary = format!(
-            "comes from the orphaned run {} or the healthy run {}",
-            family.orphaned, family.healthy
-        );
+        let summary =
+            format!("comes from {} or the healthy run {}", family.earlier_run(), family.healthy);
         return (Role::Ambiguous, summary, analysis.links(&family.members));
     }
     let why = match attribution.disputed.contains(&pid) {

@@ -7,7 +7,8 @@ use super::draft::pids;
 use super::events::failures_in_a_row;
 use crate::attribute::{Analysis, Run, TaskRef, Wanted, task_name};
 use crate::model::{
-    Allocation, Code, Finding, LockState, Pid, Port, Process, Severity, Slot, TaskState, TaskStatus,
+    Allocation, Code, Finding, LockState, Pid, Port, Process, Protocol, Severity, Slot, TaskState,
+    TaskStatus,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -40,7 +41,7 @@ impl<'a> Strays<'a> {
             if let Some(slot) = analysis.slot(run) {
                 all.by_slot.entry(slot).or_default().push(at);
             }
-            for held in holdings(analysis.processes(run), Process::ports).into_keys() {
+            for held in holdings(analysis.processes(run), |_, _| true).into_keys() {
                 all.by_held.entry(held).or_default().push(at);
             }
         }
@@ -49,7 +50,7 @@ impl<'a> Strays<'a> {
 
     /// The task's earlier runs, and the holders of its ports and of the locks that it waits for.
     fn around(&self, claimant: &Claimant<'a>) -> impl Iterator<Item = &'a Run> {
-        let ports = claimant.allocation.ports.iter().copied().map(Held::Port);
+        let ports = claimant.declared_ports().map(Held::Port);
         let awaited =
             claimant.own().flat_map(Process::locks).filter(|it| it.state == LockState::Waiting);
         let needs = ports.chain(awaited.map(|lock| Held::Lock(&lock.path)));
@@ -64,7 +65,8 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let strays = Strays::of(analysis);
     let is_stranger = |it: &&Process| analysis.attribution.run_of(it.pid()).is_none();
     let strangers = LazyCell::new(|| {
-        holdings(analysis.tree().processes().iter().filter(is_stranger), Process::host_ports)
+        let listeners = analysis.tree().processes().iter().filter(|it| !it.ports().is_empty());
+        listeners.filter(is_stranger).collect::<Vec<_>>()
     });
     let mut findings = Vec::new();
     for (allocation, task) in analysis.wanted_tasks() {
@@ -75,9 +77,10 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                 held.into_iter().map(|(held, holders)| claimant.finding(held, holders, Some(run))),
             );
         }
-        for held in claimant.lacking_ports() {
-            let holders = strangers.get(&held).cloned();
-            findings.extend(holders.map(|holders| claimant.finding(held, holders, None)));
+        if claimant.is_failing {
+            let held = holdings(strangers.iter().copied(), |it, port| claimant.lacks(it, port));
+            let ports = held.into_iter().filter(|(held, _)| matches!(held, Held::Port(_)));
+            findings.extend(ports.map(|(held, holders)| claimant.finding(held, holders, None)));
         }
     }
     // The tasks of an allocation share its ports.
@@ -106,11 +109,12 @@ fn strays(analysis: &Analysis) -> impl Iterator<Item = &Run> {
 
 fn holdings<'a>(
     processes: impl Iterator<Item = &'a Process>,
-    ports_of: fn(&Process) -> &[Port],
+    counts: impl Fn(&Process, &Port) -> bool,
 ) -> BTreeMap<Held<'a>, Vec<Pid>> {
     let mut holders: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for process in processes {
-        let ports = ports_of(process).iter().map(|port| Held::Port(port.number()));
+        let ports = process.ports().iter().filter(|port| counts(process, port));
+        let ports = ports.map(|port| Held::Port(port.number()));
         let locks = process.locks().iter().filter(|lock| lock.state != LockState::Waiting);
         for held in ports.chain(locks.map(|lock| Held::Lock(&lock.path))) {
             let pids = holders.entry(held).or_default();
@@ -133,15 +137,36 @@ impl<'a> Claimant<'a> {
         self.current.into_iter().flat_map(|run| self.analysis.processes(run))
     }
 
+    /// The ports that the task may listen on: each one that is reserved, and each that one maps to.
+    fn declared_ports(&self) -> impl Iterator<Item = u16> {
+        let targets = self.allocation.port_mappings.iter().filter_map(|it| it.to);
+        self.allocation.ports.iter().copied().chain(targets)
+    }
+
     /// Whether some supervised process of the allocation has the port after all.
-    fn is_served(&self, port: u16) -> bool {
+    fn is_served(&self, port: &Port) -> bool {
         let tasks = self.allocation.tasks.iter().map(|task| TaskRef::of(self.allocation, task));
         let runs = tasks
             .filter_map(|task| self.analysis.attribution.current(&task))
             .filter(|run| !run.is_stray());
         runs.flat_map(|run| self.analysis.processes(run))
             .flat_map(Process::ports)
-            .any(|it| it.number() == port)
+            .any(|it| (it.protocol, it.number()) == (port.protocol, port.number()))
+    }
+
+    /// Whether a process from outside the allocation keeps the task from a declared port. A job
+    /// does not say which protocol a port is for, and nearly all are for TCP.
+    fn lacks(&self, holder: &Process, port: &Port) -> bool {
+        let mappings = &self.allocation.port_mappings;
+        let is_declared = match mappings.is_empty() {
+            true => self.allocation.ports.contains(&port.number()),
+            false => mappings.iter().any(|it| {
+                it.to.unwrap_or(it.host) == port.number()
+                    && it.host_ip.is_none_or(|ip| port.takes_address(ip))
+            }),
+        };
+        let shares_network = !self.allocation.has_own_network && !holder.host_ports().is_empty();
+        is_declared && shares_network && port.protocol == Protocol::Tcp && !self.is_served(port)
     }
 
     fn blocked_by(&self, stray: &'a Run) -> BTreeMap<Held<'a>, Vec<Pid>> {
@@ -155,12 +180,18 @@ impl<'a> Claimant<'a> {
         let is_deaf = is_successor && self.own().all(|process| process.ports().is_empty());
         // Only the tasks of one allocation share a network namespace other than the host's.
         let is_beside = stray.task.as_ref().is_some_and(|task| task.alloc == self.allocation.id);
-        let ports_of = if is_beside { Process::ports } else { Process::host_ports };
-        let mut held = holdings(self.analysis.processes(stray), ports_of);
+        let is_needed = |holder: &Process, port: &Port| {
+            let shares_network =
+                is_beside || !(self.allocation.has_own_network || holder.host_ports().is_empty());
+            match self.declared_ports().any(|it| it == port.number()) {
+                _ if !shares_network || self.is_served(port) => false,
+                true => is_successor || (is_down && (is_beside || self.lacks(holder, port))),
+                false => (wants_the_same || is_deaf) && self.allocation.ports.is_empty(),
+            }
+        };
+        let mut held = holdings(self.analysis.processes(stray), is_needed);
         held.retain(|held, _| match *held {
-            Held::Port(port) if self.is_served(port) => false,
-            Held::Port(port) if self.allocation.ports.contains(&port) => is_successor || is_down,
-            Held::Port(_) => (wants_the_same || is_deaf) && self.allocation.ports.is_empty(),
+            Held::Port(_) => true,
             Held::Lock(path) => {
                 let theirs = || {
                     self.analysis
@@ -176,12 +207,6 @@ impl<'a> Claimant<'a> {
             }
         });
         held
-    }
-
-    /// The declared ports that a failing task does not hold.
-    fn lacking_ports(&self) -> impl Iterator<Item = Held<'a>> {
-        let ports = self.allocation.ports.iter().copied();
-        ports.filter(|&port| self.is_failing && !self.is_served(port)).map(Held::Port)
     }
 
     fn finding(&self, held: Held, holders: Vec<Pid>, stray: Option<&'a Run>) -> Finding {

@@ -1,56 +1,89 @@
 //! From a snapshot to a report. One file per check, and no I/O.
+//!
+//! Health is proved by accounting for both sides, and whatever is left over is a finding:
+//!
+//! | What | Is accounted for if | Otherwise |
+//! |---|---|---|
+//! | An instance that a job wants | it has a live allocation | `down` |
+//! | An allocation | its `phase` is settled, or is a wait that is not overdue | `stuck_pending`, `stuck_stopping`, `restart_loop` |
+//! | A task that is said to run | it has a process that can run, and a working log | `missing_process`, `frozen`, `log_broken` |
+//! | A run | it is supervised, and its allocation is wanted or stopping | `orphan`, `dead_executor`, `unmanaged`, `unwanted` |
+//! | A helper | it serves a run | `leaked_helper` |
+//!
+//! The other checks add what a fault breaks, or are about the node.
 
+#[cfg(test)]
+mod accounting_tests;
 mod ambiguous;
+mod batch_failed;
 
 pub(crate) mod cgroup_kill;
 mod coverage;
 mod dead_executor;
+mod down;
 mod draft;
 mod drain_incomplete;
 mod duplicate;
 mod events;
 mod explain;
+mod frozen;
 mod held;
 pub(crate) mod last_copy;
 mod leaked_helper;
+mod leaked_resource;
+mod log_broken;
 mod missing_process;
+mod node;
 mod orphan;
 mod over_count;
+mod phase;
 mod report;
 mod restart_loop;
 mod stuck_pending;
+mod stuck_stopping;
 #[cfg(test)]
 mod tests;
 mod unmanaged;
+pub(crate) mod unwanted;
 mod zombie;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::drain_incomplete::why_not_drained;
 pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
-use crate::attribute::{Analysis, Supervision, TaskRef};
+use crate::attribute::{Analysis, Supervision};
 use crate::model::text::list;
 use crate::model::{Code, Finding, FindingId, Observation, Snapshot, Ticks, Unchecked};
 
 fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
-    [
+    let mut findings = [
         ambiguous::check(analysis),
+        batch_failed::check(analysis),
         dead_executor::check(analysis),
+        down::check(analysis),
         drain_incomplete::check(analysis, options.pending_after),
         duplicate::check(analysis),
+        frozen::check(analysis),
         held::check(analysis),
         leaked_helper::check(analysis),
+        leaked_resource::check(analysis, options.pending_after),
+        log_broken::check(analysis),
         missing_process::check(analysis),
+        node::check(analysis),
         orphan::check(analysis),
         over_count::check(analysis),
         restart_loop::check(analysis),
         stuck_pending::check(analysis, options.pending_after),
+        stuck_stopping::check(analysis, options.pending_after),
         unmanaged::check(analysis),
         zombie::check(analysis),
     ]
-    .concat()
+    .concat();
+    findings.extend(unwanted::check(analysis, options.pending_after, &findings));
+    findings.into_iter().map(|finding| frozen::thaw_first(analysis, finding)).collect()
 }
 
 #[derive(Clone, Debug)]
@@ -121,15 +154,24 @@ impl Suspicions {
     }
 }
 
-/// The key under which a finding must be seen again: normally its id. A left-over process may keep
-/// replacing itself and so get a new id each time, so that is keyed by its task.
+/// The key under which a finding must be seen again: normally its id.
 fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
-    let run = finding.pids.first().and_then(|&pid| analysis.attribution.run_of(pid));
-    let left =
-        run.filter(|run| finding.code == Code::Orphan && run.supervision == Supervision::LeftOver);
-    let of_task =
-        |task: &TaskRef| FindingId(format!("{}-{}/{}", finding.code, task.alloc, task.name));
-    left.and_then(|run| run.task.as_ref()).map_or_else(|| finding.id.clone(), of_task)
+    let Finding { id, code, alloc_id, task, .. } = finding;
+    let first = finding.pids.first();
+    let is_left_over = first
+        .and_then(|&pid| analysis.attribution.run_of(pid))
+        .is_some_and(|run| run.supervision == Supervision::LeftOver);
+    match (code, alloc_id.as_ref().zip(task.as_ref()), first.and_then(|&pid| analysis.process(pid)))
+    {
+        // A process that keeps replacing itself may get a new id each time.
+        (Code::Ambiguous, Some((alloc, task)), _) => FindingId(format!("{code}-{alloc}/{task}")),
+        (Code::Orphan, Some((alloc, task)), _) if is_left_over => {
+            FindingId(format!("{code}-{alloc}/{task}"))
+        }
+        // One that is being traced, or is busy with a disk, often looks stuck but still gets CPU time.
+        (Code::Frozen, _, Some(process)) => FindingId(format!("{id}-{}", process.cpu_ms)),
+        _ => id.clone(),
+    }
 }
 
 /// How long a suspicion must last.
@@ -139,9 +181,13 @@ fn confirmation_time(code: Code) -> Duration {
         Code::Orphan | Code::DeadExecutor | Code::Duplicate | Code::Ambiguous => 1,
         Code::PortHeld | Code::LockHeld => 1,
         // These checks already allow for `--pending-after`.
-        Code::StuckPending | Code::DrainIncomplete => 1,
+        Code::StuckPending | Code::StuckStopping | Code::DrainIncomplete => 1,
+        Code::DiskFull => 1,
+        // Information must not cost a healthy node a second observation.
+        Code::BatchFailed | Code::Ineligible | Code::LeakedResource => 0,
         // These must outlast a handshake, a report to the servers, or a busy parent.
         Code::Unmanaged | Code::LeakedHelper | Code::MissingProcess | Code::OverCount => 3,
-        Code::RestartLoop | Code::Zombie => 3,
+        Code::RestartLoop | Code::Zombie | Code::Unwanted | Code::Down => 3,
+        Code::Frozen | Code::LogBroken | Code::NodeNotReady => 3,
     })
 }

@@ -2,11 +2,17 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use crate::attribute::{Analysis, Run, TaskRef};
+use crate::attribute::{Analysis, Run};
 use crate::model::text::{count, list};
 use crate::model::{Allocation, ClientStatus, Code, DesiredStatus, Finding, Locality, Severity};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
+    // A server lists the whole cluster's allocations, and without their groups' counts.
+    if analysis.observation.agent.as_ref().is_some_and(|it| it.node_id.is_none())
+        && !analysis.observation.is_local()
+    {
+        return Vec::new();
+    }
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for allocation in
         analysis.observation.listed().iter().filter(|it| it.desired_status == DesiredStatus::Run)
@@ -26,12 +32,7 @@ fn supervised<'a>(
     analysis: &'a Analysis,
     allocation: &'a Allocation,
 ) -> impl Iterator<Item = &'a Run> + use<'a> {
-    let attribution = &analysis.attribution;
-    let runs = allocation
-        .tasks
-        .iter()
-        .flat_map(move |task| attribution.runs_of(&TaskRef::of(allocation, task)));
-    runs.filter(|run| !run.is_stray() && run.main.is_some())
+    analysis.runs_in(allocation).filter(|run| !run.is_stray() && run.main.is_some())
 }
 
 fn excess<'a>(analysis: &'a Analysis, mut instances: Vec<&'a Allocation>) -> Option<Finding> {

@@ -160,7 +160,17 @@ impl Report {
         Verdict::of(self.is_complete(), &self.findings)
     }
 
+    /// The faults. What is only information is in [`Self::notes`].
     pub fn incidents(&self) -> impl Iterator<Item = Incident<'_>> {
+        self.entries().filter(|it| it.headline.severity > Severity::Info)
+    }
+
+    pub fn notes(&self) -> impl Iterator<Item = Incident<'_>> {
+        self.entries().filter(|it| it.headline.severity == Severity::Info)
+    }
+
+    /// The incidents, and then the notes.
+    pub fn entries(&self) -> impl Iterator<Item = Incident<'_>> {
         let groups = self.findings.chunk_by(|one, other| one.run.is_some() && one.run == other.run);
         groups.filter_map(|findings| Some(Incident { headline: findings.first()?, findings }))
     }

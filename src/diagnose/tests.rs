@@ -143,13 +143,17 @@ fn a_drain_is_incomplete_only_past_the_time_that_stopping_takes() {
                 updated: then,
                 ..DrainRecord::default()
             }),
+            status: "ready".into(),
             ..Node::default()
         });
-        stage.report().findings.iter().map(|it| (it.code, it.severity)).collect::<Vec<_>>()
+        let faults = stage.report().findings.into_iter().filter(|it| it.code != Code::Ineligible);
+        faults.map(|it| (it.code, it.severity)).collect::<Vec<_>>()
     };
     assert_eq!([drained(64, DrainStatus::Draining), drained(64, DrainStatus::Complete)], [[], []]);
-    assert_eq!(drained(66, DrainStatus::Draining), [(Code::DrainIncomplete, Severity::Warning)]);
-    assert_eq!(drained(66, DrainStatus::Complete), [(Code::DrainIncomplete, Severity::Critical)]);
+    let late =
+        |severity| [(Code::DrainIncomplete, severity), (Code::StuckStopping, Severity::Warning)];
+    assert_eq!(drained(66, DrainStatus::Draining), late(Severity::Warning));
+    assert_eq!(drained(66, DrainStatus::Complete), late(Severity::Critical));
 }
 
 #[test]
@@ -158,6 +162,8 @@ fn critical_wins_over_incomplete_and_incomplete_over_warnings() {
     stage.0.unchecked.push(Unchecked::note("docker", "not ours"));
     assert_eq!(stage.report().verdict(), Verdict::Healthy);
     stage.member(102, 101, 100).state = ProcessState::Zombie;
+    assert_eq!(stage.report().verdict(), Verdict::Healthy);
+    stage.0.node = Some(Node { status: "down".into(), ..Node::default() });
     assert_eq!(stage.report().verdict(), Verdict::Warnings);
     stage.0.unchecked.push(Unchecked::gap("something", "refused"));
     assert_eq!(stage.report().verdict(), Verdict::Incomplete);

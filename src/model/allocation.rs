@@ -1,6 +1,7 @@
 //! An allocation, as an agent's API reports it.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -83,12 +84,29 @@ pub struct Allocation {
     pub canary: bool,
     /// A deployment placed it and has not judged it yet.
     pub in_deployment: bool,
+    /// The node has judged it healthy or unhealthy. A drain waits for that.
+    #[serde(default)]
+    pub has_health: bool,
+    /// A drain or `alloc stop` has asked for it to be moved.
+    #[serde(default)]
+    pub is_migrating: bool,
+    /// It takes the place of an allocation that failed.
+    #[serde(default)]
+    pub was_rescheduled: bool,
     pub previous: Option<AllocId>,
+    #[serde(default)]
+    pub next: Option<AllocId>,
     /// It takes over the disk of `previous`, and so waits for the copy too.
     pub migrates_disk: bool,
     pub created: Timestamp,
     pub modified: Timestamp,
     pub ports: Vec<u16>,
+    /// More about each of `ports`. Snapshots of the first release lack it.
+    #[serde(default)]
+    pub port_mappings: Vec<PortMapping>,
+    /// Its tasks share a network namespace of their own, as in `bridge` mode.
+    #[serde(default)]
+    pub has_own_network: bool,
     pub tasks: Vec<TaskStatus>,
     /// For a job that `adopt` registered: the processes that it keeps, the main one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -96,6 +114,15 @@ pub struct Allocation {
     /// For a job that has adopted an orphan: the task that started the orphan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_from: Option<AdoptedFrom>,
+}
+
+/// A port that the scheduler has reserved for an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortMapping {
+    pub host_ip: Option<IpAddr>,
+    pub host: u16,
+    /// The port that the task is told to listen on, if it is another one.
+    pub to: Option<u16>,
 }
 
 /// Stored format: as JSON in the `Meta` of an adoption's job, and in snapshots. The namespace is
@@ -112,6 +139,17 @@ impl Allocation {
     /// Whether the scheduler wants it and the node has not given it up.
     pub fn is_wanted(&self) -> bool {
         self.desired_status == DesiredStatus::Run && !self.client_status.is_finished()
+    }
+
+    /// Whether its tasks are meant to run until they are stopped.
+    pub(crate) fn is_long_running(&self) -> bool {
+        matches!(self.scheduler, Scheduler::Service | Scheduler::System)
+    }
+
+    /// When one of its tasks last had an event, or else when it was last changed.
+    pub(crate) fn last_event_time(&self) -> Timestamp {
+        let events = self.tasks.iter().filter_map(|task| task.events.last());
+        events.map(|event| event.time).max().unwrap_or(self.modified)
     }
 
     pub fn task(&self, name: &str) -> Option<&TaskStatus> {
@@ -135,16 +173,6 @@ impl Allocation {
     pub fn status(&self) -> String {
         format!("{}/{}", self.desired_status, self.client_status)
     }
-
-    /// What a drain is waiting for while this allocation is unfinished.
-    pub(crate) fn why_not_drained(&self) -> &'static str {
-        match self.scheduler {
-            _ if self.desired_status != DesiredStatus::Run => "it has been told to stop",
-            Scheduler::Batch | Scheduler::Sysbatch => "batch work may run until the deadline",
-            Scheduler::System => "system jobs stop after all other work",
-            _ => "its job's earlier replacements are not healthy yet",
-        }
-    }
 }
 
 /// A task of an allocation: its state, and what diagnosis needs of its definition.
@@ -158,6 +186,12 @@ pub struct TaskStatus {
     pub started: Option<Timestamp>,
     /// `prestart`, `poststart` or `poststop`; `None` for a main task.
     pub hook: Option<String>,
+    /// Its hook only says when it starts: it runs on beside the main tasks.
+    #[serde(default)]
+    pub is_sidecar: bool,
+    /// Its schedule, or an operator, keeps it from running just now.
+    #[serde(default)]
+    pub is_paused: bool,
     /// As the job asks. The client may shorten the timeout: see `Observation::stop_policy`.
     pub stop: StopPolicy,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -178,6 +212,8 @@ impl Default for TaskStatus {
             restarts: 0,
             started: None,
             hook: None,
+            is_sidecar: false,
+            is_paused: false,
             stop: StopPolicy::default(),
             restart: None,
             shutdown_delay: Duration::ZERO,
@@ -191,6 +227,15 @@ impl TaskStatus {
     /// Whether its driver runs it under an executor, which is what diagnosis understands.
     pub fn has_executor(&self) -> bool {
         matches!(&*self.driver, "raw_exec" | "exec")
+    }
+
+    /// A list of a whole cluster or job has each task's state, but not its definition.
+    pub(crate) fn is_defined(&self) -> bool {
+        !self.driver.is_empty()
+    }
+
+    pub(crate) fn has_hook(&self, hook: &str) -> bool {
+        self.hook.as_deref() == Some(hook)
     }
 }
 

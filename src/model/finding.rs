@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{AllocId, FindingId, Pid, RunId};
@@ -34,14 +35,24 @@ codes! {
     Orphan "orphan" "processes of a run that is over or has lost its executor"
     DeadExecutor "dead-executor" "a run's executor is gone or frozen"
     Unmanaged "unmanaged" "executor and task live, but the agent no longer holds them"
+    Unwanted "unwanted" "a supervised run whose allocation is lost, finished or gone"
+    DiskFull "disk-full" "the agent's folder has no space or inodes, or the agent cannot save"
+    Frozen "frozen" "a task's process is stopped, frozen or stuck in the kernel"
+    Down "down" "a service or system job lacks an instance, and nothing runs in its place"
     MissingProcess "missing-process" "the API says running; nothing runs"
     DrainIncomplete "drain-incomplete" "a drain has stalled, or has ended with tasks alive"
     OverCount "over-count" "more instances than the job asks for, with no deployment to explain it"
     StuckPending "stuck-pending" "an allocation has waited longer than its cause explains"
+    StuckStopping "stuck-stopping" "an allocation has taken longer to stop than its timeouts explain"
     RestartLoop "restart-loop" "a task keeps failing"
+    LogBroken "log-broken" "a task's output does not reach its log"
+    NodeNotReady "node-not-ready" "the servers do not count this node as ready"
     Ambiguous "ambiguous" "a process fits both an orphaned and a healthy run"
     LeakedHelper "leaked-helper" "an executor or logmon that serves nothing"
     Zombie "zombie" "a parent does not reap its children"
+    BatchFailed "batch-failed" "a batch job has failed here, and is not being tried again"
+    Ineligible "ineligible" "the node takes no new work"
+    LeakedResource "leaked-resource" "mounts or cgroups that finished allocations have left"
 }
 
 impl fmt::Display for Code {
@@ -103,6 +114,9 @@ pub struct Finding {
     pub evidence: Vec<String>,
     /// The age of the run or process, or the length of the wait.
     pub age_seconds: Option<u64>,
+    /// When the fault began, if that can be known.
+    #[serde(default)]
+    pub began: Option<Timestamp>,
     pub cause: Option<String>,
     /// The command to run next, as separate words.
     pub next: Vec<String>,

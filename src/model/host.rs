@@ -67,3 +67,12 @@ impl Host {
         self.users.get(&user).cloned().unwrap_or_else(|| user.0.to_string())
     }
 }
+
+/// The file system that holds one of the agent's folders.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Disk {
+    pub path: String,
+    pub free_bytes: u64,
+    /// `None` where inodes are made as they are needed.
+    pub free_inodes: Option<u64>,
+}

@@ -10,6 +10,7 @@ mod host;
 mod id;
 mod identity;
 pub mod job;
+mod job_placement;
 mod node;
 pub mod path;
 pub(crate) mod placement;
@@ -29,14 +30,15 @@ mod tree;
 
 pub(crate) use allocation::SYSBATCH_IS_NOT_REPLACED;
 pub use allocation::{
-    AdoptedFrom, Allocation, ClientStatus, DesiredStatus, Scheduler, StopPolicy, TaskEvent,
-    TaskState, TaskStatus,
+    AdoptedFrom, Allocation, ClientStatus, DesiredStatus, PortMapping, Scheduler, StopPolicy,
+    TaskEvent, TaskState, TaskStatus,
 };
 pub use digest::digest;
 pub use finding::{Code, Finding, Severity};
-pub use host::{Host, Platform};
+pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, FindingId, NodeId, RunId};
 pub use identity::{BootId, Identity, Pid, Ticks};
+pub use job_placement::JobPlacement;
 pub(crate) use node::release_series;
 pub use node::{
     Agent, AgentKind, Drain, DrainDeadline, DrainMeta, DrainRecord, DrainSpec, DrainStatus, Node,
@@ -49,7 +51,7 @@ pub use process::{
 };
 pub use query::AllocQuery;
 pub use redact::redact;
-pub use restart::{Disk, Feature, JobPlacement, JobsByFeature, RestartFacts, Servers, Unit};
+pub use restart::{Feature, JobsByFeature, RestartFacts, Servers, Unit};
 pub use rollout::{
     Deployment, Evaluation, GroupStatus, JobListing, JobStatus, Reason, Rollout, RolloutState,
     UptimeTracker, explain,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, NodeId, Observation, Scheduler, StopPolicy, TaskStatus};
+use super::{Allocation, NodeId, Observation, Scheduler, StopPolicy, TaskState, TaskStatus};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -64,6 +64,9 @@ pub struct Agent {
     pub acls: bool,
     /// How long the servers have been silent, if that is longer than they allow.
     pub out_of_touch: Option<Duration>,
+    /// Why the embedded agent cannot save its state just now.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub state_error: Option<String>,
     /// The deadline of the drain that it starts when it is told to shut down.
     pub drain_on_shutdown: Option<Duration>,
     /// It shuts down gracefully, and so drains, on SIGINT and on SIGTERM.
@@ -77,11 +80,13 @@ impl Observation {
         StopPolicy { timeout: task.stop.timeout.min(cap.unwrap_or(Duration::MAX)), ..task.stop }
     }
 
-    /// The longest that this node's agent takes to stop an allocation.
+    /// The longest that this node's agent takes to stop the tasks of an allocation that still run.
+    /// Nothing limits a poststop task, so it does not count.
     pub(crate) fn time_to_stop(&self, allocation: &Allocation) -> Duration {
-        let each = (allocation.tasks.iter())
-            .map(|task| task.shutdown_delay.saturating_add(self.time_to_kill(task)));
-        each.max().filter(|_| !allocation.client_status.is_finished()).unwrap_or_default()
+        let tasks = allocation.tasks.iter();
+        let left = tasks.filter(|it| it.state != TaskState::Dead && !it.has_hook("poststop"));
+        let each = left.map(|task| task.shutdown_delay.saturating_add(self.time_to_kill(task)));
+        each.max().unwrap_or_default()
     }
 
     /// The longest time from a task's kill signal to SIGKILL. The embedded agent gives each process

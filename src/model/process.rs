@@ -7,7 +7,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +80,9 @@ pub struct Process {
     pub cpu_ms: u64,
     pub memory_bytes: u64,
     pub threads: u32,
+    /// Set if its first thread has ended: one that runs on. Only that one still shows its files.
+    #[serde(skip)]
+    pub live_thread: Option<Pid>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     /// Its distinct paths in all cgroup hierarchies, the root left out.
@@ -108,6 +111,11 @@ impl Process {
         self.identity.pid
     }
 
+    /// The number under which `/proc` shows its command, files and namespaces.
+    pub(crate) fn readable_id(&self) -> Pid {
+        self.live_thread.unwrap_or(self.pid())
+    }
+
     pub fn started(&self) -> Ticks {
         self.identity.started
     }
@@ -115,6 +123,16 @@ impl Process {
     /// A zombie still accepts signals, but it is not alive.
     pub fn is_alive(&self) -> bool {
         self.state != ProcessState::Zombie
+    }
+
+    /// The control file of the cgroup that has frozen it.
+    pub(crate) fn frozen_by(&self) -> Option<&str> {
+        self.holdings.as_ref()?.frozen_by.as_deref()
+    }
+
+    /// Whether a signal, a debugger or a cgroup keeps it from running.
+    pub(crate) fn is_frozen(&self) -> bool {
+        self.state == ProcessState::Stopped || self.frozen_by().is_some()
     }
 
     pub(crate) fn leads_session(&self) -> bool {
@@ -196,7 +214,7 @@ pub struct Holdings {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_own_network: bool,
     pub locks: Vec<Lock>,
-    /// For a helper: files of a task that it has open. One is enough to tell whose helper it is.
+    /// For a helper: the files of a task that it has open.
     #[serde(rename = "logs")]
     pub task_files: Vec<String>,
     /// The allocation folder that the first of those belongs to.
@@ -207,6 +225,9 @@ pub struct Holdings {
     pub folder_at_agents_path: Option<FileId>,
     /// Unix sockets with a path, listening or accepted. On Windows, TCP sockets on loopback.
     pub sockets: Vec<LocalSocket>,
+    /// The `freezer.state` (v1) or `cgroup.freeze` (v2) of the cgroup that has frozen it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub frozen_by: Option<String>,
 }
 
 /// The only environment variables that are ever kept: the others may be secrets.
@@ -238,6 +259,14 @@ pub struct Port {
 impl Port {
     pub fn number(&self) -> u16 {
         self.address.port()
+    }
+
+    /// Whether it keeps a TCP server from listening on this address, at the same port.
+    pub(crate) fn takes_address(&self, wanted: IpAddr) -> bool {
+        let own = self.address.ip();
+        // Nomad may pick either spelling of localhost, and a task that is given one may use the other.
+        let is_localhost = |ip: IpAddr| ip == Ipv4Addr::LOCALHOST || ip == Ipv6Addr::LOCALHOST;
+        own.is_unspecified() || own == wanted || (is_localhost(own) && is_localhost(wanted))
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, Pid};
+use super::{Disk, Pid};
 
 /// What decides whether an agent can be restarted under its tasks. Each `Err` is the reason why
 /// that part is unknown.
@@ -71,17 +71,6 @@ pub struct Unit {
     pub is_stale: bool,
 }
 
-/// The file system that holds one of the agent's folders.
-///
-/// Stored format: part of [`RestartFacts`], in snapshot files.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Disk {
-    pub path: String,
-    pub free_bytes: u64,
-    /// `None` where inodes are made as they are needed.
-    pub free_inodes: Option<u64>,
-}
-
 /// The live servers of an agent's region.
 ///
 /// Stored format: part of [`RestartFacts`], in snapshot files.
@@ -91,18 +80,4 @@ pub struct Servers {
     pub versions: BTreeMap<String, String>,
     /// The agent that was asked is one of them.
     pub include_agent: bool,
-}
-
-/// Where a job runs in the whole cluster. It is read when some of the job has left this node.
-///
-/// Stored format: an entry of `departed` in an observation, in snapshot files.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct JobPlacement {
-    pub namespace: String,
-    pub job: String,
-    pub version: u64,
-    /// The count of each group. Empty if the job is stopped or gone.
-    pub counts: BTreeMap<String, u32>,
-    /// The allocations that should be running, on any node.
-    pub allocations: Vec<Allocation>,
 }

@@ -21,6 +21,8 @@ pub struct JobListing {
     pub running: u64,
     pub complete: u64,
     pub failed: u64,
+    #[serde(skip)]
+    pub groups: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

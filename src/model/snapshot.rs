@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, AgentKind, AllocId, Allocation, FileId, Host, Identity, Node, Problem, Process,
-    RunRecord, Unchecked, UserId,
+    Agent, AgentKind, AllocId, Allocation, Disk, FileId, Host, Identity, JobPlacement, Node,
+    Problem, Process, RunRecord, Unchecked, UserId,
 };
 
 /// One observation, or two if the first showed something that had to be confirmed.
@@ -26,6 +26,9 @@ pub struct Observation {
     pub host: Host,
     /// `None`: no agent was named or found.
     pub address: Option<String>,
+    /// The server that answered in place of the agent, if one did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
     /// `None`: it did not answer.
     pub agent: Option<Agent>,
     pub locality: Locality,
@@ -42,9 +45,21 @@ pub struct Observation {
     pub allocations: Option<Vec<Allocation>>,
     /// What became of allocations that processes point at but that are not in the list.
     pub unlisted: BTreeMap<AllocId, Unlisted>,
+    /// The jobs that this node's allocations alone do not account for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub jobs: Vec<JobPlacement>,
     /// The embedded agent's runs. `None` on Nomad.
     pub records: Option<Vec<RunRecord>>,
     pub processes: Vec<Process>,
+    /// Those of the agent's data folder and of its allocation folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub disks: Vec<Disk>,
+    /// The mount points inside the allocation folder, relative to it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mounts: Vec<String>,
+    /// The cgroups that were made for a task, and have neither a process nor a live allocation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub empty_cgroups: Vec<String>,
     pub unchecked: Vec<Unchecked>,
     /// Why the API's view is missing.
     pub error: Option<Problem>,
@@ -53,7 +68,7 @@ pub struct Observation {
     pub restart: Option<super::RestartFacts>,
     /// Read for the gate after an upgrade only.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub departed: Vec<super::JobPlacement>,
+    pub departed: Vec<JobPlacement>,
 }
 
 /// Whether the agent's tasks are processes of this host.
@@ -107,6 +122,15 @@ impl Observation {
     /// This node's allocations; none if they could not be listed.
     pub fn listed(&self) -> &[Allocation] {
         self.allocations.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn job(&self, namespace: &str, id: &str) -> Option<&JobPlacement> {
+        self.jobs.iter().find(|it| it.namespace == namespace && it.job == id)
+    }
+
+    /// Whether the agent answers and hears from its servers, so that it acts on what they decide.
+    pub(crate) fn is_agent_in_touch(&self) -> bool {
+        self.server.is_none() && self.agent.as_ref().is_some_and(|it| it.out_of_touch.is_none())
     }
 
     /// How long before this observation `time` was, by the wall clock; zero if it was later.

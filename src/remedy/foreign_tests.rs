@@ -73,7 +73,7 @@ fn victims(snapshot: &Snapshot) -> BTreeSet<Pid> {
     let by_finding = report.findings.iter().map(|it| Selection::Findings(vec![it.id.clone()]));
     let by_pid = snapshot.latest.processes.iter().map(|it| Selection::Pid(it.pid()));
     let reaps = by_finding.chain(by_pid).chain([Selection::All { limit: usize::MAX }]);
-    let reaps = reaps.map(|selection| Action::Reap(Reap { selection, force: true }));
+    let reaps = reaps.map(|selection| Action::Reap(Reap { force: true, ..Reap::of(selection) }));
     let drain = Action::Drain(DrainRequest { reap: true, ..DrainRequest::default() });
     let plans = reaps.chain([drain]).filter_map(|action| action.plan(&report).ok());
     plans.flat_map(|plan| plan.processes).map(|process| process.pid).collect()
@@ -196,6 +196,7 @@ impl Foreigner {
             task_variables: variables.map(|&(name, value)| (name.into(), value.into())).collect(),
             ports: model.ports().to_vec(),
             has_own_network: self.in_container,
+            frozen_by: None,
             locks: model.locks().to_vec(),
             task_files: file.iter().map(|(path, _)| path.clone()).collect(),
             folder: file.as_ref().and_then(|(_, folder)| *folder),

@@ -8,8 +8,10 @@ use crate::model::{AllocId, Allocation, Code, Finding, Unchecked};
 
 /// The findings about processes that have outlived these allocations.
 pub(super) fn find(report: &Report, is_meant: impl Fn(&AllocId) -> bool) -> Vec<Finding> {
-    let left =
-        report.findings.iter().filter(|it| matches!(it.code, Code::Orphan | Code::Unmanaged));
+    let left = report
+        .findings
+        .iter()
+        .filter(|it| matches!(it.code, Code::Orphan | Code::Unmanaged | Code::Unwanted));
     left.filter(|finding| finding.alloc_id.as_ref().is_some_and(&is_meant)).cloned().collect()
 }
 

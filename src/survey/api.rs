@@ -1,17 +1,20 @@
 //! The API's part of an observation.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
+use super::jobs::{self, JobName};
 use crate::attribute::attribute;
 use crate::client::{Client, ClientError};
-use crate::model::{AllocId, NodeId, Observation, Problem, ProcessTree, Unchecked, Unlisted};
+use crate::model::{
+    AllocId, ClientStatus, NodeId, Observation, Problem, ProcessTree, Unchecked, Unlisted,
+};
 
 /// Nomad refuses an address that has more than a hundred connections.
-const MAX_REQUESTS: usize = 8;
+pub(super) const MAX_REQUESTS: usize = 8;
 /// Each unlisted allocation costs a request, and a task can invent any number of them.
 const LOOKUP_LIMIT: usize = 1000;
 
@@ -25,7 +28,7 @@ impl Deadline {
         self.0.map_or(now + usual, |deadline| deadline.max(now + Duration::from_secs(1)))
     }
 
-    async fn enforce<T>(
+    pub(super) async fn enforce<T>(
         self,
         call: impl Future<Output = Result<T, ClientError>>,
     ) -> Result<T, Problem> {
@@ -58,7 +61,11 @@ pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: 
         }
     };
     let has_access = async {
-        if agent.acls { deadline.enforce(client.reads_every_namespace()).await } else { Ok(true) }
+        if agent.acls {
+            deadline.enforce(client.lists_everywhere("allocations")).await
+        } else {
+            Ok(true)
+        }
     };
     let ((), records, has_access) =
         tokio::join!(ask_about_node(client, node_id, deadline, observation), records, has_access);
@@ -102,25 +109,48 @@ async fn ask_about_node(
     }
 }
 
-/// The allocations that this host's processes belong to, and that the list lacks.
-fn unlisted(observation: &Observation) -> BTreeSet<AllocId> {
-    let attribution = attribute(observation, &ProcessTree::new(&observation.processes));
-    let tasks = attribution.runs.into_iter().map(|run| run.task);
-    let tasks = tasks.chain(attribution.logmons.into_iter().map(|logmon| logmon.task));
-    let mut ids: BTreeSet<_> = tasks.flatten().map(|task| task.alloc).collect();
+/// The allocations that this host's processes belong to, and that the list lacks. Each has the job
+/// that its processes name.
+fn unlisted(observation: &Observation) -> BTreeMap<AllocId, Option<JobName>> {
+    let tree = ProcessTree::new(&observation.processes);
+    let attribution = attribute(observation, &tree);
+    let logmons = attribution.logmons.iter().map(|it| (it.task.as_ref(), None));
+    let runs = attribution.runs.iter().map(|run| {
+        let variable = |name| run.pids().find_map(|pid| tree.get(pid)?.task_variable(name));
+        let job = variable("NOMAD_NAMESPACE").zip(variable("NOMAD_JOB_ID"));
+        (run.task.as_ref(), job.map(|(namespace, id)| (namespace.to_owned(), id.to_owned())))
+    });
+    let mut ids: BTreeMap<_, Option<_>> = BTreeMap::new();
+    for (task, job) in logmons.chain(runs).filter_map(|(task, job)| Some((task?, job))) {
+        let known = ids.entry(task.alloc.clone()).or_default();
+        *known = known.take().or(job);
+    }
     for allocation in observation.listed() {
         ids.remove(&allocation.id);
     }
     ids
 }
 
-/// Being absent from the list proves nothing: ACLs filter it, and it is a moment old.
-pub(crate) async fn ask_about_unlisted(
+/// Asks the questions that the node's allocations and processes have raised.
+pub(crate) async fn ask_about_rest(
     client: &Client,
     deadline: Deadline,
     observation: &mut Observation,
 ) {
-    let Some(node_id) = observation.node.as_ref().map(|node| node.id.clone()) else { return };
+    let jobs_of_unlisted = ask_about_unlisted(client, deadline, observation).await;
+    jobs::ask(client, deadline, jobs_of_unlisted, observation).await;
+}
+
+/// Being absent from the list proves nothing: ACLs filter it, and it is a moment old. Returns the
+/// jobs that the allocations which are gone seem to have had.
+async fn ask_about_unlisted(
+    client: &Client,
+    deadline: Deadline,
+    observation: &mut Observation,
+) -> Vec<JobName> {
+    let mut jobs = Vec::new();
+    let Some(node_id) = observation.node.as_ref().map(|node| node.id.clone()) else { return jobs };
+    let mut unlisted = unlisted(observation);
     let lookup = |(at, id)| async move {
         let too_many =
             Problem::new(format!("more than {LOOKUP_LIMIT} allocations are unlisted"), "");
@@ -131,7 +161,7 @@ pub(crate) async fn ask_about_unlisted(
         };
         (id, answer)
     };
-    let lookups = stream::iter(unlisted(observation).into_iter().enumerate().map(lookup));
+    let lookups = stream::iter(unlisted.keys().cloned().enumerate().map(lookup));
     for (id, answer) in lookups.buffer_unordered(MAX_REQUESTS).collect::<Vec<_>>().await {
         let status = match answer {
             Ok(Some(allocation)) if allocation.node_id == node_id => {
@@ -139,26 +169,35 @@ pub(crate) async fn ask_about_unlisted(
                 continue;
             }
             Ok(Some(allocation)) => Unlisted::Elsewhere(allocation.into()),
-            Ok(None) => Unlisted::Gone,
+            Ok(None) => {
+                jobs.extend(unlisted.remove(&id).flatten());
+                Unlisted::Gone
+            }
             Err(problem) => Unlisted::Unknown(problem.message),
         };
         observation.unlisted.insert(id, status);
     }
+    jobs
 }
 
-/// With the agent down, its node is found through an allocation that still has processes here.
+/// Asks a server what the agent cannot say. If the agent is down, its node is found through an
+/// allocation that still has processes here.
 pub(crate) async fn ask_server(
     server: Result<Client, Problem>,
     deadline: Deadline,
     observation: &mut Observation,
 ) {
     let find_node = async |server: &Client| {
-        for id in unlisted(observation).iter().take(MAX_REQUESTS) {
-            if let Some(allocation) = deadline.enforce(server.allocation(id)).await? {
-                return Ok(Some(allocation.node_id));
-            }
+        if let Some(agent) = &observation.agent {
+            return Ok(agent.node_id.clone());
         }
-        Ok::<_, Problem>(None)
+        let mut known = Vec::new();
+        for id in unlisted(observation).keys().take(MAX_REQUESTS) {
+            known.extend(deadline.enforce(server.allocation(id)).await?);
+        }
+        // A second agent on this host may be alive, and then it is the other's that are lost.
+        let lost = known.iter().find(|it| it.client_status == ClientStatus::Lost);
+        Ok::<_, Problem>(lost.or(known.first()).map(|it| it.node_id.clone()))
     };
     let found = async {
         let server = server?;
@@ -167,8 +206,9 @@ pub(crate) async fn ask_server(
     .await;
     match found {
         Ok((Some(node_id), server)) => {
+            observation.server = Some(server.address().to_string());
             ask_about_node(&server, &node_id, deadline, observation).await;
-            ask_about_unlisted(&server, deadline, observation).await;
+            ask_about_rest(&server, deadline, observation).await;
         }
         Ok((None, _)) => {}
         Err(problem) => {

@@ -43,7 +43,7 @@ impl Kernel {
 
     fn add_namespaces(process: &mut Process) -> io::Result<()> {
         if process.namespaces.is_none() && reading::may_belong_to_an_agent(process) {
-            match os::namespaces(process.pid()) {
+            match os::namespaces(process.readable_id()) {
                 Err(error) if os::is_gone_or_hidden(&error) => {}
                 namespaces => process.namespaces = Some(namespaces?),
             }
@@ -57,7 +57,7 @@ impl Kernel {
         if let Some(&known) = self.by_mount_namespace.get(&mount) {
             return Some(known);
         }
-        let folder = os::file_id_for(process.pid(), self.alloc_dir.as_ref()?).ok()?;
+        let folder = os::file_id_for(process.readable_id(), self.alloc_dir.as_ref()?).ok()?;
         self.by_mount_namespace.insert(mount, folder);
         Some(folder)
     }
@@ -71,7 +71,7 @@ impl Source for Kernel {
             redact(&mut process.command);
         }
         Self::add_namespaces(process)?;
-        let pid = process.pid();
+        let pid = process.readable_id();
         for mut output in std::mem::take(&mut process.outputs) {
             if let Some(folder) = reading::allocation_folder_of(&output.path) {
                 match self.folders.find(pid, output.descriptor.into(), &output.path, &folder) {
@@ -88,7 +88,7 @@ impl Source for Kernel {
     fn inspect(&mut self, process: &mut Process, depth: Depth) -> io::Result<()> {
         // A helper has many threads, and none that waits for a task's lock.
         let may_wait = depth == Depth::Everyone || !is_helper(process);
-        let (pid, needs_folder) = (process.pid(), is_helper(process));
+        let (pid, needs_folder) = (process.readable_id(), is_helper(process));
         let files = self.holdings.read(process, may_wait)?;
         Self::add_namespaces(process)?;
         let at_agents_path = self.folder_at_agents_path(process);
@@ -96,12 +96,13 @@ impl Source for Kernel {
         holdings.folder_at_agents_path = at_agents_path;
         for (descriptor, path) in files.into_iter().filter(|_| needs_folder) {
             let Some(folder) = reading::allocation_folder_of(&path) else { continue };
-            match self.folders.find(pid, descriptor, &path, &folder) {
-                Ok(folder) => (holdings.folder, holdings.task_files) = (folder, vec![path]),
-                Err(error) if os::is_gone_or_hidden(&error) => continue,
-                Err(error) => return Err(error),
+            if holdings.task_files.is_empty() {
+                match self.folders.find(pid, descriptor, &path, &folder) {
+                    Err(error) if os::is_gone_or_hidden(&error) => continue,
+                    folder => holdings.folder = folder?,
+                }
             }
-            break;
+            holdings.task_files.push(path);
         }
         Ok(())
     }

@@ -3,10 +3,12 @@
 mod api;
 mod candidates;
 mod connect;
+mod jobs;
 mod locality;
 mod pid_file;
 mod processes;
 mod restart;
+mod storage;
 pub mod stored;
 mod surveyor;
 
@@ -18,23 +20,35 @@ pub use self::connect::Target;
 pub use self::pid_file::{PidFile, PidFileStatus};
 pub use self::processes::Depth;
 pub use self::surveyor::Surveyor;
-use crate::diagnose::{Options, Report, Suspicions, diagnose};
-use crate::model::Snapshot;
+use crate::diagnose::{Options, Report, Suspicions, Verdict, diagnose};
+use crate::model::{Observation, Snapshot};
 
 /// A little over the second that a suspicion must last, because the kernel's clock is coarse.
 const POLL_INTERVAL: Duration = Duration::from_millis(1020);
+
+/// How often a survey starts again because one fault has turned into another while it waited.
+const FRESH_STARTS: usize = 2;
 
 impl Surveyor {
     /// Observes until every suspicion from the first observation has gone away or become a finding.
     /// A healthy node is observed once.
     pub async fn survey(&mut self, options: &Options) -> Report {
-        let mut suspicions = Suspicions::default();
-        let first = suspicions.observe(self.observe().await, options);
-        let mut open = first.suspected.clone();
-        if open.is_empty() {
-            return first;
+        let mut report = Suspicions::default().observe(self.observe().await, options);
+        for _ in 0..=FRESH_STARTS {
+            if report.suspected.is_empty() {
+                break;
+            }
+            report = self.confirm(report.analysis.observation, options).await;
+            if report.verdict() != Verdict::Healthy {
+                break;
+            }
         }
-        let first = Arc::unwrap_or_clone(first.analysis.observation);
+        report
+    }
+
+    async fn confirm(&mut self, first: Arc<Observation>, options: &Options) -> Report {
+        let mut suspicions = Suspicions::default();
+        let mut open = suspicions.observe(Arc::clone(&first), options).suspected;
         loop {
             tokio::time::sleep(POLL_INTERVAL).await;
             let Report { suspected, analysis, .. } =
@@ -43,8 +57,8 @@ impl Surveyor {
             // A failed observation has no clock to go by, and confirms nothing.
             if open.is_empty() || analysis.observation.host.now <= first.host.now {
                 // Diagnosed afresh, so that a saved snapshot replays to the same report.
-                let latest = Arc::unwrap_or_clone(analysis.observation);
-                return diagnose(Snapshot { earlier: Some(first), latest }, options);
+                let [earlier, latest] = [first, analysis.observation].map(Arc::unwrap_or_clone);
+                return diagnose(Snapshot { earlier: Some(earlier), latest }, options);
             }
         }
     }

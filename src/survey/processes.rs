@@ -77,6 +77,7 @@ fn try_read(observation: &mut Observation, place: Option<Place>, depth: Depth) -
         observation.cgroup_root = os::cgroup_root_for(agent.pid)?;
     }
     observation.processes = processes;
+    super::storage::read(observation);
     read_tasks(observation, reader)
 }
 

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 
 use super::Surveyor;
+use super::api::MAX_REQUESTS;
 use crate::attribute::Analysis;
 use crate::client::JobRef;
 use crate::model::{AgentKind, Locality, Observation, Pid, Process, RestartFacts};
@@ -15,7 +16,6 @@ use crate::os;
 
 /// systemd may hang, and a disk may be a dead network mount.
 const TIMEOUT: Duration = Duration::from_secs(30);
-const MAX_REQUESTS: usize = 8;
 
 impl Surveyor {
     /// Fills in `restart`, unless the agent is not known to run on this host.
@@ -30,9 +30,10 @@ impl Surveyor {
         let (Some(process), Ok(client)) = (find(process.pid), self.client()) else { return };
         let executors = attribution.runs.iter().filter_map(|run| find(run.executor?));
         let executors: Vec<_> = executors.collect();
+        let pid = process.pid();
         let folders: Vec<_> = agent.data_dir.iter().chain(&agent.alloc_dir).cloned().collect();
-        let disk = |folder: &String| {
-            os::disk(folder).map_err(|error| io::Error::other(format!("{folder}: {error}")))
+        let disk = move |folder: &String| {
+            os::disk(pid, folder).map_err(|error| io::Error::other(format!("{folder}: {error}")))
         };
         let servers = async {
             match agent.kind.has_servers() {

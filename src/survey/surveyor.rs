@@ -15,7 +15,7 @@ pub struct Surveyor {
     target: Target,
     client: Option<Client>,
     pub depth: Depth,
-    /// A Nomad server to ask about this host's allocations when their own agent does not answer.
+    /// A Nomad server to ask about this host's allocations when their own agent is down or cut off.
     pub server: Option<Address>,
     deadline: Deadline,
 }
@@ -87,10 +87,10 @@ impl Surveyor {
                 api_only
             }
         };
-        match (&client, &observation.agent, &self.server) {
+        match (&client, &observation.node, &self.server) {
             _ if observation.locality == Locality::Remote => {}
             (Some(client), Some(_), _) => {
-                api::ask_about_unlisted(client, self.deadline, &mut observation).await
+                api::ask_about_rest(client, self.deadline, &mut observation).await
             }
             (_, None, Some(server)) => {
                 let target = Target { address: Some(server.clone()), ..self.target.clone() };

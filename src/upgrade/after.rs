@@ -162,7 +162,7 @@ impl Baseline {
         let codes: &[Code] = match task.result {
             TaskResult::Duplicated => &[Code::Duplicate],
             TaskResult::Missing | TaskResult::Restarted => {
-                &[Code::MissingProcess, Code::RestartLoop]
+                &[Code::MissingProcess, Code::RestartLoop, Code::StuckPending]
             }
             _ => &[],
         };

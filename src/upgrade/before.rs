@@ -11,7 +11,7 @@ use super::{FailOn, Version};
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::diagnose::{Report, Verdict};
 use crate::model::text::{count, list, size, span};
-use crate::model::{Agent, AgentKind, RestartFacts, Servers, Severity, Unchecked, Unit};
+use crate::model::{Agent, AgentKind, Code, RestartFacts, Servers, Unchecked, Unit};
 
 /// Room for the agent to rewrite its state, and for a restarted task to get its folder.
 const LEAST_BYTES: u64 = 256 << 20;
@@ -153,7 +153,9 @@ fn faults(report: &Report, fail_on: FailOn) -> Found {
         FailOn::Any => Advice::FixFirst,
         FailOn::New => Advice::RestartInPlace,
     };
-    let incidents = report.incidents().filter(|it| it.headline.severity > Severity::Info);
+    // The check of the servers names that one, whatever `fail_on` is.
+    let incidents = report.incidents().filter(|it| it.headline.code != Code::NodeNotReady);
+
     let mut found: Found = incidents.map(|it| (advice, it.headline.summary.clone())).collect();
     if !report.is_complete() {
         found.push((Advice::Unknown, "not all of the node could be checked".to_owned()));

@@ -1,10 +1,15 @@
 //! The answer to `agent/self`.
 
+use std::time::Duration;
+
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 
 use super::lenient::{nonempty, or_default};
 use crate::model::{self, AgentKind, NodeId, duration};
+
+/// A client sends a heartbeat only once its TTL has passed, and by default the servers wait this
+/// much longer for it.
+const HEARTBEAT_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Deserialize)]
 pub struct AgentSelf {
@@ -12,7 +17,14 @@ pub struct AgentSelf {
     #[serde(default, deserialize_with = "or_default")]
     stats: Stats,
     #[serde(rename = "Opsctl")]
-    opsctl: Option<IgnoredAny>,
+    opsctl: Option<Opsctl>,
+}
+
+/// What only the embedded agent sends.
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Opsctl {
+    state_error: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -82,6 +94,7 @@ impl From<AgentSelf> for model::Agent {
             || Some(format!("{}/alloc", data_dir.as_ref()?.trim_end_matches('/')));
         Self {
             kind: if opsctl.is_some() { AgentKind::Embedded } else { AgentKind::Nomad },
+            state_error: opsctl.and_then(|it| it.state_error),
             version,
             alloc_dir: nonempty(config.client.alloc_dir).or_else(default_alloc_dir),
             data_dir,
@@ -91,14 +104,32 @@ impl From<AgentSelf> for model::Agent {
             out_of_touch: stats.client.as_ref().and_then(|client| {
                 // The allowance is zero until the first heartbeat, when the silence is meaningless.
                 let allowed = span(&client.heartbeat_ttl).filter(|allowed| !allowed.is_zero())?;
-                span(&client.last_heartbeat).filter(|silence| *silence > allowed)
+                span(&client.last_heartbeat).filter(|silence| *silence > allowed + HEARTBEAT_GRACE)
             }),
             node_id: stats.client.map(|client| client.node_id),
             drain_on_shutdown: config
                 .client
                 .drain
-                .map(|drain| span(&drain.deadline).unwrap_or(std::time::Duration::from_hours(1))),
+                .map(|drain| span(&drain.deadline).unwrap_or(Duration::from_hours(1))),
             leaves_on: [config.leave_on_int, config.leave_on_term],
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_heartbeat_in_flight_is_no_loss_of_contact() {
+        let silence = |last: &str| {
+            let client = json!({"node_id": "n", "last_heartbeat": last, "heartbeat_ttl": "15s"});
+            let wire =
+                json!({"config": {"Version": {"Version": "1"}}, "stats": {"client": client}});
+            model::Agent::from(serde_json::from_value::<AgentSelf>(wire).unwrap()).out_of_touch
+        };
+        assert_eq!([silence("15.1s"), silence("26s")], [None, Some(Duration::from_secs(26))]);
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use super::lenient::{from_nanos, nonempty, or_default, set_time};
 use crate::model::job::{RestartMode, RestartPolicy};
@@ -29,6 +30,7 @@ pub struct Allocation {
     job_id: String,
     /// Only in a list, where there is no `job`.
     job_version: Option<u64>,
+    job_type: Option<Scheduler>,
     task_group: String,
     #[serde(rename = "NodeID", default)]
     node_id: NodeId,
@@ -36,6 +38,10 @@ pub struct Allocation {
     client_status: ClientStatus,
     client_description: Option<String>,
     previous_allocation: Option<String>,
+    next_allocation: Option<String>,
+    reschedule_tracker: Option<IgnoredAny>,
+    #[serde(default, deserialize_with = "or_default")]
+    desired_transition: DesiredTransition,
     #[serde(rename = "DeploymentID")]
     deployment_id: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
@@ -61,20 +67,51 @@ struct DeploymentStatus {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
+struct DesiredTransition {
+    migrate: Option<bool>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
 struct AllocatedResources {
     shared: Option<SharedResources>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct SharedResources {
     ports: Option<Vec<Port>>,
+    networks: Option<Vec<Network>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+pub(super) struct Network {
+    mode: Option<String>,
+}
+
+impl Network {
+    pub(super) fn is_isolated(&self) -> bool {
+        !matches!(self.mode.as_deref(), None | Some("" | "host"))
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct Port {
     value: u16,
+    /// 0 or -1 if the port is not mapped to another.
+    #[serde(default)]
+    to: i64,
+    #[serde(rename = "HostIP")]
+    host_ip: Option<String>,
+}
+
+impl From<Port> for model::PortMapping {
+    fn from(Port { value, to, host_ip }: Port) -> Self {
+        let to = u16::try_from(to).ok().filter(|&to| to > 0);
+        Self { host_ip: host_ip.and_then(|it| it.parse().ok()), host: value, to }
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -146,6 +183,7 @@ impl From<Restart> for RestartPolicy {
 #[serde(rename_all = "PascalCase")]
 struct Lifecycle {
     hook: Option<String>,
+    sidecar: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -163,6 +201,8 @@ struct TaskState {
     failed: bool,
     restarts: u64,
     started_at: Option<Timestamp>,
+    /// `scheduled_pause` or `force_pause` while it is paused.
+    paused: Option<String>,
     events: Option<Vec<Event>>,
 }
 
@@ -190,7 +230,9 @@ impl From<Allocation> for model::Allocation {
         }
         let meta = wire.job.meta.unwrap_or_default();
         let adopted = meta.opsctl_adopted.unwrap_or_default();
-        let ports = wire.allocated_resources.shared.and_then(|shared| shared.ports);
+        let SharedResources { ports, networks } =
+            wire.allocated_resources.shared.unwrap_or_default();
+        let ports = ports.unwrap_or_default();
         Self {
             id: wire.id,
             name: wire.name,
@@ -198,7 +240,7 @@ impl From<Allocation> for model::Allocation {
             job: wire.job_id,
             group: wire.task_group,
             node_id: wire.node_id,
-            scheduler: wire.job.r#type.unwrap_or_default(),
+            scheduler: wire.job.r#type.or(wire.job_type).unwrap_or_default(),
             job_version: wire.job.version.or(wire.job_version).unwrap_or(0),
             count: group.count.unwrap_or(1),
             desired_status: wire.desired_status,
@@ -207,11 +249,17 @@ impl From<Allocation> for model::Allocation {
             canary: wire.deployment_status.canary,
             in_deployment: nonempty(wire.deployment_id).is_some()
                 && wire.deployment_status.healthy.is_none(),
+            has_health: wire.deployment_status.healthy.is_some(),
+            is_migrating: wire.desired_transition.migrate == Some(true),
+            was_rescheduled: wire.reschedule_tracker.is_some(),
             previous: nonempty(wire.previous_allocation).map(AllocId),
+            next: nonempty(wire.next_allocation).map(AllocId),
             migrates_disk: group.ephemeral_disk.and_then(|disk| disk.migrate).unwrap_or(false),
             created: from_nanos(wire.create_time),
             modified: from_nanos(wire.modify_time),
-            ports: ports.into_iter().flatten().map(|port| port.value).collect(),
+            ports: ports.iter().map(|port| port.value).collect(),
+            port_mappings: ports.into_iter().map(Into::into).collect(),
+            has_own_network: networks.iter().flatten().any(Network::is_isolated),
             tasks,
             adopted_from: meta.opsctl_adopted_from.and_then(|it| serde_json::from_str(&it).ok()),
             adopted: adopted.split(' ').filter_map(|identity| identity.parse().ok()).collect(),
@@ -237,6 +285,8 @@ fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::Ta
         failed: state.failed,
         restarts: state.restarts,
         started: set_time(state.started_at),
+        is_paused: state.paused.is_some_and(|it| it.ends_with("pause")),
+        is_sidecar: task.lifecycle.as_ref().is_some_and(|it| it.sidecar == Some(true)),
         hook: task.lifecycle.and_then(|lifecycle| nonempty(lifecycle.hook)),
         stop: StopPolicy {
             signal: task.kill_signal.and_then(|name| name.parse().ok()).unwrap_or(usual.signal),

@@ -64,6 +64,8 @@ pub struct NodeListing {
     datacenter: String,
     node_pool: Option<String>,
     node_class: Option<String>,
+    /// Only in the list: one node's own record has it among its attributes.
+    #[serde(default)]
     version: String,
     status: String,
     scheduling_eligibility: String,

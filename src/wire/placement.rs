@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::allocation::Network;
 
 use super::lenient::{nonempty, or_default};
 use crate::model::constraint::OPERATORS;
@@ -20,7 +23,7 @@ pub(crate) struct Allocation {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Job {
+pub(crate) struct Job {
     datacenters: Option<Vec<String>>,
     node_pool: Option<String>,
     constraints: Option<Vec<Constraint>>,
@@ -32,6 +35,7 @@ struct Job {
 struct Group {
     name: String,
     constraints: Option<Vec<Constraint>>,
+    networks: Option<Vec<Network>>,
     volumes: Option<BTreeMap<String, Volume>>,
     tasks: Vec<Task>,
 }
@@ -41,6 +45,13 @@ struct Group {
 struct Task {
     driver: String,
     constraints: Option<Vec<Constraint>>,
+    resources: Option<Resources>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Resources {
+    devices: Option<Vec<IgnoredAny>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -61,31 +72,51 @@ struct Constraint {
 
 impl Allocation {
     pub(crate) fn requirements(self) -> Option<(AllocId, Requirements)> {
-        let job = self.job?;
-        let group = job.task_groups.into_iter().find(|group| group.name == self.task_group)?;
+        Some((self.id, self.job?.requirements().remove(&self.task_group)?))
+    }
+}
+
+impl Job {
+    /// By group.
+    pub(crate) fn requirements(&self) -> BTreeMap<String, Requirements> {
+        self.task_groups.iter().map(|group| (group.name.clone(), self.of_group(group))).collect()
+    }
+
+    fn of_group(&self, group: &Group) -> Requirements {
         let mut requirements = Requirements {
-            datacenters: job.datacenters.unwrap_or_else(|| vec!["*".to_owned()]),
-            pool: nonempty(job.node_pool).unwrap_or_else(|| "default".to_owned()),
+            datacenters: self.datacenters.clone().unwrap_or_else(|| vec!["*".to_owned()]),
+            pool: nonempty(self.node_pool.clone()).unwrap_or_else(|| "default".to_owned()),
             drivers: group.tasks.iter().map(|task| task.driver.clone()).collect(),
             ..Requirements::default()
         };
-        for volume in group.volumes.unwrap_or_default().into_values() {
+        let others = &mut requirements.other_constraints;
+        for volume in group.volumes.iter().flat_map(BTreeMap::values) {
             match &*volume.r#type {
-                "host" if !volume.per_alloc => requirements.host_volumes.insert(volume.source),
-                kind => requirements.other_constraints.insert(format!("its {kind} volume")),
+                "host" if !volume.per_alloc => {
+                    requirements.host_volumes.insert(volume.source.clone())
+                }
+                kind => others.insert(format!("its {kind} volume")),
             };
         }
-        let of_tasks = group.tasks.into_iter().map(|task| task.constraints);
-        let all = [job.constraints, group.constraints].into_iter().chain(of_tasks);
+        if group.networks.iter().flatten().any(Network::is_isolated) {
+            others.insert("its network mode".to_owned());
+        }
+        let mut devices =
+            group.tasks.iter().filter_map(|it| it.resources.as_ref()?.devices.as_ref());
+        if devices.any(|it| !it.is_empty()) {
+            others.insert("its devices".to_owned());
+        }
+        let of_tasks = group.tasks.iter().map(|task| &task.constraints);
+        let all = [&self.constraints, &group.constraints].into_iter().chain(of_tasks);
         for Constraint { l_target, operand, r_target } in all.flatten().flatten() {
-            if let Some(&(_, operator)) = OPERATORS.iter().find(|(name, _)| *name == operand) {
-                let constraint = job::Constraint { attribute: l_target, operator, value: r_target };
-                requirements.constraints.push(constraint);
+            if let Some(&(_, operator)) = OPERATORS.iter().find(|(name, _)| name == operand) {
+                let (attribute, value) = (l_target.clone(), r_target.clone());
+                requirements.constraints.push(job::Constraint { attribute, operator, value });
             } else {
-                requirements.other_constraints.insert(operand);
+                others.insert(operand.clone());
             }
         }
-        Some((self.id, requirements))
+        requirements
     }
 }
 

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::lenient::{nonempty, or_default};
+use super::lenient::{from_nanos, nonempty, or_default};
 use crate::model::{self, Scheduler};
 
 #[derive(Deserialize)]
@@ -97,6 +98,7 @@ impl From<Job> for model::JobListing {
             running: sum(|it| it.running),
             complete: sum(|it| it.complete),
             failed: sum(|it| it.failed),
+            groups: groups.into_keys().collect(),
         }
     }
 }
@@ -130,6 +132,34 @@ pub struct Evaluation {
     status_description: Option<String>,
     #[serde(rename = "FailedTGAllocs")]
     unplaced: Option<BTreeMap<String, Placement>>,
+    triggered_by: Option<String>,
+    #[serde(default)]
+    create_time: i64,
+    #[serde(default)]
+    modify_index: u64,
+}
+
+/// The evaluations of one job.
+#[derive(Deserialize)]
+pub struct Evaluations(Vec<Evaluation>);
+
+impl Evaluations {
+    pub(crate) fn stopped_at(&self) -> Option<Timestamp> {
+        let stops = self.0.iter().filter(|it| it.triggered_by.as_deref() == Some("job-deregister"));
+        stops.map(|it| from_nanos(it.create_time)).max()
+    }
+
+    /// The groups that still cannot be placed, each with the reason. A failure holds while an
+    /// evaluation is blocked on it, or until the next evaluation.
+    pub(crate) fn unplaced(mut self) -> BTreeMap<String, String> {
+        let is_blocked = self.0.iter().any(|it| it.status == "blocked");
+        self.0.sort_by_key(|it| it.modify_index);
+        let latest = self.0.into_iter().rfind(|it| match is_blocked {
+            true => it.unplaced.as_ref().is_some_and(|groups| !groups.is_empty()),
+            false => it.status == "complete",
+        });
+        latest.map(|it| model::Evaluation::from(it).unplaced).unwrap_or_default()
+    }
 }
 
 /// How many nodes were rejected, by reason.

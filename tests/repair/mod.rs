@@ -12,25 +12,29 @@ use crate::support::{Family, Lab, Nomad, Task};
 
 /// Either agent, behind what a test needs of it.
 pub struct Node {
-    lab: Lab,
+    pub lab: Lab,
     _agent: (Option<Nomad>, Option<Agent>),
 }
 
 impl Node {
-    fn nomad(lab: &Lab) -> Self {
+    pub fn nomad(lab: &Lab) -> Self {
         let nomad = Nomad::start(lab);
         Self { lab: nomad.client.lab.clone(), _agent: (Some(nomad), None) }
     }
 
-    fn embedded(lab: &Lab) -> Self {
+    pub fn embedded(lab: &Lab) -> Self {
         let agent = Agent::start(lab);
         Self { lab: agent.lab.clone(), _agent: (None, Some(agent)) }
     }
 
-    /// Starts the job, and gives its first run.
-    fn run(&self, task: &Task) -> Family {
+    pub fn submit(&self, task: &Task) {
         let file = self.lab.write("job.hcl", task.hcl());
         self.lab.opsctl(&["job", "run", "--detach", file.to_str().unwrap()]).exits(0);
+    }
+
+    /// Starts the job, and gives its first run.
+    pub fn run(&self, task: &Task) -> Family {
+        self.submit(task);
         let run = task.run(1);
         crate::support::wait_until("the agent to say so", || {
             let running =

@@ -80,6 +80,10 @@ impl Lab {
         lab
     }
 
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        self.variables.iter().rfind(|(its, _)| its == name).map(|(_, value)| value.as_str())
+    }
+
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> PathBuf {
         let path = self.dir.join(name);
         fs::create_dir_all(path.parent().unwrap()).unwrap();

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 use std::env;
+use std::io::{self, Write};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 
 use opsctl::model::{Identity, Signal};
@@ -254,7 +256,7 @@ impl NomadAgent {
         Finished::of(self.lab.command(Nomad::program()).args(arguments))
     }
 
-    /// Gets `/v1/PATH` with Nomad's own client, as soon as that works.
+    /// Gets `/v1/PATH`, as soon as that works.
     #[track_caller]
     pub fn api(&self, path: &str) -> Value {
         eventually(path, || self.try_api(path))
@@ -263,6 +265,21 @@ impl NomadAgent {
     pub fn try_api(&self, path: &str) -> Option<Value> {
         let log = || self.lab.read(&format!("{}.log", self.name));
         assert!(is_alive(&self.process()), "{} has ended:\n{}", self.name, log());
-        serde_json::from_str(&self.cli(&["operator", "api", &format!("/v1/{path}")]).stdout).ok()
+        let body = match self.lab.variable("NOMAD_CACERT") {
+            Some(_) => self.cli(&["operator", "api", &format!("/v1/{path}")]).stdout,
+            None => self.get_plainly(path).ok()?,
+        };
+        serde_json::from_str(&body).ok()
+    }
+
+    /// Tests poll a lot, and each start of Nomad's own client costs a tenth of a second of CPU time.
+    fn get_plainly(&self, path: &str) -> io::Result<String> {
+        let mut socket = TcpStream::connect(("127.0.0.1", self.port))?;
+        let token = self.lab.variable("NOMAD_TOKEN").unwrap_or_default();
+        socket.write_all(
+            format!("GET /v1/{path} HTTP/1.0\r\nX-Nomad-Token: {token}\r\n\r\n").as_bytes(),
+        )?;
+        let reply = io::read_to_string(socket)?;
+        Ok(reply.split_once("\r\n\r\n").map_or("", |(_, body)| body).to_owned())
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::{Lab, eventually};
+use super::{Finished, Lab, eventually};
 
 #[derive(Debug)]
 pub struct Doctor {
@@ -46,6 +46,35 @@ impl Lab {
         })
     }
 
+    /// Waits for one report that has a finding for each `(code, job)`, and gives them in that order.
+    #[track_caller]
+    pub fn found<const N: usize>(&self, flags: &[&str], wanted: [(&str, &str); N]) -> [Value; N] {
+        let mut shown = None;
+        eventually(&format!("the findings {wanted:?}"), || {
+            let doctor = self.doctor_with(flags);
+            let find = |(code, job): (&str, &str)| {
+                let is_it =
+                    |it: &&Value| it["code"] == code && it["job"].as_str().unwrap_or("") == job;
+                doctor.findings().iter().find(is_it).cloned()
+            };
+            let found: Option<Vec<_>> = wanted.into_iter().map(find).collect();
+            let seen = Some(doctor.codes().join(" "));
+            if found.is_none() && std::mem::replace(&mut shown, seen.clone()) != seen {
+                println!("not yet: {:#}", doctor.document);
+            }
+            found?.try_into().ok()
+        })
+    }
+
+    /// Runs the command that a finding suggests.
+    pub fn follow(&self, finding: &Value) -> Finished {
+        let words = finding["next"].as_array().unwrap().iter().skip(1);
+        let mut words: Vec<_> = words.map(|word| word.as_str().unwrap()).collect();
+        let acts = words[0] == "reap" || matches!(words.get(1), Some(&("stop" | "restart")));
+        words.extend(acts.then_some("--yes"));
+        self.opsctl(&words)
+    }
+
     /// With `OPSCTL_TEST_RECORD` set, saves what is seen now in `fixtures/snapshots`, with this
     /// host's names and folders replaced.
     pub fn record(&self, name: &str, flags: &[&str]) {
@@ -80,8 +109,10 @@ impl Doctor {
         self.document["findings"].as_array().unwrap()
     }
 
+    /// Those of the faults: information is left out.
     pub fn codes(&self) -> Vec<&str> {
-        self.findings().iter().map(|finding| finding["code"].as_str().unwrap()).collect()
+        let faults = self.findings().iter().filter(|finding| finding["severity"] != "info");
+        faults.map(|finding| finding["code"].as_str().unwrap()).collect()
     }
 
     #[track_caller]

@@ -56,7 +56,10 @@ impl Staged {
             events: vec![started],
             ..TaskStatus::default()
         };
+        let node_id = self.0.node.as_ref().unwrap().id.clone();
         self.0.allocations.get_or_insert_default().push(Allocation {
+            node_id,
+
             id: AllocId(id.clone()),
             name: format!("{job}.app[{index}]"),
             namespace: "default".into(),

@@ -1,6 +1,6 @@
 //! Turns a verb and the selection into an action. The plan then decides whether it is allowed.
 
-use opsctl::model::Code;
+use opsctl::model::{Code, Finding};
 use opsctl::remedy::{
     Action, Adopt, AllocationTarget, DrainRequest, ProcessTarget, Reap, Selection, names_stray,
 };
@@ -65,7 +65,13 @@ impl App {
 }
 
 fn victims(scene: &Scene, row: &Row) -> Result<Selection, NotApplicable> {
-    let mut strays: Vec<_> = scene.findings_of(row).filter(|it| names_stray(it)).collect();
+    // An unwanted run is ended only if it is itself selected, and never with its job or its node.
+    let is_chosen = |it: &Finding| {
+        it.code == Code::Unwanted
+            && (row.key == Key::incident(it) || matches!(row.key, Key::Run(_)))
+    };
+    let mut strays: Vec<_> =
+        scene.findings_of(row).filter(|it| names_stray(it) || is_chosen(it)).collect();
     strays.dedup_by_key(|finding| Key::incident(finding));
     match row.key {
         Key::Process(pid, _) if row.alert.codes.contains(&Code::Ambiguous) => {

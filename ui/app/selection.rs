@@ -37,7 +37,8 @@ impl App {
         if self.scene_arrived.is_none() {
             self.pane_mut(List::Allocations).cursor = Some(Key::Node);
         }
-        let worst = scene.report.findings.first().filter(|_| self.is_untouched);
+        let worst =
+            scene.report.incidents().next().map(|it| it.headline).filter(|_| self.is_untouched);
         if let Some(finding) = worst {
             self.pane_mut(List::Findings).cursor = Some(Key::incident(finding));
             (self.focus, self.lead) = (Focus::List(List::Findings), List::Findings);

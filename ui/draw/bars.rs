@@ -151,8 +151,8 @@ fn counts(app: &App) -> Vec<Span<'static>> {
     let jobs: std::collections::HashSet<_> = live().map(|it| (&it.namespace, &it.job)).collect();
     let runs = &report.analysis.attribution.runs;
     let number = count(report.incidents().count(), "incident");
-    let incidents = match report.findings.first() {
-        Some(worst) => span(number, Tone::from(worst.severity).style().bold()),
+    let incidents = match report.incidents().next() {
+        Some(worst) => span(number, Tone::from(worst.headline.severity).style().bold()),
         None if report.is_complete() => plain("no incidents"),
         None => span("not fully checked", Tone::Unknown.style()),
     };

@@ -1,5 +1,7 @@
 //! The allocation tree: node, job, allocation, task, run.
 
+use std::collections::BTreeMap;
+
 use opsctl::attribute::{Analysis, Run, Supervision, TaskRef};
 use opsctl::diagnose::Report;
 use opsctl::model::text::{count, list};
@@ -152,22 +154,30 @@ fn task_row(
     }
 }
 
-/// A job's status is how many of its unfinished allocations run.
+/// A job's status is how many of its unfinished allocations run, or else how its last one ended.
 fn sum_up_jobs(outline: &mut Outline) {
-    let mut tallies = std::collections::BTreeMap::<usize, (usize, usize)>::new();
+    let mut by_job = BTreeMap::<usize, Vec<&Row>>::new();
     for row in outline.rows.iter().filter(|row| matches!(row.key, Key::Allocation(_))) {
-        let (running, unfinished) = tallies.entry(row.parent.unwrap_or(NODE)).or_default();
-        *running += usize::from(row.tone == Tone::Good);
-        *unfinished += usize::from(!row.starts_folded);
+        by_job.entry(row.parent.unwrap_or(NODE)).or_default().push(row);
     }
-    for (at, (running, unfinished)) in tallies {
-        let job = &mut outline.rows[at];
-        job.starts_folded = unfinished == 0;
-        (job.status, job.tone) = match unfinished {
+    let sum_up = |mut rows: Vec<&Row>| {
+        let running = rows.iter().filter(|row| row.tone == Tone::Good).count();
+        let unfinished = rows.iter().filter(|row| !row.starts_folded).count();
+        rows.sort_by_key(|row| &row.order);
+        let last_of_each: BTreeMap<_, _> = rows.iter().map(|row| (&row.name, row.tone)).collect();
+        match unfinished {
+            0 if last_of_each.values().any(|tone| *tone == Tone::Warning) => {
+                ("failed".to_owned(), Tone::Warning)
+            }
             0 => ("finished".to_owned(), Tone::Past),
             _ if running == unfinished => (format!("{running} running"), Tone::Good),
             _ => (format!("{running}/{unfinished} running"), Tone::Busy),
-        };
+        }
+    };
+    let summed: Vec<_> = by_job.into_iter().map(|(at, rows)| (at, sum_up(rows))).collect();
+    for (at, (status, tone)) in summed {
+        let job = &mut outline.rows[at];
+        (job.status, job.tone, job.starts_folded) = (status, tone, tone == Tone::Past);
     }
 }
 

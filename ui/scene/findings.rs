@@ -10,7 +10,7 @@ use crate::ui::theme::Tone;
 
 pub(super) fn outline(report: &Report, allocations: &Outline) -> Outline {
     let mut outline = Outline::default();
-    for (place, Incident { headline, findings }) in (0..).zip(report.incidents()) {
+    for (place, Incident { headline, findings }) in (0..).zip(report.entries()) {
         outline.entry(Key::incident(headline), || Row {
             link: Some(allocations.rows[home(allocations, headline)].key.clone()),
             name: headline.summary.clone(),
@@ -18,7 +18,9 @@ pub(super) fn outline(report: &Report, allocations: &Outline) -> Outline {
             status: headline.severity.to_string(),
             tone: headline.severity.into(),
             alert: Alert::of(findings),
-            age: headline.age_seconds.map(Duration::from_secs),
+            age: (findings.iter().filter_map(|it| it.began).min())
+                .map(|began| report.observation().since(began))
+                .or(headline.age_seconds.map(Duration::from_secs)),
             order: (String::new(), place),
             ..Row::default()
         });

@@ -68,8 +68,8 @@ fn full(view: &View, allocation: &Allocation, context: &Context) -> String {
     let mut blocks = vec![console::lines(&facts)];
     blocks.extend(allocation.tasks.iter().map(|it| task(view, allocation, it, context)));
     let is_about = |it: &Incident| it.findings.iter().any(|it| it.alloc_id.as_ref() == Some(id));
-    let incidents = view.report.incidents().filter(is_about);
-    blocks.extend(incidents.map(|it| findings::incident(context, it)));
+    let incidents = view.report.entries().filter(is_about);
+    blocks.extend(incidents.map(|it| findings::incident(context, view.report, it)));
     blocks.join("\n\n")
 }
 

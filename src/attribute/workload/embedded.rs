@@ -5,7 +5,7 @@ use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_re
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Link, TaskRef};
 use crate::model::path::with_slashes;
-use crate::model::{ContainmentKind, Process, RunId, RunRecord};
+use crate::model::{CgroupPath, ContainmentKind, Observation, Process, RunId, RunRecord};
 
 pub(super) struct Embedded;
 
@@ -44,6 +44,15 @@ impl Workload for Embedded {
         let tagged = scope.records.by_tag(process).map(|record| of_record(record, tag));
         let cgroups = process.cgroups.iter().filter_map(|path| of_cgroup(scope, process, path));
         named.into_iter().chain(tagged).chain(cgroups).collect()
+    }
+
+    /// At the root of the tree, or else in the agent's own cgroup.
+    fn cgroup_parents(&self, observation: &Observation) -> Vec<CgroupPath> {
+        let agent = observation.agent_process().map(|it| it.pid);
+        let own = observation.processes.iter().filter(|it| Some(it.pid()) == agent);
+        let tops = own.flat_map(|it| &it.cgroups).map(String::as_str).chain([""]);
+        let node = observation.node.as_ref().map(|it| it.id.short()).unwrap_or_default();
+        tops.map(|top| CgroupPath::V2(format!("{top}/opsctl-{node}"))).collect()
     }
 
     /// The agent can take in a process from anybody's session.

@@ -13,7 +13,9 @@ pub(super) use self::nomad::{is_connected, is_logmon};
 use super::evidence::{Evidence, TaskFile};
 use super::scope::Scope;
 use super::{Analysis, Attribution, TaskRef};
-use crate::model::{AgentKind, Observation, Pid, Platform, Process, ProcessTree, RunId};
+use crate::model::{
+    AgentKind, CgroupPath, Observation, Pid, Platform, Process, ProcessTree, RunId,
+};
 
 /// Every kind that a Linux or a Windows host can have.
 pub(super) const ALL: &[&dyn Workload] = &[&nomad::Nomad, &embedded::Embedded];
@@ -62,6 +64,11 @@ pub(super) trait Workload: Sync {
 
     /// What ties the process to a task, apart from its standard output and standard error.
     fn evidence(&self, scope: &Scope, process: &Process) -> Vec<Evidence>;
+
+    /// The cgroups directly under which the agent makes those of its tasks.
+    fn cgroup_parents(&self, _observation: &Observation) -> Vec<CgroupPath> {
+        Vec::new()
+    }
 
     /// Whether a task's process can be in a session that an outsider leads. If not, the evidence
     /// of such a process does not count, and so is not read.

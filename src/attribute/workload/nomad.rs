@@ -5,7 +5,7 @@ use crate::attribute::evidence::{Evidence, Owner, TaskFile, claimed_task, task_r
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Attribution, Supervision, TaskRef};
 use crate::model::path::with_slashes;
-use crate::model::{Observation, Pid, Process, ProcessTree, RunId};
+use crate::model::{CgroupPath, Observation, Pid, Process, ProcessTree, RunId};
 
 pub(super) struct Nomad;
 
@@ -45,6 +45,10 @@ impl Workload for Nomad {
 
     fn evidence(&self, scope: &Scope, process: &Process) -> Vec<Evidence> {
         nomad_cgroup::evidence(scope, process).into_iter().collect()
+    }
+
+    fn cgroup_parents(&self, observation: &Observation) -> Vec<CgroupPath> {
+        nomad_cgroup::parents(observation)
     }
 
     fn is_lost_main(&self, scope: &Scope, process: &Process) -> bool {

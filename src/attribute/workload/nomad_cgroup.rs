@@ -6,7 +6,7 @@
 use crate::attribute::evidence::{Evidence, Fingerprint, Owner, claimed_task, is_uuid, task_ref};
 use crate::attribute::scope::Scope;
 use crate::attribute::{Link, TaskRef};
-use crate::model::{CgroupPath, Process, UserId};
+use crate::model::{CgroupPath, Observation, Process, UserId};
 
 /// What a cgroup's name says.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,6 +38,15 @@ pub(super) fn evidence(scope: &Scope, process: &Process) -> Option<Evidence> {
     };
     let owner = owner(scope, process, path, task.as_ref());
     Some(Evidence { fingerprint, ..Evidence::new(owner, task, Link::Cgroup(path.clone())) })
+}
+
+pub(super) fn parents(observation: &Observation) -> Vec<CgroupPath> {
+    let root = observation.cgroup_root.as_deref().unwrap_or_default();
+    let configured = observation.agent.as_ref().and_then(|it| it.cgroup_parent.as_deref());
+    let configured = configured.map(|it| it.trim_matches('/')).filter(|it| *it != "nomad.slice");
+    let v2 = ["nomad.slice", "nomad.slice/share.slice", "nomad.slice/reserve.slice"];
+    let v2 = v2.into_iter().chain(configured).map(|it| CgroupPath::V2(format!("{root}/{it}")));
+    v2.chain([CgroupPath::V1(format!("{root}/nomad"))]).collect()
 }
 
 /// `/nomad/ALLOC.TASK` or `/nomad/UUID`. The parent cannot be configured.

@@ -5,10 +5,12 @@
 
 use std::collections::HashMap;
 use std::os::fd::{AsRawFd, OwnedFd};
+use std::path::Path;
 use std::{fs, io};
 
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
 
+use super::mounts::mounts;
 use crate::model::{FileId, Namespaces, Pid};
 
 /// Refers to a file without opening it, so that nothing happens to a FIFO or a device.
@@ -68,24 +70,14 @@ pub(super) fn open_file_id(pid: Pid, descriptor: u32) -> io::Result<FileId> {
     identify(&refer(&format!("/proc/{pid}/fd/{descriptor}"))?)
 }
 
-/// The cgroup that is mounted as the root of Nomad's hierarchy for this process, unless that is the
-/// root that opsctl sees.
-pub(crate) fn cgroup_root_for(pid: Pid) -> io::Result<Option<String>> {
-    let mounts = match fs::read(format!("/proc/{pid}/mountinfo")) {
-        Err(error) if super::table::is_gone_or_hidden(&error) => return Ok(None),
-        // The process has exited, and has not been collected yet.
-        Err(error) if error.raw_os_error() == Some(libc::EINVAL) => return Ok(None),
-        other => other?,
-    };
-    let mounts = String::from_utf8_lossy(&mounts);
-    // Fields 4 and 5 of a line are what is mounted, and where. A later mount hides an earlier one.
-    let mounts =
-        mounts.lines().rev().filter_map(|line| line.split(' ').nth(3).zip(line.split(' ').nth(4)));
-    let root_at = |place| mounts.clone().find(|(_, at)| *at == place).map(|(root, _)| root);
-    let root = root_at("/sys/fs/cgroup/freezer").or_else(|| root_at("/sys/fs/cgroup"));
-    Ok(root
-        .filter(|root| *root != "/")
-        .map(|root| root.replace(r"\040", " ").replace(r"\134", r"\")))
+/// How `/proc/locks` names a file: `fe:00:1573`. The device is that of its mount, because `stat`
+/// gives another on btrfs and overlayfs.
+pub(super) fn name_in_locks(path: &Path) -> io::Result<String> {
+    let file = rustix::fs::open(path, REFER, Mode::empty())?;
+    let (id, mounts) = (mount_of(&file)?, mounts(Pid(std::process::id()))?);
+    let mount = mounts.iter().find(|mount| mount.id == id);
+    let (major, minor) = mount.ok_or_else(|| io::Error::other("its mount is not listed"))?.device;
+    Ok(format!("{major:02x}:{minor:02x}:{}", identify(&file)?.inode))
 }
 
 pub fn namespaces(pid: Pid) -> io::Result<Namespaces> {
@@ -115,17 +107,6 @@ fn mount_of(file: &OwnedFd) -> io::Result<u64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_process_that_has_exited_has_no_cgroup_root() {
-        use rustix::process::{WaitId, WaitIdOptions, waitid};
-        let mut child = std::process::Command::new("true").spawn().unwrap();
-        let exited = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
-        waitid(WaitId::Pid(rustix::process::Pid::from_child(&child)), exited).unwrap();
-        assert_eq!(cgroup_root_for(Pid(child.id())).unwrap(), None);
-        child.wait().unwrap();
-        assert_eq!(cgroup_root_for(Pid(child.id())).unwrap(), None);
-    }
 
     #[test]
     fn a_folder_is_found_after_it_is_renamed_and_after_its_file_is_deleted() {

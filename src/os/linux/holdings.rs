@@ -3,11 +3,12 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::os::unix::fs::MetadataExt;
+
 use std::path::Path;
 use std::{fs, io};
 
-use super::folders::open_file_id;
+use super::cgroups::FreezerFinder;
+use super::folders::{name_in_locks, open_file_id};
 use super::pinned::Pinned;
 use super::procfs::Folder;
 use super::sockets::{self, SocketInode};
@@ -23,6 +24,7 @@ const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
 #[derive(Default)]
 pub(crate) struct HoldingsReader {
     networks: HashMap<String, Network>,
+    freezers: FreezerFinder,
 }
 
 /// The sockets of one network namespace.
@@ -54,7 +56,7 @@ impl HoldingsReader {
     ///
     /// Finding a wait for a lock means reading every thread, so it is done only if it `may_wait`.
     pub(crate) fn read(&mut self, process: &mut Process, may_wait: bool) -> io::Result<OpenFiles> {
-        let pid = process.pid();
+        let pid = process.readable_id();
         let read = Folder::of(pid)
             .and_then(|folder| Ok((real_user(&folder)?, self.holdings(pid, &folder, may_wait))));
         match Pinned::open(&process.identity) {
@@ -106,6 +108,11 @@ impl HoldingsReader {
                 .map(|(name, value)| (name.to_owned(), value.to_owned()))
                 .collect(),
             has_own_network: !network.is_own,
+            frozen_by: match folder.text("cgroup") {
+                // A kernel that is built without cgroups has no such file.
+                Err(error) if is_gone(&error) => None,
+                text => self.freezers.find(&text?)?,
+            },
             ..Holdings::default()
         };
         let (waits_on, mut files) = (OnceCell::new(), Vec::new());
@@ -148,8 +155,8 @@ pub fn is_port_taken(number: u16) -> bool {
 pub fn is_locked(path: &Path) -> Option<bool> {
     // `1: FLOCK ADVISORY WRITE 412 fe:00:1573 0 EOF`
     let locks = fs::read_to_string("/proc/locks").ok()?;
-    match fs::metadata(path) {
-        Ok(file) => Some(locks.contains(&format!(":{} ", file.ino()))),
+    match name_in_locks(path) {
+        Ok(name) => Some(locks.split_whitespace().any(|field| field == name)),
         Err(error) => (error.kind() == io::ErrorKind::NotFound).then_some(false),
     }
 }
@@ -200,19 +207,24 @@ fn awaited_descriptor(folder: &Folder) -> Option<u32> {
     })
 }
 
-/// Numbers the `opening` of these processes' outputs. Where the kernel cannot compare two
-/// descriptors each gets a number of its own, which links nothing.
+/// Numbers the `opening` of these processes' outputs. One that the kernel cannot compare, as when
+/// its process has ended, gets no number.
 pub(crate) fn compare_outputs<'a>(processes: impl IntoIterator<Item = &'a mut Process>) {
     let mut openings: HashMap<String, Vec<(Pid, u8, u32)>> = HashMap::new();
     let mut next = 0;
     for process in processes {
-        let pid = process.pid();
+        let pid = process.readable_id();
         for output in &mut process.outputs {
             let known = openings.entry(output.path.clone()).or_default();
             let same = known.iter().find(|&&(other, its_descriptor, _)| {
                 share_opening((pid, output.descriptor), (other, its_descriptor))
             });
             output.opening = same.map(|&(.., opening)| opening).or_else(|| {
+                // It differs from the others only if each of them could be compared with it.
+                let all = known.iter().map(|&(other, descriptor, _)| (other, descriptor));
+                all.chain([(pid, output.descriptor)])
+                    .all(|it| share_opening(it, it))
+                    .then_some(())?;
                 next += 1;
                 known.push((pid, output.descriptor, next));
                 Some(next)
@@ -253,6 +265,8 @@ mod tests {
         }
         let path = file.path().canonicalize().unwrap().to_str().unwrap().to_owned();
         let file = os::file_id_for(own.pid(), &path).ok();
+        assert_eq!(is_locked(path.as_ref()), Some(true));
+        assert_eq!(is_locked("/proc/self/status".as_ref()), Some(false));
         assert!(own.locks().contains(&Lock { path, state: LockState::Exclusive, file }));
     }
 }

@@ -1,5 +1,6 @@
 //! The Linux back end: `/proc`, pidfds and cgroups.
 
+mod cgroups;
 pub(super) mod descendants;
 pub(super) mod file;
 mod folders;
@@ -9,6 +10,7 @@ pub(super) mod host;
 pub(super) mod listener;
 mod listening;
 pub(super) mod member;
+mod mounts;
 pub(super) mod pinned;
 mod prefilter;
 mod procfs;
@@ -22,11 +24,13 @@ mod tap;
 pub(super) mod terminal;
 mod wait;
 
-pub(crate) use folders::{FolderFinder, cgroup_root_for};
+pub(crate) use cgroups::empty_cgroups;
+pub(crate) use folders::FolderFinder;
 pub use folders::{file_id_for, namespaces};
 pub(crate) use freezer::Freezer;
 pub(crate) use holdings::compare_outputs;
 pub use holdings::is_locked;
+pub(crate) use mounts::{cgroup_root_for, mount_points};
 pub(crate) use pinned::ask_to_stop;
 pub(crate) use prefilter::rule_out;
 pub(crate) use rehome::{leave_cgroups, spawn_detached};

@@ -76,8 +76,9 @@ fn parse_span(text: &str) -> Option<Duration> {
     })
 }
 
-pub(crate) fn disk(path: &str) -> io::Result<Disk> {
-    let found = rustix::fs::statvfs(path)?;
+/// The file system at `path`, as that process sees it.
+pub(crate) fn disk(pid: Pid, path: &str) -> io::Result<Disk> {
+    let found = rustix::fs::statvfs(format!("/proc/{pid}/root{path}"))?;
     Ok(Disk {
         path: path.to_owned(),
         free_bytes: found.f_bavail.saturating_mul(found.f_frsize),

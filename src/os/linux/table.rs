@@ -41,10 +41,35 @@ fn read_process(proc: &Folder, pid: Pid, boot: BootId) -> io::Result<Option<Proc
     // The folder, unlike its files, keeps its owner when a process turns off core dumps.
     let owner = || proc.owner(path.trim_end_matches("/stat"));
     match proc.read(&path, usize::MAX).and_then(|line| Ok((line, owner()?))) {
-        Ok((line, user)) => Ok(parse_stat(&line, pid, boot, user)),
+        Ok((line, user)) => {
+            parse_stat(&line, pid, boot, user).map(|it| with_live_thread(proc, it)).transpose()
+        }
         Err(error) if is_gone(&error) => Ok(None),
         Err(error) => Err(error),
     }
+}
+
+/// A process whose first thread has ended shows as a zombie, while its other threads run on.
+fn with_live_thread(proc: &Folder, process: Process) -> io::Result<Process> {
+    if process.is_alive() || process.threads <= 1 {
+        return Ok(process);
+    }
+    let threads = match proc.below(&format!("{}/task", process.pid())).and_then(|it| it.numbers()) {
+        Err(error) if is_gone(&error) => Vec::new(),
+        threads => threads?,
+    };
+    for id in threads.into_iter().map(Pid).filter(|id| *id != process.pid()) {
+        let line = match proc.read(&format!("{}/task/{id}/stat", process.pid()), usize::MAX) {
+            Err(error) if is_gone(&error) => continue,
+            line => line?,
+        };
+        let thread = parse_stat(&line, id, process.identity.boot, process.user);
+        if let Some(Process { state, memory_bytes, .. }) = thread.filter(Process::is_alive) {
+            return Ok(Process { state, memory_bytes, live_thread: Some(id), ..process });
+        }
+    }
+    // Its threads come and go faster than they can be read, or it is about to end.
+    Ok(Process { state: ProcessState::Running, ..process })
 }
 
 pub(super) fn is_gone(error: &io::Error) -> bool {
@@ -74,8 +99,7 @@ fn parse_stat(line: &[u8], pid: Pid, boot: BootId, user: UserId) -> Option<Proce
         "R" => ProcessState::Running,
         "D" => ProcessState::Blocked,
         "T" | "t" => ProcessState::Stopped,
-        // A process whose first thread has ended shows as a zombie while the others run on.
-        "Z" | "X" if threads <= 1 => ProcessState::Zombie,
+        "Z" | "X" => ProcessState::Zombie,
         _ => ProcessState::Sleeping,
     };
     Some(Process {
@@ -96,7 +120,7 @@ fn parse_stat(line: &[u8], pid: Pid, boot: BootId, user: UserId) -> Option<Proce
 /// Fills in `command`, the cgroups and `outputs`. A process that has ended meanwhile is marked as a
 /// zombie. What this user may not see stays empty.
 pub fn describe(process: &mut Process) -> io::Result<()> {
-    let described = Folder::of(process.pid()).and_then(|folder| {
+    let described = Folder::of(process.readable_id()).and_then(|folder| {
         process.command = folder.entries("cmdline", COMMAND_LIMIT)?;
         (process.cgroups, process.main_cgroup) = match folder.text("cgroup") {
             // A kernel that is built without cgroups has no such file.
@@ -116,6 +140,8 @@ pub fn describe(process: &mut Process) -> io::Result<()> {
         Ok(())
     });
     match described {
+        // The thread that was read has ended, and others may run on.
+        Err(error) if is_gone(&error) && process.live_thread.is_some() => {}
         Err(error) if is_gone(&error) => process.state = ProcessState::Zombie,
         Err(error) if !is_gone_or_hidden(&error) => return Err(error),
         _ => {}
@@ -128,43 +154,43 @@ pub(super) fn is_device(path: &str) -> bool {
 }
 
 /// Each line is `NUMBER:CONTROLLERS:PATH`. That of cgroup v2 has no controllers.
-fn parse_cgroups(text: &str) -> (Vec<String>, Option<CgroupPath>) {
-    let lines = || text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+fn cgroup_lines(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    text.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'))
+}
+
+/// The cgroups in the hierarchies that can track and freeze a task, Nomad's choice first.
+pub(super) fn memberships(text: &str) -> impl Iterator<Item = CgroupPath> {
     let path_with = |wanted| {
-        let line = lines().find(|(controllers, _)| controllers.split(',').any(|it| it == wanted));
+        let line = cgroup_lines(text).find(|(names, _)| names.split(',').any(|it| it == wanted));
         line.map(|(_, path)| path.to_owned())
     };
-    let main =
-        path_with("freezer").map(CgroupPath::V1).or_else(|| path_with("").map(CgroupPath::V2));
-    let mut paths: Vec<_> = lines().map(|(_, path)| path).filter(|path| *path != "/").collect();
+    path_with("freezer").map(CgroupPath::V1).into_iter().chain(path_with("").map(CgroupPath::V2))
+}
+
+fn parse_cgroups(text: &str) -> (Vec<String>, Option<CgroupPath>) {
+    let mut paths: Vec<_> =
+        cgroup_lines(text).map(|(_, path)| path).filter(|it| *it != "/").collect();
     paths.sort_unstable();
     paths.dedup();
-    (paths.into_iter().map(str::to_owned).collect(), main)
+    (paths.into_iter().map(str::to_owned).collect(), memberships(text).next())
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn parse(name: &[u8], state: &str, threads: u32) -> Process {
-        let rest =
-            format!(") {state} 4 5 6 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 {threads} 0 777 9 1 0");
+    fn parse(name: &[u8]) -> Process {
+        let rest = ") S 4 5 6 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 1 0 777 9 1 0";
         let line = [b"9 (", name, rest.as_bytes()].concat();
         parse_stat(&line, Pid(9), BootId(1), UserId(0)).unwrap()
     }
 
     #[test]
     fn a_name_cannot_forge_the_fields_after_it() {
-        let process = parse(b"x) Z 1 1 1 (\n\xff", "S", 1);
+        let process = parse(b"x) Z 1 1 1 (\n\xff");
         assert_eq!(process.name, "x) Z 1 1 1 (\n\u{fffd}");
         assert_eq!((process.parent, process.group, process.session), (Pid(4), Pid(5), Pid(6)));
         assert_eq!((process.state, process.started()), (ProcessState::Sleeping, Ticks(777)));
-    }
-
-    #[test]
-    fn a_process_lives_while_any_thread_does() {
-        assert!(parse(b"x", "Z", 3).is_alive());
-        assert!(!parse(b"x", "Z", 1).is_alive());
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use crate::model::{FileId, Identity, Namespaces, Pid, Process, Unit};
+use crate::model::{CgroupPath, FileId, Identity, Namespaces, Pid, Process, Unit};
 
 fn unsupported<T>(what: &str) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {what}")))
@@ -54,6 +54,14 @@ impl FolderFinder {
 
 pub fn file_id_for(_: Pid, _path: &str) -> io::Result<FileId> {
     unsupported("view of another process's files")
+}
+
+pub(crate) fn mount_points(_: Pid) -> io::Result<Vec<String>> {
+    Ok(Vec::new())
+}
+
+pub(crate) fn empty_cgroups(_: &CgroupPath, _: impl Fn(&str) -> bool) -> io::Result<Vec<String>> {
+    Ok(Vec::new())
 }
 
 pub(crate) fn cgroup_root_for(_: Pid) -> io::Result<Option<String>> {

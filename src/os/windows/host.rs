@@ -66,7 +66,7 @@ pub(crate) fn table_is_filtered() -> bool {
     current_user() != UserId::ROOT
 }
 
-pub(crate) fn disk(path: &str) -> io::Result<Disk> {
+pub(crate) fn disk(_: Pid, path: &str) -> io::Result<Disk> {
     let mut free_bytes = 0;
     // SAFETY: the path is terminated, and the other two figures may be left out.
     check(unsafe {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::DrainRequest;
 use crate::attribute::{Analysis, Run};
-use crate::diagnose::Options;
+use crate::diagnose::{Options, why_not_drained};
 use crate::model::text::{count, list};
 use crate::model::{self, AllocId};
 use crate::remedy::{Abort, Ending, Execution, ProcessSummary, Reap, Refusal, Selection, reap};
@@ -62,7 +62,7 @@ pub(super) fn state(analysis: &Analysis, scope: &model::Drain) -> State {
         } else if !is_wanted && its().any(|run| run.blocks_its_slot()) {
             state.is_blocked = true;
         } else if is_wanted || alive.is_empty() {
-            state.waits.push(format!("{name}: {}", allocation.why_not_drained()));
+            state.waits.push(format!("{name}: {}", why_not_drained(observation, allocation)));
         } else {
             state.waits.insert(0, format!("{name}: still stopping, pid {}", list(alive)));
         }
@@ -141,7 +141,7 @@ mod tests {
         let wait = |deadline| {
             state(&analysis, &model::Drain { deadline, ignore_system_jobs: false }).waits.remove(0)
         };
-        assert!(wait(None).ends_with("not healthy yet"));
+        assert!(wait(None).ends_with("not been told to stop yet"));
         assert!(wait(Some(analysis.observation.taken)).ends_with("about to be told to stop"));
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use super::Victim;
 use super::tracker::Tracker;
 use crate::attribute::{Analysis, Wanted};
+use crate::diagnose::unwanted;
 use crate::executor::terminator::send;
 use crate::model::termination::{Step, Termination};
 use crate::model::text::{count, list};
@@ -31,7 +32,7 @@ pub(in crate::remedy) async fn apply(
     for victim in victims {
         progress(format!("ending {}", victim.name).into());
         let analysis = Analysis::new(surveyor.observe().await);
-        if !analysis.observation.is_local() {
+        if !analysis.observation.is_local() && victim.executor.is_none() {
             let hint = "run it again once the agent is back";
             return Err(Abort::new(Ending::Unverified, "the agent has gone away", hint));
         }
@@ -64,6 +65,12 @@ fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static s
     let runs = || alive.iter().filter_map(|process| analysis.attribution.run_of(process.pid()));
     if alive.is_empty() {
         Ok(Some("it has ended by itself"))
+    } else if victim.executor.is_some() {
+        let is_unwanted =
+            runs().next().is_some() && runs().all(|run| unwanted::may_be_ended(analysis, run));
+        let message = format!("{} can no longer be proved to be unwanted", victim.name);
+        let refusal = Abort::new(Ending::Refused, message, "run `opsctl doctor` again");
+        if is_unwanted { Ok(None) } else { Err(refusal) }
     } else if victim.run.is_some() && runs().any(|run| !run.is_stray()) {
         Ok(Some("it is supervised again"))
     } else if alive.iter().any(|it| adoption_of(analysis, it).is_some()) {

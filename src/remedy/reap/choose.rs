@@ -4,9 +4,9 @@ use std::collections::HashSet;
 
 use super::{Selection, Victim};
 use crate::attribute::{Analysis, Run, Supervision, Wanted, is_agent};
-use crate::diagnose::Report;
+use crate::diagnose::{Report, unwanted};
 use crate::model::text::{count, shell_words};
-use crate::model::{Code, Finding, Locality, Pid, Process, RunStanding};
+use crate::model::{Code, Finding, Locality, Pid, Process, RunStanding, UserId};
 use crate::remedy::Refusal;
 use crate::remedy::target::{finding, run_of};
 
@@ -47,6 +47,11 @@ fn all(limit: usize, report: &Report) -> Result<Choice, Refusal> {
         }
         let ambiguous = incident.findings.iter().filter(|finding| finding.code == Code::Ambiguous);
         left_alone.extend(ambiguous.map(|it| format!("{}: {}", it.id, it.summary)));
+        let unwanted = incident.findings.iter().filter(|finding| finding.code == Code::Unwanted);
+        left_alone.extend(
+            unwanted
+                .map(|it| format!("{}: it is supervised, so it is ended only by its id", it.id)),
+        );
     }
     if victims.len() > limit {
         return Err(Refusal::forbidden(
@@ -86,6 +91,13 @@ fn by_finding(finding: &Finding, report: &Report) -> Result<Victim, Refusal> {
             ),
         )),
         (Code::LeakedHelper, _, Some(&pid)) => Ok(Victim::of_helper(analysis, pid)),
+        (Code::Unwanted, Some(run), _) if unwanted::may_be_ended(analysis, run) => {
+            Ok(Victim::of_unwanted(analysis, run))
+        }
+        (Code::Unwanted, ..) => Err(Refusal::forbidden(
+            format!("{id}: without its agent, nothing proves that this run is over and replaced"),
+            "bring the agent back, or wait until the servers have a running replacement",
+        )),
         (_, Some(run), _) if is_repaired && is_confirmed_stray(run, report) => of_run(run, report),
         _ => Err(Refusal::forbidden(
             format!("reaping does not repair {id}"),
@@ -112,6 +124,9 @@ fn by_pid(pid: Pid, report: &Report) -> Result<Victim, Refusal> {
         (Some(run), _) if is_confirmed_stray(run, report) => of_run(run, report),
         (Some(run), _) if run.is_stray() => {
             refuse("has only just lost its executor, or is being stopped", "run the command again")
+        }
+        (Some(_), _) if has(Code::Unwanted) => {
+            refuse("belongs to a supervised run, which is ended only by its finding's id", &explain)
         }
         (Some(run), _) => {
             let alloc = run.task.as_ref().map(|task| task.alloc.short()).unwrap_or_default();
@@ -143,8 +158,9 @@ fn of_run(run: &Run, report: &Report) -> Result<Victim, Refusal> {
 }
 
 fn unprotected(victim: Victim, analysis: &Analysis) -> Result<Victim, Refusal> {
-    let protected =
-        victim.processes(analysis).find_map(|it| Some((it.pid(), protection(analysis, it)?)));
+    let protected = victim
+        .processes(analysis)
+        .find_map(|it| Some((it.pid(), victim.protection(analysis, it)?)));
     let Some((pid, why)) = protected else { return Ok(victim) };
     let hint = "end its other processes by hand, or log in by another way";
     Err(Refusal::forbidden(format!("{} holds pid {pid}, which is {why}", victim.name), hint))
@@ -158,15 +174,28 @@ pub(in crate::remedy) fn protection(
     let Locality::Local { process: agent, user } = analysis.observation.locality else {
         return Some("on a host whose agent is unknown");
     };
+    if process.pid() == agent.pid {
+        return Some("an agent");
+    }
+    protection_from(analysis, analysis.process(agent.pid), user, process)
+}
+
+/// `starter` runs the agent's program as `user`: it is the agent, or else one of its executors.
+pub(super) fn protection_from(
+    analysis: &Analysis,
+    starter: Option<&Process>,
+    user: UserId,
+    process: &Process,
+) -> Option<&'static str> {
     let observer = analysis.observation.host.observer;
     let program = |process: &Process| process.holdings.as_ref()?.program.clone();
     // `consul agent` and the like are ordinary tasks: it takes the agent's own program.
     let is_an_agent = is_agent(process)
         && program(process).is_some()
-        && program(process) == analysis.process(agent.pid).and_then(program);
+        && program(process) == starter.and_then(program);
     match process.pid() {
         Pid::INIT => Some("the init process"),
-        pid if pid == agent.pid || is_an_agent => Some("an agent"),
+        _ if is_an_agent => Some("an agent"),
         pid if pid == observer => Some("opsctl itself"),
         pid if analysis.tree().ancestors(observer).any(|it| it.pid() == pid) => {
             Some("an ancestor of opsctl")

@@ -14,16 +14,19 @@ pub(super) use self::victim::{Victim, describe};
 use super::plan::Work;
 use super::{Plan, ProcessSummary, Refusal};
 use crate::attribute::Analysis;
+use crate::client::Address;
 use crate::diagnose::Report;
 use crate::model::termination::Termination;
 use crate::model::text::{count, list, span};
-use crate::model::{FindingId, Identity, Pid, Signal, StopPolicy};
+use crate::model::{Code, FindingId, Identity, Pid, Signal, StopPolicy};
 
 #[derive(Clone, Debug)]
 pub struct Reap {
     pub selection: Selection,
     /// Straight to SIGKILL. It skips no check.
     pub force: bool,
+    /// The Nomad server to ask if the agent is down or cut off.
+    pub server: Option<Address>,
 }
 
 #[derive(Clone, Debug)]
@@ -45,12 +48,16 @@ impl Selection {
 impl Reap {
     /// An orderly stop of these strays.
     pub fn of(selection: Selection) -> Self {
-        Self { selection, force: false }
+        Self { selection, force: false, server: None }
     }
 
     pub(super) fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
         let analysis = &report.analysis;
-        if !analysis.observation.is_local() {
+        // Without its agent, only an unwanted run can be proved to be this node's and to be over.
+        let is_unwanted = |id: &FindingId| id.as_str().starts_with(Code::Unwanted.as_str());
+        let needs_no_agent = analysis.observation.server.is_some()
+            && matches!(&self.selection, Selection::Findings(ids) if ids.iter().all(is_unwanted));
+        if !analysis.observation.is_local() && !needs_no_agent {
             return Err(Refusal::blind(report));
         }
         let (mut victims, left_alone) = choose::choose(&self.selection, report)?;
@@ -82,6 +89,7 @@ impl Reap {
             }
         }
         words.extend(self.force.then(|| "--force".to_owned()));
+        words.extend(self.server.as_ref().map(|server| format!("--server={server}")));
         words
     }
 }

@@ -6,7 +6,7 @@ use crate::stage::{ALLOC, Stage};
 const ALL: Selection = Selection::All { limit: Selection::DEFAULT_LIMIT };
 
 fn reaped(stage: &Stage, selection: Selection) -> Result<Vec<u32>, RefusalKind> {
-    let plan = Action::Reap(Reap { selection, force: true }).plan(&stage.report());
+    let plan = Action::Reap(Reap { force: true, ..Reap::of(selection) }).plan(&stage.report());
     Ok(plan.map_err(|refusal| refusal.kind)?.processes.iter().map(|it| it.pid.0).collect())
 }
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Victim;
-use super::choose::protection;
-use crate::attribute::{Analysis, Supervision};
+
+use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::{Identity, Lock, LockState, Pid, Problem, Process};
 use crate::os::{self, Pinned};
 use crate::survey::Surveyor;
@@ -66,13 +66,14 @@ impl<'a> Tracker<'a> {
         while let Some(process) = waiting.pop() {
             let run = attribution.run_of(process.pid());
             let is_executor = run.is_some_and(|run| run.executor == Some(process.pid()));
-            let may_be_ended =
-                process.is_alive() && !is_executor && protection(analysis, process).is_none();
+            let may_be_ended = process.is_alive()
+                && !is_executor
+                && self.victim.protection(analysis, process).is_none();
             if may_be_ended && members.insert(process.pid(), process.clone()).is_none() {
                 waiting.extend(tree.children(process.pid()));
                 let is_whole_run = self.victim.run.is_some();
-                let stray =
-                    run.filter(|run| is_whole_run && run.is_stray() && runs.insert(&run.id));
+                let is_meant = |run: &Run| run.is_stray() || self.victim.executor.is_some();
+                let stray = run.filter(|run| is_whole_run && is_meant(run) && runs.insert(&run.id));
                 let same = stray.filter(|run| {
                     run.supervision == Supervision::LeftOver
                         || Some(&run.id) == self.victim.run.as_ref()

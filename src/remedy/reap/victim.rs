@@ -1,7 +1,8 @@
-//! One thing to end: a stray run, a leaked helper or an ambiguous family.
+//! One thing to end: a stray or unwanted run, a leaked helper or an ambiguous family.
 
 use std::collections::{BTreeSet, HashSet};
 
+use super::choose::{protection, protection_from};
 use crate::attribute::{Ambiguous, Analysis, Logmon, Run, Supervision, TaskRef, Wanted};
 use crate::diagnose::Report;
 use crate::model::text::list;
@@ -24,6 +25,8 @@ pub(in crate::remedy) struct Victim {
     pub(in crate::remedy) stop: Option<StopPolicy>,
     /// Whether the agent had replaced it or no longer wanted it when it was chosen.
     pub(super) was_unwanted: bool,
+    /// Set only for an unwanted run, which is the one kind of victim that is supervised.
+    pub(super) executor: Option<Process>,
     pub(super) spared: Option<String>,
     pub(super) follows: Option<String>,
 }
@@ -48,9 +51,22 @@ impl Victim {
             helpers: identities(analysis, run.executor.into_iter().chain(logmons)),
             stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or_default()),
             was_unwanted: wanted != Wanted::Still,
+            executor: None,
             spared: analysis.replacement(run).map(spared),
             follows: follows(analysis, run, wanted),
         }
+    }
+
+    pub(super) fn of_unwanted(analysis: &Analysis, run: &Run) -> Self {
+        let executor = run.executor.and_then(|pid| analysis.process(pid)).cloned();
+        let follows = analysis.observation.agent.is_some().then(|| {
+            format!(
+                "if the agent still holds the allocation, it starts {} again by its restart policy; \
+                 restarting the agent makes it let go",
+                analysis.name(run)
+            )
+        });
+        Self { executor, follows, ..Self::of_run(analysis, run) }
     }
 
     pub(super) fn of_helper(analysis: &Analysis, pid: Pid) -> Self {
@@ -66,6 +82,18 @@ impl Victim {
             stop: Some(StopPolicy::default()),
             follows: Some(warning),
             ..Self::default()
+        }
+    }
+
+    /// Why this victim must not take that process with it.
+    pub(super) fn protection(
+        &self,
+        analysis: &Analysis,
+        process: &Process,
+    ) -> Option<&'static str> {
+        match self.executor.as_ref().filter(|_| !analysis.observation.is_local()) {
+            Some(executor) => protection_from(analysis, Some(executor), executor.user, process),
+            None => protection(analysis, process),
         }
     }
 
@@ -87,7 +115,9 @@ impl Victim {
 
     /// The members in a later observation, with those that have started in their sessions since.
     pub(super) fn members_in<'a>(&self, later: &'a Analysis) -> impl Iterator<Item = &'a Process> {
-        let is_same_stray = |run: &Run| run.is_orphan() && run.task == self.task;
+        let is_same_stray = |run: &Run| {
+            (run.is_orphan() || Some(&run.id) == self.run.as_ref()) && run.task == self.task
+        };
         later.observation.processes.iter().filter(move |process| {
             let has_joined = self.sessions.contains(&process.session)
                 && later.attribution.run_of(process.pid()).is_some_and(is_same_stray);

@@ -1,0 +1,203 @@
+//! An instance of a service or system job that has ended here, with nothing running in its place.
+
+use std::cmp::Reverse;
+use std::collections::HashSet;
+
+use crate::attribute::Analysis;
+use crate::model::{
+    Allocation, ClientStatus, Code, DesiredStatus, Finding, JobPlacement, Observation, Scheduler,
+    Severity, explain,
+};
+
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
+    let observation = &*analysis.observation;
+    let mut ended: Vec<_> = (observation.listed().iter())
+        .filter(|it| it.is_long_running() && it.client_status.is_finished())
+        .collect();
+    ended.sort_by_key(|it| Reverse(it.created));
+    let vacated = ended.into_iter().filter_map(|it| vacated(observation, it));
+    let missing = observation.jobs.iter().flat_map(|job| missing(observation, job));
+    let mut seen = HashSet::new();
+    vacated.chain(missing).filter(|finding| seen.insert(finding.id.clone())).collect()
+}
+
+/// One group of a job, across the cluster as far as that is known.
+pub(super) struct Group<'a> {
+    job: Option<&'a JobPlacement>,
+    count: usize,
+    /// Newest first.
+    allocations: Vec<&'a Allocation>,
+}
+
+impl<'a> Group<'a> {
+    /// Where the job has not been read, the listed allocations have to do.
+    pub(super) fn of(observation: &'a Observation, allocation: &'a Allocation) -> Self {
+        let Allocation { namespace, job: id, group, .. } = allocation;
+        let job = observation.job(namespace, id);
+        let is_peer =
+            |it: &&Allocation| (&it.namespace, &it.job, &it.group) == (namespace, id, group);
+        let (count, mut allocations): (_, Vec<_>) = match job {
+            Some(job) => (job.counts.get(group).copied(), job.of_group(group).collect()),
+            None => (Some(allocation.count), observation.listed().iter().filter(is_peer).collect()),
+        };
+        allocations.sort_by_key(|it| Reverse(it.created));
+        Self { job, count: count.unwrap_or(0) as usize, allocations }
+    }
+
+    /// The allocations that have filled the same place as this one, newest first.
+    pub(super) fn history(&self, of: &Allocation) -> Vec<&'a Allocation> {
+        let is_same_place = |it: &&Allocation| match of.scheduler {
+            Scheduler::System => it.node_id == of.node_id,
+            _ => it.index() == of.index(),
+        };
+        self.allocations.iter().copied().filter(is_same_place).collect()
+    }
+
+    fn running(&self) -> usize {
+        self.allocations.iter().filter(|it| it.client_status == ClientStatus::Running).count()
+    }
+
+    /// Whether the job has this instance's place, and the rest of the group does not make up for it.
+    fn needs(&self, ended: &Allocation, has_successor: bool) -> bool {
+        let belongs_here = self.job.and_then(|job| job.belongs_here.get(&ended.group));
+        let placed = self.allocations.iter().filter(|it| it.is_wanted()).count();
+        let is_counted =
+            (ended.index() as usize) < self.count || ended.desired_status == DesiredStatus::Run;
+        match ended.scheduler {
+            _ if self.count == 0 => false,
+            Scheduler::System => belongs_here != Some(&false),
+            _ if has_successor => self.running() < self.count,
+            _ => is_counted && (placed < self.count || self.job.is_none()),
+        }
+    }
+}
+
+pub(super) fn has_failed(allocation: &Allocation) -> bool {
+    matches!(allocation.client_status, ClientStatus::Failed | ClientStatus::Lost)
+}
+
+fn takes_work(observation: &Observation) -> bool {
+    observation.node.as_ref().is_some_and(|node| node.eligible && node.drain.is_none())
+}
+
+fn vacated(observation: &Observation, ended: &Allocation) -> Option<Finding> {
+    let group = Group::of(observation, ended);
+    // Nomad marks a failed allocation as stopped when it replaces it, on whichever node.
+    let is_unreplaced = ended.desired_status == DesiredStatus::Run && has_failed(ended);
+    let history = group.history(ended);
+    let successor = history.iter().find(|it| it.is_wanted());
+    if (group.job.is_none() && !is_unreplaced)
+        || history.iter().any(|it| it.client_status == ClientStatus::Running)
+        || !group.needs(ended, successor.is_some())
+    {
+        return None;
+    }
+    let finished = || history.iter().copied().filter(|it| it.client_status.is_finished());
+    let failures: Vec<_> = finished().take_while(|it| has_failed(it)).collect();
+    // One that was stopped on purpose is missed only if this node could have taken its successor.
+    let is_missed = match has_failed(ended) {
+        true => failures.iter().any(|it| it.id == ended.id),
+        false => {
+            let is_latest = finished().next().is_some_and(|it| it.id == ended.id);
+            is_latest && successor.is_none() && takes_work(observation)
+        }
+    };
+    if !is_missed || (ended.scheduler == Scheduler::System && !has_failed(ended)) {
+        return None;
+    }
+
+    let Allocation { namespace, job, name, .. } = ended;
+    let runs_nowhere = group.running() == 0 && (group.job.is_some() || group.count == 1);
+    let summary = format!(
+        "{name} is down: its allocation is {}, and nothing runs in its place",
+        ended.client_status
+    );
+    let place = if ended.scheduler == Scheduler::System { 0 } else { ended.index() };
+    let reason = explain(ended);
+    let finding =
+        down(&format!("{namespace}/{job}/{}/{place}", ended.group), runs_nowhere, summary)
+            .about(ended, reason.culprit.as_ref().and_then(|(_, task)| ended.task(task)))
+            .aged(observation.since(ended.last_event_time()))
+            .since(ended.last_event_time())
+            .caused_by(reason.text)
+            .seen(group.job.map(|_| match ended.scheduler {
+                Scheduler::System => format!("the group runs on {} other nodes", group.running()),
+                _ => format!("the group runs {} of {} instances", group.running(), group.count),
+            }))
+            .seen([outlook(ended, successor.copied(), group.job)]);
+    Some(
+        match reason
+            .culprit
+            .filter(|(_, task)| ended.task(task).is_some_and(|it| it.started.is_some()))
+        {
+            Some((id, task)) => {
+                finding.then(&["alloc", "logs", "--stderr", "--task", &task, id.as_str()])
+            }
+            None => finding.then_show_job(namespace, job),
+        },
+    )
+}
+
+/// What will bring the instance back.
+fn outlook(
+    ended: &Allocation,
+    successor: Option<&Allocation>,
+    job: Option<&JobPlacement>,
+) -> String {
+    match (successor, job.and_then(|job| job.unplaced.get(&ended.group))) {
+        (Some(next), _) => {
+            format!(
+                "its replacement {} is {} on node {}",
+                next.id.short(),
+                next.client_status,
+                next.node_id.short()
+            )
+        }
+        (None, Some(why)) => format!("its replacement cannot be placed: {why}"),
+        (None, None) if ended.scheduler == Scheduler::System => {
+            "a failed system allocation is not rescheduled; mend the cause, then run the job again"
+                .to_owned()
+        }
+        (None, None) => "it has no replacement yet. One comes only as the job's reschedule policy \
+                         allows; otherwise mend the cause, then run the job again with a change"
+            .to_owned(),
+    }
+}
+
+/// The groups that belong on this node, and have no allocation here that should be running.
+fn missing<'a>(
+    observation: &'a Observation,
+    job: &'a JobPlacement,
+) -> impl Iterator<Item = Finding> {
+    let expected =
+        job.belongs_here.iter().filter(|(_, belongs)| **belongs && takes_work(observation));
+    expected.filter_map(move |(group, _)| {
+        let is_here =
+            |it: &&Allocation| observation.node.as_ref().is_some_and(|node| node.id == it.node_id);
+        let is_present =
+            job.of_group(group).filter(is_here).any(|it| !it.client_status.is_finished());
+        if is_present || job.counts.get(group).is_none_or(|&count| count == 0) {
+            return None;
+        }
+        let runs_nowhere = job.of_group(group).all(|it| it.client_status != ClientStatus::Running);
+        let (namespace, id) = (&job.namespace, &job.job);
+        let summary = format!("{id}.{group} should run on this node, and has no allocation here");
+        let finding = down(&format!("{namespace}/{id}/{group}/0"), runs_nowhere, summary);
+        let finding =
+            Finding { namespace: Some(namespace.clone()), job: Some(id.clone()), ..finding };
+        let finding = match job.unplaced.get(group) {
+            Some(why) => finding.caused_by(format!("it cannot be placed: {why}")),
+            None => finding.seen([
+                "the scheduler places it only when it next evaluates the job; run the job again"
+                    .to_owned(),
+            ]),
+        };
+        let last = job.of_group(group).filter(is_here).map(Allocation::last_event_time).max();
+        Some(Finding { began: last, ..finding }.then_show_job(namespace, id))
+    })
+}
+
+fn down(subject: &str, runs_nowhere: bool, summary: String) -> Finding {
+    let severity = if runs_nowhere { Severity::Critical } else { Severity::Warning };
+    Finding::new(Code::Down, severity, subject, summary)
+}

@@ -1,0 +1,111 @@
+//! A process of a supervised run that is alive, but cannot run.
+
+use super::draft::pids;
+use crate::attribute::{Analysis, Run, Supervision};
+use crate::model::text::shell_words;
+use crate::model::{Allocation, Code, Finding, Platform, Process, ProcessState, Severity};
+
+pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
+    let supervised =
+        |run: &&Run| matches!(run.supervision, Supervision::Supervised | Supervision::OtherDriver);
+    analysis
+        .attribution
+        .runs
+        .iter()
+        .filter(supervised)
+        .filter_map(|run| finding(analysis, run))
+        .collect()
+}
+
+fn finding<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<Finding> {
+    // A stop has its own timeouts, and `stuck-stopping` reports one that outlasts them.
+    if analysis.allocation_of(run).is_some_and(|it| !Allocation::is_wanted(it)) {
+        return None;
+    }
+    let is_main = |it: &Process| Some(it.pid()) == run.main;
+    let is_stuck =
+        |it: &&Process| it.is_frozen() || (is_main(it) && it.state == ProcessState::Blocked);
+    let stuck: Vec<_> = analysis.processes(run).filter(is_stuck).collect();
+    let first = *stuck.iter().find(|it| is_main(it)).or(stuck.first())?;
+    let all = || stuck.iter().map(|it| it.pid());
+    let (name, pids) = (analysis.name(run), pids(all()));
+    let (severity, summary) = match (is_main(first), first.is_frozen()) {
+        (true, true) => (Severity::Critical, format!("{name} is frozen: {pids}")),
+        (false, _) => (Severity::Warning, format!("a part of {name} is frozen: {pids}")),
+        (true, false) => (Severity::Warning, format!("{name} is stuck in the kernel: {pids}")),
+    };
+    let finding = Finding::new(Code::Frozen, severity, run.id.as_str(), summary)
+        .about_run(analysis, run)
+        .with_pids([first.pid()].into_iter().chain(all().filter(|pid| *pid != first.pid())))
+        .seen([state(analysis, first)])
+        .seen((first.state == ProcessState::Stopped).then(|| resume(analysis, first)))
+        .then_explain(first.pid());
+    Some(with_cause(finding, first))
+}
+
+/// `pid 7 (sleep 60) is blocked (state D)`
+pub(super) fn state(analysis: &Analysis, process: &Process) -> String {
+    let letter = match process.state {
+        _ if !analysis.observation.host.platform.is_linux() => "",
+        ProcessState::Blocked => " (state D)",
+        ProcessState::Stopped => " (state T)",
+        ProcessState::Running | ProcessState::Sleeping | ProcessState::Zombie => "",
+    };
+    let frozen = if process.frozen_by().is_some() { ", in a frozen cgroup" } else { "" };
+    format!("{} is {}{letter}{frozen}", analysis.describe(process.pid()), process.state)
+}
+
+/// For a process that is frozen or blocked.
+pub(super) fn with_cause(finding: Finding, process: &Process) -> Finding {
+    let pid = process.pid();
+    match process.frozen_by() {
+        Some(control) => {
+            let cgroup = control.rsplit_once('/').map_or(control, |(folder, _)| folder);
+            finding.caused_by(format!("the cgroup {cgroup} is frozen")).seen([thaw(control)])
+        }
+        None if process.state == ProcessState::Stopped => {
+            finding.caused_by(format!("a signal or a debugger stopped pid {pid}"))
+        }
+        None => finding
+            .caused_by(format!("pid {pid} waits in the kernel, where no signal reaches it"))
+            .seen([format!(
+                "/proc/{pid}/stack shows for what; a disk or a network mount is usual"
+            )]),
+    }
+}
+
+/// How a person lets a stopped process go on.
+pub(super) fn resume(analysis: &Analysis, process: &Process) -> String {
+    let pid = process.pid();
+    match analysis.observation.host.platform {
+        Platform::Linux => format!("to let it go on: kill -CONT {pid}"),
+        Platform::Windows => format!("to let it go on, resume pid {pid} in Resource Monitor"),
+    }
+}
+
+fn thaw(control: &str) -> String {
+    let value = if control.ends_with("freezer.state") { "THAWED" } else { "0" };
+    format!("to thaw it: echo {value} > {}", shell_words(&[control]))
+}
+
+/// A process of the run, or its executor, that a cgroup has frozen.
+pub(super) fn freezer<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'a Process> {
+    let executor = run.executor.and_then(|pid| analysis.process(pid));
+    executor.into_iter().chain(analysis.processes(run)).find(|it| it.frozen_by().is_some())
+}
+
+/// A frozen process cannot stop in good order, and on cgroups v1 it outlasts SIGKILL too. So a
+/// person must thaw it before anything is reaped, and opsctl changes no cgroup that is not its own.
+pub(super) fn thaw_first(analysis: &Analysis, finding: Finding) -> Finding {
+    let reaps = finding.next.get(1).is_some_and(|verb| verb == "reap");
+    let run = finding.run.as_ref().filter(|_| reaps).and_then(|id| analysis.attribution.run(id));
+    let helper = finding.pids.first().filter(|_| reaps).and_then(|&pid| analysis.process(pid));
+    let frozen = run.and_then(|run| freezer(analysis, run)).or(helper);
+    match frozen.and_then(|it| Some((it.pid(), it.frozen_by()?))) {
+        Some((pid, control)) if finding.evidence.contains(&thaw(control)) => {
+            finding.then_explain(pid)
+        }
+        Some((pid, control)) => finding.seen([thaw(control)]).then_explain(pid),
+        None => finding,
+    }
+}

@@ -1,0 +1,144 @@
+//! Reads the jobs that a node's own allocations do not account for.
+//!
+//! A failed allocation does not say whether its replacement runs, and a missing one says nothing at
+//! all. A node on which everything runs costs one list of jobs.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use futures_util::{StreamExt, stream};
+
+use super::api::{Deadline, MAX_REQUESTS};
+use crate::client::{Client, ClientError, JobRef};
+use crate::model::placement::Fit;
+use crate::model::{
+    Allocation, ClientStatus, DesiredStatus, JobListing, JobPlacement, Node, NodeListing,
+    Observation, Scheduler, Unchecked,
+};
+
+/// A namespace and a job id.
+pub(super) type JobName = (String, String);
+
+/// Each job costs up to six requests.
+const JOB_LIMIT: usize = 500;
+
+pub(super) async fn ask(
+    client: &Client,
+    deadline: Deadline,
+    also: Vec<JobName>,
+    observation: &mut Observation,
+) {
+    let Some(node) = observation.node.clone() else { return };
+    let has_servers = observation.kind().is_none_or(|it| it.has_servers());
+    let listing = list_required(client, deadline, has_servers, observation).await;
+
+    let live = observation.listed().iter().filter(|it| it.is_wanted());
+    let present: HashSet<_> = live.map(|it| (&it.namespace, &it.job, &it.group)).collect();
+    let lacks_group = |job: &&JobListing| {
+        job.groups.iter().any(|group| !present.contains(&(&job.namespace, &job.id, group)))
+    };
+    let lacking =
+        listing.iter().filter(lacks_group).map(|it| (it.namespace.clone(), it.id.clone()));
+    let open = observation.listed().iter().filter(|it| raises_question(it, &node));
+    let names: BTreeSet<JobName> =
+        open.map(|it| (it.namespace.clone(), it.job.clone())).chain(lacking).chain(also).collect();
+    if names.len() > JOB_LIMIT {
+        let what = format!("all but {JOB_LIMIT} of {} jobs with a gap here", names.len());
+        observation.unchecked.push(Unchecked::gap(what, "there are too many to ask about"));
+    }
+
+    let node = &node;
+    let asked = stream::iter(names.into_iter().take(JOB_LIMIT)).map(|(namespace, id)| async move {
+        let job = JobRef { namespace: &namespace, id: &id };
+        let answer = deadline.enforce(read(client, job, node, has_servers)).await;
+        answer.map_err(|it| Unchecked::gap(format!("where job {id} runs"), it.message))
+    });
+    for answer in asked.buffered(MAX_REQUESTS).collect::<Vec<_>>().await {
+        match answer {
+            Ok(job) => observation.jobs.push(job),
+            Err(gap) => observation.unchecked.push(gap),
+        }
+    }
+}
+
+/// Whether it takes the rest of its job to tell that nothing is missing.
+fn raises_question(allocation: &Allocation, node: &Node) -> bool {
+    let has_left_a_gap = allocation.next.is_none()
+        && (allocation.desired_status != DesiredStatus::Stop || allocation.is_migrating);
+    allocation.is_long_running()
+        && match allocation.client_status {
+            ClientStatus::Failed | ClientStatus::Lost => true,
+            ClientStatus::Complete => has_left_a_gap,
+            _ => allocation.was_rescheduled || node.drain.is_some(),
+        }
+}
+
+/// The jobs that may have to run on this node: the system jobs, and without servers also the services.
+async fn list_required(
+    client: &Client,
+    deadline: Deadline,
+    has_servers: bool,
+    observation: &mut Observation,
+) -> Vec<JobListing> {
+    let has_acls = observation.agent.as_ref().is_none_or(|it| it.acls);
+    let listing = deadline.enforce(async {
+        if !has_servers {
+            return Ok((client.jobs("*").await?, true));
+        }
+        let is_whole = !has_acls || client.lists_everywhere("jobs").await?;
+        match client.system_jobs().await {
+            Err(error) if error.is_denied() => Ok((Vec::new(), false)),
+            jobs => Ok((jobs?, is_whole)),
+        }
+    });
+    let what = "system jobs that have no allocation here";
+    let (mut jobs, is_whole) = listing.await.unwrap_or_else(|problem| {
+        observation.unchecked.push(Unchecked::gap(what, problem.message));
+        (Vec::new(), true)
+    });
+    if !is_whole {
+        // The documented policy for `doctor` lacks this right, and must give a complete report.
+        let reason = "the token lacks list-jobs in namespace \"*\"";
+        observation.unchecked.push(Unchecked::note(what, reason));
+    }
+    jobs.retain(|it| !it.stopped && matches!(it.kind, Scheduler::System | Scheduler::Service));
+    jobs
+}
+
+async fn read(
+    client: &Client,
+    job: JobRef<'_>,
+    node: &Node,
+    has_servers: bool,
+) -> Result<JobPlacement, ClientError> {
+    let placement = client.job_placement(job).await?;
+    let belongs_here = match placement.scheduler {
+        Scheduler::System => fits(client, job, node).await?,
+        Scheduler::Service if !has_servers => {
+            placement.counts.keys().map(|group| (group.clone(), true)).collect()
+        }
+        _ => BTreeMap::new(),
+    };
+    Ok(JobPlacement { belongs_here, ..placement })
+}
+
+/// Whether the node suits each group. A group is left out if only the scheduler can tell.
+async fn fits(
+    client: &Client,
+    job: JobRef<'_>,
+    node: &Node,
+) -> Result<BTreeMap<String, bool>, ClientError> {
+    let (groups, listing, attributes) = tokio::try_join!(
+        client.job_requirements(job),
+        client.node_listing(&node.id),
+        client.node_attributes(&node.id)
+    )?;
+    // Whether the node takes new work just now is another question.
+    let node = NodeListing { status: "ready".into(), eligible: true, draining: false, ..listing };
+    let judged =
+        groups.into_iter().filter_map(|(group, it)| match it.fit(&node, Some(&attributes)) {
+            Fit::No { .. } => Some((group, false)),
+            Fit::Yes if it.other_constraints.is_empty() => Some((group, true)),
+            Fit::Yes | Fit::Unknown => None,
+        });
+    Ok(judged.collect())
+}

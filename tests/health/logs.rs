@@ -1,0 +1,67 @@
+//! Output that does not reach its log.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use opsctl::model::{Identity, Signal};
+use opsctl::os;
+
+use super::assert_says;
+use crate::repair::Node;
+use crate::support::{Lab, Task, isolated, signal, with_nomad};
+
+fn log_folder(lab: &Lab, data: &str, job: &str) -> PathBuf {
+    let status = lab.opsctl(&["alloc", "status", job, "--json"]).json();
+    let id = status["allocations"][0]["id"].as_str().unwrap();
+    lab.dir().join(format!("{data}/alloc/{id}/alloc/logs"))
+}
+
+/// The process that has this log open.
+fn writer_of(log: &Path) -> Identity {
+    let has_it = |process: &Identity| {
+        let mut open =
+            fs::read_dir(format!("/proc/{}/fd", process.pid)).into_iter().flatten().flatten();
+        open.any(|it| fs::read_link(it.path()).is_ok_and(|path| path == log))
+    };
+    os::process_table().unwrap().into_iter().map(|it| it.identity).find(has_it).unwrap()
+}
+
+fn deleted_logs_are_found_and_cured(node: &Node, data: &str) {
+    let lab = &node.lab;
+    let tasks = ["file", "folder"].map(|name| Task::plain(lab, name));
+    tasks.iter().for_each(|task| drop(node.run(task)));
+    fs::remove_file(log_folder(lab, data, "file").join("file.stderr.0")).unwrap();
+    fs::remove_dir_all(log_folder(lab, data, "folder")).unwrap();
+    for finding in lab.found(&[], [("log-broken", "file"), ("log-broken", "folder")]) {
+        assert_says(&finding, "warning", "has been deleted");
+        lab.follow(&finding).exits(0);
+    }
+    assert!(tasks.iter().all(|task| task.run(2).is_whole()));
+    lab.diagnosed(&[]);
+}
+
+#[test]
+fn deleted_logs_are_found_and_cured_on_the_embedded_agent() {
+    isolated(|lab| deleted_logs_are_found_and_cured(&Node::embedded(lab), "data"));
+}
+
+#[test]
+fn every_break_in_the_way_of_a_log_is_found_and_cured_on_nomad() {
+    with_nomad(|lab| {
+        let node = Node::nomad(lab);
+        deleted_logs_are_found_and_cured(&node, "client");
+        let [stopped, killed] = ["stopped", "killed"].map(|name| {
+            node.run(&Task::plain(lab, name));
+            writer_of(&log_folder(&node.lab, "client", name).join(format!("{name}.stdout.0")))
+        });
+        signal(&stopped, Signal::Stop);
+        signal(&killed, Signal::Kill);
+        let [blocked, cut] =
+            node.lab.found(&[], [("log-broken", "stopped"), ("log-broken", "killed")]);
+        assert_says(&blocked, "warning", &format!("kill -CONT {}", stopped.pid));
+        assert_says(&cut, "warning", "its logmon is gone");
+        signal(&stopped, Signal::Cont);
+        node.lab.follow(&cut).exits(0);
+        node.lab.diagnosed(&[]);
+    });
+}
