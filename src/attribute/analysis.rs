@@ -183,6 +183,14 @@ impl Analysis {
         }
     }
 
+        /// Whether enough is known of what the agent wants of a stray to end it. With the servers down,
+    /// a supervised replacement still proves that the agent has moved on. An allocation that the
+    /// token may not read is not this token's to end.
+    pub fn is_judged(&self, run: &Run) -> bool {
+        self.wanted(run) != Wanted::Unknown
+            || (self.observation.allocations.is_none() && self.replacement(run).is_some())
+    }
+
     /// In a crash loop the API often says "running" between two starts, so the events count too.
     fn has_given_up(&self, task: &TaskStatus, orphan: &Run) -> bool {
         let age = self.observation.host.since(orphan.began);

@@ -186,3 +186,20 @@ fn a_process_that_gets_cpu_time_is_not_frozen() {
     snapshot.latest.processes.iter_mut().for_each(|it| it.cpu_ms += 10);
     assert!(super::diagnose(snapshot, &Default::default()).findings.is_empty());
 }
+
+#[test]
+fn a_repair_that_would_be_refused_is_not_advised() {
+    let next = |change: fn(&mut Stage)| {
+        let mut stage = Stage::new();
+        stage.run(100);
+        stage.get(100).state = ProcessState::Stopped;
+        change(&mut stage);
+        let finding = stage.report().findings.remove(0);
+        (finding.next[1].clone(), finding.evidence.join("\n"))
+    };
+    assert_eq!(next(|_| {}).0, "reap");
+    let (verb, evidence) = next(|it| it.0.allocations = None);
+    assert!(verb == "explain" && evidence.contains("bring the servers back"), "{evidence}");
+    let (verb, evidence) = next(|it| (it.0.agent, it.0.allocations) = (None, None));
+    assert!(verb == "explain" && evidence.contains("start the agent again"), "{evidence}");
+}

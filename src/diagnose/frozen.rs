@@ -83,7 +83,7 @@ pub(super) fn resume(analysis: &Analysis, process: &Process) -> String {
     }
 }
 
-fn thaw(control: &str) -> String {
+pub(super) fn thaw(control: &str) -> String {
     let value = if control.ends_with("freezer.state") { "THAWED" } else { "0" };
     format!("to thaw it: echo {value} > {}", shell_words(&[control]))
 }
@@ -92,20 +92,4 @@ fn thaw(control: &str) -> String {
 pub(super) fn freezer<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'a Process> {
     let executor = run.executor.and_then(|pid| analysis.process(pid));
     executor.into_iter().chain(analysis.processes(run)).find(|it| it.frozen_by().is_some())
-}
-
-/// A frozen process cannot stop in good order, and on cgroups v1 it outlasts SIGKILL too. So a
-/// person must thaw it before anything is reaped, and opsctl changes no cgroup that is not its own.
-pub(super) fn thaw_first(analysis: &Analysis, finding: Finding) -> Finding {
-    let reaps = finding.next.get(1).is_some_and(|verb| verb == "reap");
-    let run = finding.run.as_ref().filter(|_| reaps).and_then(|id| analysis.attribution.run(id));
-    let helper = finding.pids.first().filter(|_| reaps).and_then(|&pid| analysis.process(pid));
-    let frozen = run.and_then(|run| freezer(analysis, run)).or(helper);
-    match frozen.and_then(|it| Some((it.pid(), it.frozen_by()?))) {
-        Some((pid, control)) if finding.evidence.contains(&thaw(control)) => {
-            finding.then_explain(pid)
-        }
-        Some((pid, control)) => finding.seen([thaw(control)]).then_explain(pid),
-        None => finding,
-    }
 }

@@ -17,6 +17,7 @@ mod accounting_tests;
 mod ambiguous;
 mod batch_failed;
 
+
 pub(crate) mod cgroup_kill;
 mod coverage;
 mod dead_executor;
@@ -34,6 +35,7 @@ mod leaked_resource;
 mod log_broken;
 mod missing_process;
 mod node;
+mod obstacle;
 mod orphan;
 mod over_count;
 mod phase;
@@ -83,7 +85,7 @@ fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
     ]
     .concat();
     findings.extend(unwanted::check(analysis, options.pending_after, &findings));
-    findings.into_iter().map(|finding| frozen::thaw_first(analysis, finding)).collect()
+    findings.into_iter().map(|finding| obstacle::advise(analysis, finding)).collect()
 }
 
 #[derive(Clone, Debug)]

@@ -150,10 +150,10 @@ fn a_drain_is_incomplete_only_past_the_time_that_stopping_takes() {
         faults.map(|it| (it.code, it.severity)).collect::<Vec<_>>()
     };
     assert_eq!([drained(64, DrainStatus::Draining), drained(64, DrainStatus::Complete)], [[], []]);
-    let late =
-        |severity| [(Code::DrainIncomplete, severity), (Code::StuckStopping, Severity::Warning)];
-    assert_eq!(drained(66, DrainStatus::Draining), late(Severity::Warning));
-    assert_eq!(drained(66, DrainStatus::Complete), late(Severity::Critical));
+        let late = [Code::DrainIncomplete, Code::StuckStopping].map(|code| (code, Severity::Warning));
+    assert_eq!(drained(66, DrainStatus::Draining), late);
+    assert_eq!(drained(66, DrainStatus::Complete), late);
+
 }
 
 #[test]

@@ -147,11 +147,7 @@ fn is_confirmed_stray(run: &Run, report: &Report) -> bool {
 
 fn of_run(run: &Run, report: &Report) -> Result<Victim, Refusal> {
     let analysis = &report.analysis;
-    // With the servers down, a supervised replacement still proves that the agent has moved on. An
-    // allocation that the token may not read is not this token's to end.
-    let is_proved =
-        analysis.observation.allocations.is_none() && analysis.replacement(run).is_some();
-    if analysis.wanted(run) == Wanted::Unknown && !is_proved {
+    if !analysis.is_judged(run) {
         return Err(Refusal::blind(report));
     }
     Ok(Victim::of_run(analysis, run))
