@@ -8,6 +8,7 @@ mod agent;
 mod architecture;
 mod demo;
 mod doctor;
+mod drill;
 mod fleet;
 mod health;
 mod jobs;

@@ -41,6 +41,26 @@ pub fn isolated_as_root<F: FnOnce(&Lab)>(body: F) {
     }
 }
 
+/// For a test that runs `body` many times. `direct` runs in the test runner, and says when.
+pub fn repeated_as_root<F: FnOnce(&Lab)>(direct: impl FnOnce(&SealedHost), body: F) {
+    if is_inner() {
+        isolated(body);
+    } else if has_root::<F>() {
+        direct(&SealedHost { test: test_name::<F>() });
+    }
+}
+
+pub struct SealedHost {
+    pub test: &'static str,
+}
+
+impl SealedHost {
+    /// Runs the test's body on a new host, with these variables. Returns what it printed.
+    pub fn run(&self, variables: &Programs) -> String {
+        run_once(self.test, variables, false).1
+    }
+}
+
 pub(super) fn has_root<F>() -> bool {
     let has = is_inner() || can_seal();
     if !has {
@@ -86,7 +106,7 @@ pub(super) fn can_seal() -> bool {
 }
 
 /// Environment variables that name the programs for one run of a test.
-pub(super) type Programs = Vec<(&'static str, PathBuf)>;
+pub type Programs = Vec<(&'static str, PathBuf)>;
 
 /// Runs the test once for each entry of `runs`.
 pub(super) fn isolated_with<F: FnOnce(&Lab)>(runs: &[Programs], body: F) {
@@ -123,6 +143,16 @@ fn launch_all(name: &str, runs: &[Programs]) {
 
 /// Returns whether the test passed.
 fn launch(name: &str, programs: &Programs, exclusive: bool) -> bool {
+    let (passed, text) = run_once(name, programs, exclusive);
+    println!("{programs:?}{text}");
+    for skipped in text.lines().filter_map(|line| line.split_once("SKIPPED ")?.1.split_once(": ")) {
+        skip(skipped.0, skipped.1);
+    }
+    passed
+}
+
+/// Returns whether the test passed, and what it printed.
+fn run_once(name: &str, programs: &Programs, exclusive: bool) -> (bool, String) {
     // The temporary folder serves as the lock, because every test runner on this host shares it.
     let host = File::open(env::temp_dir()).unwrap();
     if exclusive { host.lock() } else { host.lock_shared() }.unwrap();
@@ -146,13 +176,8 @@ fn launch(name: &str, programs: &Programs, exclusive: bool) -> bool {
     let mut text = Vec::new();
     io::Seek::rewind(&mut output).unwrap();
     output.read_to_end(&mut text).unwrap();
-    let text = String::from_utf8_lossy(&text);
-    println!("{programs:?}{text}");
-    for skipped in text.lines().filter_map(|line| line.split_once("SKIPPED ")?.1.split_once(": ")) {
-        skip(skipped.0, skipped.1);
-    }
     // Any other code could mean that the name matched no test, and nothing ran.
-    status.code() == Some(PASSED)
+    (status.code() == Some(PASSED), String::from_utf8_lossy(&text).into_owned())
 }
 
 const PASSED: i32 = 42;
@@ -177,6 +202,7 @@ fn run_reaper(name: &str, folder: &Path, sealed: bool) -> ! {
         let _ = io::stdin().read(&mut [0]);
         // `sealed` itself is spared: it removes its cgroups once they are empty.
         end_descendants(sealed.then_some(child));
+        thaw_cgroups_of(child);
     });
     let wait = || rustix::process::wait(rustix::process::WaitOptions::empty()).ok().flatten();
     while wait().is_some_and(|(pid, _)| pid.as_raw_pid().unsigned_abs() != child.0) {}
@@ -190,6 +216,18 @@ fn run_reaper(name: &str, folder: &Path, sealed: bool) -> ! {
         println!("its files are in {}.kept", folder.display());
     }
     std::process::exit(if passed { PASSED } else { 1 })
+}
+
+/// SIGKILL does not end a process that cgroups v1 has frozen, so `sealed` would wait for ever.
+fn thaw_cgroups_of(sealed: Pid) {
+    let below = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
+    let prefix = format!("opsctl-test-{sealed}-");
+    let mut cgroups: Vec<_> = below("/sys/fs/cgroup/freezer".as_ref()).collect();
+    cgroups.retain(|entry| entry.file_name().to_string_lossy().starts_with(&prefix));
+    while let Some(cgroup) = cgroups.pop() {
+        let _ = fs::write(cgroup.path().join("freezer.state"), "THAWED");
+        cgroups.extend(below(&cgroup.path()));
+    }
 }
 
 fn end_descendants(spare: Option<Pid>) -> usize {

@@ -98,6 +98,12 @@ impl Nomad {
         version_of(lab.command(Self::program())) >= (major, minor)
     }
 
+    /// The settings of a server and of its client, for a test that starts them itself.
+    pub fn loopback_settings(rpc_port: u16) -> (String, String) {
+        let client = CLIENT.replace("RPC_PORT", &rpc_port.to_string());
+        (format!("{COMMON}{SERVER}"), format!("{COMMON}{client}"))
+    }
+
     pub fn start(lab: &Lab) -> Self {
         Self::start_with(lab, NomadOptions::default())
     }

@@ -49,6 +49,11 @@ pub fn with_two_nomads<F: FnOnce(&Lab)>(body: F) {
     with_runs(|| Ok(vec![vec![(PROGRAM, older()?), (NEWER_PROGRAM, newer()?)]]), body);
 }
 
+/// For each release that [`with_nomad`] would run on, the variables that choose it.
+pub fn nomad_variables() -> Result<Vec<Programs>, String> {
+    Ok(chosen_programs()?.into_iter().map(|program| vec![(PROGRAM, program)]).collect())
+}
+
 fn with_runs<F: FnOnce(&Lab)>(find: impl FnOnce() -> Result<Vec<Programs>, String>, body: F) {
     if is_inner() {
         return isolated_with(&[], body);
