@@ -183,7 +183,7 @@ impl Analysis {
         }
     }
 
-        /// Whether enough is known of what the agent wants of a stray to end it. With the servers down,
+    /// Whether enough is known of what the agent wants of a stray to end it. With the servers down,
     /// a supervised replacement still proves that the agent has moved on. An allocation that the
     /// token may not read is not this token's to end.
     pub fn is_judged(&self, run: &Run) -> bool {

@@ -13,7 +13,6 @@ mod claims;
 mod evidence;
 mod family;
 mod origin;
-
 pub(crate) mod reading;
 mod records;
 mod run;

@@ -1,20 +1,19 @@
 //! Whether a detached family that is younger than a supervised run comes from that run.
 //!
 //! Nearly always it does. But a worker of an earlier run that keeps replacing itself is younger
-//! too, and on Nomad it shares the cgroup. It keeps two things from its first ancestor: the opening
-//! of the log, and the session.
+//! too, and on Nomad it shares the cgroup. What it keeps from its first ancestor is the session,
+//! and nothing that descends from an executor is in a session older than the executor's.
 
 use super::Run;
 use super::family::Family;
 use super::scope::Scope;
-use crate::model::{Pid, Process};
+use crate::model::Process;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
     ThisRun,
-    /// One of the two facts speaks for an earlier run.
+    /// Something speaks for an earlier run, but nothing proves it.
     Unclear,
-    /// Both do.
     EarlierRun,
 }
 
@@ -24,19 +23,25 @@ pub(super) fn origin(scope: &Scope, run: &Run, family: &Family) -> Origin {
     let has_run_before = task.is_some_and(|task| {
         task.restarts > 0 || task.events.iter().filter(|it| it.kind == "Started").count() > 1
     });
+    let [executor, main] = [run.executor, run.main].map(|pid| scope.tree.get(pid?));
     let (true, Some(oldest), Some(executor)) =
-        (has_run_before, family.processes().next(), run.executor)
+        (has_run_before, family.processes().next(), executor)
     else {
         return Origin::ThisRun;
     };
-    let main = run.main.and_then(|pid| scope.tree.get(pid));
-    let has_other_opening = main.and_then(stdout).is_some_and(|log| stdout(oldest) == Some(log));
     // A daemon starts with its run, so it soon is nearly as old. Such a worker never is.
     let host = &scope.observation.host;
     let is_young = host.since(oldest.started()) < host.since(run.began) / 2;
-    match (has_other_opening, has_earlier_session(scope, oldest, executor)) {
-        (true, true) => Origin::EarlierRun,
-        (true, false) | (false, true) if is_young => Origin::Unclear,
+    let has_other_opening = main.and_then(stdout).is_some_and(|log| stdout(oldest) == Some(log));
+    // An operator's command that writes to the log has an older session too, but none of these.
+    let is_from_a_run = scope.tree.session_leader(oldest).is_none()
+        && (oldest.task_variable("NOMAD_ALLOC_ID").is_some()
+            || main.is_some_and(|it| it.main_cgroup == oldest.main_cgroup));
+    match session_serial(oldest).zip(session_serial(executor)) {
+        Some((its, executors)) if its < executors && is_from_a_run => Origin::EarlierRun,
+        // Unless it has just made itself a new session, this one began during the run.
+        Some((its, executors)) if its >= executors && !oldest.leads_session() => Origin::ThisRun,
+        _ if is_young && has_other_opening => Origin::Unclear,
         _ => Origin::ThisRun,
     }
 }
@@ -47,11 +52,6 @@ fn stdout(process: &Process) -> Option<&str> {
     output.map(|it| &*it.path)
 }
 
-/// A session has its first leader's PID, and PIDs are handed out in turn. So one that began during
-/// the run lies between the executor and the process, unless the counter has gone all the way round.
-fn has_earlier_session(scope: &Scope, process: &Process, executor: Pid) -> bool {
-    let after_executor = |pid: Pid| pid.0.wrapping_sub(executor.0);
-    process.session != Pid(0)
-        && scope.tree.session_leader(process).is_none()
-        && after_executor(process.session) > after_executor(process.pid())
+fn session_serial(process: &Process) -> Option<u64> {
+    process.holdings.as_ref()?.session_serial
 }

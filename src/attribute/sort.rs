@@ -37,7 +37,6 @@ pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Am
 
 struct Sorter<'s> {
     scope: &'s Scope<'s>,
-
     runs: Vec<Run>,
     fingerprints: HashMap<Fingerprint, usize>,
     by_task: HashMap<TaskRef, Vec<usize>>,

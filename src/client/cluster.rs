@@ -14,6 +14,11 @@ impl Client {
         Ok(listed.into_iter().map(Into::into).collect())
     }
 
+    pub(crate) async fn has_several_nodes(&self) -> Result<bool, ClientError> {
+        let first = self.get(&["nodes"]).query("per_page", "2");
+        Ok(first.json::<Vec<serde::de::IgnoredAny>>().await?.len() > 1)
+    }
+
     /// What each unfinished allocation of a node requires of any node that is to run it.
     pub(crate) async fn requirements(
         &self,

@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Client, ClientError, Method, Request};
-use crate::model::{Allocation, Deployment, Evaluation, JobListing, JobStatus};
+use crate::model::{Allocation, Deployment, Evaluation, JobListing, JobStatus, Scheduler};
 use crate::wire;
 use crate::wire::rollout::{Evaluations, Receipt};
 
@@ -36,9 +36,13 @@ impl Client {
     }
 
     /// Nomad's alone. It silently lacks the namespaces in which the token may not list jobs.
-    pub(crate) async fn system_jobs(&self) -> Result<Vec<JobListing>, ClientError> {
+    pub(crate) async fn jobs_of_type(
+        &self,
+        kinds: &[Scheduler],
+    ) -> Result<Vec<JobListing>, ClientError> {
+        let tests: Vec<_> = kinds.iter().map(|kind| format!("Type == \"{kind}\"")).collect();
         let request = self.get(&["jobs"]).query("namespace", "*");
-        let listed = request.query("filter", r#"Type == "system""#).pages::<wire::rollout::Job>();
+        let listed = request.query("filter", &tests.join(" or ")).pages::<wire::rollout::Job>();
         Ok(listed.await?.into_iter().map(Into::into).collect())
     }
 

@@ -160,20 +160,57 @@ fn zombies_are_a_warning_only_while_they_multiply() {
 }
 
 #[test]
-fn a_young_worker_is_an_earlier_runs_only_by_both_its_log_and_its_session() {
-    let codes = |restarts, opening, session| {
+fn a_young_worker_is_an_earlier_runs_only_if_its_session_began_before_the_executors() {
+    let codes = |restarts, opening, session, serial| {
         let mut stage = Stage::new();
         stage.allocation().tasks[0].restarts = restarts;
         stage.run(200);
         stage.log(201, 1);
+        stage.holdings(200).session_serial = Some(50);
         stage.member(99_990, 1, session);
         stage.log(99_990, opening);
+        stage.holdings(99_990).session_serial = serial;
         let findings = stage.report().findings.into_iter();
         findings.filter(|it| it.pids == [Pid(99_990)]).map(|it| it.code).collect::<Vec<_>>()
     };
-    assert_eq!(codes(1, 2, 150), [Code::Orphan]);
-    assert_eq!(codes(1, 2, 250), [Code::Ambiguous]);
-    assert_eq!([codes(1, 1, 150), codes(0, 2, 150)], [[], []]);
+    // The order of PIDs says nothing, either way.
+    for session in [150, 250] {
+        assert_eq!(codes(1, 2, session, Some(49)), [Code::Orphan]);
+        assert_eq!(codes(1, 2, session, Some(51)), []);
+        assert_eq!(codes(1, 2, session, None), [Code::Ambiguous]);
+    }
+    assert_eq!(codes(1, 2, 99_990, Some(51)), [Code::Ambiguous]);
+    assert_eq!([codes(1, 1, 150, Some(49)), codes(0, 2, 150, Some(49))], [[], []]);
+}
+
+#[test]
+fn a_batch_job_is_not_stopping_while_its_poststart_task_works() {
+    let mut stage = old_container();
+    let tasks = &mut stage.allocation().tasks;
+    tasks.push(TaskStatus { hook: Some("poststart".into()), ..tasks[0].clone() });
+    tasks[0].state = TaskState::Dead;
+    assert_eq!(found(&stage), []);
+    stage.allocation().tasks[1].is_sidecar = true;
+    assert_eq!(found(&stage), [(Code::StuckStopping, Severity::Warning)]);
+}
+
+#[test]
+fn a_service_that_waits_out_a_long_restart_delay_is_reported() {
+    let after = |seconds| {
+        let mut stage = old_container();
+        let event = |kind: &str, message: &str| TaskEvent {
+            time: ago(&stage, seconds),
+            kind: kind.into(),
+            message: message.into(),
+        };
+        let delay = event("Restarting", "Task restarting in 20m");
+        let events = vec![event("Started", ""), event("Terminated", ""), delay];
+        let task = &mut stage.allocation().tasks[0];
+        (task.state, task.started, task.events) =
+            (TaskState::Pending, Some(events[0].time), events);
+        found(&stage)
+    };
+    assert_eq!([after(59), after(61)], [vec![], vec![(Code::RestartLoop, Severity::Warning)]]);
 }
 
 #[test]

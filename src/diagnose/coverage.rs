@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::down;
 use super::draft::pids;
 use crate::attribute::{Analysis, Supervision};
 use crate::model::text::{count, list, span};
@@ -10,12 +11,11 @@ use crate::model::{Platform, Unchecked, Unlisted};
 pub(super) fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     let mut entries = analysis.observation.unchecked.clone();
     entries.extend(out_of_touch(analysis));
-        entries.extend(hidden_allocations(analysis));
-
-
+    entries.extend(hidden_allocations(analysis));
     entries.extend(without_agent(analysis));
     entries.extend(other_drivers(analysis));
     entries.extend(untraceable(analysis));
+    entries.extend(down::undecided(&analysis.observation));
     entries
 }
 
@@ -105,7 +105,7 @@ fn other_drivers(analysis: &Analysis) -> Vec<Unchecked> {
         *by_driver.entry(&task.driver).or_default() += 1;
     }
     let entry = |(driver, tasks)| {
-                let what = format!("{} of the {driver} driver", count(tasks, "task"));
+        let what = format!("{} of the {driver} driver", count(tasks, "task"));
         Unchecked::note(what, "only the processes of raw_exec and exec tasks are diagnosed")
     };
     by_driver.into_iter().map(entry).collect()

@@ -4,9 +4,10 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 
 use crate::attribute::Analysis;
+use crate::model::text::list;
 use crate::model::{
     Allocation, ClientStatus, Code, DesiredStatus, Finding, JobPlacement, Observation, Scheduler,
-    Severity, explain,
+    Severity, Unchecked, explain,
 };
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -164,7 +165,7 @@ fn outlook(
     }
 }
 
-/// The groups that belong on this node, and have no allocation here that should be running.
+/// The groups that belong on this node, and have too few allocations here.
 fn missing<'a>(
     observation: &'a Observation,
     job: &'a JobPlacement,
@@ -174,15 +175,29 @@ fn missing<'a>(
     expected.filter_map(move |(group, _)| {
         let is_here =
             |it: &&Allocation| observation.node.as_ref().is_some_and(|node| node.id == it.node_id);
-        let is_present =
-            job.of_group(group).filter(is_here).any(|it| !it.client_status.is_finished());
-        if is_present || job.counts.get(group).is_none_or(|&count| count == 0) {
+        let live =
+            || job.of_group(group).filter(is_here).filter(|it| !it.client_status.is_finished());
+        let count = *job.counts.get(group)?;
+        let count = if job.scheduler == Scheduler::System { count.min(1) } else { count };
+        // A deployment may hold back new instances until its canaries are promoted.
+        let is_updating = live().any(|it| it.canary || it.job_version != job.version);
+        if live().count() >= count as usize || is_updating {
             return None;
         }
-        let runs_nowhere = job.of_group(group).all(|it| it.client_status != ClientStatus::Running);
         let (namespace, id) = (&job.namespace, &job.job);
-        let summary = format!("{id}.{group} should run on this node, and has no allocation here");
-        let finding = down(&format!("{namespace}/{id}/{group}/0"), runs_nowhere, summary);
+        let summary = match live().count() {
+            0 => format!("{id}.{group} should run on this node, and has no allocation here"),
+            some => format!("{id}.{group} has only {some} of its {count} instances"),
+        };
+        let runs_nowhere = job.of_group(group).all(|it| it.client_status != ClientStatus::Running)
+            && live().next().is_none();
+        // A service that has only ever waited for room has not gone down.
+        let is_queued = job.scheduler == Scheduler::Service
+            && job.unplaced.contains_key(group)
+            && job.of_group(group).next().is_none();
+        let place = (0..count).find(|&index| live().all(|it| it.index() != index)).unwrap_or(0);
+        let subject = format!("{namespace}/{id}/{group}/{place}");
+        let finding = down(&subject, runs_nowhere && !is_queued, summary);
         let finding =
             Finding { namespace: Some(namespace.clone()), job: Some(id.clone()), ..finding };
         let finding = match job.unplaced.get(group) {
@@ -195,6 +210,21 @@ fn missing<'a>(
         let last = job.of_group(group).filter(is_here).map(Allocation::last_event_time).max();
         Some(Finding { began: last, ..finding }.then_show_job(namespace, id))
     })
+}
+
+/// The groups of system jobs that do not run here, where only the scheduler can tell if they should.
+pub(super) fn undecided(observation: &Observation) -> Option<Unchecked> {
+    let system = observation.jobs.iter().filter(|it| it.scheduler == Scheduler::System);
+    let open = system.flat_map(|job| {
+        let here = observation.listed().iter().filter(|it| it.job == job.job && it.is_wanted());
+        let is_open = move |group: &&String| {
+            !job.belongs_here.contains_key(*group) && here.clone().all(|it| it.group != **group)
+        };
+        job.counts.keys().filter(is_open).map(|group| format!("{}.{group}", job.job))
+    });
+    let open = Some(open.collect::<Vec<_>>()).filter(|it| !it.is_empty())?;
+    let reason = "only the scheduler can tell if this node has the network, device or volume";
+    Some(Unchecked::note(format!("whether {} should run here", list(open)), reason))
 }
 
 fn down(subject: &str, runs_nowhere: bool, summary: String) -> Finding {

@@ -77,9 +77,20 @@ pub(super) fn is_looping(analysis: &Analysis, allocation: &Allocation, task: &Ta
     match failures_in_a_row(analysis, allocation, task).len() {
         0 => false,
         // Only ten events are kept, and a start with many stages can fill them.
-        1 => is_held_back || (task.started.is_none() && task.restarts > 1),
+        1 => {
+            is_held_back
+                || is_down_for_long(analysis, allocation, task)
+                || (task.started.is_none() && task.restarts > 1)
+        }
         _ => true,
     }
+}
+
+/// Whether a service has waited out its restart delay for longer than any default one lasts.
+pub(super) fn is_down_for_long(analysis: &Analysis, of: &Allocation, task: &TaskStatus) -> bool {
+    let delay = task.events.last().filter(|it| restart_delay(it).is_some());
+    of.is_long_running()
+        && delay.is_some_and(|it| analysis.observation.since(it.time) > Duration::from_mins(1))
 }
 
 /// The delay in an event such as "Task restarting in 16.2s".

@@ -16,8 +16,6 @@
 mod accounting_tests;
 mod ambiguous;
 mod batch_failed;
-
-
 pub(crate) mod cgroup_kill;
 mod coverage;
 mod dead_executor;

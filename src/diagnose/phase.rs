@@ -66,9 +66,11 @@ pub(super) fn of<'a>(analysis: &'a Analysis, allocation: &'a Allocation) -> Phas
     }
 }
 
-/// Its main tasks have ended, or the agent has begun to stop one, as when the leader has exited.
+/// Only sidecars and poststop tasks are left, or the agent has begun to stop one, as when the leader has exited.
 fn is_ending_by_itself(allocation: &Allocation) -> bool {
-    let mut mains = allocation.tasks.iter().filter(|it| it.hook.is_none()).peekable();
+    let is_main =
+        |it: &&TaskStatus| it.hook.is_none() || (it.has_hook("poststart") && !it.is_sidecar);
+    let mut mains = allocation.tasks.iter().filter(is_main).peekable();
     let is_being_killed = |task: &TaskStatus| {
         task.state == TaskState::Running
             && task.events.last().is_some_and(|it| it.kind == "Killing")

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::down::{Group, has_failed};
-use super::events::{failures_in_a_row, is_looping};
+use super::events::{failures_in_a_row, is_down_for_long, is_looping};
 use crate::attribute::{Analysis, task_name};
 use crate::model::text::{count, span};
 use crate::model::{Allocation, Code, Finding, Severity, TaskStatus, duration, explain};
@@ -29,7 +29,13 @@ fn restarted(analysis: &Analysis, allocation: &Allocation, task: &TaskStatus) ->
     let failures = failures_in_a_row(analysis, allocation, task);
     let (first, last) = (failures.first()?.0, failures.last()?.0);
     let name = task_name(&allocation.job, &task.name);
-    let trouble = if task.started.is_some() { "keeps failing" } else { "keeps failing to start" };
+    let trouble = match task.started {
+        None => "keeps failing to start",
+        Some(_) if failures.len() == 1 && is_down_for_long(analysis, allocation, task) => {
+            "is down until its restart delay ends"
+        }
+        Some(_) => "keeps failing",
+    };
     let summary = format!("{name} {trouble}, after {}", count(task.restarts as usize, "restart"));
     let ago = span(analysis.observation.since(last.time));
     let subject = format!("{}/{}", allocation.id, task.name);

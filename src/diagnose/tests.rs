@@ -150,10 +150,9 @@ fn a_drain_is_incomplete_only_past_the_time_that_stopping_takes() {
         faults.map(|it| (it.code, it.severity)).collect::<Vec<_>>()
     };
     assert_eq!([drained(64, DrainStatus::Draining), drained(64, DrainStatus::Complete)], [[], []]);
-        let late = [Code::DrainIncomplete, Code::StuckStopping].map(|code| (code, Severity::Warning));
+    let late = [Code::DrainIncomplete, Code::StuckStopping].map(|code| (code, Severity::Warning));
     assert_eq!(drained(66, DrainStatus::Draining), late);
     assert_eq!(drained(66, DrainStatus::Complete), late);
-
 }
 
 #[test]

@@ -214,6 +214,9 @@ pub struct Holdings {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_own_network: bool,
     pub locks: Vec<Lock>,
+    /// Greater for a session that began later. Session ids cannot tell that: they wrap round.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_serial: Option<u64>,
     /// For a helper: the files of a task that it has open.
     #[serde(rename = "logs")]
     pub task_files: Vec<String>,

@@ -191,6 +191,7 @@ impl Foreigner {
         ];
         let variables = variables.iter().filter(|_| self.has_variables);
         let holdings = Holdings {
+            session_serial: None,
             program: agent.holdings.as_ref().and_then(|it| it.program.clone()),
             directory: Some(format!("{ours}/{alloc}/{task}")),
             task_variables: variables.map(|&(name, value)| (name.into(), value.into())).collect(),

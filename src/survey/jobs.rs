@@ -3,7 +3,7 @@
 //! A failed allocation does not say whether its replacement runs, and a missing one says nothing at
 //! all. A node on which everything runs costs one list of jobs.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use futures_util::{StreamExt, stream};
 
@@ -29,12 +29,18 @@ pub(super) async fn ask(
 ) {
     let Some(node) = observation.node.clone() else { return };
     let has_servers = observation.kind().is_none_or(|it| it.has_servers());
-    let listing = list_required(client, deadline, has_servers, observation).await;
+    let Required { jobs: listing, is_only_node } =
+        list_required(client, deadline, has_servers, observation).await;
 
-    let live = observation.listed().iter().filter(|it| it.is_wanted());
-    let present: HashSet<_> = live.map(|it| (&it.namespace, &it.job, &it.group)).collect();
+    // For each group, how many run here and how many it asks for in the whole cluster.
+    let mut present: HashMap<_, (u32, u32)> = HashMap::new();
+    for it in observation.listed().iter().filter(|it| it.is_wanted()) {
+        let (here, count) = present.entry((&it.namespace, &it.job, &it.group)).or_default();
+        (*here, *count) = (*here + 1, it.count.max(*count));
+    }
     let lacks_group = |job: &&JobListing| {
-        job.groups.iter().any(|group| !present.contains(&(&job.namespace, &job.id, group)))
+        let mut groups = job.groups.iter().map(|it| present.get(&(&job.namespace, &job.id, it)));
+        groups.any(|it| it.is_none_or(|(here, count)| here < count))
     };
     let lacking =
         listing.iter().filter(lacks_group).map(|it| (it.namespace.clone(), it.id.clone()));
@@ -49,7 +55,7 @@ pub(super) async fn ask(
     let node = &node;
     let asked = stream::iter(names.into_iter().take(JOB_LIMIT)).map(|(namespace, id)| async move {
         let job = JobRef { namespace: &namespace, id: &id };
-        let answer = deadline.enforce(read(client, job, node, has_servers)).await;
+        let answer = deadline.enforce(read(client, job, node, has_servers, is_only_node)).await;
         answer.map_err(|it| Unchecked::gap(format!("where job {id} runs"), it.message))
     });
     for answer in asked.buffered(MAX_REQUESTS).collect::<Vec<_>>().await {
@@ -72,36 +78,51 @@ fn raises_question(allocation: &Allocation, node: &Node) -> bool {
         }
 }
 
-/// The jobs that may have to run on this node: the system jobs, and without servers also the services.
+/// The jobs that may have to run on this node.
+#[derive(Default)]
+struct Required {
+    jobs: Vec<JobListing>,
+    /// Then the services are among them, and otherwise only the system jobs.
+    is_only_node: bool,
+}
+
 async fn list_required(
     client: &Client,
     deadline: Deadline,
     has_servers: bool,
     observation: &mut Observation,
-) -> Vec<JobListing> {
+) -> Required {
     let has_acls = observation.agent.as_ref().is_none_or(|it| it.acls);
     let listing = deadline.enforce(async {
         if !has_servers {
-            return Ok((client.jobs("*").await?, true));
+            return Ok((Required { jobs: client.jobs("*").await?, is_only_node: true }, true));
         }
         let is_whole = !has_acls || client.lists_everywhere("jobs").await?;
-        match client.system_jobs().await {
-            Err(error) if error.is_denied() => Ok((Vec::new(), false)),
-            jobs => Ok((jobs?, is_whole)),
+        let is_only_node = !client.has_several_nodes().await?;
+        let kinds: &[_] = if is_only_node {
+            &[Scheduler::System, Scheduler::Service]
+        } else {
+            &[Scheduler::System]
+        };
+        match client.jobs_of_type(kinds).await {
+            Err(error) if error.is_denied() => Ok((Required::default(), false)),
+            jobs => Ok((Required { jobs: jobs?, is_only_node }, is_whole)),
         }
     });
-    let what = "system jobs that have no allocation here";
-    let (mut jobs, is_whole) = listing.await.unwrap_or_else(|problem| {
+    let what = "jobs that have no allocation here";
+    let (mut required, is_whole) = listing.await.unwrap_or_else(|problem| {
         observation.unchecked.push(Unchecked::gap(what, problem.message));
-        (Vec::new(), true)
+        (Required::default(), true)
     });
     if !is_whole {
         // The documented policy for `doctor` lacks this right, and must give a complete report.
         let reason = "the token lacks list-jobs in namespace \"*\"";
         observation.unchecked.push(Unchecked::note(what, reason));
     }
-    jobs.retain(|it| !it.stopped && matches!(it.kind, Scheduler::System | Scheduler::Service));
-    jobs
+    required
+        .jobs
+        .retain(|it| !it.stopped && matches!(it.kind, Scheduler::System | Scheduler::Service));
+    required
 }
 
 async fn read(
@@ -109,6 +130,7 @@ async fn read(
     job: JobRef<'_>,
     node: &Node,
     has_servers: bool,
+    is_only_node: bool,
 ) -> Result<JobPlacement, ClientError> {
     let placement = client.job_placement(job).await?;
     let belongs_here = match placement.scheduler {
@@ -116,6 +138,7 @@ async fn read(
         Scheduler::Service if !has_servers => {
             placement.counts.keys().map(|group| (group.clone(), true)).collect()
         }
+        Scheduler::Service if is_only_node => fits(client, job, node).await?,
         _ => BTreeMap::new(),
     };
     Ok(JobPlacement { belongs_here, ..placement })
@@ -137,7 +160,10 @@ async fn fits(
     let judged =
         groups.into_iter().filter_map(|(group, it)| match it.fit(&node, Some(&attributes)) {
             Fit::No { .. } => Some((group, false)),
-            Fit::Yes if it.other_constraints.is_empty() => Some((group, true)),
+            // That one never keeps the first instance off a node.
+            Fit::Yes if it.other_constraints.iter().all(|it| it == "distinct_hosts") => {
+                Some((group, true))
+            }
             Fit::Yes | Fit::Unknown => None,
         });
     Ok(judged.collect())

@@ -1,11 +1,12 @@
 //! The OS's part of an observation.
 
+use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
 use super::candidates::{Kernel, Reader};
 use super::locality::{self, Place};
-use crate::model::{Locality, Observation, Platform, Unchecked};
+use crate::model::{Locality, Observation, Pid, Platform, Process, Unchecked};
 use crate::os;
 
 /// A healthy host with a hundred thousand processes needs a tenth of this.
@@ -90,8 +91,37 @@ pub(super) fn read_again(observation: &mut Observation, depth: Depth) -> io::Res
 
 fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::Result<()> {
     let tags = observation.records.iter().flatten().filter_map(|record| record.run_tag).collect();
-    os::find_run_tags(&mut observation.processes, &tags)?;
-    let members = reader.tasks(observation)?;
+    let mut members = HashSet::new();
+    for is_last in [false, false, true] {
+        let were_alive = detached(observation);
+        os::find_run_tags(&mut observation.processes, &tags)?;
+        members = reader.tasks(observation)?;
+        if is_last || !add_successors(observation, &were_alive)? {
+            break;
+        }
+    }
     os::compare_outputs(observation.processes.iter_mut().filter(|it| members.contains(&it.pid())));
     Ok(())
+}
+
+/// The live processes whose parent is init, and that lead no session.
+fn detached(observation: &Observation) -> HashSet<Pid> {
+    let is_detached =
+        |it: &&Process| it.is_alive() && it.parent == Pid::INIT && !it.leads_session();
+    observation.processes.iter().filter(is_detached).map(Process::pid).collect()
+}
+
+/// A worker that keeps replacing itself can end while it is being read, and its successor is not in
+/// the table. So this adds what is new in the sessions of such processes, and tells if anything is.
+fn add_successors(observation: &mut Observation, were_alive: &HashSet<Pid>) -> io::Result<bool> {
+    let table = &mut observation.processes;
+    let ended = table.iter().filter(|it| !it.is_alive() && were_alive.contains(&it.pid()));
+    let sessions: HashSet<_> = ended.map(|it| it.session).collect();
+    if sessions.is_empty() {
+        return Ok(false);
+    }
+    let known: HashSet<_> = table.iter().map(Process::pid).collect();
+    let is_successor = |it: &Process| sessions.contains(&it.session) && !known.contains(&it.pid());
+    table.extend(os::process_table()?.into_iter().filter(is_successor));
+    Ok(table.len() > known.len())
 }

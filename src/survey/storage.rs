@@ -15,8 +15,14 @@ pub(super) fn read(observation: &mut Observation) {
         match os::disk(process.pid, folder) {
             Ok(disk) => observation.disks.push(disk),
             Err(error) => {
+                let reason = match error.kind() {
+                    io::ErrorKind::NotFound => {
+                        "it has been moved or deleted, and the agent needs it to start tasks".into()
+                    }
+                    _ => error.to_string(),
+                };
                 let what = format!("the free space of {folder}");
-                observation.unchecked.push(Unchecked::gap(what, error.to_string()));
+                observation.unchecked.push(Unchecked::gap(what, reason));
             }
         }
     }

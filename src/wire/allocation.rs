@@ -88,9 +88,23 @@ struct SharedResources {
 #[serde(rename_all = "PascalCase")]
 pub(super) struct Network {
     mode: Option<String>,
+    reserved_ports: Option<Vec<PortRequest>>,
+    dynamic_ports: Option<Vec<PortRequest>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct PortRequest {
+    host_network: Option<String>,
 }
 
 impl Network {
+    /// Whether a port asks for a named host network, which not every node has.
+    pub(super) fn needs_host_network(&self) -> bool {
+        let mut ports = [&self.reserved_ports, &self.dynamic_ports].into_iter().flatten().flatten();
+        ports.any(|it| !matches!(it.host_network.as_deref(), None | Some("" | "default")))
+    }
+
     pub(super) fn is_isolated(&self) -> bool {
         !matches!(self.mode.as_deref(), None | Some("" | "host"))
     }

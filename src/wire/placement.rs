@@ -101,6 +101,9 @@ impl Job {
         if group.networks.iter().flatten().any(Network::is_isolated) {
             others.insert("its network mode".to_owned());
         }
+        if group.networks.iter().flatten().any(Network::needs_host_network) {
+            others.insert("its host network".to_owned());
+        }
         let mut devices =
             group.tasks.iter().filter_map(|it| it.resources.as_ref()?.devices.as_ref());
         if devices.any(|it| !it.is_empty()) {

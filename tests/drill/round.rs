@@ -158,7 +158,6 @@ impl Round {
             match finding.promise() {
                 None => return Err(Breach("an unknown command", finding.next.join(" "))),
                 Some(Promise::Advice) => self.take_advice(finding)?,
-
                 Some(Promise::Cure) => return self.cure(finding).map(|()| true),
             }
         }

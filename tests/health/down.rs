@@ -99,3 +99,24 @@ fn a_job_is_missed_only_on_a_node_that_should_run_it() {
         assert_eq!(is_missed, system.starts() == 1);
     });
 }
+
+#[test]
+fn the_only_node_misses_a_service_whose_instances_cannot_be_placed() {
+    with_nomad(|lab| {
+        let nomad = Nomad::start(lab);
+        let node = &nomad.client.lab;
+        nomad.submit(&Task::plain(lab, "fine").hcl());
+        let port = "network {\n port \"a\" { host_network = \"other\" }\n}";
+        nomad.submit(&Task::plain(lab, "apart").system().in_group(port).hcl());
+        nomad.client.wait_until_running(1);
+        node.assert_healthy();
+        node.opsctl(&["doctor"]).says("whether apart.main should run here");
+
+        let apart = "constraint {\n distinct_hosts = true\n}";
+        nomad.submit(&Task::plain(lab, "short").count(2).in_group(apart).hcl());
+        nomad.submit(&Task::plain(lab, "huge").hcl().replace("memory = 64", "memory = 900000"));
+        let [short, huge] = node.found(&[], [("down", "short"), ("down", "huge")]);
+        assert_says(&short, "warning", "only 1 of its 2");
+        assert_says(&huge, "warning", "memory");
+    });
+}

@@ -260,8 +260,8 @@ fn a_renamed_data_folder_loses_no_run() {
 
         let renamed = lab.dir().join("renamed");
         fs::rename(&agent.data, &renamed).unwrap();
-        lab.with("OPSCTL_ADDR", format!("unix://{}/agent.sock", renamed.display()))
-            .assert_healthy();
+        let moved = lab.with("OPSCTL_ADDR", format!("unix://{}/agent.sock", renamed.display()));
+        moved.opsctl(&["doctor"]).exits(3).says("moved or deleted").says("0 incidents in 1 run");
         agent.end(Signal::Kill);
         let agent = Agent::start_in(lab, renamed, &[]);
         agent.lab.assert_healthy();

@@ -215,7 +215,7 @@ fn any_process_can_be_adopted_under_its_own_user_and_restarts_only_as_told() {
                 .stdout
                 .contains("opsctl-adopted")
         });
-        node.lab.diagnosed(&[]);
+        assert_eq!(node.lab.diagnosed(&["down"]).codes(), ["down"]);
     });
 }
 

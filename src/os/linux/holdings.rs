@@ -108,6 +108,7 @@ impl HoldingsReader {
                 .map(|(name, value)| (name.to_owned(), value.to_owned()))
                 .collect(),
             has_own_network: !network.is_own,
+            session_serial: autogroup(folder)?,
             frozen_by: match folder.text("cgroup") {
                 // A kernel that is built without cgroups has no such file.
                 Err(error) if is_gone(&error) => None,
@@ -164,6 +165,17 @@ pub fn is_locked(path: &Path) -> Option<bool> {
 fn distinct<T: Ord>(items: &mut Vec<T>) {
     items.sort();
     items.dedup();
+}
+
+/// The scheduler numbers an autogroup for each new session, also while autogroups are turned off.
+/// `None` if the kernel is built without them.
+fn autogroup(folder: &Folder) -> io::Result<Option<u64>> {
+    // `/autogroup-412 nice 0`
+    let number = |text: &str| text.strip_prefix("/autogroup-")?.split(' ').next()?.parse().ok();
+    match folder.text("autogroup") {
+        Err(error) if is_gone(&error) => Ok(None),
+        text => Ok(number(&text?)),
+    }
 }
 
 fn real_user(folder: &Folder) -> io::Result<UserId> {
