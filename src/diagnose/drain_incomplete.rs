@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::draft::pids;
 use super::phase::{self, Phase};
-
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::text::span;
 use crate::model::{

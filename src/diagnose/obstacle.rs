@@ -3,8 +3,8 @@
 //! A `next` that is bound to fail costs time in an outage, so it gives way to advice.
 
 use super::frozen::{freezer, thaw};
-use crate::attribute::Analysis;
-use crate::model::{Code, Finding};
+use crate::attribute::{Analysis, Run};
+use crate::model::{Code, Finding, Process};
 
 pub(super) fn advise(analysis: &Analysis, mut finding: Finding) -> Finding {
     let Some(advice) = obstacle(analysis, &finding) else { return finding };
@@ -19,13 +19,17 @@ pub(super) fn advise(analysis: &Analysis, mut finding: Finding) -> Finding {
 
 fn obstacle(analysis: &Analysis, finding: &Finding) -> Option<String> {
     let observation = &analysis.observation;
-    let verb = finding.next.get(1).filter(|it| matches!(it.as_str(), "reap" | "adopt"))?;
+    let words: Vec<_> = finding.next.iter().map(String::as_str).collect();
+    let command = match words[..] {
+        [_, verb @ ("reap" | "adopt"), ..] => verb,
+        [_, "alloc", "restart", ..] => "alloc restart",
+        [_, "alloc", "stop", ..] => "alloc stop",
+        _ => return None,
+    };
     let run = finding.run.as_ref().and_then(|id| analysis.attribution.run(id));
-    let helper = finding.pids.first().and_then(|&pid| analysis.process(pid));
-    let frozen = run.and_then(|run| freezer(analysis, run)).or(helper);
     // A frozen process cannot stop in good order, and on cgroups v1 it outlasts SIGKILL too. opsctl
     // changes no cgroup that is not its own.
-    if let Some(control) = frozen.and_then(|it| it.frozen_by()).filter(|_| verb == "reap") {
+    if let Some(control) = frozen(analysis, finding, run, command).and_then(Process::frozen_by) {
         return Some(thaw(control));
     }
     let first = match run {
@@ -37,5 +41,23 @@ fn obstacle(analysis: &Analysis, finding: &Finding) -> Option<String> {
         }
         _ => return None,
     };
-    Some(format!("{first}: until then, `opsctl {verb}` cannot tell that it is safe to act"))
+    Some(format!("{first}: until then, `opsctl {command}` cannot act safely"))
+}
+
+/// A process that the command would have to end, and that may be in a frozen cgroup.
+fn frozen<'a>(
+    analysis: &'a Analysis,
+    finding: &Finding,
+    run: Option<&'a Run>,
+    command: &str,
+) -> Option<&'a Process> {
+    let of_run = run.and_then(|run| freezer(analysis, run));
+    match command {
+        "adopt" => None,
+        "alloc stop" => {
+            let allocation = analysis.allocation(finding.alloc_id.as_ref()?)?;
+            analysis.runs_in(allocation).find_map(|run| freezer(analysis, run))
+        }
+        _ => of_run.or_else(|| analysis.process(*finding.pids.first()?)),
+    }
 }

@@ -93,10 +93,9 @@ fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::
     let tags = observation.records.iter().flatten().filter_map(|record| record.run_tag).collect();
     let mut members = HashSet::new();
     for is_last in [false, false, true] {
-        let were_alive = detached(observation);
         os::find_run_tags(&mut observation.processes, &tags)?;
         members = reader.tasks(observation)?;
-        if is_last || !add_successors(observation, &were_alive)? {
+        if is_last || !add_successors(&mut observation.processes)? {
             break;
         }
     }
@@ -104,24 +103,13 @@ fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::
     Ok(())
 }
 
-/// The live processes whose parent is init, and that lead no session.
-fn detached(observation: &Observation) -> HashSet<Pid> {
-    let is_detached =
-        |it: &&Process| it.is_alive() && it.parent == Pid::INIT && !it.leads_session();
-    observation.processes.iter().filter(is_detached).map(Process::pid).collect()
-}
-
-/// A worker that keeps replacing itself can end while it is being read, and its successor is not in
-/// the table. So this adds what is new in the sessions of such processes, and tells if anything is.
-fn add_successors(observation: &mut Observation, were_alive: &HashSet<Pid>) -> io::Result<bool> {
-    let table = &mut observation.processes;
-    let ended = table.iter().filter(|it| !it.is_alive() && were_alive.contains(&it.pid()));
-    let sessions: HashSet<_> = ended.map(|it| it.session).collect();
-    if sessions.is_empty() {
-        return Ok(false);
-    }
-    let known: HashSet<_> = table.iter().map(Process::pid).collect();
-    let is_successor = |it: &Process| sessions.contains(&it.session) && !known.contains(&it.pid());
-    table.extend(os::process_table()?.into_iter().filter(is_successor));
-    Ok(table.len() > known.len())
+/// A worker that keeps replacing itself can end before it is read, and its successor is not in the
+/// table. So this adds what is new in sessions without a leader, and tells if anything is.
+fn add_successors(table: &mut Vec<Process>) -> io::Result<bool> {
+    let new = os::processes_besides(&table.iter().map(Process::pid).collect())?;
+    let alive = table.iter().chain(&new).filter(|it| it.is_alive());
+    let leaders: HashSet<_> = alive.map(Process::pid).chain([Pid(0)]).collect();
+    let known = table.len();
+    table.extend(new.into_iter().filter(|it| !leaders.contains(&it.session)));
+    Ok(table.len() > known)
 }

@@ -169,8 +169,12 @@ impl Round {
         let output = self.command(finding, &[]);
         // 1 and 2 report findings, and 3 says that the agent or the servers are out of reach.
         let is_incomplete = self.report["complete"] != true;
+        // The agent may have mended the fault since the report.
+        let pid = finding.next.last().and_then(|word| word.parse().ok());
+        let has_ended = pid.is_some_and(|pid| Process::read(pid).is_none());
         match output.exit {
             Some(0..=2) => Ok(()),
+            Some(64) if has_ended => Ok(()),
             Some(3) if is_incomplete => Ok(()),
             _ => Err(Breach("advice does not work", finding.id.clone())),
         }

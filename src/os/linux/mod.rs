@@ -35,7 +35,7 @@ pub(crate) use pinned::ask_to_stop;
 pub(crate) use prefilter::rule_out;
 pub(crate) use rehome::{leave_cgroups, spawn_detached};
 pub(crate) use service::{disk, exists_for, unit_of};
-pub(crate) use table::is_gone_or_hidden;
+pub(crate) use table::{is_gone_or_hidden, processes_besides};
 pub use tap::run_tap;
 
 /// Does the work of a helper process, if the back end has started this process as one.

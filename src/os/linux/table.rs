@@ -3,6 +3,7 @@
 //! `stat` is parsed here and not by a crate because it is read for every process in every observation,
 //! and because identity needs the raw start ticks.
 
+use std::collections::HashSet;
 use std::io;
 
 use super::host::{boot_id, table_is_filtered};
@@ -17,8 +18,14 @@ const KERNEL_THREAD_FLAG: u64 = 0x0020_0000;
 
 /// Every process but the kernel's own threads, with the cheap fields only.
 pub fn process_table() -> io::Result<Vec<Process>> {
+    processes_besides(&HashSet::new())
+}
+
+/// The table without these processes, which are not read.
+pub(crate) fn processes_besides(known: &HashSet<Pid>) -> io::Result<Vec<Process>> {
     let (proc, boot) = (Folder::root()?, boot_id()?);
-    let pids = proc.numbers()?;
+    let mut pids = proc.numbers()?;
+    pids.retain(|&pid| !known.contains(&Pid(pid)));
     let mut table = Vec::with_capacity(pids.len());
     for pid in pids {
         match read_process(&proc, Pid(pid), boot) {

@@ -85,6 +85,11 @@ pub(crate) fn rule_out(
     HashSet::new()
 }
 
+/// Only sessions make it worth looking for the processes that are newer than a table.
+pub(crate) fn processes_besides(_: &HashSet<Pid>) -> io::Result<Vec<Process>> {
+    Ok(Vec::new())
+}
+
 pub(crate) fn compare_outputs<'a>(_: impl IntoIterator<Item = &'a mut Process>) {}
 
 /// Whether anybody holds a lock on the file. `None`: only taking the lock would tell.

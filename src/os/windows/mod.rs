@@ -29,7 +29,8 @@ pub(super) mod terminal;
 
 pub(crate) use absent::{
     FolderFinder, Freezer, cgroup_root_for, compare_outputs, empty_cgroups, exists_for,
-    is_gone_or_hidden, leave_cgroups, mount_points, rule_out, spawn_detached, unit_of,
+    is_gone_or_hidden, leave_cgroups, mount_points, processes_besides, rule_out, spawn_detached,
+    unit_of,
 };
 pub use absent::{file_id_for, is_locked, namespaces, run_tap};
 pub(crate) use console::ask_to_stop;

@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::Victim;
-
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::{Identity, Lock, LockState, Pid, Problem, Process};
 use crate::os::{self, Pinned};

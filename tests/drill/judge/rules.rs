@@ -161,9 +161,11 @@ impl Sample<'_> {
         }
         if !allocation.is_wanted {
             let reason = format!("{name} is still stopping since {}", allocation.progress());
-            return vec![
-                Complaint::overdue(job.longest_stop(), reason).excused(job.longest_stop()),
-            ];
+            let stop = Complaint::overdue(job.longest_stop(), reason).excused(job.longest_stop());
+            // Each retry of a poststop task looks like progress.
+            let so_far = allocation.restarts();
+            let retries = Complaint::new(format!("{name} cannot stop"), Limit::Failures { so_far });
+            return [stop].into_iter().chain((so_far >= 3).then_some(retries)).collect();
         }
         // A replacement waits for its predecessor, so its clock starts again when that one moves.
         let stopping = self.cluster.allocations_of(&job.id).filter(|it| !it.is_wanted);
