@@ -39,13 +39,21 @@ pub(super) struct Connection {
     #[arg(long, global = true, env = "OPSCTL_AGENT_USER", hide_short_help = true)]
     #[arg(value_name = "USER")]
     agent_user: Option<String>,
+
+    /// The container engine's socket, if it is not the one in the agent's settings
+    #[arg(long, global = true, env = "OPSCTL_ENGINE", hide_short_help = true)]
+    #[arg(value_name = "SOCKET", value_parser = engine_socket)]
+    engine: Option<String>,
 }
 
 impl Connection {
     /// What a suggested command needs in order to reach the same agent.
     pub(super) fn flags(&self) -> Vec<String> {
         let address = self.address.as_ref().and_then(|text| text.parse::<Address>().ok());
-        address.into_iter().flat_map(|it| ["--address".to_owned(), it.to_string()]).collect()
+        let flags =
+            [("--address", address.map(|it| it.to_string())), ("--engine", self.engine.clone())];
+        let given = flags.into_iter().filter_map(|(flag, value)| Some([flag.to_owned(), value?]));
+        given.flatten().collect()
     }
 
     /// With this address, whatever was named.
@@ -71,6 +79,7 @@ impl Connection {
         Ok(Target {
             address: address.transpose()?,
             agent_user: chosen(&self.agent_user),
+            engine: self.engine.clone(),
             settings: Settings {
                 token: variable("NOMAD_TOKEN"),
                 http_auth: variable("NOMAD_HTTP_AUTH"),
@@ -87,6 +96,13 @@ impl Connection {
                 },
             },
         })
+    }
+}
+
+fn engine_socket(text: &str) -> Result<String, &'static str> {
+    match text.parse() {
+        Ok(Address::Socket(path)) => Ok(path.display().to_string()),
+        _ => Err("use /PATH or unix:///PATH"),
     }
 }
 

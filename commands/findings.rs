@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crossterm::style::Color;
 use opsctl::diagnose::{Incident, Report, Verdict};
-use opsctl::model::text::{count, printable, shell_words, span};
+use opsctl::model::text::{count, list, printable, shell_words, span};
 use opsctl::model::{Severity, Unchecked};
 
 use super::{Context, Exit};
@@ -121,6 +121,9 @@ pub(super) fn counts(report: &Report) -> String {
     }
     if !report.ignored.is_empty() {
         counts += &format!("; {} ignored", count(report.ignored.len(), "finding"));
+    }
+    if let tasks @ [_, ..] = &report.tasks_of_other_drivers()[..] {
+        counts += &format!("; not checked against the OS: {}", list(tasks));
     }
     if !report.is_complete() {
         counts += "; not everything could be checked";

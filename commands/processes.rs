@@ -1,6 +1,6 @@
 //! Processes, as `alloc status` and `explain` show them.
 
-use opsctl::attribute::{Analysis, Run};
+use opsctl::attribute::{Analysis, Containerised, Run};
 use opsctl::model::text::{list, shorten, size, span};
 use opsctl::model::{Observation, Process, RunId};
 use serde_json::{Value, json};
@@ -28,6 +28,19 @@ pub(super) fn json(observation: &Observation, process: &Process, run: Option<&Ru
         "memory_bytes": process.memory_bytes,
         "threads": process.threads,
         "ports": process.ports(),
+    })
+}
+
+pub(super) fn container_json(container: &Containerised) -> Value {
+    let listed = container.listed.as_ref();
+    json!({
+        "id": container.id,
+        "engine": container.engine,
+        "name": listed.map(|it| &it.name),
+        "image": listed.map(|it| &it.image),
+        "paused": listed.map(|it| it.is_paused),
+        "ports": container.ports(),
+        "shim_pid": container.shim,
     })
 }
 

@@ -6,6 +6,7 @@
 
 mod agent;
 mod architecture;
+mod containers;
 mod demo;
 mod doctor;
 mod drill;

@@ -46,7 +46,7 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     };
     // The command line's connection is not used: it would bring the user's token and certificates.
     let settings = Settings { timeout: scenario::TIMEOUT, ..Settings::default() };
-    let target = Target { address: Some(address), settings, agent_user: None };
+    let target = Target { address: Some(address), settings, ..Target::default() };
     // Each runtime needs its own surveyor, because connections end with their runtime.
     let surveyor = || Surveyor::new(target.clone());
     let staged =

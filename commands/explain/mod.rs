@@ -1,5 +1,6 @@
 //! `opsctl explain`
 
+mod container;
 mod file;
 
 use std::path::PathBuf;
@@ -17,19 +18,23 @@ use super::document::Document;
 use super::source::Source;
 use super::{CommandResult, Context, Failure, console, findings, processes};
 
-/// Say who owns a process, port, file lock or PID file, how that is known, and what to do
+/// Say who owns a process, port, container, file lock or PID file, how that is known, and what to do
 ///
 /// Exits 1 or 2 if there is a warning or a critical finding about it.
 #[derive(clap::Args)]
-#[command(group = ArgGroup::new("subject").required(true).args(["pid", "port", "file"]))]
+#[command(group = ArgGroup::new("subject").required(true).args(["pid", "port", "container", "file"]))]
 pub(super) struct Args {
     /// A process
     #[arg(long, value_name = "N")]
     pid: Option<Pid>,
 
-    /// The process that listens on this TCP or UDP port
+    /// The process that listens on this TCP or UDP port, or the task that it is forwarded to
     #[arg(long, value_name = "N")]
     port: Option<u16>,
+
+    /// The main process of the container that has this name, or whose id starts so
+    #[arg(long, value_name = "ID|NAME")]
+    container: Option<String>,
 
     /// The processes that hold, or wait for, a lock on this file, and the one that it names if it is
     /// a PID file
@@ -47,7 +52,11 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let observation = &*report.analysis.observation;
     let claim = content.as_ref().and_then(|it| it.claim(observation, &mut report.unchecked));
     let named = claim.as_ref().filter(|claim| claim.status.is_some()).map(|claim| claim.pid);
-    let holders = args.holders(observation, args.pid.or(named));
+    let main =
+        args.container.as_ref().map(|it| container::main_process(&report, it)).transpose()?;
+    let mut holders = args.holders(observation, args.pid.or(named).or(main.flatten()));
+    holders
+        .splice(..0, args.port.iter().flat_map(|&port| container::behind(&report.analysis, port)));
     if holders.is_empty() {
         if let Some(path) =
             args.file.as_ref().filter(|_| content.as_ref().is_some_and(Content::is_missing))
@@ -130,6 +139,7 @@ impl Args {
         console::lines(&[match (self.port, &self.file) {
             (Some(port), _) => format!("{who} listens on port {port}"),
             (None, Some(file)) => format!("{who} has a lock on {}", file.display()),
+            (None, None) if self.container.is_some() => format!("{who} is in that container"),
             (None, None) => format!("{who} has that PID"),
         }])
     }
@@ -168,6 +178,8 @@ fn as_json(observation: &Observation, (explanation, holds): &Holder) -> Value {
     value["role"] = json!(role);
     value["alloc_id"] = json!(task.map(|task| &task.alloc));
     value["task"] = json!(task.map(|task| &task.name));
+    value["container"] =
+        json!(run.and_then(|it| it.container.as_ref()).map(processes::container_json));
     value["summary"] = json!(format!("pid {} {summary}", process.pid()));
     value["holds"] = json!(holds);
     value["evidence"] = json!(reasons);

@@ -110,6 +110,11 @@ impl Analysis {
         self.observation.unlisted.get(id) == Some(&Unlisted::Gone)
     }
 
+    /// Whether the API has said that the allocation has finished, or that there is none.
+    pub(crate) fn is_over(&self, id: &AllocId) -> bool {
+        self.is_gone(id) || self.allocation(id).is_some_and(|it| it.client_status.is_finished())
+    }
+
     /// What a run's processes say of themselves. It names a run whose allocation is gone.
     pub(crate) fn task_variable<'a>(&'a self, run: &'a Run, name: &str) -> Option<&'a str> {
         self.processes(run).find_map(|process| process.task_variable(name))
@@ -203,7 +208,7 @@ impl Analysis {
         let wanted = self.observation.listed().iter().filter(|allocation| allocation.is_wanted());
         wanted
             .flat_map(|allocation| allocation.tasks.iter().map(move |task| (allocation, task)))
-            .filter(|(_, task)| task.has_executor())
+            .filter(|(_, task)| self.observation.can_check(task))
     }
 }
 

@@ -38,9 +38,11 @@ impl<'a> Family<'a> {
     }
 }
 
-/// One family for each executor, then the families that have none, oldest first.
-pub(super) fn families<'a>(scope: &Scope<'a>) -> Vec<Family<'a>> {
+/// One family for each executor, then the families that have none, oldest first. `taken` are
+/// accounted for already.
+pub(super) fn families<'a>(scope: &Scope<'a>, taken: impl Iterator<Item = Pid>) -> Vec<Family<'a>> {
     let mut gatherer = Gatherer::new(scope);
+    gatherer.taken.extend(taken);
     let executors = scope.executors.keys().filter_map(|&pid| scope.tree.get(pid));
     let mut families: Vec<_> = executors.map(|executor| gatherer.under(executor)).collect();
 

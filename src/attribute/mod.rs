@@ -7,9 +7,12 @@
 //! 2. `scope` and `claims` decide which agent each executor and each piece of evidence belongs to.
 //! 3. `family` groups processes by descent and session.
 //! 4. `sort` decides which run each of this agent's families comes from.
+//!
+//! A `container` is a run by itself, and has its own rules.
 
 mod analysis;
 mod claims;
+mod container;
 mod evidence;
 mod family;
 mod origin;
@@ -28,6 +31,7 @@ use std::collections::{HashMap, HashSet};
 
 pub(crate) use self::analysis::task_name;
 pub use self::analysis::{Analysis, Wanted};
+pub use self::container::{Containerised, ForeignContainer, PauseContainer};
 use self::evidence::Owner;
 pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};
 use self::scope::Scope;
@@ -41,6 +45,8 @@ pub struct Attribution {
     pub runs: Vec<Run>,
     pub logmons: Vec<Logmon>,
     pub ambiguous: Vec<Ambiguous>,
+    pub pause_containers: Vec<PauseContainer>,
+    pub foreign_containers: Vec<ForeignContainer>,
     /// Processes that may be a task's orphans, but only by their own word.
     pub unproven: Vec<(TaskRef, Pid)>,
     /// Processes of some agent's task, where nothing tells whether that agent is this one.
@@ -57,7 +63,8 @@ pub(crate) fn attribute(observation: &Observation, tree: &ProcessTree) -> Attrib
     let mut ours = Vec::new();
     let in_doubt = scope.executors.values().filter(|it| it.owner == Owner::Unknown);
     attribution.disputed_tasks = in_doubt.map(|it| it.claim.task.clone()).collect();
-    for family in family::families(&scope) {
+    let containers = container::attribute(&scope);
+    for family in family::families(&scope, containers.runs.iter().flat_map(Run::pids)) {
         // If a task's executor is in doubt, so is a daemon that this executor may be supervising.
         let is_disputed = |task: &TaskRef| attribution.disputed_tasks.contains(task);
         let may_be_supervised = family.executor.is_none()
@@ -71,13 +78,24 @@ pub(crate) fn attribute(observation: &Observation, tree: &ProcessTree) -> Attrib
             Owner::Other => {}
         }
     }
-    let (runs, ambiguous) = sort::into_runs(&scope, &ours);
+    for (task, pids) in containers.disputed {
+        attribution.disputed_tasks.insert(task);
+        attribution.disputed.extend(pids);
+    }
+    attribution.pause_containers = containers.pauses;
+    attribution.foreign_containers = containers.foreign;
+    let (mut runs, ambiguous) = sort::into_runs(&scope, &ours);
+    runs.extend(containers.runs);
+    runs.sort_by_key(|run| run.began);
     runs.into_iter().for_each(|run| attribution.add(run));
     attribution.ambiguous = ambiguous;
     for (process, owner, task) in &scope.logmons {
         let (pid, task, connected) = (process.pid(), task.clone(), workload::is_connected(process));
+        let is_docker_logger = workload::is_docker_logger(process);
         match owner {
-            Owner::Ours => attribution.logmons.push(Logmon { pid, task, connected }),
+            Owner::Ours => {
+                attribution.logmons.push(Logmon { pid, task, connected, is_docker_logger })
+            }
             Owner::Unknown => attribution.disputed.push(pid),
             Owner::Other => {}
         }
@@ -90,7 +108,7 @@ pub(crate) fn attribute(observation: &Observation, tree: &ProcessTree) -> Attrib
 impl Attribution {
     fn add(&mut self, run: Run) {
         let at = self.runs.len();
-        self.by_pid.extend(run.pids().chain(run.executor).map(|pid| (pid, at)));
+        self.by_pid.extend(run.pids().chain(run.helpers()).map(|pid| (pid, at)));
         if let Some(task) = &run.task {
             self.by_task.entry(task.clone()).or_default().push(at);
         }
@@ -101,7 +119,7 @@ impl Attribution {
         self.runs.iter().find(|run| run.id == *id)
     }
 
-    /// The run that `pid` is a member or the executor of.
+    /// The run that `pid` is a member or a helper of.
     pub fn run_of(&self, pid: Pid) -> Option<&Run> {
         self.by_pid.get(&pid).map(|&at| &self.runs[at])
     }
@@ -109,6 +127,11 @@ impl Attribution {
     /// Oldest first.
     pub fn runs_of(&self, task: &TaskRef) -> impl DoubleEndedIterator<Item = &Run> + use<'_> {
         self.by_task.get(task).into_iter().flatten().map(|&at| &self.runs[at])
+    }
+
+    /// Those of its task, which its other runs share.
+    pub fn loggers_of<'a>(&'a self, run: &'a Run) -> impl Iterator<Item = &'a Logmon> {
+        self.logmons.iter().filter(|it| it.task.is_some() && it.task == run.task)
     }
 
     /// The run that the agent takes for the task's: the newest that is not a stray.
@@ -119,6 +142,9 @@ impl Attribution {
     /// Every process that is accounted for here.
     pub fn pids(&self) -> impl Iterator<Item = Pid> {
         let ambiguous = self.ambiguous.iter().flat_map(|case| case.members.iter().map(|m| m.pid));
-        self.by_pid.keys().copied().chain(self.logmons.iter().map(|it| it.pid)).chain(ambiguous)
+        let pauses = self.pause_containers.iter().filter(|it| it.is_proved);
+        let pauses = pauses.flat_map(|it| it.pids.iter().copied().chain(it.container.shim));
+        let logmons = self.logmons.iter().map(|it| it.pid);
+        self.by_pid.keys().copied().chain(logmons).chain(ambiguous).chain(pauses)
     }
 }

@@ -3,9 +3,10 @@
 //! Reading everything about every process is too slow on a large host. The answers here come from
 //! the workloads themselves, so that what is read cannot drift from what is used.
 
+use super::container;
 use super::evidence::{is_uuid, undeleted};
 use super::workload::{self, is_agent, is_helper};
-use crate::model::{CgroupPath, Observation, Pid, Process, ProcessTree};
+use crate::model::{CgroupPath, EngineKind, Observation, Pid, Process, ProcessTree};
 
 /// Which processes can be passed over, unless they descend from a member of a run.
 pub(crate) enum Shortcut {
@@ -29,9 +30,53 @@ pub(crate) fn shortcut(observation: &Observation) -> Shortcut {
 
 /// The processes whose variables and open files are needed, whatever attribution finds.
 pub(crate) fn must_inspect(observation: &Observation, tree: &ProcessTree) -> Vec<Pid> {
+    // A shim or a proxy matters only once it has been attributed.
+    let is_engines = |it: &Process| container::is_shim(it) || container::is_proxy(it);
     let programs = tree.processes().iter().filter(|it| is_agent(it) || is_helper(it));
+    let daemons = observation.engines.iter().flat_map(|it| engine_daemons(observation, it.kind));
+    let programs = programs.filter(|it| !is_engines(it)).chain(daemons);
     let by_workload = workload::of(observation).iter().map(|it| it.must_inspect(observation, tree));
     programs.map(Process::pid).chain(by_workload.flatten()).collect()
+}
+
+/// The processes that are called like the daemons of an engine. That is enough for advice.
+pub(crate) fn engine_daemons(
+    observation: &Observation,
+    kind: EngineKind,
+) -> impl Iterator<Item = &Process> {
+    let is_daemon = move |it: &&Process| match kind {
+        EngineKind::Docker => matches!(&*it.name, "dockerd" | "containerd"),
+        EngineKind::Podman => it.name == "podman" && it.command.iter().any(|it| it == "service"),
+    };
+    // An engine can also be a task, or run in somebody's container.
+    let is_the_hosts = |it: &&Process| it.is_alive() && it.containers().next().is_none();
+    observation.processes.iter().filter(is_daemon).filter(is_the_hosts)
+}
+
+/// Whether Docker gives published ports a `docker-proxy`. If not, it holds them itself.
+pub(crate) fn uses_proxies(observation: &Observation) -> bool {
+    observation.processes.iter().any(container::is_proxy)
+}
+
+/// Whether an unfinished allocation of this node has a task on this engine.
+pub(crate) fn has_container_tasks(observation: &Observation, kind: EngineKind) -> bool {
+    let live = observation.listed().iter().filter(|it| !it.client_status.is_finished());
+    live.flat_map(|it| &it.tasks).any(|task| task.engine() == Some(kind))
+}
+
+/// Whether an agent gives a folder of this path to a task's container.
+pub(crate) fn may_be_task_mount(path: &str) -> bool {
+    container::may_be_task_mount(path)
+}
+
+/// Whether the kernel gives a new network namespace this interface: loopback, and one for each
+/// tunnel module that is loaded.
+pub(crate) fn is_in_every_network(interface: &str) -> bool {
+    [
+        "lo", "tunl0", "sit0", "gre0", "gretap0", "erspan0", "ip_vti0", "ip6_vti0", "ip6tnl0",
+        "ip6gre0",
+    ]
+    .contains(&interface)
 }
 
 /// The allocation folder that goes with an open file, if some agent keeps such a file for a task.

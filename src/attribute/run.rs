@@ -3,8 +3,10 @@
 use std::collections::HashSet;
 use std::fmt;
 
+use super::Containerised;
 use crate::model::{
-    AllocId, Allocation, Pid, Process, ProcessTree, RunId, RunStanding, TaskStatus, Ticks,
+    AllocId, Allocation, ContainerId, Pid, Process, ProcessTree, RunId, RunStanding, TaskStatus,
+    Ticks,
 };
 
 /// One task of one allocation.
@@ -42,21 +44,23 @@ pub struct Run {
     pub standing: Option<RunStanding>,
     /// How an unmanaged run is known to be one.
     pub unmanaged_because: Option<&'static str>,
+    /// Set if the run is a container. It then has no executor.
+    pub container: Option<Containerised>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Supervision {
-    /// Its executor runs, and is not known to be cut off from the agent.
+    /// Its executor or container runs, and is not known to be cut off from the agent.
     Supervised,
-    /// Its executor is stopped, or is in a frozen cgroup.
+    /// Its executor or shim is stopped, or is in a frozen cgroup.
     Frozen,
-    /// Its executor runs, but the agent has no connection to it or record of it.
+    /// Its executor or container runs, but the agent has no connection to it or record of it.
     Unmanaged,
-    /// Its executor is gone, and its main process runs on.
+    /// Its main process runs on, though its executor is gone or its container's allocation is over.
     Orphaned,
     /// Its executor and main process are gone; these are what they left.
     LeftOver,
-    /// Its driver has no executor. It is shown, but never judged.
+    /// Its driver has neither an executor nor a known engine. It is shown, but never judged.
     OtherDriver,
 }
 
@@ -76,6 +80,16 @@ impl fmt::Display for Supervision {
 impl Run {
     pub fn pids(&self) -> impl Iterator<Item = Pid> {
         self.members.iter().map(|member| member.pid)
+    }
+
+    /// Its executor, or its container's shim and proxies.
+    pub fn helpers(&self) -> impl Iterator<Item = Pid> {
+        self.executor.into_iter().chain(self.container.iter().flat_map(Containerised::helpers))
+    }
+
+    /// The helper that its main process reports to: its executor, or its container's shim.
+    pub(crate) fn parent(&self) -> Option<Pid> {
+        self.executor.or(self.container.as_ref().and_then(|it| it.shim))
     }
 
     /// The members, each after its parent, with its depth below the run's topmost.
@@ -117,6 +131,8 @@ pub enum Link {
     ChildOf(Pid),
     Session(Pid),
     Cgroup(String),
+    /// It is in the cgroup of the task's container.
+    Container(ContainerId),
     /// Its standard output or error is this log of the task.
     Log(String),
     /// The agent or a stand-in names it by its identity.
@@ -137,6 +153,7 @@ impl fmt::Display for Link {
             Self::ChildOf(parent) => write!(f, "is a child of pid {parent}"),
             Self::Session(leader) => write!(f, "is in the run's session, {leader}"),
             Self::Cgroup(path) => write!(f, "is in the task's cgroup, {path}"),
+            Self::Container(id) => write!(f, "is in the task's container, {}", id.short()),
             Self::Log(path) => write!(f, "writes to the task's log, {path}"),
             Self::Named => {
                 f.write_str("is the process that the agent has on record (same PID and start time)")
@@ -170,7 +187,7 @@ impl Ambiguous {
     }
 }
 
-/// Nomad's log collector for one task.
+/// One of Nomad's log collectors for a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Logmon {
     pub pid: Pid,
@@ -178,4 +195,12 @@ pub struct Logmon {
     pub task: Option<TaskRef>,
     /// `None`: its sockets could not be read.
     pub connected: Option<bool>,
+    /// It passes a container's output from the engine to the real logmon.
+    pub is_docker_logger: bool,
+}
+
+impl Logmon {
+    pub fn kind(&self) -> &'static str {
+        if self.is_docker_logger { "docker_logger" } else { "logmon" }
+    }
 }

@@ -12,7 +12,8 @@ use super::workload::{self, Workload, is_launcher, is_logmon};
 use super::{Link, TaskRef};
 use crate::model::path::folder_key;
 use crate::model::{
-    AllocId, Allocation, FileId, Observation, Pid, Process, ProcessTree, Unlisted, UserId,
+    AllocId, Allocation, FileId, Observation, Pid, Process, ProcessTree, TaskStatus, Unlisted,
+    UserId,
 };
 
 pub(super) struct Scope<'a> {
@@ -258,13 +259,12 @@ impl<'a> Scope<'a> {
         }
     }
 
-    pub(super) fn driver(&self, task: &TaskRef) -> Option<&'a str> {
-        Some(&self.allocation(&task.alloc)?.task(&task.name)?.driver)
+    pub(super) fn status(&self, task: &TaskRef) -> Option<&'a TaskStatus> {
+        self.allocation(&task.alloc)?.task(&task.name)
     }
 
-    /// Whether the API says that this task's driver has no executor.
+    /// Whether the API says that this task has a driver whose processes are not understood.
     pub(super) fn has_other_driver(&self, task: &TaskRef) -> bool {
-        let status = self.allocation(&task.alloc).and_then(|it| it.task(&task.name));
-        status.is_some_and(|status| !status.has_executor())
+        self.status(task).is_some_and(|status| !self.observation.can_check(status))
     }
 }

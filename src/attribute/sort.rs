@@ -10,9 +10,9 @@ use super::family::Family;
 use super::origin::{Origin, origin};
 use super::scope::Scope;
 use super::{Ambiguous, Link, Run, Supervision, TaskRef};
-use crate::model::{Identity, Process, RunId, Unlisted, digest};
+use crate::model::{Identity, Process, RunId, TaskStatus, Unlisted, digest};
 
-/// The runs, oldest first, and the families that fit two of them.
+/// The runs, and the families that fit two of them.
 pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Ambiguous>) {
     let mut sorter = Sorter {
         scope,
@@ -31,7 +31,6 @@ pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Am
     for run in &mut runs {
         run.members.sort_by_key(|it| (scope.tree.get(it.pid).map(Process::started), it.pid));
     }
-    runs.sort_by_key(|run| run.began);
     (runs, ambiguous)
 }
 
@@ -155,11 +154,12 @@ impl Sorter<'_> {
     /// The main process of a run that has no executor, if it is in this family.
     fn main_of<'f>(&self, run: &Run, family: &Family<'f>) -> Option<&'f Process> {
         let mut members = family.processes();
-        // Under the exec driver the main process leads a session. Its daemons stay its descendants,
-        // because it has a PID namespace of its own.
-        let is_exec = run.task.as_ref().and_then(|task| self.scope.driver(task)) == Some("exec");
+        // An isolated task's main process leads a session. Its daemons stay its descendants, because
+        // it has a PID namespace of its own.
+        let status = run.task.as_ref().and_then(|task| self.scope.status(task));
+        let is_isolated = status.is_some_and(TaskStatus::is_isolated);
         let is_main =
-            |it: &&Process| self.scope.is_lost_main(it) || (is_exec && it.leads_session());
+            |it: &&Process| self.scope.is_lost_main(it) || (is_isolated && it.leads_session());
         match self.recorded_main(&run.id) {
             Some(recorded) => members.find(|member| member.identity.is(recorded)),
             None => members.next().filter(is_main),
@@ -204,6 +204,7 @@ impl Sorter<'_> {
             main: None,
             members: Vec::new(),
             began: family.began(),
+            container: None,
         }
     }
 

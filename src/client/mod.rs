@@ -1,10 +1,12 @@
 //! The agent API: one client for Nomad and for the embedded agent.
 //!
-//! `transport` makes requests; the other files add the calls for one topic each.
+//! `transport` makes requests; the other files add the calls for one topic each. `engine` uses
+//! the same transport for a container engine.
 
 mod address;
 mod allocation;
 mod cluster;
+mod engine;
 mod error;
 mod job;
 mod node;
@@ -16,6 +18,7 @@ mod transport;
 
 pub use address::{Address, BadAddress};
 pub use allocation::Log;
+pub(crate) use engine::EngineClient;
 pub use error::ClientError;
 pub use job::JobRef;
 pub use reqwest::Method;

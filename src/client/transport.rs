@@ -131,11 +131,15 @@ impl Client {
 
     /// Starts a request for `/v1/` and these segments, each of which is escaped.
     pub fn request(&self, method: Method, path: &[&str]) -> Request<'_> {
+        self.request_at(method, &[&["v1"], path].concat())
+    }
+
+    pub(super) fn request_at(&self, method: Method, path: &[&str]) -> Request<'_> {
         let mut url = self.base.clone();
         if let Ok(mut segments) = url.path_segments_mut() {
-            segments.pop_if_empty().push("v1").extend(path);
+            segments.pop_if_empty().extend(path);
         }
-        let name = format!("{}/v1/{}", self.address, path.join("/"));
+        let name = format!("{}/{}", self.address, path.join("/"));
         let timeout = self.settings.timeout;
         let request = Request { client: self, method, url, name, body: None, timeout };
         match &self.settings.region {

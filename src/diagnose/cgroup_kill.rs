@@ -11,7 +11,7 @@
 //! | v2, `/nomad.slice/*.slice/ALLOC.TASK.scope` | 1.7 and later | By the agent, when the allocation ends |
 //! | An override, or none | | Never |
 //!
-//! From 1.7 the `exec` driver also loses the old processes when it starts the task again.
+//! From 1.7 the `exec` and `java` drivers also lose the old processes when they start the task again.
 
 use std::fmt;
 use std::time::Duration;
@@ -80,8 +80,8 @@ pub(crate) fn of_process(analysis: &Analysis, task: &TaskRef, pid: Pid) -> Optio
     if cgroup == format!("/nomad/{name}")
         || ["nomad.slice/share.slice", "nomad.slice/reserve.slice"].into_iter().any(is_below)
     {
-        let is_exec = allocation.task(&task.name).is_some_and(|it| it.driver == "exec");
-        let point = if is_exec { KillPoint::NextStart } else { KillPoint::AllocationEnds };
+        let is_isolated = allocation.task(&task.name).is_some_and(TaskStatus::is_isolated);
+        let point = if is_isolated { KillPoint::NextStart } else { KillPoint::AllocationEnds };
         return (!is_old_agent).then_some(point);
     }
     // After an upgrade, only a run from before it still has a 1.6 executor.

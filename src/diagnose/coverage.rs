@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::down;
 use super::draft::pids;
+use super::{down, engine_down};
 use crate::attribute::{Analysis, Supervision};
 use crate::model::text::{count, list, span};
 use crate::model::{Platform, Unchecked, Unlisted};
@@ -13,6 +13,7 @@ pub(super) fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     entries.extend(out_of_touch(analysis));
     entries.extend(hidden_allocations(analysis));
     entries.extend(without_agent(analysis));
+    entries.extend(engine_down::unchecked(analysis));
     entries.extend(other_drivers(analysis));
     entries.extend(untraceable(analysis));
     entries.extend(down::undecided(&analysis.observation));
@@ -91,24 +92,22 @@ fn without_agent(analysis: &Analysis) -> Option<Unchecked> {
     })
 }
 
-fn other_drivers(analysis: &Analysis) -> Vec<Unchecked> {
+fn other_drivers(analysis: &Analysis) -> impl Iterator<Item = Unchecked> {
+    let reason = "only what the API says of them is checked, and not their processes";
+    tasks_of_other_drivers(analysis).map(move |tasks| Unchecked::note(tasks, reason))
+}
+
+/// `2 tasks of the lxc driver`, for each driver whose processes are not understood.
+pub(super) fn tasks_of_other_drivers(analysis: &Analysis) -> impl Iterator<Item = String> {
+    let observation = &analysis.observation;
     let mut by_driver: BTreeMap<&str, usize> = BTreeMap::new();
-    let live = analysis
-        .observation
-        .listed()
-        .iter()
-        .filter(|allocation| !allocation.client_status.is_finished());
-    for task in live
-        .flat_map(|allocation| &allocation.tasks)
-        .filter(|task| task.is_defined() && !task.has_executor())
-    {
+    let live = observation.listed().iter().filter(|it| !it.client_status.is_finished());
+    let tasks = live.flat_map(|allocation| &allocation.tasks);
+    for task in tasks.filter(|task| task.is_defined() && !observation.can_check(task)) {
         *by_driver.entry(&task.driver).or_default() += 1;
     }
-    let entry = |(driver, tasks)| {
-        let what = format!("{} of the {driver} driver", count(tasks, "task"));
-        Unchecked::note(what, "only the processes of raw_exec and exec tasks are diagnosed")
-    };
-    by_driver.into_iter().map(entry).collect()
+    let describe = |(driver, tasks)| format!("{} of the {driver} driver", count(tasks, "task"));
+    by_driver.into_iter().map(describe)
 }
 
 fn untraceable(analysis: &Analysis) -> impl Iterator<Item = Unchecked> {

@@ -1,13 +1,13 @@
-//! A run whose executor is gone or frozen.
+//! A run whose executor is gone or frozen. A container's shim counts as its executor.
 
 use super::frozen;
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::{Code, Finding, Process, ProcessState, RunStanding, Severity};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
-    let finding = |run| match (run as &Run).supervision {
-        Supervision::Orphaned => Some(gone(analysis, run)),
-        Supervision::Frozen => Some(frozen(analysis, run, analysis.process(run.executor?)?)),
+    let finding = |run: &Run| match run.supervision {
+        Supervision::Orphaned if run.container.is_none() => Some(gone(analysis, run)),
+        Supervision::Frozen => Some(frozen(analysis, run, analysis.process(run.parent()?)?)),
         _ => None,
     };
     analysis.attribution.runs.iter().filter_map(finding).collect()
@@ -33,7 +33,8 @@ fn gone<'a>(analysis: &'a Analysis, run: &'a Run) -> Finding {
 
 fn frozen<'a>(analysis: &'a Analysis, run: &'a Run, executor: &Process) -> Finding {
     let pid = executor.pid();
-    let summary = format!("the executor of {}, pid {pid}, is frozen", analysis.name(run));
+    let part = if run.container.is_some() { "shim" } else { "executor" };
+    let summary = format!("the {part} of {}, pid {pid}, is frozen", analysis.name(run));
     let finding = Finding::of_run(Code::DeadExecutor, analysis, run, summary)
         .with_pids(std::iter::once(pid).chain(run.pids()))
         .seen([

@@ -3,8 +3,8 @@
 use serde::Serialize;
 
 use super::Report;
-use crate::attribute::{Analysis, Run, Supervision, is_helper, is_launcher};
-use crate::model::{Code, Finding, Locality, Pid, Process};
+use crate::attribute::{Analysis, PauseContainer, Run, Supervision, is_helper, is_launcher};
+use crate::model::{Code, ContainerId, Finding, Locality, Pid, Process};
 
 /// Public format: `role` in `explain --json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -12,7 +12,14 @@ use crate::model::{Code, Finding, Locality, Pid, Process};
 pub enum Role {
     Agent,
     Executor,
+    /// Also a docker_logger.
     Logmon,
+    /// The parent of a container's main process.
+    Shim,
+    /// The `docker-proxy` of a published port.
+    Proxy,
+    /// A process of the container that holds an allocation's network, or its shim.
+    Pause,
     /// A process of a run.
     Task,
     Ambiguous,
@@ -74,6 +81,7 @@ pub fn explain<'a>(report: &'a Report, process: &'a Process) -> Explanation<'a> 
                 vec!["it leads the run's session, as the agent's user".to_owned()],
             )
         }
+        Some(run) if run.helpers().any(|it| it == pid) => container_helper(analysis, run, pid),
         Some(run) => member(analysis, run, pid),
         None => outsider(analysis, report, process),
     };
@@ -82,6 +90,16 @@ pub fn explain<'a>(report: &'a Report, process: &'a Process) -> Explanation<'a> 
         reasons.push(LEFT_OVER.to_owned());
     }
     Explanation { process, role, run, summary, reasons, findings }
+}
+
+fn container_helper(analysis: &Analysis, run: &Run, pid: Pid) -> (Role, String, Vec<String>) {
+    let (role, part, why) = match run.parent() == Some(pid) {
+        true => (Role::Shim, "is the shim", "it passes on the output and the exit status of"),
+        false => (Role::Proxy, "forwards a port", "the engine has published that port for"),
+    };
+    let summary =
+        format!("{part} of the {} run {} of {}", run.supervision, run.id, analysis.name(run));
+    (role, summary, run.container.iter().map(|container| format!("{why} {container}")).collect())
 }
 
 fn member<'a>(analysis: &'a Analysis, run: &'a Run, pid: Pid) -> (Role, String, Vec<String>) {
@@ -95,7 +113,11 @@ fn member<'a>(analysis: &'a Analysis, run: &'a Run, pid: Pid) -> (Role, String, 
         .map(|member| format!("it {}", member.link));
     let state = match (run.supervision, run.executor) {
         (Supervision::OtherDriver, _) => {
-            "its driver has no executor, so opsctl does not judge it".to_owned()
+            "its driver has neither an executor nor a known engine, so opsctl does not judge it"
+                .to_owned()
+        }
+        (Supervision::Supervised, None) if let Some(container) = &run.container => {
+            format!("{container} has mounts from the task's folder")
         }
         (Supervision::Supervised, Some(executor)) => {
             format!("the run's executor, pid {executor}, is alive")
@@ -138,12 +160,20 @@ fn outsider(
     if let Some(logmon) = attribution.logmons.iter().find(|logmon| logmon.pid == pid) {
         let task =
             logmon.task.as_ref().map(|task| format!(" of {}/{}", task.alloc.short(), task.name));
-        let why = "a task whose logmon ends dies at its next write";
+        let why = match logmon.is_docker_logger {
+            true => "it passes the container's output from Docker to the task's logmon",
+            false => "a task whose logmon ends loses its output, and may die at its next write",
+        };
         return (
             Role::Logmon,
             format!("collects the logs{}", task.unwrap_or_default()),
             vec![why.to_owned()],
         );
+    }
+    let holds = |it: &&PauseContainer| it.pids.contains(&pid) || it.container.shim == Some(pid);
+    if let Some(pause) = attribution.pause_containers.iter().find(holds).filter(|it| it.is_proved) {
+        let summary = format!("holds the network of allocation {}", pause.alloc.short());
+        return (Role::Pause, summary, vec![format!("it belongs to {}", pause.container)]);
     }
     if let Some(family) =
         attribution.ambiguous.iter().find(|it| it.members.iter().any(|it| it.pid == pid))
@@ -169,6 +199,10 @@ fn outsider(
             .parent(pid)
             .map(|parent| format!("its parent is {}", analysis.describe(parent.pid()))),
     );
+    reasons.extend(process.containers().last().map(|(engine, id)| {
+        let id = ContainerId::from(id);
+        format!("it is in {engine}'s container {}, which has not both the name and the mounts of a task of this agent", id.short())
+    }));
     reasons.extend(process.cgroups.last().map(|path| format!("it is in cgroup {path}")));
     match report.is_complete() {
         true => {

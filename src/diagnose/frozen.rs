@@ -1,9 +1,11 @@
 //! A process of a supervised run that is alive, but cannot run.
 
 use super::draft::pids;
-use crate::attribute::{Analysis, Run, Supervision};
+use crate::attribute::{Analysis, Containerised, Run, Supervision};
 use crate::model::text::shell_words;
-use crate::model::{Allocation, Code, Finding, Platform, Process, ProcessState, Severity};
+use crate::model::{
+    Allocation, Code, EngineKind, Finding, Platform, Process, ProcessState, Severity,
+};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let supervised =
@@ -18,18 +20,17 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
 }
 
 fn finding<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<Finding> {
-    // A stop has its own timeouts, and `stuck-stopping` reports one that outlasts them.
-    if analysis.allocation_of(run).is_some_and(|it| !Allocation::is_wanted(it)) {
-        return None;
-    }
+    // A process that is being stopped may wait for its disk. `stuck-stopping` limits that.
+    let is_stopping = analysis.allocation_of(run).is_some_and(|it| !Allocation::is_wanted(it));
     let is_main = |it: &Process| Some(it.pid()) == run.main;
-    let is_stuck =
-        |it: &&Process| it.is_frozen() || (is_main(it) && it.state == ProcessState::Blocked);
+    let is_blocked = |it: &Process| is_main(it) && it.state == ProcessState::Blocked;
+    let is_stuck = |it: &&Process| it.is_frozen() || (is_blocked(it) && !is_stopping);
     let stuck: Vec<_> = analysis.processes(run).filter(is_stuck).collect();
     let first = *stuck.iter().find(|it| is_main(it)).or(stuck.first())?;
     let all = || stuck.iter().map(|it| it.pid());
     let (name, pids) = (analysis.name(run), pids(all()));
     let (severity, summary) = match (is_main(first), first.is_frozen()) {
+        _ if is_stopping => (Severity::Warning, format!("{name} is frozen in its stop: {pids}")),
         (true, true) => (Severity::Critical, format!("{name} is frozen: {pids}")),
         (false, _) => (Severity::Warning, format!("a part of {name} is frozen: {pids}")),
         (true, false) => (Severity::Warning, format!("{name} is stuck in the kernel: {pids}")),
@@ -37,10 +38,35 @@ fn finding<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<Finding> {
     let finding = Finding::new(Code::Frozen, severity, run.id.as_str(), summary)
         .about_run(analysis, run)
         .with_pids([first.pid()].into_iter().chain(all().filter(|pid| *pid != first.pid())))
-        .seen([state(analysis, first)])
+        .seen([state(analysis, first)]);
+    if let Some(container) = run.container.as_ref().filter(|it| it.is_paused()) {
+        return paused(finding, run, container, is_stopping);
+    }
+    let finding = finding
         .seen((first.state == ProcessState::Stopped).then(|| resume(analysis, first)))
         .then_explain(first.pid());
     Some(with_cause(finding, first))
+}
+
+fn paused(
+    finding: Finding,
+    run: &Run,
+    container: &Containerised,
+    is_stopping: bool,
+) -> Option<Finding> {
+    let (task, main) = (run.task.as_ref()?, run.main?);
+    let finding = finding.caused_by(format!("{container} is paused")).seen([unpause(container)]);
+    Some(match container.engine {
+        EngineKind::Docker if !is_stopping => {
+            finding.then(&["alloc", "restart", "--task", &task.name, task.alloc.as_str()])
+        }
+        // Podman refuses to stop a paused container, so a restart would hang.
+        _ => finding.then_explain(main),
+    })
+}
+
+pub(super) fn unpause(container: &Containerised) -> String {
+    format!("to let it go on: {} unpause {}", container.engine.driver(), container.id.short())
 }
 
 /// `pid 7 (sleep 60) is blocked (state D)`
@@ -88,8 +114,13 @@ pub(super) fn thaw(control: &str) -> String {
     format!("to thaw it: echo {value} > {}", shell_words(&[control]))
 }
 
-/// A process of the run, or its executor, that a cgroup has frozen.
+/// A process of the run, or its executor, that a cgroup has frozen. A paused container does not
+/// count, since its engine can thaw it.
 pub(super) fn freezer<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'a Process> {
-    let executor = run.executor.and_then(|pid| analysis.process(pid));
-    executor.into_iter().chain(analysis.processes(run)).find(|it| it.frozen_by().is_some())
+    let executor = run.parent().and_then(|pid| analysis.process(pid));
+    let is_paused = run.container.as_ref().is_some_and(Containerised::is_paused);
+    executor
+        .into_iter()
+        .chain(analysis.processes(run).filter(|_| !is_paused))
+        .find(|it| it.frozen_by().is_some())
 }

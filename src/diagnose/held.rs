@@ -41,7 +41,8 @@ impl<'a> Strays<'a> {
             if let Some(slot) = analysis.slot(run) {
                 all.by_slot.entry(slot).or_default().push(at);
             }
-            for held in holdings(analysis.processes(run), |_, _| true).into_keys() {
+            let held = holdings(analysis.processes(run), |_, _| true).into_keys();
+            for held in held.chain(published(run).map(Held::Port)) {
                 all.by_held.entry(held).or_default().push(at);
             }
         }
@@ -107,6 +108,11 @@ fn strays(analysis: &Analysis) -> impl Iterator<Item = &Run> {
         .filter(|run| run.is_stray() && analysis.wanted(run) != Wanted::Still)
 }
 
+/// The ports that a container's engine holds for it on the host.
+fn published(run: &Run) -> impl Iterator<Item = u16> {
+    run.container.iter().flat_map(|container| container.ports()).map(Port::number)
+}
+
 fn holdings<'a>(
     processes: impl Iterator<Item = &'a Process>,
     counts: impl Fn(&Process, &Port) -> bool,
@@ -149,9 +155,12 @@ impl<'a> Claimant<'a> {
         let runs = tasks
             .filter_map(|task| self.analysis.attribution.current(&task))
             .filter(|run| !run.is_stray());
-        runs.flat_map(|run| self.analysis.processes(run))
-            .flat_map(Process::ports)
-            .any(|it| (it.protocol, it.number()) == (port.protocol, port.number()))
+        let ports = |run: &'a Run| {
+            let own = if run.container.is_some() { Process::host_ports } else { Process::ports };
+            let published = run.container.iter().flat_map(|container| container.ports());
+            self.analysis.processes(run).flat_map(own).chain(published)
+        };
+        runs.flat_map(ports).any(|it| (it.protocol, it.number()) == (port.protocol, port.number()))
     }
 
     /// Whether a process from outside the allocation keeps the task from a declared port. A job
@@ -161,7 +170,8 @@ impl<'a> Claimant<'a> {
         let is_declared = match mappings.is_empty() {
             true => self.allocation.ports.contains(&port.number()),
             false => mappings.iter().any(|it| {
-                it.to.unwrap_or(it.host) == port.number()
+                // A container's engine listens on the host's port, whatever it is mapped to.
+                it.to.filter(|_| self.task.engine().is_none()).unwrap_or(it.host) == port.number()
                     && it.host_ip.is_none_or(|ip| port.takes_address(ip))
             }),
         };
@@ -190,6 +200,10 @@ impl<'a> Claimant<'a> {
             }
         };
         let mut held = holdings(self.analysis.processes(stray), is_needed);
+        let is_taken = |port: &u16| is_down && self.allocation.ports.contains(port);
+        held.extend(
+            published(stray).filter(is_taken).map(|it| (Held::Port(it), stray.pids().collect())),
+        );
         held.retain(|held, _| match *held {
             Held::Port(_) => true,
             Held::Lock(path) => {

@@ -1,6 +1,6 @@
-//! An executor or logmon that serves nothing.
+//! An executor, a logger or a pause container that serves nothing.
 
-use crate::attribute::{Analysis, Logmon, Supervision, TaskRef};
+use crate::attribute::{Analysis, Logmon, PauseContainer, Supervision, TaskRef};
 use crate::model::text::{size, span};
 use crate::model::{Code, Finding, Pid, Severity, TaskState};
 
@@ -13,7 +13,7 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
         (analysis.attribution.runs.iter()).filter(|run| run.members.is_empty()).filter_map(|run| {
             let why = match run.supervision {
                 Supervision::Unmanaged => "its task has ended, and the agent does not hold it",
-                Supervision::Supervised if is_over(analysis, run.task.as_ref()?) => {
+                Supervision::Supervised if analysis.is_over(&run.task.as_ref()?.alloc) => {
                     "its allocation is over"
                 }
                 _ => return None,
@@ -22,20 +22,47 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
             Some(Finding { run: Some(run.id.clone()), ..finding })
         });
     let logmons = analysis.attribution.logmons.iter().filter_map(|logmon| {
-        leaked(analysis, "logmon", logmon.pid, logmon.task.as_ref(), why_idle(analysis, logmon)?)
+        let why = why_idle(analysis, logmon)?;
+        leaked(analysis, logmon.kind(), logmon.pid, logmon.task.as_ref(), why)
     });
-    executors.chain(logmons).collect()
+    let pauses = analysis.attribution.pause_containers.iter().filter_map(|it| pause(analysis, it));
+    executors.chain(logmons).chain(pauses).collect()
 }
 
-fn is_over(analysis: &Analysis, task: &TaskRef) -> bool {
-    analysis.is_gone(&task.alloc)
-        || analysis.allocation(&task.alloc).is_some_and(|it| it.client_status.is_finished())
+fn pause(analysis: &Analysis, pause: &PauseContainer) -> Option<Finding> {
+    let PauseContainer { container, alloc, pids, is_proved } = pause;
+    let mut tasks = analysis.attribution.runs.iter().filter_map(|run| run.task.as_ref());
+    if !analysis.is_over(alloc) || tasks.any(|task| task.alloc == *alloc) {
+        return None;
+    }
+    let summary = format!("the pause {container} serves nothing");
+    let finding =
+        Finding::new(Code::LeakedHelper, Severity::Warning, container.id.as_str(), summary)
+            .with_pids(pids.iter().copied())
+            .aged(analysis.age(*pids.first()?))
+            .seen([
+                "its allocation is over, and has no task left that needs its network".to_owned()
+            ]);
+    let finding = match analysis.allocation(alloc) {
+        Some(allocation) => finding.about(allocation, None),
+        None => Finding { alloc_id: Some(alloc.clone()), ..finding },
+    };
+    if *is_proved {
+        return Some(finding.reaped());
+    }
+    let id = container.id.short();
+    let advice = format!(
+        "nothing proves that this agent started it; if no other client did, run: docker rm -f {id}"
+    );
+    Some(finding.seen([advice]).then(&["explain", "--container", id]))
 }
 
 fn why_idle(analysis: &Analysis, logmon: &Logmon) -> Option<&'static str> {
     let cut_off = (logmon.connected == Some(false)).then_some("the agent is not connected to it");
     let Some(task) = &logmon.task else { return cut_off };
-    let is_successor = |it: &Logmon| it.task == logmon.task && it.connected == Some(true);
+    let is_successor = |it: &Logmon| {
+        (&it.task, it.kind()) == (&logmon.task, logmon.kind()) && it.connected == Some(true)
+    };
     let has_successor = cut_off.is_some() && analysis.attribution.logmons.iter().any(is_successor);
     // Without a reader, a process that writes to the log dies of SIGPIPE.
     let has_writers = analysis.attribution.runs_of(task).any(|run| !run.members.is_empty());

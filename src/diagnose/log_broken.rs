@@ -1,19 +1,22 @@
 //! A supervised run whose output does not reach its log.
 //!
 //! The task writes to a pipe or a spool. A collector reads that and writes the log files: on Nomad
-//! the task's logmon, and on the embedded agent the run's executor. Each link is checked.
+//! the task's logmon, and on the embedded agent the run's executor. Each link is checked. A
+//! container has one more: its shim, or a docker_logger, writes its output to the pipe.
 
 use std::collections::BTreeSet;
 
 use super::frozen;
 use crate::attribute::reading::is_task_output;
-use crate::attribute::{Analysis, Run, Supervision, TaskRef};
-use crate::model::{Allocation, Code, Finding, Process, Severity};
+use crate::attribute::{Analysis, Containerised, Run, Supervision, TaskRef};
+use crate::model::{Allocation, Code, Finding, Process, Severity, TaskState};
 
 const DELETED: &str = " (deleted)";
 
 enum Break<'a> {
     NoCollector,
+    /// The name of the helper that should write a container's output to the pipe.
+    NoWriter(&'static str),
     Frozen(&'a Process),
     NotReading(&'a Process),
     NoLog(&'a Process),
@@ -26,9 +29,17 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let findings = runs.filter(|_| analysis.observation.is_local()).filter_map(|run| {
         let allocation = analysis.allocation_of(run).filter(|it| it.is_wanted())?;
         let task = run.task.as_ref()?;
-        let outputs = analysis.processes(run).flat_map(|it| &it.outputs).map(|it| &*it.path);
-        let outputs: BTreeSet<_> =
-            outputs.filter(|it| it.contains(task.alloc.as_str()) && is_task_output(it)).collect();
+        let outputs = match &run.container {
+            None => {
+                analysis.processes(run).flat_map(|it| &it.outputs).map(|it| &*it.path).collect()
+            }
+            Some(container) => match writer_files(analysis, run, container)? {
+                Ok(files) => files,
+                Err(broken) => return Some(finding(analysis, run, allocation, &broken, false)),
+            },
+        };
+        let is_its = |path: &&str| path.contains(task.alloc.as_str()) && is_task_output(path);
+        let outputs: BTreeSet<_> = outputs.into_iter().filter(is_its).collect();
         let collectors = collectors(analysis, run, task)?;
         let broken = outputs.iter().find_map(|output| {
             // One working collector is enough, as beside a logmon that an earlier agent has left.
@@ -41,6 +52,38 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     findings.collect()
 }
 
+/// The files that the helper which writes a container's output has open. `None`: none has to.
+fn writer_files<'a>(
+    analysis: &'a Analysis,
+    run: &Run,
+    container: &Containerised,
+) -> Option<Result<Vec<&'a str>, Break<'a>>> {
+    let (task, settings) =
+        (run.task.as_ref()?, analysis.observation.engine_settings(container.engine)?);
+    let status = analysis.status(task).filter(|it| it.state == TaskState::Running)?;
+    // While the engine is away nothing gets its output, and `engine-down` says so.
+    if status.discards_logs
+        || !settings.collects_logs
+        || container.listed.is_none()
+        || run.main.is_none()
+    {
+        return None;
+    }
+    let loggers = analysis.attribution.logmons.iter().filter(|it| it.is_docker_logger);
+    let logger = loggers.filter(|it| it.task.as_ref() == Some(task)).max_by_key(|it| it.connected);
+    let (name, writer) = match container.engine.has_loggers() {
+        true => ("docker_logger", logger.map(|it| it.pid)),
+        false => ("conmon", container.shim),
+    };
+    Some(match writer.and_then(|pid| analysis.process(pid)) {
+        None => Err(Break::NoWriter(name)),
+        Some(writer) if writer.is_frozen() => Err(Break::Frozen(writer)),
+        Some(writer) => {
+            Ok(writer.holdings.as_ref()?.task_files.iter().map(String::as_str).collect())
+        }
+    })
+}
+
 /// `None`: their open files are not known.
 fn collectors<'a>(analysis: &'a Analysis, run: &Run, task: &TaskRef) -> Option<Vec<&'a Process>> {
     if analysis.observation.kind()?.has_our_executors() {
@@ -51,8 +94,8 @@ fn collectors<'a>(analysis: &'a Analysis, run: &Run, task: &TaskRef) -> Option<V
             .filter(|it| !it.task_files.is_empty())
             .map(|_| vec![executor]);
     }
-    let mut logmons: Vec<_> =
-        analysis.attribution.logmons.iter().filter(|it| it.task.as_ref() == Some(task)).collect();
+    let logmons = analysis.attribution.logmons.iter().filter(|it| !it.is_docker_logger);
+    let mut logmons: Vec<_> = logmons.filter(|it| it.task.as_ref() == Some(task)).collect();
     // The break of the last one is reported.
     logmons.sort_by_key(|it| it.connected);
     Some(logmons.iter().filter_map(|it| analysis.process(it.pid)).collect())
@@ -94,9 +137,17 @@ fn finding<'a>(
             let finding = finding
                 .with_pids([logmon.pid()].into_iter().chain(run.pids()))
                 .seen([frozen::state(analysis, logmon)])
-                .seen(["the task blocks as soon as its pipe is full".to_owned()])
+                .seen(
+                    run.container
+                        .is_none()
+                        .then(|| "the task blocks as soon as its pipe is full".to_owned()),
+                )
                 .seen(logmon.frozen_by().is_none().then(|| frozen::resume(analysis, logmon)));
             return frozen::with_cause(finding, logmon).then_explain(logmon.pid());
+        }
+        Break::NoWriter(name) => (format!("its {name} is gone"), "Nomad gets none of its output"),
+        Break::NoCollector if run.container.is_some() => {
+            ("its logmon is gone".to_owned(), "Nomad gets none of its output")
         }
         Break::NoCollector => {
             ("its logmon is gone".to_owned(), "the task dies of SIGPIPE at its next write")

@@ -38,6 +38,7 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                 .about(allocation, Some(task))
                 .seen([match idle.and_then(|run| run.executor) {
                     Some(executor) => format!("its executor, pid {executor}, has no child"),
+                    None if task.engine().is_some() => "no container of it runs".to_owned(),
                     None => "it has no executor".to_owned(),
                 }])
                 .seen(may_lag.then(|| {

@@ -17,12 +17,14 @@ mod accounting_tests;
 mod ambiguous;
 mod batch_failed;
 pub(crate) mod cgroup_kill;
+mod collector;
 mod coverage;
 mod dead_executor;
 mod down;
 mod draft;
 mod drain_incomplete;
 mod duplicate;
+mod engine_down;
 mod events;
 mod explain;
 mod frozen;
@@ -32,6 +34,7 @@ mod leaked_helper;
 mod leaked_resource;
 mod log_broken;
 mod missing_process;
+mod network_broken;
 mod node;
 mod obstacle;
 mod orphan;
@@ -62,16 +65,19 @@ fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
     let mut findings = [
         ambiguous::check(analysis),
         batch_failed::check(analysis),
+        collector::check(analysis),
         dead_executor::check(analysis),
         down::check(analysis),
         drain_incomplete::check(analysis, options.pending_after),
         duplicate::check(analysis),
+        engine_down::check(analysis),
         frozen::check(analysis),
         held::check(analysis),
         leaked_helper::check(analysis),
         leaked_resource::check(analysis, options.pending_after),
         log_broken::check(analysis),
         missing_process::check(analysis),
+        network_broken::check(analysis),
         node::check(analysis),
         orphan::check(analysis),
         over_count::check(analysis),
@@ -135,7 +141,7 @@ impl Suspicions {
             let suspicion = suspicion(&analysis, &finding);
             let since = earlier.get(&suspicion).copied().unwrap_or(host.now);
             self.since.insert(suspicion.clone(), since);
-            let lasted = host.since(since) >= confirmation_time(finding.code);
+            let lasted = host.since(since) >= confirmation_time(&analysis, &finding);
             match (options.ignore.iter().any(|rule| rule.covers(&finding)), lasted) {
                 (false, true) => findings.push(finding),
                 (false, false) => suspected.push(suspicion),
@@ -175,19 +181,27 @@ fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
 }
 
 /// How long a suspicion must last.
-fn confirmation_time(code: Code) -> Duration {
-    Duration::from_secs(match code {
+fn confirmation_time(analysis: &Analysis, finding: &Finding) -> Duration {
+    let run = finding.run.as_ref().and_then(|id| analysis.attribution.run(id));
+    Duration::from_secs(match finding.code {
+        // Only the API says that a container is an orphan, and the API lags.
+        Code::Orphan | Code::Duplicate | Code::PortHeld
+            if run.is_some_and(|run| run.container.is_some()) =>
+        {
+            3
+        }
         // These come from the kernel, where a healthy start or stop takes milliseconds.
         Code::Orphan | Code::DeadExecutor | Code::Duplicate | Code::Ambiguous => 1,
         Code::PortHeld | Code::LockHeld => 1,
         // These checks already allow for `--pending-after`.
         Code::StuckPending | Code::StuckStopping | Code::DrainIncomplete => 1,
-        Code::DiskFull => 1,
+        Code::DiskFull | Code::EngineDown | Code::SharedEngine => 1,
         // Information must not cost a healthy node a second observation.
         Code::BatchFailed | Code::Ineligible | Code::LeakedResource => 0,
+        Code::ForeignContainer => 0,
         // These must outlast a handshake, a report to the servers, or a busy parent.
         Code::Unmanaged | Code::LeakedHelper | Code::MissingProcess | Code::OverCount => 3,
         Code::RestartLoop | Code::Zombie | Code::Unwanted | Code::Down => 3,
-        Code::Frozen | Code::LogBroken | Code::NodeNotReady => 3,
+        Code::Frozen | Code::LogBroken | Code::NodeNotReady | Code::NetworkBroken => 3,
     })
 }

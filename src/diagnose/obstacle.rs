@@ -2,7 +2,7 @@
 //!
 //! A `next` that is bound to fail costs time in an outage, so it gives way to advice.
 
-use super::frozen::{freezer, thaw};
+use super::frozen::{freezer, resume, thaw};
 use crate::attribute::{Analysis, Run};
 use crate::model::{Code, Finding, Process};
 
@@ -32,10 +32,22 @@ fn obstacle(analysis: &Analysis, finding: &Finding) -> Option<String> {
     if let Some(control) = frozen(analysis, finding, run, command).and_then(Process::frozen_by) {
         return Some(thaw(control));
     }
+    // Nomad waits for a task's loggers before it calls the task stopped.
+    let loggers = analysis.attribution.logmons.iter().filter(|_| command.starts_with("alloc"));
+    let loggers =
+        loggers.filter(|it| it.task.as_ref().map(|it| &it.alloc) == finding.alloc_id.as_ref());
+    if let Some(logger) =
+        loggers.filter_map(|it| analysis.process(it.pid)).find(|it| it.is_frozen())
+    {
+        return Some(logger.frozen_by().map_or_else(|| resume(analysis, logger), thaw));
+    }
     let first = match run {
         // That check has already made sure that its advice works.
-        _ if finding.code == Code::Unwanted => return None,
+        _ if finding.code == Code::Unwanted && !lacks_engine(analysis, finding, run) => {
+            return None;
+        }
         _ if observation.agent.is_none() => "start the agent again",
+        _ if lacks_engine(analysis, finding, run) => "bring the container engine back",
         Some(run) if !analysis.is_judged(run) && observation.allocations.is_none() => {
             "bring the servers back"
         }
@@ -58,6 +70,18 @@ fn frozen<'a>(
             let allocation = analysis.allocation(finding.alloc_id.as_ref()?)?;
             analysis.runs_in(allocation).find_map(|run| freezer(analysis, run))
         }
-        _ => of_run.or_else(|| analysis.process(*finding.pids.first()?)),
+        _ if run.is_some() => of_run,
+        _ => analysis.process(*finding.pids.first()?),
     }
+}
+
+fn lacks_engine(analysis: &Analysis, finding: &Finding, run: Option<&Run>) -> bool {
+    let allocation = finding.alloc_id.as_ref().and_then(|id| analysis.allocation(id));
+    let task = allocation.zip(finding.task.as_ref()).and_then(|(it, name)| it.task(name));
+    let kind = match run {
+        Some(run) => run.container.as_ref().map(|container| container.engine),
+        None if finding.code == Code::LeakedHelper => None,
+        None => task.and_then(|task| task.engine()),
+    };
+    kind.and_then(|it| analysis.observation.engine(it)).is_some_and(|it| it.containers().is_none())
 }

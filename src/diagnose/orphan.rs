@@ -1,6 +1,7 @@
 //! Processes of a run that is over or has lost its executor.
 
 use super::cgroup_kill::{self, KillPoint};
+use super::collector;
 use super::draft::pids;
 use super::last_copy::is_only_serving_copy;
 use crate::attribute::{Analysis, Run, Supervision};
@@ -14,8 +15,12 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
 
 fn finding(analysis: &Analysis, run: &Run) -> Finding {
     let (name, pids) = (analysis.name(run), pids(run.pids()));
-    let (summary, cause) = match run.supervision {
-        Supervision::Orphaned => {
+    let (summary, cause) = match (&run.container, run.supervision) {
+        (Some(container), _) => (
+            format!("{name} runs on in {container}, though its allocation is over: {pids}"),
+            "the agent lost hold of the container, and did not stop it",
+        ),
+        (None, Supervision::Orphaned) => {
             (format!("{name} runs without an executor: {pids}"), "its executor died")
         }
         _ => (
@@ -26,6 +31,7 @@ fn finding(analysis: &Analysis, run: &Run) -> Finding {
     let finding = Finding::of_run(Code::Orphan, analysis, run, summary)
         .seen(analysis.links(&run.members))
         .seen([analysis.agents_view(run)])
+        .seen(collector::outlook(analysis, run))
         .caused_by(cause);
     let Some(point) = cgroup_kill::of_run(analysis, run) else { return finding };
     if !is_only_serving_copy(analysis, run) {

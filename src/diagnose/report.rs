@@ -156,6 +156,11 @@ impl Report {
         self.error.is_none() && !self.unchecked.iter().any(|entry| entry.in_scope)
     }
 
+    /// The tasks that only the API vouches for, in words. They leave the report complete.
+    pub fn tasks_of_other_drivers(&self) -> Vec<String> {
+        super::coverage::tasks_of_other_drivers(&self.analysis).collect()
+    }
+
     pub fn verdict(&self) -> Verdict {
         Verdict::of(self.is_complete(), &self.findings)
     }

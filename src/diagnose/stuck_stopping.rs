@@ -39,6 +39,13 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, wait: &Wait, waited: Dura
             .seen([format!("allocation {} is {}", allocation.id.short(), allocation.status())])
             .seen(processes.iter().take(PROCESSES_SHOWN).map(|it| frozen::state(analysis, it)))
             .then_inspect(allocation);
+    if let Some(container) =
+        runs.iter().filter_map(|it| it.container.as_ref()).find(|it| it.is_paused())
+    {
+        return finding
+            .caused_by(format!("{container} is paused"))
+            .seen([frozen::unpause(container)]);
+    }
     if let Some(process) = processes.first().filter(|it| is_stuck(it)) {
         let run = analysis.attribution.run_of(process.pid()).map(|run| run.id.clone());
         return Finding { run, ..frozen::with_cause(finding, process) };

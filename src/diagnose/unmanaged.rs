@@ -1,5 +1,6 @@
-//! A run with a live executor that the agent no longer holds.
+//! A run with a live executor, or a container, that the agent no longer holds.
 
+use super::collector;
 use super::draft::pids;
 use crate::attribute::{Analysis, Supervision};
 use crate::model::{Code, Finding};
@@ -20,6 +21,8 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                     "the agent will not stop the task, nor notice when it exits".to_owned(),
                     analysis.agents_view(run),
                 ])
+                .seen(run.container.as_ref().map(|container| format!("it runs in {container}")))
+                .seen(collector::outlook(analysis, run))
                 .caused_by("the agent restarted without its state, or could not reattach")
         })
         .collect()

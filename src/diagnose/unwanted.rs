@@ -73,7 +73,10 @@ pub(crate) fn may_be_ended(analysis: &Analysis, run: &Run) -> bool {
     let executor = run.executor.and_then(|pid| analysis.process(pid)?.holdings.as_ref());
     let is_tied = |it: &Allocation| {
         let mut files = executor.iter().flat_map(|holdings| &holdings.task_files);
-        observation.is_local() || files.any(|path| path.contains(it.id.as_str()))
+        // A container is one of its runs only by mounts from its folder.
+        observation.is_local()
+            || run.container.is_some()
+            || files.any(|path| path.contains(it.id.as_str()))
     };
     let is_replaced = lost.is_some_and(is_tied) && running_replacement(analysis, run).is_some();
     run.supervision == Supervision::Supervised
@@ -102,7 +105,7 @@ fn finding<'a>(analysis: &'a Analysis, run: &'a Run, why: String) -> Finding {
             .seen(["once the agent reaches its servers again, it stops the run".to_owned()]),
         (_, None) => finding.caused_by("the agent missed the deletion of its allocation").seen([
             "servers that were restored from an old backup do not know healthy work either, so only this finding's id ends it".to_owned(),
-            "the agent lets go of it when it restarts, or when any other allocation here changes".to_owned(),
+            "the agent may start it again, by its restart policy, until the agent is restarted or another allocation here changes".to_owned(),
         ]),
         (_, Some(_)) => finding.caused_by("the agent has not stopped it"),
     };

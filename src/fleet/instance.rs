@@ -72,8 +72,9 @@ pub fn instances(analysis: &Analysis) -> Vec<Instance> {
             by_allocation.entry(&task.alloc).or_default().push(run);
         }
     }
-    // For drivers that use no executor, trust the API's report that a task is running.
-    let runs_unseen = |it: &TaskStatus| !it.has_executor() && it.state == TaskState::Running;
+    // For drivers whose processes are not understood, trust the API's report that a task is running.
+    let runs_unseen =
+        |it: &TaskStatus| !observation.can_check(it) && it.state == TaskState::Running;
     for allocation in observation.listed().iter().filter(|_| observation.is_local()) {
         if allocation.is_wanted() && allocation.tasks.iter().any(runs_unseen) {
             by_allocation.entry(&allocation.id).or_default();

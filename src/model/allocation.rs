@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::job::RestartPolicy;
-use super::{AllocId, Identity, NodeId, Signal};
+use super::{AllocId, EngineKind, Identity, NodeId, Signal};
 
 /// Declares the values that Nomad uses today, and `Unknown` for any that it adds.
 macro_rules! status {
@@ -107,6 +107,9 @@ pub struct Allocation {
     /// Its tasks share a network namespace of their own, as in `bridge` mode.
     #[serde(default)]
     pub has_own_network: bool,
+    /// CNI connects that namespace to the host, which it does not in `none` mode.
+    #[serde(default)]
+    pub has_cni_network: bool,
     pub tasks: Vec<TaskStatus>,
     /// For a job that `adopt` registered: the processes that it keeps, the main one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -194,6 +197,12 @@ pub struct TaskStatus {
     pub is_paused: bool,
     /// As the job asks. The client may shorten the timeout: see `Observation::stop_policy`.
     pub stop: StopPolicy,
+    /// The job sets `kill_signal`. Without it a container gets its image's stop signal, if it has one.
+    #[serde(default)]
+    pub has_kill_signal: bool,
+    /// The job turns off the collection of its logs.
+    #[serde(default)]
+    pub discards_logs: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub restart: Option<RestartPolicy>,
     pub shutdown_delay: Duration,
@@ -215,6 +224,8 @@ impl Default for TaskStatus {
             is_sidecar: false,
             is_paused: false,
             stop: StopPolicy::default(),
+            has_kill_signal: false,
+            discards_logs: false,
             restart: None,
             shutdown_delay: Duration::ZERO,
             memory_mb: 0,
@@ -224,9 +235,17 @@ impl Default for TaskStatus {
 }
 
 impl TaskStatus {
-    /// Whether its driver runs it under an executor, which is what diagnosis understands.
     pub fn has_executor(&self) -> bool {
-        matches!(&*self.driver, "raw_exec" | "exec")
+        matches!(&*self.driver, "raw_exec" | "exec" | "java" | "qemu")
+    }
+
+    /// Whether its executor gives it a root and a PID namespace of its own.
+    pub(crate) fn is_isolated(&self) -> bool {
+        matches!(&*self.driver, "exec" | "java")
+    }
+
+    pub fn engine(&self) -> Option<EngineKind> {
+        EngineKind::of_driver(&self.driver)
     }
 
     /// A list of a whole cluster or job has each task's state, but not its definition.
@@ -245,6 +264,12 @@ pub struct StopPolicy {
     pub signal: Signal,
     /// How long after `signal` it is killed outright.
     pub timeout: Duration,
+}
+
+impl StopPolicy {
+    /// The default of the container drivers.
+    pub(crate) const FOR_CONTAINERS: Self =
+        Self { signal: Signal::Term, timeout: Duration::from_secs(5) };
 }
 
 /// Nomad's default.

@@ -43,6 +43,10 @@ text_id! {
     NodeId
 }
 text_id! {
+    /// A container's 64 hex digits.
+    ContainerId
+}
+text_id! {
     /// Eight hex digits that name one start of a task.
     RunId
 }
@@ -55,6 +59,13 @@ impl AllocId {
     /// The first eight characters, as Nomad shows them.
     pub fn short(&self) -> &str {
         self.0.get(..8).unwrap_or(&self.0)
+    }
+}
+
+impl ContainerId {
+    /// The first twelve characters, as Docker shows them.
+    pub fn short(&self) -> &str {
+        self.0.get(..12).unwrap_or(&self.0)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod allocation;
 pub(crate) mod constraint;
+mod container;
 mod digest;
 pub mod duration;
 pub(crate) mod encoding;
@@ -33,10 +34,14 @@ pub use allocation::{
     AdoptedFrom, Allocation, ClientStatus, DesiredStatus, PortMapping, Scheduler, StopPolicy,
     TaskEvent, TaskState, TaskStatus,
 };
+pub use container::{
+    Collector, Container, ContainerView, Engine, EngineAnswer, EngineKind, EngineSettings, Forward,
+    MountSource,
+};
 pub use digest::digest;
 pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
-pub use id::{AllocId, FindingId, NodeId, RunId};
+pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};
 pub use identity::{BootId, Identity, Pid, Ticks};
 pub use job_placement::JobPlacement;
 pub(crate) use node::release_series;

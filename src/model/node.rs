@@ -7,7 +7,10 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Allocation, NodeId, Observation, Scheduler, StopPolicy, TaskState, TaskStatus};
+use super::{
+    Allocation, EngineKind, EngineSettings, NodeId, Observation, Scheduler, StopPolicy, TaskState,
+    TaskStatus,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -61,6 +64,11 @@ pub struct Agent {
     /// Nomad's cap on the kill timeout of every task of its node.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub max_kill_timeout: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub engines: Vec<EngineSettings>,
+    /// The interface that Nomad makes for its first allocation in `bridge` mode.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub bridge: Option<String>,
     pub acls: bool,
     /// How long the servers have been silent, if that is longer than they allow.
     pub out_of_touch: Option<Duration>,
@@ -119,6 +127,9 @@ pub struct Node {
     /// `ready`, `down` and so on.
     pub status: String,
     pub eligible: bool,
+    /// Those that its drivers have detected.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub engines: Vec<EngineKind>,
     /// The drain under way.
     pub drain: Option<Drain>,
     /// The latest drain, under way or ended.

@@ -11,7 +11,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Identity, Pid, Ticks};
+use super::{ContainerView, Identity, Pid, Ticks};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[derive(Serialize, Deserialize)]
@@ -94,6 +94,9 @@ pub struct Process {
     /// Read only for processes that may belong to an agent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespaces: Option<Namespaces>,
+    /// Read only for a process that leads a session in a container, as its first one does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub container: Option<Box<ContainerView>>,
     /// The files behind standard output and standard error.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub outputs: Vec<Output>,
@@ -169,6 +172,13 @@ pub enum CgroupPath {
     /// In the v1 freezer hierarchy, on a host that has one.
     V1(String),
     V2(String),
+}
+
+impl CgroupPath {
+    pub(crate) fn path(&self) -> &str {
+        let (Self::V1(path) | Self::V2(path)) = self;
+        path
+    }
 }
 
 /// The inode numbers of a process's namespaces.

@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, AgentKind, AllocId, Allocation, Disk, FileId, Host, Identity, JobPlacement, Node,
-    Problem, Process, RunRecord, Unchecked, UserId,
+    Agent, AgentKind, AllocId, Allocation, Disk, Engine, FileId, Forward, Host, Identity,
+    JobPlacement, MountSource, Node, Problem, Process, RunRecord, Unchecked, UserId,
 };
 
 /// One observation, or two if the first showed something that had to be confirmed.
@@ -37,6 +37,9 @@ pub struct Observation {
     /// The identity of that folder. `None` on Windows, and where it cannot be reached.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub alloc_folder: Option<FileId>,
+    /// The place of that folder in its file system. Read only if there is an engine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub alloc_source: Option<MountSource>,
     /// The cgroup that the agent sees as the root, if that is not the real root, as in a container.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cgroup_root: Option<String>,
@@ -51,6 +54,11 @@ pub struct Observation {
     /// The embedded agent's runs. `None` on Nomad.
     pub records: Option<Vec<RunRecord>>,
     pub processes: Vec<Process>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub engines: Vec<Engine>,
+    /// In the order in which the firewall tries them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub forwards: Vec<Forward>,
     /// Those of the agent's data folder and of its allocation folder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<Disk>,

@@ -22,8 +22,9 @@ impl ProcessTarget {
             Self::Pid(pid) => *pid,
             Self::Finding(id) => {
                 let finding = finding(report, id)?;
-                let orphan = run_of(analysis, finding)
-                    .filter(|run| run.is_orphan() && finding.code != Code::Ambiguous);
+                let orphan = run_of(analysis, finding).filter(|run| {
+                    (run.is_orphan() || run.container.is_some()) && finding.code != Code::Ambiguous
+                });
                 let hint = "`opsctl doctor` gives its next command";
                 let refusal = Refusal::forbidden(format!("{id} is not about an orphan"), hint);
                 orphan.and_then(|run| run.main.or(run.pids().next())).ok_or(refusal)?

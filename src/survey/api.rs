@@ -120,7 +120,10 @@ fn unlisted(observation: &Observation) -> BTreeMap<AllocId, Option<JobName>> {
         let job = variable("NOMAD_NAMESPACE").zip(variable("NOMAD_JOB_ID"));
         (run.task.as_ref(), job.map(|(namespace, id)| (namespace.to_owned(), id.to_owned())))
     });
-    let mut ids: BTreeMap<_, Option<_>> = BTreeMap::new();
+    let pauses = attribution.pause_containers.iter().map(|it| &it.alloc);
+    let networks = pauses.chain(observation.forwards.iter().map(|it| &it.alloc));
+    let networks = networks.filter(|_| observation.agent.is_some());
+    let mut ids: BTreeMap<_, Option<_>> = networks.map(|id| (id.clone(), None)).collect();
     for (task, job) in logmons.chain(runs).filter_map(|(task, job)| Some((task?, job))) {
         let known = ids.entry(task.alloc.clone()).or_default();
         *known = known.take().or(job);

@@ -13,7 +13,9 @@ use std::io;
 use super::Depth;
 use crate::attribute::reading::{self, Shortcut};
 use crate::attribute::{attribute, is_agent, is_helper};
-use crate::model::{FileId, Observation, Pid, Process, ProcessTree, TaskState, redact};
+use crate::model::{
+    ContainerView, FileId, Observation, Pid, Process, ProcessTree, TaskState, redact,
+};
 use crate::os::{self, FolderFinder, HoldingsReader};
 
 /// Where the costly fields come from.
@@ -51,6 +53,20 @@ impl Kernel {
         Ok(())
     }
 
+    fn add_container_view(process: &mut Process) -> io::Result<()> {
+        if !process.leads_session() || process.containers().next().is_none() {
+            return Ok(());
+        }
+        let has_network = match os::interfaces(process.readable_id()) {
+            Err(error) if os::is_gone_or_hidden(&error) => return Ok(()),
+            names => names?.iter().any(|name| !reading::is_in_every_network(name)),
+        };
+        let mut mounts = os::mount_sources(process.readable_id())?;
+        mounts.retain(|mount| reading::may_be_task_mount(&mount.path));
+        process.container = Some(Box::new(ContainerView { mounts, has_network }));
+        Ok(())
+    }
+
     /// `None` if there is no such folder or it cannot be read, which leaves its owner open.
     fn folder_at_agents_path(&mut self, process: &Process) -> Option<FileId> {
         let mount = process.namespaces?.mount;
@@ -71,6 +87,7 @@ impl Source for Kernel {
             redact(&mut process.command);
         }
         Self::add_namespaces(process)?;
+        Self::add_container_view(process)?;
         let pid = process.readable_id();
         for mut output in std::mem::take(&mut process.outputs) {
             if let Some(folder) = reading::allocation_folder_of(&output.path) {

@@ -17,6 +17,8 @@ pub struct Target {
     pub settings: Settings,
     /// A user, by name or number, who may run the agent besides root and the current one.
     pub agent_user: Option<String>,
+    /// The socket of the container engine, if it is not to be found from the agent's settings.
+    pub engine: Option<String>,
 }
 
 impl Target {

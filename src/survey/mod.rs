@@ -3,6 +3,7 @@
 mod api;
 mod candidates;
 mod connect;
+mod containers;
 mod jobs;
 mod locality;
 mod pid_file;

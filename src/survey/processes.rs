@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use super::candidates::{Kernel, Reader};
+use super::containers;
 use super::locality::{self, Place};
 use crate::model::{Locality, Observation, Pid, Platform, Process, Unchecked};
 use crate::os;
@@ -23,17 +24,28 @@ pub enum Depth {
     Everyone,
 }
 
-/// `place` is `None` if no agent was named or found.
-pub(super) fn read(observation: &mut Observation, place: io::Result<Option<Place>>, depth: Depth) {
-    if let Err(error) = place.and_then(|place| try_read(observation, place, depth)) {
+/// `place` is `None` if no agent was named or found. `engine` is the socket that was named, if one was.
+pub(super) fn read(
+    observation: &mut Observation,
+    place: io::Result<Option<Place>>,
+    depth: Depth,
+    engine: Option<&str>,
+) {
+    if let Err(error) = place.and_then(|place| try_read(observation, place, depth, engine)) {
         // Half of the evidence could make an orphan of a healthy process.
         (observation.processes, observation.locality) = (Vec::new(), Locality::Unproven);
+        observation.engines.clear();
         let reason = format!("cannot read the kernel's tables: {error}");
         observation.unchecked.push(Unchecked::gap("this host's processes", reason));
     }
 }
 
-fn try_read(observation: &mut Observation, place: Option<Place>, depth: Depth) -> io::Result<()> {
+fn try_read(
+    observation: &mut Observation,
+    place: Option<Place>,
+    depth: Depth,
+    engine: Option<&str>,
+) -> io::Result<()> {
     let is_elsewhere = matches!(place, Some(Place::Elsewhere));
     let mut processes = if is_elsewhere { Vec::new() } else { os::process_table()? };
     observation.host = os::host()?;
@@ -79,6 +91,8 @@ fn try_read(observation: &mut Observation, place: Option<Place>, depth: Depth) -
     }
     observation.processes = processes;
     super::storage::read(observation);
+    containers::find_engines(observation, engine)?;
+    containers::read_forwards(observation);
     read_tasks(observation, reader)
 }
 

@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::attribute::{attribute, is_agent, is_helper, reading};
-use crate::model::{Observation, Problem, ProcessTree, Snapshot};
+use crate::model::{EngineAnswer, Observation, Problem, ProcessTree, Snapshot};
 use crate::os;
 
 const FORMAT: u32 = 1;
@@ -66,6 +66,13 @@ fn without_private_details(mut observation: Observation) -> Observation {
         if let Some(holdings) = process.holdings.as_mut().filter(|_| !is_agent) {
             (holdings.program, holdings.sockets) = Default::default();
             holdings.directory.take_if(|_| !may_be_task);
+        }
+    }
+    for engine in &mut observation.engines {
+        if let EngineAnswer::Listed(containers) = &mut engine.answer {
+            for unrelated in containers.iter_mut().filter(|it| it.label.is_none()) {
+                (unrelated.name, unrelated.image) = Default::default();
+            }
         }
     }
     let users: HashSet<_> = observation.processes.iter().map(|process| process.user).collect();

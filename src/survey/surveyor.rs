@@ -1,5 +1,5 @@
-//! Makes one observation: asks the API, reads the OS, then asks the API about the allocations that
-//! only the OS has shown.
+//! Makes one observation: asks the API, reads the OS, asks the container engine if there is a reason
+//! to, then asks the API about the allocations that only those two have shown.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::api::{self, Deadline};
-use super::{Depth, Target, locality, processes};
+use super::{Depth, Target, containers, locality, processes};
 use crate::client::{Address, Client};
 use crate::model::{Locality, Observation, Problem, Unchecked};
 
@@ -33,6 +33,10 @@ impl Surveyor {
     /// Stops waiting for the API and for `/proc` this long from now.
     pub fn give_up_after(&mut self, limit: Duration) {
         self.deadline = Deadline(Instant::now().checked_add(limit));
+    }
+
+    pub(crate) fn request_timeout(&self) -> Duration {
+        self.target.settings.timeout
     }
 
     /// The agent is searched for once; later calls use the same one.
@@ -71,10 +75,10 @@ impl Surveyor {
         }
         let place = client.as_ref().map(locality::place_of).transpose();
         let mut api_only = observation.clone();
-        let depth = self.depth;
+        let (depth, engine) = (self.depth, self.target.engine.clone());
         // Reading /proc can block on a process that is stuck in the kernel.
         let reading = tokio::task::spawn_blocking(move || {
-            processes::read(&mut observation, place, depth);
+            processes::read(&mut observation, place, depth, engine.as_deref());
             observation
         });
         let limit =
@@ -87,6 +91,8 @@ impl Surveyor {
                 api_only
             }
         };
+        containers::ask_engines(&mut observation, self.target.settings.timeout, self.deadline)
+            .await;
         match (&client, &observation.node, &self.server) {
             _ if observation.locality == Locality::Remote => {}
             (Some(client), Some(_), _) => {

@@ -202,7 +202,8 @@ impl Node<'_> {
             };
             Some((advice, format!("the executor of {name} {trouble}; no agent can reattach to it")))
         });
-        let held = runs.iter().filter(|run| run.supervision == Supervision::Supervised).count();
+        let held = runs.iter().filter(|run| run.supervision == Supervision::Supervised);
+        let held = held.filter(|run| run.executor.is_some()).count();
         Ok(or_passed(troubles.collect(), format!("{} can be reattached", count(held, "executor"))))
     }
 

@@ -163,7 +163,8 @@ impl<'a> BeforeAndAfter<'a> {
         let Some(status) = successor.task(&task.name) else {
             return classified(Finished, "its job no longer has this task");
         };
-        let (is_same, is_alive) = if task.has_executor() {
+        let is_seen = [self.before, self.now].iter().all(|it| it.observation.can_check(task));
+        let (is_same, is_alive) = if is_seen {
             let main = main_of(self.now, &TaskRef::of(successor, task));
             (main.zip(was).is_some_and(|(main, was)| main.is(&was)), main.is_some())
         } else {
@@ -173,7 +174,7 @@ impl<'a> BeforeAndAfter<'a> {
         let last_event = status.events.iter().rfind(|event| event.kind != "Started");
         let last_event = last_event.map(|event| format!("{}: {}", event.kind, event.message));
         if is_same {
-            let detail = if task.has_executor() { "" } else { "according to the API" };
+            let detail = if is_seen { "" } else { "according to the API" };
             classified(SameProcess, detail)
         } else if is_alive {
             let what = match last_event.filter(|_| successor.id == old.id) {

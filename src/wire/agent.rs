@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::lenient::{nonempty, or_default};
-use crate::model::{self, AgentKind, NodeId, duration};
+use super::plugin::{Plugin, engine_settings};
+use crate::model::{self, AgentKind, EngineKind, NodeId, duration};
 
 /// A client sends a heartbeat only once its TTL has passed, and by default the servers wait this
 /// much longer for it.
@@ -34,6 +35,8 @@ struct Config {
     data_dir: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     client: Client,
+    #[serde(default, deserialize_with = "or_default")]
+    plugins: Vec<Plugin>,
     #[serde(rename = "ACL")]
     acl: Option<Acl>,
     #[serde(default)]
@@ -54,6 +57,7 @@ struct Version {
 #[serde(default, rename_all = "PascalCase")]
 struct Client {
     alloc_dir: Option<String>,
+    bridge_network_name: Option<String>,
     cgroup_parent: Option<String>,
     max_kill_timeout: Option<String>,
     drain: Option<Drain>,
@@ -92,8 +96,13 @@ impl From<AgentSelf> for model::Agent {
         let data_dir = nonempty(config.data_dir);
         let default_alloc_dir =
             || Some(format!("{}/alloc", data_dir.as_ref()?.trim_end_matches('/')));
+        let is_nomad = opsctl.is_none();
+        let engines = EngineKind::ALL.into_iter().filter(|_| is_nomad);
+        let bridge = nonempty(config.client.bridge_network_name).unwrap_or("nomad".to_owned());
         Self {
-            kind: if opsctl.is_some() { AgentKind::Embedded } else { AgentKind::Nomad },
+            kind: if is_nomad { AgentKind::Nomad } else { AgentKind::Embedded },
+            engines: engines.map(|kind| engine_settings(kind, &config.plugins)).collect(),
+            bridge: is_nomad.then_some(bridge),
             state_error: opsctl.and_then(|it| it.state_error),
             version,
             alloc_dir: nonempty(config.client.alloc_dir).or_else(default_alloc_dir),

@@ -9,10 +9,14 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde_json::Value;
 
 use super::lenient::{from_nanos, nonempty, or_default, set_time};
+use super::plugin::discards_logs;
 use crate::model::job::{RestartMode, RestartPolicy};
-use crate::model::{self, AllocId, ClientStatus, DesiredStatus, NodeId, Scheduler, StopPolicy};
+use crate::model::{
+    self, AllocId, ClientStatus, DesiredStatus, EngineKind, NodeId, Scheduler, StopPolicy,
+};
 
 /// The key in a job's `Meta` under which `adopt` lists the identities that the job keeps.
 pub(crate) const ADOPTED: &str = "opsctl_adopted";
@@ -108,6 +112,10 @@ impl Network {
     pub(super) fn is_isolated(&self) -> bool {
         !matches!(self.mode.as_deref(), None | Some("" | "host"))
     }
+
+    fn uses_cni(&self) -> bool {
+        self.is_isolated() && self.mode.as_deref() != Some("none")
+    }
 }
 
 #[derive(Deserialize)]
@@ -170,6 +178,19 @@ struct Task {
     lifecycle: Option<Lifecycle>,
     resources: Option<Resources>,
     restart_policy: Option<Restart>,
+    log_config: Option<LogConfig>,
+    config: Option<DriverConfig>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct LogConfig {
+    disabled: Option<bool>,
+}
+
+#[derive(Deserialize)]
+struct DriverConfig {
+    logging: Option<Value>,
 }
 
 #[derive(Default, Deserialize)]
@@ -274,6 +295,7 @@ impl From<Allocation> for model::Allocation {
             ports: ports.iter().map(|port| port.value).collect(),
             port_mappings: ports.into_iter().map(Into::into).collect(),
             has_own_network: networks.iter().flatten().any(Network::is_isolated),
+            has_cni_network: networks.iter().flatten().any(Network::uses_cni),
             tasks,
             adopted_from: meta.opsctl_adopted_from.and_then(|it| serde_json::from_str(&it).ok()),
             adopted: adopted.split(' ').filter_map(|identity| identity.parse().ok()).collect(),
@@ -282,7 +304,10 @@ impl From<Allocation> for model::Allocation {
 }
 
 fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::TaskStatus {
-    let usual = StopPolicy::default();
+    let usual = EngineKind::of_driver(&task.driver)
+        .map_or_else(StopPolicy::default, |_| StopPolicy::FOR_CONTAINERS);
+    let signal = task.kill_signal.and_then(|name| name.parse().ok());
+    let logging = task.config.and_then(|config| config.logging);
     let memory_mb = |resources: Resources| {
         let ceiling = resources.memory_max_mb.and_then(|mb| u64::try_from(mb).ok());
         resources.memory_mb.max(ceiling)
@@ -303,9 +328,12 @@ fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::Ta
         is_sidecar: task.lifecycle.as_ref().is_some_and(|it| it.sidecar == Some(true)),
         hook: task.lifecycle.and_then(|lifecycle| nonempty(lifecycle.hook)),
         stop: StopPolicy {
-            signal: task.kill_signal.and_then(|name| name.parse().ok()).unwrap_or(usual.signal),
+            signal: signal.unwrap_or(usual.signal),
             timeout: task.kill_timeout.map_or(usual.timeout, Duration::from_nanos),
         },
+        has_kill_signal: signal.is_some(),
+        discards_logs: task.log_config.is_some_and(|it| it.disabled == Some(true))
+            || logging.is_some_and(|it| discards_logs(&it)),
         restart: task.restart_policy.map(Into::into),
         shutdown_delay: group_delay + Duration::from_nanos(task.shutdown_delay.unwrap_or(0)),
         memory_mb: task.resources.and_then(memory_mb).unwrap_or(0),

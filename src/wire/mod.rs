@@ -3,9 +3,11 @@
 pub mod agent;
 pub mod allocation;
 pub mod cluster;
+pub(crate) mod engine;
 pub(crate) mod features;
 pub mod job;
 mod lenient;
 pub mod node;
 pub(crate) mod placement;
+mod plugin;
 pub mod rollout;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::lenient::{nonempty, or_default, set_time};
-use crate::model::{self, DrainStatus, NodeId};
+use crate::model::{self, DrainStatus, EngineKind, NodeId};
 
 /// The key in a drain's `Meta` under which `drain` leaves what `drain --undo` needs.
 pub(crate) const WAS_ELIGIBLE: &str = "opsctl_was_eligible";
@@ -23,6 +23,14 @@ pub struct Node {
     scheduling_eligibility: String,
     drain_strategy: Option<DrainStrategy>,
     last_drain: Option<LastDrain>,
+    #[serde(default, deserialize_with = "or_default")]
+    drivers: BTreeMap<String, Driver>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Driver {
+    detected: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -44,7 +52,9 @@ struct LastDrain {
 
 impl From<Node> for model::Node {
     fn from(wire: Node) -> Self {
+        let detected = wire.drivers.iter().filter(|(_, driver)| driver.detected);
         Self {
+            engines: detected.filter_map(|(name, _)| EngineKind::of_driver(name)).collect(),
             id: wire.id,
             name: wire.name,
             status: wire.status,

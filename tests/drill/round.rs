@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use super::faults::Damage;
+use super::faults::{Damage, Fault};
 use super::judge::{Faultless, Judge, Process, Role, Run, Verdict};
 use super::node::{Agent, Node, within};
 use super::operator::{self, Finding, Output, Promise};
@@ -181,6 +181,14 @@ impl Round {
     }
 
     fn cure(&mut self, finding: &Finding) -> Result<(), Breach> {
+        // Nomad restarts a task whose deletion it has missed, and the finding says what to do then.
+        if finding.id.starts_with("unwanted-") && self.cured.contains(&finding.subject) {
+            self.count("agents restarted on advice");
+            let result = Fault::RestartAgent.apply(&mut self.node, &mut self.damage);
+            self.say(format!("a person restarts the agent: {result:?}"));
+            self.judge.forget();
+            return Ok(());
+        }
         self.count("cures followed");
         self.cured.push(finding.subject.clone());
         if self.cured.iter().filter(|it| **it == finding.subject).count() == TOO_MANY_CURES {

@@ -20,7 +20,7 @@ fn words(finding: &Value) -> String {
 }
 
 #[track_caller]
-fn assert_says(finding: &Value, severity: &str, text: &str) {
+pub fn assert_says(finding: &Value, severity: &str, text: &str) {
     assert!(finding["severity"] == severity && words(finding).contains(text), "{finding:#}");
 }
 

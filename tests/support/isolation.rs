@@ -188,10 +188,14 @@ fn run_reaper(name: &str, folder: &Path, sealed: bool) -> ! {
     let mut words = command_line(name);
     // A runner that was started in the background ignores SIGINT, and every task would inherit that.
     words.splice(..0, ["env".to_owned(), "--default-signal".to_owned()]);
+    let engine = super::engine::wrapper(folder);
+    let needs_controllers = !engine.is_empty();
+    words.splice(..0, engine);
     if sealed {
         words.splice(..0, ["bash".to_owned(), SEALED.to_owned()]);
     }
     let child = Command::new(&words[0])
+        .envs(needs_controllers.then_some(("SEALED_CONTAINERS", "1")))
         .args(&words[1..])
         .env(ROLE, "body")
         .stdin(Stdio::null())

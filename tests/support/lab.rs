@@ -103,6 +103,11 @@ impl Lab {
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("LANG", "C.UTF-8");
         command.env("HOME", &self.dir).env("TMPDIR", &self.dir);
         command.env("OPSCTL_AUDIT_LOG", self.dir.join("audit.jsonl"));
+        // Both Nomad and opsctl would otherwise dial the engine of a host that is not sealed.
+        if super::engine::under_test().is_none() {
+            let nowhere = format!("unix://{}/no-engine.sock", self.dir.display());
+            command.env("DOCKER_HOST", &nowhere).env("OPSCTL_ENGINE", &nowhere);
+        }
         command.env("OPSCTL_REQUEST_TIMEOUT", "60s").envs(self.variables.iter().cloned());
         if let Some(user) = self.user {
             command.uid(user).gid(user).env("PATH", "/usr/local/bin:/usr/bin:/bin");

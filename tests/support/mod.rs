@@ -1,5 +1,6 @@
 //! What the end-to-end tests share.
 
+mod engine;
 mod finished;
 mod isolation;
 mod lab;
@@ -11,6 +12,7 @@ mod report;
 mod tasks;
 mod wait;
 
+pub use engine::{Engine, engine_variables, with_engine};
 pub use finished::Finished;
 pub use isolation::{
     SealedHost, alone, isolated, isolated_as_root, repeated_as_root, skip, skip_unless_ci,

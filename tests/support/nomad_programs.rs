@@ -54,7 +54,10 @@ pub fn nomad_variables() -> Result<Vec<Programs>, String> {
     Ok(chosen_programs()?.into_iter().map(|program| vec![(PROGRAM, program)]).collect())
 }
 
-fn with_runs<F: FnOnce(&Lab)>(find: impl FnOnce() -> Result<Vec<Programs>, String>, body: F) {
+pub(super) fn with_runs<F: FnOnce(&Lab)>(
+    find: impl FnOnce() -> Result<Vec<Programs>, String>,
+    body: F,
+) {
     if is_inner() {
         return isolated_with(&[], body);
     }
@@ -105,23 +108,29 @@ pub(super) fn named_by(variable: &str) -> Option<PathBuf> {
 }
 
 fn install(version: &str) -> Result<PathBuf, String> {
+    let hint = |why| format!("{why}; or set {PROGRAM}, or put nomad on PATH");
+    Ok(install_from_conda("nomad", version).map_err(hint)?.join("nomad"))
+}
+
+/// Gives the folder of its programs.
+pub(super) fn install_from_conda(package: &str, version: &str) -> Result<PathBuf, String> {
     let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let prefix = cache.join(format!("nomad-{version}"));
-    let lock = fs::File::create(cache.join("nomad.lock")).unwrap();
+    let prefix = cache.join(format!("{package}-{version}"));
+    let lock = fs::File::create(cache.join("conda.lock")).unwrap();
     lock.lock().unwrap();
     if !prefix.join("installed").exists() {
         let _ = fs::remove_dir_all(&prefix);
         let output = Command::new("micromamba")
             .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
             .arg("--prefix")
-            .args([prefix.as_os_str(), format!("nomad={version}").as_ref()])
+            .args([prefix.as_os_str(), format!("{package}={version}").as_ref()])
             .output()
-            .map_err(|_| format!("no Nomad: set {PROGRAM}, or put nomad or micromamba on PATH"))?;
+            .map_err(|_| format!("no {package}: put micromamba on PATH"))?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr);
-            return Err(format!("micromamba could not install Nomad {version}: {said}"));
+            return Err(format!("micromamba could not install {package} {version}: {said}"));
         }
         fs::write(prefix.join("installed"), "").unwrap();
     }
-    Ok(prefix.join("bin/nomad"))
+    Ok(prefix.join("bin"))
 }

@@ -161,6 +161,7 @@ fn counts(app: &App) -> Vec<Span<'static>> {
         Some(count(live().count(), "allocation")),
         Some(count(runs.len(), "run")),
         Some(count(runs.iter().map(|run| run.members.len()).sum(), "task process")),
+        (!report.tasks_of_other_drivers().is_empty()).then(|| "some tasks unchecked".to_owned()),
         (!report.ignored.is_empty()).then(|| format!("{} ignored", report.ignored.len())),
     ];
     let counts = counts.into_iter().flatten().flat_map(|it| [dot(), plain(it)]);

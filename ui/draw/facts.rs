@@ -127,7 +127,17 @@ fn run(scene: &Scene, id: &RunId, page: &mut Page) {
         (None, Some(pid)) => format!("none; it was pid {pid}"),
         (None, None) => "none".to_owned(),
     };
-    page.field("executor", [executor]);
+    match &run.container {
+        None => page.field("executor", [executor]),
+        Some(container) => {
+            page.field("container", [container.id.as_str()]);
+            page.field("image", container.listed.as_ref().map(|it| &it.image));
+            page.field("shim", container.shim.map(|pid| format!("pid {pid}")));
+            page.field("publishes", Some(list(container.ports())).filter(|it| !it.is_empty()));
+        }
+    }
+    let loggers = scene.report.analysis.attribution.loggers_of(run);
+    page.field("loggers", loggers.map(|it| format!("{} pid {}", it.kind(), it.pid)));
     page.field("processes", Some(list(run.pids())).filter(|pids| !pids.is_empty()));
 }
 

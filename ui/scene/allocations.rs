@@ -183,11 +183,14 @@ fn sum_up_jobs(outline: &mut Outline) {
 
 fn add_run(outline: &mut Outline, analysis: &Analysis, run: &Run, processes: &Outline) {
     let key_of = |pid| analysis.process(pid).map(Key::process);
-    let link = run.main.or_else(|| run.pids().next()).or(run.executor).and_then(key_of);
+    let link = run.main.or_else(|| run.pids().next()).or(run.helpers().next()).and_then(key_of);
     let mut row = Row {
         parent: Some(run.task.as_ref().map_or(NODE, |task| task_of(outline, analysis, run, task))),
         link: link.clone(),
-        name: format!("run {}", run.id),
+        name: match &run.container {
+            Some(container) => format!("container {}", container.id.short()),
+            None => format!("run {}", run.id),
+        },
         note: run.main.map(|pid| format!("pid {pid}")).unwrap_or_default(),
         title: format!("run {} of {}", run.id, analysis.name(run)),
         status: run.supervision.to_string(),

@@ -18,7 +18,7 @@ pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> 
     let analysis = &report.analysis;
     let (tree, attribution) = (analysis.tree(), &analysis.attribution);
     let alerts = alerts(report);
-    let logmons: HashMap<_, _> = attribution.logmons.iter().map(|it| (it.pid, &it.task)).collect();
+    let logmons: HashMap<_, _> = attribution.logmons.iter().map(|it| (it.pid, it)).collect();
     let ours: HashSet<_> = (attribution.pids().chain(alerts.keys().copied()))
         .chain(attribution.disputed.iter().copied())
         .chain(attribution.unproven.iter().map(|(_, pid)| *pid))
@@ -51,10 +51,18 @@ pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> 
             row.words += &format!(" {name} {}", run.id);
             if run.executor == Some(pid) {
                 row.note = format!("executor of {name}");
+            } else if let Some(container) = &run.container {
+                row.words += &format!(" {container}");
+                if container.helpers().any(|it| it == pid) {
+                    let part = if container.shim == Some(pid) { "shim" } else { "port proxy" };
+                    row.note = format!("{part} of {name}, container {}", container.id.short());
+                }
             }
-        } else if let Some(Some(task)) = logmons.get(&pid) {
+        } else if let Some(logmon) = logmons.get(&pid)
+            && let Some(task) = &logmon.task
+        {
             row.link = Some(Key::Task(task.clone()));
-            row.note = format!("logmon of {}", task.name);
+            row.note = format!("{} of {}", logmon.kind(), task.name);
         } else if is_our_launcher || is_agent(process) {
             row.link = Some(Key::Node);
         }

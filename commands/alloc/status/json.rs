@@ -62,11 +62,14 @@ fn task(view: &View, allocation: &Allocation, status: &TaskStatus) -> Value {
 }
 
 fn run(view: &View, run: &Run) -> Value {
+    let loggers = view.report.analysis.attribution.loggers_of(run);
     json!({
         "id": run.id,
         "supervision": run.supervision.to_string(),
         "pid": run.main,
         "executor_pid": run.executor,
+        "container": run.container.as_ref().map(processes::container_json),
+        "loggers": loggers.map(|it| json!({ "kind": it.kind(), "pid": it.pid })).collect::<Value>(),
         "age_seconds": view.observation.host.since(run.began).as_secs(),
     })
 }

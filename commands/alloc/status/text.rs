@@ -1,6 +1,6 @@
 //! `alloc status` for people: a line for each task, or everything about an allocation.
 
-use opsctl::attribute::{Run, TaskRef};
+use opsctl::attribute::{Containerised, Run, TaskRef};
 use opsctl::diagnose::Incident;
 use opsctl::model::text::{count, list, size, span};
 use opsctl::model::{Allocation, Process, TaskStatus};
@@ -81,6 +81,7 @@ fn task(view: &View, allocation: &Allocation, task: &TaskStatus, context: &Conte
     for run in analysis.attribution.runs_of(&TaskRef::of(allocation, task)).rev() {
         let (age, executor) = (span(view.observation.host.since(run.began)), executor(view, run));
         lines.push(format!("  Run {}: {}, {age} old; {executor}", run.id, run.supervision));
+        lines.extend(run.container.as_ref().map(|it| format!("    {}", helpers(view, run, it))));
         let table = processes::table(analysis, run, context.console);
         lines.extend(table.lines().map(|line| format!("    {line}")));
     }
@@ -95,7 +96,20 @@ fn task(view: &View, allocation: &Allocation, task: &TaskStatus, context: &Conte
     console::lines(&lines)
 }
 
+fn helpers(view: &View, run: &Run, container: &Containerised) -> String {
+    let image = container.listed.as_ref().map(|it| format!("image {}", it.image));
+    let ports = Some(list(container.ports())).filter(|it| !it.is_empty());
+    let shim = container.shim.map_or("no shim".to_owned(), |pid| format!("shim pid {pid}"));
+    let loggers = view.report.analysis.attribution.loggers_of(run);
+    let loggers = loggers.map(|it| format!("{} pid {}", it.kind(), it.pid));
+    let facts = image.into_iter().chain(ports.map(|it| format!("publishes {it}")));
+    facts.chain([shim]).chain(loggers).collect::<Vec<_>>().join("; ")
+}
+
 fn executor(view: &View, run: &Run) -> String {
+    if let Some(container) = &run.container {
+        return format!("{container}{}", if container.is_paused() { " is paused" } else { "" });
+    }
     match (run.executor.and_then(|pid| view.report.analysis.process(pid)), run.lost_executor) {
         (Some(Process { identity, state, memory_bytes, .. }), _) => {
             format!("executor pid {} is {state} and uses {}", identity.pid, size(*memory_bytes))

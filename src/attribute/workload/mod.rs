@@ -9,7 +9,8 @@ mod nomad_windows;
 mod other_driver;
 
 pub use self::embedded::is_launcher;
-pub(super) use self::nomad::{is_connected, is_logmon};
+pub(super) use self::nomad::{is_connected, is_docker_logger, is_logmon};
+use super::container::{is_proxy, is_shim};
 use super::evidence::{Evidence, TaskFile};
 use super::scope::Scope;
 use super::{Analysis, Attribution, TaskRef};
@@ -120,9 +121,11 @@ pub fn is_agent(process: &Process) -> bool {
     subcommand(process) == Some("agent")
 }
 
-/// An executor, logmon or launcher, by its command line, which is only a claim.
+/// An executor, logger, launcher, shim or proxy, by its command line, which is only a claim.
 pub fn is_helper(process: &Process) -> bool {
     is_logmon(process)
         || is_launcher(process)
+        || is_shim(process)
+        || is_proxy(process)
         || ALL.iter().any(|workload| workload.executor(process).is_some())
 }

@@ -1,4 +1,4 @@
-//! Nomad's `raw_exec` and `exec` tasks on Linux.
+//! The tasks that run under Nomad's executor on Linux: `raw_exec`, `exec`, `java` and `qemu`.
 
 use super::{Workload, executor_argument, is_detached_group_leader, nomad_cgroup, subcommand};
 use crate::attribute::evidence::{Evidence, Owner, TaskFile, claimed_task, task_ref};
@@ -11,10 +11,11 @@ pub(super) struct Nomad;
 
 impl Workload for Nomad {
     /// `DIR/ALLOC/TASK/executor.out`, or in `DIR/ALLOC/alloc/logs`: `.TASK.stdout.fifo`, which the
-    /// task writes, and `TASK.stdout.0`, which its logmon writes.
+    /// task writes, and `TASK.stdout.0`, which its logmon writes. `qemu` calls the first
+    /// `TASK-executor.out`.
     fn task_file(&self, path: &str) -> Option<TaskFile> {
         let (folder, file) = path.rsplit_once('/')?;
-        let (alloc_folder, task, is_output) = if file == "executor.out" {
+        let (alloc_folder, task, is_output) = if file.ends_with("executor.out") {
             let (alloc_folder, task) = folder.rsplit_once('/')?;
             (alloc_folder, task, false)
         } else {
@@ -94,15 +95,19 @@ impl Workload for Nomad {
 
 pub(super) fn tasks_without_cgroup(analysis: &Analysis) -> Vec<&str> {
     let runs = analysis.attribution.runs.iter();
-    runs.filter(|run| run.supervision == Supervision::Supervised)
+    runs.filter(|run| run.supervision == Supervision::Supervised && run.container.is_none())
         .filter(|run| run.main.is_some_and(|main| analysis.task_cgroup(main).is_none()))
         .filter_map(|run| Some(&*run.task.as_ref()?.name))
         .collect()
 }
 
-/// By its command line, which is only a claim.
+/// A logmon or a docker_logger, by its command line, which is only a claim.
 pub(in crate::attribute) fn is_logmon(process: &Process) -> bool {
-    subcommand(process) == Some("logmon") && process.command.len() == 2
+    matches!(subcommand(process), Some("logmon" | "docker_logger")) && process.command.len() == 2
+}
+
+pub(in crate::attribute) fn is_docker_logger(process: &Process) -> bool {
+    subcommand(process) == Some("docker_logger")
 }
 
 /// Whether anybody is connected to a helper's plugin socket, which only its agent does.
@@ -128,6 +133,7 @@ mod tests {
             ("alloc/logs/.web.v2.stderr.fifo", true),
             ("alloc/logs/web.v2.stdout.0", false),
             ("web.v2/executor.out", false),
+            ("web.v2/web.v2-executor.out", false),
         ] {
             let (task, alloc_dir) = (task_ref(ALLOC, "web.v2").unwrap(), "/a b".to_owned());
             let found = Nomad.task_file(&format!("/a b/{ALLOC}/{file}"));

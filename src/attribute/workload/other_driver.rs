@@ -1,5 +1,5 @@
-//! Nomad's tasks under a driver that has no executor, such as Docker. They are shown, by their own
-//! word, and never judged.
+//! Nomad's tasks under a driver that has neither an executor nor a known engine. They are shown, by
+//! their own word, and never judged.
 
 use super::Workload;
 use crate::attribute::Link;
@@ -19,7 +19,7 @@ impl Workload for OtherDriver {
     /// The first process of a container leads a session.
     fn must_inspect(&self, observation: &Observation, tree: &ProcessTree) -> Vec<Pid> {
         let live = observation.listed().iter().filter(|it| !it.client_status.is_finished());
-        let has_any = live.flat_map(|it| &it.tasks).any(|task| !task.has_executor());
+        let has_any = live.flat_map(|it| &it.tasks).any(|task| !observation.can_check(task));
         let leaders = tree.processes().iter().filter(|it| has_any && it.leads_session());
         leaders.map(Process::pid).collect()
     }

@@ -58,12 +58,23 @@ impl FolderFinder {
 
 /// The file that a path names for this process, which may be in a container.
 pub fn file_id_for(pid: Pid, path: &str) -> io::Result<FileId> {
+    identify(&refer_for(pid, path)?)
+}
+
+/// The id of the mount that holds that file, and its path with links resolved.
+pub(super) fn mounted_path(pid: Pid, path: &str) -> io::Result<(u64, String)> {
+    let file = refer_for(pid, path)?;
+    let resolved = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    Ok((mount_of(&file)?, resolved.to_string_lossy().into_owned()))
+}
+
+fn refer_for(pid: Pid, path: &str) -> io::Result<OwnedFd> {
     if namespaces(pid)?.mount == namespaces(Pid(std::process::id()))?.mount {
-        return identify(&refer(path)?);
+        return refer(path);
     }
     // Without the flag, an absolute link on the way would lead back out of the container.
     let root = refer(&format!("/proc/{pid}/root"))?;
-    identify(&rustix::fs::openat2(root, path, REFER, Mode::empty(), ResolveFlags::IN_ROOT)?)
+    Ok(rustix::fs::openat2(root, path, REFER, Mode::empty(), ResolveFlags::IN_ROOT)?)
 }
 
 pub(super) fn open_file_id(pid: Pid, descriptor: u32) -> io::Result<FileId> {

@@ -143,6 +143,12 @@ impl HoldingsReader {
     }
 }
 
+/// One variable of the environment that a process was started with.
+pub(crate) fn variable(pid: Pid, name: &str) -> io::Result<Option<String>> {
+    let entries = Folder::of(pid)?.entries("environ", ENVIRONMENT_LIMIT)?;
+    Ok(entries.iter().find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.to_owned())))
+}
+
 /// Whether a TCP or UDP socket of this network namespace has the port. In doubt, one has.
 pub fn is_port_taken(number: u16) -> bool {
     [Protocol::Tcp, Protocol::Udp].into_iter().any(|kind| {

@@ -2,8 +2,9 @@
 
 use std::{fs, io};
 
+use super::folders::mounted_path;
 use super::table::is_gone_or_hidden;
-use crate::model::Pid;
+use crate::model::{MountSource, Pid};
 
 /// A line of `mountinfo`.
 pub(super) struct Mount {
@@ -40,6 +41,27 @@ fn unescape(path: &str) -> String {
 
 pub(crate) fn mount_points(pid: Pid) -> io::Result<Vec<String>> {
     Ok(mounts(pid)?.into_iter().map(|mount| mount.point).collect())
+}
+
+/// What is mounted in this process's mount namespace.
+pub(crate) fn mount_sources(pid: Pid) -> io::Result<Vec<MountSource>> {
+    let source = |Mount { device, root, .. }| {
+        let path = root.trim_end_matches("//deleted").to_owned();
+        MountSource { device, is_deleted: path != root, path }
+    };
+    Ok(mounts(pid)?.into_iter().map(source).collect())
+}
+
+/// What a mount of the folder that this process finds at `path` would show as its source.
+pub(crate) fn mount_source(pid: Pid, path: &str) -> io::Result<MountSource> {
+    let (id, path) = mounted_path(pid, path)?;
+    let source = |mount: Mount| {
+        let inside = path.strip_prefix(mount.point.trim_end_matches('/'))?;
+        let path = format!("{}{inside}", mount.root.trim_end_matches('/'));
+        Some(MountSource { device: mount.device, path, is_deleted: false })
+    };
+    let mount = mounts(pid)?.into_iter().find(|mount| mount.id == id);
+    mount.and_then(source).ok_or_else(|| io::ErrorKind::NotFound.into())
 }
 
 /// The cgroup that is mounted as the root of Nomad's hierarchy for this process, unless that is the

@@ -1,12 +1,14 @@
-//! Stubs for what only Linux has: cgroups, systemd units, Unix sockets, and a view of other
-//! processes' open files. No observation on Windows contains them, so no plan acts on them.
+//! Stubs for what only Linux has: cgroups, containers, systemd units, Unix sockets, and a view of
+//! other processes' open files. No observation on Windows contains them, so no plan acts on them.
 
 use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::path::Path;
 
-use crate::model::{CgroupPath, FileId, Identity, Namespaces, Pid, Process, Unit};
+use crate::model::{
+    CgroupPath, FileId, Forward, Identity, MountSource, Namespaces, Pid, Process, Unit,
+};
 
 fn unsupported<T>(what: &str) -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, format!("Windows has no {what}")))
@@ -58,6 +60,26 @@ pub fn file_id_for(_: Pid, _path: &str) -> io::Result<FileId> {
 
 pub(crate) fn mount_points(_: Pid) -> io::Result<Vec<String>> {
     Ok(Vec::new())
+}
+
+pub(crate) fn mount_source(_: Pid, _path: &str) -> io::Result<MountSource> {
+    unsupported("table of mounts")
+}
+
+pub(crate) fn mount_sources(_: Pid) -> io::Result<Vec<MountSource>> {
+    unsupported("table of mounts")
+}
+
+pub(crate) fn interfaces(_: Pid) -> io::Result<Vec<String>> {
+    unsupported("network namespaces")
+}
+
+pub(crate) fn forwards() -> io::Result<Vec<Forward>> {
+    unsupported("iptables")
+}
+
+pub(crate) fn variable(_: Pid, _name: &str) -> io::Result<Option<String>> {
+    unsupported("engine for an agent's variables to name")
 }
 
 pub(crate) fn empty_cgroups(_: &CgroupPath, _: impl Fn(&str) -> bool) -> io::Result<Vec<String>> {

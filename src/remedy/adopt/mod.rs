@@ -40,9 +40,21 @@ impl Adopt {
         if !self.command.is_empty() {
             plan.command.extend(["--".to_owned()].into_iter().chain(self.command.clone()));
         }
+        if let Some(container) = run.filter(|it| it.is_stray()).and_then(|it| it.container.as_ref())
+        {
+            return Err(Refusal::forbidden(
+                format!(
+                    "pid {pid} belongs to {container}, and a container cannot be adopted: Nomad takes \
+                     one back only for its own allocation, and its collector removes any other"
+                ),
+                "leave it until a new allocation serves, then end it with `opsctl reap`",
+            ));
+        }
+        let mut pauses = analysis.attribution.pause_containers.iter();
         let mut ambiguous = analysis.attribution.ambiguous.iter().flat_map(|it| &it.members);
         let why_not = match run {
             _ if is_helper(process) => Some("a helper of an agent"),
+            _ if pauses.any(|it| it.pids.contains(&pid)) => Some("part of a pause container"),
             _ if ambiguous.any(|it| it.pid == pid) => Some("perhaps part of a healthy run"),
             Some(run) if !run.is_stray() => {
                 plan.left_alone

@@ -32,7 +32,8 @@ pub(in crate::remedy) async fn apply(
     for victim in victims {
         progress(format!("ending {}", victim.name).into());
         let analysis = Analysis::new(surveyor.observe().await);
-        if !analysis.observation.is_local() && victim.executor.is_none() {
+        let needs_no_agent = victim.executor.is_some() || victim.network_of.is_some();
+        if !analysis.observation.is_local() && !needs_no_agent {
             let hint = "run it again once the agent is back";
             return Err(Abort::new(Ending::Unverified, "the agent has gone away", hint));
         }
@@ -41,7 +42,7 @@ pub(in crate::remedy) async fn apply(
             continue;
         }
         let mut reaping = Reaping::new(victim, analysis);
-        let ended = reaping.run(surveyor, progress).await;
+        let ended = reaping.end(surveyor, progress).await;
         outcome.changed |= reaping.has_signalled;
         outcome.killed.extend(reaping.killed());
         ended?;
@@ -65,6 +66,9 @@ fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static s
     let runs = || alive.iter().filter_map(|process| analysis.attribution.run_of(process.pid()));
     if alive.is_empty() {
         Ok(Some("it has ended by itself"))
+    } else if let Some(alloc) = &victim.network_of {
+        let mut tasks = analysis.attribution.runs.iter().filter_map(|run| run.task.as_ref());
+        Ok(tasks.any(|task| task.alloc == *alloc).then_some("a task still needs its network"))
     } else if victim.executor.is_some() {
         let is_unwanted =
             runs().next().is_some() && runs().all(|run| unwanted::may_be_ended(analysis, run));
@@ -91,6 +95,8 @@ struct Reaping<'a> {
     /// Set from a SIGSTOP until the SIGKILL that follows it.
     freezer: Option<Freezer>,
     has_signalled: bool,
+    /// The engine had to kill the container.
+    was_killed: bool,
     refusals: BTreeMap<Pid, io::Error>,
     /// On Windows, the processes that can only be killed, and why.
     unasked: BTreeMap<Pid, io::Error>,
@@ -105,12 +111,39 @@ impl<'a> Reaping<'a> {
             tracker: Tracker::new(victim, analysis),
             freezer: None,
             has_signalled: false,
+            was_killed: false,
             refusals: BTreeMap::new(),
             unasked: BTreeMap::new(),
         }
     }
 
-    async fn run(
+    async fn end(
+        &mut self,
+        surveyor: &mut Surveyor,
+        progress: OnProgress<'_>,
+    ) -> Result<(), Abort> {
+        let Some(container) = &self.victim.container else {
+            return Ok(self.signal_members(surveyor, progress).await?);
+        };
+        if container.is_stuck {
+            self.signal_members(surveyor, progress).await?;
+        }
+        // A request that gets no answer may still have its effect.
+        self.has_signalled = true;
+        self.was_killed = container.apply(self.victim.stop, surveyor.request_timeout()).await?;
+        let start = Instant::now();
+        self.tracker.scan(surveyor).await?;
+        while !self.tracker.alive.is_empty() && start.elapsed() < KILL_TIMEOUT {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            self.tracker.scan(surveyor).await?;
+        }
+        if self.tracker.alive.is_empty() {
+            self.end_helpers(surveyor).await?;
+        }
+        Ok(())
+    }
+
+    async fn signal_members(
         &mut self,
         surveyor: &mut Surveyor,
         progress: OnProgress<'_>,
@@ -183,6 +216,7 @@ impl<'a> Reaping<'a> {
     fn killed(&self) -> Vec<ProcessSummary> {
         let killed = self.termination.killed().filter(|it| !self.refusals.contains_key(&it.pid));
         let killed = killed.filter_map(|it| self.tracker.known.get(&it.pid));
+        let killed = killed.chain(self.tracker.known.values().filter(|_| self.was_killed));
         ProcessSummary::of(&self.tracker.analysis, killed)
     }
 
@@ -211,6 +245,9 @@ impl<'a> Reaping<'a> {
             outcome.notes.push(format!("ended {}: {}", count(ended, "process"), groups.join("; ")));
         }
         if survivors.is_empty() {
+            let removed =
+                self.victim.container.iter().map(|it| format!("removed {}", it.container));
+            outcome.notes.extend(removed);
             outcome.notes.extend(self.tracker.freed());
         }
     }

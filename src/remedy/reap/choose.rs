@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use super::{Selection, Victim};
-use crate::attribute::{Analysis, Run, Supervision, Wanted, is_agent};
+use crate::attribute::{Analysis, PauseContainer, Run, Supervision, Wanted, is_agent};
 use crate::diagnose::{Report, unwanted};
 use crate::model::text::{count, shell_words};
 use crate::model::{Code, Finding, Locality, Pid, Process, RunStanding, UserId};
@@ -25,7 +25,24 @@ pub(super) fn choose(selection: &Selection, report: &Report) -> Result<Choice, R
     // Several findings can name the same processes.
     let mut seen = HashSet::new();
     victims.retain(|victim| victim.identities().filter(|&&it| seen.insert(it)).count() > 0);
+    add_pause_containers(&mut victims, &report.analysis);
     Ok((victims, left_alone))
+}
+
+/// A pause container goes last, and only if no task of its allocation is left to need its network.
+fn add_pause_containers(victims: &mut Vec<Victim>, analysis: &Analysis) {
+    let chosen: HashSet<_> = victims.iter().filter_map(|victim| victim.run.clone()).collect();
+    // Once its tasks have gone, nothing may prove any more whose it is. So it cannot wait for later.
+    let is_freed = |pause: &&PauseContainer| {
+        let is_its = |run: &&Run| run.task.as_ref().is_some_and(|it| it.alloc == pause.alloc);
+        let mut runs = analysis.attribution.runs.iter().filter(is_its).peekable();
+        pause.is_proved
+            && analysis.is_over(&pause.alloc)
+            && runs.peek().is_some()
+            && runs.all(|run| chosen.contains(&run.id))
+    };
+    let freed = analysis.attribution.pause_containers.iter().filter(is_freed);
+    victims.extend(freed.map(|pause| Victim::of_pause(analysis, pause)));
 }
 
 /// Whether the finding is about a stray run or a leaked helper.
@@ -90,9 +107,9 @@ fn by_finding(finding: &Finding, report: &Report) -> Result<Victim, Refusal> {
                 "if you are sure that it is not the healthy run's, use `opsctl reap --pid {pid}`"
             ),
         )),
-        (Code::LeakedHelper, _, Some(&pid)) => Ok(Victim::of_helper(analysis, pid)),
+        (Code::LeakedHelper, _, Some(&pid)) => of_helper(analysis, pid),
         (Code::Unwanted, Some(run), _) if unwanted::may_be_ended(analysis, run) => {
-            Ok(Victim::of_unwanted(analysis, run))
+            confirmed_by_engine(run, report).map(|()| Victim::of_unwanted(analysis, run))
         }
         (Code::Unwanted, ..) => Err(Refusal::forbidden(
             format!("{id}: without its agent, nothing proves that this run is over and replaced"),
@@ -119,7 +136,7 @@ fn by_pid(pid: Pid, report: &Report) -> Result<Victim, Refusal> {
             let parent = process.parent;
             refuse(&format!("has ended; its parent, pid {parent}, has not collected it"), &explain)
         }
-        _ if has(Code::LeakedHelper) => Ok(Victim::of_helper(analysis, pid)),
+        _ if has(Code::LeakedHelper) => of_helper(analysis, pid),
         (_, Some(family)) if has(Code::Ambiguous) => Ok(Victim::of_ambiguous(analysis, family)),
         (Some(run), _) if is_confirmed_stray(run, report) => of_run(run, report),
         (Some(run), _) if run.is_stray() => {
@@ -150,7 +167,25 @@ fn of_run(run: &Run, report: &Report) -> Result<Victim, Refusal> {
     if !analysis.is_judged(run) {
         return Err(Refusal::blind(report));
     }
-    Ok(Victim::of_run(analysis, run))
+    confirmed_by_engine(run, report).map(|()| Victim::of_run(analysis, run))
+}
+
+fn confirmed_by_engine(run: &Run, report: &Report) -> Result<(), Refusal> {
+    match &run.container {
+        Some(container) if container.listed.is_none() => Err(Refusal::blind(report)),
+        _ => Ok(()),
+    }
+}
+
+fn of_helper(analysis: &Analysis, pid: Pid) -> Result<Victim, Refusal> {
+    match analysis.attribution.pause_containers.iter().find(|it| it.pids.contains(&pid)) {
+        None => Ok(Victim::of_helper(analysis, pid)),
+        Some(pause) if pause.is_proved => Ok(Victim::of_pause(analysis, pause)),
+        Some(pause) => Err(Refusal::forbidden(
+            format!("nothing proves that this agent started {}", pause.container),
+            format!("if no other client did, run `docker rm -f {}`", pause.container.id.short()),
+        )),
+    }
 }
 
 fn unprotected(victim: Victim, analysis: &Analysis) -> Result<Victim, Refusal> {

@@ -2,6 +2,7 @@
 
 mod apply;
 mod choose;
+mod container;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -130,7 +131,13 @@ fn signals(victim: &Victim, stop: StopPolicy, analysis: &Analysis) -> String {
 fn step(victim: &Victim, analysis: &Analysis) -> String {
     let pids = |identities: &[Identity]| list(identities.iter().map(|it| it.pid));
     let mut moves = Vec::new();
-    if !victim.members.is_empty() {
+    let (stuck, ordinary) = match &victim.container {
+        Some(it) if it.is_stuck => (Some(it), None),
+        other => (None, other.as_ref()),
+    };
+    if let Some(container) = ordinary {
+        moves.push(container.step(victim.stop));
+    } else if !victim.members.is_empty() {
         moves.push(match victim.stop.filter(|stop| stop.signal != Signal::Kill) {
             Some(stop) => signals(victim, stop, analysis),
             None => format!("SIGKILL to {}", pids(&victim.members)),
@@ -139,5 +146,6 @@ fn step(victim: &Victim, analysis: &Analysis) -> String {
     if !victim.helpers.is_empty() {
         moves.push(format!("SIGKILL to helper {}", pids(&victim.helpers)));
     }
+    moves.extend(stuck.map(|container| container.step(victim.stop)));
     format!("end {}: {}", victim.name, moves.join(", then "))
 }

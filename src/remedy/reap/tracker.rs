@@ -108,10 +108,12 @@ impl<'a> Tracker<'a> {
         let holder = |holds: &dyn Fn(&Process) -> bool| {
             self.analysis.observation.processes.iter().find(|it| holds(it)).map(Process::pid)
         };
-        let ports = self.known.values().flat_map(Process::host_ports).map(|port| {
-            let holder = holder(&|it| it.host_ports().contains(port));
-            status(format!("port {port}"), holder, os::is_port_taken(port.number()))
-        });
+        let published = self.victim.container.iter().flat_map(|it| it.container.ports());
+        let ports =
+            self.known.values().flat_map(Process::host_ports).chain(published).map(|port| {
+                let holder = holder(&|it| it.host_ports().contains(port));
+                status(format!("port {port}"), holder, os::is_port_taken(port.number()))
+            });
         let held = |lock: &&Lock| lock.state != LockState::Waiting;
         let locks = self.known.values().flat_map(Process::locks).filter(held).map(|lock| {
             let holder =

@@ -1,13 +1,17 @@
-//! One thing to end: a stray or unwanted run, a leaked helper or an ambiguous family.
+//! One thing to end: a stray or unwanted run, a leaked helper or pause container, or an ambiguous family.
 
 use std::collections::{BTreeSet, HashSet};
 
 use super::choose::{protection, protection_from};
-use crate::attribute::{Ambiguous, Analysis, Logmon, Run, Supervision, TaskRef, Wanted};
+use super::container::Removal;
+use crate::attribute::{
+    Ambiguous, Analysis, Logmon, PauseContainer, Run, Supervision, TaskRef, Wanted,
+};
 use crate::diagnose::Report;
 use crate::model::text::list;
 use crate::model::{
-    Code, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy, TaskState,
+    AllocId, Code, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy, TaskState,
+    UserId,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -21,11 +25,16 @@ pub(in crate::remedy) struct Victim {
     pub(super) sessions: HashSet<Pid>,
     /// Ended last, so that the agent starts no replacement beside the members.
     pub(super) helpers: Vec<Identity>,
+    /// Set if it is a container.
+    pub(super) container: Option<Removal>,
+    /// Set if it is the pause container of this allocation.
+    pub(super) network_of: Option<AllocId>,
     /// `None`: straight to SIGKILL.
     pub(in crate::remedy) stop: Option<StopPolicy>,
     /// Whether the agent had replaced it or no longer wanted it when it was chosen.
     pub(super) was_unwanted: bool,
-    /// Set only for an unwanted run, which is the one kind of victim that is supervised.
+    /// Set only for an unwanted run, which is the one kind of victim that is supervised. For a
+    /// container it is the shim.
     pub(super) executor: Option<Process>,
     pub(super) spared: Option<String>,
     pub(super) follows: Option<String>,
@@ -42,14 +51,23 @@ impl Victim {
         let wanted = analysis.wanted(run);
         let spared =
             |it: &Run| format!("{}: {}", describe_with_ports(analysis, it), list(it.pids()));
+        let container = Removal::of_run(analysis, run);
+        let is_stuck = container.as_ref().is_none_or(|it| it.is_stuck);
+        let usual =
+            if container.is_some() { StopPolicy::FOR_CONTAINERS } else { StopPolicy::default() };
         Self {
+            container,
+            network_of: None,
             name: describe_with_ports(analysis, run),
             run: Some(run.id.clone()),
             task: run.task.clone(),
             members: identities(analysis, run.pids()),
             sessions: own_sessions(analysis, &run.executor.into_iter().chain(run.pids()).collect()),
-            helpers: identities(analysis, run.executor.into_iter().chain(logmons)),
-            stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or_default()),
+            helpers: identities(
+                analysis,
+                run.parent().filter(|_| is_stuck).into_iter().chain(logmons),
+            ),
+            stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or(usual)),
             was_unwanted: wanted != Wanted::Still,
             executor: None,
             spared: analysis.replacement(run).map(spared),
@@ -58,7 +76,7 @@ impl Victim {
     }
 
     pub(super) fn of_unwanted(analysis: &Analysis, run: &Run) -> Self {
-        let executor = run.executor.and_then(|pid| analysis.process(pid)).cloned();
+        let executor = run.parent().and_then(|pid| analysis.process(pid)).cloned();
         let follows = analysis.observation.agent.is_some().then(|| {
             format!(
                 "if the agent still holds the allocation, it starts {} again by its restart policy; \
@@ -72,6 +90,17 @@ impl Victim {
     pub(super) fn of_helper(analysis: &Analysis, pid: Pid) -> Self {
         let name = format!("the leaked helper {pid}");
         Self { name, helpers: identities(analysis, [pid]), ..Self::default() }
+    }
+
+    pub(super) fn of_pause(analysis: &Analysis, pause: &PauseContainer) -> Self {
+        Self {
+            name: format!("the pause {}", pause.container),
+            members: identities(analysis, pause.pids.iter().copied()),
+            container: Removal::of(analysis, &pause.container),
+            network_of: Some(pause.alloc.clone()),
+            stop: Some(StopPolicy::FOR_CONTAINERS),
+            ..Self::default()
+        }
     }
 
     pub(super) fn of_ambiguous(analysis: &Analysis, family: &Ambiguous) -> Self {
@@ -91,6 +120,12 @@ impl Victim {
         analysis: &Analysis,
         process: &Process,
     ) -> Option<&'static str> {
+        // The engine runs an agent's containers as any user.
+        if self.container.is_some() {
+            let agent =
+                analysis.observation.agent_process().and_then(|it| analysis.process(it.pid));
+            return protection_from(analysis, agent, UserId::ROOT, process);
+        }
         match self.executor.as_ref().filter(|_| !analysis.observation.is_local()) {
             Some(executor) => protection_from(analysis, Some(executor), executor.user, process),
             None => protection(analysis, process),
@@ -161,8 +196,10 @@ pub(in crate::remedy) fn describe(analysis: &Analysis, run: &Run) -> String {
 
 /// The ports show which of two copies is serving.
 fn describe_with_ports(analysis: &Analysis, run: &Run) -> String {
-    let ports: BTreeSet<_> =
-        analysis.processes(run).flat_map(Process::ports).map(ToString::to_string).collect();
+    let ports: BTreeSet<_> = match &run.container {
+        Some(container) => container.ports().iter().map(ToString::to_string).collect(),
+        None => analysis.processes(run).flat_map(Process::ports).map(ToString::to_string).collect(),
+    };
     let name = describe(analysis, run);
     if ports.is_empty() { name } else { format!("{name}, which serves {}", list(ports)) }
 }

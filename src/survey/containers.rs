@@ -1,0 +1,147 @@
+//! The part of an observation that is about containers: their engines, and CNI's firewall rules.
+//!
+//! An engine is asked only if the agent has tasks on it, or if containers run that it may have left.
+
+use std::io;
+use std::time::Duration;
+
+use super::api::Deadline;
+use crate::attribute::reading;
+use crate::client::{Address, ClientError, EngineClient};
+use crate::model::{
+    AgentKind, Container, Engine, EngineAnswer, EngineKind, Observation, Process, Unchecked, UserId,
+};
+use crate::os;
+
+/// Lists the engines that are to be asked, and reads what the kernel shows of their containers.
+/// `named` is the socket that the operator has named. Every session leader must have been described.
+pub(super) fn find_engines(observation: &mut Observation, named: Option<&str>) -> io::Result<()> {
+    if !observation.host.platform.is_linux() || observation.kind() == Some(AgentKind::Embedded) {
+        return Ok(());
+    }
+    for kind in EngineKind::ALL {
+        if !may_be_used(observation, kind) {
+            continue;
+        }
+        match named.map_or_else(|| socket(observation, kind), |it| Ok(it.to_owned())) {
+            Ok(socket) => {
+                observation.engines.push(Engine { kind, socket, answer: EngineAnswer::NotAsked })
+            }
+            Err(why) => {
+                observation.unchecked.push(Unchecked::note(format!("{kind}'s containers"), why))
+            }
+        }
+    }
+    let folder = observation.agent.as_ref().and_then(|agent| agent.alloc_dir.as_ref());
+    if let Some((folder, agent)) = folder.zip(observation.agent_process())
+        && !observation.engines.is_empty()
+    {
+        observation.alloc_source = match os::mount_source(agent.pid, folder) {
+            Err(error) if os::is_gone_or_hidden(&error) => None,
+            source => Some(source?),
+        };
+    }
+    Ok(())
+}
+
+fn may_be_used(observation: &Observation, kind: EngineKind) -> bool {
+    let is_detected = observation.node.as_ref().is_some_and(|it| it.engines.contains(&kind));
+    let may_be_ours = |process: &Process| {
+        let view = process.container.as_ref();
+        view.is_some_and(|view| is_detected || !view.mounts.is_empty())
+            && process.containers().any(|(its, _)| its == kind)
+    };
+    reading::has_container_tasks(observation, kind) || observation.processes.iter().any(may_be_ours)
+}
+
+/// The socket that the agent's driver connects to.
+fn socket(observation: &Observation, kind: EngineKind) -> Result<String, String> {
+    let endpoint = match observation.engine_settings(kind).and_then(|it| it.endpoint.clone()) {
+        Some(configured) => configured,
+        None => default_endpoint(observation, kind).map_err(|error| {
+            format!("cannot read the agent's DOCKER_HOST: {error}; name the socket with --engine")
+        })?,
+    };
+    match endpoint.parse() {
+        Ok(Address::Socket(path)) => Ok(path.display().to_string()),
+        _ => {
+            Err("the agent does not reach it by a local socket; name one with --engine".to_owned())
+        }
+    }
+}
+
+fn default_endpoint(observation: &Observation, kind: EngineKind) -> io::Result<String> {
+    Ok(match (kind, observation.agent_user()) {
+        (EngineKind::Podman, None | Some(UserId::ROOT)) => "/run/podman/podman.sock".to_owned(),
+        (EngineKind::Podman, Some(user)) => format!("/run/user/{}/podman/podman.sock", user.0),
+        (EngineKind::Docker, _) => {
+            let named = observation.agent_process().map(|it| os::variable(it.pid, "DOCKER_HOST"));
+            let named = named.transpose()?.flatten().filter(|it| !it.is_empty());
+            named.unwrap_or_else(|| "/var/run/docker.sock".to_owned())
+        }
+    })
+}
+
+/// Reads the rules only on a host where Nomad has made networks, since that takes another program.
+pub(super) fn read_forwards(observation: &mut Observation) {
+    let Some(agent) = observation.agent.as_ref().filter(|_| observation.is_local()) else { return };
+    let wanted = || observation.listed().iter().filter(|it| it.is_wanted());
+    let has_bridge = || {
+        let interfaces = os::interfaces(observation.host.observer);
+        interfaces.is_ok_and(|names| agent.bridge.iter().any(|bridge| names.contains(bridge)))
+    };
+    let may_be_in_the_way = wanted().any(|it| !it.ports.is_empty())
+        && observation.host.platform.is_linux()
+        && (wanted().any(|it| it.has_cni_network) || has_bridge());
+    if !may_be_in_the_way {
+        return;
+    }
+    let what = "the firewall rules that forward ports";
+    match os::forwards() {
+        Ok(mut forwards) => {
+            // Podman's own rules name a container.
+            forwards.retain(|it| reading::allocation_in(it.alloc.as_str()).is_some());
+            observation.forwards = forwards;
+        }
+        Err(_) if observation.host.observer_user != UserId::ROOT => {
+            observation.unchecked.push(Unchecked::note(what, "only root may read them"))
+        }
+        Err(error) if error.kind() == io::ErrorKind::NotFound => {
+            observation.unchecked.push(Unchecked::note(what, "iptables-save is not installed"))
+        }
+        Err(error) => observation
+            .unchecked
+            .push(Unchecked::gap(what, format!("iptables-save failed: {error}"))),
+    }
+}
+
+pub(super) async fn ask_engines(
+    observation: &mut Observation,
+    timeout: Duration,
+    deadline: Deadline,
+) {
+    for engine in &mut observation.engines {
+        let left = deadline.or_after(timeout) - tokio::time::Instant::now();
+        let list = async {
+            EngineClient::connect(&engine.socket, timeout.min(left))
+                .await?
+                .containers(engine.kind)
+                .await
+        };
+        engine.answer = match list.await {
+            Ok(containers) => EngineAnswer::Listed(containers.into_iter().map(trimmed).collect()),
+            Err(ClientError::Unreachable { url, cause }) if cause.contains("denied") => {
+                EngineAnswer::Denied(format!("{url} refuses this user; run as root"))
+            }
+            Err(ClientError::Foreign { url, cause }) => {
+                EngineAnswer::Failed(format!("{url} did not answer like an engine: {cause}"))
+            }
+            Err(error) => EngineAnswer::Failed(error.to_string()),
+        };
+    }
+}
+
+fn trimmed(mut container: Container) -> Container {
+    container.binds.retain(|path| reading::may_be_task_mount(path));
+    container
+}
