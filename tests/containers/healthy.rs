@@ -79,7 +79,7 @@ fn a_container_is_a_run_and_a_persons_copy_of_it_is_not() {
         assert_about(&note, &copy);
         lab.follow(&note).exits(0).says("is not this agent's");
 
-        lab.opsctl(&["doctor", "--pre-upgrade", "--save=before.json"]);
+        lab.opsctl(&["doctor", "--save=before.json"]).exits(0);
         host.nomad.client.stop(Signal::Int);
         host.nomad.client.resume();
         lab.assert_healthy();

@@ -3,10 +3,11 @@
 use std::fs;
 
 use opsctl::model::Signal;
+use opsctl::os::Pinned;
 
 use super::{Host, Service, answer_on, assert_about, assert_serves};
 use crate::health::assert_says;
-use crate::support::{Finished, Nomad, NomadOptions, is_alive, wait_until, with_engine};
+use crate::support::{Finished, Nomad, NomadOptions, is_alive, signal, wait_until, with_engine};
 
 fn lose_state(host: &Host) {
     host.without_agent(|data| fs::remove_file(data.join("client/state.db")).unwrap());
@@ -184,7 +185,15 @@ fn containers_that_outlive_a_draining_shutdown_are_reported() {
             ..Service::new("slow")
         };
         let [slow] = host.run([slow]);
-        host.nomad.client.stop(Signal::Int);
+        let (agent, node) = (host.nomad.client.process(), host.nomad.client.node_id());
+        signal(&agent, Signal::Int);
+        wait_until("the drain", || {
+            host.nomad.server.api(&format!("node/{node}"))["LastDrain"]["Status"] == "complete"
+        });
+        // The agent may have left by now, or may wait for the task until systemd does this.
+        if let Some(agent) = Pinned::open(&agent).unwrap() {
+            agent.signal(Signal::Kill).unwrap();
+        }
 
         let server = format!("--server=127.0.0.1:{}", host.nomad.server.port);
         let [finding] = host.lab.found(&[&server], [("drain-incomplete", "slow")]);

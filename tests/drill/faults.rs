@@ -19,6 +19,8 @@ pub enum Fault {
     Hit(Blow, Part, String),
     HitDaemon(Blow, Daemon),
     FreezeTask(String),
+    /// A person runs this command of Docker's on the container.
+    Docker(&'static str, String),
     Crash {
         job: String,
         for_good: bool,
@@ -65,6 +67,8 @@ pub enum Part {
     Child,
     Executor,
     Logmon,
+    DockerLogger,
+    Proxy,
     Launcher,
 }
 
@@ -72,6 +76,7 @@ pub enum Part {
 pub enum Chore {
     Continue(Pid),
     Thaw(Frozen),
+    Unpause(String),
     Start(Daemon),
     FreeDisk(Filler),
     /// Lets a task that crashes at every start run again.
@@ -123,11 +128,18 @@ impl Fault {
                 damage.touch([run]);
                 damage.chores.insert(0, Chore::Thaw(Frozen::task(run.id, node.agent)?));
             }
+            Self::Docker(verb, job) => {
+                let run = main_run(job)?;
+                let id = run.container.clone().ok_or(io::Error::other("it is no container"))?;
+                damage.touch([run]);
+                damage.chores.insert(0, Chore::Unpause(id.clone()));
+                docker(node, verb, &id)?;
+            }
             Self::Crash { job, for_good } => {
                 let run = main_run(job)?;
                 damage.touch([run]);
                 if *for_good {
-                    let order = format!("{job}.{MAIN}.fail");
+                    let order = format!("orders/{job}.{MAIN}.fail");
                     node.lab.write(&order, "");
                     damage.chores.insert(0, Chore::Mend(order));
                 }
@@ -203,6 +215,8 @@ impl Part {
             Self::Child => run.processes.iter().find(|it| it.pid != run.id),
             Self::Executor => run.executor.as_ref(),
             Self::Logmon => run.logmons.first(),
+            Self::DockerLogger => run.docker_loggers.first(),
+            Self::Proxy => host.proxies_of(run).next(),
             Self::Launcher => host.processes.iter().find(|it| it.role == Role::Launcher),
         };
         process.map(|process| process.pid)
@@ -215,7 +229,8 @@ impl Damage {
     }
 
     fn strike(&mut self, blow: Blow, victim: Pid) -> io::Result<()> {
-        let is_daemon = Process::read(victim).is_some_and(|it| it.role == Role::Agent);
+        let is_daemon =
+            Process::read(victim).is_some_and(|it| matches!(it.role, Role::Agent | Role::Engine));
         let chore = match blow {
             Blow::Kill => return signal(victim, Signal::KILL),
             Blow::Stop => signal(victim, Signal::STOP).map(|()| Chore::Continue(victim))?,
@@ -241,7 +256,10 @@ impl Damage {
                     node.revive(daemon);
                     return Some(format!("starts the {daemon:?}"));
                 }
-                Chore::Continue(_) | Chore::Start(_) => {}
+                Chore::Unpause(id) if docker(node, "unpause", &id).is_ok() => {
+                    return Some("unpauses a container".to_owned());
+                }
+                Chore::Continue(_) | Chore::Start(_) | Chore::Unpause(_) => {}
                 Chore::Thaw(frozen) => {
                     drop(frozen);
                     return Some("thaws a cgroup".to_owned());
@@ -269,6 +287,13 @@ impl Damage {
     }
 }
 
+/// With a time limit, since an earlier fault may have frozen the engine or the shim.
+fn docker(node: &Node, verb: &str, id: &str) -> io::Result<()> {
+    let done = node.lab.command("timeout").args(["15", "docker", verb, id]).output()?;
+    let said = String::from_utf8_lossy(&done.stderr).into_owned();
+    done.status.success().then_some(()).ok_or(io::Error::other(said))
+}
+
 fn described(node: &Node, id: &str) -> Job {
     node.jobs.iter().find(|job| job.id == id).unwrap().clone()
 }
@@ -286,7 +311,7 @@ fn restart_agent(node: &mut Node, meanwhile: impl Fn(&Node) -> io::Result<()>) -
 
 fn delete_state(node: &Node, whole_folder: bool) -> io::Result<()> {
     let (file, folder) = match node.kind {
-        Agent::Nomad => ("client/state.db", "client"),
+        Agent::Nomad | Agent::Docker => ("client/state.db", "client"),
         Agent::Embedded => ("state.jsonl", "runs"),
     };
     fs::remove_file(node.data.join(file))?;

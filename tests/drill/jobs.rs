@@ -17,6 +17,7 @@ pub struct Job {
     pub id: String,
     pub kind: Kind,
     pub count: usize,
+    pub place: Place,
     /// The main task comes first.
     pub tasks: Vec<Task>,
     /// `None`: a task that ends is not restarted.
@@ -32,6 +33,16 @@ pub enum Kind {
     Service,
     System,
     Batch,
+}
+
+/// Where a job's tasks run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Place {
+    Host,
+    /// The main task's port is published.
+    Container,
+    /// In containers that share a network.
+    Bridge,
 }
 
 #[derive(Clone, Debug)]
@@ -84,6 +95,7 @@ impl Job {
             id: id.to_owned(),
             kind,
             count: 1,
+            place: Place::Host,
             tasks: vec![Task::new(MAIN, Stage::Main, habits)],
             restart_delay: Some(Duration::from_millis(500)),
             reschedule_delay: Some(Duration::from_secs(5)),
@@ -128,6 +140,15 @@ impl Job {
                 "Mode": "fail",
             },
         });
+        if self.place != Place::Host {
+            let tasks = group["Tasks"].as_array_mut().unwrap();
+            tasks.iter_mut().for_each(|task| containerise(task, orders));
+        }
+        match self.place {
+            Place::Host => {}
+            Place::Container => group["Tasks"][0]["Config"]["ports"] = json!(["http"]),
+            Place::Bridge => group["Networks"][0]["Mode"] = json!("bridge"),
+        }
         if self.kind != Kind::System {
             group["ReschedulePolicy"] = match self.reschedule_delay {
                 Some(delay) => json!({
@@ -189,6 +210,15 @@ impl Task {
         }
         task
     }
+}
+
+/// The container gets the host's perl, since no image can be pulled.
+fn containerise(task: &mut Value, orders: &Path) {
+    let shared = ["/usr", "/lib", "/lib64", SCRIPT, orders.to_str().unwrap()].into_iter();
+    let shared = shared.filter(|path| Path::new(path).exists());
+    task["Driver"] = json!("docker");
+    task["Config"]["image"] = json!("localhost/busybox:lab");
+    task["Config"]["volumes"] = shared.map(|path| format!("{path}:{path}:ro")).collect();
 }
 
 fn failing_check() -> Value {

@@ -26,6 +26,12 @@ fn on_nomad() {
 }
 
 #[test]
+fn on_nomad_with_docker() {
+    let agent = Agent::Docker;
+    repeated_as_root(|host| series::run(agent, host), |lab| round::play(agent, lab));
+}
+
+#[test]
 fn on_the_embedded_agent() {
     let agent = Agent::Embedded;
     repeated_as_root(|host| series::run(agent, host), |lab| round::play(agent, lab));

@@ -13,7 +13,7 @@ use super::disk;
 use super::http::Endpoint;
 use super::jobs::Job;
 use super::judge::{Pid, Process};
-use crate::support::{Lab, Nomad, eventually, wait_until};
+use crate::support::{Engine, Lab, Nomad, eventually, wait_until};
 
 const SERVER_HTTP: u16 = 4646;
 const SERVER_RPC: u16 = 4647;
@@ -31,13 +31,22 @@ server {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Agent {
     Nomad,
+    /// Nomad, with most of its tasks in containers.
+    Docker,
     Embedded,
+}
+
+impl Agent {
+    pub fn is_nomad(self) -> bool {
+        self != Self::Embedded
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Daemon {
     Agent,
     Server,
+    Engine,
 }
 
 pub struct Node {
@@ -49,22 +58,27 @@ pub struct Node {
     pub api: Endpoint,
     pub agent: Pid,
     pub server: Option<Pid>,
+    pub engine: Option<Pid>,
     /// Every job that has been submitted, once for each version.
     pub jobs: Vec<Job>,
-    cgroups: bool,
+    /// Whether the embedded agent may use cgroups, or a restarted Docker keeps its containers.
+    has_option: bool,
 }
 
 impl Node {
-    pub fn start(kind: Agent, lab: &Lab, cgroups: bool) -> Self {
+    pub fn start(kind: Agent, lab: &Lab, has_option: bool) -> Self {
         let data = lab.dir().join("data");
         disk::mount(&data);
+        fs::create_dir(lab.dir().join("orders")).unwrap();
         let api = match kind {
-            Agent::Nomad => Endpoint::Loopback(CLIENT_HTTP),
+            Agent::Nomad | Agent::Docker => Endpoint::Loopback(CLIENT_HTTP),
             Agent::Embedded => Endpoint::Socket(data.join("agent.sock")),
         };
         let lab = lab.with("OPSCTL_ADDR", api.address()).with("OPSCTL_REQUEST_TIMEOUT", "3s");
-        let mut node = Self { kind, lab, data, api, agent: 0, server: None, jobs: vec![], cgroups };
-        if kind == Agent::Nomad {
+        let engine = Engine::of(&lab).map(|engine| engine.process().pid.0);
+        let mut node =
+            Self { kind, lab, data, api, agent: 0, server: None, engine, jobs: vec![], has_option };
+        if kind.is_nomad() {
             node.start_server();
         }
         node.spawn(Daemon::Agent);
@@ -80,6 +94,9 @@ impl Node {
         self.lab.write("server.d/agent.hcl", server + &ports(SERVER_HTTP, SERVER_RPC));
         self.lab.write("server.d/quick.hcl", QUICK_SERVER);
         self.lab.write("client.d/agent.hcl", client + &ports(CLIENT_HTTP, 4657));
+        if let Some(engine) = Engine::of(&self.lab) {
+            self.lab.write("client.d/docker.hcl", engine.nomad_options("").client);
+        }
         disk::mount(&self.lab.dir().join("server"));
         self.spawn(Daemon::Server);
         // A client that registers before the server has its keyring waits 15 s to try again.
@@ -89,19 +106,21 @@ impl Node {
 
     fn spawn(&mut self, daemon: Daemon) {
         let (mut command, data) = match (self.kind, daemon) {
+            (_, Daemon::Engine) => {
+                let engine = Engine::of(&self.lab).unwrap();
+                engine.start(if self.has_option { &["--live-restore"] } else { &[] });
+                return self.engine = Some(engine.process().pid.0);
+            }
             (Agent::Embedded, _) => (self.lab.opsctl_command(&["agent"]), self.data.clone()),
             (_, Daemon::Agent) => (self.nomad("client.d"), self.data.clone()),
             (_, Daemon::Server) => (self.nomad("server.d"), self.lab.dir().join("server")),
         };
         command.arg("--data-dir").arg(data);
-        if self.kind == Agent::Embedded && !self.cgroups {
+        if self.kind == Agent::Embedded && !self.has_option {
             command.arg("--no-cgroups");
         }
         let pid = self.lab.spawn(&mut command, &format!("{daemon:?}.log")).pid.0;
-        match daemon {
-            Daemon::Agent => self.agent = pid,
-            Daemon::Server => self.server = Some(pid),
-        }
+        if daemon == Daemon::Agent { self.agent = pid } else { self.server = Some(pid) }
     }
 
     fn nomad(&self, settings: &str) -> std::process::Command {
@@ -111,7 +130,11 @@ impl Node {
     }
 
     pub fn pid_of(&self, daemon: Daemon) -> Pid {
-        if daemon == Daemon::Agent { self.agent } else { self.server.unwrap() }
+        match daemon {
+            Daemon::Agent => self.agent,
+            Daemon::Server => self.server.unwrap(),
+            Daemon::Engine => self.engine.unwrap(),
+        }
     }
 
     /// Starts the daemon if it has ended. On a broken node it may end again at once.
@@ -123,6 +146,7 @@ impl Node {
         let (pid, api) = match daemon {
             Daemon::Agent => (self.agent, self.api.clone()),
             Daemon::Server => (self.pid_of(daemon), self.scheduler()),
+            Daemon::Engine => return,
         };
         within(30, || Process::read(pid).is_none() || api.get("agent/self").is_ok());
     }
@@ -139,7 +163,7 @@ impl Node {
     /// A job that is there already is replaced by a new version.
     pub fn submit(&mut self, job: &Job) -> io::Result<()> {
         self.jobs.push(job.clone());
-        let body = json!({ "Job": job.to_json(self.jobs.len(), self.lab.dir()) });
+        let body = json!({ "Job": job.to_json(self.jobs.len(), &self.lab.dir().join("orders")) });
         self.request("PUT", "jobs", &body).map(drop)
     }
 

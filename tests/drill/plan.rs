@@ -7,7 +7,7 @@ use super::dice::Dice;
 use super::disk::Resource;
 use super::faults::{Blow, Fault, Part};
 use super::jobs::Habit::*;
-use super::jobs::{Job, Kind, Need, Stage, Task};
+use super::jobs::{Job, Kind, Need, Place, Stage, Task};
 use super::judge::Hierarchy;
 use super::node::{Agent, Daemon};
 
@@ -15,8 +15,8 @@ pub struct Plan {
     /// These run, and the node is sound, before the first fault.
     pub jobs: Vec<Job>,
     pub faults: Vec<Fault>,
-    /// Whether the embedded agent may use cgroups.
-    pub cgroups: bool,
+    /// Whether the embedded agent may use cgroups, or a restarted Docker keeps its containers.
+    pub has_option: bool,
 }
 
 struct Planner {
@@ -37,7 +37,7 @@ impl Plan {
         let (count, is_harmless) = (1 + planner.dice.below(3), planner.dice.one_in(7));
         let draw = |_| if is_harmless { planner.harmless_event() } else { planner.fault() };
         let faults = (0..count).map(draw).collect();
-        Self { faults, cgroups: !planner.dice.one_in(3), jobs: planner.jobs }
+        Self { faults, has_option: !planner.dice.one_in(3), jobs: planner.jobs }
     }
 }
 
@@ -57,7 +57,7 @@ fn healthy_jobs(agent: Agent) -> Vec<Job> {
         Job::new("monitor", Kind::System, &[Logs, HasChild]),
         Job::new("report", Kind::Batch, &[Logs]),
     ];
-    if agent == Agent::Nomad {
+    if agent.is_nomad() {
         let service = |id| Job::new(id, Kind::Service, &[]);
         jobs.push(service("fetched").needing(Need::Artifact(Artifact::Served)));
         jobs.push(service("rendered").needing(Need::Template(r#"{{ env "NOMAD_DC" }}"#)));
@@ -69,7 +69,9 @@ impl Planner {
     fn with_policies(&mut self, job: Job) -> Job {
         let (quick, soon) = (job.restart_delay, job.reschedule_delay);
         let seconds = |seconds| Some(Duration::from_secs(seconds));
+        let places = [Place::Host, Place::Container, Place::Container, Place::Bridge];
         Job {
+            place: if self.agent == Agent::Docker { self.dice.pick(&places) } else { Place::Host },
             restart_delay: self.dice.pick(&[quick, quick, quick, seconds(6), None, None]),
             reschedule_delay: self.dice.pick(&[soon, soon, seconds(3600), None]),
             on_executor_loss: self.dice.pick(&["adopt", "adopt", "reap", "hold", "restart"]),
@@ -95,10 +97,19 @@ impl Planner {
     }
 
     fn fault(&mut self) -> Fault {
-        let (job, is_nomad) = (self.target(), self.agent == Agent::Nomad);
+        let (job, is_nomad) = (self.target(), self.agent.is_nomad());
         let (v1, v2) = (Blow::Freeze(Hierarchy::V1), Blow::Freeze(Hierarchy::V2));
         let blow = self.dice.pick(&[Blow::Kill, Blow::Kill, Blow::Stop, Blow::Stop, v1, v2]);
         let helper = if is_nomad { Part::Logmon } else { Part::Launcher };
+        if self.agent == Agent::Docker && self.dice.one_in(3) {
+            return match self.dice.below(8) {
+                0 => Fault::Hit(blow, Part::DockerLogger, job),
+                1 => Fault::Hit(blow, Part::Proxy, job),
+                2 | 3 => Fault::Docker(self.dice.pick(&["pause", "pause", "stop", "kill"]), job),
+                4 => Fault::DeleteState { whole_folder: self.dice.one_in(2) },
+                _ => Fault::HitDaemon(blow, Daemon::Engine),
+            };
+        }
         match self.dice.below(32) {
             0..=3 => Fault::Hit(blow, Part::Executor, job),
             4..=6 => Fault::Hit(blow, Part::Main, job),
@@ -143,7 +154,7 @@ impl Planner {
     fn job_that_cannot_start(&mut self) -> Job {
         let kind = self.dice.pick(&[Kind::Service, Kind::Service, Kind::System]);
         let mut job = Job::new(&self.new_id("broken"), kind, &[]);
-        let defects = if self.agent == Agent::Nomad { 9 } else { 4 };
+        let defects = if self.agent.is_nomad() { 9 } else { 4 };
         job = match self.dice.below(defects) {
             0 => job.with(Task::new("prepare", Stage::Prestart, &[Fails])),
             1 => job.with(Task::new("prepare", Stage::Prestart, &[])),

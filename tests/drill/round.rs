@@ -50,7 +50,7 @@ pub fn play(agent: Agent, lab: &Lab) {
     let mut round = Round {
         began: Instant::now(),
         damage: Damage::default(),
-        node: Node::start(agent, &lab, plan.cgroups),
+        node: Node::start(agent, &lab, plan.has_option),
         judge: Judge::default(),
         followed: BTreeSet::new(),
         cured: Vec::new(),

@@ -17,7 +17,7 @@ use std::{env, fs, thread};
 use serde_json::Value;
 
 use super::node::Agent;
-use crate::support::{SealedHost, nomad_variables, skip_unless_ci};
+use crate::support::{SealedHost, engine_variables, nomad_variables, skip_unless_ci};
 
 pub const PROGRAM: &str = "OPSCTL_DRILL_PROGRAM";
 const SEED: &str = "OPSCTL_DRILL_SEED";
@@ -34,9 +34,10 @@ pub fn seed() -> u64 {
     number(SEED, 1)
 }
 
-fn seeds() -> Vec<u64> {
+fn seeds(agent: Agent) -> Vec<u64> {
     match env::var_os(SEED).or(env::var_os(ROUNDS)) {
         Some(_) => (seed()..seed() + number(ROUNDS, 1)).collect(),
+        None if agent == Agent::Docker => SHORT_FORM[..2].into(),
         None => SHORT_FORM.into(),
     }
 }
@@ -60,12 +61,17 @@ struct Summary {
 }
 
 pub fn run(agent: Agent, host: &SealedHost) {
-    let programs = match (agent == Agent::Nomad).then(nomad_variables) {
+    let variables = match agent {
+        Agent::Nomad => Some(nomad_variables()),
+        Agent::Docker => Some(engine_variables("docker")),
+        Agent::Embedded => None,
+    };
+    let programs = match variables {
         None => vec![Vec::new()],
         Some(Ok(programs)) => programs,
         Some(Err(reason)) => return skip_unless_ci(host.test, &reason),
     };
-    let waiting = Mutex::new(seeds().into_iter());
+    let waiting = Mutex::new(seeds(agent).into_iter());
     let next_seed = || waiting.lock().unwrap().next();
     let summary = Mutex::new(Summary::default());
     let lane = || {
@@ -81,7 +87,7 @@ pub fn run(agent: Agent, host: &SealedHost) {
     });
 
     let Summary { tally, breaches } = summary.into_inner().unwrap();
-    println!("{agent:?}: {} rounds from seed {}", seeds().len(), seeds()[0]);
+    println!("{agent:?}: {} rounds from seed {}", seeds(agent).len(), seeds(agent)[0]);
     tally.iter().for_each(|(what, count)| println!("{count:6} {what}"));
     assert!(breaches.is_empty(), "replay one with {SEED}=N: {breaches:?}");
 }

@@ -72,7 +72,7 @@ impl Engine {
             Ok(folder) => format!("plugin_dir = \"{folder}\"\nplugin \"nomad-driver-podman\" {{}}"),
             // Nothing can be pulled, so no image may be deleted.
             Err(_) => format!(
-                "plugin \"docker\" {{\n config {{\n infra_image = \"pause:lab\"\n \
+                "plugin \"docker\" {{\n config {{\n infra_image = \"pause:lab\"\n volumes {{ enabled = true }}\n \
                  gc {{\n image = false\n dangling_containers {{\n {collector}\n}}\n}}\n}}\n}}"
             ),
         };

@@ -6,7 +6,7 @@ use std::io;
 use serde_json::Value;
 
 use super::super::node::{Agent, Node};
-use super::host::Process;
+use super::host::{Host, Process};
 
 pub struct Cluster {
     pub is_ready: bool,
@@ -38,9 +38,12 @@ pub enum Silence {
 }
 
 impl Cluster {
-    pub fn read(node: &Node) -> Result<Self, Silence> {
+    pub fn read(node: &Node, host: &Host) -> Result<Self, Silence> {
         let server = node.server.map(|pid| ("server", pid));
-        for (name, pid) in [("agent", node.agent)].into_iter().chain(server) {
+        // An engine that no task needs is not missed.
+        let has_containers = host.runs.iter().any(|run| run.container.is_some());
+        let engine = node.engine.filter(|_| has_containers).map(|pid| ("engine", pid));
+        for (name, pid) in [("agent", node.agent)].into_iter().chain(server).chain(engine) {
             if let Some(state) = Process::read(pid).map_or(Some("gone"), |it| it.halt) {
                 return Err(Silence::Certain(format!("the {name} is {state}")));
             }

@@ -39,6 +39,12 @@ pub enum Role {
         run: Option<String>,
     },
     Logmon,
+    DockerLogger,
+    /// The parent of a container's main process, which counts as its executor.
+    Shim,
+    /// A `docker-proxy`, with its port on the host.
+    Proxy(String),
+    Engine,
     Launcher,
     Agent,
     /// What `opsctl adopt` starts, with the processes that it stands for.
@@ -61,6 +67,8 @@ pub struct Run {
     pub executor: Option<Process>,
     /// Those that hold the other end of its standard output.
     pub logmons: Vec<Process>,
+    pub docker_loggers: Vec<Process>,
+    pub container: Option<String>,
     pub is_adopted: bool,
 }
 
@@ -72,18 +80,36 @@ impl Host {
         let mut members = BTreeMap::<_, Vec<Process>>::new();
         for process in &processes {
             if let Role::Task { allocation, task, run, .. } = &process.role {
-                members.entry((*run, allocation, task)).or_default().push(process.clone());
+                // In a container the arguments have the PIDs of its own namespace.
+                let id = container_of(process.pid);
+                let is_first = |it: &&Process| id.is_some() && container_of(it.pid) == id;
+                let run = processes.iter().find(is_first).map_or(*run, |first| first.pid);
+                members.entry((run, allocation, task)).or_default().push(process.clone());
             }
         }
         let run = |((id, allocation, task), members): ((Pid, &String, &String), Vec<Process>)| {
             let main = members.iter().find(|it| it.pid == id).cloned();
+            let container = container_of(id);
+            let fifo = format!("/{allocation}/alloc/logs/.{task}.stdout.fifo");
+            let with_fifo = |role: Role| {
+                let loggers = processes.iter().filter(|it| it.role == role);
+                loggers
+                    .filter(|it| it.open_files().iter().any(|file| file.contains(&fifo)))
+                    .cloned()
+                    .collect()
+            };
             Run {
                 id,
                 job: variable(id, "NOMAD_JOB_ID").unwrap_or_default(),
                 allocation: allocation.clone(),
                 task: task.clone(),
                 executor: main.as_ref().and_then(|main| executor_of(main, &processes)),
-                logmons: logmons_of(id, &processes),
+                logmons: match container {
+                    Some(_) => with_fifo(Role::Logmon),
+                    None => logmons_of(id, &processes),
+                },
+                docker_loggers: with_fifo(Role::DockerLogger),
+                container,
                 is_adopted: processes.iter().any(|it| it.stands_in_for(&members)),
                 processes: members,
                 main,
@@ -91,13 +117,31 @@ impl Host {
         };
         Self { runs: members.into_iter().map(run).collect(), processes }
     }
+
+    /// One for TCP and one for UDP.
+    pub fn proxies_of(&self, run: &Run) -> impl Iterator<Item = &Process> {
+        let role = variable(run.id, "NOMAD_HOST_PORT_http").map(Role::Proxy);
+        self.processes.iter().filter(move |it| Some(&it.role) == role.as_ref())
+    }
+}
+
+impl Run {
+    pub fn has_network(&self) -> bool {
+        fs::read_to_string(format!("/proc/{}/net/dev", self.id))
+            .map_or(true, |it| it.contains("eth0"))
+    }
+}
+
+fn container_of(pid: Pid) -> Option<String> {
+    let cgroups = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
+    Some(cgroups.split_once("/docker/")?.1.get(..64)?.to_owned())
 }
 
 fn executor_of(main: &Process, all: &[Process]) -> Option<Process> {
     let run = variable(main.pid, "OPSCTL_RUN_ID");
     let is_candidate = |it: &&Process| run.is_some() || it.pid == main.parent;
     let role = Role::Executor { run: run.clone() };
-    all.iter().filter(is_candidate).find(|it| it.role == role).cloned()
+    all.iter().filter(is_candidate).find(|it| it.role == role || it.role == Role::Shim).cloned()
 }
 
 fn logmons_of(main: Pid, all: &[Process]) -> Vec<Process> {
@@ -180,6 +224,10 @@ impl Role {
                 Self::Executor { run: folder.rsplit('/').next().map(Into::into) }
             }
             ["logmon"] => Self::Logmon,
+            ["docker_logger"] => Self::DockerLogger,
+            ["-namespace", "moby", ..] => Self::Shim,
+            ["-proto", _, "-host-ip", _, "-host-port", port, ..] => Self::Proxy(port.to_owned()),
+            _ if arguments[0] == "dockerd" => Self::Engine,
             ["launcher", ..] => Self::Launcher,
             ["agent", ..] => Self::Agent,
             ["stand-in", ..] => {

@@ -66,7 +66,8 @@ struct Open {
 impl Judge {
     /// Takes a sample. Call it often: a complaint counts as unbroken between two samples.
     pub fn verdict(&mut self, node: &Node) -> Verdict {
-        let (host, cluster) = (Host::read(), api::Cluster::read(node));
+        let host = Host::read();
+        let cluster = api::Cluster::read(node, &host);
         let complaints = rules::complaints(node, &host, &cluster);
         let mut earlier = std::mem::take(&mut self.open);
         let (mut overdue, mut is_excused) = (BTreeSet::new(), true);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use super::super::jobs::{Habit, Job, Kind, Task};
+use super::super::jobs::{Habit, Job, Kind, MAIN, Place, Task};
 use super::super::node::Node;
 use super::api::{Allocation, Cluster, Silence};
 use super::host::{Host, Pid, Process, Role, Run};
@@ -216,19 +216,31 @@ impl Sample<'_> {
         }
         match &run.executor {
             None => all.push(at_once("has no executor".to_owned())),
-            Some(executor) if !self.agent_holds(executor) => {
+            Some(_) if !self.agent_holds(run) => {
                 all.push(at_once("is unknown to the agent".to_owned()));
             }
             Some(executor) => all.extend(log_trouble(run, task, executor).map(at_once)),
         }
+        all.extend(self.network_trouble(run, job).map(|it| at_once(it.to_owned())));
         if let Some(twin) = self.twin_of(run) {
             all.push(at_once(format!("runs beside run {}", twin.id)));
         }
         all
     }
 
-    fn agent_holds(&self, executor: &Process) -> bool {
+    fn network_trouble(&self, run: &Run, job: &Job) -> Option<&'static str> {
+        let proxies = || self.host.proxies_of(run).filter(|it| it.halt.is_none()).count();
+        match job.place {
+            Place::Container if run.task == MAIN && proxies() < 2 => Some("lacks a proxy"),
+            Place::Bridge if !run.has_network() => Some("has no network"),
+            _ => None,
+        }
+    }
+
+    fn agent_holds(&self, run: &Run) -> bool {
+        let Some(executor) = &run.executor else { return false };
         match &executor.role {
+            Role::Shim => run.docker_loggers.iter().any(Process::has_a_client),
             Role::Executor { run: Some(id) } => self.cluster.recorded_runs.contains(id),
             _ => executor.has_a_client(),
         }
@@ -238,10 +250,9 @@ impl Sample<'_> {
     fn twin_of(&self, run: &Run) -> Option<&Run> {
         let slot =
             |run: &Run| Some((&self.cluster.allocation(&run.allocation)?.name, run.task.clone()));
-        let is_held = |it: &Run| it.executor.as_ref().is_some_and(|it| self.agent_holds(it));
         let mut others = self.host.runs.iter().filter(|it| it.id != run.id);
         others.find(|it| {
-            slot(it).is_some() && slot(it) == slot(run) && (it.is_adopted || is_held(it))
+            slot(it).is_some() && slot(it) == slot(run) && (it.is_adopted || self.agent_holds(it))
         })
     }
 
@@ -278,7 +289,10 @@ impl Sample<'_> {
 
 /// Follows a run's output to its log file. On the embedded agent the executor copies it.
 fn log_trouble(run: &Run, task: &Task, executor: &Process) -> Option<String> {
-    let is_nomad = executor.role == Role::Executor { run: None };
+    let is_nomad = matches!(executor.role, Role::Executor { run: None } | Role::Shim);
+    if run.docker_loggers.iter().any(|it| it.halt.is_some()) {
+        return Some("has a docker_logger that cannot run".to_owned());
+    }
     let copiers = if is_nomad { &run.logmons[..] } else { std::slice::from_ref(executor) };
     if copiers.is_empty() {
         return Some("has no logmon".to_owned());
