@@ -11,6 +11,7 @@ const SHARE: f64 = 0.8;
 pub fn check(row: &Row, size: usize) -> Result<(), String> {
     let (threads, mib) = match row.peer {
         Peer::Nomad if row.peer.program().is_some() => (20.0, 60.0),
+        Peer::DockerAndNomad => (40.0, 80.0),
         Peer::Ps | Peer::Htop => (1.0, 0.3),
         _ => (2.0, 1.0),
     };

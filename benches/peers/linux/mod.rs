@@ -114,7 +114,7 @@ fn cells(row: &Row, size: usize, Figures { ours, peer }: Figures) -> [String; 8]
 }
 
 fn print([row, size, ours, name, peer, ratio, target, met]: [String; 8]) {
-    println!("{row:10}{size:>7}{ours:>14}  {name:12}{peer:>12}{ratio:>9}  {target:15}{met}");
+    println!("{row:11}{size:>6}{ours:>14}  {name:12}{peer:>12}{ratio:>9}  {target:15}{met}");
 }
 
 /// Formats a figure with three significant digits.

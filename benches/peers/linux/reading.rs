@@ -60,6 +60,23 @@ pub fn status(sandbox: &Sandbox) -> Figures {
     in_turns(ours, Some(peer), |cost| cost.wall)
 }
 
+pub fn containers(sandbox: &Sandbox) -> Figures {
+    let Some(nomad) = Peer::Nomad.program() else { return Figures::default() };
+    Nomad::run_containers(sandbox);
+    let [mut ours, mut peer] = [&*sandbox.opsctl, "sh".as_ref()].map(|it| sandbox.command(it));
+    ours.arg("doctor").env("NOMAD_ADDR", Nomad::url());
+    peer.args(["-c", r#"docker ps && exec "$0" node status -self"#]).arg(nomad);
+    peer.env("NOMAD_ADDR", Nomad::url()).stdout(Stdio::null());
+
+    let all = format!("healthy: 0 incidents in {0} runs with {0} processes\n", sandbox.size);
+    ours.stdout(Stdio::piped());
+    wait_until("every container to be judged", || {
+        ours.output().unwrap().stdout.ends_with(all.as_bytes())
+    });
+    ours.stdout(Stdio::null());
+    in_turns(ours, Some(peer), |cost| cost.wall)
+}
+
 pub fn tui(sandbox: &Sandbox) -> Figures {
     let agent = crowd(sandbox, &["sleep"]);
     let ours = Opsctl::client(sandbox, &["tui", "--refresh", &format!("{REFRESH_SECONDS}s")]);

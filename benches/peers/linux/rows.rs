@@ -48,6 +48,8 @@ pub enum Peer {
     Supervisord,
     Pm2,
     Nomad,
+    /// `docker ps` and `nomad node status -self`, one after the other.
+    DockerAndNomad,
     Ps,
     Htop,
 }
@@ -59,6 +61,7 @@ impl Peer {
             Self::Supervisord => "supervisord",
             Self::Pm2 => "pm2",
             Self::Nomad => "nomad",
+            Self::DockerAndNomad => "docker+nomad",
             Self::Ps => "ps",
             Self::Htop => "htop",
         }
@@ -66,6 +69,10 @@ impl Peer {
 
     /// `None`: it is absent.
     pub fn program(self) -> Option<PathBuf> {
+        // Its trial brings a Docker of its own.
+        if self == Self::DockerAndNomad {
+            return Self::Nomad.program();
+        }
         let named = env::var_os("OPSCTL_TEST_NOMAD").filter(|_| self == Self::Nomad);
         let path = env::var_os("PATH").unwrap_or_default();
         let on_path = env::split_paths(&path).map(|folder| folder.join(self.name()));
@@ -79,7 +86,7 @@ const fn alike(measure: Measure) -> Method {
     Method::Apart { ours: measure, peer: measure }
 }
 
-pub const ROWS: [Row; 12] = [
+pub const ROWS: [Row; 13] = [
     Row {
         name: "memory",
         sizes: &[100],
@@ -180,6 +187,15 @@ pub const ROWS: [Row; 12] = [
         target: Target::Ratio(0.25),
         trials: 1,
         method: Method::Together(reading::status),
+    },
+    Row {
+        name: "containers",
+        sizes: &[100],
+        unit: "ms",
+        peer: Peer::DockerAndNomad,
+        target: Target::Ratio(1.0),
+        trials: 1,
+        method: Method::Together(reading::containers),
     },
     Row {
         name: "tui",

@@ -12,11 +12,13 @@ use std::{env, fs, thread};
 use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::rows::{Figures, Method, ROWS, Row};
+use super::rows::{Figures, Method, Peer, ROWS, Row};
 use super::sandbox::Sandbox;
 use super::supervisors;
 
 const SEALED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/sealed");
+const WITH_ENGINE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/support/with-engine");
+const PACKAGES: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/docker-packages");
 const VARIABLE: &str = "OPSCTL_BENCH_TRIAL";
 const RESULT: &str = "figures.json";
 const INTERRUPTED: i32 = 130;
@@ -45,10 +47,21 @@ impl Trial {
         let mut signals = kinds.map(|kind| signal(kind).unwrap());
         // Not /tmp, which may be memory, where a sync costs nothing.
         let folder = tempfile::Builder::new().prefix("opsctl-").tempdir_in("/var/tmp").unwrap();
+        let mut command = Command::new("bash");
+        command.arg(SEALED);
+        if row.peer == Peer::DockerAndNomad {
+            let unpacked =
+                Command::new("bash").args([WITH_ENGINE, "unpack", "docker", PACKAGES]).status();
+            unpacked.unwrap().success().then_some(())?;
+            command
+                .args(["bash", WITH_ENGINE, "run", "docker", PACKAGES])
+                .arg(folder.path().join("engine"));
+            command.env("SEALED_CONTAINERS", "1");
+        }
         let (row, program) = (row.name.to_owned(), program.to_owned());
         let trial = Self { row, size, side, program, folder: folder.path().to_owned() };
-        let mut child = Command::new("bash")
-            .args([SEALED.as_ref(), &*env::current_exe().unwrap()])
+        let mut child = command
+            .arg(env::current_exe().unwrap())
             .env(VARIABLE, serde_json::to_string(&trial).unwrap())
             .stdin(Stdio::piped())
             // Out of the reach of Ctrl-C, so that the script lives to remove its cgroups.

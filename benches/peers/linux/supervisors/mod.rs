@@ -40,7 +40,7 @@ pub fn of(peer: Peer) -> &'static dyn Supervisor {
         Peer::Supervisord => &others::Supervisord,
         Peer::Pm2 => &others::Pm2,
         Peer::Nomad => &Nomad,
-        Peer::Ps | Peer::Htop => unreachable!("it supervises nothing"),
+        Peer::DockerAndNomad | Peer::Ps | Peer::Htop => unreachable!("it supervises nothing"),
     }
 }
 

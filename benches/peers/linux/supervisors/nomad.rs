@@ -5,7 +5,7 @@ use std::net::TcpStream;
 use std::process::Command;
 
 use rustix::process::Pid;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Supervisor, job};
 use crate::linux::http;
@@ -20,6 +20,27 @@ pub struct Nomad;
 impl Nomad {
     pub fn url() -> String {
         format!("http://{ADDRESS}")
+    }
+
+    /// Starts Nomad, and `sandbox.size` containers that each publish a port.
+    pub fn run_containers(sandbox: &Sandbox) {
+        let settings = "client {\n options = { \"driver.allowlist\" = \"docker\" }\n}\n";
+        let mut command = Self.prepare(sandbox, sandbox.size);
+        spawn(command.arg("-config").arg(sandbox.write("docker.hcl", settings)));
+        wait_until("Nomad's Docker driver", || {
+            call("nodes", None)
+                .is_some_and(|nodes| nodes[0]["Drivers"]["docker"]["Healthy"] == true)
+        });
+        let mut job = job(sandbox, sandbox.size);
+        let group = &mut job["Job"]["TaskGroups"][0];
+        group["Networks"] = json!([{ "DynamicPorts": [{ "Label": "http", "To": 80 }] }]);
+        group["Tasks"][0]["Driver"] = json!("docker");
+        group["Tasks"][0]["Resources"]["MemoryMB"] = json!(32);
+        group["Tasks"][0]["Config"] = json!({
+            "image": "localhost/busybox:lab", "ports": ["http"], "args": ["httpd", "-f", "-p", "80"],
+        });
+        eventually("Nomad to take the job", || call("jobs", Some(&job)));
+        wait_until("the containers", || Self.reports_running(sandbox, sandbox.size));
     }
 
     pub fn allocations() -> Option<Vec<Value>> {
