@@ -30,7 +30,7 @@ pub(super) fn behind(analysis: &Analysis, port: u16) -> Vec<(&Process, Vec<Strin
         let published = published.filter(|it| it.number() == port);
         let published = published.map(|it| format!("is published on {} ({it})", it.address));
         let alloc = &run.task.as_ref()?.alloc;
-        let mut rules = analysis.observation.forwards.iter();
+        let mut rules = analysis.observation.forwards.iter().flatten();
         let is_forwarded = rules.any(|it| it.alloc == *alloc && it.ports.contains(&port));
         let forwarded =
             is_forwarded.then(|| format!("a firewall rule forwards port {port} to its allocation"));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::events::end_of;
-use crate::attribute::{Analysis, Member, Run, Wanted};
+use crate::attribute::{Analysis, Member, Run, TaskRef, Wanted};
 use crate::model::text::{list, shorten, span};
 use crate::model::{
     Allocation, Code, Finding, FindingId, Pid, RunStanding, SYSBATCH_IS_NOT_REPLACED, Scheduler,
@@ -107,6 +107,10 @@ impl Finding {
         let caveat = (allocation.scheduler == Scheduler::Sysbatch)
             .then(|| SYSBATCH_IS_NOT_REPLACED.to_owned());
         self.seen(caveat).then(&["alloc", "stop", allocation.id.as_str()])
+    }
+
+    pub(super) fn then_restart(self, task: &TaskRef) -> Self {
+        self.then(&["alloc", "restart", "--task", &task.name, task.alloc.as_str()])
     }
 
     /// The next three change nothing. They go with evidence that says what a person must do.

@@ -48,7 +48,7 @@ fn finding(analysis: &Analysis, Engine { kind, socket, answer }: &Engine) -> Opt
 /// What the engines that have not answered leave open.
 pub(super) fn unchecked(analysis: &Analysis) -> impl Iterator<Item = Unchecked> {
     analysis.observation.engines.iter().filter_map(|engine| {
-        let (EngineAnswer::Failed(why) | EngineAnswer::Denied(why)) = &engine.answer else {
+        let (EngineAnswer::Failed(why) | EngineAnswer::Unknown(why)) = &engine.answer else {
             return None;
         };
         let entry =

@@ -57,9 +57,7 @@ fn paused(
     let (task, main) = (run.task.as_ref()?, run.main?);
     let finding = finding.caused_by(format!("{container} is paused")).seen([unpause(container)]);
     Some(match container.engine {
-        EngineKind::Docker if !is_stopping => {
-            finding.then(&["alloc", "restart", "--task", &task.name, task.alloc.as_str()])
-        }
+        EngineKind::Docker if !is_stopping => finding.then_restart(task),
         // Podman refuses to stop a paused container, so a restart would hang.
         _ => finding.then_explain(main),
     })

@@ -167,9 +167,7 @@ fn finding<'a>(
     let finding = finding.caused_by(cause).seen([effect.to_owned()]);
     // A restart opens the logs anew, but only a new allocation gets a new folder.
     match run.task.as_ref().filter(|_| !is_folder_gone) {
-        Some(task) => {
-            finding.then(&["alloc", "restart", "--task", &task.name, allocation.id.as_str()])
-        }
+        Some(task) => finding.then_restart(task),
         None => finding.then_replace(allocation),
     }
 }

@@ -6,7 +6,8 @@ use crate::attribute::reading::{engine_daemons, uses_proxies};
 use crate::attribute::{Analysis, Containerised, Run, Supervision};
 use crate::model::text::{list, shell_words};
 use crate::model::{
-    AllocId, Allocation, Code, EngineKind, Finding, Forward, Port, Process, Severity,
+    AllocId, Allocation, ClientStatus, Code, ContainerNetwork, EngineKind, Finding, Forward, Port,
+    Process, Severity,
 };
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -18,31 +19,37 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
         let runs = analysis.runs_in(allocation);
         let runs = runs.filter(|run| run.supervision == Supervision::Supervised);
         let containers: Vec<_> = runs.filter_map(|it| Some((it, it.container.as_ref()?))).collect();
-        let cut_off = containers.iter().find(|(run, it)| is_cut_off(analysis, allocation, run, it));
-        findings.extend(cut_off.map(|(run, _)| lost_network(analysis, allocation, run)));
-        let proxies = containers.iter().filter_map(|(run, it)| lost_proxy(analysis, run, it));
-        findings.extend(proxies);
+        findings.extend(
+            containers.iter().find_map(|(run, it)| lost_network(analysis, allocation, run, it)),
+        );
+        findings.extend(containers.iter().filter_map(|(run, it)| lost_proxy(analysis, run, it)));
         findings.extend(swallowed(analysis, allocation));
+        findings.extend(unforwarded(analysis, allocation));
     }
     findings
 }
 
-fn is_cut_off(analysis: &Analysis, of: &Allocation, run: &Run, container: &Containerised) -> bool {
-    let view = run.main.and_then(|pid| analysis.process(pid)?.container.as_ref());
-    // A task can leave its group's network with a `network_mode` of its own.
-    let has_joined = container.listed.as_ref().is_some_and(|it| it.network_of.is_some());
-    of.has_cni_network && has_joined && view.is_some_and(|view| !view.has_network)
-}
-
-fn lost_network(analysis: &Analysis, allocation: &Allocation, run: &Run) -> Finding {
+fn lost_network(
+    analysis: &Analysis,
+    allocation: &Allocation,
+    run: &Run,
+    container: &Containerised,
+) -> Option<Finding> {
+    analysis.process(run.main?)?.container.as_ref().filter(|view| !view.has_network)?;
     let summary = format!("{} has lost its network", allocation.name);
-    Finding::new(Code::NetworkBroken, Severity::Critical, allocation.id.as_str(), summary)
-        .about_run(analysis, run)
-        .caused_by("its pause container was started anew, which Nomad does not connect again")
-        .seen(
-            ["it has no interface but loopback, and a restart does not bring one back".to_owned()],
-        )
-        .then_replace(allocation)
+    let finding =
+        Finding::new(Code::NetworkBroken, Severity::Critical, allocation.id.as_str(), summary)
+            .about_run(analysis, run)
+            .seen([format!("{container} has no interface but loopback")]);
+    match container.listed.as_ref()?.network {
+        ContainerNetwork::Joined if allocation.is_bridged => Some(
+            finding
+                .caused_by("its pause container was started anew, and Nomad connects one only once")
+                .then_replace(allocation),
+        ),
+        ContainerNetwork::Own => Some(finding.then_restart(run.task.as_ref()?)),
+        ContainerNetwork::Joined | ContainerNetwork::Other => None,
+    }
 }
 
 fn lost_proxy<'a>(
@@ -71,17 +78,37 @@ fn lost_proxy<'a>(
     let severity = if is_only_local { Severity::Critical } else { Severity::Warning };
     let summary =
         format!("{} cannot be reached on {} over loopback", analysis.name(run), list(&lost));
-    let task = run.task.as_ref()?;
     let finding = Finding::new(Code::NetworkBroken, severity, run.id.as_str(), summary)
         .about_run(analysis, run)
         .caused_by("its docker-proxy has ended or is frozen")
         .seen([format!("only a new container gets a new proxy, so {container} must be replaced")]);
-    Some(finding.then(&["alloc", "restart", "--task", &task.name, task.alloc.as_str()]))
+    Some(finding.then_restart(run.task.as_ref()?))
+}
+
+/// A reload of the firewall can delete CNI's rules.
+fn unforwarded(analysis: &Analysis, allocation: &Allocation) -> Option<Finding> {
+    let (observation, ports) = (&analysis.observation, &allocation.ports);
+    let has_rule = observation.forwards.as_ref()?.iter().any(|rule| rule.alloc == allocation.id);
+    // An agent in a container has an iptables of its own, whose rules the host's may not show.
+    let agent = analysis.process(observation.agent_process()?.pid)?;
+    let is_expected = allocation.is_bridged
+        && !ports.is_empty()
+        && allocation.client_status == ClientStatus::Running
+        && agent.containers().next().is_none();
+    let summary = format!("no firewall rule forwards port {} to {}", list(ports), allocation.name);
+    let subject = format!("{}/rules", allocation.id);
+    (is_expected && !has_rule).then(|| {
+        Finding::new(Code::NetworkBroken, Severity::Critical, &subject, summary)
+            .about(allocation, None)
+            .with_pids(analysis.runs_in(allocation).flat_map(Run::pids))
+            .caused_by("its rules were deleted, as by a reload of the firewall")
+            .then_replace(allocation)
+    })
 }
 
 /// The first rule for a port wins, and one for an allocation that is over leads nowhere.
 fn swallowed(analysis: &Analysis, allocation: &Allocation) -> Vec<Finding> {
-    let rules = analysis.observation.forwards.iter();
+    let rules = analysis.observation.forwards.iter().flatten();
     let is_over = |rule: &&Forward| analysis.is_over(&rule.alloc);
     let takes_port = |rule: &&Forward| rule.ports.iter().any(|it| allocation.ports.contains(it));
     let mut by_allocation: BTreeMap<_, Vec<_>> = BTreeMap::new();

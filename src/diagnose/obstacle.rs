@@ -3,7 +3,7 @@
 //! A `next` that is bound to fail costs time in an outage, so it gives way to advice.
 
 use super::frozen::{freezer, resume, thaw};
-use crate::attribute::{Analysis, Run};
+use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::{Code, Finding, Process};
 
 pub(super) fn advise(analysis: &Analysis, mut finding: Finding) -> Finding {
@@ -32,14 +32,8 @@ fn obstacle(analysis: &Analysis, finding: &Finding) -> Option<String> {
     if let Some(control) = frozen(analysis, finding, run, command).and_then(Process::frozen_by) {
         return Some(thaw(control));
     }
-    // Nomad waits for a task's loggers before it calls the task stopped.
-    let loggers = analysis.attribution.logmons.iter().filter(|_| command.starts_with("alloc"));
-    let loggers =
-        loggers.filter(|it| it.task.as_ref().map(|it| &it.alloc) == finding.alloc_id.as_ref());
-    if let Some(logger) =
-        loggers.filter_map(|it| analysis.process(it.pid)).find(|it| it.is_frozen())
-    {
-        return Some(logger.frozen_by().map_or_else(|| resume(analysis, logger), thaw));
+    if let Some(helper) = awaited(analysis, finding, run, command).find(|it| it.is_frozen()) {
+        return Some(helper.frozen_by().map_or_else(|| resume(analysis, helper), thaw));
     }
     let first = match run {
         // That check has already made sure that its advice works.
@@ -73,6 +67,28 @@ fn frozen<'a>(
         _ if run.is_some() => of_run,
         _ => analysis.process(*finding.pids.first()?),
     }
+}
+
+/// The helpers that a stop waits for: Docker for a container's proxies, and Nomad for the loggers.
+fn awaited<'a>(
+    analysis: &'a Analysis,
+    finding: &Finding,
+    run: Option<&'a Run>,
+    command: &str,
+) -> impl Iterator<Item = &'a Process> {
+    let (runs, loggers) = (&analysis.attribution.runs, &analysis.attribution.logmons);
+    let is_stopped = |task: &Option<TaskRef>| {
+        task.as_ref().is_some_and(|task| match command {
+            "alloc stop" => finding.alloc_id.as_ref() == Some(&task.alloc),
+            "alloc restart" => run.is_some_and(|run| run.task.as_ref() == Some(task)),
+            _ => false,
+        })
+    };
+    let runs = runs.iter().filter(|it| is_stopped(&it.task)).chain(run);
+    let proxies = runs.filter_map(|it| it.container.as_ref()).flat_map(|it| &it.proxies);
+    let loggers = loggers.iter().filter(|it| is_stopped(&it.task)).map(|it| it.pid);
+    let pids: Vec<_> = proxies.map(|(_, pid)| *pid).chain(loggers).collect();
+    pids.into_iter().filter_map(|pid| analysis.process(pid))
 }
 
 fn lacks_engine(analysis: &Analysis, finding: &Finding, run: Option<&Run>) -> bool {

@@ -107,9 +107,9 @@ pub struct Allocation {
     /// Its tasks share a network namespace of their own, as in `bridge` mode.
     #[serde(default)]
     pub has_own_network: bool,
-    /// CNI connects that namespace to the host, which it does not in `none` mode.
+    /// That namespace is on Nomad's own bridge, and firewall rules forward its ports.
     #[serde(default)]
-    pub has_cni_network: bool,
+    pub is_bridged: bool,
     pub tasks: Vec<TaskStatus>,
     /// For a job that `adopt` registered: the processes that it keeps, the main one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

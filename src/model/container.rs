@@ -87,8 +87,8 @@ pub enum EngineAnswer {
     NotAsked,
     /// The containers that run or are paused.
     Listed(Vec<Container>),
-    /// This user may not ask, which is no fault of the engine's.
-    Denied(String),
+    /// This user may not ask, or there was too little time. Neither is the engine's fault.
+    Unknown(String),
     Failed(String),
 }
 
@@ -114,8 +114,19 @@ pub struct Container {
     pub binds: Vec<String>,
     /// The ports that the engine has published on the host.
     pub ports: Vec<Port>,
-    /// The container whose network it has joined.
-    pub network_of: Option<ContainerId>,
+    pub network: ContainerNetwork,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ContainerNetwork {
+    /// The engine has connected it to a network.
+    Own,
+    /// It has joined that of another container.
+    Joined,
+    /// It has the host's or none, or its engine does not say.
+    #[default]
+    Other,
 }
 
 /// What the kernel shows from inside a container.

@@ -35,8 +35,8 @@ pub use allocation::{
     TaskEvent, TaskState, TaskStatus,
 };
 pub use container::{
-    Collector, Container, ContainerView, Engine, EngineAnswer, EngineKind, EngineSettings, Forward,
-    MountSource,
+    Collector, Container, ContainerNetwork, ContainerView, Engine, EngineAnswer, EngineKind,
+    EngineSettings, Forward, MountSource,
 };
 pub use digest::digest;
 pub use finding::{Code, Finding, Severity};

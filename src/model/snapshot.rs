@@ -56,9 +56,9 @@ pub struct Observation {
     pub processes: Vec<Process>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub engines: Vec<Engine>,
-    /// In the order in which the firewall tries them.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub forwards: Vec<Forward>,
+    /// In the order in which the firewall tries them. `None`: they were not read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub forwards: Option<Vec<Forward>>,
     /// Those of the agent's data folder and of its allocation folder.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub disks: Vec<Disk>,

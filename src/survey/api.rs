@@ -121,7 +121,7 @@ fn unlisted(observation: &Observation) -> BTreeMap<AllocId, Option<JobName>> {
         (run.task.as_ref(), job.map(|(namespace, id)| (namespace.to_owned(), id.to_owned())))
     });
     let pauses = attribution.pause_containers.iter().map(|it| &it.alloc);
-    let networks = pauses.chain(observation.forwards.iter().map(|it| &it.alloc));
+    let networks = pauses.chain(observation.forwards.iter().flatten().map(|it| &it.alloc));
     let networks = networks.filter(|_| observation.agent.is_some());
     let mut ids: BTreeMap<_, Option<_>> = networks.map(|id| (id.clone(), None)).collect();
     for (task, job) in logmons.chain(runs).filter_map(|(task, job)| Some((task?, job))) {

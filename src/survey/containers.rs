@@ -13,6 +13,9 @@ use crate::model::{
 };
 use crate::os;
 
+/// A busy engine can take this long, so a shorter time limit does not show that it is down.
+const FAIR_WAIT: Duration = Duration::from_secs(2);
+
 /// Lists the engines that are to be asked, and reads what the kernel shows of their containers.
 /// `named` is the socket that the operator has named. Every session leader must have been described.
 pub(super) fn find_engines(observation: &mut Observation, named: Option<&str>) -> io::Result<()> {
@@ -92,7 +95,7 @@ pub(super) fn read_forwards(observation: &mut Observation) {
     };
     let may_be_in_the_way = wanted().any(|it| !it.ports.is_empty())
         && observation.host.platform.is_linux()
-        && (wanted().any(|it| it.has_cni_network) || has_bridge());
+        && (wanted().any(|it| it.is_bridged) || has_bridge());
     if !may_be_in_the_way {
         return;
     }
@@ -101,7 +104,7 @@ pub(super) fn read_forwards(observation: &mut Observation) {
         Ok(mut forwards) => {
             // Podman's own rules name a container.
             forwards.retain(|it| reading::allocation_in(it.alloc.as_str()).is_some());
-            observation.forwards = forwards;
+            observation.forwards = Some(forwards);
         }
         Err(_) if observation.host.observer_user != UserId::ROOT => {
             observation.unchecked.push(Unchecked::note(what, "only root may read them"))
@@ -131,7 +134,10 @@ pub(super) async fn ask_engines(
         engine.answer = match list.await {
             Ok(containers) => EngineAnswer::Listed(containers.into_iter().map(trimmed).collect()),
             Err(ClientError::Unreachable { url, cause }) if cause.contains("denied") => {
-                EngineAnswer::Denied(format!("{url} refuses this user; run as root"))
+                EngineAnswer::Unknown(format!("{url} refuses this user; run as root"))
+            }
+            Err(error @ ClientError::TimedOut { waited, .. }) if waited < FAIR_WAIT => {
+                EngineAnswer::Unknown(format!("{error}; allow it more time"))
             }
             Err(ClientError::Foreign { url, cause }) => {
                 EngineAnswer::Failed(format!("{url} did not answer like an engine: {cause}"))

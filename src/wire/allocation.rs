@@ -113,8 +113,8 @@ impl Network {
         !matches!(self.mode.as_deref(), None | Some("" | "host"))
     }
 
-    fn uses_cni(&self) -> bool {
-        self.is_isolated() && self.mode.as_deref() != Some("none")
+    fn is_bridge(&self) -> bool {
+        self.mode.as_deref() == Some("bridge")
     }
 }
 
@@ -295,7 +295,7 @@ impl From<Allocation> for model::Allocation {
             ports: ports.iter().map(|port| port.value).collect(),
             port_mappings: ports.into_iter().map(Into::into).collect(),
             has_own_network: networks.iter().flatten().any(Network::is_isolated),
-            has_cni_network: networks.iter().flatten().any(Network::uses_cni),
+            is_bridged: networks.iter().flatten().any(Network::is_bridge),
             tasks,
             adopted_from: meta.opsctl_adopted_from.and_then(|it| serde_json::from_str(&it).ok()),
             adopted: adopted.split(' ').filter_map(|identity| identity.parse().ok()).collect(),

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use serde::Deserialize;
 
 use super::lenient::or_default;
-use crate::model::{self, AllocId, ContainerId, Protocol};
+use crate::model::{self, AllocId, ContainerId, ContainerNetwork, Protocol};
 
 const LABEL: &str = "com.hashicorp.nomad.alloc_id";
 /// The version of the API that these types were written for.
@@ -109,7 +109,12 @@ impl From<Container> for model::Container {
             label: wire.labels.remove(LABEL).map(AllocId),
             binds: wire.mounts.into_iter().map(|mount| mount.source).collect(),
             ports,
-            network_of: wire.host_config.network_mode.strip_prefix("container:").map(Into::into),
+            network: match &*wire.host_config.network_mode {
+                "" | "host" | "none" => ContainerNetwork::Other,
+                mode if mode.starts_with("container:") => ContainerNetwork::Joined,
+                mode if mode.contains(':') => ContainerNetwork::Other,
+                _ => ContainerNetwork::Own,
+            },
         }
     }
 }

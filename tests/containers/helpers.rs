@@ -4,7 +4,7 @@ use opsctl::model::Signal;
 
 use super::{Host, Service, answer_on, assert_about, assert_serves, with_arguments};
 use crate::health::assert_says;
-use crate::support::{is_alive, signal, with_engine};
+use crate::support::{Finished, is_alive, signal, with_engine};
 
 #[test]
 fn dead_loggers_and_proxies_a_pause_and_a_frozen_shim_are_found_and_cured() {
@@ -45,5 +45,31 @@ fn dead_loggers_and_proxies_a_pause_and_a_frozen_shim_are_found_and_cured() {
         assert_serves(&host.running("proxy", &[]), 8080);
         lab.diagnosed(&[]);
         assert!(is_alive(&bystander.main));
+    });
+}
+
+#[test]
+#[ignore = "takes long"]
+fn a_container_that_is_disconnected_or_has_lost_its_rules_is_found_and_cured() {
+    with_engine("docker", |lab| {
+        let host = Host::start(lab);
+        let alone = Service { config: "network_mode = \"none\"".into(), ..Service::new("alone") };
+        let [web, bridged, _] = host.run([
+            Service::new("web").published_on(8080),
+            Service::new("bridged").bridged_on(8081),
+            alone,
+        ]);
+        host.lab.assert_healthy();
+        host.engine.cli(&["network", "disconnect", "bridge", &web.id]);
+        Finished::of(lab.command("iptables").args(["-t", "nat", "-F", "CNI-HOSTPORT-DNAT"]))
+            .exits(0);
+        for finding in
+            host.lab.found(&[], [("network-broken", "web"), ("network-broken", "bridged")])
+        {
+            host.lab.follow(&finding).exits(0);
+        }
+        assert_serves(&host.running("web", &[&web]), 8080);
+        assert_serves(&host.running("bridged", &[&bridged]), 8081);
+        host.lab.assert_healthy();
     });
 }

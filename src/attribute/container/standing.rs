@@ -58,8 +58,12 @@ pub(super) fn of(
             let why = it.task(&task.name).and_then(|status| why_unmanaged(status, is_streamed));
             return (why.map_or(Supervision::Supervised, |_| Supervision::Unmanaged), why);
         }
-        // The agent has said so itself, but one that has just restarted may have revived the task.
-        Some(it) if it.client_status != ClientStatus::Lost => is_streamed != Some(true),
+        Some(it) if it.client_status != ClientStatus::Lost => {
+            // An allocation fails with its first task, while the others stop or have yet to run.
+            let has_ended = it.task(&task.name).is_some_and(|it| it.state == TaskState::Dead);
+            // An agent that has just restarted may have revived a task that had ended.
+            is_streamed.map_or(has_ended, |is_streamed| !is_streamed)
+        }
         // Only the servers have given it up, and the agent may not have heard of that.
         _ => {
             let unlisted = scope.observation.unlisted.get(&task.alloc);

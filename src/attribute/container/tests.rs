@@ -1,1 +1,141 @@
+//! Whose a container is, and whether its agent holds it, in the cases that are hard to stage.
 
+use crate::attribute::{Analysis, Supervision};
+use crate::model::{
+    CgroupPath, ClientStatus, Container, ContainerView, Engine, EngineAnswer, EngineKind,
+    LocalSocket, MountSource, NodeId, Pid, TaskState, Unlisted,
+};
+use crate::stage::{ALLOC, Stage};
+
+const MAIN: u32 = 21;
+
+fn mount(path: &str) -> MountSource {
+    MountSource { device: (8, 1), path: path.to_owned(), is_deleted: false }
+}
+
+/// A healthy container of `web`, with its shim and without loggers.
+fn stage(cgroup: &str) -> Stage {
+    let (mut stage, id) = (Stage::new(), "c".repeat(64));
+    stage.0.agent.as_mut().unwrap().node_id = Some(NodeId::default());
+    stage.0.alloc_source = Some(mount("/data/alloc"));
+    stage.allocation().tasks[0].driver = "docker".into();
+    stage.process(20, 1, 20).command = vec!["containerd-shim".into(), "-id".into(), id.clone()];
+    let binds = ["alloc", "web/local"].map(|it| format!("/data/alloc/{ALLOC}/{it}"));
+    let mounts = binds.iter().map(|it| mount(it)).collect();
+    let main = stage.process(MAIN, 20, MAIN);
+    main.main_cgroup = Some(CgroupPath::V2(cgroup.replace("ID", &id)));
+    main.container = Some(Box::new(ContainerView { mounts, has_network: true }));
+    let container = Container {
+        id: id.as_str().into(),
+        name: format!("web-{ALLOC}"),
+        label: Some(ALLOC.into()),
+        binds: binds.into(),
+        ..Container::default()
+    };
+    let answer = EngineAnswer::Listed(vec![container]);
+    stage.0.engines = vec![Engine { kind: EngineKind::Docker, socket: "/s".into(), answer }];
+    stage
+}
+
+fn listed(stage: &mut Stage) -> &mut Container {
+    let EngineAnswer::Listed(all) = &mut stage.0.engines[0].answer else { unreachable!() };
+    &mut all[0]
+}
+
+fn mounts(stage: &mut Stage) -> &mut [MountSource] {
+    &mut stage.get(MAIN).container.as_mut().unwrap().mounts
+}
+
+fn add_logger(stage: &mut Stage, is_connected: bool) {
+    stage.process(30, 10, 10).command = vec!["nomad".into(), "docker_logger".into()];
+    let socket = |listening| LocalSocket { path: "/tmp/plugin1".into(), listening };
+    let holdings = stage.holdings(30);
+    holdings.sockets = vec![socket(true), socket(!is_connected)];
+    holdings.task_files = vec![format!("/data/alloc/{ALLOC}/alloc/logs/.web.stdout.fifo")];
+}
+
+fn forget_allocation(stage: &mut Stage) {
+    stage.0.allocations = Some(Vec::new());
+    stage.0.unlisted.insert(ALLOC.into(), Unlisted::Gone);
+}
+
+fn supervision(change: impl FnOnce(&mut Stage)) -> Option<Supervision> {
+    let mut stage = stage("/docker/ID");
+    change(&mut stage);
+    Analysis::new(stage.0).attribution.run_of(Pid(MAIN)).map(|run| run.supervision)
+}
+
+#[test]
+fn every_layout_of_cgroups_names_the_container() {
+    for cgroup in
+        ["/docker/ID", "/system.slice/docker-ID.scope", "/nomad.slice/docker-ID.scope/own"]
+    {
+        let runs = Analysis::new(stage(cgroup).0).attribution.runs;
+        assert_eq!(runs.iter().map(|run| run.main).collect::<Vec<_>>(), [Some(Pid(MAIN))]);
+    }
+}
+
+#[test]
+fn it_is_no_run_unless_label_name_and_mounts_all_agree() {
+    let changes: [fn(&mut Stage); 7] = [
+        |stage| listed(stage).label = None,
+        |stage| listed(stage).label = Some(ALLOC.replace('a', "b").as_str().into()),
+        |stage| listed(stage).name = format!("web2-{ALLOC}"),
+        |stage| listed(stage).binds.truncate(1),
+        |stage| mounts(stage).iter_mut().for_each(|it| it.device = (8, 2)),
+        |stage| mounts(stage).iter_mut().for_each(|it| it.path.insert_str(5, ".old")),
+        |stage| stage.0.engines[0].answer = EngineAnswer::Listed(Vec::new()),
+    ];
+    for (at, change) in changes.into_iter().enumerate() {
+        let with_allocation_gone = |stage: &mut Stage| {
+            forget_allocation(stage);
+            change(stage);
+        };
+        assert_eq!(supervision(with_allocation_gone), None, "change {at}");
+    }
+}
+
+#[test]
+fn a_404_makes_an_orphan_only_if_the_agent_has_let_go_too() {
+    let after_404 = |change: fn(&mut Stage)| {
+        supervision(|stage| {
+            forget_allocation(stage);
+            change(stage);
+        })
+    };
+    assert_eq!(after_404(|_| ()), Some(Supervision::Supervised));
+    assert_eq!(after_404(|stage| add_logger(stage, true)), Some(Supervision::Supervised));
+    assert_eq!(after_404(|stage| add_logger(stage, false)), Some(Supervision::Orphaned));
+    assert_eq!(after_404(|stage| mounts(stage)[0].is_deleted = true), Some(Supervision::Orphaned));
+}
+
+#[test]
+fn a_task_of_a_failed_allocation_is_an_orphan_only_once_the_agent_has_done_with_it() {
+    let in_failed = |state| {
+        supervision(|stage| {
+            stage.allocation().client_status = ClientStatus::Failed;
+            stage.allocation().tasks[0].state = state;
+        })
+    };
+    assert_eq!(in_failed(TaskState::Running), Some(Supervision::Supervised));
+    assert_eq!(in_failed(TaskState::Pending), Some(Supervision::Supervised));
+    assert_eq!(in_failed(TaskState::Dead), Some(Supervision::Orphaned));
+}
+
+#[test]
+fn a_pending_task_may_take_its_container_back() {
+    let pending = |stage: &mut Stage| {
+        add_logger(stage, false);
+        stage.allocation().tasks[0].state = TaskState::Pending;
+    };
+    assert_eq!(supervision(pending), Some(Supervision::Supervised));
+}
+
+#[test]
+fn a_task_of_another_driver_is_named_as_unchecked_and_leaves_the_report_complete() {
+    let mut stage = Stage::new();
+    stage.allocation().tasks[0].driver = "lxc".into();
+    let report = stage.report();
+    assert!(report.is_complete() && report.findings.is_empty());
+    assert_eq!(report.tasks_of_other_drivers(), ["1 task of the lxc driver"]);
+}
