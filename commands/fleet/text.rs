@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use opsctl::fleet::{ClusterFinding, Fleet, JOB_ID, NodeResult, Status};
 use opsctl::model::duration;
-use opsctl::model::text::{count, printable, span};
+use opsctl::model::text::{count, list, printable, span};
 
 use crate::commands::console::or_dash;
 use crate::commands::{Context, findings};
@@ -29,7 +29,9 @@ fn row(node: &NodeResult) -> [String; 6] {
         1 => first.summary.clone(),
         all => format!("{} ({all} findings)", first.summary),
     });
-    let detail: Vec<_> = finding.into_iter().chain(node.reason.clone()).collect();
+    let notes = Some(list(&node.not_covered)).filter(|it| !it.is_empty());
+    let notes = notes.map(|it| format!("not covered: {it}"));
+    let detail: Vec<_> = finding.into_iter().chain(node.reason.clone()).chain(notes).collect();
     let age = |taken| span(duration::between(taken, Timestamp::now()));
     [
         node.status.as_str().to_owned(),
@@ -58,6 +60,9 @@ fn verdict(context: &Context, fleet: &Fleet) -> String {
         [Status::Critical, Status::Unchecked, Status::Warning, Status::Healthy].map(tally);
     let nodes = count(fleet.nodes.len(), "node");
     let findings = count(fleet.findings.len(), "cluster-wide finding");
-    let counts = format!("{nodes} ({}); {findings}", tallies.join(", "));
+    let mut counts = format!("{nodes} ({}); {findings}", tallies.join(", "));
+    if let partly @ 1.. = fleet.nodes.iter().filter(|it| !it.not_covered.is_empty()).count() {
+        counts += &format!("; not everything is covered on {}", count(partly, "node"));
+    }
     findings::verdict(context, fleet.verdict(), None, &counts)
 }

@@ -31,6 +31,7 @@ use std::collections::{HashMap, HashSet};
 
 pub(crate) use self::analysis::task_name;
 pub use self::analysis::{Analysis, Wanted};
+pub(crate) use self::container::is_engines_helper;
 pub use self::container::{Containerised, ForeignContainer, PauseContainer};
 use self::evidence::Owner;
 pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};

@@ -31,10 +31,9 @@ pub(crate) fn shortcut(observation: &Observation) -> Shortcut {
 /// The processes whose variables and open files are needed, whatever attribution finds.
 pub(crate) fn must_inspect(observation: &Observation, tree: &ProcessTree) -> Vec<Pid> {
     // A shim or a proxy matters only once it has been attributed.
-    let is_engines = |it: &Process| container::is_shim(it) || container::is_proxy(it);
     let programs = tree.processes().iter().filter(|it| is_agent(it) || is_helper(it));
     let daemons = observation.engines.iter().flat_map(|it| engine_daemons(observation, it.kind));
-    let programs = programs.filter(|it| !is_engines(it)).chain(daemons);
+    let programs = programs.filter(|it| !container::is_engines_helper(it)).chain(daemons);
     let by_workload = workload::of(observation).iter().map(|it| it.must_inspect(observation, tree));
     programs.map(Process::pid).chain(by_workload.flatten()).collect()
 }

@@ -74,10 +74,10 @@ pub(super) fn outlook(analysis: &Analysis, run: &Run) -> Option<String> {
 
 fn labelled(analysis: &Analysis, foreign: &ForeignContainer) -> Finding {
     let ForeignContainer { container, pids, .. } = foreign;
-    let summary = format!("{container} has Nomad's label, but no client runs it");
+    let summary = format!("{container} has Nomad's label, but is no client's task");
     Finding::new(Code::ForeignContainer, Severity::Info, container.id.as_str(), summary)
         .with_pids(pids.iter().copied())
-        .caused_by("an image that is committed from a task's container keeps the label")
+        .caused_by("a person has started it, as from an image of a task's container, or renamed it")
         .seen([removal(analysis, pids.first().copied()), "opsctl will not end it".to_owned()])
         .then(&["explain", "--container", container.id.short()])
 }

@@ -3,8 +3,10 @@
 use serde::Serialize;
 
 use super::Report;
-use crate::attribute::{Analysis, PauseContainer, Run, Supervision, is_helper, is_launcher};
-use crate::model::{Code, ContainerId, Finding, Locality, Pid, Process};
+use crate::attribute::{
+    Analysis, PauseContainer, Run, Supervision, is_engines_helper, is_helper, is_launcher,
+};
+use crate::model::{Code, ContainerId, Engine, Finding, Locality, Pid, Process};
 
 /// Public format: `role` in `explain --json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -187,7 +189,9 @@ fn outsider(
         false => "no descent, session, cgroup or log ties it to a run of this agent",
     };
     let mut reasons = vec![why.to_owned()];
-    if process.task_variable("NOMAD_ALLOC_ID").is_some() || is_helper(process) {
+    if process.task_variable("NOMAD_ALLOC_ID").is_some()
+        || (is_helper(process) && !is_engines_helper(process))
+    {
         reasons.push(
             "its arguments or variables name an allocation, but they prove nothing; it may be another agent's"
                 .to_owned(),
@@ -199,6 +203,11 @@ fn outsider(
             .parent(pid)
             .map(|parent| format!("its parent is {}", analysis.describe(parent.pid()))),
     );
+    let listed = analysis.observation.engines.iter().filter_map(Engine::containers).flatten();
+    let mut served = listed.filter(|it| it.ports.iter().any(|port| process.ports().contains(port)));
+    reasons.extend(served.next().map(|it| {
+        format!("it holds a port that is published for container {} ({})", it.id.short(), it.name)
+    }));
     reasons.extend(process.containers().last().map(|(engine, id)| {
         let id = ContainerId::from(id);
         format!("it is in {engine}'s container {}, which has not both the name and the mounts of a task of this agent", id.short())

@@ -16,7 +16,6 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let agent_age = analysis.observation.host.since(agent.started);
     let may_lag = analysis.observation.kind().is_some_and(|it| it.has_servers())
         && agent_age < REPORTS_LATE_FOR;
-    let severity = if may_lag { Severity::Warning } else { Severity::Critical };
     analysis
         .wanted_tasks()
         .filter(|(_, task)| task.state == TaskState::Running)
@@ -31,6 +30,11 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                 return None;
             }
             let idle = runs.iter().rfind(|run| run.executor.is_some());
+            // Nomad reports that a leader or a failed task has ended only once the others have too.
+            let mut others = analysis.runs_in(allocation).filter(|it| it.main.is_some());
+            let may_be_ending = idle.is_none() && others.any(|it| !it.is_stray());
+            let severity =
+                if may_lag || may_be_ending { Severity::Warning } else { Severity::Critical };
             let subject = format!("{}/{}/{:?}", allocation.id, task.name, task.started);
             let name = task_name(&allocation.job, &task.name);
             let summary = format!("{name} is reported as running, but has no process");
@@ -43,6 +47,10 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                 }])
                 .seen(may_lag.then(|| {
                     format!("the agent started {} ago and may yet catch up", span(agent_age))
+                }))
+                .seen(may_be_ending.then(|| {
+                    "the agent may be stopping the allocation's other tasks, and report it then"
+                        .to_owned()
                 }))
                 // A restart would answer 200 and start nothing: the agent has nothing to restart.
                 .then_replace(allocation);

@@ -105,6 +105,8 @@ pub struct NodeResult {
     pub status: Status,
     /// Why it is not fully checked.
     pub reason: Option<String>,
+    /// What its `doctor` does not set out to check, such as the processes of another driver.
+    pub not_covered: Vec<String>,
     pub taken: Option<Timestamp>,
     pub findings: Vec<NodeFinding>,
     #[serde(skip)]
@@ -136,6 +138,7 @@ impl NodeResult {
             return self.unchecked(reason);
         }
         let gap = report.unchecked.iter().find(|entry| entry.in_scope);
+        let notes = report.unchecked.iter().filter(|entry| !entry.in_scope);
         let is_whole = report.complete && report.findings.is_some() && report.instances.is_some();
         let reason = (report.error.map(|error| error.message))
             .or(gap.map(|gap| format!("{}: {}", gap.what, gap.reason)))
@@ -146,6 +149,7 @@ impl NodeResult {
             node_id: self.node_id.or(agent.node_id),
             version: agent.version.or(self.version),
             status: worst.unwrap_or(Status::Healthy),
+            not_covered: notes.map(|note| note.what.clone()).collect(),
             taken: report.taken,
             findings,
             instances: report.instances.unwrap_or_default(),

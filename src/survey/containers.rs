@@ -9,7 +9,8 @@ use super::api::Deadline;
 use crate::attribute::reading;
 use crate::client::{Address, ClientError, EngineClient};
 use crate::model::{
-    AgentKind, Container, Engine, EngineAnswer, EngineKind, Observation, Process, Unchecked, UserId,
+    AgentKind, Container, ContainerView, Engine, EngineAnswer, EngineKind, Observation, Unchecked,
+    UserId,
 };
 use crate::os;
 
@@ -26,14 +27,20 @@ pub(super) fn find_engines(observation: &mut Observation, named: Option<&str>) -
         if !may_be_used(observation, kind) {
             continue;
         }
-        match named.map_or_else(|| socket(observation, kind), |it| Ok(it.to_owned())) {
-            Ok(socket) => {
-                observation.engines.push(Engine { kind, socket, answer: EngineAnswer::NotAsked })
+        let (socket, answer) = match named
+            .map_or_else(|| socket(observation, kind), |it| Ok(it.to_owned()))
+        {
+            Ok(socket) => (socket, EngineAnswer::NotAsked),
+            Err(why) if has_task_containers(observation, kind) => {
+                (String::new(), EngineAnswer::Unknown(why))
             }
+            // Its containers may be on another host.
             Err(why) => {
-                observation.unchecked.push(Unchecked::note(format!("{kind}'s containers"), why))
+                observation.unchecked.push(Unchecked::note(format!("{kind}'s containers"), why));
+                continue;
             }
-        }
+        };
+        observation.engines.push(Engine { kind, socket, answer });
     }
     let folder = observation.agent.as_ref().and_then(|agent| agent.alloc_dir.as_ref());
     if let Some((folder, agent)) = folder.zip(observation.agent_process())
@@ -49,12 +56,20 @@ pub(super) fn find_engines(observation: &mut Observation, named: Option<&str>) -
 
 fn may_be_used(observation: &Observation, kind: EngineKind) -> bool {
     let is_detected = observation.node.as_ref().is_some_and(|it| it.engines.contains(&kind));
-    let may_be_ours = |process: &Process| {
-        let view = process.container.as_ref();
-        view.is_some_and(|view| is_detected || !view.mounts.is_empty())
-            && process.containers().any(|(its, _)| its == kind)
-    };
-    reading::has_container_tasks(observation, kind) || observation.processes.iter().any(may_be_ours)
+    reading::has_container_tasks(observation, kind)
+        || has_task_containers(observation, kind)
+        || (is_detected && views(observation, kind).next().is_some())
+}
+
+/// Whether the kernel shows a container that has the mounts of some agent's task.
+fn has_task_containers(observation: &Observation, kind: EngineKind) -> bool {
+    views(observation, kind).any(|view| !view.mounts.is_empty())
+}
+
+fn views(observation: &Observation, kind: EngineKind) -> impl Iterator<Item = &ContainerView> {
+    let inside =
+        observation.processes.iter().filter(move |it| it.containers().any(|(its, _)| its == kind));
+    inside.filter_map(|process| process.container.as_deref())
 }
 
 /// The socket that the agent's driver connects to.
@@ -123,8 +138,9 @@ pub(super) async fn ask_engines(
     timeout: Duration,
     deadline: Deadline,
 ) {
-    for engine in &mut observation.engines {
+    for engine in observation.engines.iter_mut().filter(|it| it.answer == EngineAnswer::NotAsked) {
         let left = deadline.or_after(timeout) - tokio::time::Instant::now();
+        let left = Duration::from_secs(left.as_secs() + 1);
         let list = async {
             EngineClient::connect(&engine.socket, timeout.min(left))
                 .await?

@@ -91,6 +91,7 @@ impl Surveyor {
                 api_only
             }
         };
+        observation.taken = Timestamp::now();
         containers::ask_engines(&mut observation, self.target.settings.timeout, self.deadline)
             .await;
         match (&client, &observation.node, &self.server) {
@@ -104,7 +105,6 @@ impl Surveyor {
             }
             _ => {}
         }
-        observation.taken = Timestamp::now();
         observation
     }
 }

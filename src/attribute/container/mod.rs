@@ -17,8 +17,9 @@ use std::fmt;
 
 pub(super) use self::owner::may_be_task_mount;
 use self::owner::{Verdict, verdict};
+pub(crate) use self::sighting::is_engines_helper;
+pub(super) use self::sighting::is_proxy;
 use self::sighting::{Sighting, sightings};
-pub(super) use self::sighting::{is_proxy, is_shim};
 use super::scope::Scope;
 use super::{Link, Member, Run, TaskRef};
 use crate::model::{
@@ -102,11 +103,18 @@ pub(super) fn attribute(scope: &Scope) -> Containers {
             other_client,
         };
         match verdict(scope, &sighting) {
-            // A task has one container at a time. Without names, the oldest is taken to be Nomad's.
-            Verdict::Task(task) if taken.insert(task.clone()) => {
-                found.runs.push(run(scope, &loggers, &sighting, task))
+            Verdict::Task(task) => {
+                let run = run(scope, &loggers, &sighting, task.clone());
+                let is_late =
+                    run.is_stray() && standing::began_after_its_end(scope, &sighting, &task);
+                // A task has one container. Without names, the oldest is taken to be Nomad's.
+                if !is_late && taken.insert(task.clone()) {
+                    found.runs.push(run);
+                } else {
+                    found.disputed.push((task, pids()));
+                }
             }
-            Verdict::Task(task) | Verdict::Disputed(task) => found.disputed.push((task, pids())),
+            Verdict::Disputed(task) => found.disputed.push((task, pids())),
             Verdict::Pause(alloc) => pauses.push((alloc, pids(), sighting.container)),
             Verdict::Copy(task) => copies.push((task, foreign(None))),
             Verdict::OtherClient(folder) => found.foreign.push(foreign(Some(folder))),

@@ -105,9 +105,9 @@ fn proxied_port(process: &Process) -> Option<Port> {
     Some(Port { protocol, address: SocketAddr::new(ip.parse().ok()?, port.parse().ok()?) })
 }
 
-/// By its command line, which is only a claim.
-pub(in crate::attribute) fn is_shim(process: &Process) -> bool {
-    shim_of(process).is_some()
+/// A shim or a proxy, by its command line, which is only a claim.
+pub(crate) fn is_engines_helper(process: &Process) -> bool {
+    shim_of(process).is_some() || is_proxy(process)
 }
 
 /// By its name, which is only a claim, but which a zombie still has.

@@ -92,6 +92,16 @@ fn why_unmanaged(task: &TaskStatus, is_streamed: Option<bool>) -> Option<&'stati
     }
 }
 
+/// Whether it was started after the agent had finished with the task. A person has done that, or an
+/// engine that answered the agent too late, and nothing tells which.
+pub(super) fn began_after_its_end(scope: &Scope, sighting: &Sighting, task: &TaskRef) -> bool {
+    let observation = scope.observation;
+    let status = scope.status(task).filter(|it| it.state == TaskState::Dead);
+    let ended = status.and_then(|it| it.events.last()).map(|it| observation.since(it.time));
+    let age = sighting.main.map(|main| observation.host.since(main.started()));
+    age.zip(ended).is_some_and(|(age, ended)| age < ended)
+}
+
 pub(super) fn is_said_to_run(scope: &Scope, task: &TaskRef, engine: EngineKind) -> bool {
     let allocation = scope.allocation(&task.alloc).filter(|it| !it.client_status.is_finished());
     let status = allocation.and_then(|it| it.task(&task.name));

@@ -1,9 +1,11 @@
 //! Whose a container is, and whether its agent holds it, in the cases that are hard to stage.
 
+use std::time::Duration;
+
 use crate::attribute::{Analysis, Supervision};
 use crate::model::{
     CgroupPath, ClientStatus, Container, ContainerView, Engine, EngineAnswer, EngineKind,
-    LocalSocket, MountSource, NodeId, Pid, TaskState, Unlisted,
+    LocalSocket, MountSource, NodeId, Pid, TaskEvent, TaskState, Unlisted,
 };
 use crate::stage::{ALLOC, Stage};
 
@@ -120,6 +122,20 @@ fn a_task_of_a_failed_allocation_is_an_orphan_only_once_the_agent_has_done_with_
     assert_eq!(in_failed(TaskState::Running), Some(Supervision::Supervised));
     assert_eq!(in_failed(TaskState::Pending), Some(Supervision::Supervised));
     assert_eq!(in_failed(TaskState::Dead), Some(Supervision::Orphaned));
+}
+
+#[test]
+fn one_that_was_started_after_its_task_had_ended_is_no_run() {
+    let ended = |seconds_ago| {
+        supervision(|stage| {
+            let time = stage.0.taken - Duration::from_secs(seconds_ago);
+            stage.allocation().client_status = ClientStatus::Complete;
+            stage.allocation().tasks[0].state = TaskState::Dead;
+            stage.allocation().tasks[0].events = vec![TaskEvent { time, ..TaskEvent::default() }];
+        })
+    };
+    // It is a thousand seconds old.
+    assert_eq!([ended(990), ended(1010)], [Some(Supervision::Orphaned), None]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ mod other_driver;
 
 pub use self::embedded::is_launcher;
 pub(super) use self::nomad::{is_connected, is_docker_logger, is_logmon};
-use super::container::{is_proxy, is_shim};
+use super::container::is_engines_helper;
 use super::evidence::{Evidence, TaskFile};
 use super::scope::Scope;
 use super::{Analysis, Attribution, TaskRef};
@@ -125,7 +125,6 @@ pub fn is_agent(process: &Process) -> bool {
 pub fn is_helper(process: &Process) -> bool {
     is_logmon(process)
         || is_launcher(process)
-        || is_shim(process)
-        || is_proxy(process)
+        || is_engines_helper(process)
         || ALL.iter().any(|workload| workload.executor(process).is_some())
 }
