@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use super::{Attribution, Run, Supervision, TaskRef, attribute, workload};
 use crate::model::{
-    AllocId, Allocation, Links, Observation, Pid, Process, ProcessTree, RunStanding, Slot,
-    TaskState, TaskStatus, Unlisted,
+    AllocId, Allocation, ClientStatus, Links, Observation, Pid, Process, ProcessTree, RunStanding,
+    Slot, TaskState, TaskStatus, Unlisted,
 };
 
 /// An observation with its process tree and its attribution. Checks, plans and views all ask this.
@@ -113,6 +113,19 @@ impl Analysis {
     /// Whether the API has said that the allocation has finished, or that there is none.
     pub(crate) fn is_over(&self, id: &AllocId) -> bool {
         self.is_gone(id) || self.allocation(id).is_some_and(|it| it.client_status.is_finished())
+    }
+
+    /// Whether a task of this allocation runs or may yet run, once the runs that `goes` have gone.
+    pub(crate) fn needs_network(&self, id: &AllocId, goes: impl Fn(&Run) -> bool) -> bool {
+        let staying = self.attribution.runs.iter().filter(|run| !goes(run));
+        let mut tasks =
+            staying.filter_map(|run| run.task.as_ref()).chain(&self.attribution.disputed_tasks);
+        // An allocation fails with its first task, before its poststop tasks have run.
+        let is_failing = |it: &Allocation| {
+            it.client_status == ClientStatus::Failed
+                && it.tasks.iter().any(|task| task.state != TaskState::Dead)
+        };
+        tasks.any(|task| task.alloc == *id) || self.allocation(id).is_some_and(is_failing)
     }
 
     /// What a run's processes say of themselves. It names a run whose allocation is gone.

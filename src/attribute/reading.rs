@@ -54,7 +54,8 @@ pub(crate) fn engine_daemons(
 
 /// Whether Docker gives published ports a `docker-proxy`. If not, it holds them itself.
 pub(crate) fn uses_proxies(observation: &Observation) -> bool {
-    observation.processes.iter().any(container::is_proxy)
+    let mut proxies = observation.processes.iter().filter(|it| container::is_proxy(it));
+    proxies.any(|it| it.containers().next().is_none())
 }
 
 /// Whether an unfinished allocation of this node has a task on this engine.

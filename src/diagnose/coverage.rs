@@ -72,7 +72,7 @@ fn unattributed(analysis: &Analysis) -> Vec<Unchecked> {
     let disputed =
         Some(&analysis.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
             let reason =
-                "they look like a task's processes, but nothing proves that this agent started them, so opsctl will not end them. If the data folder was moved or another agent is down, check them with `ps` and end them by hand";
+                "they look like a task's processes, but nothing proves that this agent started them, so opsctl will not end them. This happens when the data folder is moved, another agent is down, or a person renames or starts a task's container. Check them with `opsctl explain`, and end them by hand";
             Unchecked::gap(pids(disputed.iter().copied()), reason)
         });
     unproven.chain(disputed).collect()

@@ -25,7 +25,7 @@ fn finding(analysis: &Analysis, Engine { kind, socket, answer }: &Engine) -> Opt
         (EngineAnswer::Failed(why), _) => {
             (format!("{kind} does not answer at {socket}"), Some(why))
         }
-        (EngineAnswer::Listed(_), Some(it)) => (format!("{kind}'s {} is frozen", it.name), None),
+        (_, Some(it)) => (format!("{kind}'s {} is frozen", it.name), None),
         _ => return None,
     };
     let finding = Finding::new(Code::EngineDown, Severity::Critical, socket, summary)

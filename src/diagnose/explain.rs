@@ -210,7 +210,7 @@ fn outsider(
     }));
     reasons.extend(process.containers().last().map(|(engine, id)| {
         let id = ContainerId::from(id);
-        format!("it is in {engine}'s container {}, which has not both the name and the mounts of a task of this agent", id.short())
+        format!("it is in {engine}'s container {}, whose name, mounts or start fit no task of this agent", id.short())
     }));
     reasons.extend(process.cgroups.last().map(|path| format!("it is in cgroup {path}")));
     match report.is_complete() {

@@ -7,8 +7,8 @@ use super::draft::pids;
 use super::events::failures_in_a_row;
 use crate::attribute::{Analysis, Run, TaskRef, Wanted, task_name};
 use crate::model::{
-    Allocation, Code, Finding, LockState, Pid, Port, Process, Protocol, Severity, Slot, TaskState,
-    TaskStatus,
+    Allocation, Code, Finding, LockState, NetworkMode, Pid, Port, Process, Protocol, Severity,
+    Slot, TaskState, TaskStatus,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -175,8 +175,13 @@ impl<'a> Claimant<'a> {
                     && it.host_ip.is_none_or(|ip| port.takes_address(ip))
             }),
         };
-        let shares_network = !self.allocation.has_own_network && !holder.host_ports().is_empty();
+        let shares_network = self.is_on_host_network(holder);
         is_declared && shares_network && port.protocol == Protocol::Tcp && !self.is_served(port)
+    }
+
+    /// Whether both the task and this process use the host's network.
+    fn is_on_host_network(&self, holder: &Process) -> bool {
+        self.allocation.network == NetworkMode::Host && !holder.host_ports().is_empty()
     }
 
     fn blocked_by(&self, stray: &'a Run) -> BTreeMap<Held<'a>, Vec<Pid>> {
@@ -191,8 +196,7 @@ impl<'a> Claimant<'a> {
         // Only the tasks of one allocation share a network namespace other than the host's.
         let is_beside = stray.task.as_ref().is_some_and(|task| task.alloc == self.allocation.id);
         let is_needed = |holder: &Process, port: &Port| {
-            let shares_network =
-                is_beside || !(self.allocation.has_own_network || holder.host_ports().is_empty());
+            let shares_network = is_beside || self.is_on_host_network(holder);
             match self.declared_ports().any(|it| it == port.number()) {
                 _ if !shares_network || self.is_served(port) => false,
                 true => is_successor || (is_down && (is_beside || self.lacks(holder, port))),

@@ -31,8 +31,7 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
 
 fn pause(analysis: &Analysis, pause: &PauseContainer) -> Option<Finding> {
     let PauseContainer { container, alloc, pids, is_proved } = pause;
-    let mut tasks = analysis.attribution.runs.iter().filter_map(|run| run.task.as_ref());
-    if !analysis.is_over(alloc) || tasks.any(|task| task.alloc == *alloc) {
+    if !analysis.is_over(alloc) || analysis.needs_network(alloc, |_| false) {
         return None;
     }
     let summary = format!("the pause {container} serves nothing");

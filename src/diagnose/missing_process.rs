@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use crate::attribute::{Analysis, Supervision, TaskRef, task_name};
+use crate::model::job::RestartMode;
 use crate::model::text::span;
-use crate::model::{Code, Finding, Locality, Severity, TaskState};
+use crate::model::{Allocation, Code, Finding, Locality, Severity, TaskState, TaskStatus};
 
 /// A Nomad agent that has just started can take half a minute to report a change.
 const REPORTS_LATE_FOR: Duration = Duration::from_secs(45);
@@ -32,7 +33,9 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
             let idle = runs.iter().rfind(|run| run.executor.is_some());
             // Nomad reports that a leader or a failed task has ended only once the others have too.
             let mut others = analysis.runs_in(allocation).filter(|it| it.main.is_some());
-            let may_be_ending = idle.is_none() && others.any(|it| !it.is_stray());
+            let may_be_ending = idle.is_none()
+                && may_end_its_allocation(allocation, task)
+                && others.any(|it| !it.is_stray());
             let severity =
                 if may_lag || may_be_ending { Severity::Warning } else { Severity::Critical };
             let subject = format!("{}/{}/{:?}", allocation.id, task.name, task.started);
@@ -59,4 +62,10 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
             Some(Finding { run: idle.map(|run| run.id.clone()), age_seconds, ..finding })
         })
         .collect()
+}
+
+fn may_end_its_allocation(allocation: &Allocation, task: &TaskStatus) -> bool {
+    let may_be_out_of_restarts = (task.restart.as_ref())
+        .is_none_or(|it| it.mode == RestartMode::Fail && task.restarts >= it.attempts.into());
+    task.is_leader || may_be_out_of_restarts || !allocation.is_long_running()
 }

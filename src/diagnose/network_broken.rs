@@ -6,8 +6,8 @@ use crate::attribute::reading::{engine_daemons, uses_proxies};
 use crate::attribute::{Analysis, Containerised, Run, Supervision};
 use crate::model::text::{list, shell_words};
 use crate::model::{
-    AllocId, Allocation, ClientStatus, Code, ContainerNetwork, EngineKind, Finding, Forward, Port,
-    Process, Severity,
+    AllocId, Allocation, ClientStatus, Code, ContainerNetwork, EngineKind, Finding, Forward,
+    NetworkMode, Port, Process, Severity,
 };
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -41,8 +41,10 @@ fn lost_network(
         Finding::new(Code::NetworkBroken, Severity::Critical, allocation.id.as_str(), summary)
             .about_run(analysis, run)
             .seen([format!("{container} has no interface but loopback")]);
+    let is_connected_by_nomad =
+        matches!(allocation.network, NetworkMode::Bridge | NetworkMode::Cni);
     match container.listed.as_ref()?.network {
-        ContainerNetwork::Joined if allocation.is_bridged => Some(
+        ContainerNetwork::Joined if is_connected_by_nomad => Some(
             finding
                 .caused_by("its pause container was started anew, and Nomad connects one only once")
                 .then_replace(allocation),
@@ -91,7 +93,7 @@ fn unforwarded(analysis: &Analysis, allocation: &Allocation) -> Option<Finding> 
     let has_rule = observation.forwards.as_ref()?.iter().any(|rule| rule.alloc == allocation.id);
     // An agent in a container has an iptables of its own, whose rules the host's may not show.
     let agent = analysis.process(observation.agent_process()?.pid)?;
-    let is_expected = allocation.is_bridged
+    let is_expected = allocation.network == NetworkMode::Bridge
         && !ports.is_empty()
         && allocation.client_status == ClientStatus::Running
         && agent.containers().next().is_none();

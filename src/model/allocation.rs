@@ -104,12 +104,8 @@ pub struct Allocation {
     /// More about each of `ports`. Snapshots of the first release lack it.
     #[serde(default)]
     pub port_mappings: Vec<PortMapping>,
-    /// Its tasks share a network namespace of their own, as in `bridge` mode.
     #[serde(default)]
-    pub has_own_network: bool,
-    /// That namespace is on Nomad's own bridge, and firewall rules forward its ports.
-    #[serde(default)]
-    pub is_bridged: bool,
+    pub network: NetworkMode,
     pub tasks: Vec<TaskStatus>,
     /// For a job that `adopt` registered: the processes that it keeps, the main one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -117,6 +113,20 @@ pub struct Allocation {
     /// For a job that has adopted an orphan: the task that started the orphan.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub adopted_from: Option<AdoptedFrom>,
+}
+
+/// In every mode but `Host`, an allocation's tasks share a network namespace of their own.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum NetworkMode {
+    #[default]
+    Host,
+    /// It has only loopback.
+    None,
+    /// It is on Nomad's own bridge, and firewall rules forward its ports.
+    Bridge,
+    /// A CNI configuration of the node connects it.
+    Cni,
 }
 
 /// A port that the scheduler has reserved for an allocation.
@@ -187,6 +197,12 @@ pub struct TaskStatus {
     pub failed: bool,
     pub restarts: u64,
     pub started: Option<Timestamp>,
+    /// When it first became dead. Nomad may keep this when it starts the task again.
+    #[serde(default)]
+    pub finished: Option<Timestamp>,
+    /// When it ends, the other tasks are stopped.
+    #[serde(default)]
+    pub is_leader: bool,
     /// `prestart`, `poststart` or `poststop`; `None` for a main task.
     pub hook: Option<String>,
     /// Its hook only says when it starts: it runs on beside the main tasks.
@@ -220,6 +236,8 @@ impl Default for TaskStatus {
             failed: false,
             restarts: 0,
             started: None,
+            finished: None,
+            is_leader: false,
             hook: None,
             is_sidecar: false,
             is_paused: false,
@@ -246,6 +264,12 @@ impl TaskStatus {
 
     pub fn engine(&self) -> Option<EngineKind> {
         EngineKind::of_driver(&self.driver)
+    }
+
+    /// When a dead task ended. It can get more events after that.
+    pub(crate) fn ended(&self) -> Option<Timestamp> {
+        let finished = self.finished.filter(|_| self.finished >= self.started);
+        finished.or(self.events.last().map(|event| event.time))
     }
 
     /// A list of a whole cluster or job has each task's state, but not its definition.

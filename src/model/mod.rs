@@ -31,8 +31,8 @@ mod tree;
 
 pub(crate) use allocation::SYSBATCH_IS_NOT_REPLACED;
 pub use allocation::{
-    AdoptedFrom, Allocation, ClientStatus, DesiredStatus, PortMapping, Scheduler, StopPolicy,
-    TaskEvent, TaskState, TaskStatus,
+    AdoptedFrom, Allocation, ClientStatus, DesiredStatus, NetworkMode, PortMapping, Scheduler,
+    StopPolicy, TaskEvent, TaskState, TaskStatus,
 };
 pub use container::{
     Collector, Container, ContainerNetwork, ContainerView, Engine, EngineAnswer, EngineKind,

@@ -9,8 +9,8 @@ use super::api::Deadline;
 use crate::attribute::reading;
 use crate::client::{Address, ClientError, EngineClient};
 use crate::model::{
-    AgentKind, Container, ContainerView, Engine, EngineAnswer, EngineKind, Observation, Unchecked,
-    UserId,
+    AgentKind, Container, ContainerView, Engine, EngineAnswer, EngineKind, NetworkMode,
+    Observation, Unchecked, UserId,
 };
 use crate::os;
 
@@ -110,7 +110,7 @@ pub(super) fn read_forwards(observation: &mut Observation) {
     };
     let may_be_in_the_way = wanted().any(|it| !it.ports.is_empty())
         && observation.host.platform.is_linux()
-        && (wanted().any(|it| it.is_bridged) || has_bridge());
+        && (wanted().any(|it| it.network == NetworkMode::Bridge) || has_bridge());
     if !may_be_in_the_way {
         return;
     }

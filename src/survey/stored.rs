@@ -7,8 +7,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::attribute::{attribute, is_agent, is_helper, reading};
-use crate::model::{EngineAnswer, Observation, Problem, ProcessTree, Snapshot};
+use crate::attribute::{attribute, is_agent, is_engines_helper, is_helper, reading};
+use crate::model::{Container, EngineAnswer, Observation, Problem, Process, ProcessTree, Snapshot};
 use crate::os;
 
 const FORMAT: u32 = 1;
@@ -54,8 +54,10 @@ fn without_private_details(mut observation: Observation) -> Observation {
     let unproven = attribution.unproven.iter().map(|(_, pid)| *pid);
     let ours: HashSet<_> =
         attribution.pids().chain(attribution.disputed.iter().copied()).chain(unproven).collect();
+    // A shim's command line can have the name and the paths of anybody's container.
+    let is_an_agents = |it: &Process| is_helper(it) && !is_engines_helper(it);
     for process in
-        observation.processes.iter_mut().filter(|it| !ours.contains(&it.pid()) && !is_helper(it))
+        observation.processes.iter_mut().filter(|it| !ours.contains(&it.pid()) && !is_an_agents(it))
     {
         let is_agent = is_agent(process);
         process.command.truncate(if is_agent { 2 } else { 0 });
@@ -70,7 +72,9 @@ fn without_private_details(mut observation: Observation) -> Observation {
     }
     for engine in &mut observation.engines {
         if let EngineAnswer::Listed(containers) = &mut engine.answer {
-            for unrelated in containers.iter_mut().filter(|it| it.label.is_none()) {
+            // Only a task's mounts are kept in `binds`, and Podman's driver sets no label.
+            let is_unrelated = |it: &&mut Container| it.label.is_none() && it.binds.is_empty();
+            for unrelated in containers.iter_mut().filter(is_unrelated) {
                 (unrelated.name, unrelated.image) = Default::default();
             }
         }

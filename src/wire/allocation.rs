@@ -15,7 +15,8 @@ use super::lenient::{from_nanos, nonempty, or_default, set_time};
 use super::plugin::discards_logs;
 use crate::model::job::{RestartMode, RestartPolicy};
 use crate::model::{
-    self, AllocId, ClientStatus, DesiredStatus, EngineKind, NodeId, Scheduler, StopPolicy,
+    self, AllocId, ClientStatus, DesiredStatus, EngineKind, NetworkMode, NodeId, Scheduler,
+    StopPolicy,
 };
 
 /// The key in a job's `Meta` under which `adopt` lists the identities that the job keeps.
@@ -109,12 +110,13 @@ impl Network {
         ports.any(|it| !matches!(it.host_network.as_deref(), None | Some("" | "default")))
     }
 
-    pub(super) fn is_isolated(&self) -> bool {
-        !matches!(self.mode.as_deref(), None | Some("" | "host"))
-    }
-
-    fn is_bridge(&self) -> bool {
-        self.mode.as_deref() == Some("bridge")
+    pub(super) fn mode(&self) -> NetworkMode {
+        match self.mode.as_deref() {
+            None | Some("" | "host") => NetworkMode::Host,
+            Some("none") => NetworkMode::None,
+            Some("bridge") => NetworkMode::Bridge,
+            Some(_) => NetworkMode::Cni,
+        }
     }
 }
 
@@ -172,6 +174,7 @@ struct EphemeralDisk {
 struct Task {
     name: String,
     driver: String,
+    leader: Option<bool>,
     kill_signal: Option<String>,
     kill_timeout: Option<u64>,
     shutdown_delay: Option<u64>,
@@ -236,6 +239,7 @@ struct TaskState {
     failed: bool,
     restarts: u64,
     started_at: Option<Timestamp>,
+    finished_at: Option<Timestamp>,
     /// `scheduled_pause` or `force_pause` while it is paused.
     paused: Option<String>,
     events: Option<Vec<Event>>,
@@ -294,8 +298,7 @@ impl From<Allocation> for model::Allocation {
             modified: from_nanos(wire.modify_time),
             ports: ports.iter().map(|port| port.value).collect(),
             port_mappings: ports.into_iter().map(Into::into).collect(),
-            has_own_network: networks.iter().flatten().any(Network::is_isolated),
-            is_bridged: networks.iter().flatten().any(Network::is_bridge),
+            network: networks.iter().flatten().next().map(Network::mode).unwrap_or_default(),
             tasks,
             adopted_from: meta.opsctl_adopted_from.and_then(|it| serde_json::from_str(&it).ok()),
             adopted: adopted.split(' ').filter_map(|identity| identity.parse().ok()).collect(),
@@ -324,6 +327,8 @@ fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::Ta
         failed: state.failed,
         restarts: state.restarts,
         started: set_time(state.started_at),
+        finished: set_time(state.finished_at),
+        is_leader: task.leader == Some(true),
         is_paused: state.paused.is_some_and(|it| it.ends_with("pause")),
         is_sidecar: task.lifecycle.as_ref().is_some_and(|it| it.sidecar == Some(true)),
         hook: task.lifecycle.and_then(|lifecycle| nonempty(lifecycle.hook)),

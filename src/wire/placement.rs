@@ -6,11 +6,10 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::allocation::Network;
-
 use super::lenient::{nonempty, or_default};
 use crate::model::constraint::OPERATORS;
 use crate::model::placement::{NodeAttributes, Requirements};
-use crate::model::{AllocId, job};
+use crate::model::{AllocId, NetworkMode, job};
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -98,7 +97,7 @@ impl Job {
                 kind => others.insert(format!("its {kind} volume")),
             };
         }
-        if group.networks.iter().flatten().any(Network::is_isolated) {
+        if group.networks.iter().flatten().any(|it| it.mode() != NetworkMode::Host) {
             others.insert("its network mode".to_owned());
         }
         if group.networks.iter().flatten().any(Network::needs_host_network) {

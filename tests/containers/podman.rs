@@ -30,7 +30,8 @@ fn podmans_containers_are_diagnosed_and_reaped() {
             "inf",
         ]);
         let copy = host.container("copy", "").unwrap();
-        lab.opsctl(&["doctor"]).exits(0).says("0 incidents in 4 runs");
+        lab.opsctl(&["doctor", "--save", "seen.json"]).exits(0).says("0 incidents in 4 runs");
+        lab.opsctl(&["doctor", "--from", "seen.json"]).exits(0).says("0 incidents in 4 runs");
         lab.opsctl(&["explain", "--port", "8080"]).exits(0).says("is the main process");
 
         signal(&mute.shim(), Signal::Kill);

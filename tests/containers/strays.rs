@@ -7,6 +7,7 @@ use opsctl::os::Pinned;
 
 use super::{Host, Service, answer_on, assert_about, assert_serves};
 use crate::health::assert_says;
+use crate::repair::reap::answered;
 use crate::support::{Finished, Nomad, NomadOptions, is_alive, signal, wait_until, with_engine};
 
 fn lose_state(host: &Host) {
@@ -38,6 +39,11 @@ fn after_a_lost_state_containers_are_stopped_with_their_signal_and_removed() {
             .exits(4)
             .says("cannot be adopted");
         lab.opsctl(&["reap", "--all", "--yes"]).exits(0).says("may be the only copy");
+        let rename = |name: &str| drop(host.engine.cli(&["rename", &only.id, name]));
+        let reap = ["reap", finding["id"].as_str().unwrap()];
+        let (exit, shown) = answered(lab, &reap, || rename("kept"), "y");
+        assert!(exit == 4 && shown.contains("no longer be proved"), "{shown}");
+        rename(&format!("only-{}", only.alloc));
         assert!(is_alive(&only.main) && is_alive(&twice.main));
         lab.follow(&finding).exits(0).says(&only.id).says("SIGINT");
         assert_eq!(host.file(&only, "ended"), "INT\n");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 
-use crate::support::{Lab, isolated};
+use crate::support::{Finished, Lab, isolated};
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/snapshots");
 
@@ -77,7 +77,8 @@ fn what_people_and_monitors_read_stays_as_it_is() {
             &["alloc", "status", "web"],
         ];
         let shown = commands.map(|words| {
-            let finished = lab.opsctl(&[words, &[&from]].concat());
+            let mut command = lab.opsctl_command(&[words, &[&from]].concat());
+            let finished = Finished::of(command.env_remove("OPSCTL_ENGINE"));
             format!(
                 "$ opsctl {}\n{}(exit {})\n",
                 words.join(" "),

@@ -3,58 +3,67 @@
 use opsctl::model::Signal;
 
 use super::assert_says;
-use crate::support::{Nomad, Task, is_alive, signal, wait_until, with_nomad, with_nomad_as_root};
+use crate::support::{
+    Family, Lab, Nomad, Task, is_alive, signal, wait_until, with_nomad, with_nomad_as_root,
+};
+
+/// Stages Nomad's issue 28394: the deletion falls between two of the client's blocking queries.
+///
+/// `None`: the client was not in such a query when it was stopped, and so has noticed.
+fn forgotten_run(lab: &Lab, nomad: &Nomad, attempt: usize) -> Option<(String, Family)> {
+    let (name, other_name) = (format!("forgotten{attempt}"), format!("other{attempt}"));
+    // A service would report its health later, and any such change makes the client notice.
+    let other = || Task::plain(lab, &other_name).batch();
+    let forgotten = Task::plain(lab, &name).without_restarts();
+    nomad.submit(&forgotten.hcl());
+    nomad.submit(&other().hcl());
+    let run = forgotten.run(1);
+    let running = nomad.client.wait_until_running(attempt + 1);
+    let id = running.iter().find(|it| it["JobID"] == name).unwrap()["ID"].as_str().unwrap();
+    nomad.client.lab.assert_healthy();
+
+    signal(&nomad.client.process(), Signal::Stop);
+    nomad
+        .submit(&other().in_group("ephemeral_disk { size = 300 }\nshutdown_delay = \"1ms\"").hcl());
+    let updated = format!("job/{other_name}/allocations");
+    wait_until("the update", || nomad.server.api(&updated)[0]["JobVersion"] == 1);
+    nomad.server.cli(&["job", "stop", "-purge", "-detach", &name]).exits(0);
+    wait_until("the allocation to be collected", || {
+        nomad.server.cli(&["system", "gc"]);
+        nomad.server.try_api(&format!("allocation/{id}")).is_none()
+    });
+    signal(&nomad.client.process(), Signal::Cont);
+
+    wait_until("the run to end or to be found", || {
+        run.is_gone() || nomad.client.lab.doctor_with(&[]).codes().contains(&"unwanted")
+    });
+    run.is_whole().then_some((name, run))
+}
 
 #[test]
 fn a_run_whose_deletion_the_agent_missed_is_ended_only_by_its_id() {
     with_nomad(|lab| {
         let nomad = Nomad::start(lab);
         let node = &nomad.client.lab;
-        // A service would report its health later, and any such change makes the client notice.
-        let other = || Task::plain(lab, "other").batch();
-        let forgotten = Task::plain(lab, "forgotten").without_restarts();
-        let slow = Task::stubborn(lab, "slow").in_task("kill_timeout = \"15s\"");
-        for task in [&forgotten, &other(), &slow] {
-            nomad.submit(&task.hcl());
-        }
-        let (run, stopping) = (forgotten.run(1), slow.run(1));
-        let running = nomad.client.wait_until_running(3);
-        let id =
-            running.iter().find(|it| it["JobID"] == "forgotten").unwrap()["ID"].as_str().unwrap();
+        let staged = (1..=5).find_map(|attempt| forgotten_run(lab, &nomad, attempt));
+        let (name, run) = staged.expect("the client noticed every deletion");
 
-        // A purge within its kill timeout is no fault.
-        nomad.server.cli(&["job", "stop", "-purge", "-detach", "slow"]).exits(0);
-        node.assert_healthy();
-        signal(&stopping.members[0], Signal::Kill);
-        wait_until("the purged job to end", || {
-            let allocations = nomad.server.api("allocations");
-            let mut all = allocations.as_array().unwrap().iter();
-            all.all(|it| it["JobID"] != "slow" || it["ClientStatus"] == "complete")
-        });
-
-        // Nomad's issue 28394: the deletion falls between two of the client's blocking queries.
-        signal(&nomad.client.process(), Signal::Stop);
-        nomad.submit(
-            &other().in_group("ephemeral_disk { size = 300 }\nshutdown_delay = \"1ms\"").hcl(),
-        );
-        wait_until("the update", || {
-            nomad.server.api("job/other/allocations")[0]["JobVersion"] == 1
-        });
-        nomad.server.cli(&["job", "stop", "-purge", "-detach", "forgotten"]).exits(0);
-        wait_until("the allocation to be collected", || {
-            nomad.server.cli(&["system", "gc"]);
-            nomad.server.try_api(&format!("allocation/{id}")).is_none()
-        });
-        signal(&nomad.client.process(), Signal::Cont);
-
-        let [finding] = node.found(&[], [("unwanted", "forgotten")]);
+        let [finding] = node.found(&[], [("unwanted", &*name)]);
         assert_says(&finding, "warning", "no such allocation");
         node.opsctl(&["reap", "--all", "--yes"]).exits(0).says("only by its id");
         node.opsctl(&["reap", "--pid", &run.main().to_string(), "--yes"]).exits(4);
         assert!(run.is_whole());
         node.follow(&finding).exits(0).says("again by its restart policy");
         assert!(run.is_gone());
-        node.found(&[], []);
+
+        // A purge within its kill timeout is no fault.
+        let slow = Task::stubborn(lab, "slow").in_task("kill_timeout = \"30s\"");
+        nomad.submit(&slow.hcl());
+        let stopping = slow.run(1);
+        node.diagnosed(&[]);
+        nomad.server.cli(&["job", "stop", "-purge", "-detach", "slow"]).exits(0);
+        node.assert_healthy();
+        assert!(is_alive(&stopping.members[0]));
     });
 }
 

@@ -5,7 +5,7 @@ mod at_risk;
 mod drain;
 mod forecast;
 mod guard;
-mod reap;
+pub mod reap;
 
 use crate::agent::harness::Agent;
 use crate::support::{Family, Lab, Nomad, Task};

@@ -12,7 +12,7 @@ use crate::support::{
 };
 
 /// Runs opsctl on a terminal. `meanwhile` runs while it waits for its answer.
-fn answered(
+pub fn answered(
     lab: &Lab,
     arguments: &[&str],
     meanwhile: impl FnOnce(),

@@ -7,7 +7,7 @@
 
 use super::sighting::Sighting;
 use crate::attribute::TaskRef;
-use crate::attribute::evidence::{Owner, claimed_task, is_uuid, task_ref};
+use crate::attribute::evidence::{Owner, is_uuid, task_ref};
 use crate::attribute::scope::Scope;
 use crate::model::{AllocId, Container, EngineKind, MountSource};
 
@@ -36,10 +36,6 @@ pub(super) fn verdict(scope: &Scope, sighting: &Sighting) -> Verdict {
         let is_containers = |(_, task): &(_, TaskRef)| {
             scope.status(task).is_none_or(|it| it.engine() == Some(engine))
         };
-        // Variables prove nothing, but a container that lacks its task's is not that task.
-        let is_read = sighting.main.is_some_and(|main| main.holdings.is_some());
-        let claim = sighting.main.and_then(claimed_task).map(|(task, _)| task);
-        let mut mounted = mounted.filter(|(_, task)| !is_read || claim.as_ref() == Some(task));
         return match mounted.find(is_containers).map(owner_of) {
             Some((Some(Owner::Ours), task)) if !has_answered => Verdict::Task(task),
             None | Some((Some(Owner::Other), _)) => Verdict::Unrelated,

@@ -97,7 +97,7 @@ fn why_unmanaged(task: &TaskStatus, is_streamed: Option<bool>) -> Option<&'stati
 pub(super) fn began_after_its_end(scope: &Scope, sighting: &Sighting, task: &TaskRef) -> bool {
     let observation = scope.observation;
     let status = scope.status(task).filter(|it| it.state == TaskState::Dead);
-    let ended = status.and_then(|it| it.events.last()).map(|it| observation.since(it.time));
+    let ended = status.and_then(TaskStatus::ended).map(|it| observation.since(it));
     let age = sighting.main.map(|main| observation.host.since(main.started()));
     age.zip(ended).is_some_and(|(age, ended)| age < ended)
 }

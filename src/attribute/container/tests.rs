@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::attribute::{Analysis, Supervision};
 use crate::model::{
     CgroupPath, ClientStatus, Container, ContainerView, Engine, EngineAnswer, EngineKind,
-    LocalSocket, MountSource, NodeId, Pid, TaskEvent, TaskState, Unlisted,
+    LocalSocket, MountSource, NodeId, Pid, TaskEvent, TaskState, TaskStatus, Unlisted,
 };
 use crate::stage::{ALLOC, Stage};
 
@@ -131,11 +131,25 @@ fn one_that_was_started_after_its_task_had_ended_is_no_run() {
             let time = stage.0.taken - Duration::from_secs(seconds_ago);
             stage.allocation().client_status = ClientStatus::Complete;
             stage.allocation().tasks[0].state = TaskState::Dead;
-            stage.allocation().tasks[0].events = vec![TaskEvent { time, ..TaskEvent::default() }];
+            stage.allocation().tasks[0].finished = Some(time);
+            let later = TaskEvent { time: stage.0.taken, ..TaskEvent::default() };
+            stage.allocation().tasks[0].events = vec![later];
         })
     };
     // It is a thousand seconds old.
     assert_eq!([ended(990), ended(1010)], [Some(Supervision::Orphaned), None]);
+}
+
+#[test]
+fn a_failed_allocation_needs_its_network_until_its_poststop_task_has_run() {
+    let needs_network = |poststop| {
+        let mut stage = stage("/docker/ID");
+        stage.allocation().client_status = ClientStatus::Failed;
+        stage.allocation().tasks[0].state = TaskState::Dead;
+        stage.allocation().tasks.push(TaskStatus { state: poststop, ..TaskStatus::default() });
+        Analysis::new(stage.0).needs_network(&ALLOC.into(), |_| true)
+    };
+    assert!(needs_network(TaskState::Pending) && !needs_network(TaskState::Dead));
 }
 
 #[test]

@@ -23,10 +23,13 @@ pub(crate) fn forwards() -> io::Result<Vec<Forward>> {
     path.push(if path.is_empty() { "/usr/sbin:/sbin" } else { ":/usr/sbin:/sbin" });
     let mut command = Command::new("iptables-save");
     let output = command.args(["-t", "nat"]).env("PATH", path).stdin(Stdio::null()).output()?;
-    if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
+    let [rules, complaint] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
+    let forwards: Vec<_> = rules.lines().filter_map(parse_forward).collect();
+    // If the rules are behind the other interface, it only warns of that.
+    if !output.status.success() || (forwards.is_empty() && complaint.contains("iptables-legacy")) {
+        return Err(io::Error::other(complaint.trim().to_owned()));
     }
-    Ok(String::from_utf8_lossy(&output.stdout).lines().filter_map(parse_forward).collect())
+    Ok(forwards)
 }
 
 fn parse_forward(line: &str) -> Option<Forward> {

@@ -34,12 +34,10 @@ fn add_pause_containers(victims: &mut Vec<Victim>, analysis: &Analysis) {
     let chosen: HashSet<_> = victims.iter().filter_map(|victim| victim.run.clone()).collect();
     // Once its tasks have gone, nothing may prove any more whose it is. So it cannot wait for later.
     let is_freed = |pause: &&PauseContainer| {
-        let is_its = |run: &&Run| run.task.as_ref().is_some_and(|it| it.alloc == pause.alloc);
-        let mut runs = analysis.attribution.runs.iter().filter(is_its).peekable();
         pause.is_proved
             && analysis.is_over(&pause.alloc)
-            && runs.peek().is_some()
-            && runs.all(|run| chosen.contains(&run.id))
+            && analysis.needs_network(&pause.alloc, |_| false)
+            && !analysis.needs_network(&pause.alloc, |run| chosen.contains(&run.id))
     };
     let freed = analysis.attribution.pause_containers.iter().filter(is_freed);
     victims.extend(freed.map(|pause| Victim::of_pause(analysis, pause)));
