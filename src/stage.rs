@@ -4,9 +4,9 @@ use jiff::Timestamp;
 
 use crate::diagnose::{Options, Report, diagnose};
 use crate::model::{
-    Agent, Allocation, ClientStatus, DesiredStatus, Holdings, Host, Identity, LocalSocket,
-    Locality, Observation, Output, Pid, Process, Scheduler, Snapshot, TaskState, TaskStatus, Ticks,
-    UserId,
+    Agent, Allocation, CgroupPath, ClientStatus, Container, ContainerView, DesiredStatus, Engine,
+    EngineAnswer, EngineKind, Holdings, Host, Identity, LocalSocket, Locality, MountSource, NodeId,
+    Observation, Output, Pid, Process, Scheduler, Snapshot, TaskState, TaskStatus, Ticks, UserId,
 };
 
 pub(crate) const ALLOC: &str = "aaaaaaaa-0000-4000-8000-000000000000";
@@ -49,6 +49,39 @@ impl Stage {
         (agent.name, agent.command) = ("nomad".into(), vec!["nomad".into(), "agent".into()]);
         stage.0.locality = Locality::Local { process: agent.identity, user: UserId::ROOT };
         stage
+    }
+
+    /// `web` is a healthy container without loggers. Its shim is pid 20 and its main process 21.
+    /// `ID` in `cgroup` stands for its id.
+    pub(crate) fn with_container(cgroup: &str) -> Self {
+        let (mut stage, id) = (Self::new(), "c".repeat(64));
+        let mount =
+            |path: &str| MountSource { device: (8, 1), path: path.to_owned(), is_deleted: false };
+        stage.0.agent.as_mut().unwrap().node_id = Some(NodeId::default());
+        stage.0.alloc_source = Some(mount("/data/alloc"));
+        stage.allocation().tasks[0].driver = "docker".into();
+        stage.process(20, 1, 20).command = vec!["containerd-shim".into(), "-id".into(), id.clone()];
+        let binds = ["alloc", "web/local"].map(|it| format!("/data/alloc/{ALLOC}/{it}"));
+        let mounts = binds.iter().map(|it| mount(it)).collect();
+        let main = stage.process(21, 20, 21);
+        main.main_cgroup = Some(CgroupPath::V2(cgroup.replace("ID", &id)));
+        main.container = Some(Box::new(ContainerView { mounts, has_network: true }));
+        let container = Container {
+            id: id.as_str().into(),
+            name: format!("web-{ALLOC}"),
+            label: Some(ALLOC.into()),
+            binds: binds.into(),
+            ..Container::default()
+        };
+        let answer = EngineAnswer::Listed(vec![container]);
+        stage.0.engines = vec![Engine { kind: EngineKind::Docker, socket: "/s".into(), answer }];
+        stage
+    }
+
+    /// What the engine says of that container.
+    pub(crate) fn listed(&mut self) -> &mut Container {
+        let EngineAnswer::Listed(all) = &mut self.0.engines[0].answer else { unreachable!() };
+        &mut all[0]
     }
 
     /// The report for two observations, ten seconds apart, that both show this state.

@@ -115,7 +115,7 @@ impl Analysis {
         self.is_gone(id) || self.allocation(id).is_some_and(|it| it.client_status.is_finished())
     }
 
-    /// Whether a task of this allocation runs or may yet run, once the runs that `goes` have gone.
+    /// Whether a task of this allocation runs or may yet run, ignoring the runs for which `goes` is true.
     pub(crate) fn needs_network(&self, id: &AllocId, goes: impl Fn(&Run) -> bool) -> bool {
         let staying = self.attribution.runs.iter().filter(|run| !goes(run));
         let mut tasks =

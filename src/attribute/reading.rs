@@ -47,15 +47,23 @@ pub(crate) fn engine_daemons(
         EngineKind::Docker => matches!(&*it.name, "dockerd" | "containerd"),
         EngineKind::Podman => it.name == "podman" && it.command.iter().any(|it| it == "service"),
     };
-    // An engine can also be a task, or run in somebody's container.
-    let is_the_hosts = |it: &&Process| it.is_alive() && it.containers().next().is_none();
-    observation.processes.iter().filter(is_daemon).filter(is_the_hosts)
+    let daemons = observation.processes.iter().filter(is_daemon);
+    daemons.filter(|it| it.is_alive() && is_beside_agent(observation, it))
+}
+
+/// Whether it is in no container, or only in the agent's. An engine in any other is somebody else's.
+fn is_beside_agent(observation: &Observation, process: &Process) -> bool {
+    process.containers().all(|container| {
+        let pid = observation.agent_process().map(|it| it.pid);
+        let agent = observation.processes.iter().find(|it| Some(it.pid()) == pid);
+        agent.is_some_and(|agent| agent.containers().any(|it| it == container))
+    })
 }
 
 /// Whether Docker gives published ports a `docker-proxy`. If not, it holds them itself.
 pub(crate) fn uses_proxies(observation: &Observation) -> bool {
     let mut proxies = observation.processes.iter().filter(|it| container::is_proxy(it));
-    proxies.any(|it| it.containers().next().is_none())
+    proxies.any(|it| is_beside_agent(observation, it))
 }
 
 /// Whether an unfinished allocation of this node has a task on this engine.

@@ -19,22 +19,16 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
         && agent_age < REPORTS_LATE_FOR;
     analysis
         .wanted_tasks()
-        .filter(|(_, task)| task.state == TaskState::Running)
-        .filter(|(it, task)| !analysis.attribution.disputed_tasks.contains(&TaskRef::of(it, task)))
-        .filter_map(|(allocation, task)| {
-            let runs: Vec<_> =
-                analysis.attribution.runs_of(&TaskRef::of(allocation, task)).collect();
-            if runs
-                .iter()
-                .any(|run| run.supervision != Supervision::LeftOver && !run.members.is_empty())
-            {
-                return None;
-            }
-            let idle = runs.iter().rfind(|run| run.executor.is_some());
+        .filter(|(allocation, task)| is_missing(analysis, allocation, task))
+        .map(|(allocation, task)| {
+            let runs = analysis.attribution.runs_of(&TaskRef::of(allocation, task));
+            let idle = runs.filter(|run| run.executor.is_some()).last();
             // Nomad reports that a leader or a failed task has ended only once the others have too.
             let mut others = analysis.runs_in(allocation).filter(|it| it.main.is_some());
+            let mut missing =
+                allocation.tasks.iter().filter(|it| is_missing(analysis, allocation, it));
             let may_be_ending = idle.is_none()
-                && may_end_its_allocation(allocation, task)
+                && missing.any(|it| may_end_its_allocation(allocation, it))
                 && others.any(|it| !it.is_stray());
             let severity =
                 if may_lag || may_be_ending { Severity::Warning } else { Severity::Critical };
@@ -59,9 +53,17 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                 .then_replace(allocation);
             let age_seconds =
                 task.started.map(|started| analysis.observation.since(started).as_secs());
-            Some(Finding { run: idle.map(|run| run.id.clone()), age_seconds, ..finding })
+            Finding { run: idle.map(|run| run.id.clone()), age_seconds, ..finding }
         })
         .collect()
+}
+
+fn is_missing(analysis: &Analysis, allocation: &Allocation, task: &TaskStatus) -> bool {
+    let (attribution, name) = (&analysis.attribution, TaskRef::of(allocation, task));
+    let mut runs = attribution.runs_of(&name);
+    task.state == TaskState::Running
+        && !attribution.disputed_tasks.contains(&name)
+        && runs.all(|run| run.supervision == Supervision::LeftOver || run.members.is_empty())
 }
 
 fn may_end_its_allocation(allocation: &Allocation, task: &TaskStatus) -> bool {

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use super::*;
+use crate::model::job::{JobKind, RestartPolicy};
 use crate::model::{
     Allocation, ClientStatus, DesiredStatus, Drain, DrainRecord, DrainStatus, Lock, LockState,
-    Node, Pid, Port, ProcessState, Protocol, Severity, TaskEvent, TaskState, Unchecked,
+    Node, Pid, Port, ProcessState, Protocol, Severity, TaskEvent, TaskState, TaskStatus, Unchecked,
 };
 use crate::stage::Stage;
 
@@ -195,4 +196,20 @@ fn a_process_is_in_doubt_only_if_two_observations_cannot_read_it() {
     };
     assert_eq!([[true, false], [false, true]].map(verdict), [Verdict::Healthy; 2]);
     assert_eq!(verdict([true, true]), Verdict::Incomplete);
+}
+
+#[test]
+fn a_task_that_has_stopped_after_its_leader_is_not_critical_while_others_still_stop() {
+    let severities = |has_leader| {
+        let mut stage = healthy();
+        let restart = Some(RestartPolicy::default_for(JobKind::Service));
+        for (name, is_leader) in [("first", has_leader), ("second", false)] {
+            let web = stage.allocation().tasks[0].clone();
+            let task = TaskStatus { name: name.into(), is_leader, restart, ..web };
+            stage.allocation().tasks.push(task);
+        }
+        stage.report().findings.iter().map(|it| it.severity).collect::<Vec<_>>()
+    };
+    assert_eq!(severities(true), [Severity::Warning; 2]);
+    assert_eq!(severities(false), [Severity::Critical; 2]);
 }

@@ -55,9 +55,11 @@ fn without_private_details(mut observation: Observation) -> Observation {
     let ours: HashSet<_> =
         attribution.pids().chain(attribution.disputed.iter().copied()).chain(unproven).collect();
     // A shim's command line can have the name and the paths of anybody's container.
-    let is_an_agents = |it: &Process| is_helper(it) && !is_engines_helper(it);
-    for process in
-        observation.processes.iter_mut().filter(|it| !ours.contains(&it.pid()) && !is_an_agents(it))
+    let is_agents_helper = |it: &Process| is_helper(it) && !is_engines_helper(it);
+    for process in observation
+        .processes
+        .iter_mut()
+        .filter(|it| !ours.contains(&it.pid()) && !is_agents_helper(it))
     {
         let is_agent = is_agent(process);
         process.command.truncate(if is_agent { 2 } else { 0 });

@@ -4,45 +4,12 @@ use std::time::Duration;
 
 use crate::attribute::{Analysis, Supervision};
 use crate::model::{
-    CgroupPath, ClientStatus, Container, ContainerView, Engine, EngineAnswer, EngineKind,
-    LocalSocket, MountSource, NodeId, Pid, TaskEvent, TaskState, TaskStatus, Unlisted,
+    ClientStatus, EngineAnswer, LocalSocket, MountSource, Pid, TaskEvent, TaskState, TaskStatus,
+    Unlisted,
 };
 use crate::stage::{ALLOC, Stage};
 
 const MAIN: u32 = 21;
-
-fn mount(path: &str) -> MountSource {
-    MountSource { device: (8, 1), path: path.to_owned(), is_deleted: false }
-}
-
-/// A healthy container of `web`, with its shim and without loggers.
-fn stage(cgroup: &str) -> Stage {
-    let (mut stage, id) = (Stage::new(), "c".repeat(64));
-    stage.0.agent.as_mut().unwrap().node_id = Some(NodeId::default());
-    stage.0.alloc_source = Some(mount("/data/alloc"));
-    stage.allocation().tasks[0].driver = "docker".into();
-    stage.process(20, 1, 20).command = vec!["containerd-shim".into(), "-id".into(), id.clone()];
-    let binds = ["alloc", "web/local"].map(|it| format!("/data/alloc/{ALLOC}/{it}"));
-    let mounts = binds.iter().map(|it| mount(it)).collect();
-    let main = stage.process(MAIN, 20, MAIN);
-    main.main_cgroup = Some(CgroupPath::V2(cgroup.replace("ID", &id)));
-    main.container = Some(Box::new(ContainerView { mounts, has_network: true }));
-    let container = Container {
-        id: id.as_str().into(),
-        name: format!("web-{ALLOC}"),
-        label: Some(ALLOC.into()),
-        binds: binds.into(),
-        ..Container::default()
-    };
-    let answer = EngineAnswer::Listed(vec![container]);
-    stage.0.engines = vec![Engine { kind: EngineKind::Docker, socket: "/s".into(), answer }];
-    stage
-}
-
-fn listed(stage: &mut Stage) -> &mut Container {
-    let EngineAnswer::Listed(all) = &mut stage.0.engines[0].answer else { unreachable!() };
-    &mut all[0]
-}
 
 fn mounts(stage: &mut Stage) -> &mut [MountSource] {
     &mut stage.get(MAIN).container.as_mut().unwrap().mounts
@@ -62,7 +29,7 @@ fn forget_allocation(stage: &mut Stage) {
 }
 
 fn supervision(change: impl FnOnce(&mut Stage)) -> Option<Supervision> {
-    let mut stage = stage("/docker/ID");
+    let mut stage = Stage::with_container("/docker/ID");
     change(&mut stage);
     Analysis::new(stage.0).attribution.run_of(Pid(MAIN)).map(|run| run.supervision)
 }
@@ -72,7 +39,7 @@ fn every_layout_of_cgroups_names_the_container() {
     for cgroup in
         ["/docker/ID", "/system.slice/docker-ID.scope", "/nomad.slice/docker-ID.scope/own"]
     {
-        let runs = Analysis::new(stage(cgroup).0).attribution.runs;
+        let runs = Analysis::new(Stage::with_container(cgroup).0).attribution.runs;
         assert_eq!(runs.iter().map(|run| run.main).collect::<Vec<_>>(), [Some(Pid(MAIN))]);
     }
 }
@@ -80,10 +47,10 @@ fn every_layout_of_cgroups_names_the_container() {
 #[test]
 fn it_is_no_run_unless_label_name_and_mounts_all_agree() {
     let changes: [fn(&mut Stage); 7] = [
-        |stage| listed(stage).label = None,
-        |stage| listed(stage).label = Some(ALLOC.replace('a', "b").as_str().into()),
-        |stage| listed(stage).name = format!("web2-{ALLOC}"),
-        |stage| listed(stage).binds.truncate(1),
+        |stage| stage.listed().label = None,
+        |stage| stage.listed().label = Some(ALLOC.replace('a', "b").as_str().into()),
+        |stage| stage.listed().name = format!("web2-{ALLOC}"),
+        |stage| stage.listed().binds.truncate(1),
         |stage| mounts(stage).iter_mut().for_each(|it| it.device = (8, 2)),
         |stage| mounts(stage).iter_mut().for_each(|it| it.path.insert_str(5, ".old")),
         |stage| stage.0.engines[0].answer = EngineAnswer::Listed(Vec::new()),
@@ -143,7 +110,7 @@ fn one_that_was_started_after_its_task_had_ended_is_no_run() {
 #[test]
 fn a_failed_allocation_needs_its_network_until_its_poststop_task_has_run() {
     let needs_network = |poststop| {
-        let mut stage = stage("/docker/ID");
+        let mut stage = Stage::with_container("/docker/ID");
         stage.allocation().client_status = ClientStatus::Failed;
         stage.allocation().tasks[0].state = TaskState::Dead;
         stage.allocation().tasks.push(TaskStatus { state: poststop, ..TaskStatus::default() });

@@ -24,12 +24,12 @@ pub(crate) fn forwards() -> io::Result<Vec<Forward>> {
     let mut command = Command::new("iptables-save");
     let output = command.args(["-t", "nat"]).env("PATH", path).stdin(Stdio::null()).output()?;
     let [rules, complaint] = [&output.stdout, &output.stderr].map(|it| String::from_utf8_lossy(it));
-    let forwards: Vec<_> = rules.lines().filter_map(parse_forward).collect();
-    // If the rules are behind the other interface, it only warns of that.
-    if !output.status.success() || (forwards.is_empty() && complaint.contains("iptables-legacy")) {
+    // If the rules are in iptables-legacy, iptables-save prints only a warning and exits 0.
+    if !output.status.success() || (!rules.contains(CHAIN) && complaint.contains("iptables-legacy"))
+    {
         return Err(io::Error::other(complaint.trim().to_owned()));
     }
-    Ok(forwards)
+    Ok(rules.lines().filter_map(parse_forward).collect())
 }
 
 fn parse_forward(line: &str) -> Option<Forward> {

@@ -11,7 +11,7 @@ use crate::diagnose::unwanted;
 use crate::executor::terminator::send;
 use crate::model::termination::{Step, Termination};
 use crate::model::text::{count, list};
-use crate::model::{ContainerId, Pid, Problem, Process};
+use crate::model::{Pid, Problem, Process};
 use crate::os::{self, Freezer};
 use crate::remedy::adopt::adoption_of;
 use crate::remedy::{
@@ -60,17 +60,25 @@ pub(in crate::remedy) async fn apply(
 }
 
 /// Checks the victim again, because the plan may have waited long for its confirmation.
-fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static str>, Abort> {
+pub(super) fn why_not_now(
+    victim: &Victim,
+    analysis: &Analysis,
+) -> Result<Option<&'static str>, Abort> {
+    if analysis.observation.processes.is_empty() {
+        let message = "this host's processes cannot be read any more";
+        return Err(Abort::new(Ending::Unverified, message, "`opsctl doctor` says why"));
+    }
     let members = victim.members_in(analysis).filter(|it| it.is_alive());
     let alive: Vec<_> = members.chain(victim.helpers_in(analysis)).collect();
     let runs = || alive.iter().filter_map(|process| analysis.attribution.run_of(process.pid()));
     if alive.is_empty() {
         Ok(Some("it has ended by itself"))
+    } else if victim.container.is_some() && !victim.is_same_container_in(analysis) {
+        let message =
+            format!("{} has changed, or can no longer be proved to be this agent's", victim.name);
+        Err(Abort::new(Ending::Refused, message, "run `opsctl doctor` again"))
     } else if let Some(alloc) = &victim.network_of {
         Ok(analysis.needs_network(alloc, |_| false).then_some("a task still needs its network"))
-    } else if victim.container.as_ref().is_some_and(|it| is_disowned(analysis, &it.container.id)) {
-        let message = format!("{} can no longer be proved to be this agent's", victim.name);
-        Err(Abort::new(Ending::Refused, message, "run `opsctl doctor` again"))
     } else if victim.executor.is_some() {
         let is_unwanted =
             runs().next().is_some() && runs().all(|run| unwanted::may_be_ended(analysis, run));
@@ -87,12 +95,6 @@ fn why_not_now(victim: &Victim, analysis: &Analysis) -> Result<Option<&'static s
     } else {
         Ok(None)
     }
-}
-
-/// Whether it runs and is no run, as after a person has renamed or restarted it.
-fn is_disowned(analysis: &Analysis, container: &ContainerId) -> bool {
-    let running = analysis.observation.containers_called(container.as_str());
-    running.iter().any(|(_, pid)| analysis.attribution.run_of(*pid).is_none())
 }
 
 /// The work on one victim.

@@ -1,6 +1,10 @@
 use super::*;
-use crate::model::{DesiredStatus, Locality, ProcessState, TaskEvent, TaskState, Unlisted};
-use crate::remedy::{Action, RefusalKind};
+use crate::attribute::Analysis;
+use crate::model::{
+    ClientStatus, DesiredStatus, EngineAnswer, Locality, ProcessState, TaskEvent, TaskState, Ticks,
+    Unlisted,
+};
+use crate::remedy::{Action, Ending, RefusalKind};
 use crate::stage::{ALLOC, Stage};
 
 const ALL: Selection = Selection::All { limit: Selection::DEFAULT_LIMIT };
@@ -109,4 +113,29 @@ fn what_is_unknown_makes_no_victim() {
         assert_eq!(reaped(&stage, ALL), Err(RefusalKind::Blind));
         assert_eq!(reaped(&stage, Selection::Pid(Pid(101))), Err(RefusalKind::Blind));
     }
+}
+
+#[test]
+fn a_container_is_left_unless_it_is_proved_again_just_before_its_removal() {
+    let check_after = |change: fn(&mut Stage)| {
+        let mut stage = Stage::with_container("/docker/ID");
+        stage.allocation().client_status = ClientStatus::Complete;
+        stage.allocation().tasks[0].state = TaskState::Dead;
+        let logmon = stage.process(30, 1, 30).identity;
+        let planned = Analysis::new(stage.0.clone());
+        let victim = Victim::of_run(&planned, &planned.attribution.runs[0]);
+        let victim = Victim { helpers: vec![logmon], ..victim };
+        change(&mut stage);
+        apply::why_not_now(&victim, &Analysis::new(stage.0)).map_err(|abort| abort.0)
+    };
+    let renamed: fn(&mut Stage) = |stage| stage.listed().name = "kept".into();
+    let restarted = |stage: &mut Stage| stage.get(21).identity.started = Ticks(99_000);
+    let stopped = |stage: &mut Stage| [20, 21].into_iter().for_each(|pid| stage.kill(pid));
+    let unanswered =
+        |stage: &mut Stage| stage.0.engines[0].answer = EngineAnswer::Failed("timed out".into());
+    assert_eq!(check_after(|_| ()), Ok(None));
+    for change in [renamed, restarted, stopped, unanswered] {
+        assert_eq!(check_after(change), Err(Ending::Refused));
+    }
+    assert_eq!(check_after(|stage| stage.0.processes.clear()), Err(Ending::Unverified));
 }

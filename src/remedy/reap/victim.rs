@@ -160,6 +160,24 @@ impl Victim {
         })
     }
 
+    /// Whether a later observation proves again that its container is this agent's, with the same
+    /// main process. A person may have renamed, stopped or restarted it since.
+    pub(super) fn is_same_container_in(&self, later: &Analysis) -> bool {
+        let Some(Removal { container, .. }) = &self.container else { return false };
+        let Some(id) = &self.run else {
+            return later
+                .attribution
+                .pause_containers
+                .iter()
+                .any(|it| it.container.id == container.id);
+        };
+        later.attribution.run(id).is_some_and(|run| {
+            let main = run.main.and_then(|pid| later.process(pid));
+            run.container.as_ref().is_some_and(|it| it.listed.is_some())
+                && main.is_none_or(|main| self.members.iter().any(|it| it.is(&main.identity)))
+        })
+    }
+
     /// The helpers that are still alive in a later observation.
     pub(super) fn helpers_in<'a>(&self, later: &'a Analysis) -> impl Iterator<Item = &'a Process> {
         self.helpers.iter().filter_map(|helper| {
