@@ -21,8 +21,8 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
         .wanted_tasks()
         .filter(|(allocation, task)| is_missing(analysis, allocation, task))
         .map(|(allocation, task)| {
-            let runs = analysis.attribution.runs_of(&TaskRef::of(allocation, task));
-            let idle = runs.filter(|run| run.executor.is_some()).last();
+            let mut runs = analysis.attribution.runs_of(&TaskRef::of(allocation, task));
+            let idle = runs.rfind(|run| run.executor.is_some());
             // Nomad reports that a leader or a failed task has ended only once the others have too.
             let mut others = analysis.runs_in(allocation).filter(|it| it.main.is_some());
             let mut missing =
@@ -62,6 +62,7 @@ fn is_missing(analysis: &Analysis, allocation: &Allocation, task: &TaskStatus) -
     let (attribution, name) = (&analysis.attribution, TaskRef::of(allocation, task));
     let mut runs = attribution.runs_of(&name);
     task.state == TaskState::Running
+        && analysis.observation.can_check(task)
         && !attribution.disputed_tasks.contains(&name)
         && runs.all(|run| run.supervision == Supervision::LeftOver || run.members.is_empty())
 }

@@ -200,7 +200,7 @@ fn a_process_is_in_doubt_only_if_two_observations_cannot_read_it() {
 
 #[test]
 fn a_task_that_has_stopped_after_its_leader_is_not_critical_while_others_still_stop() {
-    let severities = |has_leader| {
+    let severities = |has_leader, its_driver: &str| {
         let mut stage = healthy();
         let restart = Some(RestartPolicy::default_for(JobKind::Service));
         for (name, is_leader) in [("first", has_leader), ("second", false)] {
@@ -208,8 +208,11 @@ fn a_task_that_has_stopped_after_its_leader_is_not_critical_while_others_still_s
             let task = TaskStatus { name: name.into(), is_leader, restart, ..web };
             stage.allocation().tasks.push(task);
         }
+        stage.allocation().tasks[1].driver = its_driver.into();
         stage.report().findings.iter().map(|it| it.severity).collect::<Vec<_>>()
     };
-    assert_eq!(severities(true), [Severity::Warning; 2]);
-    assert_eq!(severities(false), [Severity::Critical; 2]);
+    assert_eq!(severities(true, "raw_exec"), [Severity::Warning; 2]);
+    assert_eq!(severities(false, "raw_exec"), [Severity::Critical; 2]);
+    // A leader whose processes cannot be checked is not known to have ended.
+    assert_eq!(severities(true, "virt"), [Severity::Critical]);
 }

@@ -9,7 +9,7 @@ use tokio::time::Instant;
 use super::api::{self, Deadline};
 use super::{Depth, Target, containers, locality, processes};
 use crate::client::{Address, Client};
-use crate::model::{Locality, Observation, Problem, Unchecked};
+use crate::model::{Engine, Locality, Observation, Problem, Unchecked};
 
 pub struct Surveyor {
     target: Target,
@@ -66,6 +66,11 @@ impl Surveyor {
 
     /// Never fails: what could not be read is listed in the observation.
     pub async fn observe(&mut self) -> Observation {
+        self.observe_with(None).await
+    }
+
+    /// Also asks `engine`, even if nothing on the host points to it any more.
+    pub(crate) async fn observe_with(&mut self, engine: Option<Engine>) -> Observation {
         let address = self.target.address.as_ref().map(Address::to_string);
         let mut observation = Observation { address, ..Observation::default() };
         let client = self.client().map_err(|problem| observation.error = Some(problem)).ok();
@@ -75,10 +80,10 @@ impl Surveyor {
         }
         let place = client.as_ref().map(locality::place_of).transpose();
         let mut api_only = observation.clone();
-        let (depth, engine) = (self.depth, self.target.engine.clone());
+        let (depth, socket) = (self.depth, self.target.engine.clone());
         // Reading /proc can block on a process that is stuck in the kernel.
         let reading = tokio::task::spawn_blocking(move || {
-            processes::read(&mut observation, place, depth, engine.as_deref());
+            processes::read(&mut observation, place, depth, socket.as_deref());
             observation
         });
         let limit =
@@ -92,6 +97,8 @@ impl Surveyor {
             }
         };
         observation.taken = Timestamp::now();
+        let engine = engine.filter(|it| observation.engine(it.kind).is_none());
+        observation.engines.extend(engine);
         containers::ask_engines(&mut observation, self.target.settings.timeout, self.deadline)
             .await;
         match (&client, &observation.node, &self.server) {

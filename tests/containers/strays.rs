@@ -212,3 +212,23 @@ fn containers_that_outlive_a_draining_shutdown_are_reported() {
         });
     });
 }
+
+#[test]
+#[ignore = "takes long"]
+fn with_the_agent_down_a_replaced_container_goes_with_its_pause_container() {
+    with_engine("docker", |lab| {
+        let host = Host::start(lab);
+        let group = "network { mode = \"bridge\" }".to_owned();
+        let [old] = host.run([Service { group, ..Service::new("web") }]);
+        let pause = host.container(&format!("nomad_init_{}", old.alloc), "").unwrap();
+        host.nomad.client.stop(Signal::Kill);
+        let _other = host.nomad.add_client("other");
+        let new = host.running("web", &[&old]);
+
+        let server = format!("--server=127.0.0.1:{}", host.nomad.server.port);
+        let [twice] = host.lab.found(&[&server], [("unwanted", "web")]);
+        assert_about(&twice, &old);
+        host.lab.follow(&twice).exits(0);
+        assert!(!host.has(&old) && !host.has(&pause) && is_alive(&new.main));
+    });
+}

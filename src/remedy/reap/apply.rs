@@ -5,13 +5,14 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::Victim;
+use super::container::Removal;
 use super::tracker::Tracker;
 use crate::attribute::{Analysis, Wanted};
 use crate::diagnose::unwanted;
 use crate::executor::terminator::send;
 use crate::model::termination::{Step, Termination};
 use crate::model::text::{count, list};
-use crate::model::{Pid, Problem, Process};
+use crate::model::{Engine, Pid, Problem, Process};
 use crate::os::{self, Freezer};
 use crate::remedy::adopt::adoption_of;
 use crate::remedy::{
@@ -31,7 +32,8 @@ pub(in crate::remedy) async fn apply(
     let Execution { surveyor, progress, outcome, .. } = execution;
     for victim in victims {
         progress(format!("ending {}", victim.name).into());
-        let analysis = Analysis::new(surveyor.observe().await);
+        let engine = victim.container.as_ref().map(Removal::engine);
+        let analysis = Analysis::new(surveyor.observe_with(engine).await);
         let needs_no_agent = victim.executor.is_some() || victim.network_of.is_some();
         if !analysis.observation.is_local() && !needs_no_agent {
             let hint = "run it again once the agent is back";
@@ -68,15 +70,24 @@ pub(super) fn why_not_now(
         let message = "this host's processes cannot be read any more";
         return Err(Abort::new(Ending::Unverified, message, "`opsctl doctor` says why"));
     }
+    if let Some(Removal { container, .. }) = &victim.container {
+        let observation = &analysis.observation;
+        if observation.engine(container.engine).and_then(Engine::containers).is_none() {
+            let message = format!("{} does not answer any more", container.engine);
+            return Err(Abort::new(Ending::Unverified, message, "`opsctl doctor` says why"));
+        }
+        if !victim.is_same_container_in(analysis) {
+            let has_ended = observation.containers_called(container.id.as_str()).is_empty();
+            let message = format!("{} can no longer be proved to be this agent's", victim.name);
+            let refusal = Abort::new(Ending::Refused, message, "run `opsctl doctor` again");
+            return if has_ended { Ok(Some("it has ended by itself")) } else { Err(refusal) };
+        }
+    }
     let members = victim.members_in(analysis).filter(|it| it.is_alive());
     let alive: Vec<_> = members.chain(victim.helpers_in(analysis)).collect();
     let runs = || alive.iter().filter_map(|process| analysis.attribution.run_of(process.pid()));
     if alive.is_empty() {
         Ok(Some("it has ended by itself"))
-    } else if victim.container.is_some() && !victim.is_same_container_in(analysis) {
-        let message =
-            format!("{} has changed, or can no longer be proved to be this agent's", victim.name);
-        Err(Abort::new(Ending::Refused, message, "run `opsctl doctor` again"))
     } else if let Some(alloc) = &victim.network_of {
         Ok(analysis.needs_network(alloc, |_| false).then_some("a task still needs its network"))
     } else if victim.executor.is_some() {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::attribute::{Analysis, Containerised, Run};
 use crate::client::{ClientError, EngineClient};
 use crate::model::text::span;
-use crate::model::{Signal, StopPolicy};
+use crate::model::{Engine, EngineAnswer, Signal, StopPolicy};
 use crate::remedy::{Abort, Ending};
 
 /// The exit code of a container whose main process got SIGKILL.
@@ -40,6 +40,11 @@ impl Removal {
         let status = run.task.as_ref().and_then(|task| analysis.status(task));
         let signal = status.filter(|it| it.has_kill_signal).map(|it| it.stop.signal);
         Some(Self { signal, ..Self::of(analysis, run.container.as_ref()?)? })
+    }
+
+    pub(super) fn engine(&self) -> Engine {
+        let (kind, socket) = (self.container.engine, self.socket.clone());
+        Engine { kind, socket, answer: EngineAnswer::NotAsked }
     }
 
     /// `stop` is `None` if it is killed at once.

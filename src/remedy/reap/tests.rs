@@ -128,14 +128,18 @@ fn a_container_is_left_unless_it_is_proved_again_just_before_its_removal() {
         change(&mut stage);
         apply::why_not_now(&victim, &Analysis::new(stage.0)).map_err(|abort| abort.0)
     };
-    let renamed: fn(&mut Stage) = |stage| stage.listed().name = "kept".into();
+    let renamed = |stage: &mut Stage| stage.listed().name = "kept".into();
     let restarted = |stage: &mut Stage| stage.get(21).identity.started = Ticks(99_000);
-    let stopped = |stage: &mut Stage| [20, 21].into_iter().for_each(|pid| stage.kill(pid));
+    let stopped = |stage: &mut Stage| {
+        [20, 21].into_iter().for_each(|pid| stage.kill(pid));
+        stage.0.engines[0].answer = EngineAnswer::Listed(Vec::new());
+    };
     let unanswered =
         |stage: &mut Stage| stage.0.engines[0].answer = EngineAnswer::Failed("timed out".into());
     assert_eq!(check_after(|_| ()), Ok(None));
-    for change in [renamed, restarted, stopped, unanswered] {
-        assert_eq!(check_after(change), Err(Ending::Refused));
-    }
+    assert_eq!(check_after(renamed), Err(Ending::Refused));
+    assert_eq!(check_after(restarted), Err(Ending::Refused));
+    assert_eq!(check_after(stopped), Ok(Some("it has ended by itself")));
+    assert_eq!(check_after(unanswered), Err(Ending::Unverified));
     assert_eq!(check_after(|stage| stage.0.processes.clear()), Err(Ending::Unverified));
 }

@@ -165,11 +165,9 @@ impl Victim {
     pub(super) fn is_same_container_in(&self, later: &Analysis) -> bool {
         let Some(Removal { container, .. }) = &self.container else { return false };
         let Some(id) = &self.run else {
-            return later
-                .attribution
-                .pause_containers
-                .iter()
-                .any(|it| it.container.id == container.id);
+            let mut pauses = later.attribution.pause_containers.iter();
+            return pauses.any(|it| it.container.id == container.id)
+                && self.members_in(later).any(Process::is_alive);
         };
         later.attribution.run(id).is_some_and(|run| {
             let main = run.main.and_then(|pid| later.process(pid));
