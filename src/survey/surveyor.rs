@@ -69,7 +69,7 @@ impl Surveyor {
         self.observe_with(None).await
     }
 
-    /// Also asks `engine`, even if nothing on the host points to it any more.
+    /// Asks `engine` in place of any other of its kind, even if nothing on the host points to it any more.
     pub(crate) async fn observe_with(&mut self, engine: Option<Engine>) -> Observation {
         let address = self.target.address.as_ref().map(Address::to_string);
         let mut observation = Observation { address, ..Observation::default() };
@@ -97,8 +97,10 @@ impl Surveyor {
             }
         };
         observation.taken = Timestamp::now();
-        let engine = engine.filter(|it| observation.engine(it.kind).is_none());
-        observation.engines.extend(engine);
+        if let Some(engine) = engine {
+            observation.engines.retain(|it| it.kind != engine.kind);
+            observation.engines.push(engine);
+        }
         containers::ask_engines(&mut observation, self.target.settings.timeout, self.deadline)
             .await;
         match (&client, &observation.node, &self.server) {

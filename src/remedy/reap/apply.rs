@@ -78,9 +78,13 @@ pub(super) fn why_not_now(
         }
         if !victim.is_same_container_in(analysis) {
             let has_ended = observation.containers_called(container.id.as_str()).is_empty();
-            let message = format!("{} can no longer be proved to be this agent's", victim.name);
+            let message = format!(
+                "{} has changed, or can no longer be proved to be this agent's",
+                victim.name
+            );
             let refusal = Abort::new(Ending::Refused, message, "run `opsctl doctor` again");
-            return if has_ended { Ok(Some("it has ended by itself")) } else { Err(refusal) };
+            let note = "it has ended by itself; `opsctl doctor` shows any helper that is left";
+            return if has_ended { Ok(Some(note)) } else { Err(refusal) };
         }
     }
     let members = victim.members_in(analysis).filter(|it| it.is_alive());

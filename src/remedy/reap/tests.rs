@@ -139,7 +139,7 @@ fn a_container_is_left_unless_it_is_proved_again_just_before_its_removal() {
     assert_eq!(check_after(|_| ()), Ok(None));
     assert_eq!(check_after(renamed), Err(Ending::Refused));
     assert_eq!(check_after(restarted), Err(Ending::Refused));
-    assert_eq!(check_after(stopped), Ok(Some("it has ended by itself")));
+    assert!(check_after(stopped).unwrap().unwrap().starts_with("it has ended by itself"));
     assert_eq!(check_after(unanswered), Err(Ending::Unverified));
     assert_eq!(check_after(|stage| stage.0.processes.clear()), Err(Ending::Unverified));
 }
