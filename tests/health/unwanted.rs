@@ -4,7 +4,7 @@ use opsctl::model::Signal;
 
 use super::assert_says;
 use crate::support::{
-    Family, Lab, Nomad, Task, is_alive, signal, wait_until, with_nomad, with_nomad_as_root,
+    Family, Lab, Nomad, Task, is_alive, signal, wait_until, with_nomad_as_root, with_nomad_from,
 };
 
 /// Stages Nomad's issue 28394: the deletion falls between two of the client's blocking queries.
@@ -42,7 +42,8 @@ fn forgotten_run(lab: &Lab, nomad: &Nomad, attempt: usize) -> Option<(String, Fa
 
 #[test]
 fn a_run_whose_deletion_the_agent_missed_is_ended_only_by_its_id() {
-    with_nomad(|lab| {
+    // 1.6 keeps the allocation until its node is down. The client then registers again, and notices.
+    with_nomad_from((1, 11), |lab| {
         let nomad = Nomad::start(lab);
         let node = &nomad.client.lab;
         let staged = (1..=5).find_map(|attempt| forgotten_run(lab, &nomad, attempt));
