@@ -57,6 +57,8 @@ pub fn play_agent() {
         json!({ "ID": NODE, "Name": "n", "Status": "ready", "SchedulingEligibility": "eligible" });
     let api = Router::new()
         .route("/v1/agent/self", get(Json(agent)))
+        .route("/v1/jobs", get(Json(json!([]))))
+        .route("/v1/nodes", get(Json([node.clone()])))
         .route("/v1/node/{id}", get(Json(node)))
         .route("/v1/node/{id}/allocations", get(async move || Json([allocation(&alloc)])));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
