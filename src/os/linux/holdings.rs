@@ -10,7 +10,7 @@ use super::cgroups::FreezerFinder;
 use super::folders::{name_in_locks, open_file_id};
 use super::pinned::Pinned;
 use super::procfs::Folder;
-use super::sockets::{self, SocketInode};
+use super::sockets::{self, Net, SocketInode};
 use super::table::{is_device, is_gone, is_gone_or_hidden};
 use crate::model::{
     Holdings, LocalSocket, Lock, LockState, Pid, Port, Process, ProcessState, Protocol,
@@ -36,12 +36,12 @@ struct Network {
 impl Network {
     fn of(pid: Pid, namespace: &str) -> io::Result<Self> {
         let is_own = fs::read_link("/proc/self/ns/net")? == Path::new(namespace);
-        let net = if is_own { sockets::OWN.to_owned() } else { format!("/proc/{pid}/net") };
-        let ports = [sockets::ports(&net, Protocol::Tcp)?, sockets::ports(&net, Protocol::Udp)?];
+        let net = if is_own { Net::Own } else { Net::Of(pid) };
+        let ports = [sockets::ports(net, Protocol::Tcp)?, sockets::ports(net, Protocol::Udp)?];
         Ok(Self {
             is_own,
             ports: ports.into_iter().flatten().map(|(inode, port, _)| (inode, port)).collect(),
-            local: sockets::local_sockets(&net)?,
+            local: sockets::local_sockets(net)?,
         })
     }
 }
@@ -152,7 +152,7 @@ pub(crate) fn variable(pid: Pid, name: &str) -> io::Result<Option<String>> {
 /// Whether a TCP or UDP socket of this network namespace has the port. In doubt, one has.
 pub fn is_port_taken(number: u16) -> bool {
     [Protocol::Tcp, Protocol::Udp].into_iter().any(|kind| {
-        let bound = sockets::ports(sockets::OWN, kind).ok();
+        let bound = sockets::ports(Net::Own, kind).ok();
         bound.is_none_or(|bound| bound.iter().any(|(_, port, _)| port.number() == number))
     })
 }

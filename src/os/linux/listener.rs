@@ -8,7 +8,7 @@ use std::{fs, io};
 
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
-use super::sockets::{self, SocketInode};
+use super::sockets::{self, Net, SocketInode};
 use crate::model::{Pid, Process, Protocol, UserId};
 use crate::os::net;
 
@@ -42,7 +42,7 @@ impl Listener {
 
 /// The socket that a connection to `address` would reach, if it is on this host.
 pub(crate) fn tcp_listener(address: SocketAddr) -> io::Result<Option<Listener>> {
-    let listening = sockets::ports(sockets::OWN, Protocol::Tcp)?.into_iter();
+    let listening = sockets::ports(Net::Own, Protocol::Tcp)?.into_iter();
     let listener = |inode, user| Listener { user, owner: Owner::HolderOf(inode) };
     Ok(net::reached(
         address,

@@ -1,15 +1,19 @@
-//! The listening TCP sockets of this network namespace, by netlink, as sock_diag(7) describes.
+//! The listening TCP sockets of a network namespace, by netlink, as sock_diag(7) describes.
 //!
 //! Reading `/proc/net/tcp` also walks the table of connections, which takes milliseconds when that
 //! table is empty and far longer on a busy host.
 
+use std::fs::File;
 use std::net::{IpAddr, SocketAddr};
+use std::os::fd::AsFd;
+use std::thread;
 
 use rustix::net::netlink::SOCK_DIAG;
 use rustix::net::{AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::sockets::SocketInode;
-use crate::model::{Port, Protocol, UserId};
+use crate::model::{Pid, Port, Protocol, UserId};
 
 const SOCK_DIAG_BY_FAMILY: u16 = 20;
 const TCP_LISTEN: u32 = 10;
@@ -17,7 +21,18 @@ const TCP_LISTEN: u32 = 10;
 const HEADER: usize = 16;
 const REQUEST: usize = 56;
 
-/// `None`: the netlink query does not work on this host.
+/// As [`tcp`], in the network namespace of this process. Only root may enter one.
+pub(super) fn tcp_of(pid: Pid) -> Option<Vec<(SocketInode, Port, UserId)>> {
+    let namespace = File::open(format!("/proc/{pid}/ns/net")).ok()?;
+    let ask = || {
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).ok()?;
+        tcp()
+    };
+    // The thread ends there, so nothing else ever runs in that namespace.
+    thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, ask).ok()?.join().ok()?)
+}
+
+/// Those of this thread's namespace. `None`: the netlink query does not work on this host.
 pub(super) fn tcp() -> Option<Vec<(SocketInode, Port, UserId)>> {
     let (family, kind) = (AddressFamily::NETLINK, SocketType::DGRAM);
     let socket =
@@ -75,10 +90,29 @@ fn field<const LENGTH: usize>(bytes: &[u8], at: usize) -> Option<[u8; LENGTH]> {
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
     use std::net::TcpListener;
+    use std::process::{Command, Stdio};
 
     use super::super::sockets;
     use super::*;
+
+    #[test]
+    fn another_namespace_shows_its_own_listeners_alone() {
+        let _outside = TcpListener::bind("127.0.0.1:0").unwrap();
+        let listen = "use IO::Socket; $| = 1; $s = IO::Socket::INET->new(LocalPort => 81, Listen => 1); \
+            print $s ? 1 : 0; <STDIN>";
+        let mut command = Command::new("unshare");
+        command.args(["--net", "perl", "-e", listen]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.spawn().unwrap();
+        let listens = child.stdout.take().unwrap().read(&mut [0]).unwrap() == 1;
+        let found = tcp_of(Pid(child.id()));
+        child.wait().unwrap();
+        if !listens {
+            return println!("SKIPPED: it needs root to make a network namespace");
+        }
+        assert_eq!(found.unwrap().iter().map(|it| it.1.number()).collect::<Vec<_>>(), [81]);
+    }
 
     #[test]
     fn netlink_and_proc_agree() {

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::{fs, io};
 
 use super::listening;
-use crate::model::{LocalSocket, Port, Protocol, UserId};
+use crate::model::{LocalSocket, Pid, Port, Protocol, UserId};
 
 /// The number in a descriptor's `socket:[…]` link.
 pub(super) type SocketInode = u64;
@@ -14,14 +14,30 @@ pub(super) fn socket_inode(link: &str) -> Option<SocketInode> {
     link.strip_prefix("socket:[")?.strip_suffix(']')?.parse().ok()
 }
 
-/// The tables of this process's network namespace.
-pub(super) const OWN: &str = "/proc/self/net";
+/// A network namespace.
+#[derive(Clone, Copy)]
+pub(super) enum Net {
+    Own,
+    Of(Pid),
+}
 
-/// The listening TCP or unconnected UDP sockets in the tables under `net`, each with the user who
-/// created it.
-pub(super) fn ports(net: &str, protocol: Protocol) -> io::Result<Vec<(SocketInode, Port, UserId)>> {
-    let has_shortcut = net == OWN && protocol == Protocol::Tcp;
-    has_shortcut.then(listening::tcp).flatten().map_or_else(|| ports_in(net, protocol), Ok)
+impl Net {
+    fn folder(self) -> String {
+        match self {
+            Self::Own => "/proc/self/net".to_owned(),
+            Self::Of(pid) => format!("/proc/{pid}/net"),
+        }
+    }
+}
+
+/// The listening TCP or unconnected UDP sockets, each with the user who created it.
+pub(super) fn ports(net: Net, protocol: Protocol) -> io::Result<Vec<(SocketInode, Port, UserId)>> {
+    let by_netlink = match (protocol, net) {
+        (Protocol::Tcp, Net::Own) => listening::tcp(),
+        (Protocol::Tcp, Net::Of(pid)) => listening::tcp_of(pid),
+        (Protocol::Udp, _) => None,
+    };
+    by_netlink.map_or_else(|| ports_in(&net.folder(), protocol), Ok)
 }
 
 pub(super) fn ports_in(
@@ -65,8 +81,8 @@ fn parse_address(text: &str) -> Option<SocketAddr> {
 }
 
 /// Unix sockets that have a path: those that listen, and the connections that they accepted.
-pub(super) fn local_sockets(net: &str) -> io::Result<HashMap<SocketInode, LocalSocket>> {
-    let table = fs::read(format!("{net}/unix"))?;
+pub(super) fn local_sockets(net: Net) -> io::Result<HashMap<SocketInode, LocalSocket>> {
+    let table = fs::read(format!("{}/unix", net.folder()))?;
     Ok(String::from_utf8_lossy(&table).lines().filter_map(parse_local_socket).collect())
 }
 
