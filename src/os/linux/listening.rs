@@ -90,12 +90,14 @@ fn field<const LENGTH: usize>(bytes: &[u8], at: usize) -> Option<[u8; LENGTH]> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::Read;
+    use std::env;
+    use std::io::{self, Read, Write};
     use std::net::TcpListener;
     use std::process::{Command, Stdio};
 
     use super::super::sockets;
     use super::*;
+    use crate::os;
 
     #[test]
     fn another_namespace_shows_its_own_listeners_alone() {
@@ -109,7 +111,10 @@ mod tests {
         let found = tcp_of(Pid(child.id()));
         child.wait().unwrap();
         if !listens {
-            return println!("SKIPPED: it needs root to make a network namespace");
+            let is_required = env::var_os("CI").is_some() && os::current_user() == UserId::ROOT;
+            assert!(!is_required, "cannot listen in a new network namespace");
+            // The test harness would hide what `eprintln!` writes.
+            return writeln!(io::stderr(), "SKIPPED: a network namespace needs root").unwrap();
         }
         assert_eq!(found.unwrap().iter().map(|it| it.1.number()).collect::<Vec<_>>(), [81]);
     }
