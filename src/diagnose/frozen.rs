@@ -112,13 +112,19 @@ pub(super) fn thaw(control: &str) -> String {
     format!("to thaw it: echo {value} > {}", shell_words(&[control]))
 }
 
-/// A process of the run, or its executor, that a cgroup has frozen. A paused container does not
-/// count, since its engine can thaw it.
+/// A process of the run, or its executor, that a cgroup has frozen. A container's pause does not
+/// count, since its engine can end that.
 pub(super) fn freezer<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'a Process> {
     let executor = run.parent().and_then(|pid| analysis.process(pid));
-    let is_paused = run.container.as_ref().is_some_and(Containerised::is_paused);
-    executor
-        .into_iter()
-        .chain(analysis.processes(run).filter(|_| !is_paused))
-        .find(|it| it.frozen_by().is_some())
+    let paused = run.container.as_ref().filter(|it| it.is_paused());
+    let is_pause = |control: &str| paused.is_some_and(|it| is_control_of(it, control));
+    let mut processes = executor.into_iter().chain(analysis.processes(run));
+    processes.find(|it| it.frozen_by().is_some_and(|control| !is_pause(control)))
+}
+
+/// Whether the file controls the container's own cgroup, and not one that was made inside it.
+fn is_control_of(container: &Containerised, control: &str) -> bool {
+    // Podman's runtime adds this level under systemd.
+    let mut folders = control.rsplit('/').skip(1).skip_while(|name| *name == "container");
+    folders.next().is_some_and(|name| name.contains(container.id.as_str()))
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use crate::attribute::{Analysis, Supervision};
 use crate::model::{
-    ClientStatus, EngineAnswer, LocalSocket, MountSource, Pid, TaskEvent, TaskState, TaskStatus,
-    Unlisted,
+    ClientStatus, Code, EngineAnswer, LocalSocket, MountSource, Pid, TaskEvent, TaskState,
+    TaskStatus, Unlisted,
 };
 use crate::stage::{ALLOC, Stage};
 
@@ -89,6 +89,24 @@ fn a_task_of_a_failed_allocation_is_an_orphan_only_once_the_agent_has_done_with_
     assert_eq!(in_failed(TaskState::Running), Some(Supervision::Supervised));
     assert_eq!(in_failed(TaskState::Pending), Some(Supervision::Supervised));
     assert_eq!(in_failed(TaskState::Dead), Some(Supervision::Orphaned));
+}
+
+#[test]
+fn a_pause_does_not_stand_in_the_way_of_a_reap_but_a_freezer_inside_the_container_does() {
+    let next = |frozen: &str| {
+        let mut stage = Stage::with_container("/docker/ID");
+        stage.allocation().client_status = ClientStatus::Failed;
+        stage.allocation().tasks[0].state = TaskState::Dead;
+        stage.listed().is_paused = true;
+        let cgroup = frozen.replace("ID", stage.listed().id.as_str());
+        stage.holdings(MAIN).frozen_by = Some(format!("/sys/fs/cgroup/{cgroup}/freezer.state"));
+        let orphan = stage.report().findings.into_iter().find(|it| it.code == Code::Orphan);
+        orphan.unwrap().next[1].clone()
+    };
+    for own in ["docker/ID", "system.slice/docker-ID.scope", "libpod-ID.scope/container"] {
+        assert_eq!(next(own), "reap", "{own}");
+    }
+    assert_eq!(next("docker/ID/inner"), "explain");
 }
 
 #[test]
