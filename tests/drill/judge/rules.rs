@@ -214,8 +214,14 @@ impl Sample<'_> {
         if !allocation.is_some_and(Allocation::is_live) {
             all.push(Complaint::overdue(stop, format!("{name} is not wanted")).excused(stop));
         }
+        let is_restarting = allocation.is_some_and(|it| it.is_restarting(&run.task));
         match &run.executor {
             None => all.push(at_once("has no executor".to_owned())),
+            // After its restart delay, Nomad takes a running container back by its name.
+            Some(Process { role: Role::Shim, .. }) if is_restarting && !self.agent_holds(run) => {
+                let delay = job.restart_delay.unwrap_or_default() * 5 / 4;
+                all.push(Complaint::overdue(delay, format!("{name} is not taken back")));
+            }
             Some(_) if !self.agent_holds(run) => {
                 all.push(at_once("is unknown to the agent".to_owned()));
             }
