@@ -60,6 +60,11 @@ fn is_beside_agent(observation: &Observation, process: &Process) -> bool {
     })
 }
 
+/// By its command line, which is only a claim.
+pub(crate) fn is_containerd_shim(process: &Process) -> bool {
+    container::is_containerd_shim(process)
+}
+
 /// Whether Docker gives published ports a `docker-proxy`. If not, it holds them itself.
 pub(crate) fn uses_proxies(observation: &Observation) -> bool {
     let mut proxies = observation.processes.iter().filter(|it| container::is_proxy(it));

@@ -4,6 +4,7 @@
 #![expect(unsafe_code, reason = "the one place for system calls that no crate wraps")]
 
 mod access;
+mod descriptors;
 mod event;
 mod launch;
 mod machine;
@@ -12,6 +13,7 @@ mod pinned;
 
 pub use self::access::Readers;
 pub(crate) use self::access::{Access, unless_missing};
+pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::event::Reaped;
 pub use self::event::{Exit, Interruption};
 pub(crate) use self::launch::Launch;

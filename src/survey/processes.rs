@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
-use super::candidates::{Kernel, Reader};
+use super::candidates::Reader;
 use super::containers;
 use super::locality::{self, Place};
+use super::source::Kernel;
 use crate::model::{Locality, Observation, Pid, Platform, Process, Unchecked};
 use crate::os;
 
@@ -49,7 +50,7 @@ fn try_read(
     let is_elsewhere = matches!(place, Some(Place::Elsewhere));
     let mut processes = if is_elsewhere { Vec::new() } else { os::process_table()? };
     observation.host = os::host()?;
-    let mut reader = Reader::new(Kernel::new(observation), depth);
+    let mut reader = Reader::new(|| Kernel::new(observation), depth);
     let agent = observation.agent.as_ref();
     let locate = |all: &[_]| Some(locality::locate(agent, place.as_ref()?, all));
     let mut located = None;
@@ -98,7 +99,7 @@ fn try_read(
 
 pub(super) fn read_again(observation: &mut Observation, depth: Depth) -> io::Result<()> {
     (observation.processes, observation.host) = (os::process_table()?, os::host()?);
-    let mut reader = Reader::new(Kernel::new(observation), depth);
+    let mut reader = Reader::new(|| Kernel::new(observation), depth);
     reader.describe(&mut observation.processes, |_| true)?;
     read_tasks(observation, reader)
 }

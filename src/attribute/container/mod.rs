@@ -18,8 +18,8 @@ use std::fmt;
 pub(super) use self::owner::may_be_task_mount;
 use self::owner::{Verdict, verdict};
 pub(crate) use self::sighting::is_engines_helper;
-pub(super) use self::sighting::is_proxy;
 use self::sighting::{Sighting, sightings};
+pub(super) use self::sighting::{is_containerd_shim, is_proxy};
 use super::scope::Scope;
 use super::{Link, Member, Run, TaskRef};
 use crate::model::{

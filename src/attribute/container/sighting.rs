@@ -91,8 +91,12 @@ fn shim_of(process: &Process) -> Option<&str> {
         "conmon" => {
             option(process, "-c").filter(|_| option(process, "--exec-process-spec").is_none())
         }
-        name => option(process, "-id").filter(|_| name.starts_with("containerd-shim")),
+        _ => option(process, "-id").filter(|_| is_containerd_shim(process)),
     }
+}
+
+pub(in crate::attribute) fn is_containerd_shim(process: &Process) -> bool {
+    program(process).starts_with("containerd-shim") && option(process, "-id").is_some()
 }
 
 fn proxied_port(process: &Process) -> Option<Port> {

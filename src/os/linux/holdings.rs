@@ -16,6 +16,7 @@ use crate::model::{
     Holdings, LocalSocket, Lock, LockState, Pid, Port, Process, ProcessState, Protocol,
     TASK_VARIABLES, UserId,
 };
+use crate::os::Descriptors;
 
 const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
 
@@ -52,12 +53,14 @@ type OpenFiles = Vec<(u32, String)>;
 impl HoldingsReader {
     /// Fills in the real user, the pidfs inode and, unless this user may not see them, `holdings`.
     /// Gives the process's open files. One that has ended meanwhile is marked as a zombie.
-    ///
-    /// Finding a wait for a lock means reading every thread, so it is done only if it `may_wait`.
-    pub(crate) fn read(&mut self, process: &mut Process, may_wait: bool) -> io::Result<OpenFiles> {
+    pub(crate) fn read(
+        &mut self,
+        process: &mut Process,
+        wanted: Descriptors,
+    ) -> io::Result<OpenFiles> {
         let pid = process.readable_id();
         let read = Folder::of(pid)
-            .and_then(|folder| Ok((real_user(&folder)?, self.holdings(pid, &folder, may_wait))));
+            .and_then(|folder| Ok((real_user(&folder)?, self.holdings(pid, &folder, wanted))));
         match Pinned::open(&process.identity) {
             Ok(Some(pinned)) if !pinned.has_exited()? => process.identity = pinned.identity(),
             Ok(_) => {
@@ -85,7 +88,7 @@ impl HoldingsReader {
         &mut self,
         pid: Pid,
         folder: &Folder,
-        may_wait: bool,
+        wanted: Descriptors,
     ) -> io::Result<(Holdings, OpenFiles)> {
         let descriptors = folder.below("fd")?;
         let namespace = folder.link("ns/net")?.ok_or(io::ErrorKind::NotFound)?;
@@ -115,6 +118,9 @@ impl HoldingsReader {
             },
             ..Holdings::default()
         };
+        if wanted == Descriptors::None {
+            return Ok((holdings, Vec::new()));
+        }
         let (waits_on, mut files) = (OnceCell::new(), Vec::new());
         for descriptor in descriptors.numbers()? {
             let Some(link) = descriptors.link(&descriptor.to_string())? else { continue };
@@ -123,7 +129,7 @@ impl HoldingsReader {
                 holdings.sockets.extend(network.local.get(&inode).cloned());
             } else if link.starts_with('/') && !is_device(&link) {
                 let is_awaited = || {
-                    may_wait
+                    wanted == Descriptors::OpenAndAwaited
                         && *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor)
                 };
                 // Nobody locks a log, and nearly every task's process has two open.
@@ -273,7 +279,7 @@ mod tests {
         file.as_file().lock().unwrap();
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::default().read(&mut own, true).unwrap();
+        HoldingsReader::default().read(&mut own, Descriptors::Open).unwrap();
 
         for (protocol, address) in
             [(Protocol::Tcp, tcp.local_addr()), (Protocol::Udp, udp.local_addr())]

@@ -8,6 +8,7 @@ use super::pinned::Pinned;
 use super::sockets::{Socket, sockets};
 use super::table;
 use crate::model::{Holdings, LocalSocket, Pid, Process, ProcessState, Protocol, TASK_VARIABLES};
+use crate::os::Descriptors;
 
 /// Reads holdings. All processes of one observation share one reading of the system's tables.
 #[derive(Default)]
@@ -21,7 +22,7 @@ impl HoldingsReader {
     pub(crate) fn read(
         &mut self,
         process: &mut Process,
-        _may_wait: bool,
+        _: Descriptors,
     ) -> io::Result<Vec<(u32, String)>> {
         let Ok(pinned) = Pinned::open(&process.identity) else { return Ok(Vec::new()) };
         let holdings = pinned.as_ref().and_then(|pinned| self.holdings(pinned));
@@ -105,7 +106,7 @@ mod tests {
         }
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::default().read(&mut own, true).unwrap();
+        HoldingsReader::default().read(&mut own, Descriptors::Open).unwrap();
         assert!(own.ports().contains(&port));
         assert!(os::tcp_listener(address).unwrap().unwrap().is_held_by(&own));
         let connection = LocalSocket { path: address.to_string(), listening: false };

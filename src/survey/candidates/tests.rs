@@ -1,4 +1,4 @@
-//! A look of candidates alone is attributed as the full look is.
+//! Reading the candidates alone gives the same attribution as reading every process.
 
 use std::path::Path;
 
@@ -11,7 +11,7 @@ use crate::model::{AgentKind, ContainmentKind, Output, ProcessState, RunRecord, 
 use crate::stage::{ALLOC, Stage};
 use crate::survey::stored;
 
-/// Answers from a look in which everybody is described.
+/// Answers from an observation in which everybody is described.
 struct Recorded<'a>(ProcessTree<'a>);
 
 impl Source for Recorded<'_> {
@@ -41,7 +41,7 @@ fn of_candidates(full: &Observation) -> Observation {
         (process.command, process.cgroups, process.outputs) = Default::default();
         (process.main_cgroup, process.namespaces, process.holdings) = Default::default();
     }
-    let mut reader = Reader::new(Recorded(ProcessTree::new(&full.processes)), Depth::Candidates);
+    let mut reader = Reader::new(|| Recorded(ProcessTree::new(&full.processes)), Depth::Candidates);
     reader.programs(&mut observation.processes, full.host.observer).unwrap();
     reader.tasks(&mut observation).unwrap();
     observation
