@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::evidence::{Evidence, Fingerprint, Owner, claimed_task};
+use super::reading::do_outputs_count;
 use super::scope::Scope;
 use super::workload::subcommand;
 use super::{Link, Member};
@@ -87,8 +88,12 @@ impl<'a> Seed<'a> {
         if scope.tree.is_led_by_another(process) && !is_taken_in {
             return None;
         }
+        let is_log = matches!(link, Link::Log(_));
+        if is_log && !do_outputs_count(&scope.observation.host, scope.tree, process) {
+            return None;
+        }
         let names_task = claimed_task(process).map(|(claimed, _)| claimed) == task;
-        let is_weak = matches!(link, Link::Log(_)) && !names_task;
+        let is_weak = is_log && !names_task;
         // A process that has left its run becomes the child of init, or of a subreaper above the agent.
         let parent =
             scope.tree.parent(process.pid()).map(Process::pid).filter(|it| *it != Pid::INIT);

@@ -6,14 +6,14 @@
 use super::container;
 use super::evidence::{is_uuid, undeleted};
 use super::workload::{self, is_agent, is_helper};
-use crate::model::{CgroupPath, EngineKind, Observation, Pid, Process, ProcessTree};
+use crate::model::{CgroupPath, EngineKind, Host, Observation, Pid, Process, ProcessTree};
 
 /// Which processes can be passed over, unless they descend from a member of a run.
 pub(crate) enum Shortcut {
     None,
     /// Those in a session that another live process leads.
     OthersSessions,
-    /// Those that are in no cgroup of a task, and write to no task's output.
+    /// Those that are in no cgroup of a task, and write to no task's output where that would count.
     WithoutCgroupOrOutput,
 }
 
@@ -26,6 +26,13 @@ pub(crate) fn shortcut(observation: &Observation) -> Shortcut {
     } else {
         Shortcut::OthersSessions
     }
+}
+
+/// Whether writing to a task's log would be enough to tie it to the task. An executor begins a
+/// session, so it is not in one that another process leads, nor in one from outside this PID namespace.
+pub(crate) fn do_outputs_count(host: &Host, tree: &ProcessTree, process: &Process) -> bool {
+    let is_from_outside = host.platform.is_linux() && process.session == Pid(0);
+    !is_from_outside && !tree.is_led_by_another(process)
 }
 
 /// The processes whose variables and open files are needed, whatever attribution finds.

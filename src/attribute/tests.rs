@@ -1,7 +1,8 @@
 use super::Supervision::{Frozen, LeftOver, Orphaned, OtherDriver, Supervised, Unmanaged};
 use super::*;
 use crate::model::{
-    Allocation, CgroupPath, ClientStatus, Locality, Lock, LockState, ProcessState, Unlisted,
+    AgentKind, Allocation, CgroupPath, ClientStatus, Locality, Lock, LockState, Output,
+    ProcessState, Unlisted,
 };
 use crate::stage::{ALLOC, NOBODY, Stage};
 
@@ -239,6 +240,24 @@ fn an_operators_writer_to_a_log_takes_nobody_with_it() {
     assert_eq!(runs(&stage), [(LeftOver, vec![51])]);
     stage.task_variables(51);
     assert_eq!(runs(&stage), [(LeftOver, vec![51, 52])]);
+}
+
+#[test]
+fn a_writer_to_a_log_does_not_count_in_an_outsiders_session_on_either_agent() {
+    let fifo = format!("/data/alloc/{ALLOC}/alloc/logs/.web.stdout.fifo");
+    let spool = format!("/data/runs/{ALLOC}/web/00000001/stdout");
+    for (kind, path) in [(AgentKind::Nomad, fifo), (AgentKind::Embedded, spool)] {
+        let runs_in = |session| {
+            let mut stage = Stage::new();
+            stage.0.agent.as_mut().unwrap().kind = kind;
+            stage.process(50, 1, 50);
+            let output = Output { descriptor: 1, path: path.clone(), ..Output::default() };
+            stage.process(60, 1, session).outputs = vec![output];
+            runs(&stage).len()
+        };
+        let (live_leader, other_namespace, dead_leader) = (50, 0, 55);
+        assert_eq!([live_leader, other_namespace, dead_leader].map(runs_in), [0, 0, 1], "{kind:?}");
+    }
 }
 
 #[test]

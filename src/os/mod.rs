@@ -51,8 +51,8 @@ pub use self::system::terminal::{Interruptions, suspend, terminal_takes_utf8};
 pub(crate) use self::system::{
     FolderFinder, Freezer, ask_to_stop, cgroup_root_for, compare_outputs, disk, empty_cgroups,
     exists_for, forwards, interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source,
-    mount_sources, processes_besides, rule_out, spawn_detached, unit_of, user_behind_root,
-    variable,
+    mount_sources, outside_cgroups, processes_besides, spawn_detached, unit_of, user_behind_root,
+    variable, writing_elsewhere,
 };
 pub use self::system::{file_id_for, is_locked, namespaces, run_if_helper, run_tap};
 

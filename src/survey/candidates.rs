@@ -100,7 +100,17 @@ impl<S: Source> Reader<S> {
                 rest.filter(|it| tree.is_led_by_another(it)).map(Process::pid).collect()
             }
             Shortcut::WithoutCgroupOrOutput => {
-                self.sources.own.rule_out(&rest.map(Process::pid).collect::<Vec<_>>())
+                let source = &self.sources.own;
+                let outside = source.outside_task_cgroups(rest.clone().count());
+                let (may_log, others): (Vec<_>, Vec<_>) = rest
+                    .filter(|it| outside.contains(&it.pid()))
+                    .partition(|it| reading::do_outputs_count(&observation.host, tree, it));
+                let may_log: Vec<_> = may_log.into_iter().map(Process::pid).collect();
+                others
+                    .into_iter()
+                    .map(Process::pid)
+                    .chain(source.writing_elsewhere(&may_log))
+                    .collect()
             }
         }
     }

@@ -14,8 +14,11 @@ pub(super) trait Source: Send {
 
     fn inspect(&mut self, process: &mut Process, depth: Depth) -> io::Result<()>;
 
-    /// Those that are seen to be in no cgroup of a task, and to write to no task's file.
-    fn rule_out(&self, pids: &[Pid]) -> HashSet<Pid>;
+    /// Processes that are seen to be in no cgroup of a task. The effort suits a table of this size.
+    fn outside_task_cgroups(&self, processes: usize) -> HashSet<Pid>;
+
+    /// Those that are seen to write to no task's file.
+    fn writing_elsewhere(&self, pids: &[Pid]) -> Vec<Pid>;
 }
 
 #[derive(Default)]
@@ -120,8 +123,11 @@ impl Source for Kernel {
         Ok(())
     }
 
-    fn rule_out(&self, pids: &[Pid]) -> HashSet<Pid> {
-        let is_task_file = |path: &str| reading::allocation_folder_of(path).is_some();
-        os::rule_out(pids, reading::may_be_task_cgroup, is_task_file)
+    fn outside_task_cgroups(&self, processes: usize) -> HashSet<Pid> {
+        os::outside_cgroups(processes, reading::may_be_task_cgroup)
+    }
+
+    fn writing_elsewhere(&self, pids: &[Pid]) -> Vec<Pid> {
+        os::writing_elsewhere(pids, |path| reading::allocation_folder_of(path).is_some())
     }
 }

@@ -34,7 +34,7 @@ pub(crate) use holdings::{compare_outputs, variable};
 pub(crate) use mounts::{cgroup_root_for, mount_points, mount_source, mount_sources};
 pub(crate) use network::{forwards, interfaces};
 pub(crate) use pinned::ask_to_stop;
-pub(crate) use prefilter::rule_out;
+pub(crate) use prefilter::{outside_cgroups, writing_elsewhere};
 pub(crate) use rehome::{leave_cgroups, spawn_detached};
 pub(crate) use service::{disk, exists_for, unit_of};
 pub(crate) use table::{is_gone_or_hidden, processes_besides};

@@ -14,15 +14,19 @@ use crate::model::Pid;
 /// Listing a cgroup costs about as much as asking this many processes for theirs.
 const PROCESSES_PER_CGROUP: usize = 4;
 
-/// Those of `pids` that are in no task's cgroup v2 and write to no task's log. `is_task_cgroup` must
-/// also hold for the cgroups below a task's.
-pub(crate) fn rule_out(
-    pids: &[Pid],
-    is_task_cgroup: impl Fn(&str) -> bool,
-    is_task_log: impl Fn(&str) -> bool,
+/// Processes in a cgroup v2 that is not excluded, nor below one that is. It gives up where asking
+/// each of this many `processes` would be cheaper.
+pub(crate) fn outside_cgroups(
+    processes: usize,
+    is_excluded: impl Fn(&str) -> bool,
 ) -> HashSet<Pid> {
-    let (Ok(proc), Some(mount)) = (Folder::root(), cgroup_mount()) else { return HashSet::new() };
-    let outside = members(mount, 1 + pids.len() / PROCESSES_PER_CGROUP, is_task_cgroup);
+    let limit = 1 + processes / PROCESSES_PER_CGROUP;
+    cgroup_mount().map(|mount| members(mount, limit, is_excluded)).unwrap_or_default()
+}
+
+/// Those of `pids` that write to no task's log.
+pub(crate) fn writing_elsewhere(pids: &[Pid], is_task_log: impl Fn(&str) -> bool) -> Vec<Pid> {
+    let Ok(proc) = Folder::root() else { return Vec::new() };
     // Neighbours in the table have mostly inherited the same open file, and comparing two
     // descriptors costs a third as much as reading one's path.
     let mut harmless = [None; 2];
@@ -37,7 +41,7 @@ pub(crate) fn rule_out(
             known.is_some()
         })
     };
-    pids.iter().copied().filter(|pid| outside.contains(pid) && writes_elsewhere(*pid)).collect()
+    pids.iter().copied().filter(|pid| writes_elsewhere(*pid)).collect()
 }
 
 /// The cgroup v2 tree, if its paths are those that `/proc` gives. In a container they need not be.
@@ -105,10 +109,8 @@ mod tests {
         });
         let pids = children.each_ref().map(|child| Pid(child.id()));
 
-        // Repeated, so that the whole tree of cgroups is worth listing.
-        let out = rule_out(&pids.repeat(1000), |_| false, |path| path.ends_with("/log"));
-        let expected = [0, 1, 6].map(|at| pids[at]).into();
-        assert_eq!(out, if cgroup_mount().is_some() { expected } else { HashSet::new() });
+        let elsewhere = writing_elsewhere(&pids, |path| path.ends_with("/log"));
+        assert_eq!(elsewhere, [0, 1, 6].map(|at| pids[at]));
         for mut child in children {
             child.wait().unwrap();
         }

@@ -99,12 +99,12 @@ pub(crate) fn is_gone_or_hidden(error: &io::Error) -> bool {
 }
 
 /// Rules out no process, so every process is read in full.
-pub(crate) fn rule_out(
-    _: &[Pid],
-    _: impl Fn(&str) -> bool,
-    _: impl Fn(&str) -> bool,
-) -> HashSet<Pid> {
+pub(crate) fn outside_cgroups(_: usize, _: impl Fn(&str) -> bool) -> HashSet<Pid> {
     HashSet::new()
+}
+
+pub(crate) fn writing_elsewhere(_: &[Pid], _: impl Fn(&str) -> bool) -> Vec<Pid> {
+    Vec::new()
 }
 
 /// Only sessions make it worth looking for the processes that are newer than a table.

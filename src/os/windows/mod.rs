@@ -30,7 +30,7 @@ pub(super) mod terminal;
 pub(crate) use absent::{
     FolderFinder, Freezer, cgroup_root_for, compare_outputs, empty_cgroups, exists_for, forwards,
     interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source, mount_sources,
-    processes_besides, rule_out, spawn_detached, unit_of, variable,
+    outside_cgroups, processes_besides, spawn_detached, unit_of, variable, writing_elsewhere,
 };
 pub use absent::{file_id_for, is_locked, namespaces, run_tap};
 pub(crate) use console::ask_to_stop;

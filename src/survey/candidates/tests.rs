@@ -26,12 +26,15 @@ impl Source for Recorded<'_> {
         Ok(())
     }
 
-    fn rule_out(&self, pids: &[Pid]) -> HashSet<Pid> {
-        let is_plain = |it: &Process| {
-            !it.cgroups.iter().any(|path| reading::may_be_task_cgroup(path))
-                && it.outputs.iter().all(|it| reading::allocation_folder_of(&it.path).is_none())
-        };
-        pids.iter().copied().filter(|&pid| is_plain(self.0.get(pid).unwrap())).collect()
+    fn outside_task_cgroups(&self, _: usize) -> HashSet<Pid> {
+        let is_plain = |it: &&Process| !it.cgroups.iter().any(|it| reading::may_be_task_cgroup(it));
+        self.0.processes().iter().filter(is_plain).map(Process::pid).collect()
+    }
+
+    fn writing_elsewhere(&self, pids: &[Pid]) -> Vec<Pid> {
+        let is_plain = |it: &Output| reading::allocation_folder_of(&it.path).is_none();
+        let outputs = |pid| &self.0.get(pid).unwrap().outputs;
+        pids.iter().copied().filter(|&pid| outputs(pid).iter().all(is_plain)).collect()
     }
 }
 
