@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use super::evidence::{Evidence, Fingerprint, Owner, claimed_task};
-use super::reading::do_outputs_count;
+use super::reading::log_is_evidence;
 use super::scope::Scope;
 use super::workload::subcommand;
 use super::{Link, Member};
@@ -89,7 +89,7 @@ impl<'a> Seed<'a> {
             return None;
         }
         let is_log = matches!(link, Link::Log(_));
-        if is_log && !do_outputs_count(&scope.observation.host, scope.tree, process) {
+        if is_log && !log_is_evidence(scope.observation, scope.tree)(process) {
             return None;
         }
         let names_task = claimed_task(process).map(|(claimed, _)| claimed) == task;

@@ -6,7 +6,10 @@
 use super::container;
 use super::evidence::{is_uuid, undeleted};
 use super::workload::{self, is_agent, is_helper};
-use crate::model::{CgroupPath, EngineKind, Host, Observation, Pid, Process, ProcessTree};
+use crate::model::{
+    CgroupPath, ContainmentKind, EngineKind, Observation, Pid, Process, ProcessTree, RunRecord,
+    UserId,
+};
 
 /// Which processes can be passed over, unless they descend from a member of a run.
 pub(crate) enum Shortcut {
@@ -28,11 +31,22 @@ pub(crate) fn shortcut(observation: &Observation) -> Shortcut {
     }
 }
 
-/// Whether writing to a task's log would be enough to tie it to the task. An executor begins a
-/// session, so it is not in one that another process leads, nor in one from outside this PID namespace.
-pub(crate) fn do_outputs_count(host: &Host, tree: &ProcessTree, process: &Process) -> bool {
-    let is_from_outside = host.platform.is_linux() && process.session == Pid(0);
-    !is_from_outside && !tree.is_led_by_another(process)
+/// Gives the test of whether a task's log, as a process's output, is enough to tie it to the task.
+///
+/// No task is in a session that began outside this PID namespace. A session that another process
+/// leads may be an operator's or a task's daemon's. Where runs have cgroups, those find the daemon.
+pub(crate) fn log_is_evidence<'a>(
+    observation: &Observation,
+    tree: &'a ProcessTree,
+) -> impl Fn(&Process) -> bool + use<'a> {
+    let has_cgroup = |run: &RunRecord| run.containment == ContainmentKind::Cgroup;
+    let records = observation.records.as_deref().unwrap_or_default();
+    let runs_have_cgroups = !records.is_empty() && records.iter().all(has_cgroup);
+    let is_linux = observation.host.platform.is_linux();
+    move |process| {
+        let is_from_outside = is_linux && process.session == Pid(0);
+        !(is_from_outside || (runs_have_cgroups && tree.is_led_by_another(process)))
+    }
 }
 
 /// The processes whose variables and open files are needed, whatever attribution finds.
@@ -67,9 +81,9 @@ fn is_beside_agent(observation: &Observation, process: &Process) -> bool {
     })
 }
 
-/// By its command line, which is only a claim.
+/// By its command line, which is believed only of root.
 pub(crate) fn is_containerd_shim(process: &Process) -> bool {
-    container::is_containerd_shim(process)
+    process.user == UserId::ROOT && container::is_containerd_shim(process)
 }
 
 /// Whether Docker gives published ports a `docker-proxy`. If not, it holds them itself.

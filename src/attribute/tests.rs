@@ -1,8 +1,8 @@
 use super::Supervision::{Frozen, LeftOver, Orphaned, OtherDriver, Supervised, Unmanaged};
 use super::*;
 use crate::model::{
-    AgentKind, Allocation, CgroupPath, ClientStatus, Locality, Lock, LockState, Output,
-    ProcessState, Unlisted,
+    AgentKind, Allocation, CgroupPath, ClientStatus, ContainmentKind, Locality, Lock, LockState,
+    Output, ProcessState, RunRecord, RunStanding, Unlisted,
 };
 use crate::stage::{ALLOC, NOBODY, Stage};
 
@@ -243,21 +243,30 @@ fn an_operators_writer_to_a_log_takes_nobody_with_it() {
 }
 
 #[test]
-fn a_writer_to_a_log_does_not_count_in_an_outsiders_session_on_either_agent() {
-    let fifo = format!("/data/alloc/{ALLOC}/alloc/logs/.web.stdout.fifo");
-    let spool = format!("/data/runs/{ALLOC}/web/00000001/stdout");
-    for (kind, path) in [(AgentKind::Nomad, fifo), (AgentKind::Embedded, spool)] {
-        let runs_in = |session| {
-            let mut stage = Stage::new();
-            stage.0.agent.as_mut().unwrap().kind = kind;
-            stage.process(50, 1, 50);
-            let output = Output { descriptor: 1, path: path.clone(), ..Output::default() };
-            stage.process(60, 1, session).outputs = vec![output];
-            runs(&stage).len()
-        };
-        let (live_leader, other_namespace, dead_leader) = (50, 0, 55);
-        assert_eq!([live_leader, other_namespace, dead_leader].map(runs_in), [0, 0, 1], "{kind:?}");
-    }
+fn a_writer_to_a_log_counts_in_anothers_session_only_where_no_cgroup_would_find_it() {
+    let runs_in = |session, containment| {
+        let mut stage = Stage::new();
+        stage.0.agent.as_mut().unwrap().kind = AgentKind::Embedded;
+        stage.0.records = Some(vec![RunRecord {
+            id: "00000001".into(),
+            alloc_id: ALLOC.into(),
+            task: "web".into(),
+            executor: None,
+            main: None,
+            standing: RunStanding::Held,
+            containment,
+            run_tag: None,
+        }]);
+        stage.process(50, 1, 50);
+        let path = format!("/data/runs/{ALLOC}/web/00000001/stdout");
+        stage.process(60, 1, session).outputs =
+            vec![Output { descriptor: 1, path, ..Output::default() }];
+        runs(&stage).len()
+    };
+    let (live_leader, other_namespace, dead_leader) = (50, 0, 55);
+    let sessions = [live_leader, other_namespace, dead_leader];
+    assert_eq!(sessions.map(|it| runs_in(it, ContainmentKind::Cgroup)), [0, 0, 1]);
+    assert_eq!(sessions.map(|it| runs_in(it, ContainmentKind::Subreaper)), [1, 0, 1]);
 }
 
 #[test]

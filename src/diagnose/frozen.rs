@@ -5,6 +5,7 @@ use crate::attribute::{Analysis, Containerised, Run, Supervision};
 use crate::model::text::shell_words;
 use crate::model::{
     Allocation, Code, EngineKind, Finding, Platform, Process, ProcessState, Severity,
+    container_of_cgroup,
 };
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -126,5 +127,5 @@ pub(super) fn freezer<'a>(analysis: &'a Analysis, run: &'a Run) -> Option<&'a Pr
 fn is_control_of(container: &Containerised, control: &str) -> bool {
     // Podman's runtime adds this level under systemd.
     let mut folders = control.rsplit('/').skip(1).skip_while(|name| *name == "container");
-    folders.next().is_some_and(|name| name.contains(container.id.as_str()))
+    folders.next().and_then(container_of_cgroup).is_some_and(|(_, id)| id == container.id.as_str())
 }

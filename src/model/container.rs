@@ -189,17 +189,20 @@ impl Observation {
 }
 
 impl Process {
-    /// The containers that it is in, the outermost first. Docker names a container's cgroup `ID`,
-    /// and Podman `libpod-ID`. Under systemd they are `docker-ID.scope` and `libpod-ID.scope`.
+    /// The containers that it is in, the outermost first.
     pub(crate) fn containers(&self) -> impl Iterator<Item = (EngineKind, &str)> {
         let names = self.main_cgroup.iter().flat_map(|cgroup| cgroup.path().split('/'));
-        names.filter_map(|name| {
-            let name = name.strip_suffix(".scope").unwrap_or(name);
-            let (kind, id) = match name.strip_prefix("libpod-") {
-                Some(id) => (EngineKind::Podman, id),
-                None => (EngineKind::Docker, name.strip_prefix("docker-").unwrap_or(name)),
-            };
-            (id.len() == 64 && id.bytes().all(|it| it.is_ascii_hexdigit())).then_some((kind, id))
-        })
+        names.filter_map(container_of_cgroup)
     }
+}
+
+/// Docker names a container's cgroup `ID`, and Podman `libpod-ID`. Under systemd they are
+/// `docker-ID.scope` and `libpod-ID.scope`.
+pub(crate) fn container_of_cgroup(name: &str) -> Option<(EngineKind, &str)> {
+    let name = name.strip_suffix(".scope").unwrap_or(name);
+    let (kind, id) = match name.strip_prefix("libpod-") {
+        Some(id) => (EngineKind::Podman, id),
+        None => (EngineKind::Docker, name.strip_prefix("docker-").unwrap_or(name)),
+    };
+    (id.len() == 64 && id.bytes().all(|it| it.is_ascii_hexdigit())).then_some((kind, id))
 }

@@ -34,6 +34,7 @@ pub use allocation::{
     AdoptedFrom, Allocation, ClientStatus, DesiredStatus, NetworkMode, PortMapping, Scheduler,
     StopPolicy, TaskEvent, TaskState, TaskStatus,
 };
+pub(crate) use container::container_of_cgroup;
 pub use container::{
     Collector, Container, ContainerNetwork, ContainerView, Engine, EngineAnswer, EngineKind,
     EngineSettings, Forward, MountSource,

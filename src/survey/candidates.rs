@@ -101,10 +101,11 @@ impl<S: Source> Reader<S> {
             }
             Shortcut::WithoutCgroupOrOutput => {
                 let source = &self.sources.own;
+                let log_is_evidence = reading::log_is_evidence(observation, tree);
                 let outside = source.outside_task_cgroups(rest.clone().count());
                 let (may_log, others): (Vec<_>, Vec<_>) = rest
                     .filter(|it| outside.contains(&it.pid()))
-                    .partition(|it| reading::do_outputs_count(&observation.host, tree, it));
+                    .partition(|it| log_is_evidence(it));
                 let may_log: Vec<_> = may_log.into_iter().map(Process::pid).collect();
                 others
                     .into_iter()

@@ -7,7 +7,7 @@ use crate::model::Process;
 
 /// A node in trouble has no cores to spare for more.
 const MOST_THREADS: usize = 4;
-/// Fewer processes than this are read sooner than a thread pays off.
+/// A thread is started only if it gets this many processes.
 const SMALLEST_SHARE: usize = 64;
 
 /// A source for each thread, because a source has caches.
@@ -31,7 +31,7 @@ impl<S: Send> Pool<S> {
         processes: Vec<&mut Process>,
         read: impl Fn(&mut S, &mut Process) -> io::Result<()> + Sync,
     ) -> io::Result<()> {
-        let helpers = (processes.len() / SMALLEST_SHARE).saturating_sub(1);
+        let more_threads = (processes.len() / SMALLEST_SHARE).saturating_sub(1);
         let waiting = Mutex::new(processes.into_iter());
         let work = |source: &mut S| {
             iter::from_fn(|| waiting.lock().ok()?.next()).try_for_each(|process| {
@@ -43,7 +43,8 @@ impl<S: Send> Pool<S> {
         thread::scope(|scope| {
             // On a host that has run out of PIDs none starts, and this thread reads them all.
             let start = |source| thread::Builder::new().spawn_scoped(scope, || work(source)).ok();
-            let started: Vec<_> = self.others.iter_mut().take(helpers).map_while(start).collect();
+            let started: Vec<_> =
+                self.others.iter_mut().take(more_threads).map_while(start).collect();
             let own = work(&mut self.own);
             let joined = started.into_iter().map(|it| it.join());
             joined.map(|it| it.unwrap_or_else(|it| panic::resume_unwind(it))).fold(own, Result::and)

@@ -14,7 +14,8 @@ pub(super) trait Source: Send {
 
     fn inspect(&mut self, process: &mut Process, depth: Depth) -> io::Result<()>;
 
-    /// Processes that are seen to be in no cgroup of a task. The effort suits a table of this size.
+    /// Processes that are seen to be in no cgroup of a task. Some may be left out, to keep the
+    /// cost below that of asking this many `processes` one by one.
     fn outside_task_cgroups(&self, processes: usize) -> HashSet<Pid>;
 
     /// Those that are seen to write to no task's file.
@@ -98,7 +99,7 @@ impl Source for Kernel {
     fn inspect(&mut self, process: &mut Process, depth: Depth) -> io::Result<()> {
         let descriptors = match depth {
             Depth::Everyone => Descriptors::OpenAndAwaited,
-            // It has dozens, and none is a port, a lock or a task's log.
+            // A shim has dozens of descriptors, and none is a port, a lock or a task's log.
             _ if reading::is_containerd_shim(process) => Descriptors::None,
             // A helper has many threads, and none that waits for a task's lock.
             _ if is_helper(process) => Descriptors::Open,

@@ -106,7 +106,9 @@ fn a_pause_does_not_stand_in_the_way_of_a_reap_but_a_freezer_inside_the_containe
     for own in ["docker/ID", "system.slice/docker-ID.scope", "libpod-ID.scope/container"] {
         assert_eq!(next(own), "reap", "{own}");
     }
-    assert_eq!(next("docker/ID/inner"), "explain");
+    for other in ["docker/ID/inner", "libpod-conmon-ID.scope"] {
+        assert_eq!(next(other), "explain", "{other}");
+    }
 }
 
 #[test]

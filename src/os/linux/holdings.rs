@@ -20,7 +20,7 @@ use crate::os::Descriptors;
 
 const ENVIRONMENT_LIMIT: usize = 2 * 1024 * 1024;
 
-/// Reads holdings, sharing the kernel's tables between the processes of one observation.
+/// Reads holdings, sharing the kernel's tables between the processes that it reads.
 #[derive(Default)]
 pub(crate) struct HoldingsReader {
     networks: HashMap<String, Network>,
@@ -279,6 +279,8 @@ mod tests {
         file.as_file().lock().unwrap();
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
+        HoldingsReader::default().read(&mut own, Descriptors::None).unwrap();
+        assert!(own.holdings.is_some() && own.ports().is_empty() && own.locks().is_empty());
         HoldingsReader::default().read(&mut own, Descriptors::Open).unwrap();
 
         for (protocol, address) in

@@ -14,8 +14,8 @@ use crate::model::Pid;
 /// Listing a cgroup costs about as much as asking this many processes for theirs.
 const PROCESSES_PER_CGROUP: usize = 4;
 
-/// Processes in a cgroup v2 that is not excluded, nor below one that is. It gives up where asking
-/// each of this many `processes` would be cheaper.
+/// Processes in a cgroup v2 that is not excluded, nor below one that is. The result is partial if
+/// listing all would cost more than asking this many `processes` one by one.
 pub(crate) fn outside_cgroups(
     processes: usize,
     is_excluded: impl Fn(&str) -> bool,
@@ -93,6 +93,12 @@ mod tests {
         let found = |limit| members(tree.path(), limit, |path| path == "/a/task");
         assert_eq!(found(100), [1, 2, 3].map(Pid).into());
         assert_eq!(found(1), [1, 2].map(Pid).into());
+    }
+
+    #[test]
+    fn this_process_is_listed_wherever_the_tree_can_be_read() {
+        let outside = outside_cgroups(usize::MAX, |_| false);
+        assert_eq!(outside.contains(&Pid(std::process::id())), cgroup_mount().is_some());
     }
 
     #[test]

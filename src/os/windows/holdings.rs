@@ -10,7 +10,7 @@ use super::table;
 use crate::model::{Holdings, LocalSocket, Pid, Process, ProcessState, Protocol, TASK_VARIABLES};
 use crate::os::Descriptors;
 
-/// Reads holdings. All processes of one observation share one reading of the system's tables.
+/// Reads holdings. The processes that it reads share one reading of the system's tables.
 #[derive(Default)]
 pub(crate) struct HoldingsReader {
     sockets: Option<HashMap<Pid, Vec<Socket>>>,

@@ -101,7 +101,11 @@ fn tie(stage: &mut Stage, pid: u32, how: u8, run: &str) {
         executor: None,
         main: None,
         standing: RunStanding::Held,
-        containment: ContainmentKind::Subreaper,
+        containment: if pid.is_multiple_of(4) {
+            ContainmentKind::Subreaper
+        } else {
+            ContainmentKind::Cgroup
+        },
         run_tag: None,
     };
     let command = |words: &[&str]| words.iter().map(|&word| word.to_owned()).collect();
