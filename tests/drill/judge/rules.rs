@@ -252,10 +252,13 @@ impl Sample<'_> {
         }
     }
 
-    /// Another supervised copy. An orphan is at fault by itself, and its replacement is not.
+    /// Another supervised and wanted copy. An orphan, or a run that overstays its stop, is at fault by
+    /// itself, and its replacement is not.
     fn twin_of(&self, run: &Run) -> Option<&Run> {
-        let slot =
-            |run: &Run| Some((&self.cluster.allocation(&run.allocation)?.name, run.task.clone()));
+        let slot = |run: &Run| {
+            let allocation = self.cluster.allocation(&run.allocation);
+            Some((&allocation.filter(|it| it.is_live() || run.is_adopted)?.name, run.task.clone()))
+        };
         let mut others = self.host.runs.iter().filter(|it| it.id != run.id);
         others.find(|it| {
             slot(it).is_some() && slot(it) == slot(run) && (it.is_adopted || self.agent_holds(it))
