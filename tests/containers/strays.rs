@@ -45,7 +45,11 @@ fn after_a_lost_state_containers_are_stopped_with_their_signal_and_removed() {
         assert!(exit == 4 && shown.contains("no longer be proved"), "{shown}");
         rename(&format!("only-{}", only.alloc));
         assert!(is_alive(&only.main) && is_alive(&twice.main));
-        lab.follow(&finding).exits(0).says(&only.id).says("SIGINT");
+        let shared = format!("--pid=container:{}", only.id);
+        let guest =
+            host.engine.cli(&["run", "-d", &shared, "localhost/busybox:lab", "sleep", "1000"]);
+        let warning = format!("also kills container {}", &guest[..12]);
+        lab.follow(&finding).exits(0).says(&only.id).says("SIGINT").says(&warning);
         assert_eq!(host.file(&only, "ended"), "INT\n");
         assert!(!host.has(&only) && lab.read("audit.jsonl").contains(&only.id));
         let [missing] = lab.found(&[], [("missing-process", "only")]);
@@ -57,7 +61,7 @@ fn after_a_lost_state_containers_are_stopped_with_their_signal_and_removed() {
         let [duplicate, orphan] = lab.found(&[], [("duplicate", "twice"), ("orphan", "twice")]);
         assert_about(&duplicate, &new_twice);
         assert_about(&orphan, &twice);
-        lab.follow(&orphan).exits(0);
+        assert!(!lab.follow(&orphan).exits(0).stdout.contains("also kills"));
         assert_eq!(host.file(&twice, "ended"), "TERM\n");
         assert!(!host.has(&twice) && is_alive(&new_twice.main) && is_alive(&new_only.main));
         assert_eq!(host.engine.cli(&["volume", "ls", "-q"]).lines().count(), 2);

@@ -147,5 +147,9 @@ fn step(victim: &Victim, analysis: &Analysis) -> String {
         moves.push(format!("SIGKILL to helper {}", pids(&victim.helpers)));
     }
     moves.extend(stuck.map(|container| container.step(victim.stop)));
-    format!("end {}: {}", victim.name, moves.join(", then "))
+    let mut step = format!("end {}: {}", victim.name, moves.join(", then "));
+    for guest in &victim.guests {
+        step += &format!("; that also kills container {}, which shares its PIDs", guest.short());
+    }
+    step
 }

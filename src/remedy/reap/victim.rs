@@ -10,8 +10,8 @@ use crate::attribute::{
 use crate::diagnose::Report;
 use crate::model::text::list;
 use crate::model::{
-    AllocId, Code, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy, TaskState,
-    UserId,
+    AllocId, Code, ContainerId, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy,
+    TaskState, UserId,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +27,8 @@ pub(in crate::remedy) struct Victim {
     pub(super) helpers: Vec<Identity>,
     /// Set if it is a container.
     pub(super) container: Option<Removal>,
+    /// The other containers that end with it.
+    pub(super) guests: BTreeSet<ContainerId>,
     /// Set if it is the pause container of this allocation.
     pub(super) network_of: Option<AllocId>,
     /// `None`: straight to SIGKILL.
@@ -72,6 +74,7 @@ impl Victim {
             executor: None,
             spared: analysis.replacement(run).map(spared),
             follows: follows(analysis, run, wanted),
+            guests: guests(analysis, run).unwrap_or_default(),
         }
     }
 
@@ -218,6 +221,22 @@ fn describe_with_ports(analysis: &Analysis, run: &Run) -> String {
     };
     let name = describe(analysis, run);
     if ports.is_empty() { name } else { format!("{name}, which serves {}", list(ports)) }
+}
+
+/// The other containers in this one's PID namespace, as `docker run --pid` puts them. The
+/// kernel ends a namespace with its first process.
+fn guests(analysis: &Analysis, run: &Run) -> Option<BTreeSet<ContainerId>> {
+    let (own, main) = (run.container.as_ref()?, analysis.process(run.main?)?);
+    let namespace = |process: &Process| process.namespaces.map(|it| it.pid);
+    let shared = namespace(main)?;
+    let alive = analysis.tree().processes().iter().filter(|it| it.is_alive());
+    let inside: Vec<_> = alive.filter(|it| namespace(it) == Some(shared)).collect();
+    // Then the namespace is the host's, or another container's.
+    if inside.iter().any(|it| it.started() < main.started()) {
+        return None;
+    }
+    let ids = inside.iter().filter_map(|it| it.containers().last());
+    Some(ids.map(|(_, id)| ContainerId::from(id)).filter(|id| *id != own.id).collect())
 }
 
 fn follows(analysis: &Analysis, run: &Run, wanted: Wanted) -> Option<String> {
