@@ -7,7 +7,7 @@ use super::reading::log_is_evidence;
 use super::scope::Scope;
 use super::workload::subcommand;
 use super::{Link, Member};
-use crate::model::{Identity, Pid, Process, Ticks};
+use crate::model::{Identity, Pid, Process, RunRecord, Ticks};
 
 type Linked<'a> = (&'a Process, Link);
 
@@ -84,12 +84,19 @@ impl<'a> Seed<'a> {
             scope.evidence(process).into_iter().next()?;
         // A task's session is led by its executor, by one of its own processes, or by nobody. Only
         // the embedded agent takes in processes from other sessions.
-        let is_taken_in = matches!(fingerprint, Some(Fingerprint::Run(_)));
-        if scope.tree.is_led_by_another(process) && !is_taken_in {
-            return None;
-        }
+        let own_run = match &fingerprint {
+            Some(Fingerprint::Run(id)) => Some(id),
+            _ => None,
+        };
         let is_log = matches!(link, Link::Log(_));
-        if is_log && !log_is_evidence(scope.observation, scope.tree)(process) {
+        let counts = if is_log {
+            let record = own_run.and_then(|id| scope.records.by_id(id));
+            let without_cgroup = record.is_some_and(RunRecord::lacks_cgroup);
+            log_is_evidence(&scope.observation.host, scope.tree, process, without_cgroup)
+        } else {
+            own_run.is_some() || !scope.tree.is_led_by_another(process)
+        };
+        if !counts {
             return None;
         }
         let names_task = claimed_task(process).map(|(claimed, _)| claimed) == task;

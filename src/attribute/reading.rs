@@ -6,10 +6,7 @@
 use super::container;
 use super::evidence::{is_uuid, undeleted};
 use super::workload::{self, is_agent, is_helper};
-use crate::model::{
-    CgroupPath, ContainmentKind, EngineKind, Observation, Pid, Process, ProcessTree, RunRecord,
-    UserId,
-};
+use crate::model::{CgroupPath, EngineKind, Host, Observation, Pid, Process, ProcessTree, UserId};
 
 /// Which processes can be passed over, unless they descend from a member of a run.
 pub(crate) enum Shortcut {
@@ -31,22 +28,19 @@ pub(crate) fn shortcut(observation: &Observation) -> Shortcut {
     }
 }
 
-/// Gives the test of whether a task's log, as a process's output, is enough to tie it to the task.
+/// Whether the log of a run, as this process's output, is enough to tie it to that run.
 ///
 /// No task is in a session that began outside this PID namespace. A session that another process
-/// leads may be an operator's or a task's daemon's. Where runs have cgroups, those find the daemon.
-pub(crate) fn log_is_evidence<'a>(
-    observation: &Observation,
-    tree: &'a ProcessTree,
-) -> impl Fn(&Process) -> bool + use<'a> {
-    let has_cgroup = |run: &RunRecord| run.containment == ContainmentKind::Cgroup;
-    let records = observation.records.as_deref().unwrap_or_default();
-    let runs_have_cgroups = !records.is_empty() && records.iter().all(has_cgroup);
-    let is_linux = observation.host.platform.is_linux();
-    move |process| {
-        let is_from_outside = is_linux && process.session == Pid(0);
-        !(is_from_outside || (runs_have_cgroups && tree.is_led_by_another(process)))
-    }
+/// leads is mostly an operator's. It counts only for a run that the embedded agent has recorded
+/// `without_cgroup`, because nothing else finds the workers of its daemons.
+pub(crate) fn log_is_evidence(
+    host: &Host,
+    tree: &ProcessTree,
+    process: &Process,
+    without_cgroup: bool,
+) -> bool {
+    let is_from_outside = host.platform.is_linux() && process.session == Pid(0);
+    !is_from_outside && (without_cgroup || !tree.is_led_by_another(process))
 }
 
 /// The processes whose variables and open files are needed, whatever attribution finds.
@@ -138,10 +132,11 @@ pub(crate) fn is_task_output(path: &str) -> bool {
     workload::ALL.iter().filter_map(|it| it.task_file(undeleted(path))).any(|file| file.is_output)
 }
 
-/// Whether its namespaces can matter.
+/// Whether its namespaces can matter. Those of any container do, since it may share a task's.
 pub(crate) fn may_belong_to_an_agent(process: &Process) -> bool {
     is_agent(process)
         || is_helper(process)
+        || process.containers().next().is_some()
         || process.cgroups.iter().any(|path| may_be_task_cgroup(path))
         || process.outputs.iter().any(|output| allocation_folder_of(&output.path).is_some())
         || process.task_variable("NOMAD_ALLOC_ID").is_some()

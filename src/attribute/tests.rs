@@ -244,10 +244,10 @@ fn an_operators_writer_to_a_log_takes_nobody_with_it() {
 
 #[test]
 fn a_writer_to_a_log_counts_in_anothers_session_only_where_no_cgroup_would_find_it() {
-    let runs_in = |session, containment| {
+    let runs_in = |session, containment: Option<_>| {
         let mut stage = Stage::new();
         stage.0.agent.as_mut().unwrap().kind = AgentKind::Embedded;
-        stage.0.records = Some(vec![RunRecord {
+        stage.0.records = Some(Vec::from_iter(containment.map(|containment| RunRecord {
             id: "00000001".into(),
             alloc_id: ALLOC.into(),
             task: "web".into(),
@@ -256,7 +256,7 @@ fn a_writer_to_a_log_counts_in_anothers_session_only_where_no_cgroup_would_find_
             standing: RunStanding::Held,
             containment,
             run_tag: None,
-        }]);
+        })));
         stage.process(50, 1, 50);
         let path = format!("/data/runs/{ALLOC}/web/00000001/stdout");
         stage.process(60, 1, session).outputs =
@@ -265,8 +265,9 @@ fn a_writer_to_a_log_counts_in_anothers_session_only_where_no_cgroup_would_find_
     };
     let (live_leader, other_namespace, dead_leader) = (50, 0, 55);
     let sessions = [live_leader, other_namespace, dead_leader];
-    assert_eq!(sessions.map(|it| runs_in(it, ContainmentKind::Cgroup)), [0, 0, 1]);
-    assert_eq!(sessions.map(|it| runs_in(it, ContainmentKind::Subreaper)), [1, 0, 1]);
+    assert_eq!(sessions.map(|it| runs_in(it, None)), [0, 0, 1]);
+    assert_eq!(sessions.map(|it| runs_in(it, Some(ContainmentKind::Cgroup))), [0, 0, 1]);
+    assert_eq!(sessions.map(|it| runs_in(it, Some(ContainmentKind::Subreaper))), [1, 0, 1]);
 }
 
 #[test]

@@ -25,6 +25,12 @@ pub struct RunRecord {
     pub run_tag: Option<u64>,
 }
 
+impl RunRecord {
+    pub(crate) fn lacks_cgroup(&self) -> bool {
+        self.containment == ContainmentKind::Subreaper
+    }
+}
+
 /// What the agent is doing about a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -15,7 +15,7 @@ use super::pool::Pool;
 use super::source::Source;
 use crate::attribute::reading::{self, Shortcut};
 use crate::attribute::{attribute, is_agent};
-use crate::model::{Observation, Pid, Process, ProcessTree, TaskState};
+use crate::model::{Observation, Pid, Process, ProcessTree, RunRecord, TaskState};
 use crate::os;
 
 /// Reads the processes of one observation, each at most once.
@@ -101,11 +101,12 @@ impl<S: Source> Reader<S> {
             }
             Shortcut::WithoutCgroupOrOutput => {
                 let source = &self.sources.own;
-                let log_is_evidence = reading::log_is_evidence(observation, tree);
+                let Observation { host, records, .. } = observation;
+                let without_cgroup = records.iter().flatten().any(RunRecord::lacks_cgroup);
                 let outside = source.outside_task_cgroups(rest.clone().count());
                 let (may_log, others): (Vec<_>, Vec<_>) = rest
                     .filter(|it| outside.contains(&it.pid()))
-                    .partition(|it| log_is_evidence(it));
+                    .partition(|it| reading::log_is_evidence(host, tree, it, without_cgroup));
                 let may_log: Vec<_> = may_log.into_iter().map(Process::pid).collect();
                 others
                     .into_iter()

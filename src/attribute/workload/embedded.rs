@@ -5,7 +5,7 @@ use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_re
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Link, TaskRef};
 use crate::model::path::with_slashes;
-use crate::model::{CgroupPath, ContainmentKind, Observation, Process, RunId, RunRecord};
+use crate::model::{CgroupPath, Observation, Process, RunId, RunRecord};
 
 pub(super) struct Embedded;
 
@@ -66,7 +66,7 @@ impl Workload for Embedded {
 
     fn untraceable<'a>(&self, analysis: &'a Analysis) -> (Vec<&'a str>, &'static str) {
         let records = analysis.observation.records.iter().flatten();
-        let weak = records.filter(|record| record.containment == ContainmentKind::Subreaper);
+        let weak = records.filter(|record| record.lacks_cgroup());
         let why = "the agent has no cgroup for them. Once a run has lost its first executor, a \
                    detached process that has also reset its limits or changed its user cannot be \
                    traced";
