@@ -82,8 +82,6 @@ impl<'a> Seed<'a> {
     fn of(scope: &Scope<'a>, process: &'a Process) -> Option<Self> {
         let Evidence { link, task, fingerprint, .. } =
             scope.evidence(process).into_iter().next()?;
-        // A task's session is led by its executor, by one of its own processes, or by nobody. Only
-        // the embedded agent takes in processes from other sessions.
         let own_run = match &fingerprint {
             Some(Fingerprint::Run(id)) => Some(id),
             _ => None,
@@ -94,6 +92,8 @@ impl<'a> Seed<'a> {
             let without_cgroup = record.is_some_and(RunRecord::lacks_cgroup);
             log_is_evidence(&scope.observation.host, scope.tree, process, without_cgroup)
         } else {
+            // A task's session is led by its executor, by one of its own processes, or by nobody. Only
+            // the embedded agent takes in processes from other sessions.
             own_run.is_some() || !scope.tree.is_led_by_another(process)
         };
         if !counts {

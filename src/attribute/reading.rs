@@ -32,7 +32,7 @@ pub(crate) fn shortcut(observation: &Observation) -> Shortcut {
 ///
 /// No task is in a session that began outside this PID namespace. A session that another process
 /// leads is mostly an operator's. It counts only for a run that the embedded agent has recorded
-/// `without_cgroup`, because nothing else finds the workers of its daemons.
+/// `without_cgroup`, where a daemon's worker that has lost its run tag has no other evidence.
 pub(crate) fn log_is_evidence(
     host: &Host,
     tree: &ProcessTree,
@@ -133,7 +133,7 @@ pub(crate) fn is_task_output(path: &str) -> bool {
 }
 
 /// Whether its namespaces can matter. Those of any container do, since it may share a task's.
-pub(crate) fn may_belong_to_an_agent(process: &Process) -> bool {
+pub(crate) fn needs_namespaces(process: &Process) -> bool {
     is_agent(process)
         || is_helper(process)
         || process.containers().next().is_some()

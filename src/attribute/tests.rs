@@ -247,8 +247,8 @@ fn a_writer_to_a_log_counts_in_anothers_session_only_where_no_cgroup_would_find_
     let runs_in = |session, containment: Option<_>| {
         let mut stage = Stage::new();
         stage.0.agent.as_mut().unwrap().kind = AgentKind::Embedded;
-        stage.0.records = Some(Vec::from_iter(containment.map(|containment| RunRecord {
-            id: "00000001".into(),
+        let record = |id: &str, containment| RunRecord {
+            id: id.into(),
             alloc_id: ALLOC.into(),
             task: "web".into(),
             executor: None,
@@ -256,7 +256,10 @@ fn a_writer_to_a_log_counts_in_anothers_session_only_where_no_cgroup_would_find_
             standing: RunStanding::Held,
             containment,
             run_tag: None,
-        })));
+        };
+        let own = containment.map(|it| record("00000001", it));
+        let unrelated = record("00000002", ContainmentKind::Subreaper);
+        stage.0.records = Some(own.into_iter().chain([unrelated]).collect());
         stage.process(50, 1, 50);
         let path = format!("/data/runs/{ALLOC}/web/00000001/stdout");
         stage.process(60, 1, session).outputs =

@@ -26,6 +26,7 @@ pub struct RunRecord {
 }
 
 impl RunRecord {
+    /// On Linux. A job object does for a run on Windows what a cgroup does.
     pub(crate) fn lacks_cgroup(&self) -> bool {
         self.containment == ContainmentKind::Subreaper
     }

@@ -102,6 +102,7 @@ impl<S: Source> Reader<S> {
             Shortcut::WithoutCgroupOrOutput => {
                 let source = &self.sources.own;
                 let Observation { host, records, .. } = observation;
+                // Whose log a process has is not known yet, so it may be that of any run.
                 let without_cgroup = records.iter().flatten().any(RunRecord::lacks_cgroup);
                 let outside = source.outside_task_cgroups(rest.clone().count());
                 let (may_log, others): (Vec<_>, Vec<_>) = rest

@@ -38,7 +38,7 @@ impl Kernel {
     }
 
     fn add_namespaces(process: &mut Process) -> io::Result<()> {
-        if process.namespaces.is_none() && reading::may_belong_to_an_agent(process) {
+        if process.namespaces.is_none() && reading::needs_namespaces(process) {
             match os::namespaces(process.readable_id()) {
                 Err(error) if os::is_gone_or_hidden(&error) => {}
                 namespaces => process.namespaces = Some(namespaces?),

@@ -40,7 +40,8 @@ fn add_pause_containers(victims: &mut Vec<Victim>, analysis: &Analysis) {
             && !analysis.needs_network(&pause.alloc, |run| chosen.contains(&run.id))
     };
     let freed = analysis.attribution.pause_containers.iter().filter(is_freed);
-    victims.extend(freed.map(|pause| Victim::of_pause(analysis, pause)));
+    let freed = freed.map(|pause| Victim::of_pause(analysis, pause));
+    victims.extend(freed.filter(|victim| victim.guests.is_empty()));
 }
 
 /// Whether the finding is about a stray run or a leaked helper.
@@ -57,6 +58,9 @@ fn all(limit: usize, report: &Report) -> Result<Choice, Refusal> {
             match (reason, by_finding(finding, report)) {
                 (Some(reason), _) => left_alone.push(format!("{id}: {reason}")),
                 (None, Err(refusal)) => left_alone.push(format!("{id}: {}", refusal.problem)),
+                (None, Ok(victim)) if !victim.guests.is_empty() => left_alone.push(format!(
+                    "{id}: another container would die with it, so name it by its id"
+                )),
                 (None, Ok(victim)) => victims.push(victim),
             }
         }

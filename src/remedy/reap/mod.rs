@@ -149,7 +149,7 @@ fn step(victim: &Victim, analysis: &Analysis) -> String {
     moves.extend(stuck.map(|container| container.step(victim.stop)));
     let mut step = format!("end {}: {}", victim.name, moves.join(", then "));
     for guest in &victim.guests {
-        step += &format!("; that also kills container {}, which shares its PIDs", guest.short());
+        step += &format!("; that also kills container {}, in its PID namespace", guest.short());
     }
     step
 }

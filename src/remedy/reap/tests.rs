@@ -1,8 +1,8 @@
 use super::*;
 use crate::attribute::Analysis;
 use crate::model::{
-    ClientStatus, DesiredStatus, EngineAnswer, Locality, ProcessState, TaskEvent, TaskState, Ticks,
-    Unlisted,
+    CgroupPath, ClientStatus, DesiredStatus, EngineAnswer, Locality, Namespaces, ProcessState,
+    TaskEvent, TaskState, Ticks, Unlisted,
 };
 use crate::remedy::{Action, Ending, RefusalKind};
 use crate::stage::{ALLOC, Stage};
@@ -113,6 +113,25 @@ fn what_is_unknown_makes_no_victim() {
         assert_eq!(reaped(&stage, ALL), Err(RefusalKind::Blind));
         assert_eq!(reaped(&stage, Selection::Pid(Pid(101))), Err(RefusalKind::Blind));
     }
+}
+
+#[test]
+fn all_spares_a_container_whose_pid_namespace_would_take_another_with_it() {
+    let reaped_beside = |pid, selection| {
+        let mut stage = Stage::with_container("/docker/ID");
+        stage.allocation().client_status = ClientStatus::Complete;
+        stage.allocation().tasks[0].state = TaskState::Dead;
+        let other = stage.process(pid, 1, pid);
+        other.main_cgroup = Some(CgroupPath::V2(format!("/docker/{}", "d".repeat(64))));
+        for pid in [21, pid] {
+            stage.get(pid).namespaces = Some(Namespaces { mount: pid.into(), pid: 7 });
+        }
+        reaped(&stage, selection).unwrap()
+    };
+    let (owner, guest) = (15, 30);
+    assert_eq!(reaped_beside(owner, ALL), [21]);
+    assert_eq!(reaped_beside(guest, ALL), [0; 0]);
+    assert_eq!(reaped_beside(guest, Selection::Pid(Pid(21))), [21]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashSet};
 use super::choose::{protection, protection_from};
 use super::container::Removal;
 use crate::attribute::{
-    Ambiguous, Analysis, Logmon, PauseContainer, Run, Supervision, TaskRef, Wanted,
+    Ambiguous, Analysis, Containerised, Logmon, PauseContainer, Run, Supervision, TaskRef, Wanted,
 };
 use crate::diagnose::Report;
 use crate::model::text::list;
@@ -74,7 +74,9 @@ impl Victim {
             executor: None,
             spared: analysis.replacement(run).map(spared),
             follows: follows(analysis, run, wanted),
-            guests: guests(analysis, run).unwrap_or_default(),
+            guests: (run.container.as_ref())
+                .and_then(|it| guests(analysis, it, run.main?))
+                .unwrap_or_default(),
         }
     }
 
@@ -100,6 +102,9 @@ impl Victim {
             name: format!("the pause {}", pause.container),
             members: identities(analysis, pause.pids.iter().copied()),
             container: Removal::of(analysis, &pause.container),
+            guests: (pause.pids.first())
+                .and_then(|&main| guests(analysis, &pause.container, main))
+                .unwrap_or_default(),
             network_of: Some(pause.alloc.clone()),
             stop: Some(StopPolicy::FOR_CONTAINERS),
             ..Self::default()
@@ -225,8 +230,8 @@ fn describe_with_ports(analysis: &Analysis, run: &Run) -> String {
 
 /// The other containers in this one's PID namespace, as `docker run --pid` puts them. The
 /// kernel ends a namespace with its first process.
-fn guests(analysis: &Analysis, run: &Run) -> Option<BTreeSet<ContainerId>> {
-    let (own, main) = (run.container.as_ref()?, analysis.process(run.main?)?);
+fn guests(analysis: &Analysis, own: &Containerised, main: Pid) -> Option<BTreeSet<ContainerId>> {
+    let main = analysis.process(main)?;
     let namespace = |process: &Process| process.namespaces.map(|it| it.pid);
     let shared = namespace(main)?;
     let alive = analysis.tree().processes().iter().filter(|it| it.is_alive());

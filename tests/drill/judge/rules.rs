@@ -252,8 +252,8 @@ impl Sample<'_> {
         }
     }
 
-    /// Another supervised and wanted copy. An orphan, or a run that overstays its stop, is at fault by
-    /// itself, and its replacement is not.
+    /// Another copy that is supervised and wanted, or adopted. An orphan, or a run that overstays
+    /// its stop, is at fault by itself, and its replacement is not. No other rule judges an adopted run.
     fn twin_of(&self, run: &Run) -> Option<&Run> {
         let slot = |run: &Run| {
             let allocation = self.cluster.allocation(&run.allocation);
