@@ -74,9 +74,7 @@ impl Victim {
             executor: None,
             spared: analysis.replacement(run).map(spared),
             follows: follows(analysis, run, wanted),
-            guests: (run.container.as_ref())
-                .and_then(|it| guests(analysis, it, run.main?))
-                .unwrap_or_default(),
+            guests: run.container.iter().flat_map(|it| guests(analysis, it, run.main)).collect(),
         }
     }
 
@@ -102,9 +100,7 @@ impl Victim {
             name: format!("the pause {}", pause.container),
             members: identities(analysis, pause.pids.iter().copied()),
             container: Removal::of(analysis, &pause.container),
-            guests: (pause.pids.first())
-                .and_then(|&main| guests(analysis, &pause.container, main))
-                .unwrap_or_default(),
+            guests: guests(analysis, &pause.container, pause.pids.first().copied()),
             network_of: Some(pause.alloc.clone()),
             stop: Some(StopPolicy::FOR_CONTAINERS),
             ..Self::default()
@@ -230,18 +226,18 @@ fn describe_with_ports(analysis: &Analysis, run: &Run) -> String {
 
 /// The other containers in this one's PID namespace, as `docker run --pid` puts them. The
 /// kernel ends a namespace with its first process.
-fn guests(analysis: &Analysis, own: &Containerised, main: Pid) -> Option<BTreeSet<ContainerId>> {
-    let main = analysis.process(main)?;
+fn guests(analysis: &Analysis, own: &Containerised, main: Option<Pid>) -> BTreeSet<ContainerId> {
     let namespace = |process: &Process| process.namespaces.map(|it| it.pid);
-    let shared = namespace(main)?;
+    let main = main.and_then(|pid| analysis.process(pid));
+    let Some(main) = main.filter(|it| it.namespaces.is_some()) else { return BTreeSet::new() };
     let alive = analysis.tree().processes().iter().filter(|it| it.is_alive());
-    let inside: Vec<_> = alive.filter(|it| namespace(it) == Some(shared)).collect();
+    let inside: Vec<_> = alive.filter(|it| namespace(it) == namespace(main)).collect();
     // Then the namespace is the host's, or another container's.
     if inside.iter().any(|it| it.started() < main.started()) {
-        return None;
+        return BTreeSet::new();
     }
     let ids = inside.iter().filter_map(|it| it.containers().last());
-    Some(ids.map(|(_, id)| ContainerId::from(id)).filter(|id| *id != own.id).collect())
+    ids.map(|(_, id)| ContainerId::from(id)).filter(|id| *id != own.id).collect()
 }
 
 fn follows(analysis: &Analysis, run: &Run, wanted: Wanted) -> Option<String> {
