@@ -281,7 +281,7 @@ mod tests {
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
         HoldingsReader::default().read(&mut own, Descriptors::None).unwrap();
         assert!(own.holdings.is_some() && own.ports().is_empty() && own.locks().is_empty());
-        HoldingsReader::default().read(&mut own, Descriptors::Open).unwrap();
+        HoldingsReader::default().read(&mut own, Descriptors::OpenAndAwaited).unwrap();
 
         for (protocol, address) in
             [(Protocol::Tcp, tcp.local_addr()), (Protocol::Udp, udp.local_addr())]

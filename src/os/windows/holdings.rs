@@ -106,7 +106,7 @@ mod tests {
         }
 
         let mut own = os::process(Pid(std::process::id())).unwrap().unwrap();
-        HoldingsReader::default().read(&mut own, Descriptors::Open).unwrap();
+        HoldingsReader::default().read(&mut own, Descriptors::OpenAndAwaited).unwrap();
         assert!(own.ports().contains(&port));
         assert!(os::tcp_listener(address).unwrap().unwrap().is_held_by(&own));
         let connection = LocalSocket { path: address.to_string(), listening: false };
