@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::Verdict;
+use super::{Options, Verdict, diagnose};
 use crate::model::{
     Allocation, ClientStatus, Code, DesiredStatus, JobPlacement, Node, Pid, ProcessState, Severity,
-    TaskEvent, TaskState, TaskStatus, Ticks,
+    Snapshot, TaskEvent, TaskState, TaskStatus, Ticks,
 };
 use crate::stage::Stage;
 
@@ -126,6 +126,36 @@ fn a_replacement_of_two_failures_is_trusted_once_it_has_outlasted_them() {
     };
     assert_eq!(codes(10, &[50, 100]), [(Code::RestartLoop, Severity::Warning)]);
     assert_eq!([codes(10, &[50]), codes(60, &[50, 100])], [[], []]);
+}
+
+/// The third allocation of an instance, on the observed node, after two that failed.
+fn rescheduled_twice(client_status: ClientStatus) -> Stage {
+    let mut stage = old_container();
+    let created = ago(&stage, 10);
+    let allocation = stage.allocation();
+    (allocation.created, allocation.previous) = (created, Some("old".into()));
+    allocation.client_status = client_status;
+    let node = allocation.node_id.clone();
+    stage.0.node.as_mut().unwrap().id = node;
+    with_job(stage, 1, &[(0, ClientStatus::Failed, 60), (0, ClientStatus::Failed, 110)])
+}
+
+#[test]
+fn an_instance_that_fails_between_two_looks_is_not_forgotten() {
+    let states = [(ClientStatus::Running, Code::RestartLoop), (ClientStatus::Failed, Code::Down)];
+    for [(before, _), (after, expected)] in [states, [states[1], states[0]]] {
+        let (earlier, mut latest) = (rescheduled_twice(before).0, rescheduled_twice(after).0);
+        latest.host.now = Ticks(latest.host.now.0 + 1000);
+        let report = diagnose(Snapshot { earlier: Some(earlier), latest }, &Options::default());
+        assert_eq!(report.findings.iter().map(|it| it.code).collect::<Vec<_>>(), [expected]);
+    }
+}
+
+#[test]
+fn a_replacement_that_began_after_the_node_was_listed_is_judged_too() {
+    let mut stage = rescheduled_twice(ClientStatus::Running);
+    *stage.allocation() = stage.0.jobs[0].former[0].clone();
+    assert_eq!(found(&stage), [(Code::RestartLoop, Severity::Warning)]);
 }
 
 #[test]

@@ -77,6 +77,13 @@ pub(super) fn has_failed(allocation: &Allocation) -> bool {
     matches!(allocation.client_status, ClientStatus::Failed | ClientStatus::Lost)
 }
 
+/// Names the instance that an allocation is, and that its replacements will be.
+pub(super) fn place_of(allocation: &Allocation) -> String {
+    let Allocation { namespace, job, group, scheduler, .. } = allocation;
+    let index = if *scheduler == Scheduler::System { 0 } else { allocation.index() };
+    format!("{namespace}/{job}/{group}/{index}")
+}
+
 fn takes_work(observation: &Observation) -> bool {
     observation.node.as_ref().is_some_and(|node| node.eligible && node.drain.is_none())
 }
@@ -113,19 +120,17 @@ fn vacated(observation: &Observation, ended: &Allocation) -> Option<Finding> {
         "{name} is down: its allocation is {}, and nothing runs in its place",
         ended.client_status
     );
-    let place = if ended.scheduler == Scheduler::System { 0 } else { ended.index() };
     let reason = explain(ended);
-    let finding =
-        down(&format!("{namespace}/{job}/{}/{place}", ended.group), runs_nowhere, summary)
-            .about(ended, reason.culprit.as_ref().and_then(|(_, task)| ended.task(task)))
-            .aged(observation.since(ended.last_event_time()))
-            .since(ended.last_event_time())
-            .caused_by(reason.text)
-            .seen(group.job.map(|_| match ended.scheduler {
-                Scheduler::System => format!("the group runs on {} other nodes", group.running()),
-                _ => format!("the group runs {} of {} instances", group.running(), group.count),
-            }))
-            .seen([outlook(ended, successor.copied(), group.job)]);
+    let finding = down(&place_of(ended), runs_nowhere, summary)
+        .about(ended, reason.culprit.as_ref().and_then(|(_, task)| ended.task(task)))
+        .aged(observation.since(ended.last_event_time()))
+        .since(ended.last_event_time())
+        .caused_by(reason.text)
+        .seen(group.job.map(|_| match ended.scheduler {
+            Scheduler::System => format!("the group runs on {} other nodes", group.running()),
+            _ => format!("the group runs {} of {} instances", group.running(), group.count),
+        }))
+        .seen([outlook(ended, successor.copied(), group.job)]);
     Some(
         match reason
             .culprit

@@ -15,11 +15,17 @@ use crate::model::{
 /// The evidence names this many members. `pids` has them all.
 const MEMBERS_SHOWN: usize = 6;
 
+impl FindingId {
+    pub(super) fn of(code: Code, subject: &str) -> Self {
+        Self(format!("{code}-{}", digest(subject)))
+    }
+}
+
 impl Finding {
     /// The id is a digest of `subject`, which must be the same each time this fault is seen.
     pub(super) fn new(code: Code, severity: Severity, subject: &str, summary: String) -> Self {
         Self {
-            id: FindingId(format!("{code}-{}", digest(subject))),
+            id: FindingId::of(code, subject),
             code,
             severity,
             namespace: None,

@@ -59,7 +59,9 @@ pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
 use crate::attribute::{Analysis, Supervision};
 use crate::model::text::list;
-use crate::model::{Code, Finding, FindingId, Observation, Snapshot, Ticks, Unchecked};
+use crate::model::{
+    AllocId, Allocation, Code, Finding, FindingId, Observation, Snapshot, Ticks, Unchecked,
+};
 
 fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
     let mut findings = [
@@ -167,6 +169,12 @@ fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
     let is_left_over = first
         .and_then(|&pid| analysis.attribution.run_of(pid))
         .is_some_and(|run| run.supervision == Supervision::LeftOver);
+    // An instance that is rescheduled again and again is `down` and `restart-loop` by turns.
+    if let (Code::Down, _) | (Code::RestartLoop, None) = (code, task)
+        && let Some(allocation) = alloc_id.as_ref().and_then(|id| find_allocation(analysis, id))
+    {
+        return FindingId::of(Code::Down, &down::place_of(allocation));
+    }
     match (code, alloc_id.as_ref().zip(task.as_ref()), first.and_then(|&pid| analysis.process(pid)))
     {
         // A process that keeps replacing itself may get a new id each time.
@@ -178,6 +186,11 @@ fn suspicion(analysis: &Analysis, finding: &Finding) -> FindingId {
         (Code::Frozen, _, Some(process)) => FindingId(format!("{id}-{}", process.cpu_ms)),
         _ => id.clone(),
     }
+}
+
+fn find_allocation<'a>(analysis: &'a Analysis, id: &AllocId) -> Option<&'a Allocation> {
+    let of_jobs = analysis.observation.jobs.iter().flat_map(|job| &job.allocations);
+    analysis.observation.listed().iter().chain(of_jobs).find(|it| it.id == *id)
 }
 
 /// How long a suspicion must last.

@@ -6,19 +6,31 @@ use super::down::{Group, has_failed};
 use super::events::{failures_in_a_row, is_down_for_long, is_looping};
 use crate::attribute::{Analysis, task_name};
 use crate::model::text::{count, span};
-use crate::model::{Allocation, Code, Finding, Severity, TaskStatus, duration, explain};
+use crate::model::{
+    Allocation, Code, Finding, Observation, Severity, TaskStatus, duration, explain,
+};
 
 /// An allocation that lasts longer than this fails, but does not loop.
 const BRIEF: Duration = Duration::from_hours(1);
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
-    let live = analysis.observation.listed().iter().filter(|it| !it.client_status.is_finished());
-    let findings = live.flat_map(|allocation| {
+    let observation = &analysis.observation;
+    let live = observation.listed().iter().filter(|it| !it.client_status.is_finished());
+    let findings = live.chain(placed_since_listing(observation)).flat_map(|allocation| {
         let restarted =
             allocation.tasks.iter().filter_map(|it| restarted(analysis, allocation, it));
         restarted.chain(rescheduled(analysis, allocation))
     });
     findings.collect()
+}
+
+/// Jobs are read after the node's allocations. A replacement that began in between already silences
+/// `down`, so it must be judged here.
+fn placed_since_listing(observation: &Observation) -> impl Iterator<Item = &Allocation> {
+    observation.jobs.iter().flat_map(|job| &job.allocations).filter(|it| {
+        observation.node.as_ref().is_some_and(|node| node.id == it.node_id)
+            && observation.listed().iter().all(|listed| listed.id != it.id)
+    })
 }
 
 fn restarted(analysis: &Analysis, allocation: &Allocation, task: &TaskStatus) -> Option<Finding> {

@@ -6,8 +6,9 @@ use super::{NO_RESCHEDULE, assert_says};
 use crate::repair::Node;
 use crate::support::{Nomad, Task, isolated, signal, with_nomad};
 
-const QUICK_RESCHEDULE: &str =
-    "reschedule {\n delay = \"5s\"\n delay_function = \"constant\"\n unlimited = true\n}";
+/// Without a deployment, because Nomad replaces an allocation of one only after it is marked unhealthy.
+const QUICK_RESCHEDULE: &str = "update {\n max_parallel = 0\n}\n\
+    reschedule {\n delay = \"5s\"\n delay_function = \"constant\"\n unlimited = true\n}";
 
 fn failures_are_reported_until_they_are_replaced(node: &Node) {
     let lab = &node.lab;
