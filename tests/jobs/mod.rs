@@ -5,6 +5,7 @@ mod audit;
 mod commands;
 mod discovery;
 mod files;
+mod metrics;
 mod nomad_cli;
 
 use crate::agent::harness::Agent;

@@ -44,8 +44,13 @@ fn render(state: &State, health: &Health) -> String {
     for allocation in state.allocations.values() {
         let job = &allocation.slot.job;
         for status in [Pending, Running, Complete, Failed] {
-            let key =
-                [("namespace", &*job.namespace), ("job", &job.id), ("status", status.as_str())];
+            // Prometheus renames `job` to `exported_job`. It stays because it was released.
+            let key = [
+                ("namespace", &*job.namespace),
+                ("job", &job.id),
+                ("job_id", &job.id),
+                ("status", status.as_str()),
+            ];
             *allocations.entry(labels(&key)).or_default() +=
                 u64::from(allocation.status() == status);
         }
