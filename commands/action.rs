@@ -7,13 +7,13 @@ use crossterm::style::Color;
 use opsctl::client::Session;
 use opsctl::diagnose::{AgentSummary, Options, Report};
 use opsctl::model::Observation;
-use opsctl::model::text::{printable, shorten};
+use opsctl::model::text::shorten;
 use opsctl::remedy::{self, Action, Plan, ProcessSummary, Progress};
 use opsctl::survey::Surveyor;
 use serde::Serialize;
 
 use super::document::Document;
-use super::{CommandResult, Context, Exit, Failure, findings};
+use super::{CommandResult, Context, Exit, Failure, Spinner, Text, findings};
 
 #[derive(Args, Clone, Copy)]
 pub(super) struct Consent {
@@ -66,10 +66,10 @@ impl Attempt {
         if let Action::Reap(reap) = &action {
             surveyor.server.clone_from(&reap.server);
         }
-        let spinner = console.spinner("looking at the node");
+        let spinner = Spinner::start("looking at the node");
         *report = surveyor.survey(&Options::default()).await;
         action.read_cluster(&mut surveyor, report).await;
-        spinner.finish_and_clear();
+        drop(spinner);
         self.plan = action.plan_remaining(report, &context.audit)?;
         let Some(plan) = &self.plan else {
             console.narrate("nothing to do: that has been dealt with already");
@@ -85,9 +85,9 @@ impl Attempt {
         context.confirm(&format!("{} on {}?", plan.title, plan.agent.place()), yes)?;
         let result = self.apply(&mut surveyor, context).await;
         if let Some(outcome) = &self.outcome {
-            outcome.notes.iter().for_each(|note| console.narrate(printable(note)));
+            outcome.notes.iter().for_each(|note| console.narrate(note));
             if !outcome.survivors.is_empty() {
-                console.narrate(processes(&outcome.survivors, context));
+                console.narrate(processes(&outcome.survivors));
             }
         }
         let word = if self.changed { "done" } else { "nothing changed" };
@@ -100,30 +100,29 @@ impl Attempt {
         plan: Plan,
         session: &Session,
         context: &Context,
-    ) -> Result<String, Failure> {
+    ) -> Result<Text, Failure> {
         self.plan = Some(plan);
         self.apply(&mut surveyor_of(session, context)?, context).await?;
         let notes = self.outcome.iter().flat_map(|outcome| &outcome.notes);
-        let lines: Vec<_> = notes.map(|note| printable(note)).collect();
-        Ok(format!("{}, on {}", lines.join("\n"), printable(&session.name())))
+        Ok(Text::lines(notes) + ", on " + session.name())
     }
 
     /// Applies the plan, and shows its progress and its warnings.
     async fn apply(&mut self, surveyor: &mut Surveyor, context: &Context) -> Result<(), Failure> {
         let (Some(plan), console) = (&self.plan, context.console) else { return Ok(()) };
-        let (spinner, last_step) = (console.spinner(""), RefCell::new(String::new()));
+        let (spinner, last_step) = (Spinner::start(""), RefCell::new(String::new()));
         let show = |progress: Progress| {
-            spinner.set_message(printable(&progress.to_string()).into_owned());
+            spinner.set_message(progress.to_string());
             // Without a terminal, each step is printed once.
             if spinner.is_hidden()
                 && !console.json
                 && last_step.replace(progress.step.clone()) != progress.step
             {
-                console.note(progress);
+                console.note(progress.to_string());
             }
         };
         let applied = plan.apply(surveyor, &context.audit, &show).await;
-        spinner.finish_and_clear();
+        drop(spinner);
         let outcome = applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?;
         let outcome = self.outcome.insert(outcome);
         self.changed = outcome.changed;
@@ -151,28 +150,31 @@ pub(super) fn unsurveyed(session: &Session) -> Report {
 
 /// Shows the plan on stderr, where stdout is reserved for the result.
 pub(super) fn preview(plan: &Plan, report: &Report, context: &Context) {
-    let text = describe(plan, report, &context.without_colour());
-    text.lines().for_each(|line| context.console.note(line));
+    context.console.note(page(plan, report, &context.without_colour()));
 }
 
-pub(super) fn describe(plan: &Plan, report: &Report, context: &Context) -> String {
+pub(super) fn describe(plan: &Plan, report: &Report, context: &Context) -> Text {
+    page(plan, report, context).with_empty_line()
+}
+
+fn page(plan: &Plan, report: &Report, context: &Context) -> Text {
     let section = |title: &str, lines: &[String]| {
-        let items: String = lines.iter().map(|line| format!("\n  - {}", printable(line))).collect();
-        (!lines.is_empty()).then(|| format!("{title}:{items}"))
+        let items = lines.iter().map(|line| format!("  - {line}"));
+        (!lines.is_empty()).then(|| Text::lines([format!("{title}:")].into_iter().chain(items)))
     };
     let blocks = [
-        section(&printable(&plan.title), &plan.steps).or_else(|| Some("nothing to do".to_owned())),
-        Some(&plan.processes).filter(|it| !it.is_empty()).map(|it| processes(it, context)),
+        section(&plan.title, &plan.steps).or_else(|| Some("nothing to do".into())),
+        Some(&plan.processes).filter(|it| !it.is_empty()).map(|it| processes(it)),
         section("Left alone", &plan.left_alone),
         section("Afterwards", &plan.follows),
         Some(findings::unchecked(context, report)).filter(|_| !report.is_complete()),
     ];
-    findings::page(report, blocks.into_iter().flatten()) + "\n"
+    findings::page(report, blocks.into_iter().flatten())
 }
 
-fn processes(processes: &[ProcessSummary], context: &Context) -> String {
+fn processes(processes: &[ProcessSummary]) -> Text {
     let row = |it: &ProcessSummary| {
         [format!("    {}", it.pid), it.user.clone(), shorten(&it.command, 56).into_owned()]
     };
-    context.console.table(&["    PID", "USER", "COMMAND"], processes.iter().map(row))
+    Text::table(&["    PID", "USER", "COMMAND"], processes.iter().map(row))
 }

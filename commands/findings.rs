@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use crossterm::style::Color;
 use opsctl::diagnose::{Incident, Report, Verdict};
-use opsctl::model::text::{count, list, printable, shell_words, span};
+use opsctl::model::text::{count, list, shell_words, span};
 use opsctl::model::{Severity, Unchecked};
 
-use super::{Context, Exit};
+use super::{Context, Exit, Text};
 
 impl From<Verdict> for Exit {
     fn from(verdict: Verdict) -> Self {
@@ -22,36 +22,30 @@ impl From<Verdict> for Exit {
 }
 
 /// `WARNING  summary`
-pub(super) fn headline(context: &Context, severity: Severity, summary: &str) -> String {
+pub(super) fn headline(context: &Context, severity: Severity, summary: &str) -> Text {
     let colour = match severity {
         Severity::Critical => Color::Red,
         Severity::Warning => Color::Yellow,
         Severity::Info => Color::Blue,
     };
     let severity = context.console.paint(&severity.to_string().to_uppercase(), colour);
-    format!("{severity}  {}", printable(summary))
+    severity + "  " + summary
 }
 
 /// A report's last line. `word` replaces the usual word for the verdict.
-pub(super) fn verdict(
-    context: &Context,
-    verdict: Verdict,
-    word: Option<&str>,
-    why: &str,
-) -> String {
+pub(super) fn verdict(context: &Context, verdict: Verdict, word: Option<&str>, why: &str) -> Text {
     let (usual, colour) = match verdict {
         Verdict::Healthy => ("healthy", Color::Green),
         Verdict::Warnings => ("warning", Color::Yellow),
         Verdict::Incomplete => ("unknown", Color::Magenta),
         Verdict::Critical => ("critical", Color::Red),
     };
-    format!("{}: {}", context.console.paint(word.unwrap_or(usual), colour), printable(why))
+    context.console.paint(word.unwrap_or(usual), colour) + ": " + why
 }
 
 /// The name of the report's agent, and below it each block that is not empty.
-pub(super) fn page(report: &Report, blocks: impl IntoIterator<Item = String>) -> String {
-    let heading = printable(&report.agent.to_string()).into_owned();
-    blocks.into_iter().filter(|it| !it.is_empty()).fold(heading, |page, it| page + "\n\n" + &it)
+pub(super) fn page(report: &Report, blocks: impl IntoIterator<Item = Text>) -> Text {
+    Text::blocks([report.agent.to_string().into()].into_iter().chain(blocks))
 }
 
 /// One entry: the headline, the other findings of the run, the evidence and the next command.
@@ -59,11 +53,11 @@ pub(super) fn incident(
     context: &Context,
     report: &Report,
     Incident { headline, findings }: Incident,
-) -> String {
+) -> Text {
     let mut lines = vec![self::headline(context, headline.severity, &headline.summary)];
     let mut field = |name: &str, values: Vec<String>| {
         for (at, value) in values.iter().enumerate() {
-            lines.push(format!("  {:<9} {}", if at == 0 { name } else { "" }, printable(value)));
+            lines.push(format!("  {:<9} {value}", if at == 0 { name } else { "" }).into());
         }
     };
     let ids: Vec<_> = findings.iter().map(|finding| finding.id.as_str()).collect();
@@ -90,20 +84,20 @@ pub(super) fn incident(
     // With the address, if that was given as a flag, each works when it is pasted.
     let address = context.connection.flags();
     field("next", next.iter().map(|words| shell_words(&[&words[..], &address].concat())).collect());
-    lines.join("\n")
+    Text::lines(lines)
 }
 
-pub(super) fn unchecked_line(context: &Context, entry: &Unchecked) -> String {
+pub(super) fn unchecked_line(context: &Context, entry: &Unchecked) -> Text {
     let label = match entry.in_scope {
         true => context.console.paint("UNCHECKED", Color::Magenta),
-        false => "not covered:".to_owned(),
+        false => "not covered:".into(),
     };
-    format!("{label} {}: {}", printable(&entry.what), printable(&entry.reason))
+    label + format!(" {}: {}", entry.what, entry.reason)
 }
 
 /// One line for each thing that was not checked.
-pub(super) fn unchecked(context: &Context, report: &Report) -> String {
-    report.unchecked.iter().map(|it| unchecked_line(context, it)).collect::<Vec<_>>().join("\n")
+pub(super) fn unchecked(context: &Context, report: &Report) -> Text {
+    Text::lines(report.unchecked.iter().map(|it| unchecked_line(context, it)))
 }
 
 /// The counts behind the verdict.
@@ -132,10 +126,11 @@ pub(super) fn counts(report: &Report) -> String {
 }
 
 /// The whole report.
-pub(super) fn report(context: &Context, report: &Report) -> String {
+pub(super) fn report(context: &Context, report: &Report) -> Text {
     let incidents = report.entries().map(|entry| incident(context, report, entry));
     let verdict = verdict(context, report.verdict(), None, &counts(report));
-    let page = page(report, incidents.chain([unchecked(context, report), verdict]));
-    let is_clean = report.findings.is_empty() && report.unchecked.is_empty();
-    if is_clean { page.replace("\n\n", "\n") } else { page }
+    if report.findings.is_empty() && report.unchecked.is_empty() {
+        return Text::lines([page(report, []), verdict]);
+    }
+    page(report, incidents.chain([unchecked(context, report), verdict]))
 }

@@ -8,7 +8,7 @@ use clap_complete::Shell;
 use serde_json::json;
 
 use super::document::Document;
-use super::{Cli, CommandResult, Context, Failure};
+use super::{Cli, CommandResult, Context, Failure, Text};
 
 #[derive(clap::Subcommand)]
 pub(super) enum Command {
@@ -26,11 +26,13 @@ pub(super) enum Command {
 }
 
 pub(super) fn run(command: Command, context: &Context) -> CommandResult {
-    let (key, result) = match command {
+    let (key, result, text) = match command {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "opsctl", &mut script);
-            ("script", String::from_utf8_lossy(&script).trim_end().to_owned())
+            let script = String::from_utf8_lossy(&script).trim_end().to_owned();
+            let text = Text::preformatted(&script);
+            ("script", script, text)
         }
         Command::Man { folder } => {
             let written = fs::create_dir_all(&folder)
@@ -39,8 +41,8 @@ pub(super) fn run(command: Command, context: &Context) -> CommandResult {
                 let message = format!("cannot write to {}: {error}", folder.display());
                 Failure::failed(message, "choose a writable folder")
             })?;
-            ("folder", folder.display().to_string())
+            ("folder", folder.display().to_string(), folder.to_string_lossy().into())
         }
     };
-    context.console.finish(Document::about(None, json!({key: result})), Ok(result))
+    context.console.finish(Document::about(None, json!({key: result})), Ok(text))
 }

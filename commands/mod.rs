@@ -24,7 +24,9 @@ mod processes;
 mod reap;
 mod release;
 mod source;
+mod spinner;
 mod stand_in;
+mod text;
 mod tui;
 mod unparsed;
 mod waiting;
@@ -39,6 +41,8 @@ use self::connection::Connection;
 use self::console::Console;
 use self::context::{Context, block_on};
 use self::failure::{CommandResult, Exit, Failure};
+use self::spinner::Spinner;
+use self::text::Text;
 
 /// See where a node's scheduler and kernel disagree, and repair it.
 ///

@@ -5,7 +5,8 @@ use opsctl::model::text::{list, shorten, size, span};
 use opsctl::model::{Observation, Process, RunId};
 use serde_json::{Value, json};
 
-use super::console::{Console, or_dash};
+use super::Text;
+use super::console::or_dash;
 
 /// Over its whole life, as `ps` shows it: one observation cannot give a current rate.
 fn cpu_percent(observation: &Observation, process: &Process) -> f64 {
@@ -45,7 +46,7 @@ pub(super) fn container_json(container: &Containerised) -> Value {
 }
 
 /// A run's members, each below its parent.
-pub(super) fn table(analysis: &Analysis, run: &Run, console: Console) -> String {
+pub(super) fn table(analysis: &Analysis, run: &Run) -> Text {
     let observation = &analysis.observation;
     let rows = run.outline(&analysis.tree()).into_iter().map(|(process, depth)| {
         [
@@ -59,5 +60,5 @@ pub(super) fn table(analysis: &Analysis, run: &Run, console: Console) -> String 
             format!("{}{}", "  ".repeat(depth.min(8)), shorten(&process.command_line(), 60)),
         ]
     });
-    console.table(&["PID", "USER", "STATE", "CPU", "MEMORY", "AGE", "PORTS", "COMMAND"], rows)
+    Text::table(&["PID", "USER", "STATE", "CPU", "MEMORY", "AGE", "PORTS", "COMMAND"], rows)
 }

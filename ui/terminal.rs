@@ -11,6 +11,7 @@ use crossterm::terminal::{
     disable_raw_mode, enable_raw_mode,
 };
 use crossterm::{cursor, execute, queue};
+use opsctl::model::text::is_hazard;
 use opsctl::os;
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
@@ -66,7 +67,10 @@ impl Terminal {
 
     pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {
         queue!(self.screen.backend_mut(), BeginSynchronizedUpdate)?;
-        self.screen.draw(|frame| draw(frame.buffer_mut()))?;
+        self.screen.draw(|frame| {
+            draw(frame.buffer_mut());
+            disarm(frame.buffer_mut());
+        })?;
         execute!(self.screen.backend_mut(), EndSynchronizedUpdate)?;
         #[cfg(debug_assertions)]
         assert!(std::env::var_os("OPSCTL_TEST_PANIC").is_none(), "a test asked for this panic");
@@ -80,10 +84,32 @@ impl Drop for Terminal {
     }
 }
 
+/// Drawing escapes text as it lays it out. This catches whatever has reached a cell in another way.
+fn disarm(buffer: &mut Buffer) {
+    for cell in buffer.content.iter_mut().filter(|cell| cell.symbol().contains(is_hazard)) {
+        cell.set_char('?');
+    }
+}
+
 /// Each step is tried, whether or not the terminal is still there.
 fn give_back() {
     let _ = execute!(io::stdout(), DisableMouseCapture);
     let _ = execute!(io::stdout(), DisableBracketedPaste);
     let _ = execute!(io::stdout(), EndSynchronizedUpdate, LeaveAlternateScreen, cursor::Show);
     let _ = disable_raw_mode();
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_cell_keeps_what_a_terminal_obeys() {
+        let mut buffer = Buffer::with_lines(["éabc"]);
+        for (x, symbol) in [(1, "\x1b[2J"), (2, "\u{9b}"), (3, "c\u{202e}")] {
+            buffer[(x, 0)].set_symbol(symbol);
+        }
+        disarm(&mut buffer);
+        assert_eq!(buffer, Buffer::with_lines(["é???"]));
+    }
 }

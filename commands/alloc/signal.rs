@@ -1,5 +1,5 @@
 use opsctl::model::Signal;
-use opsctl::model::text::{list, printable};
+use opsctl::model::text::list;
 use opsctl::remedy::Action;
 use serde_json::json;
 
@@ -44,7 +44,7 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let result = result.map(|_| {
         let noun = if tasks.len() == 1 { "task" } else { "tasks" };
         let whom = format!("{noun} {} of allocation {} ({name})", list(&tasks), id.short());
-        printable(&format!("sent {signal} to {whom}, on {}", session.name())).into_owned()
+        format!("sent {signal} to {whom}, on {}", session.name())
     });
     let body =
         json!({"changed": attempt.changed, "alloc_id": id, "signal": signal, "tasks": tasks});

@@ -18,7 +18,7 @@ use self::sandbox::Sandbox;
 use super::context::block_on;
 use super::document::Document;
 use super::tui::{self, Screen};
-use super::{CommandResult, Context, Exit, Failure, action, findings};
+use super::{CommandResult, Context, Exit, Failure, Spinner, Text, action, findings};
 use crate::ui::{Live, Setup, Subject};
 
 const WELCOME: &str = "Demo: real processes, two executors killed. Try r or a. q removes it all.";
@@ -36,7 +36,7 @@ pub(super) struct Args {
 
 pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     context.may_act()?;
-    let spinner = context.console.spinner("starting an agent");
+    let spinner = Spinner::start("starting an agent");
     let sandbox = Sandbox::start().map_err(|error| failed(format!("cannot set up: {error}")))?;
     let address = Address::Socket(sandbox.socket());
     let context = Context {
@@ -51,7 +51,7 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
     let surveyor = || Surveyor::new(target.clone());
     let staged =
         block_on(scenario::stage(&sandbox, &mut surveyor(), &|it| spinner.set_message(it)));
-    spinner.finish_and_clear();
+    drop(spinner);
     staged?;
 
     if context.console.json || !tui::has_terminal() {
@@ -67,37 +67,40 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
 }
 
 async fn tell_story(mut surveyor: Surveyor, context: &Context) -> CommandResult {
-    let say = |text: String| context.console.narrate(text);
+    let console = context.console;
+    let doctor = |report: &Report| {
+        Text::lines(["$ opsctl doctor".into(), findings::report(context, report)])
+    };
     let shows_faults = |report: &Report| {
         let has = |code| report.findings.iter().any(|finding| finding.code == code);
         report.suspected.is_empty() && has(Code::Duplicate)
     };
     let found = scenario::until(&mut surveyor, "the faults", shows_faults).await?;
-    say(format!("{}\n", scenario::STORY));
-    say(format!("$ opsctl doctor\n{}\n", findings::report(context, &found)));
+    console.narrate(Text::preformatted(scenario::STORY).with_empty_line());
+    console.narrate(doctor(&found).with_empty_line());
 
     let orphans = found.findings.iter().filter(|finding| finding.code == Code::Orphan);
     let ids: Vec<_> = orphans.map(|finding| finding.id.clone()).collect();
     let words: Vec<_> = ids.iter().map(|id| id.as_str()).collect();
-    say(format!("$ opsctl reap {} --yes", words.join(" ")));
+    console.narrate(format!("$ opsctl reap {} --yes", words.join(" ")));
     let reap = Action::Reap(Reap::of(Selection::Findings(ids)));
     let plan = reap.plan(&found).map_err(|refusal| failed(refusal.problem.message))?;
-    say(action::describe(&plan, &found, context));
+    console.narrate(action::describe(&plan, &found, context));
     let outcome = plan.apply(&mut surveyor, &context.audit, &|_| {}).await;
     let outcome = outcome.map_err(|problem| failed(problem.message))?;
     if let Some(problem) = &outcome.problem {
         return Err(failed(problem.message.clone()));
     }
-    outcome.notes.iter().cloned().for_each(say);
+    outcome.notes.iter().for_each(|note| console.narrate(note));
 
     let clean = scenario::until(&mut surveyor, "the node to recover", |report| {
         report.verdict() == Verdict::Healthy && scenario::is_whole(report)
     })
     .await?;
-    say(format!("\n$ opsctl doctor\n{}", findings::report(context, &clean)));
+    console.narrate(Text::lines([Text::default(), doctor(&clean)]));
     // `found` is from before the repair, and `findings` from after it.
     let body = json!({"found": found.findings, "plan": plan, "outcome": outcome, "findings": clean.findings});
-    context.console.conclude(Document::new(&clean, body), Ok(Exit::Ok))
+    console.conclude(Document::new(&clean, body), Ok(Exit::Ok))
 }
 
 fn failed(why: String) -> Failure {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use opsctl::diagnose::{Report, Verdict};
-use opsctl::model::text::{printable, span};
+use opsctl::model::text::span;
 use opsctl::model::{Finding, Locality, Pid, Problem, Severity, duration};
 use opsctl::survey::{Depth, stored};
 use opsctl::upgrade::{self, Assessment, Baseline, Comparison, TaskResult, Version};
@@ -13,7 +13,7 @@ use opsctl::upgrade::{self, Assessment, Baseline, Comparison, TaskResult, Versio
 use super::gate_text;
 use crate::commands::context::block_on;
 use crate::commands::source::Source;
-use crate::commands::{Context, Failure};
+use crate::commands::{Context, Failure, Spinner};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 
@@ -106,7 +106,7 @@ impl Gate {
             }
             self.judge(report, baseline)
         };
-        block_on(self.settle(examine, context))
+        block_on(self.settle(examine))
     }
 
     fn judge(
@@ -143,7 +143,6 @@ impl Gate {
     async fn settle(
         &self,
         mut examine: impl AsyncFnMut() -> Result<Examination, Failure>,
-        context: &Context,
     ) -> Result<Examination, Failure> {
         let mut found = examine().await?;
         if self.wait.is_none() && self.stable_for.is_none() {
@@ -151,7 +150,7 @@ impl Gate {
         }
         let (wait, stable_for) =
             (self.wait.unwrap_or_default(), self.stable_for.unwrap_or_default());
-        let (start, spinner) = (Instant::now(), context.console.spinner(""));
+        let (start, spinner) = (Instant::now(), Spinner::start(""));
         let mut stable_since: Option<(Instant, _)> = None;
         loop {
             let is_late = start.elapsed() >= wait;
@@ -160,7 +159,7 @@ impl Gate {
                     return Ok(found);
                 }
                 stable_since = None;
-                spinner.set_message(printable(&gate_text::headline(&found)).into_owned());
+                spinner.set_message(gate_text::headline(&found));
             } else {
                 let processes = found.processes();
                 let changed = stable_since.take_if(|(_, earlier)| *earlier != processes).is_some();

@@ -2,28 +2,28 @@
 
 use opsctl::diagnose::{Incident, Verdict};
 use opsctl::model::Severity;
-use opsctl::model::text::{count, list, printable, span};
+use opsctl::model::text::{count, list, span};
 use opsctl::upgrade::{
     Advice, Assessment, BugStatus, Comparison, KnownBug, TaskComparison, TaskResult,
 };
 
 use super::gate::Examination;
 use crate::commands::console::or_dash;
-use crate::commands::{Context, findings};
+use crate::commands::{Context, Text, findings};
 
 /// How many bugs of a list are described. The rest are given by number.
 const DESCRIBED_BUGS: usize = 5;
 
 /// The whole report, which ends in the one verdict.
-pub(super) fn report(context: &Context, found: &Examination) -> String {
+pub(super) fn report(context: &Context, found: &Examination) -> Text {
     let report = &found.report;
     let mut blocks: Vec<_> =
         report.incidents().map(|it| findings::incident(context, report, it)).collect();
     if let Some(assessment) = &found.before {
-        blocks.extend([bugs(assessment), reasons(context, assessment)]);
+        blocks.extend([bugs(assessment), reasons(assessment)]);
     }
     if let Some(comparison) = &found.after {
-        blocks.extend([tasks(context, comparison), notes(context, found, comparison)]);
+        blocks.extend([tasks(comparison), notes(context, found, comparison)]);
     }
     blocks.push(findings::unchecked(context, report));
     let advice = found.before.as_ref().map(|assessment| assessment.verdict.as_str());
@@ -69,7 +69,7 @@ fn name(task: &TaskComparison) -> String {
     format!("{}/{}", task.alloc_name, task.task)
 }
 
-fn reasons(context: &Context, assessment: &Assessment) -> String {
+fn reasons(assessment: &Assessment) -> Text {
     let rows = assessment.reasons.iter().map(|reason| {
         let says = match reason.verdict {
             Advice::RestartInPlace if reason.caution => "caution",
@@ -78,10 +78,10 @@ fn reasons(context: &Context, assessment: &Assessment) -> String {
         };
         [reason.check.to_owned(), says.to_owned(), reason.summary.clone()]
     });
-    context.console.table(&["CHECK", "RESULT", "REASON"], rows)
+    Text::table(&["CHECK", "RESULT", "REASON"], rows)
 }
 
-fn bugs(assessment: &Assessment) -> String {
+fn bugs(assessment: &Assessment) -> Text {
     let target = &assessment.target_version;
     let line = |bug: &KnownBug| {
         let issue = bug.issue.map(|number| format!("GH-{number}"));
@@ -91,7 +91,7 @@ fn bugs(assessment: &Assessment) -> String {
         let about: Vec<_> = [issue, place, fix].into_iter().flatten().collect();
         let about =
             if about.is_empty() { String::new() } else { format!(" ({})", about.join(", ")) };
-        format!("\n  - {}{about}", bug.effect)
+        format!("  - {}{about}", bug.effect)
     };
     let groups = assessment.known_bugs.chunk_by(|one, other| one.status == other.status);
     let sections = groups.filter_map(|bugs| {
@@ -104,20 +104,21 @@ fn bugs(assessment: &Assessment) -> String {
         let is_new = bugs.first()?.status == BugStatus::Introduced;
         let (described, rest) =
             bugs.split_at_checked(DESCRIBED_BUGS).filter(|_| !is_new).unwrap_or((bugs, &[]));
-        let mut lines: String = described.iter().map(line).collect();
+        let mut lines = vec![format!("Known bugs that {target} {verb}:")];
+        lines.extend(described.iter().map(line));
         if !rest.is_empty() {
             let issues = rest.iter().filter_map(|bug| Some(format!("GH-{}", bug.issue?)));
             let issues = issues.collect::<Vec<_>>().join(", ");
-            lines += &format!("\n  - {} more, which --json describes: {issues}", rest.len());
+            lines.push(format!("  - {} more, which --json describes: {issues}", rest.len()));
         }
-        Some(format!("Known bugs that {target} {verb}:{lines}"))
+        Some(lines)
     });
-    sections.collect::<Vec<_>>().join("\n")
+    Text::lines(sections.flatten())
 }
 
-fn tasks(context: &Context, comparison: &Comparison) -> String {
+fn tasks(comparison: &Comparison) -> Text {
     if comparison.tasks.is_empty() {
-        return String::new();
+        return Text::default();
     }
     let rows = comparison.tasks.iter().map(|task| {
         let needs_attention = task.severity > Severity::Info || task.result == TaskResult::Unknown;
@@ -131,10 +132,10 @@ fn tasks(context: &Context, comparison: &Comparison) -> String {
             task.detail.clone(),
         ]
     });
-    context.console.table(&["TASK", "ALLOC", "FATE", "PID BEFORE", "PID NOW", "DETAIL"], rows)
+    Text::table(&["TASK", "ALLOC", "FATE", "PID BEFORE", "PID NOW", "DETAIL"], rows)
 }
 
-fn notes(context: &Context, found: &Examination, comparison: &Comparison) -> String {
+fn notes(context: &Context, found: &Examination, comparison: &Comparison) -> Text {
     let age = span(found.report.observation().since(comparison.taken));
     let since = match comparison {
         Comparison { rebooted: true, .. } => "the host has been rebooted since",
@@ -142,15 +143,14 @@ fn notes(context: &Context, found: &Examination, comparison: &Comparison) -> Str
         _ if found.report.observation().is_local() => "the agent has not been restarted since",
         _ => "the agent cannot be seen now",
     };
-    let version = printable(&comparison.version_before);
+    let version = &comparison.version_before;
     let mut lines = vec![format!("The baseline is {age} old and of version {version}; {since}.")];
     if !comparison.old_executors.is_empty() {
         let old =
             list(comparison.old_executors.iter().map(|it| format!("{} ({})", it.pid, it.task)));
-        let old = printable(&old);
         lines.push(format!("Executors on an old binary until their tasks restart: {old}"));
     }
     let changes = comparison.changes.iter();
-    lines.extend(changes.map(|it| findings::headline(context, it.severity, &it.summary)));
-    lines.join("\n")
+    let changes = changes.map(|it| findings::headline(context, it.severity, &it.summary));
+    Text::lines(lines.into_iter().map(Text::from).chain(changes))
 }

@@ -19,7 +19,7 @@ use serde::Serialize;
 use self::gate::{Examination, Gate};
 use super::document::Document;
 use super::source::Source;
-use super::{CommandResult, Context, Exit, Failure, findings};
+use super::{CommandResult, Context, Exit, Failure, Text, findings};
 
 /// Check a node: does what runs match what the agent says?
 ///
@@ -101,8 +101,8 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         chosen => chosen,
     };
     if let Some(path) = &args.output {
-        let text = render(format, &context.without_colour(), &found) + "\n";
-        if let Err(error) = os::replace_file(path, text.as_bytes(), Readers::Everyone) {
+        let text = render(format, &context.without_colour(), &found).with_empty_line();
+        if let Err(error) = os::replace_file(path, text.as_str().as_bytes(), Readers::Everyone) {
             let message = format!("cannot write {}: {error}", path.display());
             let problem = Problem::new(message, "choose a writable folder with free space");
             (found.report.error, exit) = (Some(problem), Exit::Failed);
@@ -131,7 +131,7 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     Ok(if format == Format::Nagios { found.verdict().into() } else { exit })
 }
 
-fn render(format: Format, context: &Context, found: &Examination) -> String {
+fn render(format: Format, context: &Context, found: &Examination) -> Text {
     let report = &found.report;
     let is_gate = found.before.is_some() || found.after.is_some();
     match format {
@@ -146,7 +146,7 @@ fn render(format: Format, context: &Context, found: &Examination) -> String {
                 upgrade: found.before.as_ref(),
                 baseline: found.after.as_ref(),
             };
-            super::console::json(&Document::new(report, body))
+            Text::json(&Document::new(report, body))
         }
         Format::Prometheus => prometheus::render(report, found.verdict()),
         Format::Nagios => {

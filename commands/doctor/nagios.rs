@@ -1,11 +1,10 @@
 //! The report as a Nagios plugin prints it.
 
 use opsctl::diagnose::{Report, Verdict};
-use opsctl::model::text::printable;
 use opsctl::model::{Problem, Severity};
 
 use crate::commands::console::Console;
-use crate::commands::{Exit, findings};
+use crate::commands::{Exit, Text, findings};
 
 /// Answers a command line that could not be parsed.
 pub(in crate::commands) fn refuse(console: Console, problem: Problem) -> Exit {
@@ -18,7 +17,7 @@ pub(in crate::commands) fn refuse(console: Console, problem: Problem) -> Exit {
 }
 
 /// `gate` is the line that an upgrade gate has to say, which comes first.
-pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) -> String {
+pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) -> Text {
     let status = match verdict {
         Verdict::Healthy => "OK",
         Verdict::Warnings => "WARNING",
@@ -36,7 +35,7 @@ pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) ->
         Verdict::Warnings | Verdict::Critical => incidents.chain(unknowns).collect(),
     };
     // A bar would start the performance data.
-    let mut lines = gate.iter().chain(&lines).map(|line| printable(line).replace('|', "/"));
+    let mut lines = gate.iter().chain(&lines).map(|line| line.replace('|', "/"));
     let tally = |severity| report.incidents().filter(|it| it.headline.severity == severity).count();
     let first = format!(
         "OPSCTL {status} - {} | critical={};;0 warning={};0 runs={}",
@@ -45,5 +44,5 @@ pub(super) fn render(report: &Report, verdict: Verdict, gate: Option<String>) ->
         tally(Severity::Warning),
         report.analysis.attribution.runs.len(),
     );
-    lines.fold(first, |text, line| text + "\n" + &line)
+    Text::lines([first].into_iter().chain(lines))
 }

@@ -6,9 +6,9 @@ use opsctl::diagnose::{Report, Verdict};
 use opsctl::model::Code;
 use opsctl::model::text::labels;
 
-use crate::commands::Exit;
+use crate::commands::{Exit, Text};
 
-pub(super) fn render(report: &Report, verdict: Verdict) -> String {
+pub(super) fn render(report: &Report, verdict: Verdict) -> Text {
     let mut by_job: BTreeMap<_, i64> = BTreeMap::new();
     for finding in &report.findings {
         let (namespace, job) = (finding.namespace.as_deref(), finding.job.as_deref());
@@ -36,7 +36,7 @@ pub(super) fn render(report: &Report, verdict: Verdict) -> String {
     let status = "0 healthy, 1 warnings, 2 critical, 3 could not see enough";
     let (complete, taken) = (report.is_complete().into(), report.observation().taken.as_second());
     let runs = report.analysis.attribution.runs.len() as i64;
-    [
+    Text::lines([
         single("doctor_status", status, Exit::from(verdict) as i64),
         single("doctor_complete", "1 if everything in scope was checked", complete),
         single("doctor_timestamp_seconds", "When the node was looked at", taken),
@@ -44,13 +44,11 @@ pub(super) fn render(report: &Report, verdict: Verdict) -> String {
         single("doctor_runs", "Runs with a live process", runs),
         gauge("findings", "Findings by code; every code is always present", by_code),
         gauge("job_findings", "Findings by job", by_job),
-    ]
-    .join("\n")
+    ])
 }
 
-fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, i64)>) -> String {
-    let header = format!("# HELP opsctl_{name} {help}.\n# TYPE opsctl_{name} gauge");
-    let lines =
-        samples.into_iter().map(|(labels, value)| format!("\nopsctl_{name}{labels} {value}"));
-    header + &lines.collect::<String>()
+fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, i64)>) -> Text {
+    let header = [format!("# HELP opsctl_{name} {help}."), format!("# TYPE opsctl_{name} gauge")];
+    let lines = samples.into_iter().map(|(labels, value)| format!("opsctl_{name}{labels} {value}"));
+    Text::lines(header.into_iter().chain(lines))
 }

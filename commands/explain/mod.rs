@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use clap::ArgGroup;
 use opsctl::diagnose::{Explanation, Report, Verdict, explain};
-use opsctl::model::text::{list, printable, shorten, span};
+use opsctl::model::text::{list, shorten, span};
 use opsctl::model::{Finding, LockState, Observation, Pid, Process, Unchecked};
 use opsctl::os;
 use opsctl::survey::Depth;
@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use self::file::Content;
 use super::document::Document;
 use super::source::Source;
-use super::{CommandResult, Context, Failure, console, findings, processes};
+use super::{CommandResult, Context, Failure, Text, findings, processes};
 
 /// Say who owns a process, port, container, file lock or PID file, how that is known, and what to do
 ///
@@ -83,10 +83,10 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     }
 
     if !context.console.json {
-        let summary = claim.iter().map(|claim| printable(&claim.summary).into_owned());
+        let summary = claim.iter().map(|claim| Text::from(&claim.summary));
         let mut blocks: Vec<_> =
             summary.chain(explained.iter().map(|it| as_text(observation, it))).collect();
-        blocks.extend(explained.is_empty().then(|| args.nobody(&report)));
+        blocks.extend(explained.is_empty().then(|| args.nobody(&report).into()));
         let incidents = report.entries().filter(|it| it.findings.iter().any(|it| is_about(&it)));
         blocks.extend(incidents.map(|incident| findings::incident(context, &report, incident)));
         let gaps = report.unchecked.iter().filter(|entry| entry.in_scope);
@@ -136,12 +136,12 @@ impl Args {
 
     fn nobody(&self, report: &Report) -> String {
         let who = if report.is_complete() { "no process" } else { "no process that can be seen" };
-        console::lines(&[match (self.port, &self.file) {
+        match (self.port, &self.file) {
             (Some(port), _) => format!("{who} listens on port {port}"),
             (None, Some(file)) => format!("{who} has a lock on {}", file.display()),
             (None, None) if self.container.is_some() => format!("{who} is in that container"),
             (None, None) => format!("{who} has that PID"),
-        }])
+        }
     }
 
     /// Says why a holder may exist although none was found.
@@ -187,7 +187,7 @@ fn as_json(observation: &Observation, (explanation, holds): &Holder) -> Value {
     value
 }
 
-fn as_text(observation: &Observation, (explanation, holds): &Holder) -> String {
+fn as_text(observation: &Observation, (explanation, holds): &Holder) -> Text {
     let (Explanation { process, summary, reasons, .. }, host) = (explanation, &observation.host);
     let (user, age) = (host.user_name(process.user), span(host.since(process.started())));
     let mut lines = vec![
@@ -200,5 +200,5 @@ fn as_text(observation: &Observation, (explanation, holds): &Holder) -> String {
         lines.push(format!("  listens on {}", list(process.ports())));
     }
     lines.extend(reasons.iter().map(|reason| format!("  - {reason}")));
-    console::lines(&lines)
+    Text::lines(lines)
 }

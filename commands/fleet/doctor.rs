@@ -13,10 +13,9 @@ use serde_json::{Value, json};
 
 use super::text;
 use crate::commands::action::{Attempt, Consent, unsurveyed};
-use crate::commands::console;
 use crate::commands::context::block_on;
 use crate::commands::document::Document;
-use crate::commands::{CommandResult, Context, Exit, Failure};
+use crate::commands::{CommandResult, Context, Exit, Failure, Text};
 
 /// Run `doctor` on many nodes, and show one table
 ///
@@ -119,13 +118,14 @@ async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Resul
     let doctor = FleetDoctor::read(session, job).await?;
     partial.job = doctor.job.spec(Timestamp::now());
     let plan = Action::FleetDoctor(doctor).plan(&report)?;
-    let (spec, steps) = (console::json(&partial.job), plan.steps.join(", "));
-    let text = format!("{spec}\nThrough {}, opsctl will {steps}.", session.name());
+    let (spec, steps) = (Text::json(&partial.job), plan.steps.join(", "));
+    let text =
+        Text::lines([spec, format!("Through {}, opsctl will {steps}.", session.name()).into()]);
     // Stdout is for the report, but in a dry run this is the result.
     match (context.console.json, dry_run) {
         (false, true) => context.console.say(text),
         (true, _) if dry_run || yes => {}
-        _ => text.lines().for_each(|line| context.console.note(line)),
+        _ => context.console.note(text),
     }
     if dry_run {
         return Ok(());

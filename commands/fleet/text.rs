@@ -3,25 +3,26 @@
 use jiff::Timestamp;
 use opsctl::fleet::{ClusterFinding, Fleet, JOB_ID, NodeResult, Status};
 use opsctl::model::duration;
-use opsctl::model::text::{count, list, printable, span};
+use opsctl::model::text::{count, list, span};
 
 use crate::commands::console::or_dash;
-use crate::commands::{Context, findings};
+use crate::commands::{Context, Text, findings};
 
 /// An over-count can have thousands of lines; the JSON has them all.
 const EVIDENCE_LIMIT: usize = 10;
 
-pub(super) fn report(context: &Context, fleet: &Fleet) -> String {
+pub(super) fn report(context: &Context, fleet: &Fleet) -> Text {
     let header = ["STATUS", "NODE", "ID", "VERSION", "AGE", "DETAIL"];
-    let mut blocks = vec![context.console.table(&header, fleet.nodes.iter().map(row))];
+    let mut blocks = vec![Text::table(&header, fleet.nodes.iter().map(row))];
     blocks.extend(fleet.findings.iter().map(|finding| entry(context, finding)));
     let others = fleet.unchecked.iter().filter(|gap| !gap.what.starts_with("node "));
     blocks.extend(others.map(|gap| findings::unchecked_line(context, gap)));
     if fleet.unchecked.iter().any(|gap| gap.reason.contains("Permission denied")) {
-        blocks.push(format!("hint: with ACLs on, {JOB_ID} needs the policy in docs/fleet.md"));
+        blocks
+            .push(format!("hint: with ACLs on, {JOB_ID} needs the policy in docs/fleet.md").into());
     }
     blocks.push(verdict(context, fleet));
-    blocks.join("\n\n")
+    Text::blocks(blocks)
 }
 
 fn row(node: &NodeResult) -> [String; 6] {
@@ -43,15 +44,15 @@ fn row(node: &NodeResult) -> [String; 6] {
     ]
 }
 
-fn entry(context: &Context, finding: &ClusterFinding) -> String {
-    let shown = finding.evidence.iter().take(EVIDENCE_LIMIT).map(|it| printable(it).into_owned());
+fn entry(context: &Context, finding: &ClusterFinding) -> Text {
+    let shown = finding.evidence.iter().take(EVIDENCE_LIMIT).cloned();
     let more = finding.evidence.len().saturating_sub(EVIDENCE_LIMIT);
     let lines = shown.chain((more > 0).then(|| format!("and {more} more")));
     let headline = findings::headline(context, finding.severity, &finding.summary);
-    lines.fold(headline, |text, line| text + "\n  " + &line)
+    Text::lines([headline].into_iter().chain(lines.map(|line| Text::from("  ") + line)))
 }
 
-fn verdict(context: &Context, fleet: &Fleet) -> String {
+fn verdict(context: &Context, fleet: &Fleet) -> Text {
     let tally = |status: Status| {
         let number = fleet.nodes.iter().filter(|node| node.status == status).count();
         format!("{number} {}", status.as_str())

@@ -2,13 +2,13 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use opsctl::client::Session;
-use opsctl::model::text::{printable, span};
+use opsctl::model::text::span;
 use opsctl::model::{Allocation, ClientStatus, JobListing, JobStatus, duration, explain};
 use serde_json::{Value, json};
 
 use super::describe;
 use crate::commands::document::Document;
-use crate::commands::{CommandResult, Console, Context, console};
+use crate::commands::{CommandResult, Console, Context, Text};
 
 /// List the jobs, or show one with its allocations
 ///
@@ -36,10 +36,10 @@ async fn list(session: &Session, console: Console) -> CommandResult {
     };
     let header = ["JOB", "NAMESPACE", "TYPE", "STATUS", "PENDING", "RUNNING", "COMPLETE", "FAILED"];
     let body = match jobs.is_empty() {
-        true => "No jobs. Start one with `opsctl job run FILE`.".to_owned(),
-        false => console.table(&header, jobs.iter().map(row)),
+        true => "No jobs. Start one with `opsctl job run FILE`.".into(),
+        false => Text::table(&header, jobs.iter().map(row)),
     };
-    let text = format!("Jobs on {}\n\n{body}", printable(&session.name()));
+    let text = Text::blocks([format!("Jobs on {}", session.name()).into(), body]);
     console.finish(Document::about(Some(session), json!({"jobs": jobs})), Ok(text))
 }
 
@@ -69,23 +69,20 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
             why.unwrap_or_default()
         ));
     }
-    let mut text = console::lines(&lines);
+    let mut blocks = vec![Text::lines(lines)];
     if !allocations.is_empty() {
         let header = ["ALLOC", "NAME", "NODE", "VERSION", "STATUS", "RESTARTS", "AGE"];
-        text += &format!("\n\n{}", console.table(&header, allocations.iter().map(row)));
+        blocks.push(Text::table(&header, allocations.iter().map(row)));
     }
     let troubles = allocations.iter().filter_map(|allocation| {
         let reason = explain(allocation);
         let waits = allocation.is_wanted() && allocation.client_status == ClientStatus::Pending;
-        (waits || reason.culprit.is_some()).then(|| format!("\n{}", printable(&reason.text)))
+        (waits || reason.culprit.is_some()).then_some(reason.text)
     });
-    let troubles: String = troubles.take(5).collect();
-    if !troubles.is_empty() {
-        text += &format!("\n{troubles}");
-    }
+    blocks.push(Text::lines(troubles.take(5)));
     let allocations: Value = allocations.iter().map(describe).collect();
     let body = json!({"job": job, "allocations": allocations, "unplaced": unplaced});
-    console.finish(Document::about(Some(session), body), Ok(text))
+    console.finish(Document::about(Some(session), body), Ok(Text::blocks(blocks)))
 }
 
 fn row(allocation: &Allocation) -> [String; 7] {

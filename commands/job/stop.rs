@@ -6,7 +6,7 @@ use serde_json::json;
 use crate::commands::action::{Attempt, Consent, describe, preview, surveyor_of, unsurveyed};
 use crate::commands::document::Document;
 use crate::commands::waiting::WaitArgs;
-use crate::commands::{CommandResult, Context, Failure};
+use crate::commands::{CommandResult, Context, Failure, Text};
 
 /// Stop a job on every node, and wait until its allocations have ended
 ///
@@ -54,7 +54,7 @@ async fn perform(
     session: &Session,
     attempt: &mut Attempt,
     context: &Context,
-) -> Result<String, Failure> {
+) -> Result<Text, Failure> {
     let report = match stop.needs_survey(&session.agent) {
         true => surveyor_of(session, context)?.survey(&Options::default()).await,
         false => unsurveyed(session),

@@ -1,5 +1,4 @@
 use opsctl::client::{Session, job_namespace};
-use opsctl::model::text::printable;
 use serde_json::{Value, json};
 
 use super::file::{FileArgs, explain, show_warnings};
@@ -36,7 +35,7 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
             let agent = session.as_ref().map_or("the embedded agent".to_owned(), Session::name);
             let line = format!("{}: job {} is valid for {agent}", files.source.name, job.id);
             let name = json!({"namespace": job.namespace, "id": job.id});
-            (name, job.warnings, Ok(printable(&line).into_owned()))
+            (name, job.warnings, Ok(line))
         }
         Err(error) => {
             let (diagnostics, failure) = explain(error);

@@ -19,7 +19,8 @@ pub fn printable_json(json: &str) -> Cow<'_, str> {
     replace(json, |c| is_hazard(c) && c != '\n', |c| format!("\\u{:04x}", u32::from(c)))
 }
 
-fn is_hazard(c: char) -> bool {
+/// Whether a terminal would obey this character, and not just show it.
+pub fn is_hazard(c: char) -> bool {
     let reorders = matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     c.is_control() || reorders
 }

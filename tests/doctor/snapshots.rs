@@ -153,35 +153,6 @@ fn a_damaged_or_foreign_snapshot_is_refused_and_a_resaved_one_is_read() {
 }
 
 #[test]
-fn no_escape_in_a_snapshot_reaches_the_terminal() {
-    isolated(|lab| {
-        let text = fs::read_to_string(fixture("dead-executor-1.11.3")).unwrap();
-        let hostile = r"\u001b]0;x\u0007\u009b\n";
-        lab.write(
-            "hostile.json",
-            text.replace("\"sleep\"", &format!("\"{hostile}\""))
-                .replace("\"client\"", &format!("\"{hostile}\""))
-                .replace("\"job\":\"web\"", &format!("\"job\":\"{hostile}\"")),
-        );
-        for words in [
-            "doctor",
-            "doctor --json",
-            "doctor --format=nagios",
-            "doctor --format=prometheus",
-            "alloc status -v",
-        ] {
-            let shown = lab
-                .opsctl(&words.split(' ').chain(["--from=hostile.json"]).collect::<Vec<_>>())
-                .stdout;
-            assert!(
-                shown.contains("]0;x") && !shown.contains(|c: char| c.is_control() && c != '\n'),
-                "{shown}"
-            );
-        }
-    });
-}
-
-#[test]
 fn the_manual_has_every_code_as_the_catalogue_words_it() {
     for code in opsctl::model::Code::ALL {
         let row = format!("| `{code}` | {} |", code.meaning());

@@ -6,8 +6,8 @@ use opsctl::model::text::{count, list, size, span};
 use opsctl::model::{Allocation, Process, TaskStatus};
 
 use super::View;
-use crate::commands::console::{self, or_dash};
-use crate::commands::{Context, findings, processes};
+use crate::commands::console::or_dash;
+use crate::commands::{Context, Text, findings, processes};
 
 const EVENTS_SHOWN: usize = 5;
 
@@ -16,21 +16,23 @@ pub(super) fn render(
     allocations: &[&Allocation],
     in_full: bool,
     context: &Context,
-) -> String {
+) -> Text {
     let mut blocks = match allocations {
-        [] => vec!["no allocations".to_owned()],
+        [] => vec!["no allocations".into()],
         _ if in_full => allocations.iter().map(|it| full(view, it, context)).collect(),
-        _ => vec![overview(view, allocations, context)],
+        _ => vec![overview(view, allocations)],
     };
     blocks.push(findings::unchecked(context, view.report));
     let incidents = view.report.incidents().count();
     if incidents > 0 && !in_full {
-        blocks.push(format!("{} on this node: see `opsctl doctor`", count(incidents, "incident")));
+        blocks.push(
+            format!("{} on this node: see `opsctl doctor`", count(incidents, "incident")).into(),
+        );
     }
     findings::page(view.report, blocks)
 }
 
-fn overview(view: &View, allocations: &[&Allocation], context: &Context) -> String {
+fn overview(view: &View, allocations: &[&Allocation]) -> Text {
     let tasks = allocations.iter().flat_map(|&it| it.tasks.iter().map(move |task| (it, task)));
     let rows = tasks.map(|(allocation, task)| {
         let current = view.current(&TaskRef::of(allocation, task));
@@ -49,10 +51,10 @@ fn overview(view: &View, allocations: &[&Allocation], context: &Context) -> Stri
         ]
     });
     let header = ["ALLOC", "NAME", "TASK", "STATUS", "PID", "RUN", "MEMORY", "FINDINGS"];
-    context.console.table(&header, rows)
+    Text::table(&header, rows)
 }
 
-fn full(view: &View, allocation: &Allocation, context: &Context) -> String {
+fn full(view: &View, allocation: &Allocation, context: &Context) -> Text {
     let Allocation { id, name, namespace, job_version, description, .. } = allocation;
     let canary = if allocation.canary { "  (canary)" } else { "" };
     let colon = if description.is_empty() { "" } else { ": " };
@@ -65,35 +67,35 @@ fn full(view: &View, allocation: &Allocation, context: &Context) -> String {
     if !allocation.ports.is_empty() {
         facts.push(format!("  ports {}", list(&allocation.ports)));
     }
-    let mut blocks = vec![console::lines(&facts)];
-    blocks.extend(allocation.tasks.iter().map(|it| task(view, allocation, it, context)));
+    let mut blocks = vec![Text::lines(facts)];
+    blocks.extend(allocation.tasks.iter().map(|it| task(view, allocation, it)));
     let is_about = |it: &Incident| it.findings.iter().any(|it| it.alloc_id.as_ref() == Some(id));
     let incidents = view.report.entries().filter(is_about);
     blocks.extend(incidents.map(|it| findings::incident(context, view.report, it)));
-    blocks.join("\n\n")
+    Text::blocks(blocks)
 }
 
-fn task(view: &View, allocation: &Allocation, task: &TaskStatus, context: &Context) -> String {
+fn task(view: &View, allocation: &Allocation, task: &TaskStatus) -> Text {
     let (TaskStatus { name, driver, state, .. }, analysis) = (task, &view.report.analysis);
     let failed = if task.failed { " (failed)" } else { "" };
     let restarts = count(task.restarts as usize, "restart");
-    let mut lines = vec![format!("Task {name}: {state}{failed}, {driver}, {restarts}")];
+    let mut lines = vec![Text::from(format!("Task {name}: {state}{failed}, {driver}, {restarts}"))];
     for run in analysis.attribution.runs_of(&TaskRef::of(allocation, task)).rev() {
         let (age, executor) = (span(view.observation.host.since(run.began)), executor(view, run));
-        lines.push(format!("  Run {}: {}, {age} old; {executor}", run.id, run.supervision));
-        lines.extend(run.container.as_ref().map(|it| format!("    {}", helpers(view, run, it))));
-        let table = processes::table(analysis, run, context.console);
-        lines.extend(table.lines().map(|line| format!("    {line}")));
+        lines.push(format!("  Run {}: {}, {age} old; {executor}", run.id, run.supervision).into());
+        lines.extend(
+            run.container.as_ref().map(|it| Text::from(helpers(view, run, it)).indented(4)),
+        );
+        lines.push(processes::table(analysis, run).indented(4));
     }
     let rows = task.events.iter().rev().take(EVENTS_SHOWN).map(|it| {
         let age = span(view.observation.since(it.time));
         [format!("{age} ago"), it.kind.clone(), it.message.clone()]
     });
     if !task.events.is_empty() {
-        let table = context.console.table(&["WHEN", "EVENT", "MESSAGE"], rows);
-        lines.extend(table.lines().map(|line| format!("  {line}")));
+        lines.push(Text::table(&["WHEN", "EVENT", "MESSAGE"], rows).indented(2));
     }
-    console::lines(&lines)
+    Text::lines(lines)
 }
 
 fn helpers(view: &View, run: &Run, container: &Containerised) -> String {
