@@ -82,7 +82,7 @@ pub(super) fn has_terminal() -> bool {
 
 pub(super) fn show(setup: Setup) -> CommandResult {
     ui::run(setup).map(|()| Exit::Ok).map_err(|error| {
-        let hint = "`opsctl doctor` needs no terminal";
-        Failure::failed(format!("cannot use the terminal: {error}"), hint)
+        let hint = "`opsctl doctor` and `opsctl reap` need no terminal and no thread, and fewer open files";
+        Failure::failed(format!("cannot run the TUI: {error}"), hint)
     })
 }

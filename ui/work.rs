@@ -238,7 +238,11 @@ pub(super) fn forward_input(events: Sender<Event>) -> io::Result<()> {
         }
         let _ = events.send(Event::Interrupted(Interruption::Leave));
     };
-    std::thread::Builder::new().spawn(forward).map(drop)
+    // This opens crossterm's descriptors. On the thread, a failure would look like a closed terminal.
+    crossterm::event::poll(Duration::ZERO).map_err(|error| {
+        io::Error::other(format!("cannot read keys ({error}); check the limit on open files"))
+    })?;
+    start_thread(forward)
 }
 
 /// Sends interruptions to the screen as events. Signals are caught by the time this returns.
@@ -255,5 +259,11 @@ fn runtime() -> io::Result<Runtime> {
 }
 
 fn spawn(runtime: Runtime, work: impl AsyncFnOnce() + Send + 'static) -> io::Result<()> {
-    std::thread::Builder::new().spawn(move || runtime.block_on(work())).map(drop)
+    start_thread(move || runtime.block_on(work()))
+}
+
+fn start_thread(work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    std::thread::Builder::new().spawn(work).map(drop).map_err(|error| {
+        io::Error::other(format!("no thread can be started, as when PIDs run out ({error})"))
+    })
 }

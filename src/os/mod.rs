@@ -10,6 +10,7 @@ mod launch;
 mod machine;
 mod net;
 mod pinned;
+mod threads;
 
 pub use self::access::Readers;
 pub(crate) use self::access::{Access, unless_missing};
@@ -28,7 +29,9 @@ pub(crate) use self::system::file::{
 };
 pub(crate) use self::system::holdings::HoldingsReader;
 pub use self::system::holdings::is_port_taken;
-pub(crate) use self::system::host::{PLATFORM, boot_id, file_owner, table_is_filtered};
+pub(crate) use self::system::host::{
+    PLATFORM, boot_id, file_owner, is_out_of_descriptors, table_is_filtered,
+};
 pub use self::system::host::{current_user, default_data_dir, host};
 pub(crate) use self::system::listener::{Listener, SocketRoute, socket_listener, tcp_listener};
 pub(crate) use self::system::member::member;
@@ -55,6 +58,7 @@ pub(crate) use self::system::{
     variable, writing_elsewhere,
 };
 pub use self::system::{file_id_for, is_locked, namespaces, run_if_helper, run_tap};
+pub(crate) use self::threads::{blocking, spawn_or_run};
 
 // `cfg_select!` is not used, because rustfmt does not see the modules inside it.
 #[cfg(target_os = "linux")]

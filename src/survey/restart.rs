@@ -80,8 +80,8 @@ impl Surveyor {
 async fn in_time<T: Send + 'static>(
     work: impl FnOnce() -> io::Result<T> + Send + 'static,
 ) -> Result<T, String> {
-    match tokio::time::timeout(TIMEOUT, tokio::task::spawn_blocking(work)).await {
-        Ok(Ok(result)) => result.map_err(|error| error.to_string()),
+    match tokio::time::timeout(TIMEOUT, os::blocking(work)).await {
+        Ok(Some(result)) => result.map_err(|error| error.to_string()),
         _ => Err(format!("there was no answer within {TIMEOUT:?}")),
     }
 }

@@ -10,6 +10,7 @@ use super::api::{self, Deadline};
 use super::{Depth, Target, containers, locality, processes};
 use crate::client::{Address, Client};
 use crate::model::{Engine, Locality, Observation, Problem, Unchecked};
+use crate::os;
 
 pub struct Surveyor {
     target: Target,
@@ -52,14 +53,14 @@ impl Surveyor {
     ) -> Result<Observation, Problem> {
         let (mut observation, depth) =
             (Observation { processes: Vec::new(), ..observation.clone() }, self.depth);
-        let reading = tokio::task::spawn_blocking(move || {
+        let reading = os::blocking(move || {
             processes::read_again(&mut observation, depth).map(|()| observation)
         });
         let failed = |cause: String| {
             Problem::new(format!("cannot read the process table: {cause}"), "run `opsctl doctor`")
         };
         match tokio::time::timeout(processes::READ_TIMEOUT, reading).await {
-            Ok(Ok(read)) => read.map_err(|error| failed(error.to_string())),
+            Ok(Some(read)) => read.map_err(|error| failed(error.to_string())),
             _ => Err(failed("it did not finish in time".to_owned())),
         }
     }
@@ -82,14 +83,14 @@ impl Surveyor {
         let mut api_only = observation.clone();
         let (depth, socket) = (self.depth, self.target.engine.clone());
         // Reading /proc can block on a process that is stuck in the kernel.
-        let reading = tokio::task::spawn_blocking(move || {
+        let reading = os::blocking(move || {
             processes::read(&mut observation, place, depth, socket.as_deref());
             observation
         });
         let limit =
             self.deadline.or_after(self.target.settings.timeout.max(processes::READ_TIMEOUT));
         let mut observation = match tokio::time::timeout_at(limit, reading).await {
-            Ok(Ok(observation)) => observation,
+            Ok(Some(observation)) => observation,
             _ => {
                 let reason = "reading them did not finish in time; one may be stuck in the kernel";
                 api_only.unchecked.push(Unchecked::gap("this host's processes", reason));

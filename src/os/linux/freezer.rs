@@ -3,14 +3,14 @@
 //! opsctl can be interrupted, killed or suspended between SIGSTOP and SIGKILL. So a helper process
 //! is told of each process first, and kills it if opsctl has not done so in time.
 
+use std::env;
 use std::io::{self, BufRead, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio, exit};
-use std::sync::mpsc;
 use std::time::Instant;
-use std::{env, thread};
 
 use super::pinned::Pinned;
+use super::wait::poll;
 use crate::model::termination::LONGEST_FREEZE;
 use crate::model::{Identity, Signal};
 
@@ -53,17 +53,26 @@ pub(super) fn run_if_helper() {
     let _ = rustix::process::setsid();
     // SAFETY: ignoring a signal runs no code.
     unsafe { libc::signal(libc::SIGTERM, libc::SIG_IGN) };
-    let (sender, frozen) = mpsc::channel::<Identity>();
-    thread::spawn(move || {
-        let lines = io::stdin().lock().lines().map_while(Result::ok);
-        lines.filter_map(|line| line.parse().ok()).try_for_each(|it| sender.send(it))
-    });
     let _ = io::stdout().write_all(b"\n");
-    let deadline = Instant::now() + LONGEST_FREEZE * 2;
-    let in_time = || frozen.recv_timeout(deadline.checked_duration_since(Instant::now())?).ok();
-    let so_far: Vec<_> = std::iter::from_fn(in_time).collect();
-    for identity in so_far.into_iter().chain(frozen) {
+    let so_far = input_until(Instant::now() + LONGEST_FREEZE * 2);
+    let lines = so_far.as_slice().chain(io::stdin().lock()).lines().map_while(Result::ok);
+    for identity in lines.filter_map(|line| line.parse::<Identity>().ok()) {
         let _ = Pinned::open(&identity).map(|it| it.map(|it| it.signal(Signal::Kill)));
     }
     exit(0)
+}
+
+/// Reads stdin until it ends or the time is up. It uses no thread, because the helper may have got
+/// the host's last PID.
+fn input_until(deadline: Instant) -> Vec<u8> {
+    let (stdin, mut input, mut chunk) = (rustix::stdio::stdin(), Vec::new(), [0; 4096]);
+    while let Some(left) = deadline.checked_duration_since(Instant::now()) {
+        let read = |is_ready| if is_ready { rustix::io::read(stdin, &mut chunk) } else { Ok(0) };
+        match poll([stdin], Some(left)).and_then(read) {
+            Ok(length @ 1..) => input.extend(&chunk[..length]),
+            Err(rustix::io::Errno::INTR) => {}
+            Ok(0) | Err(_) => break,
+        }
+    }
+    input
 }

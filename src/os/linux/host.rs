@@ -58,6 +58,11 @@ pub fn host() -> io::Result<Host> {
     })
 }
 
+/// Whether this process, or the whole host, may open nothing more.
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE))
+}
+
 /// Whether `/proc` hides other users' processes from this one. `true` if that cannot be read.
 pub(crate) fn table_is_filtered() -> bool {
     current_user() != UserId::ROOT

@@ -5,6 +5,7 @@ use std::ptr::null_mut;
 use std::{env, io};
 
 use windows_sys::Win32::Foundation::FILETIME;
+use windows_sys::Win32::Networking::WinSock::WSAEMFILE;
 use windows_sys::Win32::Storage::FileSystem::GetDiskFreeSpaceExW;
 use windows_sys::Win32::System::SystemInformation::GetSystemTimePreciseAsFileTime;
 
@@ -14,6 +15,11 @@ use super::security::{Protection, Token, own_token};
 use crate::model::{BootId, Disk, Host, Pid, Platform, UserId};
 
 pub(crate) const PLATFORM: Platform = Platform::Windows;
+
+/// Whether this process may open no more sockets. Windows has no such limit on files.
+pub(crate) fn is_out_of_descriptors(error: &io::Error) -> bool {
+    error.raw_os_error() == Some(WSAEMFILE)
+}
 
 /// One ID for all boots: start times on Windows are dates, so they already tell boots apart.
 pub(super) const EVERY_BOOT: BootId = BootId(0);
