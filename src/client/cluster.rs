@@ -16,7 +16,7 @@ impl Client {
 
     pub(crate) async fn has_several_nodes(&self) -> Result<bool, ClientError> {
         let first = self.get(&["nodes"]).query("per_page", "2");
-        Ok(first.json::<Vec<serde::de::IgnoredAny>>().await?.len() > 1)
+        Ok(first.first_page::<serde::de::IgnoredAny>().await?.len() > 1)
     }
 
     /// What each unfinished allocation of a node requires of any node that is to run it.

@@ -4,6 +4,7 @@ use std::error::Error;
 use std::time::Duration;
 
 use crate::model::{Problem, text};
+use crate::os;
 
 /// Each variant names the request by its full address.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -20,16 +21,26 @@ pub enum ClientError {
     Status { url: String, status: u16, body: String },
     #[error("{url} did not answer like an agent: {cause}")]
     Foreign { url: String, cause: String },
+    /// The answer is past one of the client's limits, and none of it is used.
+    #[error("gave up on {url}: {cause}")]
+    Excessive { url: String, cause: String },
+    /// This says nothing about the other side.
+    #[error("opsctl has no descriptor left to ask {url}: {cause}")]
+    NoDescriptor { url: String, cause: String },
 }
 
 impl ClientError {
     pub(super) fn from_transport(url: String, error: &reqwest::Error, waited: Duration) -> Self {
-        let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
-        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        let causes =
+            std::iter::successors(Some(error as &(dyn Error + 'static)), |&error| error.source());
+        let root = causes.last();
+        let cause = root.map(ToString::to_string).unwrap_or_default();
         // rustls's errors reach us inside I/O errors that hide their type.
         let about_tls = ["certificate", "fatal alert", "corrupt message", "tls"];
         if error.is_timeout() {
             Self::TimedOut { url, waited }
+        } else if root.and_then(|it| it.downcast_ref()).is_some_and(os::is_out_of_descriptors) {
+            Self::NoDescriptor { url, cause }
         } else if about_tls.iter().any(|word| cause.to_lowercase().contains(word)) {
             Self::Tls { url, cause }
         } else if error.is_connect() {
@@ -91,6 +102,12 @@ impl ClientError {
             }
             Self::Status { .. } => "check the address, and look at the agent's log",
             Self::Foreign { .. } => "check that this is the address of a Nomad or opsctl agent",
+            Self::Excessive { .. } => {
+                "check the address, and any proxy in front of the agent; docs/nomad.md lists the limits"
+            }
+            Self::NoDescriptor { .. } => {
+                "raise the limit on open files (ulimit -n), or end what holds the host's descriptors"
+            }
         }
     }
 }

@@ -37,7 +37,7 @@ impl Client {
     /// missing.
     pub(crate) async fn cluster_allocations(&self) -> Result<Vec<Allocation>, ClientError> {
         let request = self.get(&["allocations"]).query("namespace", "*").query("per_page", "1000");
-        let listed = request.pages::<wire::allocation::Allocation>().await?;
+        let listed = request.large().pages::<wire::allocation::Allocation>().await?;
         Ok(listed.into_iter().map(Into::into).collect())
     }
 

@@ -2,6 +2,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use reqwest::header::HeaderValue;
@@ -10,14 +11,14 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
+use super::limits::{self, Body, Budget};
 use super::{Address, ClientError, Tls};
 use crate::model::Problem;
-use crate::os::SocketRoute;
+use crate::os::{self, SocketRoute};
 
-/// A thousand allocations with large inline templates stay well below this.
-const REPLY_LIMIT: usize = 256 * 1024 * 1024;
 const ERROR_LIMIT: usize = 64 * 1024;
-const PAGE_LIMIT: usize = 10_000;
+/// All the pages of a list may take as long as this many requests.
+const TIMEOUTS_PER_LIST: u32 = 10;
 const WAITS_WHEN_BUSY: [Duration; 3] =
     [Duration::from_millis(100), Duration::from_millis(400), Duration::from_secs(1)];
 
@@ -59,6 +60,8 @@ pub struct Client {
     token: Option<HeaderValue>,
     settings: Settings,
     gate: Option<Arc<Gate>>,
+    /// The bytes of the replies that are arriving now.
+    in_flight: Arc<AtomicUsize>,
     _route: Option<Arc<SocketRoute>>,
 }
 
@@ -100,7 +103,17 @@ impl Client {
         let token = settings.token.as_deref().map(str::trim).filter(|token| !token.is_empty());
         let token = token.map(secret_header).transpose()?;
         let http = builder.build().map_err(|error| bad_setting("the TLS configuration", error))?;
-        Ok(Self { http, base, address, endpoints, token, settings, gate: None, _route: route })
+        Ok(Self {
+            http,
+            base,
+            address,
+            endpoints,
+            token,
+            settings,
+            gate: None,
+            in_flight: Arc::default(),
+            _route: route,
+        })
     }
 
     pub(crate) fn with_gate(
@@ -141,7 +154,7 @@ impl Client {
         }
         let name = format!("{}/{}", self.address, path.join("/"));
         let timeout = self.settings.timeout;
-        let request = Request { client: self, method, url, name, body: None, timeout };
+        let request = Request { client: self, method, url, name, body: None, timeout, scale: 1 };
         match &self.settings.region {
             Some(region) => request.query("region", region),
             None => request,
@@ -161,13 +174,25 @@ fn resolve(url: &Url, address: &Address, limit: Duration) -> Result<Vec<SocketAd
         return Ok(vec![literal]);
     }
     let (sender, receiver) = std::sync::mpsc::channel();
-    std::thread::spawn(move || sender.send(target.to_socket_addrs()));
+    os::spawn_or_run(move || drop(sender.send(target.to_socket_addrs())));
     let url = address.to_string();
     match receiver.recv_timeout(limit) {
-        Ok(Ok(endpoints)) => Ok(endpoints.collect()),
+        // With no endpoints reqwest would use its own resolver, which panics without a thread.
+        Ok(Ok(endpoints)) if endpoints.len() > 0 => Ok(endpoints.collect()),
         Ok(Err(error)) => Err(ClientError::Unreachable { url, cause: error.to_string() }),
-        Err(_) => Err(ClientError::Unreachable { url, cause: "its name did not resolve".into() }),
+        _ => Err(ClientError::Unreachable { url, cause: "its name did not resolve".into() }),
     }
+}
+
+/// As much of an error's text as arrives, up to a limit. The status is an answer without it.
+async fn start_of(mut response: Response) -> Vec<u8> {
+    let mut body = Vec::new();
+    while body.len() < ERROR_LIMIT
+        && let Ok(Some(chunk)) = response.chunk().await
+    {
+        body.extend_from_slice(&chunk);
+    }
+    body
 }
 
 fn secret_header(token: &str) -> Result<HeaderValue, ClientError> {
@@ -192,14 +217,14 @@ pub struct Request<'a> {
     name: String,
     body: Option<Vec<u8>>,
     timeout: Duration,
+    /// Multiplies the limits on a whole list.
+    scale: u16,
 }
 
-/// A decoded answer and the headers that say how to go on from it.
-pub struct Reply<T> {
-    pub value: T,
-    /// For the `index` of a blocking query.
-    pub index: u64,
-    next_page: Option<String>,
+/// An answer, and the token of its next page if it has one.
+struct Page<T> {
+    value: T,
+    next: Option<String>,
 }
 
 impl Request<'_> {
@@ -217,31 +242,50 @@ impl Request<'_> {
         Self { timeout: self.timeout.saturating_add(extra), ..self }
     }
 
-    pub async fn json<T: DeserializeOwned>(self) -> Result<T, ClientError> {
-        Ok(self.reply().await?.value)
+    /// For a list of the whole cluster, which may be larger and slower than any of one node.
+    pub(super) fn large(self) -> Self {
+        Self { scale: 4, ..self }
     }
 
-    pub async fn reply<T: DeserializeOwned>(self) -> Result<Reply<T>, ClientError> {
-        let (headers, body) = self.whole().await?;
-        let header = |name| headers.get(name)?.to_str().ok();
-        Ok(Reply {
-            value: serde_json::from_slice(&body).map_err(|error| self.foreign(error))?,
-            index: header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0),
-            next_page: header("x-nomad-nexttoken").filter(|t| !t.is_empty()).map(str::to_owned),
-        })
+    /// An answer that comes in one piece.
+    pub async fn json<T: DeserializeOwned>(self) -> Result<T, ClientError> {
+        match self.page(&mut Budget::new(self.scale)).await? {
+            Page { value, next: None } => Ok(value),
+            Page { .. } => Err(self.foreign("it sends only a part of its answer")),
+        }
+    }
+
+    /// The start of a list.
+    pub(super) async fn first_page<T: DeserializeOwned>(self) -> Result<Vec<T>, ClientError> {
+        Ok(self.page(&mut Budget::new(self.scale)).await?.value)
     }
 
     /// Every page of a list.
     pub async fn pages<T: DeserializeOwned>(self) -> Result<Vec<T>, ClientError> {
-        let mut items = Vec::new();
-        let mut request = self.clone();
-        for _ in 0..PAGE_LIMIT {
-            let page = request.reply::<Vec<T>>().await?;
-            items.extend(page.value);
-            let Some(next) = page.next_page else { return Ok(items) };
-            request = self.clone().query("next_token", &next);
-        }
-        Err(self.foreign(format!("its list has more than {PAGE_LIMIT} pages")))
+        let all = async {
+            let (mut items, mut budget) = (Vec::new(), Budget::new(self.scale));
+            let mut request = self.clone();
+            loop {
+                let page = request.page::<Vec<T>>(&mut budget).await?;
+                items.extend(page.value);
+                let Some(next) = page.next else { return Ok(items) };
+                request = self.clone().query("next_token", &next);
+            }
+        };
+        let limit = self.timeout.saturating_mul(TIMEOUTS_PER_LIST * u32::from(self.scale));
+        let late = |_| self.excessive(format!("its list has not ended after {limit:?}"));
+        tokio::time::timeout(limit, all).await.map_err(late)?
+    }
+
+    async fn page<T: DeserializeOwned>(&self, budget: &mut Budget) -> Result<Page<T>, ClientError> {
+        let (headers, body) = self.whole().await?;
+        // A token holds a job's id, which need not be ASCII.
+        let next = headers.get("x-nomad-nexttoken").filter(|token| !token.is_empty());
+        let next = next.map(|token| str::from_utf8(token.as_bytes())).transpose();
+        let next = next.map_err(|_| self.foreign("its next-page token is not text"))?;
+        budget.spend(&body, next).map_err(|cause| self.excessive(cause))?;
+        let value = serde_json::from_slice(&body).map_err(|error| self.foreign(error))?;
+        Ok(Page { value, next: next.map(str::to_owned) })
     }
 
     /// The body as it is; also for requests whose answer does not matter.
@@ -257,7 +301,7 @@ impl Request<'_> {
     async fn whole(&self) -> Result<(reqwest::header::HeaderMap, Vec<u8>), ClientError> {
         self.in_time(async {
             let response = self.send().await?;
-            Ok((response.headers().clone(), self.read(response, REPLY_LIMIT).await?))
+            Ok((response.headers().clone(), self.read(response).await?))
         })
         .await
     }
@@ -281,7 +325,7 @@ impl Request<'_> {
             match waits.next().filter(|_| status == StatusCode::TOO_MANY_REQUESTS) {
                 Some(wait) => tokio::time::sleep(wait).await,
                 None => {
-                    let body = self.read(response, ERROR_LIMIT).await.unwrap_or_default();
+                    let body = start_of(response).await;
                     return Err(ClientError::from_status(
                         self.name.clone(),
                         status.as_u16(),
@@ -313,19 +357,19 @@ impl Request<'_> {
         Ok(request)
     }
 
-    async fn read(&self, mut response: Response, limit: usize) -> Result<Vec<u8>, ClientError> {
-        let too_large = || self.foreign(format!("its reply is over {} MiB", limit >> 20));
-        if response.content_length().is_some_and(|length| length > limit as u64) {
-            return Err(too_large());
+    async fn read(&self, mut response: Response) -> Result<Vec<u8>, ClientError> {
+        if response.content_length().is_some_and(|length| length > limits::BYTES as u64) {
+            return Err(self.excessive(limits::over(limits::BYTES)));
         }
-        let mut body = Vec::new();
+        let mut body = Body::new(&self.client.in_flight);
         while let Some(chunk) = response.chunk().await.map_err(|error| self.broken(&error))? {
-            if body.len() + chunk.len() > limit {
-                return Err(too_large());
-            }
-            body.extend_from_slice(&chunk);
+            body.push(&chunk).map_err(|cause| self.excessive(cause))?;
         }
-        Ok(body)
+        Ok(body.finish())
+    }
+
+    fn excessive(&self, cause: String) -> ClientError {
+        ClientError::Excessive { url: self.name.clone(), cause }
     }
 
     fn broken(&self, error: &reqwest::Error) -> ClientError {

@@ -155,6 +155,10 @@ pub(super) async fn ask_engines(
             Err(error @ ClientError::TimedOut { waited, .. }) if waited < FAIR_WAIT => {
                 EngineAnswer::Unknown(format!("{error}; allow it more time"))
             }
+            // These limits are opsctl's own, so they do not show that the engine is down.
+            Err(error @ (ClientError::Excessive { .. } | ClientError::NoDescriptor { .. })) => {
+                EngineAnswer::Unknown(error.to_string())
+            }
             Err(ClientError::Foreign { url, cause }) => {
                 EngineAnswer::Failed(format!("{url} did not answer like an engine: {cause}"))
             }
