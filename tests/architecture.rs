@@ -104,3 +104,27 @@ fn only_the_os_folder_knows_which_system_it_is_on() {
         assert_eq!(matches(&folder.path, telltale), []);
     }
 }
+
+/// The console escapes all that it prints. The others here print logs, help and their own protocol.
+#[test]
+fn a_command_prints_only_through_the_console() {
+    let exempt = ["console.rs", "spinner.rs", "alloc/logs.rs", "unparsed.rs", "agent.rs"];
+    let exempt = [&exempt[..], &["demo/sandbox.rs", "demo/task.rs"]].concat();
+    let printing = r"\b(std(?:out|err)\(\)(?:\.is_terminal)?|e?print(?:ln)?!|indicatif)";
+    let mut found = matches("commands", printing);
+    found.retain(|(path, call)| {
+        !call.ends_with("is_terminal") && !exempt.iter().any(|it| path.ends_with(it))
+    });
+    assert_eq!(found, []);
+}
+
+/// `os::blocking` and `thread::Builder` do the same without a panic.
+#[test]
+fn no_command_uses_what_panics_when_there_can_be_no_thread() {
+    let panics = r"\b(thread::spawn|spawn_blocking|enable_steady_tick|tokio::fs|lookup_host)\b";
+    for Folder { path, .. } in folders() {
+        if !["src/agent", "src/supervise"].contains(&&*path) {
+            assert_eq!(matches(&path, panics), []);
+        }
+    }
+}

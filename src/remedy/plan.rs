@@ -14,7 +14,7 @@ use crate::client::ClientError;
 use crate::diagnose::{AgentSummary, Report};
 use crate::fleet::Fleet;
 use crate::model::{
-    Finding, FindingId, Identity, Node, Pid, Problem, Process, RunId, Signal, Unchecked,
+    Finding, FindingId, Identity, Locality, Node, Pid, Problem, Process, RunId, Signal, Unchecked,
 };
 
 /// Public format: `plan` in JSON documents and in the audit log.
@@ -152,7 +152,11 @@ impl Refusal {
     pub(super) fn blind(report: &Report) -> Self {
         let gap = report.unchecked.iter().find(|entry| entry.in_scope);
         let why = gap.map(|gap| format!(": {}", gap.reason)).unwrap_or_default();
-        let hint = match report.agent.local {
+        // Without the process table, opsctl cannot tell that it is on the node already.
+        let observation = report.observation();
+        let is_unread =
+            observation.processes.is_empty() && observation.locality != Locality::Remote;
+        let hint = match report.agent.local || is_unread {
             true => "`opsctl doctor` lists all that could not be checked",
             false => "run it on the node itself, as root",
         };

@@ -36,8 +36,10 @@ pub(in crate::remedy) async fn apply(
         let analysis = Analysis::new(surveyor.observe_with(engine).await);
         let needs_no_agent = victim.executor.is_some() || victim.network_of.is_some();
         if !analysis.observation.is_local() && !needs_no_agent {
-            let hint = "run it again once the agent is back";
-            return Err(Abort::new(Ending::Unverified, "the agent has gone away", hint));
+            // The fault may be on this side, as when opsctl has run out of descriptors.
+            let message = format!("the agent cannot be seen any more{}", why_unseen(&analysis));
+            let hint = "run it again once `opsctl doctor` sees the agent";
+            return Err(Abort::new(Ending::Unverified, message, hint));
         }
         if let Some(why) = why_not_now(victim, &analysis)? {
             outcome.notes.push(format!("left {}: {why}", victim.name));
@@ -61,13 +63,22 @@ pub(in crate::remedy) async fn apply(
     Err(Abort::new(Ending::Survived, format!("pid {pids} survived"), hint))
 }
 
+/// A colon and the first thing that failed in the observation, or nothing.
+fn why_unseen(analysis: &Analysis) -> String {
+    let observation = &analysis.observation;
+    let gap = observation.unchecked.iter().find(|it| it.in_scope).map(|it| &it.reason);
+    let why = observation.error.as_ref().map(|it| &it.message).or(gap);
+    why.map(|why| format!(": {why}")).unwrap_or_default()
+}
+
 /// Checks the victim again, because the plan may have waited long for its confirmation.
 pub(super) fn why_not_now(
     victim: &Victim,
     analysis: &Analysis,
 ) -> Result<Option<&'static str>, Abort> {
     if analysis.observation.processes.is_empty() {
-        let message = "this host's processes cannot be read any more";
+        let message =
+            format!("this host's processes cannot be read any more{}", why_unseen(analysis));
         return Err(Abort::new(Ending::Unverified, message, "`opsctl doctor` says why"));
     }
     if let Some(Removal { container, .. }) = &victim.container {
