@@ -3,9 +3,10 @@
 use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use opsctl::agent::{self, Config, ExitReason, StartError, Tcp};
+use opsctl::agent::{self, Config, ExitReason, LogWriter, StartError, Tcp};
 use opsctl::model::duration;
 use opsctl::os::{self, Service};
 
@@ -83,8 +84,8 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
 }
 
 fn serve(args: Args, context: &Context) -> CommandResult {
-    // A log that nobody reads any more must not end the agent.
-    let log = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
+    let writer = Arc::new(LogWriter::new(io::stderr(), context.console.json));
+    let log = tracing_subscriber::fmt().with_writer(writer.clone()).with_target(false);
     match (context.console.json, log.log_internal_errors(false)) {
         (true, log) => log.json().flatten_event(true).init(),
         (false, log) => log.init(),
@@ -103,7 +104,9 @@ fn serve(args: Args, context: &Context) -> CommandResult {
             tls: args.tls_cert.zip(args.tls_key),
         }),
     };
-    Ok(match block_on(async { agent::run(config).await.map_err(failure) })? {
+    let reason = block_on(async { agent::run(config).await.map_err(failure) });
+    writer.finish();
+    Ok(match reason? {
         ExitReason::Clean => Exit::Ok,
         ExitReason::DrainUnfinished => Exit::Survived,
     })

@@ -120,11 +120,9 @@ fn a_command_prints_only_through_the_console() {
 
 /// `os::blocking` and `thread::Builder` do the same without a panic.
 #[test]
-fn no_command_uses_what_panics_when_there_can_be_no_thread() {
+fn nothing_uses_what_panics_when_there_can_be_no_thread() {
     let panics = r"\b(thread::spawn|spawn_blocking|enable_steady_tick|tokio::fs|lookup_host)\b";
     for Folder { path, .. } in folders() {
-        if !["src/agent", "src/supervise"].contains(&&*path) {
-            assert_eq!(matches(&path, panics), []);
-        }
+        assert_eq!(matches(&path, panics), []);
     }
 }

@@ -8,27 +8,14 @@ use std::sync::Arc;
 
 use super::Setup;
 use super::facts::REGION;
-
 use super::recover::Origin;
 use super::state::{RunKey, State};
-use crate::executor::{Logs, Spec, TemplateFile, crash_point};
+use crate::executor::{Logs, RUN_ID_VARIABLE, Spec, TemplateFile, crash_point};
+use crate::model::environment::{Expanded, Surroundings, expand, variable_name};
 use crate::model::job::{Group, JobKind, Task, Vars};
+use crate::model::{Signal, StopPolicy};
 use crate::os::{self, Access, Account, Containment, Launch};
 use crate::supervise::RunSetup;
-
-/// A task's variables. Where names ignore case, each keeps the spelling that was set last.
-#[derive(Default)]
-struct Environment(BTreeMap<String, (String, String)>);
-
-impl Environment {
-    fn set(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
-        self.0.extend(variables.into_iter().map(|it| (os::variable_key(&it.0), it)));
-    }
-
-    fn get(&self, name: &str) -> Option<String> {
-        self.0.get(&os::variable_key(name)).map(|(_, value)| value.clone())
-    }
-}
 
 /// What the supervisor needs to know of a run. `None`: the state has no such run.
 pub(crate) fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option<RunSetup> {
@@ -36,11 +23,15 @@ pub(crate) fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option
     let (node, boot) = (state.node.id.clone(), state.node.boot);
     let (revision, containment) =
         (state.revision(allocation.revision).clone(), run.containment.clone());
+    let task = state.group_of(allocation)?.task(&key.task)?;
     let allocation = allocation.clone();
     Some(RunSetup {
         folder: setup.layout.run(&key),
         containment: containment.clone(),
-        kill_timeout: state.group_of(&allocation)?.task(&key.task)?.kill_timeout,
+        stop: StopPolicy {
+            signal: task.kill_signal.parse().unwrap_or(Signal::Int),
+            timeout: task.kill_timeout,
+        },
         main: run.main,
         executor: run.executor,
         prepare: Box::new(move || {
@@ -70,35 +61,22 @@ fn spec(
         |name: &String| Account::find(name).map_err(|e| format!("cannot run as {name}: {e}"));
     let account = task.user.as_ref().map(find).transpose()?;
 
-    let mut env = Environment::default();
-    env.set(os::inherited_variables());
+    let mut inherited = os::inherited_variables();
     if let Some(Account { name, home, .. }) = &account {
         let own = [("HOME", home), ("LOGNAME", name), ("USER", name)];
-        env.set(own.map(|(variable, value)| (variable.to_owned(), value.clone())));
+        inherited.extend(own.map(|(variable, value)| (variable.to_owned(), value.clone())));
     }
-    let expand = |text: &str, env: &Environment| {
-        let node = |name: &str| setup.facts.variable(&origin.node, name);
-        interpolate(text, |name| env.get(name).or_else(|| node(name)))
+    let surroundings = Surroundings {
+        inherited,
+        identifying: identifying_variables(setup, origin, key, group, task),
+        node: &|name| setup.facts.variable(&origin.node, name),
+        key: os::variable_key,
     };
-    let identifying = identifying_variables(setup, origin, key, group, task);
-    env.set(identifying.clone());
-    let mut for_meta = Environment::default();
-    for_meta.set(identifying.clone());
-    for (name, value) in origin.revision.job.meta_of(group, task) {
-        let (name, value) = (variable_name(&name), expand(&value, &for_meta));
-        env.set([name.to_uppercase(), name].map(|it| (format!("NOMAD_META_{it}"), value.clone())));
-    }
-    let templated = task.templates.iter().filter(|template| template.env);
-    env.set(templated.flat_map(|template| assignments(&template.data)));
-    let own: Vars =
-        task.env.iter().map(|(name, value)| (name.clone(), expand(value, &env))).collect();
-    env.set(own);
-    // Diagnosis reads these, so the job may not override them.
-    env.set(identifying);
+    let Expanded { env, command, args, work_dir, destinations, .. } =
+        expand(&origin.revision.job, group, task, &surroundings).map_err(|it| it.to_string())?;
 
     let mut templates = Vec::new();
-    for template in &task.templates {
-        let destination = expand(&template.destination, &env);
+    for (template, destination) in task.templates.iter().zip(destinations) {
         let path = match Path::new(&destination).strip_prefix(&alloc_folder) {
             Ok(inside) => inside.to_owned(),
             Err(_) => Path::new(&task.name).join(destination.trim_start_matches('/')),
@@ -106,7 +84,6 @@ fn spec(
         templates.push(TemplateFile { path, contents: template.data.clone(), mode: template.mode });
     }
     // As in Nomad, the task's own files come before the PATH.
-    let command = expand(&task.command, &env);
     let exists = |path: &PathBuf| {
         path.is_file() || templates.iter().any(|it| alloc_folder.join(&it.path) == *path)
     };
@@ -115,9 +92,9 @@ fn spec(
     let mut candidates = folders.iter().flat_map(|it| names.iter().map(move |name| it.join(name)));
     let launch = Launch {
         program: candidates.find(exists).unwrap_or_else(|| command.into()),
-        args: task.args.iter().map(|argument| expand(argument, &env)).collect(),
-        directory: task.work_dir.as_ref().map_or(task_folder, |path| expand(path, &env).into()),
-        env: env.0.into_values().collect(),
+        args,
+        directory: work_dir.map_or(task_folder, PathBuf::from),
+        env,
         account,
         open_files: setup.open_files,
     };
@@ -186,38 +163,8 @@ fn identifying_variables(
                 .insert(format!("{prefix}_ADDR_{label}"), SocketAddr::new(ip, port).to_string());
         }
     }
-    variables.insert("OPSCTL_RUN_ID".to_owned(), key.id.to_string());
+    variables.insert(RUN_ID_VARIABLE.to_owned(), key.id.to_string());
     variables
-}
-
-fn variable_name(text: &str) -> String {
-    text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
-}
-
-/// Replaces each `${name}` that has a value. The others may be meant for a shell, and stay.
-fn interpolate(mut text: &str, value_of: impl Fn(&str) -> Option<String>) -> String {
-    let mut result = String::new();
-    while let Some((before, after)) = text.split_once("${") {
-        result.push_str(before);
-        let end = after.find(['}', '$']).filter(|&end| after[end..].starts_with('}'));
-        match end.and_then(|end| Some((value_of(&after[..end])?, &after[end + 1..]))) {
-            Some((value, rest)) => (result, text) = (result + &value, rest),
-            None => (result, text) = (result + "${", after),
-        }
-    }
-    result + text
-}
-
-/// The `KEY=value` lines of a template.
-fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
-    text.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
-        let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
-        let value = value.trim();
-        let double = || serde_json::Deserializer::from_str(value).into_iter().next()?.ok();
-        let single = || Some(value.strip_prefix('\'')?.split_once('\'')?.0.to_owned());
-        let bare = || value.split(" #").next().unwrap_or(value).trim_end().to_owned();
-        Some((name.trim().to_owned(), double().or_else(single).unwrap_or_else(bare)))
-    })
 }
 
 /// Creates the folders of the task and of the run.
@@ -241,26 +188,4 @@ fn prepare(setup: &Setup, origin: &Origin, key: &RunKey, spec: &Spec) -> io::Res
     setup.layout.run(key).write(&setup.layout.origin(key), origin)?;
     crash_point("agent-preparing");
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_known_names_are_interpolated_and_only_once() {
-        let value_of = |name: &str| (name == "A").then(|| "${A}é".to_owned());
-        assert_eq!(
-            interpolate("$A ${A} ${B} ${B:-${A}} ${", value_of),
-            "$A ${A}é ${B} ${B:-${A}é} ${"
-        );
-    }
-
-    #[test]
-    fn a_template_sets_variables_as_a_shell_would() {
-        let text = "# A=0\nA=1 # one\r\nexport B = \"x\\ny\"\nC='$ #'\nnonsense\nD=\n";
-        let found: Vec<_> =
-            assignments(text).map(|(name, value)| format!("{name}:{value}")).collect();
-        assert_eq!(found, ["A:1", "B:x\ny", "C:$ #", "D:"]);
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::state::RunKey;
@@ -60,7 +60,7 @@ impl Layout {
         }
         let layout = Self { root };
         let lock =
-            os::create_file(&layout.root.join("agent.lock"), File::options().write(true), None);
+            os::create_file(&layout.lock(), os::undeletable(File::options().write(true)), None);
         let lock = lock.map_err(failed())?;
         // An agent that has just been killed takes a moment to release the lock.
         for _ in 0..100 {
@@ -73,12 +73,17 @@ impl Layout {
     }
 
     pub(crate) fn create_folders(&self) -> io::Result<()> {
+        os::create_folder(&self.root, Access::Traversable, None)?;
         os::create_folder(&self.runs(), Access::Private, None)?;
         os::create_folder(&self.allocs(), Access::Traversable, None)
     }
 
     pub(super) fn root(&self) -> &Path {
         &self.root
+    }
+
+    pub(super) fn lock(&self) -> PathBuf {
+        self.root.join("agent.lock")
     }
 
     pub(super) fn socket(&self) -> PathBuf {
@@ -114,6 +119,16 @@ impl Layout {
         RunFolder(self.runs_of(&key.alloc).join(&key.task).join(key.id.as_str()))
     }
 
+    /// The run whose folder has this path.
+    pub(super) fn run_at(&self, folder: &Path) -> Option<RunKey> {
+        let steps = folder.strip_prefix(self.runs()).ok()?.components().map(|step| match step {
+            Component::Normal(name) => name.to_str(),
+            _ => None,
+        });
+        let [alloc, task, id] = steps.collect::<Option<Vec<_>>>()?[..] else { return None };
+        Some(RunKey { alloc: alloc.into(), task: task.to_owned(), id: id.into() })
+    }
+
     /// What the state said of a run when it began; see `recover`.
     pub(super) fn origin(&self, key: &RunKey) -> PathBuf {
         self.run(key).0.join("origin.json")
@@ -136,12 +151,12 @@ impl Layout {
         // The origin goes first, because a folder with an origin and no record looks like a live
         // run.
         let _ = fs::remove_file(self.origin(key));
-        let _ = fs::remove_dir_all(self.run(key).path());
+        let _ = os::remove_tree(self.run(key).path());
     }
 
     pub(crate) fn remove_allocation(&self, id: &AllocId) -> io::Result<()> {
-        let _ = fs::remove_dir_all(self.runs_of(id));
-        os::unless_missing(fs::remove_dir_all(self.alloc(id))).map(drop)
+        let _ = os::remove_tree(&self.runs_of(id));
+        os::remove_tree(&self.alloc(id))
     }
 }
 

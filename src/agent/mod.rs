@@ -9,6 +9,7 @@ mod facts;
 mod handle;
 mod launch;
 mod layout;
+mod log_writer;
 mod reconcile;
 mod recover;
 mod state;
@@ -24,6 +25,7 @@ use tracing::{info, warn};
 
 pub use self::api::Tcp;
 pub use self::layout::StartError;
+pub use self::log_writer::LogWriter;
 
 use self::api::TcpServer;
 use self::control_loop::ControlLoop;
@@ -89,7 +91,7 @@ pub async fn run(config: Config) -> Result<ExitReason, StartError> {
         info!(address = tcp.url, token_file = ?tcp.token_file, "the agent also listens on TCP");
         servers.spawn(tcp.serve(router.clone()));
     }
-    servers.spawn(async { drop(axum::serve(endpoint, router).await) });
+    servers.spawn(api::serve_socket(endpoint, router));
     info!(
         version = VERSION,
         address = format!("unix://{}", socket.display()),

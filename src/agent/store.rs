@@ -30,6 +30,18 @@ const HEADER_BYTES: usize = 64;
 /// The journal is compacted when it reaches twice its last compacted size, plus this much.
 const SLACK_BYTES: u64 = 1 << 20;
 
+/// Disk space is set aside behind the journal: this much, and more for each unfinished task.
+const RESERVE_BYTES: u64 = 256 << 10;
+/// Enough to save a task, with all its events, four times.
+const RESERVE_BYTES_PER_TASK: u64 = 12 << 10;
+
+/// Whether a save may use up the space that is set aside for stopping tasks on a full disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reserve {
+    Keep,
+    Use,
+}
+
 /// Stored format: the first line of `state.jsonl`.
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -130,13 +142,22 @@ pub(super) struct Store {
     file: Option<File>,
     length: u64,
     rewrite_at: u64,
+    /// The file has disk space up to here.
+    reserved: u64,
     saved: Arc<State>,
 }
 
 impl Store {
     /// A store that replaces whatever is at `path` when it first saves.
     pub(super) fn new(path: &Path) -> Self {
-        Self { path: path.to_owned(), file: None, length: 0, rewrite_at: 0, saved: Arc::default() }
+        Self {
+            path: path.to_owned(),
+            file: None,
+            length: 0,
+            rewrite_at: 0,
+            reserved: 0,
+            saved: Arc::default(),
+        }
     }
 
     pub(super) fn load(path: &Path) -> Result<(Self, State), LoadError> {
@@ -177,46 +198,75 @@ impl Store {
         // The previous agent may have died before it synced its last change. Sync before acting on
         // it.
         let file = File::options().write(true).open(path).map_err(LoadError::Io)?;
-        file.set_len(length).and_then(|()| file.sync_data()).map_err(LoadError::Io)?;
+        // Cutting the file also frees its reserve, so that is done only if needed.
+        let cut = if length < bytes.len() as u64 { file.set_len(length) } else { Ok(()) };
+        let reserved = cut.and_then(|()| file.sync_data()).and_then(|()| os::reserved(&file));
+        let reserved = reserved.map_err(LoadError::Io)?.max(length);
         // A file of an older format is never appended to: the next save replaces it.
         let (file, saved) = (migrations.is_empty().then_some(file), Arc::new(state.clone()));
-        Ok((Self { path: path.to_owned(), file, length, rewrite_at, saved }, state))
+        Ok((Self { path: path.to_owned(), file, length, rewrite_at, reserved, saved }, state))
     }
 
+    /// Whether there is nothing to do: the file is whole, holds this state and has its reserve.
     pub(super) fn has_saved(&self, state: &State) -> bool {
-        self.file.is_some() && self.saved.index == state.index
+        self.saved.index == state.index
+            && self.reserved >= self.length + reserve_for(state)
+            && self.is_intact()
+    }
+
+    fn is_intact(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| {
+            os::is_at(file, &self.path) && file.metadata().is_ok_and(|it| it.len() == self.length)
+        })
     }
 
     /// When this returns `Ok`, the state survives a power cut.
-    pub(super) fn save(&mut self, state: Arc<State>) -> io::Result<()> {
+    pub(super) fn save(&mut self, state: Arc<State>, reserve: Reserve) -> io::Result<()> {
         crash_point("agent-saving");
-        if !self.path.exists() {
+        if !self.is_intact() {
             self.file = None;
         }
+        let extra = if reserve == Reserve::Keep { reserve_for(&state) } else { 0 };
+        if self.file.is_none() {
+            self.rewrite(&state, extra)?;
         // If the disk has no room to compact the journal, it may still have room for one more line.
-        if self.length < self.rewrite_at || self.rewrite(&state).is_err() {
-            match &mut self.file {
-                None => self.rewrite(&state)?,
-                Some(file) => {
-                    let line = Change::between(&self.saved, &state).line()?;
-                    append(file, self.length, &line)
-                        .inspect_err(|_| _ = file.set_len(self.length))?;
-                    self.length += line.len() as u64;
-                }
-            }
+        } else if self.length < self.rewrite_at
+            || self.rewrite(&state, reserve_for(&state)).is_err()
+        {
+            self.append(&state, extra)?;
         }
         self.saved = state;
         crash_point("agent-saved");
         Ok(())
     }
 
-    fn rewrite(&mut self, state: &State) -> io::Result<()> {
+    fn append(&mut self, state: &State, extra: u64) -> io::Result<()> {
+        let file = self.file.as_mut().ok_or(io::ErrorKind::NotFound)?;
+        let is_new = self.saved.index != state.index;
+        let line = if is_new { Change::between(&self.saved, state).line()? } else { Vec::new() };
+        let end = self.length + line.len() as u64;
+        if extra > 0 && self.reserved < end + extra {
+            os::reserve(file, self.reserved..end + extra)?;
+            self.reserved = end + extra;
+        }
+        if is_new && let Err(error) = append(file, self.length, &line) {
+            let _ = file.set_len(self.length);
+            self.reserved = self.length;
+            return Err(error);
+        }
+        self.length = end;
+        Ok(())
+    }
+
+    fn rewrite(&mut self, state: &State, extra: u64) -> io::Result<()> {
         let line = Change::between(&State::default(), state).line()?;
         let length = (HEADER_BYTES + line.len()) as u64;
         let draft = self.path.with_extension("new");
         let mut file = os::create_file(&draft, File::options().write(true).truncate(true), None)?;
+        let bytes = [header(length)?, line].concat();
         let written =
-            file.write_all(&[header(length)?, line].concat()).and_then(|()| file.sync_all());
+            file.write_all(&bytes).and_then(|()| os::reserve(&file, length..length + extra));
+        let written = written.and_then(|()| file.sync_all());
         written.inspect_err(|_| _ = fs::remove_file(&draft))?;
         crash_point("agent-rewriting");
         // Neither file may be appended to until the rename has been synced.
@@ -230,8 +280,14 @@ impl Store {
         })?;
         self.path.parent().map_or(Ok(()), os::sync_folder)?;
         (self.file, self.length, self.rewrite_at) = (Some(file), length, 2 * length + SLACK_BYTES);
+        self.reserved = length + extra;
         Ok(())
     }
+}
+
+fn reserve_for(state: &State) -> u64 {
+    let unfinished = state.allocations.values().filter(|allocation| !allocation.is_gone());
+    RESERVE_BYTES + unfinished.map(|it| it.tasks.len() as u64).sum::<u64>() * RESERVE_BYTES_PER_TASK
 }
 
 fn append(file: &mut File, at: u64, line: &[u8]) -> io::Result<()> {
@@ -255,7 +311,7 @@ mod tests {
         let path = folder.path().join("state");
         let mut store = Store::new(&path);
         for index in 1..=3 {
-            store.save(State { index, ..State::default() }.into()).unwrap();
+            store.save(State { index, ..State::default() }.into(), Reserve::Keep).unwrap();
         }
         let bytes = fs::read(&path).unwrap();
         (folder, path, bytes)
@@ -267,7 +323,7 @@ mod tests {
         fs::write(&path, [&bytes[..], b"[\"0123\0\0\0\n\0"].concat()).unwrap();
         let (mut store, state) = Store::load(&path).unwrap();
         assert_eq!(state.index, 3);
-        store.save(State { index: 4, ..state }.into()).unwrap();
+        store.save(State { index: 4, ..state }.into(), Reserve::Keep).unwrap();
         assert_eq!(Store::load(&path).unwrap().1.index, 4);
     }
 
@@ -299,7 +355,7 @@ mod tests {
         let (mut store, state) = Store::load_with(&path, &[double, add_one]).unwrap();
         assert_eq!((state.index, fs::read(&path).unwrap()), (7, bytes));
         assert!(!store.has_saved(&state));
-        store.save(state.into()).unwrap();
+        store.save(state.into(), Reserve::Keep).unwrap();
         let text = fs::read_to_string(&path).unwrap();
         assert_eq!(text.lines().count(), 2);
 
@@ -313,11 +369,11 @@ mod tests {
         let (mut store, mut state) = Store::load(&path).unwrap();
         for index in 4..40 {
             (state.index, state.node.id) = (index, format!("{index:>50000}").as_str().into());
-            store.save(state.clone().into()).unwrap();
+            store.save(state.clone().into(), Reserve::Keep).unwrap();
         }
         assert!(fs::metadata(&path).unwrap().len() < SLACK_BYTES);
         fs::remove_file(&path).unwrap();
-        store.save(state.clone().into()).unwrap();
+        store.save(state.clone().into(), Reserve::Keep).unwrap();
         assert_eq!(Store::load(&path).unwrap().1, state);
     }
 }

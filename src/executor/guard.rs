@@ -99,7 +99,7 @@ impl Guard {
         }
         let own = os::own_identity()?;
         Terminator::new(termination, [own]).finish(self.stop.timeout, || {
-            let members = containment.members(Some(&own))?;
+            let members = containment.members(&[own])?;
             let reaped = os::reap_children(Some(&main));
             exit = reaped.exit.or(exit);
             match members.is_empty() && reaped.has_children {
@@ -142,7 +142,7 @@ impl Guard {
             if under_holder.iter().any(|it| it.pid == Pid(std::process::id())) {
                 return Ok(None);
             }
-            if !containment.members(None)?.is_empty() && !std::mem::replace(&mut has_said, true) {
+            if !containment.members(&[])?.is_empty() && !std::mem::replace(&mut has_said, true) {
                 say("waiting for the end of the task's earlier run");
             }
 
@@ -159,7 +159,7 @@ impl Guard {
             let is_overdue = start.elapsed().saturating_sub(Duration::from_secs(1)) > allowed;
             if is_ours || (is_overdue && (is_executor_dead || is_executor_frozen)) {
                 Terminator::new(Termination::new(self.stop, None), None)
-                    .finish(self.stop.timeout, || containment.members(None))?;
+                    .finish(self.stop.timeout, || containment.members(&[]))?;
             }
             if is_ours {
                 let executor = parent.0.as_ref().map(|it| it.identity().to_string());

@@ -3,15 +3,13 @@
 use std::io;
 use std::time::Duration;
 
-use super::logs::{self, Stream};
+use super::logs::{self, LogCopier};
 use super::terminator::Terminator;
-use super::{Entry, MainExit, Record, RecordFile, RunFolder, Spec, crash_point};
+use super::{Entry, MainExit, Members, Record, RecordFile, RunFolder, Spec, crash_point};
 use crate::model::termination::Termination;
 use crate::model::{ContainmentKind, Identity, StopPolicy};
 use crate::os::{self, Exit, Pinned, Waker};
 
-/// While output flows it is copied this often, rather than at every write.
-const COPY_EVERY: Duration = Duration::from_millis(50);
 /// How often to check whether the last, exiting processes are gone.
 const EXITING_EVERY: Duration = Duration::from_millis(10);
 /// How often to retry after a failure, and to poll on kernels that cannot announce output.
@@ -20,7 +18,7 @@ const RETRY_EVERY: Duration = Duration::from_millis(500);
 /// Does whatever is left to do for the run in `folder`, unless another executor is doing it.
 pub fn run(folder: &RunFolder) -> io::Result<()> {
     let me = os::become_executor()?;
-    let waker = Waker::new(folder.path())?;
+    let waker = Waker::new()?;
     let spec = folder.read_spec()?;
     let _hold = spec.containment.hold()?;
     let file = RecordFile::open(folder)?;
@@ -34,12 +32,23 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     if record.ended {
         return Ok(());
     }
-    let streams = logs::open(folder, &spec);
     let first = record.main.is_none();
+    let (containment, mut members) = (&spec.containment, None);
+    let holders = match record.main {
+        None => Vec::new(),
+        Some(main) => {
+            let members = members.insert(Members::of(folder, containment, [main], &record));
+            // This also remembers the descendants that the main process has now.
+            members.descendants().unwrap_or_else(|_| vec![main])
+        }
+    };
+    let mut logs = LogCopier::new(folder, &spec, holders);
     if first && record.main_exit.is_none() {
+        let lost = |_| io::Error::other("its record has lost the main process");
+        std::fs::remove_file(folder.permit()).map_err(lost)?;
         let failure = match record.stop {
             true => Some(MainExit::Cancelled),
-            false => start(folder, &spec, &file).err().map(MainExit::Unstartable),
+            false => start(folder, &spec, &file, &mut logs)?.err().map(MainExit::Unstartable),
         };
         crash_point("executor-spawned");
         record = file.read()?;
@@ -58,58 +67,82 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     }
     crash_point("executor-supervising");
     os::settle();
-    let root = if first { Some(me) } else { record.main };
-    Executor { spec, file, waker, streams, first, root, main, record }.supervise();
+    let folder = folder.clone();
+    Executor { me, folder, spec, file, waker, logs, adopted: members, main, record }.supervise();
     Ok(())
 }
 
-/// Copies the last output of a run that has no processes, as after a reboot.
-pub(crate) fn flush_logs(folder: &RunFolder) {
-    if let Ok(spec) = folder.read_spec() {
-        logs::open(folder, &spec).iter_mut().for_each(Stream::flush);
+/// The inner error is the task's failure. After the outer one the agent tries again: the host is
+/// short of something, and the command has not run.
+fn start(
+    folder: &RunFolder,
+    spec: &Spec,
+    file: &RecordFile,
+    logs: &mut LogCopier,
+) -> io::Result<Result<(), String>> {
+    let Err((action, error)) = try_start(folder, spec, file, logs) else { return Ok(Ok(())) };
+    let why = format!("cannot {action}: {error}");
+    match os::is_shortage(&error) && file.read()?.main.is_none() {
+        true => Err(io::Error::other(why)),
+        false => Ok(Err(why)),
     }
 }
 
-fn start(folder: &RunFolder, spec: &Spec, file: &RecordFile) -> Result<(), String> {
+fn try_start(
+    folder: &RunFolder,
+    spec: &Spec,
+    file: &RecordFile,
+    logs: &mut LogCopier,
+) -> Result<(), (String, io::Error)> {
     let launch = &spec.launch;
     for template in &spec.templates {
         let (contents, owner) = (template.contents.as_bytes(), launch.account.as_ref());
         os::write_beneath(&spec.alloc_folder, &template.path, contents, template.mode, owner)
-            .map_err(|error| format!("cannot write {}: {error}", template.path.display()))?;
+            .map_err(|error| (format!("write {}", template.path.display()), error))?;
     }
     if !launch.directory.is_dir() {
-        return Err(format!("cannot work in {}: no such folder", launch.directory.display()));
+        return Err((
+            format!("work in {}", launch.directory.display()),
+            io::Error::other("no such folder"),
+        ));
     }
-    let outputs = logs::outputs(folder, spec).map_err(|e| format!("cannot open the logs: {e}"))?;
+    let outputs =
+        logs::create_outputs(folder, spec).map_err(|e| ("open the logs".to_owned(), e))?;
+    // From now on this executor has the pipes open, so they keep the output of a task that exits.
+    logs.copy();
     let contained = spec.containment.prepare(spec.memory_limit);
-    contained.map_err(|error| format!("cannot contain the run: {error}"))?;
+    contained.map_err(|error| ("contain the run".to_owned(), error))?;
     crash_point("executor-prepared");
     let spawned = launch.spawn(&spec.containment, outputs, |main| file.append(&Entry::Main(main)));
-    spawned.map_err(|error| format!("cannot run {}: {error}", launch.program.display()))
+    spawned.map_err(|error| (format!("run {}", launch.program.display()), error))
 }
 
 struct Executor {
+    me: Identity,
+    folder: RunFolder,
     spec: Spec,
     file: RecordFile,
     waker: Waker,
-    streams: Vec<Stream>,
-    /// This executor started the run, so every process of it is a descendant.
-    first: bool,
-    /// The process whose descendants belong to the run.
-    root: Option<Identity>,
+    logs: LogCopier,
+    /// `None`: this executor started the run, so every process of it is a descendant.
+    adopted: Option<Members>,
     /// `None` once it has ended.
     main: Option<Pinned>,
     record: Record,
 }
 
 impl Executor {
+    fn is_first(&self) -> bool {
+        self.adopted.is_none()
+    }
+
     fn supervise(mut self) {
         let mut terminator = None;
         loop {
             self.take_orders();
             let is_childless = self.reap_children();
             let may_be_over = self.main.is_none() && is_childless;
-            if may_be_over && self.first && self.is_unpopulated() {
+            if may_be_over && self.is_first() && self.is_unpopulated() {
                 return self.finish();
             }
             let mut next_scan = None;
@@ -122,8 +155,7 @@ impl Executor {
                 // A process that is exiting is no longer a member, but still holds its ports.
                 next_scan.get_or_insert(EXITING_EVERY);
             }
-            let timeout = next_scan.into_iter().chain(self.copy_output()).min();
-            self.waker.wait(self.main.as_ref(), timeout);
+            self.copy_output_and_wait(next_scan);
         }
     }
 
@@ -141,7 +173,8 @@ impl Executor {
     fn reap_children(&mut self) -> bool {
         // Checked before reaping, so that a child's status comes from `wait`.
         let exited = self.main.as_ref().filter(|main| main.has_exited().unwrap_or(false));
-        let seen = exited.map(|main| if self.first { Exit::Unknown } else { os::exit_of(main) });
+        let seen =
+            exited.map(|main| if self.is_first() { Exit::Unknown } else { os::exit_of(main) });
         let reaped = os::reap_children(self.main.as_ref());
         if let Some(exit) = reaped.exit.or(seen) {
             self.note_exit(exit);
@@ -167,14 +200,16 @@ impl Executor {
             crash_point("executor-interrupting");
         }
         let stop = StopPolicy { signal: self.spec.kill_signal, timeout: self.spec.kill_timeout };
-        Terminator::new(Termination::new(stop, self.record.main.as_ref()), self.root)
+        let root = if self.is_first() { Some(self.me) } else { self.record.main };
+        Terminator::new(Termination::new(stop, self.record.main.as_ref()), root)
     }
 
-    fn members(&self) -> io::Result<Vec<Identity>> {
-        match self.first && self.spec.containment.kind() == ContainmentKind::Subreaper {
+    fn members(&mut self) -> io::Result<Vec<Identity>> {
+        match (&mut self.adopted, self.spec.containment.kind()) {
+            (Some(members), _) => members.scan(),
             // This spares a pass over all of `/proc`.
-            true => os::trees(self.root.as_slice()),
-            false => self.spec.containment.members(self.root.as_ref()),
+            (None, ContainmentKind::Subreaper) => os::trees(&[self.me]),
+            (None, _) => self.spec.containment.members(&[self.me]),
         }
     }
 
@@ -183,29 +218,26 @@ impl Executor {
     fn is_unpopulated(&self) -> bool {
         match self.spec.containment.is_populated() {
             Ok(is_populated) => !is_populated,
-            Err(_) => self.first && self.spec.containment.kind() == ContainmentKind::Cgroup,
+            Err(_) => self.is_first() && self.spec.containment.kind() == ContainmentKind::Cgroup,
         }
     }
 
-    /// Returns how soon to copy again, or `None` if the waker will announce new output.
-    fn copy_output(&mut self) -> Option<Duration> {
-        let mut copy = || self.streams.iter_mut().filter_map(Stream::copy).min();
-        let pause = |flow| match flow {
-            logs::Flow::Behind => Duration::ZERO,
-            logs::Flow::CaughtUp => COPY_EVERY,
-            logs::Flow::Failed => RETRY_EVERY,
-        };
-        if let Some(flow) = copy() {
-            return Some(pause(flow));
+    /// Returns when the run needs attention, at the latest after `timeout`.
+    fn copy_output_and_wait(&mut self, timeout: Option<Duration>) {
+        let mut pause = self.logs.copy().pause();
+        if let (None, Some(logs)) = (pause, &self.spec.logs) {
+            let spools = self.logs.has_spools().then(|| self.folder.path());
+            let is_watching = self.waker.watch(spools, &logs.folder);
+            // Copy once more, for what happened just before the watch began.
+            pause = self.logs.copy().pause().or((!is_watching).then_some(RETRY_EVERY));
         }
-        // Copy once more, for output that was written just before the watch began.
-        let watching = self.waker.watch_folder();
-        copy().map(pause).or((!watching).then_some(RETRY_EVERY))
+        let pipes: Vec<_> = self.logs.pipes().filter(|_| pause.is_none()).collect();
+        self.waker.wait(self.main.as_ref(), &pipes, timeout.into_iter().chain(pause).min());
     }
 
     fn finish(mut self) {
         crash_point("executor-emptied");
-        self.streams.iter_mut().for_each(Stream::flush);
+        self.logs.flush();
         self.spec.containment.remove();
         crash_point("executor-cleaned");
         // On a full disk only this process knows the exit status, so it stays until that is

@@ -9,7 +9,7 @@ mod crash;
 mod guard;
 mod lifecycle;
 mod logs;
-
+mod members;
 mod record;
 mod spec;
 pub mod stand_in;
@@ -17,8 +17,9 @@ pub mod terminator;
 
 pub(crate) use crash::{crash_point, crash_variables};
 pub use guard::{Guard, GuardError, GuardedTask};
-pub(crate) use lifecycle::flush_logs;
 pub use lifecycle::run;
+pub(crate) use logs::{LogCopier, create_outputs, open_pipes};
+pub(crate) use members::{Members, RUN_ID_VARIABLE};
 pub(crate) use record::{Entry, MainExit, Record, RecordFile, RunResult};
 pub use spec::RunFolder;
 pub(crate) use spec::{Logs, Spec, TemplateFile};

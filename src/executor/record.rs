@@ -69,6 +69,8 @@ pub(crate) struct Record {
     /// Every executor that the run has had, oldest first.
     pub executors: Vec<Identity>,
     pub supervisor: Option<Identity>,
+    /// The executor that started the command.
+    pub starter: Option<Identity>,
     pub main: Option<Identity>,
     pub stop: bool,
     pub signals: Vec<Signal>,
@@ -89,7 +91,9 @@ impl Record {
         for entry in lines.filter_map(|line| serde_json::from_slice(line).ok()) {
             match entry {
                 Entry::Executor(executor) => record.executors.push(executor),
-                Entry::Main(main) => record.main = Some(main),
+                Entry::Main(main) => {
+                    (record.starter, record.main) = (record.executors.last().copied(), Some(main));
+                }
                 Entry::Supervising(executor) => record.supervisor = Some(executor),
                 Entry::Stop => record.stop = true,
                 Entry::Signal(signal) => record.signals.push(signal),
@@ -137,8 +141,8 @@ impl RecordFile {
         Ok(Record::parse(&bytes))
     }
 
-    /// A command runs only after the lock's holder has written `Main`. So an executor that gets the
-    /// lock and finds no `Main` knows that the command has never run.
+    /// A command runs only after the lock's holder has written `Main`. So if an undamaged record has
+    /// no `Main` when an executor gets the lock, the command has never run.
     pub(super) fn lock(&self) -> io::Result<bool> {
         os::try_lock(&self.0)
     }

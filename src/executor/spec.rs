@@ -26,6 +26,12 @@ impl RunFolder {
         self.0.join("record")
     }
 
+    /// The agent leaves this empty file when it knows that the command has not run. The executor
+    /// that deletes it may start the command, so no damage to the record can cause a second start.
+    pub(crate) fn permit(&self) -> PathBuf {
+        self.0.join("permit")
+    }
+
     /// Writes a file of this folder so that a reader finds it whole or not at all. It is not synced.
     pub fn write(&self, path: &Path, value: &impl Serialize) -> io::Result<()> {
         fs::create_dir_all(&self.0)?;

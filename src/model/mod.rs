@@ -6,6 +6,7 @@ mod container;
 mod digest;
 pub mod duration;
 pub(crate) mod encoding;
+pub(crate) mod environment;
 mod finding;
 mod host;
 mod id;

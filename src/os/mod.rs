@@ -40,11 +40,12 @@ pub(crate) use self::system::pinned::can_send;
 pub(crate) use self::system::relay::executor_above;
 pub use self::system::relay::{Received, Relay, become_command, exit_like};
 pub(crate) use self::system::supervise::{
-    Account, Containment, Hold, Waker, become_executor, collect_executor, create_file,
-    create_folder, die, discard_range, exit_of, find_run_tags, is_open_to_all, is_own_folder,
-    notify_ready, notify_stopping, open_shared, program_names, raise_open_files, reap_children,
-    settle, spawn_executor, sync_folder, total_memory, trees, uptime, variable_key, wake,
-    write_beneath,
+    Account, Containment, Folder, Hold, Pipe, Waker, become_executor, collect_executor,
+    create_file, create_folder, create_output, die, discard_range, exit_of, find_run_tags, is_at,
+    is_open_to_all, is_own_folder, is_shortage, notify_ready, notify_stopping, open_files,
+    open_output, open_shared, program_names, raise_open_files, reap_children, remove_tree, reserve,
+    reserved, settle, spawn_executor, sync_folder, total_memory, trees, undeletable, uptime,
+    variable_key, wake, write_beneath,
 };
 pub use self::system::supervise::{
     ContainmentSource, Endpoint, Service, Shutdown, inherited_variables, run_time,
@@ -58,7 +59,7 @@ pub(crate) use self::system::{
     variable, writing_elsewhere,
 };
 pub use self::system::{file_id_for, is_locked, namespaces, run_if_helper, run_tap};
-pub(crate) use self::threads::{blocking, spawn_or_run};
+pub(crate) use self::threads::{blocking, blocking_io, spawn_or_run};
 
 // `cfg_select!` is not used, because rustfmt does not see the modules inside it.
 #[cfg(target_os = "linux")]

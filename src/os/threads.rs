@@ -3,7 +3,7 @@
 //! `thread::spawn` and tokio's `spawn_blocking` panic there.
 
 use std::sync::{Arc, Mutex};
-use std::thread;
+use std::{io, thread};
 
 /// Starts `work` on a thread that can be left behind. If there can be no thread, it does the work
 /// before it returns, so no time limit applies to it.
@@ -27,4 +27,11 @@ pub(crate) async fn blocking<T: Send + 'static>(
     let (sender, result) = tokio::sync::oneshot::channel();
     spawn_or_run(move || drop(sender.send(work())));
     result.await.ok()
+}
+
+/// As [`blocking`], with a panic as one more error.
+pub(crate) async fn blocking_io<T: Send + 'static>(
+    work: impl FnOnce() -> io::Result<T> + Send + 'static,
+) -> io::Result<T> {
+    blocking(work).await.unwrap_or_else(|| Err(io::Error::other("a thread has panicked")))
 }

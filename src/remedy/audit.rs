@@ -28,6 +28,8 @@ pub(super) struct Entry<'a> {
     file: Option<File>,
     id: String,
     is_routine: bool,
+    /// The last record failed for lack of space.
+    is_disk_full: bool,
 }
 
 impl AuditLog {
@@ -38,7 +40,7 @@ impl AuditLog {
     /// The entry of one action. Nothing is recorded until [`Entry::begin`] has succeeded.
     pub(super) fn entry(&self, plan: &Plan) -> Entry<'_> {
         let id = uuid::Uuid::new_v4().to_string();
-        Entry { log: self, file: None, id, is_routine: plan.is_routine() }
+        Entry { log: self, file: None, id, is_routine: plan.is_routine(), is_disk_full: false }
     }
 
     /// Whether this action has been taken on this finding id or PID before, and its result still
@@ -91,7 +93,7 @@ impl Entry<'_> {
         plan: &Plan,
         progress: OnProgress<'_>,
     ) -> Result<(), Problem> {
-        let file = os::open_own_log(&self.log.path).map_err(|error| self.log.unwritable(&error))?;
+        let file = os::open_own_log(&self.log.path).map_err(|error| self.failure(&error))?;
         self.file = Some(file);
         if !self.is_routine {
             self.lock(progress).await?;
@@ -167,6 +169,17 @@ impl Entry<'_> {
         let _ = file.seek(SeekFrom::End(-1)).and_then(|_| file.read(&mut last));
         let line = format!("{}{record}\n", if last == [b'\n'] { "" } else { "\n" });
         let written = file.write_all(line.as_bytes()).and_then(|()| file.sync_data());
-        written.map_err(|error| self.log.unwritable(&error))
+        written.map_err(|error| self.failure(&error))
+    }
+
+    fn failure(&mut self, error: &io::Error) -> Problem {
+        self.is_disk_full =
+            matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+        self.log.unwritable(error)
+    }
+
+    /// Whether the action goes ahead although [`Self::begin`] has failed.
+    pub(super) fn may_be_skipped(&self, plan: &Plan) -> bool {
+        self.is_routine || self.is_disk_full && plan.only_asks_to_stop()
     }
 }

@@ -128,7 +128,7 @@ impl Plan {
             return Ok(outcome);
         }
         match entry.begin(self, progress).await {
-            Err(problem) if self.is_routine() => {
+            Err(problem) if entry.may_be_skipped(self) => {
                 outcome.warnings.push(format!("this is not on record: {problem}"));
             }
             other => other?,

@@ -84,6 +84,15 @@ impl Plan {
         matches!(self.work, StopJob(_) | RunJob(_) | Signal(..) | FleetDoctor(_))
     }
 
+    /// Whether the agent is asked to stop work, and opsctl itself plans to signal nothing.
+    pub(super) fn only_asks_to_stop(&self) -> bool {
+        self.strays.is_empty()
+            && match &self.work {
+                Work::Drain(drain) => !drain.reaps(),
+                work => matches!(work, Work::StopAllocation(_)),
+            }
+    }
+
     /// Empty unless this is a plan of `reap`.
     pub(super) fn victims(&self) -> &[Victim] {
         if let Work::Reap(victims) = &self.work { victims } else { &[] }

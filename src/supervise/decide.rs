@@ -7,6 +7,7 @@ use crate::model::{Identity, Signal};
 
 /// Executors that keep dying sooner than this are replaced less and less often.
 const SHORT_LIFE: Duration = Duration::from_millis(50);
+const LONGEST_START: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// What is to be done about a run. Each order except `Signal` stands until the next.
@@ -70,9 +71,18 @@ pub(super) struct Decider {
 impl Decider {
     pub(super) fn take(&mut self, order: Order) {
         // A stop cannot be taken back.
-        if self.order != Some(Order::Stop) {
+        if !self.is_stopping() {
             self.order = Some(order);
         }
+    }
+
+    /// Whether the last executor was launched so recently that it may not be in the record yet.
+    pub(super) fn is_starting(&self, now: Duration) -> bool {
+        now.saturating_sub(self.last_launch) < LONGEST_START
+    }
+
+    pub(super) fn is_stopping(&self) -> bool {
+        self.order == Some(Order::Stop)
     }
 
     pub(crate) fn note_launch(&mut self, now: Duration) {
@@ -115,7 +125,9 @@ impl Decider {
     }
 
     fn news(&mut self, record: &Record, executor: Option<Identity>) -> Option<RunEvent> {
-        let supervising = record.supervisor.or(self.supervising).filter(|it| Some(*it) == executor);
+        // A damaged record may name no supervisor, or an earlier one.
+        let supervising =
+            executor.filter(|_| [record.supervisor, self.supervising].contains(&executor));
         // Until the first executor says that it supervises, the command may still fail to start.
         let is_settled = record.supervisor.is_some() || executor.is_none();
         let main = self.main.or(record.main.filter(|_| is_settled && record.has_started()))?;

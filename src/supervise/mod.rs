@@ -2,6 +2,9 @@
 //! nothing of jobs. `decide` holds the decisions, and `run` carries them out.
 
 mod decide;
+mod direct_stop;
+mod launch;
+mod output;
 mod run;
 #[cfg(test)]
 mod tests;

@@ -1,7 +1,8 @@
 //! The async task that supervises one run.
 //!
-//! It signals executors and nothing else. Even a run that was left without an executor gets one to
-//! end it, under the run's lock, so that an executor which starts late finds the run over.
+//! Even a run that was left without an executor gets one to end it, under the run's lock, so that
+//! an executor which starts late finds the run over. Only if that fails does this task signal the
+//! run's processes itself.
 
 use std::fs::File;
 use std::future::pending;
@@ -10,21 +11,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc};
-use tokio::task::spawn_blocking;
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep_until};
 use tracing::warn;
 
 use super::decide::{Action, Decider, Order, RunEvent};
+use super::direct_stop::DirectStop;
+use super::launch;
+use super::output::Output;
 use super::watchdog::Watchdog;
 use crate::executor::{
-    Entry, MainExit, Record, RecordFile, RunFolder, RunResult, Spec, crash_point, crash_variables,
+    Entry, MainExit, Members, Record, RecordFile, RunFolder, RunResult, Spec, crash_point,
 };
 use crate::model::termination::Termination;
-use crate::model::{Identity, Signal};
+use crate::model::{Identity, Signal, StopPolicy};
 use crate::os::{self, Containment, Hold, Pinned};
 
 /// Each launch takes a thread, which mostly waits for its executor.
 const LAUNCHES_AT_ONCE: usize = 4;
+/// The next executor is usually there within this time, and then the agent need not copy any output.
+const ADOPTION_TIME: Duration = Duration::from_millis(5);
 /// An executor that is this late in ending its run, and uses no CPU, counts as frozen.
 const STOP_OVERDUE: Duration = Duration::from_secs(30);
 
@@ -35,7 +40,7 @@ pub(crate) struct RunSetup {
     pub prepare: Box<dyn Fn() -> io::Result<Result<Spec, String>> + Send + Sync>,
     /// These two are as in the spec.
     pub containment: Containment,
-    pub kill_timeout: Duration,
+    pub stop: StopPolicy,
     /// What the last `Alive` event said, for a run that was started earlier.
     pub main: Option<Identity>,
     pub executor: Option<Identity>,
@@ -45,12 +50,17 @@ pub(crate) struct RunSetup {
 #[derive(Clone)]
 pub(crate) struct Supervisor {
     launches: Arc<Semaphore>,
+    held_pipes: Arc<Semaphore>,
     watchdog: Watchdog,
 }
 
 impl Supervisor {
     pub(crate) fn start() -> Self {
-        Self { launches: Arc::new(Semaphore::new(LAUNCHES_AT_ONCE)), watchdog: Watchdog::start() }
+        Self {
+            launches: Arc::new(Semaphore::new(LAUNCHES_AT_ONCE)),
+            held_pipes: Arc::new(Output::permits()),
+            watchdog: Watchdog::start(),
+        }
     }
 
     /// Supervises a run until it has ended or the sender is dropped, which leaves it running.
@@ -60,13 +70,15 @@ impl Supervisor {
         report: impl Fn(RunEvent) + Send + Sync + 'static,
     ) -> mpsc::UnboundedSender<Order> {
         let (sender, orders) = mpsc::unbounded_channel();
+        let setup = Arc::new(setup);
         let run = Run {
             decider: Decider {
                 main: setup.main,
                 supervising: setup.executor,
                 ..Decider::default()
             },
-            setup: Arc::new(setup),
+            output: Output::new(setup.clone(), self.held_pipes.clone()),
+            setup,
             supervisor: self.clone(),
             report: Box::new(report),
             hold: None,
@@ -74,6 +86,7 @@ impl Supervisor {
             errors: None,
             trouble: None,
             overdue: None,
+            direct_stop: None,
         };
         tokio::spawn(run.serve(orders));
         sender
@@ -95,6 +108,8 @@ struct Run {
     trouble: Option<String>,
     /// When a stop is overdue, and the executor's CPU time when that was set.
     overdue: Option<(Instant, Option<u64>)>,
+    output: Output,
+    direct_stop: Option<DirectStop>,
 }
 
 /// What to wait for, besides an order and the end of the executor.
@@ -113,7 +128,12 @@ impl Run {
                 self.take(order);
             }
             let (pause, member) = match self.step().await {
-                Ok(Wait::Over(result)) => return (self.report)(RunEvent::Ended(result)),
+                Ok(Wait::Over(result)) => {
+                    if self.output.has_backlog() {
+                        self.output.flush().await;
+                    }
+                    return (self.report)(RunEvent::Ended(result));
+                }
                 // Even a sleep of no length lasts until the next millisecond.
                 Ok(Wait::For(Some(Duration::ZERO))) => continue,
                 Ok(Wait::For(pause)) => (pause, None),
@@ -123,31 +143,43 @@ impl Run {
                     (Some(Duration::from_secs(1)), None)
                 }
             };
-            let executor = self.executor.as_ref();
-            let overdue = self.overdue.filter(|_| executor.is_some());
-            let identity = executor.map(Pinned::identity);
+            let identity = self.executor.as_ref().map(Pinned::identity);
             if watch.as_ref().map(|(watched, _)| *watched) != identity {
                 watch = identity.map(|it| (it, Box::pin(watchdog.freezes(it.pid))));
             }
-            tokio::select! {
-                order = orders.recv() => match order {
-                    Some(order) => self.take(order),
-                    None => return,
-                },
-                () = maybe(executor.or(member.as_ref()).map(os::exited)) => {}
-                () = maybe(pause.map(sleep)) => {}
-                () = maybe(watch.as_mut().map(|(_, freezes)| freezes)) => {
-                    watch = None;
-                    self.kill_frozen();
-                }
-                // A slow executor is spared: without cgroups, only the first sees every process.
-                () = maybe(overdue.map(|(at, _)| sleep_until(at))) => {
-                    match overdue.is_some_and(|(_, before)| self.cpu_ms() == before) {
-                        true => self.kill_frozen(),
-                        false => self.allow(STOP_OVERDUE),
+            let until = pause.map(|pause| Instant::now() + pause);
+            let is_unattended = identity.is_none() && self.decider.main.is_some();
+            let copy_from = Instant::now() + ADOPTION_TIME;
+            loop {
+                let executor = self.executor.as_ref();
+                let overdue = self.overdue.filter(|_| executor.is_some());
+                tokio::select! {
+                    order = orders.recv() => match order {
+                        Some(order) => self.take(order),
+                        None => return,
+                    },
+                    () = maybe(executor.or(member.as_ref()).map(os::exited)) => {}
+                    () = maybe(until.map(sleep_until)) => {}
+                    () = maybe(watch.as_mut().map(|(_, freezes)| freezes)) => {
+                        watch = None;
+                        self.kill_frozen();
+                    }
+                    () = maybe(overdue.map(|(at, _)| sleep_until(at))) => self.check_overdue(),
+                    () = maybe(is_unattended.then(|| sleep_until(self.output.due().max(copy_from)))) => {
+                        self.output.copy(self.decider.main).await;
+                        continue;
                     }
                 }
+                break;
             }
+        }
+    }
+
+    /// A slow executor is spared: without cgroups, only the first sees every process.
+    fn check_overdue(&mut self) {
+        match self.overdue.is_some_and(|(_, before)| self.cpu_ms() == before) {
+            true => self.kill_frozen(),
+            false => self.allow(STOP_OVERDUE),
         }
     }
 
@@ -160,14 +192,29 @@ impl Run {
 
     fn take(&mut self, order: Order) {
         match order {
-            Order::Signal(signal) => _ = self.tell(&Entry::Signal(signal)),
+            Order::Signal(signal) => {
+                _ = self.tell(&Entry::Signal(signal)).or_else(|_| self.signal(signal))
+            }
             _ => self.decider.take(order),
         }
     }
 
+    fn signal(&self, signal: Signal) -> io::Result<()> {
+        let main = self.decider.main.as_ref().map(Pinned::open).transpose()?.flatten();
+        main.map_or(Ok(()), |main| self.setup.containment.signal_main(&main, signal))
+    }
+
+    /// Fails if the run's executor will not hear of it.
     fn tell(&self, entry: &Entry) -> io::Result<()> {
-        std::fs::create_dir_all(self.setup.folder.path())?;
-        RecordFile::open(&self.setup.folder)?.append(entry)?;
+        let folder = &self.setup.folder;
+        if let Some(executor) = self.executor.as_ref().map(Pinned::identity)
+            && self.decider.supervising == Some(executor)
+            && !Record::read(folder)?.executors.contains(&executor)
+        {
+            return Err(io::Error::other("its record has been deleted or damaged"));
+        }
+        std::fs::create_dir_all(folder.path())?;
+        RecordFile::open(folder)?.append(entry)?;
         crash_point("agent-ordered");
         self.executor.as_ref().map_or(Ok(()), os::wake)
     }
@@ -189,7 +236,11 @@ impl Run {
         if self.hold.is_none() {
             self.hold = Some(self.setup.containment.hold()?);
         }
-        let record = self.read_record()?;
+        let mut record = self.read_record()?;
+        self.find_lost_main(&mut record)?;
+        if self.direct_stop.is_some() {
+            return self.stop_directly(&record).await;
+        }
         loop {
             let executor = self.executor.as_ref();
             match self.decider.next(&record, executor.map(Pinned::identity), os::uptime()) {
@@ -199,7 +250,7 @@ impl Run {
                     (self.report)(event);
                 }
                 Action::Wait(pause) => return Ok(Wait::For(pause)),
-                Action::WaitForMembers => match self.oldest_member()? {
+                Action::WaitForMembers => match self.oldest_member(&record)? {
                     Some(member) => return Ok(Wait::Exit(member)),
                     None => self.decider.take(Order::Stop),
                 },
@@ -208,10 +259,15 @@ impl Run {
                     return Ok(Wait::For(None));
                 }
                 Action::SendStop => {
-                    self.tell(&Entry::Stop)?;
+                    if self.tell(&Entry::Stop).is_err() {
+                        return self.stop_directly(&record).await;
+                    }
                     self.decider.is_stop_sent = true;
-                    let longest = Termination::longest(self.setup.kill_timeout);
+                    let longest = Termination::longest(self.setup.stop.timeout);
                     self.allow(longest.saturating_add(STOP_OVERDUE));
+                }
+                Action::Launch { .. } if self.trouble.is_some() && self.decider.is_stopping() => {
+                    return self.stop_directly(&record).await;
                 }
                 Action::Launch { is_failing } => {
                     if is_failing && self.trouble.is_none() {
@@ -221,6 +277,29 @@ impl Run {
                 }
             }
         }
+    }
+
+    async fn stop_directly(&mut self, record: &Record) -> io::Result<Wait> {
+        let (setup, executor) = (&*self.setup, self.executor.as_ref().map(Pinned::identity));
+        let begin = || DirectStop::begin(setup, record, self.decider.main, executor);
+        let stop = self.direct_stop.get_or_insert_with(begin);
+        if let Some(pause) = stop.advance(setup, executor) {
+            return Ok(Wait::For(Some(pause)));
+        }
+        // On a full disk it would stay until it could record the end.
+        if let Some(executor) = &self.executor {
+            return executor.signal(Signal::Kill).map(|()| Wait::For(None));
+        }
+        let result = stop.result(record);
+        setup.containment.remove();
+        if self.decider.main.is_some() {
+            self.output.flush().await;
+        }
+        // If they can be written, the next agent learns from these how the run ended.
+        let entries = [Entry::Stop, Entry::MainExit(result.main_exit.clone()), Entry::Ended];
+        let interrupted = result.interrupted.then_some(Entry::Interrupted);
+        let _ = interrupted.iter().chain(&entries).try_for_each(|entry| self.tell(entry));
+        Ok(Wait::Over(result))
     }
 
     /// Also finds the executor that is alive, if there is one.
@@ -248,12 +327,36 @@ impl Run {
         }
     }
 
-    fn oldest_member(&self) -> io::Result<Option<Pinned>> {
+    /// The record can be damaged before the agent has learnt from it that the command has started.
+    fn find_lost_main(&self, record: &mut Record) -> io::Result<()> {
+        let executor = self.executor.as_ref().map(Pinned::identity);
+        let is_starting = executor.is_some() && self.decider.is_starting(os::uptime());
+        if self.decider.main.is_some()
+            || record.supervisor.is_some()
+            || self.decider.launches == 0
+            || is_starting
+        {
+            return Ok(());
+        }
+        if let Some(main) = self.oldest_member(record)?.map(|it| it.identity()) {
+            (record.main, record.supervisor) = (record.main.or(Some(main)), executor);
+        }
+        Ok(())
+    }
+
+    fn oldest_member(&self, record: &Record) -> io::Result<Option<Pinned>> {
+        let RunSetup { folder, containment, .. } = &*self.setup;
+        let mut members = Members::of(folder, containment, self.decider.main, record);
         // Twice, because a process that forks and exits during a scan can hide its child from it.
         let mut empty_scans = 0;
         while empty_scans < 2 {
-            let members = self.setup.containment.members(self.decider.main.as_ref())?;
-            match members.iter().min_by_key(|it| it.started).map(Pinned::open).transpose()? {
+            match members
+                .scan()?
+                .iter()
+                .min_by_key(|it| it.started)
+                .map(Pinned::open)
+                .transpose()?
+            {
                 Some(Some(member)) => return Ok(Some(member)),
                 Some(None) => empty_scans = 0,
                 None => empty_scans += 1,
@@ -263,13 +366,11 @@ impl Run {
     }
 
     async fn launch(&mut self, record: &Record) -> io::Result<Wait> {
-        // A record that was deleted must not make the new executor start the command again.
+        // The new executor learns from the record what to take over.
         if let Some(main) = self.decider.main.filter(|_| record.main.is_none()) {
             self.tell(&Entry::Main(main))?;
         }
-        let (launches, setup) = (self.supervisor.launches.clone(), self.setup.clone());
-        let _permit = launches.acquire().await;
-        let launched = spawn_blocking(move || spawn_executor(&setup)).await?;
+        let launched = self.start_executor(self.decider.main.or(record.main).is_none()).await;
         self.decider.note_launch(os::uptime());
         match launched? {
             Ok((executor, errors)) => (self.executor, self.errors) = (Some(executor), Some(errors)),
@@ -281,26 +382,18 @@ impl Run {
         }
         Ok(Wait::For(Some(Duration::ZERO)))
     }
-}
 
-/// The inner error is that of [`RunSetup::prepare`].
-fn spawn_executor(setup: &RunSetup) -> io::Result<Result<(Pinned, File), String>> {
-    use io::ErrorKind::{InvalidData, NotFound, UnexpectedEof};
-    let folder = &setup.folder;
-    match folder.read_spec() {
-        Ok(_) => {}
-        Err(error) if !matches!(error.kind(), NotFound | InvalidData | UnexpectedEof) => {
-            return Err(error);
+    /// The inner error is that of [`RunSetup::prepare`].
+    async fn start_executor(&mut self, is_new: bool) -> io::Result<Result<(Pinned, File), String>> {
+        let _permit = self.supervisor.launches.clone().acquire_owned().await;
+        let setup = self.setup.clone();
+        if let Err(why) = os::blocking_io(move || launch::prepare(&setup, is_new)).await? {
+            return Ok(Err(why));
         }
-        Err(_) => match (setup.prepare)()? {
-            Ok(spec) => folder.write(&folder.spec(), &spec)?,
-            Err(why) => return Ok(Err(why)),
-        },
+        self.output.hand_over();
+        let setup = self.setup.clone();
+        os::blocking_io(move || launch::spawn_executor(&setup)).await.map(Ok)
     }
-    crash_point("agent-prepared");
-    let executor = os::spawn_executor(folder.path(), &crash_variables())?;
-    crash_point("agent-spawned");
-    Ok(Ok(executor))
 }
 
 async fn maybe(future: Option<impl Future<Output = ()>>) {

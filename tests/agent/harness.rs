@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use opsctl::model::{Identity, Pid, Process, RunRecord, Signal};
 use opsctl::os::{self, Pinned};
@@ -18,6 +18,8 @@ pub struct Agent {
     pub lab: Lab,
     pub data: PathBuf,
     pub process: Identity,
+    /// What a shell does before it becomes the agent, such as lowering a limit.
+    pub setup: String,
     flags: Vec<String>,
 }
 
@@ -33,7 +35,8 @@ impl Agent {
     pub fn start_in(lab: &Lab, data: PathBuf, flags: &[&str]) -> Self {
         let lab = lab.with("OPSCTL_ADDR", format!("unix://{}/agent.sock", data.display()));
         let flags = flags.iter().map(ToString::to_string).collect();
-        let mut agent = Self { lab, data, process: Identity::default(), flags };
+        let mut agent =
+            Self { lab, data, process: Identity::default(), setup: String::new(), flags };
         agent.revive();
         agent
     }
@@ -52,7 +55,9 @@ impl Agent {
     }
 
     pub fn spawn(&mut self) {
-        let mut command = self.lab.opsctl_command(&["agent", "--data-dir"]);
+        let mut command = self.lab.command("/bin/sh");
+        command.args(["-c", &format!("{}\nexec \"$0\" \"$@\"", self.setup)]);
+        command.arg(self.lab.program()).args(["agent", "--data-dir"]);
         self.process = self.lab.spawn(command.arg(&self.data).args(&self.flags), "agent.log");
     }
 
@@ -212,6 +217,18 @@ impl Drop for Agent {
             println!("{}", lines[lines.len().saturating_sub(60)..].join("\n"));
         }
     }
+}
+
+/// The plain files in and below a folder.
+pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+    let paths = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path());
+    paths.flat_map(|it| if it.is_file() { vec![it] } else { files_in(&it) }).collect()
+}
+
+/// Makes the folder `data` a small disk of its own.
+pub fn mount_disk(lab: &Lab, options: &str) {
+    let mount = format!("mkdir data && mount -t tmpfs -o {options},mode=755 disk data");
+    assert!(lab.command("sh").args(["-c", &mount]).status().unwrap().success());
 }
 
 /// A shell task. `$HOME` is the test's folder.

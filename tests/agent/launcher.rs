@@ -78,7 +78,7 @@ fn the_log_says_why_an_executor_cannot_start() {
         fs::set_permissions(&record, fs::Permissions::from_mode(0o400)).unwrap();
         kill(&[run.executor.unwrap()]);
         wait_until("the reason", || agent.waiting("web").contains("Permission denied"));
-        assert!(agent.log().contains("cannot supervise the run in"));
+        wait_until("the log", || agent.log().contains("cannot supervise the run in"));
 
         fs::set_permissions(&record, fs::Permissions::from_mode(0o600)).unwrap();
         assert_eq!(agent.only_run().main, run.main);

@@ -119,14 +119,13 @@ fn a_released_run_outlives_its_job_and_keeps_its_output() {
         assert_eq!(agent.runs()[0].standing, RunStanding::Held);
         agent.call("DELETE", "job/web", Value::Null);
 
-        let written = || agent.run_folder(&run).join("stdout").metadata().unwrap().len();
+        let written = || agent.stdout(run.alloc_id.as_str()).len();
         let before = written();
         wait_until("more output", || written() > before + 50);
         assert_eq!((alive(&[run.main.unwrap()]), agent.executors().len()), (1, 0));
 
         kill(&[run.main.unwrap()]);
         assert_eq!(agent.wait_finished("web"), ["complete"]);
-        assert!(agent.stdout(run.alloc_id.as_str()).len() as u64 > before + 50);
     });
 }
 
@@ -150,14 +149,25 @@ fn an_executor_that_freezes_before_it_supervises_is_replaced_too() {
         let agent = Agent::start(lab);
         agent.run(&family("adopt"));
         let (family, run) = (agent.family(0), agent.only_run());
-        // The next executor waits at this for as long as it is a pipe.
-        let cursor = agent.run_folder(&run).join("stdout.cursor");
-        std::fs::remove_file(&cursor).unwrap();
-        assert!(lab.command("mkfifo").arg(&cursor).status().unwrap().success());
+        // The next executor waits at its spec for as long as that is a pipe. The agent reads it first.
+        let path = agent.run_folder(&run).join("spec.json");
+        let spec = std::fs::read(&path).unwrap();
+        std::fs::remove_file(&path).unwrap();
+        assert!(lab.command("mkfifo").arg(&path).status().unwrap().success());
         kill(&[run.executor.unwrap()]);
-        let next = crate::support::eventually("the next executor", || agent.executors().pop());
+        let (next, _pipe) = crate::support::eventually("the next executor", || {
+            let mut pipe = std::fs::File::create(&path).unwrap();
+            let Some(next) = agent.executors().pop() else {
+                // Each reader gets a pipe of its own, so that none reads the spec twice.
+                std::fs::remove_file(&path).unwrap();
+                assert!(lab.command("mkfifo").arg(&path).status().unwrap().success());
+                std::io::Write::write_all(&mut pipe, &spec).unwrap();
+                return None;
+            };
+            Some((next, pipe))
+        });
         signal(&next, Signal::Stop);
-        std::fs::remove_file(&cursor).unwrap();
+        std::fs::remove_file(&path).unwrap();
 
         assert_eq!((agent.only_run().main, alive(&family)), (Some(family[0]), 3));
         assert_eq!(alive(&[next]), 0);

@@ -8,7 +8,7 @@ use std::path::Path;
 use opsctl::model::Signal;
 use serde_json::{Value, json};
 
-use super::harness::{Agent, alive, batch, family, kill, service, wait_gone};
+use super::harness::{Agent, alive, batch, family, kill, mount_disk, service, wait_gone};
 use crate::support::{Lab, isolated, isolated_as_root, wait_until};
 
 const UNTIL_TOLD: &str =
@@ -97,8 +97,7 @@ fn a_run_whose_folder_and_executor_are_gone_is_still_not_started_twice() {
 #[test]
 fn on_a_full_disk_requests_are_refused_and_tasks_stay_supervised() {
     isolated_as_root(|lab| {
-        let mount = "mkdir data && mount -t tmpfs -o size=1m,mode=755 disk data";
-        assert!(lab.command("sh").args(["-c", mount]).status().unwrap().success());
+        mount_disk(lab, "size=1m");
         let mut agent = Agent::start(lab);
         agent.run(&family("adopt"));
         let (first, run) = (agent.family(0), agent.only_run());
@@ -180,13 +179,14 @@ fn the_agent_reports_to_systemd_to_prometheus_and_to_a_json_log() {
         let run = agent.only_run();
         let metrics = agent.try_call("GET", "metrics", &Value::Null).unwrap().1;
         for line in [
-            r#"opsctl_agent_allocations{namespace="default",job="web",status="running"} 1"#,
+            r#"opsctl_agent_allocations{namespace="default",job="web",job_id="web",status="running"} 1"#,
             r#"opsctl_agent_runs{standing="supervised"} 1"#,
             "opsctl_agent_executors_lost_total 1",
             "opsctl_agent_restarts_total 0",
         ] {
             assert!(metrics.lines().any(|found| found == line), "no {line} in\n{metrics}");
         }
+        agent.end(Signal::Term);
         let log: Vec<Value> =
             agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
         let lost = log.iter().find(|line| line["message"] == "Executor Lost").unwrap();

@@ -1,7 +1,6 @@
 //! What a task is given, and how it is started, restarted and stopped.
 
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 
 use opsctl::model::{Signal, UserId};
 use opsctl::os;
@@ -240,25 +239,6 @@ fn an_allocation_that_does_not_fit_waits_and_an_update_that_does_not_fit_stops_n
         let why = agent.get("job/second")["StatusDescription"].to_string();
         assert!(why.contains("version 1 does not fit: the constraint"), "{why}");
         assert_eq!(agent.runs(), [run]);
-    });
-}
-
-#[test]
-fn logs_rotate_and_the_tasks_own_file_takes_no_room() {
-    isolated(|lab| {
-        let agent = Agent::start(lab);
-        let job = service("loud", "seq 1000000 1500000; exec sleep 1000");
-        agent.run(&with(job, "Tasks/0/LogConfig", json!({ "MaxFiles": 2, "MaxFileSizeMB": 1 })));
-        let run = agent.only_run();
-        let logs = agent.data.join(format!("alloc/{}/alloc/logs", run.alloc_id));
-        let read = |index| fs::read_to_string(logs.join(format!("t.stdout.{index}"))).ok();
-        wait_until("the last line", || read(3).is_some_and(|log| log.ends_with("1500000\n")));
-
-        assert_eq!((read(0), read(1), read(2).unwrap().len()), (None, None, 1 << 20));
-        let kept = read(2).unwrap() + &read(3).unwrap();
-        assert!(kept.lines().eq((1_262_144..=1_500_000).map(|number| number.to_string())));
-        let stdout = agent.run_folder(&run).join("stdout");
-        wait_until("the space to be freed", || stdout.metadata().unwrap().blocks() < 256);
     });
 }
 

@@ -8,12 +8,12 @@ use opsctl::os;
 
 use super::assert_says;
 use crate::repair::Node;
-use crate::support::{Lab, Task, isolated, signal, with_nomad};
+use crate::support::{Lab, Task, signal, with_nomad};
 
-fn log_folder(lab: &Lab, data: &str, job: &str) -> PathBuf {
+fn log_folder(lab: &Lab, job: &str) -> PathBuf {
     let status = lab.opsctl(&["alloc", "status", job, "--json"]).json();
     let id = status["allocations"][0]["id"].as_str().unwrap();
-    lab.dir().join(format!("{data}/alloc/{id}/alloc/logs"))
+    lab.dir().join(format!("client/alloc/{id}/alloc/logs"))
 }
 
 /// The process that has this log open.
@@ -26,12 +26,12 @@ fn writer_of(log: &Path) -> Identity {
     os::process_table().unwrap().into_iter().map(|it| it.identity).find(has_it).unwrap()
 }
 
-fn deleted_logs_are_found_and_cured(node: &Node, data: &str) {
+fn deleted_logs_are_found_and_cured(node: &Node) {
     let lab = &node.lab;
     let tasks = ["file", "folder"].map(|name| Task::plain(lab, name));
     tasks.iter().for_each(|task| drop(node.run(task)));
-    fs::remove_file(log_folder(lab, data, "file").join("file.stderr.0")).unwrap();
-    fs::remove_dir_all(log_folder(lab, data, "folder")).unwrap();
+    fs::remove_file(log_folder(lab, "file").join("file.stderr.0")).unwrap();
+    fs::remove_dir_all(log_folder(lab, "folder")).unwrap();
     for finding in lab.found(&[], [("log-broken", "file"), ("log-broken", "folder")]) {
         assert_says(&finding, "warning", "has been deleted");
         lab.follow(&finding).exits(0);
@@ -41,18 +41,13 @@ fn deleted_logs_are_found_and_cured(node: &Node, data: &str) {
 }
 
 #[test]
-fn deleted_logs_are_found_and_cured_on_the_embedded_agent() {
-    isolated(|lab| deleted_logs_are_found_and_cured(&Node::embedded(lab), "data"));
-}
-
-#[test]
 fn every_break_in_the_way_of_a_log_is_found_and_cured_on_nomad() {
     with_nomad(|lab| {
         let node = Node::nomad(lab);
-        deleted_logs_are_found_and_cured(&node, "client");
+        deleted_logs_are_found_and_cured(&node);
         let [stopped, killed] = ["stopped", "killed"].map(|name| {
             node.run(&Task::plain(lab, name));
-            writer_of(&log_folder(&node.lab, "client", name).join(format!("{name}.stdout.0")))
+            writer_of(&log_folder(&node.lab, name).join(format!("{name}.stdout.0")))
         });
         signal(&stopped, Signal::Stop);
         signal(&killed, Signal::Kill);

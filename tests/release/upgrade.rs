@@ -6,6 +6,7 @@ use std::path::Path;
 use opsctl::model::{Identity, Signal};
 use serde_json::{Value, json};
 
+use crate::agent::harm::{expanding, restart_after};
 use crate::agent::harness::{Agent, alive, batch, family, kill, service, wait_gone, with};
 use crate::support::{
     Finished, Lab, eventually, is_alive, released_program, signal, wait_until,
@@ -46,6 +47,22 @@ fn wait_for_more_output(agent: &Agent) {
         let before = log(agent, job).len();
         wait_until("more output", || log(agent, job).len() > before);
     }
+}
+
+#[test]
+fn an_agent_starts_on_a_saved_job_that_the_release_could_not_expand() {
+    with_released_program(|lab| {
+        let mut agent = Agent::start(&lab.with_program(released_program()));
+        let eligibility = format!("node/{}/eligibility", agent.node_id());
+        agent.call("PUT", &eligibility, json!({ "Eligibility": "ineligible" }));
+        agent.run(&with(expanding(20_000), "RestartPolicy/Attempts", 0));
+
+        agent.lab = agent.lab.with_program(lab.program());
+        restart_after(&mut agent, "ulimit -d 1000000");
+        agent.call("PUT", &eligibility, json!({ "Eligibility": "eligible" }));
+        assert_eq!(agent.wait_finished("large"), ["failed"]);
+        assert!(agent.events("large").contains("limit of 8 MiB"));
+    });
 }
 
 fn upgrade_a_running_agent(lab: &Lab, flags: &[&str]) {

@@ -15,10 +15,10 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::reply::{Agent, Answer, Failure, off_thread};
+use super::reply::{Agent, Answer, Failure};
 use crate::agent::handle::Handle;
 use crate::model::AllocId;
-use crate::os::unless_missing;
+use crate::os::{self, unless_missing};
 
 const CHUNK: u64 = 64 * 1024;
 const POLL: Duration = Duration::from_millis(100);
@@ -57,7 +57,7 @@ pub(super) async fn read(
     };
     let folder = agent.setup.layout.logs(&id);
     let files = Files { folder, stem: format!("{}.{}.", task.name, wanted.r#type) };
-    let reader = off_thread(move || Reader::open(files, origin, wanted.follow)).await;
+    let reader = os::blocking_io(move || Reader::open(files, origin, wanted.follow)).await;
     let reader =
         reader.map_err(|error| Failure::internal(format!("cannot read the log: {error}")))?;
     let feed = Feed { agent: agent.0, id, follow: wanted.follow, plain: wanted.plain, reader };
@@ -83,7 +83,7 @@ impl Feed {
                 self.agent.view().allocations.get(&self.id).is_some_and(|it| !it.is_gone());
             let mut reader = self.reader;
             let chunk;
-            (chunk, self.reader) = off_thread(move || Ok((reader.read()?, reader))).await?;
+            (chunk, self.reader) = os::blocking_io(move || Ok((reader.read()?, reader))).await?;
             if !chunk.is_empty() {
                 return Ok(Some((if self.plain { chunk } else { self.frame(&chunk) }, self)));
             } else if !(self.follow && may_grow) {
@@ -126,7 +126,11 @@ impl Files {
     }
 
     fn open(&self, number: u64) -> io::Result<Option<File>> {
-        unless_missing(File::open(self.folder.join(format!("{}{number}", self.stem))))
+        unless_missing(os::open_without_waiting(&self.path(number)))
+    }
+
+    fn path(&self, number: u64) -> PathBuf {
+        self.folder.join(format!("{}{number}", self.stem))
     }
 }
 
@@ -172,10 +176,7 @@ impl Reader {
             if !chunk.is_empty() {
                 return Ok(chunk);
             }
-            let Some(next) = self.files.list()?.into_keys().find(|&number| number > self.at.0)
-            else {
-                break;
-            };
+            let Some(next) = self.next_number()? else { break };
             // This file may have grown just before the next was begun.
             let last = self.read_here()?;
             if !last.is_empty() {
@@ -184,6 +185,17 @@ impl Reader {
             (self.at, self.file) = ((next, 0), None);
         }
         Ok(Vec::new())
+    }
+
+    /// The log that follows this one. One that was deleted or emptied begins again under its number.
+    fn next_number(&self) -> io::Result<Option<u64>> {
+        let ((current, offset), lengths) = (self.at, self.files.list()?);
+        let is_new = |&length: &u64| {
+            let is_replaced = |file| !os::is_at(file, &self.files.path(current));
+            length < offset || self.file.as_ref().is_some_and(is_replaced)
+        };
+        let again = lengths.get(&current).filter(|length| is_new(length)).map(|_| current);
+        Ok(again.or_else(|| lengths.into_keys().find(|&number| number > current)))
     }
 
     fn read_here(&mut self) -> io::Result<Vec<u8>> {
@@ -249,5 +261,8 @@ mod tests {
         assert_eq!(rest(&mut once), "a");
         fs::remove_file(folder.path().join("t.stdout.0")).unwrap();
         assert_eq!(rest(&mut follower), "bc");
+        fs::remove_file(folder.path().join("t.stdout.1")).unwrap();
+        fs::write(folder.path().join("t.stdout.1"), "anew").unwrap();
+        assert_eq!(rest(&mut follower), "anew");
     }
 }

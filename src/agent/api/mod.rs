@@ -2,6 +2,7 @@
 
 mod actions;
 mod allocations;
+mod connections;
 mod deployments;
 mod derived_id;
 mod evaluations;
@@ -21,6 +22,7 @@ use axum::http::{StatusCode, Uri};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Extension, Router, middleware};
 
+pub(crate) use self::connections::serve_socket;
 use self::reply::{Agent, Failure, answer};
 pub use self::tcp::Tcp;
 pub(crate) use self::tcp::TcpServer;

@@ -1,7 +1,5 @@
 //! What the handlers share: their state, their errors and parts of their answers.
 
-use std::io;
-
 use axum::extract;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -60,13 +58,6 @@ impl IntoResponse for Failure {
 
 pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Failure> {
     serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(Failure::bad_request)
-}
-
-/// For reads that can block, which must not hold up the thread that also supervises the tasks.
-pub(super) async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> io::Result<T> + Send + 'static,
-) -> io::Result<T> {
-    tokio::task::spawn_blocking(work).await?
 }
 
 pub(super) fn answer(state: &State, body: impl Serialize) -> Answer {

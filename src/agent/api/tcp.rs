@@ -12,13 +12,8 @@ use axum::extract::{self, Request};
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use hyper::server::conn::http1;
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
 use sha2::{Digest, Sha256};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
@@ -27,10 +22,10 @@ use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use uuid::Uuid;
 
+use super::connections::Connections;
 use crate::agent::StartError;
 use crate::os;
 
-/// Anyone can connect, and must not be able to use up the descriptors that supervision needs.
 const MAX_CONNECTIONS: usize = 256;
 /// For the TLS handshake, and then for the head of each request.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -77,12 +72,9 @@ impl TcpServer {
     /// Never returns. Dropping it closes every connection.
     pub(crate) async fn serve(self, router: Router) {
         let router = router.layer(middleware::from_fn_with_state(self.token, require_token));
-        let mut connections = JoinSet::new();
+        let mut connections = Connections::new(MAX_CONNECTIONS);
         loop {
-            while connections.try_join_next().is_some() {}
-            if connections.len() >= MAX_CONNECTIONS {
-                connections.join_next().await;
-            }
+            connections.make_room().await;
             let Ok((stream, _)) = self.listener.accept().await else {
                 // The agent is probably out of descriptors.
                 tokio::time::sleep(Duration::from_millis(100)).await;
@@ -90,21 +82,16 @@ impl TcpServer {
             };
             let _ = stream.set_nodelay(true);
             let (tls, router) = (self.tls.clone(), router.clone());
-            connections.spawn(async move {
-                let Some(tls) = tls else { return serve_connection(stream, router).await };
+            connections.spawn(|connection| async move {
+                let Some(tls) = tls else {
+                    return connection.serve(stream, router, Some(READ_TIMEOUT)).await;
+                };
                 if let Ok(Ok(stream)) = timeout(READ_TIMEOUT, tls.accept(stream)).await {
-                    serve_connection(stream, router).await;
+                    connection.serve(stream, router, Some(READ_TIMEOUT)).await;
                 }
             });
         }
     }
-}
-
-async fn serve_connection(stream: impl AsyncRead + AsyncWrite + Unpin, router: Router) {
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(READ_TIMEOUT);
-    // A client that disconnects, or does not speak HTTP, is not worth logging.
-    let _ = http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)).await;
 }
 
 fn acceptor(cert: &Path, key: &Path) -> Result<TlsAcceptor, StartError> {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 use sysinfo::{CpuRefreshKind, DiskRefreshKind, Disks, System};
 
-use super::reply::{Agent, Answer, Failure, answer, nanos, off_thread};
+use super::reply::{Agent, Answer, Failure, answer, nanos};
 use crate::agent::state::{Allocation, Run};
 use crate::model::{AllocId, Process};
 use crate::os;
@@ -63,7 +63,7 @@ impl Disk {
 
 pub(super) async fn of_host(agent: Agent, Extension(capacity): Extension<Capacity>) -> Answer {
     let data = agent.setup.layout.root().to_owned();
-    let body = off_thread(move || {
+    let body = os::blocking_io(move || {
         let mut system = System::new().map_err(io::Error::other)?;
         system.refresh_cpu_usage();
         std::thread::sleep(SAMPLE.max(sysinfo::MINIMUM_CPU_UPDATE_INTERVAL));
@@ -96,7 +96,10 @@ pub(super) async fn of_allocation(
 ) -> Answer {
     let state = agent.view();
     let allocation = state.allocations.get(&id).ok_or_else(|| Failure::not_found("alloc"))?.clone();
-    answer(&state, off_thread(move || measure(&allocation, &capacity)).await.map_err(unmeasured)?)
+    answer(
+        &state,
+        os::blocking_io(move || measure(&allocation, &capacity)).await.map_err(unmeasured)?,
+    )
 }
 
 fn unmeasured(error: io::Error) -> Failure {

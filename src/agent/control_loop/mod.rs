@@ -13,7 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tracing::{error, info, warn};
 
@@ -21,9 +21,9 @@ use self::throttle::Throttle;
 use super::handle::{Answer, Handle, Health};
 use super::reconcile::{Agenda, Context, Effect, Now, Refusal, Request, Turn};
 use super::state::{RunKey, State};
-use super::store::Store;
+use super::store::{Reserve, Store};
 use super::{Setup, launch};
-use crate::executor::{self, Record, RunResult, crash_point};
+use crate::executor::{LogCopier, Record, RunResult, crash_point};
 use crate::model::{AllocId, BootId};
 use crate::os;
 use crate::supervise::{Order, RunEvent, Supervisor};
@@ -31,6 +31,8 @@ use crate::supervise::{Order, RunEvent, Supervisor};
 const REQUESTS_PER_TURN: usize = 64;
 
 const RETRY_SAVE: Duration = Duration::from_secs(1);
+/// How soon a state file that somebody has deleted or cut is written again.
+const CHECK_FILE_EVERY: Duration = Duration::from_secs(5);
 
 /// The input of one turn.
 #[derive(Default)]
@@ -38,6 +40,15 @@ struct Batch {
     restore: Option<(BootId, BTreeMap<RunKey, RunResult>)>,
     events: Vec<(RunKey, RunEvent)>,
     requests: Vec<(Request, oneshot::Sender<Answer>)>,
+}
+
+/// The output of one turn.
+struct Decision {
+    state: Arc<State>,
+    agenda: Agenda,
+    effects: Vec<Effect>,
+    /// One for each request.
+    answers: Vec<Answer>,
 }
 
 pub(super) struct ControlLoop {
@@ -55,7 +66,7 @@ pub(super) struct ControlLoop {
     /// Their folders are removed only once the state is saved, because recovery needs them.
     ended_runs: Vec<RunKey>,
     forgotten: Vec<AllocId>,
-    removals: JoinSet<()>,
+    removals: JoinSet<Option<()>>,
 }
 
 impl ControlLoop {
@@ -69,7 +80,9 @@ impl ControlLoop {
         let mut results = BTreeMap::new();
         for (key, _) in state.runs().filter(|_| state.node.boot != boot) {
             let folder = setup.layout.run(&key);
-            executor::flush_logs(&folder);
+            if let Ok(spec) = folder.read_spec() {
+                LogCopier::new(&folder, &spec, Vec::new()).flush();
+            }
             results.insert(key, Record::read(&folder).unwrap_or_default().result());
         }
         let (view, health) = (watch::Sender::new(Arc::new(state)), watch::Sender::default());
@@ -112,12 +125,16 @@ impl ControlLoop {
             let mut batch = Batch::default();
             tokio::select! {
                 result = &mut end => {
+                    if !self.has_saved(&self.view.borrow()) {
+                        self.turn(batch).await;
+                    }
                     while self.removals.join_next().await.is_some() {}
                     return result;
                 }
                 Some(event) = self.events.recv() => batch.events.push(event),
                 Some(request) = self.requests.recv() => batch.requests.push(request),
                 () = sleep(pause.unwrap_or_default()), if pause.is_some() => {}
+                () = sleep(CHECK_FILE_EVERY) => if self.has_saved(&self.view.borrow()) { continue },
             }
             let delay = self.throttle.pause(os::uptime(), self.view.borrow().allocations.len());
             if !delay.is_zero() && batch.requests.is_empty() {
@@ -131,32 +148,47 @@ impl ControlLoop {
     }
 
     async fn turn(&mut self, batch: Batch) {
-        let mut turn = self.begin(&batch, None);
-        let mut answers: Vec<Answer> =
-            batch.requests.iter().map(|(request, _)| turn.request(request.clone())).collect();
-        let (state, mut agenda, mut effects) = turn.finish();
-        let mut state = Arc::new(state);
-
-        let unsaved = self.save(&state).await.err().map(|error| error.to_string());
+        let (mut decision, mut is_saved) = (self.decide(&batch, None), true);
+        let unsaved =
+            self.save(&decision.state, Reserve::Keep).await.err().map(|it| it.to_string());
         if let Some(error) = &unsaved {
-            // Redo the turn so that runs stay supervised, but nothing starts and requests fail.
-            let redone;
-            (redone, agenda, effects) = self.begin(&batch, Some(error)).finish();
-            state = Arc::new(redone);
-            answers.fill(Err(Refusal::Unavailable(format!(
-                "the agent cannot save its state: {error}"
-            ))));
+            // Redo the turn so that runs stay supervised and can be stopped, but nothing starts.
+            decision = self.decide(&batch, Some(error));
+            is_saved = self.save_stops(&batch, &mut decision).await;
         }
-        self.agenda = agenda;
-        self.publish(state, unsaved);
+        self.agenda = decision.agenda;
+        self.publish(decision.state, unsaved);
         crash_point("agent-acting");
-        self.perform(effects);
-        for ((_, reply), answer) in batch.requests.into_iter().zip(answers) {
+        self.perform(decision.effects);
+        if is_saved {
+            self.remove_folders();
+        }
+        for ((_, reply), answer) in batch.requests.into_iter().zip(decision.answers) {
             let _ = reply.send(answer);
         }
     }
 
-    fn begin<'a>(&'a self, batch: &Batch, unsaved: Option<&'a str>) -> Turn<'a> {
+    /// Saves into the reserve, but only for a request or so that a folder can be removed. Returns
+    /// whether the state is on disk.
+    async fn save_stops(&self, batch: &Batch, decision: &mut Decision) -> bool {
+        let answers = batch.requests.iter().zip(&mut decision.answers);
+        let accepted = answers.filter(|((request, _), it)| request.must_be_saved() && it.is_ok());
+        let accepted: Vec<_> = accepted.map(|(_, answer)| answer).collect();
+        let frees_space = decision.effects.iter().any(|it| matches!(it, Effect::Remove(_)));
+        if accepted.is_empty() && !frees_space && self.forgotten.is_empty() {
+            return false;
+        }
+        let Err(error) = self.save(&decision.state, Reserve::Use).await else { return true };
+        for answer in accepted {
+            *answer = Err(Refusal::Unavailable(format!(
+                "the agent cannot save its state: {error}. It is carrying this out all the same, \
+                 but forgets it if it restarts before it can save again"
+            )));
+        }
+        false
+    }
+
+    fn decide(&self, batch: &Batch, unsaved: Option<&str>) -> Decision {
         let now = Now { wall: jiff::Timestamp::now(), uptime: os::uptime() };
         let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
         let context = Context::new(&self.setup.facts, now, high ^ low, unsaved);
@@ -167,16 +199,30 @@ impl ControlLoop {
         for (key, event) in &batch.events {
             turn.observe(key, event.clone());
         }
-        turn
+        let answer = |(request, _): &(Request, _)| match unsaved.filter(|_| !request.is_stop()) {
+            Some(error) => {
+                Err(Refusal::Unavailable(format!("the agent cannot save its state: {error}")))
+            }
+            None => turn.request(request.clone()),
+        };
+        let answers = batch.requests.iter().map(answer).collect();
+        let (state, agenda, effects) = turn.finish();
+        Decision { state: Arc::new(state), agenda, effects, answers }
     }
 
-    async fn save(&self, state: &Arc<State>) -> io::Result<()> {
-        if self.store.lock().is_ok_and(|store| store.has_saved(state)) {
+    fn has_saved(&self, state: &State) -> bool {
+        self.store.lock().is_ok_and(|store| store.has_saved(state))
+    }
+
+    async fn save(&self, state: &Arc<State>, reserve: Reserve) -> io::Result<()> {
+        if self.has_saved(state) {
             return Ok(());
         }
         let (store, state) = (self.store.clone(), state.clone());
-        spawn_blocking(move || store.lock().unwrap_or_else(PoisonError::into_inner).save(state))
-            .await?
+        os::blocking_io(move || {
+            store.lock().unwrap_or_else(PoisonError::into_inner).save(state, reserve)
+        })
+        .await
     }
 
     fn publish(&mut self, state: Arc<State>, unsaved: Option<String>) {
@@ -208,14 +254,16 @@ impl ControlLoop {
                 Effect::Remove(id) => self.forgotten.push(id),
             }
         }
+    }
+
+    fn remove_folders(&mut self) {
         while self.removals.try_join_next().is_some() {}
-        let idle = self.ended_runs.is_empty() && self.forgotten.is_empty();
-        if idle || self.health.borrow().unsaved.is_some() {
+        if self.ended_runs.is_empty() && self.forgotten.is_empty() {
             return;
         }
         let (runs, allocations) = (take(&mut self.ended_runs), take(&mut self.forgotten));
         let setup = self.setup.clone();
-        self.removals.spawn_blocking(move || {
+        self.removals.spawn(os::blocking(move || {
             crash_point("agent-removing");
             runs.iter().for_each(|key| setup.layout.discard_run(key));
             for id in allocations {
@@ -223,7 +271,7 @@ impl ControlLoop {
                     warn!(alloc = id.as_str(), %error, "cannot remove a finished allocation's folder");
                 }
             }
-        });
+        }));
     }
 
     fn order(&mut self, key: RunKey, order: Order) {

@@ -3,6 +3,7 @@
 use super::admission::{self, Claims};
 use super::context::Earliest;
 use super::tasks::Tasks;
+use crate::agent::recover::UNIDENTIFIED;
 use crate::agent::state::{
     DesiredState, EventKind, Phase, Run, RunState, StopReason, Uptime, Verdict,
 };
@@ -180,14 +181,11 @@ impl<'t> Tasks<'t, '_> {
         }
         let id = self.context.new_run_id(self.state);
         let agent = format!("opsctl-{}", self.state.node.id.short());
-        let name = format!("{}.{}.{id}.run", self.allocation.id, task.name);
+        let name = self.key(task, &id).cgroup_name();
         let containment =
             self.context.facts.containment.for_run(&agent, &name, self.context.random());
         self.order(task, &id, Order::Run);
-        let state = RunState::Supervised;
-        let run =
-            Run { id, state, containment, executor: None, main: None, since: None, trouble: None };
-        self.of_mut(task).phase = Phase::Live(Box::new(run));
+        self.of_mut(task).phase = Phase::Live(Box::new(Run::new(id, containment)));
         None
     }
 
@@ -198,10 +196,21 @@ impl<'t> Tasks<'t, '_> {
             None if desired == Some(DesiredState::Unknown) => {
                 Some(admission::STATE_LOST.to_owned())
             }
+            None if let Some(job) = self.unidentified_twin(task) => Some(format!(
+                "the agent's state was damaged, and job {job} may be this task; stop it first"
+            )),
             // A poststop task runs even if the node no longer meets the job's constraints.
             None if hook(task) == Some(Hook::Poststop) => None,
             None => admission::violation(self.context.facts, self.state, self.job(), self.group),
         }
+    }
+
+    /// The job that stands in for a live run of a task of this name, of which no more is known.
+    fn unidentified_twin(&self, task: &Task) -> Option<&'t str> {
+        let jobs = self.state.jobs.keys().filter(|job| job.id.starts_with(UNIDENTIFIED));
+        let mut allocations = jobs.flat_map(|job| self.state.allocations_of(job));
+        let twin = allocations.find(|it| it.runs().any(|(key, _)| key.task == task.name))?;
+        (twin.slot.job != self.allocation.slot.job).then_some(&*twin.slot.job.id)
     }
 
     /// Stops the leader first and sidecars last, each after its shutdown delay.

@@ -232,25 +232,9 @@ impl Turn<'_> {
         let message = "Task received by the agent".to_owned();
         let events = vec![Event { time, kind: EventKind::Received, message, exit: None }];
         let fresh = TaskState { events, ..TaskState::default() };
-        self.put(Allocation {
-            id,
-            slot: Slot { job: JobKey::of(&revision.job), group: group.name.clone(), index },
-            revision: revision.index,
-            rank: self.state.index + 1,
-            previous: previous.map(|previous| previous.id.clone()),
-            next: None,
-            stop: None,
-            admitted: false,
-            ports: BTreeMap::new(),
-            healthy: false,
-            waiting: None,
-            tasks: group.tasks.iter().map(|task| (task.name.clone(), fresh.clone())).collect(),
-            finished: None,
-            reschedules,
-            created: time,
-            modified: time,
-            create_index: self.state.index + 1,
-            modify_index: 0,
-        });
+        let slot = Slot { job: JobKey::of(&revision.job), group: group.name.clone(), index };
+        let tasks = group.tasks.iter().map(|task| (task.name.clone(), fresh.clone())).collect();
+        let new = Allocation::new(id, slot, revision.index, tasks, self.state.index + 1, time);
+        self.put(Allocation { previous: previous.map(|it| it.id.clone()), reschedules, ..new });
     }
 }

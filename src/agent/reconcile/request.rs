@@ -55,6 +55,24 @@ pub(crate) enum Request {
     Collect,
 }
 
+impl Request {
+    /// Whether it only ends work or frees space, so that a full disk must not get in its way.
+    pub(crate) fn is_stop(&self) -> bool {
+        match self {
+            Self::StopJob { .. } | Self::StopAllocation(_) | Self::Signal { .. } => true,
+            Self::Drain(_) | Self::DrainForShutdown(_) | Self::Collect => true,
+            Self::SetEligible(eligible) => !eligible,
+            Self::RunJob { .. } | Self::Restart { .. } | Self::CancelDrain { .. } => false,
+            Self::Adopt { .. } | Self::Release(_) => false,
+        }
+    }
+
+    /// Whether its effect lasts, and so must be on disk before it is answered.
+    pub(crate) fn must_be_saved(&self) -> bool {
+        !matches!(self, Self::Signal { .. })
+    }
+}
+
 /// The request is on disk. What follows from it may take longer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Accepted {

@@ -70,6 +70,37 @@ impl StopReason {
 }
 
 impl Allocation {
+    /// One that has not been admitted yet. `index` is the state's, once that holds the allocation.
+    pub(crate) fn new(
+        id: AllocId,
+        slot: Slot,
+        revision: u64,
+        tasks: BTreeMap<String, TaskState>,
+        index: u64,
+        now: Timestamp,
+    ) -> Self {
+        Self {
+            id,
+            slot,
+            revision,
+            rank: index,
+            previous: None,
+            next: None,
+            stop: None,
+            admitted: false,
+            ports: BTreeMap::new(),
+            healthy: false,
+            waiting: None,
+            tasks,
+            finished: None,
+            reschedules: Vec::new(),
+            created: now,
+            modified: now,
+            create_index: index,
+            modify_index: 0,
+        }
+    }
+
     /// As Nomad names it: `job.group[index]`.
     pub(crate) fn name(&self) -> String {
         format!("{}.{}[{}]", self.slot.job.id, self.slot.group, self.slot.index)

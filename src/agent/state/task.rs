@@ -63,6 +63,19 @@ pub(crate) struct RunKey {
     pub id: RunId,
 }
 
+impl RunKey {
+    pub(crate) fn cgroup_name(&self) -> String {
+        format!("{}.{}.{}.run", self.alloc, self.task, self.id)
+    }
+
+    pub(crate) fn of_cgroup(name: &str) -> Option<Self> {
+        let (alloc, rest) = name.strip_suffix(".run")?.split_once('.')?;
+        let (task, id) = rest.rsplit_once('.')?;
+        let is_plain = [alloc, task, id].iter().all(|part| !["", ".", ".."].contains(part));
+        is_plain.then(|| Self { alloc: alloc.into(), task: task.to_owned(), id: id.into() })
+    }
+}
+
 /// A run that may have processes. It is saved before its first process exists, and is kept until
 /// its last process is gone.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -78,6 +91,13 @@ pub(crate) struct Run {
     pub since: Option<Uptime>,
     /// Why it cannot be given an executor just now.
     pub trouble: Option<String>,
+}
+
+impl Run {
+    pub(crate) fn new(id: RunId, containment: Containment) -> Self {
+        let state = RunState::Supervised;
+        Self { id, state, containment, executor: None, main: None, since: None, trouble: None }
+    }
 }
 
 /// What the agent does about a run.

@@ -100,7 +100,7 @@ fn refer(path: &str) -> io::Result<OwnedFd> {
     Ok(rustix::fs::open(path, REFER, Mode::empty())?)
 }
 
-fn identify(file: &OwnedFd) -> io::Result<FileId> {
+pub(super) fn identify(file: &OwnedFd) -> io::Result<FileId> {
     // Cached attributes will do, and the file's server may be hung.
     let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
     let found = rustix::fs::statx(file, "", flags, StatxFlags::INO)?;
@@ -109,7 +109,7 @@ fn identify(file: &OwnedFd) -> io::Result<FileId> {
 }
 
 /// From `fdinfo`, because `statx` has it only from Linux 5.8.
-fn mount_of(file: &OwnedFd) -> io::Result<u64> {
+pub(super) fn mount_of(file: &OwnedFd) -> io::Result<u64> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()))?;
     let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
     id.ok_or_else(|| io::Error::other("fdinfo has no mnt_id"))

@@ -40,6 +40,12 @@ pub(super) struct DrainWork {
     moving: Vec<Allocation>,
 }
 
+impl DrainWork {
+    pub(super) fn reaps(&self) -> bool {
+        self.request.reap
+    }
+}
+
 impl DrainRequest {
     pub(super) async fn read_cluster(&mut self, client: &Client, observation: &Observation) {
         if let Some(node) = &observation.node {

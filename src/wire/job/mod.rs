@@ -24,6 +24,7 @@ pub(crate) use self::fields::quote;
 pub use self::problem::Level;
 pub(crate) use self::problem::{JobProblem, Rejected, lines};
 pub(crate) use self::unsupported::is_blank;
+use crate::model::environment::{Surroundings, expand};
 use crate::model::job::{
     DEFAULT_NAMESPACE, Job, JobKind, OnExecutorLoss, ReschedulePolicy, UpdatePolicy, Vars,
 };
@@ -37,6 +38,8 @@ pub(crate) const MAX_TASK_INSTANCES: usize = 10_000;
 pub(crate) const MAX_JOB_BYTES: usize = 4 << 20;
 /// A job's size times its allocations, each of which carries a copy of it in Nomad's API.
 pub(crate) const MAX_LISTED_BYTES: usize = 64 << 20;
+/// Beyond this, the remaining tasks are checked only when they start, so that an answer is quick.
+const MAX_CHECKED_BYTES: usize = 16 << 20;
 pub(crate) const MAX_NAME_BYTES: usize = 128;
 
 /// A job that the embedded agent can run, and what it will ignore in it.
@@ -117,6 +120,25 @@ fn check_size(fields: &Fields, job: &Job) {
     } else if bytes.saturating_mul(allocations) > MAX_LISTED_BYTES {
         let size = format!("the job's {bytes} bytes times its {allocations} allocations");
         fields.error("", format!("{size} exceed the limit of 64 MiB"));
+    } else {
+        check_expansion(fields, job);
+    }
+}
+
+/// The node's own variables can only add to the size, and it checks again when a task starts.
+fn check_expansion(fields: &Fields, job: &Job) {
+    let mut checked = 0;
+    for (at, group) in job.groups.iter().enumerate() {
+        for (task_at, task) in group.tasks.iter().enumerate() {
+            match expand(job, group, task, &Surroundings::default()) {
+                Ok(expanded) if checked < MAX_CHECKED_BYTES => checked += expanded.bytes,
+                Ok(_) => return,
+                Err(error) => {
+                    let path = format!("TaskGroups/{at}/Tasks/{task_at}");
+                    return fields.error(&path, format!("task {}: {error}", quote(&task.name)));
+                }
+            }
+        }
     }
 }
 

@@ -22,10 +22,7 @@ impl Cgroup {
     /// The agent's own cgroup will not do: a service manager empties and removes it, and a cgroup
     /// that holds a process cannot pass the memory controller on.
     pub(crate) fn delegated() -> Option<Self> {
-        let mount = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"]
-            .into_iter()
-            .map(Path::new)
-            .find(|mount| mount.join("cgroup.controllers").exists())?;
+        let mount = mount()?;
         let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
         let own = mount.join(memberships.lines().find_map(|line| line.strip_prefix("0::/"))?);
         let writable = |path: &Path| rustix::fs::access(path, Access::WRITE_OK).is_ok();
@@ -34,6 +31,15 @@ impl Cgroup {
             .filter(|path| writable(path) && writable(&path.join("cgroup.procs")))
             .last()
             .map(|path| Self(path.to_owned()))
+    }
+
+    /// The cgroup of this name that is one of a process's `paths`, or is above one.
+    pub(super) fn named(paths: &[String], name: &str) -> Option<Self> {
+        let above =
+            paths.iter().flat_map(|path| Path::new(path.trim_start_matches('/')).ancestors());
+        let mount = mount()?;
+        let candidates = above.filter(|path| path.ends_with(name)).map(|path| mount.join(path));
+        candidates.into_iter().find(|path| path.is_dir()).map(Self)
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {
@@ -155,6 +161,11 @@ impl Cgroup {
     fn write(&self, file: &str, value: &str) -> io::Result<()> {
         fs::File::options().write(true).open(self.0.join(file))?.write_all(value.as_bytes())
     }
+}
+
+fn mount() -> Option<&'static Path> {
+    let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].into_iter().map(Path::new);
+    mounts.into_iter().find(|mount| mount.join("cgroup.controllers").exists())
 }
 
 #[cfg(test)]

@@ -6,11 +6,12 @@ use std::{fs, io};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use super::Cgroup;
 use crate::model::{ContainmentKind, Identity, Pid, Process, Signal};
 use crate::os::linux::table::is_gone;
-use crate::os::{Pinned, process, process_table};
+use crate::os::{Pinned, process, process_table, variable};
 
 /// Stored format: part of `spec.json` and the state. It identifies a run's processes even when they
 /// no longer descend from its executor.
@@ -55,9 +56,14 @@ pub(crate) struct Hold;
 type Members = BTreeMap<Pid, Identity>;
 
 impl Containment {
-    /// Makes a run tag from random bits. It is too large for anybody to have chosen as a limit.
     pub(crate) fn tagged(random: u64) -> Self {
-        Self::RunTag(random >> 2 | 1 << 62)
+        Self::RunTag(tag_from(random))
+    }
+
+    /// What holds this process of a run: its cgroup if that has the run's name, or else its tag.
+    pub(crate) fn of(process: &Process, cgroup_name: &str) -> Option<Self> {
+        let tag = || run_tag_of(process.pid()).filter(|tag| tag >> 62 == 1).map(Self::RunTag);
+        Cgroup::named(&process.cgroups, cgroup_name).map(Self::Cgroup).or_else(tag)
     }
 
     pub(crate) fn run_tag(&self) -> Option<u64> {
@@ -89,22 +95,30 @@ impl Containment {
         }
     }
 
-    /// Gives the calling process the run tag, if there is one. It allocates nothing.
-    pub(in crate::os) fn tag_this_process(&self) {
-        if let Some(tag) = self.run_tag() {
-            // Under a finite hard limit this fails, and the run has no tag.
-            let _ = setrlimit(
-                Resource::Locks,
-                Rlimit { current: Some(tag), ..getrlimit(Resource::Locks) },
-            );
+    /// A run in a cgroup carries a tag too, made from its name, for a process that is moved out.
+    fn tag(&self) -> u64 {
+        match self {
+            Self::RunTag(tag) => *tag,
+            Self::Cgroup(cgroup) => {
+                let hash = Sha256::digest(cgroup.path().as_os_str().as_encoded_bytes());
+                tag_from(hash.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+            }
         }
     }
 
-    /// The live processes that are inside, are `root`, or descend from either. Never the caller.
+    /// Gives the calling process the run tag. It allocates nothing.
+    pub(in crate::os) fn tag_this_process(&self) {
+        // Under a finite hard limit this fails, and the run has no tag.
+        let limit = Rlimit { current: Some(self.tag()), ..getrlimit(Resource::Locks) };
+        let _ = setrlimit(Resource::Locks, limit);
+    }
+
+    /// The live processes that are inside, are among `roots`, or descend from either. Never the
+    /// caller.
     ///
     /// Each is identified first and proved a member afterwards, so that the proof cannot be about
     /// an earlier holder of its PID.
-    pub(crate) fn members(&self, root: Option<&Identity>) -> io::Result<Vec<Identity>> {
+    pub(crate) fn members(&self, roots: &[Identity]) -> io::Result<Vec<Identity>> {
         let mut members = Members::new();
         match self {
             Self::Cgroup(cgroup) => {
@@ -114,26 +128,35 @@ impl Containment {
                 }
                 members.extend(cgroup.pids()?.iter().filter_map(|pid| listed.remove_entry(pid)));
             }
-            Self::RunTag(run_tag) => {
-                for entry in fs::read_dir("/proc")? {
-                    if let Some(pid) = entry?.file_name().to_str().and_then(|pid| pid.parse().ok())
-                        && run_tag_of(pid) == Some(*run_tag)
-                        && let Some(identity) = identify(pid)?
-                        && run_tag_of(pid) == Some(*run_tag)
-                    {
-                        members.insert(pid, identity);
-                    }
-                }
-            }
+            Self::RunTag(tag) => members = find(|pid| run_tag_of(pid) == Some(*tag))?,
         }
-        if let Some(root) = root
-            && identify(root.pid)?.is_some_and(|holder| holder.is(root))
-        {
-            members.insert(root.pid, *root);
+        for root in roots {
+            if !members.contains_key(&root.pid) && identify(root.pid)?.is_some_and(|it| it.is(root))
+            {
+                members.insert(root.pid, *root);
+            }
         }
         add_descendants(&mut members)?;
         members.remove(&Pid(std::process::id()));
         Ok(members.into_values().collect())
+    }
+
+    /// The run's processes that `members` can miss, because they have been moved to another cgroup or
+    /// have reset their limits, and have then lost their parent. `su` does both of the first two.
+    ///
+    /// A session's number can be reused, so it counts only for a process that also has the `variable`.
+    pub(crate) fn escaped(
+        &self,
+        session: Option<Pid>,
+        (name, value): (&str, &str),
+    ) -> io::Result<Vec<Identity>> {
+        let tag = self.cgroup().map(|_| self.tag());
+        let is_in_session = |pid| {
+            session.is_some_and(|session| session_of(pid) == Some(session))
+                && variable(pid, name).is_ok_and(|it| it.as_deref() == Some(value))
+        };
+        let found = find(|pid| tag.is_some() && run_tag_of(pid) == tag || is_in_session(pid))?;
+        Ok(found.into_values().collect())
     }
 
     pub(crate) fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
@@ -160,6 +183,31 @@ impl Containment {
             cgroup.remove();
         }
     }
+}
+
+/// Makes a run tag from random bits. It is too large for anybody to have chosen as a limit.
+fn tag_from(random: u64) -> u64 {
+    random >> 2 | 1 << 62
+}
+
+/// The live processes that pass the test both before and after they are identified.
+fn find(test: impl Fn(Pid) -> bool) -> io::Result<Members> {
+    let mut found = Members::new();
+    for entry in fs::read_dir("/proc")? {
+        if let Some(pid) = entry?.file_name().to_str().and_then(|pid| pid.parse().ok())
+            && test(pid)
+            && let Some(identity) = identify(pid)?
+            && test(pid)
+        {
+            found.insert(pid, identity);
+        }
+    }
+    Ok(found)
+}
+
+fn session_of(pid: Pid) -> Option<Pid> {
+    // SAFETY: the call takes no pointer. rustix's own would assert on the session 0.
+    u32::try_from(unsafe { libc::getsid(pid.0.try_into().ok()?) }).ok().map(Pid)
 }
 
 /// Those of `roots` that are alive, and all that descend from them.

@@ -72,6 +72,9 @@ mod tests {
 
     #[test]
     fn there_is_no_proof_beside_a_second_thread() {
-        assert!(std::thread::spawn(|| SingleThreaded::check().is_err()).join().unwrap());
+        assert!(std::thread::scope(|it| it
+            .spawn(|| SingleThreaded::check().is_err())
+            .join()
+            .unwrap()));
     }
 }

@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use tokio::net::{UnixListener, UnixStream};
 
-use crate::os::{Interruption, Interruptions, SocketRoute};
+use super::{create_file, create_folder};
+use crate::os::{Access, Interruption, Interruptions, SocketRoute};
 
 /// A local socket that only this user and root can talk to.
 pub struct Endpoint {
@@ -26,8 +27,12 @@ const REPAIR_WITHIN: Duration = Duration::from_secs(5);
 impl Endpoint {
     /// Listens at `path`, in place of whatever is there. The path may be of any length.
     pub fn bind(path: &Path) -> io::Result<Self> {
-        let _ = fs::remove_file(path);
+        let _ = path.parent().map(|folder| create_folder(folder, Access::Traversable, None));
+        // The spare file keeps an inode for the socket, so that the agent starts on a full disk.
+        let spare = path.with_extension("spare");
+        let _ = (fs::remove_file(path), fs::remove_file(&spare));
         let listener = UnixListener::bind(&SocketRoute::to(path)?.path)?;
+        let _ = create_file(&spare, fs::File::options().write(true), None);
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         Ok(Self { path: path.to_owned(), listener, inode: fs::metadata(path)?.ino() })
     }
@@ -72,6 +77,11 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.is_in_place() {
             let _ = fs::remove_file(&self.path);
+            let _ = create_file(
+                &self.path.with_extension("spare"),
+                fs::File::options().write(true),
+                None,
+            );
         }
     }
 }
@@ -81,6 +91,9 @@ pub struct Shutdown(Interruptions);
 
 impl Shutdown {
     pub fn listen() -> io::Result<Self> {
+        // SAFETY: ignoring a signal runs no code. A file that outgrows a size limit must not end
+        // the agent.
+        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
         let meanings = [libc::SIGINT, libc::SIGTERM].map(|signal| (signal, Interruption::Leave));
         Interruptions::of(&meanings).map(Self)
     }
@@ -118,5 +131,7 @@ fn notify(message: &str) -> io::Result<usize> {
         Some(name) => SocketAddr::from_abstract_name(name),
         None => SocketAddr::from_pathname(name),
     }?;
-    UnixDatagram::unbound()?.send_to_addr(message.as_bytes(), &address)
+    let socket = UnixDatagram::unbound()?;
+    socket.set_write_timeout(Some(Duration::from_millis(100)))?;
+    socket.send_to_addr(message.as_bytes(), &address)
 }

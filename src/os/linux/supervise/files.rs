@@ -2,10 +2,12 @@
 
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use rustix::fs::{AtFlags, FallocateFlags, Mode, OFlags};
+use rustix::io::Errno;
 
 use super::Account;
 use crate::os::access::{Access, steps_inside, unless_missing};
@@ -54,10 +56,49 @@ pub(crate) fn create_file(
     Ok(file)
 }
 
-/// Opens a log, which other tasks may read, for appending. Follows no link.
+/// Changes nothing: Linux lets an open file be deleted.
+pub(crate) fn undeletable(options: &mut OpenOptions) -> &mut OpenOptions {
+    options
+}
+
+/// Opens a log, which other tasks may read. Follows no link. The caller seeks to its end, because
+/// `splice` refuses a file that is open for appending.
 pub(crate) fn open_shared(path: &Path) -> io::Result<File> {
-    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
-    File::options().read(true).append(true).create(true).mode(0o644).custom_flags(flags).open(path)
+    let mut options = File::options();
+    options.read(true).write(true).create(true).mode(0o644);
+    let file = options.custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    match file.metadata()?.is_file() {
+        true => Ok(file),
+        false => Err(io::Error::other("it is not a plain file")),
+    }
+}
+
+/// Whether `path` still names this open file.
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    let id = |found: io::Result<fs::Metadata>| found.map(|it| (it.dev(), it.ino())).ok();
+    id(path.symlink_metadata()).is_some_and(|named| Some(named) == id(file.metadata()))
+}
+
+/// Whether the error says that the host lacks something that it may soon have again.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    use libc::{EAGAIN, EDQUOT, EMFILE, ENFILE, ENOMEM, ENOSPC};
+    matches!(error.raw_os_error(), Some(EAGAIN | EDQUOT | EMFILE | ENFILE | ENOMEM | ENOSPC))
+}
+
+/// Sets disk space aside for this part of a file, without changing its length. Does nothing on a
+/// file system that cannot.
+pub(crate) fn reserve(file: &File, part: Range<u64>) -> io::Result<()> {
+    let length = part.end.saturating_sub(part.start);
+    match rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, part.start, length) {
+        Err(Errno::OPNOTSUPP | Errno::NOSYS | Errno::INVAL) => Ok(()),
+        reserved => Ok(reserved?),
+    }
+}
+
+/// How far from its start a file without holes is sure to have disk space.
+pub(crate) fn reserved(file: &File) -> io::Result<u64> {
+    // The count includes the blocks in which the file system lists the others.
+    Ok((file.metadata()?.blocks() * 512).saturating_sub(16 * 1024))
 }
 
 /// Writes a new file at `relative` inside `root`, whatever links a task has planted on the way.
@@ -85,7 +126,7 @@ pub(crate) fn write_beneath(
     file.set_permissions(Permissions::from_mode(mode))
 }
 
-fn give(file: &File, owner: Option<&Account>) -> io::Result<()> {
+pub(super) fn give(file: &File, owner: Option<&Account>) -> io::Result<()> {
     match owner {
         Some(owner) if rustix::process::geteuid().is_root() => {
             fchown(file, Some(owner.uid), Some(owner.gid))

@@ -18,8 +18,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Command, Stdio, exit};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::process::{Child, Command, Stdio, exit};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 use std::{env, slice, thread};
 
@@ -83,8 +83,11 @@ impl Launcher {
     fn start(variables: &[(&str, String)]) -> io::Result<Self> {
         close_inherited_on_exec()?;
         let (socket, theirs) = UnixStream::pair()?;
+        // The thread comes first, so that a shortage of PIDs leaves no zombie to hold one more.
+        let (collector, children) = mpsc::channel::<Child>();
+        thread::Builder::new().spawn(move || children.recv().map(|mut child| child.wait()))?;
         // The link still leads to this very program after an upgrade has replaced the file.
-        let mut child = Command::new("/proc/self/exe")
+        let child = Command::new("/proc/self/exe")
             .arg0(env::args_os().next().unwrap_or_default())
             .args([LAUNCHER, &" ".repeat(ROOM)])
             .env_clear()
@@ -95,7 +98,7 @@ impl Launcher {
             .stderr(Stdio::null())
             .spawn()?;
         let process = Pinned::open_own(child.id());
-        thread::Builder::new().spawn(move || child.wait())?;
+        let _ = collector.send(child);
         Ok(Self { process: process?, socket })
     }
 

@@ -29,6 +29,11 @@ pub fn run_time(pid: Pid) -> Option<Duration> {
     (status == 0).then(|| Duration::new(time.tv_sec as u64, time.tv_nsec as u32))
 }
 
+/// How many descriptors this process may have.
+pub(crate) fn open_files() -> usize {
+    getrlimit(Resource::Nofile).current.and_then(|it| it.try_into().ok()).unwrap_or(usize::MAX)
+}
+
 /// Lifts the limit on descriptors as far as allowed, and returns what it was.
 pub(crate) fn raise_open_files() -> Option<u64> {
     let before = getrlimit(Resource::Nofile);

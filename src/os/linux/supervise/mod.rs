@@ -8,8 +8,10 @@ mod endpoint;
 mod environment;
 mod exit;
 mod files;
+mod folder;
 mod launcher;
 mod machine;
+mod output;
 mod spawn;
 mod waker;
 
@@ -25,11 +27,13 @@ pub use environment::inherited_variables;
 pub(crate) use environment::{program_names, variable_key};
 pub(crate) use exit::{collect_executor, die, exit_of, reap_children, watch_exit};
 pub(crate) use files::{
-    create_file, create_folder, discard_range, is_open_to_all, is_own_folder, open_shared,
-    sync_folder, write_beneath,
+    create_file, create_folder, discard_range, is_at, is_open_to_all, is_own_folder, is_shortage,
+    open_shared, reserve, reserved, sync_folder, undeletable, write_beneath,
 };
+pub(crate) use folder::{Folder, remove_tree};
 pub(super) use launcher::run_if_launcher;
 pub(crate) use launcher::{settle, spawn_executor};
 pub use machine::run_time;
-pub(crate) use machine::{raise_open_files, total_memory, uptime};
+pub(crate) use machine::{open_files, raise_open_files, total_memory, uptime};
+pub(crate) use output::{Pipe, create_output, open_output};
 pub(crate) use waker::{Waker, wake};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ContainmentKind, Identity, Process, ProcessTree, Signal};
+use crate::model::{ContainmentKind, Identity, Pid, Process, ProcessTree, Signal};
 use crate::os::windows::console;
 use crate::os::windows::job::Job;
 use crate::os::{Pinned, process_table, wait_for_exits};
@@ -51,6 +51,11 @@ impl Containment {
         Self::RunTag(random)
     }
 
+    /// Always `None`: a process does not show the name of its job.
+    pub(crate) fn of(_: &Process, _cgroup_name: &str) -> Option<Self> {
+        None
+    }
+
     pub(crate) fn run_tag(&self) -> Option<u64> {
         Some(self.number())
     }
@@ -73,15 +78,24 @@ impl Containment {
         Ok(())
     }
 
-    /// The live processes in the job. No descendant can leave a job, so `_root` is not needed.
-    pub(crate) fn members(&self, _root: Option<&Identity>) -> io::Result<Vec<Identity>> {
+    /// The live processes in the job. No descendant can leave a job, so `_roots` are not needed.
+    pub(crate) fn members(&self, _roots: &[Identity]) -> io::Result<Vec<Identity>> {
         Job::find(self.number())?.map_or(Ok(Vec::new()), |job| job.members())
+    }
+
+    /// Always empty: nothing escapes a job.
+    pub(crate) fn escaped(
+        &self,
+        _session: Option<Pid>,
+        _variable: (&str, &str),
+    ) -> io::Result<Vec<Identity>> {
+        Ok(Vec::new())
     }
 
     /// Signals the main process. A console event also reaches the rest of the run.
     pub(crate) fn signal_main(&self, main: &Pinned, signal: Signal) -> io::Result<()> {
         match signal {
-            Signal::Int | Signal::Term => console::interrupt(main, self.members(None)?),
+            Signal::Int | Signal::Term => console::interrupt(main, self.members(&[])?),
             _ => main.signal(signal),
         }
     }
@@ -112,9 +126,8 @@ impl Containment {
 pub(crate) fn find_run_tags(processes: &mut [Process], run_tags: &HashSet<u64>) -> io::Result<()> {
     let mut by_member = HashMap::new();
     for &run_tag in run_tags {
-        by_member.extend(
-            Containment::RunTag(run_tag).members(None)?.into_iter().map(|it| (it, run_tag)),
-        );
+        by_member
+            .extend(Containment::RunTag(run_tag).members(&[])?.into_iter().map(|it| (it, run_tag)));
     }
     for process in processes {
         process.run_tag = by_member.get(&process.identity).copied();

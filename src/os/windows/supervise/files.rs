@@ -2,12 +2,17 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
 use std::path::Path;
 use std::ptr::null_mut;
 
-use windows_sys::Win32::Storage::FileSystem::{CreateDirectoryW, FILE_FLAG_OPEN_REPARSE_POINT};
+use windows_sys::Win32::Storage::FileSystem::{
+    BY_HANDLE_FILE_INFORMATION, CreateDirectoryW, FILE_ALLOCATION_INFO,
+    FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_READ, FILE_SHARE_WRITE, FileAllocationInfo,
+    GetFileInformationByHandle, SetFileInformationByHandle,
+};
 use windows_sys::Win32::System::IO::DeviceIoControl;
 use windows_sys::Win32::System::Ioctl::{FSCTL_SET_SPARSE, FSCTL_SET_ZERO_DATA};
 
@@ -52,9 +57,50 @@ pub(crate) fn create_file(
     Ok(file)
 }
 
+/// Nobody can delete or rename the file while it is open.
+pub(crate) fn undeletable(options: &mut OpenOptions) -> &mut OpenOptions {
+    options.share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE)
+}
+
 /// Opens a log for appending. Follows no link.
 pub(crate) fn open_shared(path: &Path) -> io::Result<File> {
     open_plain(path, File::options().read(true).append(true).create(true))
+}
+
+/// Whether `path` still names this open file.
+pub(crate) fn is_at(file: &File, path: &Path) -> bool {
+    let id = |file: &File| {
+        let mut found = BY_HANDLE_FILE_INFORMATION::default();
+        // SAFETY: the handle is open, and the call fills in `found`.
+        check(unsafe { GetFileInformationByHandle(file.as_raw_handle(), &mut found) }).ok()?;
+        Some((found.dwVolumeSerialNumber, found.nFileIndexHigh, found.nFileIndexLow))
+    };
+    open_to_inspect(path).ok().and_then(|it| id(&it)).is_some_and(|named| Some(named) == id(file))
+}
+
+/// Whether the error says that the host lacks something that it may soon have again.
+pub(crate) fn is_shortage(error: &io::Error) -> bool {
+    use io::ErrorKind::{OutOfMemory, QuotaExceeded, StorageFull};
+    matches!(error.kind(), OutOfMemory | QuotaExceeded | StorageFull)
+}
+
+/// Sets disk space aside up to the end of this part of a file, for as long as it is open. Does
+/// nothing on a file system that cannot.
+pub(crate) fn reserve(file: &File, part: Range<u64>) -> io::Result<()> {
+    // A smaller size would cut the file.
+    let size = part.end.max(file.metadata()?.len()).cast_signed();
+    let (info, bytes) = (FILE_ALLOCATION_INFO { AllocationSize: size }, size_of::<i64>() as u32);
+    let (handle, info) = (file.as_raw_handle(), (&raw const info).cast());
+    // SAFETY: the handle is open, and the structure has the stated size.
+    match check(unsafe { SetFileInformationByHandle(handle, FileAllocationInfo, info, bytes) }) {
+        Err(error) if is_shortage(&error) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+/// How far from its start a file that has just been opened is sure to have disk space.
+pub(crate) fn reserved(file: &File) -> io::Result<u64> {
+    Ok(file.metadata()?.len())
 }
 
 fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<File> {

@@ -29,6 +29,11 @@ pub fn run_time(_: Pid) -> Option<Duration> {
     None
 }
 
+/// How many handles a process may have.
+pub(crate) fn open_files() -> usize {
+    1 << 24
+}
+
 /// Windows has no limit on handles to raise.
 pub(crate) fn raise_open_files() -> Option<u64> {
     None

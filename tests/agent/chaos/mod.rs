@@ -1,18 +1,24 @@
-//! Kills and freezes agents, executors and tasks at random, and judges the result from outside.
+//! Kills and freezes agents, executors and tasks at random, harms what they need, and judges the
+//! result from outside.
 //!
 //! `OPSCTL_CHAOS_FAULTS` and `OPSCTL_CHAOS_SEED` choose a longer or another run.
 
+mod harm;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use opsctl::model::{Identity, Signal};
+use opsctl::model::{Identity, Process, Signal};
 use opsctl::os::{self, Pinned};
 use serde_json::{Value, json};
 
+use self::harm::{DESCRIPTORS, PIDS_CGROUP, Shortage};
 use super::crashes::{arm, points, with_crash_points};
-use super::harness::{Agent, SECOND, job_of, kill, service, task, with};
+use super::harm::restart_after;
+use super::harness::{Agent, SECOND, files_in, job_of, kill, mount_disk, service, task, with};
 use crate::support::{Lab, is_alive, isolated, wait_until};
 
 const SERVICES: [&str; 3] = ["adopt", "reap", "again"];
@@ -25,7 +31,10 @@ const WORKER: &str = r#"
     sleep 1000 &
     (setsid env -i /bin/sleep 1000 >/dev/null 2>&1 &)
     n=0
-    while n=$((n + 1)); do echo $OPSCTL_RUN_ID $n; echo $OPSCTL_RUN_ID $n >>"$HOME/witness"; sleep 0.1; done"#;
+    while n=$((n + 1)); do
+        echo $OPSCTL_RUN_ID $n || exit; echo $OPSCTL_RUN_ID $n >>"$HOME/witness"; sleep 0.1
+        [ -e "$HOME/flood" ] && rm "$HOME/flood" && yes | head -c 8000000 >&2
+    done"#;
 
 struct Chaos {
     agent: Agent,
@@ -33,6 +42,11 @@ struct Chaos {
     points: Vec<String>,
     faults: BTreeMap<&'static str, usize>,
     frozen: Vec<(Instant, Identity)>,
+    shortages: Vec<(Instant, Shortage)>,
+    /// For each live run: the agent that held its pipe when it was last seen, if the disk had room.
+    watched: BTreeMap<PathBuf, Option<Identity>>,
+    /// The runs that ended beside a live agent and free space. Only the others may lose their end.
+    covered: Vec<String>,
     /// What the agent has acknowledged: each service's version unless it is stopped, and batch jobs.
     services: BTreeMap<&'static str, Option<usize>>,
     batches: Vec<String>,
@@ -50,10 +64,14 @@ impl Chaos {
         among.get(self.below(among.len().max(1))).cloned()
     }
 
+    fn count(&mut self, fault: &'static str) {
+        *self.faults.entry(fault).or_default() += 1;
+    }
+
     fn hit(&mut self, fault: &'static str, victims: &[Identity], signal: Signal) {
         let Some(victim) = self.pick(victims).filter(is_alive) else { return };
         send(&victim, signal);
-        *self.faults.entry(fault).or_default() += 1;
+        self.count(fault);
         if signal == Signal::Stop {
             // Now and then for long enough that the agent gives up on an executor.
             let long = fault != "agent frozen" && self.below(8) == 0;
@@ -68,20 +86,59 @@ impl Chaos {
         }
     }
 
-    /// The processes that write to a service's logs.
-    fn workers(&self) -> Vec<Identity> {
+    /// The processes that write to a service's logs, each with its run's folder.
+    fn writers(&self) -> Vec<(Identity, PathBuf)> {
         let mut table = os::process_table().unwrap();
         table.iter_mut().for_each(|process| os::describe(process).unwrap());
         let ours = |path: &str| {
             path.starts_with(self.agent.data.to_str().unwrap()) && path.contains("/t/")
         };
-        table.retain(|process| process.outputs.iter().any(|output| ours(&output.path)));
-        table.iter().map(|process| process.identity).collect()
+        let writer = |process: &Process| {
+            let output = process.outputs.iter().find(|output| ours(&output.path))?;
+            Some((process.identity, Path::new(&output.path).parent()?.to_owned()))
+        };
+        table.iter().filter_map(writer).collect()
+    }
+
+    fn workers(&self) -> Vec<Identity> {
+        self.writers().into_iter().map(|(process, _)| process).collect()
+    }
+
+    fn run_folders(&self) -> Vec<PathBuf> {
+        let mut folders: Vec<_> = self.writers().into_iter().map(|(_, folder)| folder).collect();
+        folders.sort();
+        folders.dedup();
+        folders
+    }
+
+    /// A run counts as covered once the agent has let go of its pipe, by which time its last output is copied.
+    fn watch_runs(&mut self) {
+        let links = fs::read_dir(format!("/proc/{}/fd", self.agent.process.pid));
+        let held =
+            links.into_iter().flatten().flatten().filter_map(|it| fs::read_link(it.path()).ok());
+        let held: Vec<_> = held.filter(|it| it.to_str().unwrap().contains("/stdout")).collect();
+        let is_short = self
+            .shortages
+            .iter()
+            .any(|(_, it)| matches!(it, Shortage::Disk | Shortage::Descriptors));
+        let agent = Some(self.agent.process).filter(|it| is_alive(it) && !is_short);
+        let (live, is_held) =
+            (self.run_folders(), |run: &Path| held.iter().any(|it| it.starts_with(run)));
+        self.watched
+            .values_mut()
+            .for_each(|holder| *holder = holder.filter(|it| Some(*it) == agent));
+        for (run, holder) in
+            self.watched.extract_if(.., |run, _| !live.contains(run) && !is_held(run))
+        {
+            self.covered
+                .extend(holder.map(|_| run.file_name().unwrap().to_str().unwrap().to_owned()));
+        }
+        self.watched.extend(live.iter().map(|run| (run.clone(), agent.filter(|_| is_held(run)))));
     }
 
     fn step(&mut self) {
         let agent = [self.agent.process];
-        match self.below(21) {
+        match self.below(28) {
             0..2 => self.hit("agent killed", &agent, Signal::Kill),
             2 => self.hit("agent frozen", &agent, Signal::Stop),
             3..7 => self.hit("executor killed", &self.agent.executors(), Signal::Kill),
@@ -97,9 +154,12 @@ impl Chaos {
                 arm(&self.agent.lab, &self.points[point]);
             }
             17 => self.hit("launcher killed", self.agent.launcher().as_slice(), Signal::Kill),
-            _ => self.request(),
+            18..21 => self.request(),
+            _ => self.harm(),
         }
+        self.watch_runs();
         self.thaw(false);
+        self.relieve(|_| false);
         if !is_alive(&self.agent.process) && self.below(3) > 0 {
             self.agent.spawn();
         }
@@ -115,7 +175,7 @@ impl Chaos {
             }
             1 => {
                 let id = format!("batch{}", self.requests);
-                let script = r#"echo $NOMAD_JOB_ID >>"$HOME/batches"; sleep 0.1"#;
+                let script = r#"echo $NOMAD_JOB_ID >>"$HOME/batches"; exec sleep 0.1"#;
                 let job = job_of(&id, "batch", vec![task("b", script)]);
                 self.insist("PUT", "jobs", json!({ "Job": job }));
                 self.batches.push(id);
@@ -133,18 +193,24 @@ impl Chaos {
         let meta = json!({ "on_executor_loss": policy, "version": self.requests.to_string() });
         let job = with(with(service(name, WORKER), "Meta", meta), "Count", COUNT);
         let job = with(job, "Update", json!({ "MaxParallel": 1, "MinHealthyTime": SECOND / 10 }));
+        let job = with(job, "Tasks/0/LogConfig", json!({ "MaxFiles": 1, "MaxFileSizeMB": 1 }));
         self.services.insert(name, Some(self.requests));
         self.insist("PUT", "jobs", json!({ "Job": with(job, "Tasks/0/KillTimeout", SECOND / 5) }));
     }
 
     /// Repeats a request until the agent has answered it.
     fn insist(&mut self, method: &str, path: &str, body: Value) {
+        self.relieve(|it| matches!(it, Shortage::Descriptors));
         wait_until("an answer", || {
             match is_alive(&self.agent.process) {
                 true => send(&self.agent.process, Signal::Cont),
                 false => self.agent.spawn(),
             }
             self.agent.try_call(method, path, &body).is_ok_and(|(status, reply)| {
+                if method == "PUT" && status == 503 && self.filler().exists() {
+                    self.relieve(|it| matches!(it, Shortage::Disk));
+                    return false;
+                }
                 assert!(status == 200 || method == "DELETE" && status == 404, "{reply}");
                 true
             })
@@ -155,6 +221,7 @@ impl Chaos {
     /// Lets the agent recover, and checks that it does all that it has acknowledged.
     fn judge_jobs(&mut self) {
         self.thaw(true);
+        self.relieve(|_| true);
         let armed = fs::read_dir(self.agent.lab.dir().join("crash")).unwrap();
         armed.for_each(|point| _ = fs::remove_file(point.unwrap().path()));
         kill(&[self.agent.process]);
@@ -193,11 +260,15 @@ impl Chaos {
             File::open(lock.unwrap().path()).unwrap().try_lock().expect("a process has leaked");
         }
         wait_until("the executors to go", || self.agent.executors().is_empty());
-        assert!(!self.agent.log().contains("cannot be trusted"));
+        let (log, cuts) = (self.agent.log(), self.faults.get("all files cut").copied());
+        assert!(!log.contains("panicked"));
+        assert!(cuts.is_some() || !log.contains("cannot be trusted"));
+        let logs = files_in(&self.agent.data.join("alloc"));
+        assert!(logs.iter().all(|log| log.metadata().unwrap().len() <= 1 << 20));
     }
 
-    /// Returns how many runs wrote how many lines.
-    fn judge_logs(&self) -> (usize, usize) {
+    /// Returns how many runs wrote how many lines, and how many lines at the end of a run were lost.
+    fn judge_logs(&self) -> (usize, usize, usize) {
         let lab = &self.agent.lab;
         let mut logged = BTreeMap::<String, usize>::new();
         for log in fs::read_dir(lab.dir().join("logs")).unwrap() {
@@ -208,13 +279,14 @@ impl Chaos {
                 assert_eq!(number, count.to_string(), "a line of run {run} is lost or doubled");
             }
         }
+        let mut lost = 0;
         for (run, number) in lab.read("witness").lines().filter_map(|line| line.split_once(' ')) {
-            assert!(
-                logged.get(run) >= Some(&number.parse().unwrap()),
-                "run {run} lost line {number}"
-            );
+            if logged.get(run) < Some(&number.parse().unwrap()) {
+                assert!(!self.covered.iter().any(|it| it == run), "run {run} lost line {number}");
+                lost += 1;
+            }
         }
-        (logged.len(), logged.values().sum())
+        (logged.len(), logged.values().sum(), lost)
     }
 }
 
@@ -226,11 +298,24 @@ fn send(process: &Identity, signal: Signal) {
 
 fn chaos(lab: &Lab, flags: &[&str]) {
     let setting = |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
-    let (faults, seed) = (setting("OPSCTL_CHAOS_FAULTS", 120), setting("OPSCTL_CHAOS_SEED", 1));
+    let (faults, seed) = (setting("OPSCTL_CHAOS_FAULTS", 150), setting("OPSCTL_CHAOS_SEED", 1));
     let lab = with_crash_points(lab);
-    lab.command("mkdir").args(["locks", "logs"]).status().unwrap();
+    let mut setup = format!("ulimit -n {DESCRIPTORS}");
+    if lab.is_root() {
+        mount_disk(&lab, "size=100m");
+        fs::create_dir(PIDS_CGROUP).unwrap();
+        setup += &format!("; echo $$ >{PIDS_CGROUP}/cgroup.procs");
+    }
+    // A hard link to a log must be on the log's disk.
+    let folders = "mkdir -p locks data/logs && ln -s data/logs logs";
+    lab.command("sh").args(["-c", folders]).status().unwrap();
+    let mut agent = Agent::start_in(&lab, lab.dir().join("data/agent"), flags);
+    restart_after(&mut agent, &setup);
     let mut chaos = Chaos {
-        agent: Agent::start_with(&lab, flags),
+        agent,
+        shortages: Vec::new(),
+        watched: BTreeMap::new(),
+        covered: Vec::new(),
         random: seed as u64,
         points: points(),
         faults: BTreeMap::new(),
@@ -246,12 +331,16 @@ fn chaos(lab: &Lab, flags: &[&str]) {
     }
     chaos.judge_jobs();
     chaos.judge_leftovers();
-    let (runs, lines) = chaos.judge_logs();
+    let (runs, lines, lost) = chaos.judge_logs();
     let batches = lab.read("batches").lines().count();
     println!("seed {seed}: {:?}", chaos.faults);
     println!(
         "{} requests, {batches} batch jobs, {runs} service runs, {lines} lines",
         chaos.requests
+    );
+    println!(
+        "{} runs ended beside a live agent; the others lost {lost} last lines",
+        chaos.covered.len()
     );
 }
 

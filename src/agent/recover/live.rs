@@ -1,0 +1,160 @@
+//! What the kernel knows of a data folder's agent and runs. A task cannot delete or damage that.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::Path;
+use std::time::Duration;
+
+use crate::agent::layout::Layout;
+use crate::agent::state::{JobKey, RunKey, Slot};
+use crate::executor::RUN_ID_VARIABLE;
+use crate::model::{FileId, Identity, LockState, Pid, Process};
+use crate::os::{self, Containment, Descriptors, HoldingsReader, Pinned};
+
+/// An agent that has just been killed takes a moment to let go of its files.
+const EXIT_WITHIN: Duration = Duration::from_secs(2);
+
+/// The live processes of one run.
+#[derive(Default)]
+pub(super) struct Sighting {
+    pub executor: Option<Identity>,
+    /// Oldest first.
+    pub members: Vec<Process>,
+    /// It has an executor or a cgroup, so these are not just processes that outlived their run.
+    pub is_certain: bool,
+}
+
+pub(super) struct Live<'a> {
+    layout: &'a Layout,
+    /// Oldest first.
+    processes: Vec<Process>,
+    folder: Option<FileId>,
+    reader: HoldingsReader,
+}
+
+impl<'a> Live<'a> {
+    pub(super) fn read(layout: &'a Layout) -> io::Result<Self> {
+        let (me, mut processes) = (Pid(std::process::id()), os::process_table()?);
+        processes.iter_mut().try_for_each(os::describe)?;
+        processes.retain(|it| it.is_alive() && it.pid() != me);
+        processes.sort_by_key(|it| (it.started(), it.pid()));
+        let folder = os::file_id_for(me, &layout.root().to_string_lossy()).ok();
+        Ok(Self { layout, processes, folder, reader: HoldingsReader::default() })
+    }
+
+    /// Whether an agent is still at work here, although its lock file has been deleted or moved.
+    pub(super) fn has_other_agent(&mut self) -> io::Result<bool> {
+        let (lock, socket) = (self.layout.lock(), self.layout.socket());
+        let may_be_one = |it: &&Process| {
+            it.user == os::current_user() && it.command.iter().any(|word| word == "agent")
+        };
+        let candidates: Vec<_> = self.processes.iter().filter(may_be_one).cloned().collect();
+        for mut process in candidates {
+            self.reader.read(&mut process, Descriptors::Open)?;
+            let mut locks = process.locks().iter().filter(|it| it.state == LockState::Exclusive);
+            let mut sockets = process.holdings.iter().flat_map(|it| &it.sockets);
+            if (locks.any(|it| it.path.starts_with(&*lock.to_string_lossy()))
+                || sockets.any(|it| it.listening && Path::new(&it.path) == socket))
+                && self.sees_this_folder(&process)
+                && !os::wait_for_exits(&Pinned::open(&process.identity)?, EXIT_WITHIN)?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// The runs that have a process, besides an executor.
+    pub(super) fn runs(&mut self) -> io::Result<BTreeMap<RunKey, Sighting>> {
+        let (mut runs, mut executors) = (BTreeMap::<_, Sighting>::new(), HashMap::new());
+        for mut process in std::mem::take(&mut self.processes) {
+            let of_executor = self.run_of_executor(&process).map(|key| (key, true));
+            let is_executor = of_executor.is_some();
+            let of_parent = executors.get(&process.parent).cloned().map(|key| (key, true));
+            let found = of_executor.or(self.run_of(&mut process)?).or(of_parent);
+            let Some((key, is_certain)) = found else { continue };
+            // This also proves that all that was read is about one process.
+            let Some(pinned) = Pinned::open(&process.identity)? else { continue };
+            process.identity = pinned.identity();
+            let run = runs.entry(key.clone()).or_default();
+            run.is_certain |= is_certain;
+            if is_executor {
+                run.executor.get_or_insert(process.identity);
+                executors.insert(process.pid(), key);
+            } else {
+                run.members.push(process);
+            }
+        }
+        runs.retain(|_, run| !run.members.is_empty());
+        Ok(runs)
+    }
+
+    /// What the variables of a run's processes say. `None`: none of them has kept its variables.
+    pub(super) fn slot_of(&mut self, key: &RunKey, run: &Sighting) -> io::Result<Option<Slot>> {
+        for mut process in run.members.iter().cloned() {
+            self.reader.read(&mut process, Descriptors::None)?;
+            if let Some(slot) = slot_in_variables(key, &process) {
+                return Ok(Some(slot));
+            }
+        }
+        Ok(None)
+    }
+
+    fn run_of_executor(&self, process: &Process) -> Option<RunKey> {
+        let [_, word, folder] = &process.command[..] else { return None };
+        let is_one = word == "executor" && process.user == os::current_user();
+        self.layout.run_at(Path::new(folder)).filter(|_| is_one && self.sees_this_folder(process))
+    }
+
+    /// The run, and whether the process is in its cgroup.
+    fn run_of(&mut self, process: &mut Process) -> io::Result<Option<(RunKey, bool)>> {
+        let mut names = process.cgroups.iter().flat_map(|path| path.split('/'));
+        let of_cgroup = names.find_map(RunKey::of_cgroup);
+        let mut folders = process.outputs.iter().filter_map(|it| Path::new(&it.path).parent());
+        let of_output = folders.find_map(|folder| self.layout.run_at(folder));
+        let has_folder = |key: &RunKey| self.layout.run(key).path().is_dir();
+        let found = match (of_cgroup, of_output) {
+            (Some(key), of_output) if of_output.as_ref() == Some(&key) || has_folder(&key) => {
+                Some((key, true))
+            }
+            // Other agents name their cgroups in the same way.
+            (Some(key), _) => {
+                self.run_in_variables(process)?.filter(|it| *it == key).map(|it| (it, true))
+            }
+            (None, Some(key)) => Some((key, false)),
+            (None, None) if Containment::of(process, "").is_some() => {
+                let key = self.run_in_variables(process)?;
+                key.filter(|key| self.layout.run(key).path().is_dir()).map(|key| (key, false))
+            }
+            (None, None) => None,
+        };
+        Ok(found.filter(|_| self.sees_this_folder(process)))
+    }
+
+    fn run_in_variables(&mut self, process: &mut Process) -> io::Result<Option<RunKey>> {
+        self.reader.read(process, Descriptors::None)?;
+        let names = ["NOMAD_ALLOC_DIR", "NOMAD_ALLOC_ID", "NOMAD_TASK_NAME", RUN_ID_VARIABLE];
+        let [Some(shared), Some(alloc), Some(task), Some(id)] =
+            names.map(|it| process.task_variable(it))
+        else {
+            return Ok(None);
+        };
+        let key = self.layout.run_at(&self.layout.runs().join(alloc).join(task).join(id));
+        Ok(key.filter(|key| Path::new(shared).parent() == Some(&self.layout.alloc(&key.alloc))))
+    }
+
+    /// In a container, the same path is another agent's folder.
+    fn sees_this_folder(&self, process: &Process) -> bool {
+        let its = os::file_id_for(process.pid(), &self.layout.root().to_string_lossy());
+        its.ok().is_none_or(|its| Some(its) == self.folder)
+    }
+}
+
+fn slot_in_variables(key: &RunKey, process: &Process) -> Option<Slot> {
+    let value = |name| process.task_variable(name).map(str::to_owned);
+    value(RUN_ID_VARIABLE).filter(|id| id == key.id.as_str())?;
+    let name = value("NOMAD_ALLOC_NAME")?;
+    let index: u16 = name.rsplit_once('[')?.1.strip_suffix(']')?.parse().ok()?;
+    let job = JobKey { namespace: value("NOMAD_NAMESPACE")?, id: value("NOMAD_JOB_ID")? };
+    Some(Slot { job, group: value("NOMAD_GROUP_NAME")?, index: index.into() })
+}

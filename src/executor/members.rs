@@ -1,0 +1,45 @@
+//! The processes of a run, for whoever is not their ancestor: an adopting executor, or the agent.
+
+use std::io;
+
+use super::{Record, RunFolder};
+use crate::model::{Identity, Pid};
+use crate::os::{self, Containment};
+
+/// Every task has this variable. Its value is the name of its run's folder.
+pub(crate) const RUN_ID_VARIABLE: &str = "OPSCTL_RUN_ID";
+
+/// No one kind of evidence is enough: a process can leave its cgroup, its tag, its session and its
+/// parent. So all of them count, and a process that has once been found stays a member.
+pub(crate) struct Members {
+    containment: Containment,
+    run: String,
+    /// The one that the run's first executor led.
+    session: Option<Pid>,
+    known: Vec<Identity>,
+}
+
+impl Members {
+    pub(crate) fn of(
+        folder: &RunFolder,
+        containment: &Containment,
+        known: impl IntoIterator<Item = Identity>,
+        record: &Record,
+    ) -> Self {
+        let run = folder.path().file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let session = record.starter.map(|executor| executor.pid);
+        Self { containment: containment.clone(), run, session, known: known.into_iter().collect() }
+    }
+
+    /// The known members and their descendants. This costs far less than a scan.
+    pub(crate) fn descendants(&mut self) -> io::Result<Vec<Identity>> {
+        self.known = os::trees(&self.known)?;
+        Ok(self.known.clone())
+    }
+
+    pub(crate) fn scan(&mut self) -> io::Result<Vec<Identity>> {
+        let escaped = self.containment.escaped(self.session, (RUN_ID_VARIABLE, &self.run))?;
+        self.known = self.containment.members(&[escaped, self.known.clone()].concat())?;
+        Ok(self.known.clone())
+    }
+}

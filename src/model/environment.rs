@@ -1,0 +1,166 @@
+//! A task's variables, and its command with each `${name}` replaced.
+
+use std::collections::BTreeMap;
+
+use super::job::{Group, Job, Task, Vars};
+
+/// More than any system lets a program be started with.
+const LIMIT_BYTES: usize = 8 << 20;
+/// What each piece of text costs besides its length, so that a flood of empty ones counts too.
+const OVERHEAD_BYTES: usize = 32;
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(
+    "its command, arguments and variables exceed the limit of 8 MiB once each ${{…}} is replaced"
+)]
+pub(crate) struct TooLarge;
+
+/// What the node adds to a task's own settings.
+pub(crate) struct Surroundings<'a> {
+    /// The task may override these.
+    pub inherited: Vec<(String, String)>,
+    /// It may not override these, because diagnosis reads them.
+    pub identifying: Vars,
+    /// The value of a name such as `attr.kernel.name`.
+    pub node: &'a dyn Fn(&str) -> Option<String>,
+    /// Equal for two spellings of one variable's name.
+    pub key: fn(&str) -> String,
+}
+
+impl Default for Surroundings<'_> {
+    fn default() -> Self {
+        Self {
+            inherited: Vec::new(),
+            identifying: Vars::new(),
+            node: &|_| None,
+            key: str::to_owned,
+        }
+    }
+}
+
+pub(crate) struct Expanded {
+    pub env: Vars,
+    pub command: String,
+    pub args: Vec<String>,
+    pub work_dir: Option<String>,
+    /// One for each template.
+    pub destinations: Vec<String>,
+    /// How much of the limit it took.
+    pub bytes: usize,
+}
+
+pub(crate) fn expand(
+    job: &Job,
+    group: &Group,
+    task: &Task,
+    around: &Surroundings,
+) -> Result<Expanded, TooLarge> {
+    let mut left = LIMIT_BYTES;
+    let mut expand = |text: &str, env: &Environment| {
+        interpolate(text, |name| env.get(name).or_else(|| (around.node)(name)), &mut left)
+    };
+    let mut env = Environment { variables: BTreeMap::new(), key: around.key };
+    env.set(around.identifying.clone());
+    let for_meta = env.clone();
+    env.set(around.inherited.clone());
+    for (name, value) in job.meta_of(group, task) {
+        let (name, value) = (variable_name(&name), expand(&value, &for_meta)?);
+        env.set([name.to_uppercase(), name].map(|it| (format!("NOMAD_META_{it}"), value.clone())));
+    }
+    let templated = task.templates.iter().filter(|template| template.env);
+    env.set(templated.flat_map(|template| assignments(&template.data)));
+    let own = task.env.iter().map(|(name, value)| Ok((name.clone(), expand(value, &env)?)));
+    let own: Vars = own.collect::<Result<_, _>>()?;
+    env.set(own);
+    env.set(around.identifying.clone());
+
+    let mut expand = |text: &String| expand(text, &env);
+    let destinations = task.templates.iter().map(|template| &template.destination);
+    Ok(Expanded {
+        command: expand(&task.command)?,
+        args: task.args.iter().map(&mut expand).collect::<Result<_, _>>()?,
+        work_dir: task.work_dir.as_ref().map(&mut expand).transpose()?,
+        destinations: destinations.map(&mut expand).collect::<Result<_, _>>()?,
+        env: env.variables.into_values().collect(),
+        bytes: LIMIT_BYTES - left,
+    })
+}
+
+/// Where names ignore case, each keeps the spelling that was set last.
+#[derive(Clone)]
+struct Environment {
+    variables: BTreeMap<String, (String, String)>,
+    key: fn(&str) -> String,
+}
+
+impl Environment {
+    fn set(&mut self, variables: impl IntoIterator<Item = (String, String)>) {
+        self.variables.extend(variables.into_iter().map(|it| ((self.key)(&it.0), it)));
+    }
+
+    fn get(&self, name: &str) -> Option<String> {
+        self.variables.get(&(self.key)(name)).map(|(_, value)| value.clone())
+    }
+}
+
+pub(crate) fn variable_name(text: &str) -> String {
+    text.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_")
+}
+
+/// Replaces each `${name}` that has a value. The others may be meant for a shell, and stay.
+fn interpolate(
+    mut text: &str,
+    value_of: impl Fn(&str) -> Option<String>,
+    left: &mut usize,
+) -> Result<String, TooLarge> {
+    *left = left.checked_sub(OVERHEAD_BYTES).ok_or(TooLarge)?;
+    let mut result = String::new();
+    let mut push = |piece: &str| {
+        *left = left.checked_sub(piece.len()).ok_or(TooLarge)?;
+        result.push_str(piece);
+        Ok(())
+    };
+    while let Some((before, after)) = text.split_once("${") {
+        push(before)?;
+        let end = after.find(['}', '$']).filter(|&end| after[end..].starts_with('}'));
+        let known = end.and_then(|end| Some((value_of(&after[..end])?, &after[end + 1..])));
+        let (piece, rest) = known.unwrap_or_else(|| ("${".to_owned(), after));
+        push(&piece)?;
+        text = rest;
+    }
+    push(text).map(|()| result)
+}
+
+/// The `KEY=value` lines of a template.
+fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
+    text.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
+        let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
+        let value = value.trim();
+        let double = || serde_json::Deserializer::from_str(value).into_iter().next()?.ok();
+        let single = || Some(value.strip_prefix('\'')?.split_once('\'')?.0.to_owned());
+        let bare = || value.split(" #").next().unwrap_or(value).trim_end().to_owned();
+        Some((name.trim().to_owned(), double().or_else(single).unwrap_or_else(bare)))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_known_names_are_interpolated_and_only_once() {
+        let value_of = |name: &str| (name == "A").then(|| "${A}é".to_owned());
+        assert_eq!(
+            interpolate("$A ${A} ${B} ${B:-${A}} ${", value_of, &mut 100).unwrap(),
+            "$A ${A}é ${B} ${B:-${A}é} ${"
+        );
+    }
+
+    #[test]
+    fn a_template_sets_variables_as_a_shell_would() {
+        let text = "# A=0\nA=1 # one\r\nexport B = \"x\\ny\"\nC='$ #'\nnonsense\nD=\n";
+        let found: Vec<_> =
+            assignments(text).map(|(name, value)| format!("{name}:{value}")).collect();
+        assert_eq!(found, ["A:1", "B:x\ny", "C:$ #", "D:"]);
+    }
+}

@@ -1,0 +1,124 @@
+//! The named pipes that are a task's standard output and standard error.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::fs::{CWD, Mode};
+use rustix::io::Errno;
+use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, splice, tee};
+
+use super::Account;
+use super::files::give;
+use crate::model::Identity;
+use crate::os::{Pinned, try_lock, unless_missing};
+
+const USUAL_CAPACITY: usize = 64 * 1024;
+/// The most that Linux gives an ordinary user by default.
+const LARGE_CAPACITY: usize = 1024 * 1024;
+
+/// Opens the end that the task gets, and creates the pipe if need be. That end can also read, so
+/// the task gets no SIGPIPE when every other reader has died.
+pub(crate) fn create_output(path: &Path, owner: Option<&Account>) -> io::Result<File> {
+    match rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR) {
+        Ok(()) | Err(Errno::EXIST) => {}
+        Err(error) => return Err(error.into()),
+    }
+    let file = File::options().read(true).append(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
+    give(&file, owner).map(|()| file)
+}
+
+/// Opens a task's output to copy from it. If it has been deleted, one of `holders` may still have it.
+pub(crate) fn open_output(path: &Path, holders: &[Identity]) -> io::Result<File> {
+    let open = |path: &Path| {
+        File::options().read(true).write(true).custom_flags(libc::O_NONBLOCK).open(path)
+    };
+    let error = match open(path) {
+        Ok(file) => return Ok(file),
+        Err(error) => error,
+    };
+    let deleted = format!("{} (deleted)", path.display());
+    let is_it =
+        |link: &Path| fs::read_link(link).is_ok_and(|it| it == path || it == Path::new(&deleted));
+    let through = |holder: &Identity| {
+        let links = fs::read_dir(format!("/proc/{}/fd", holder.pid)).ok()?.flatten();
+        let file = open(&links.map(|it| it.path()).find(|link| is_it(link))?).ok()?;
+        Pinned::open(holder).ok()?.map(|_| file)
+    };
+    holders.iter().find_map(through).ok_or(error)
+}
+
+pub(crate) struct Pipe {
+    file: File,
+    capacity: usize,
+}
+
+impl Pipe {
+    /// Gives the file back if it is not a pipe.
+    pub(crate) fn of(file: File) -> Result<Self, File> {
+        match file.metadata().is_ok_and(|it| it.file_type().is_fifo()) {
+            true => {
+                Ok(Self { capacity: fcntl_getpipe_size(&file).unwrap_or(USUAL_CAPACITY), file })
+            }
+            false => Err(file),
+        }
+    }
+
+    /// Locks a folder until the result is dropped. `None`: somebody else has the lock. A folder that
+    /// has been deleted keeps nobody out.
+    pub(crate) fn lock(folder: &Path) -> io::Result<Option<impl Sized + use<>>> {
+        let folder = unless_missing(File::open(folder))?;
+        Ok(folder.as_ref().map_or(Ok(true), try_lock)?.then_some(folder))
+    }
+
+    pub(crate) fn capacity(&self) -> u64 {
+        self.capacity as u64
+    }
+
+    pub(crate) fn pending(&self) -> io::Result<u64> {
+        Ok(rustix::io::ioctl_fionread(&self.file)?)
+    }
+
+    pub(crate) fn enlarge(&mut self) {
+        self.resize(self.capacity.max(LARGE_CAPACITY));
+    }
+
+    /// All the pipes of an ordinary user share one allowance, so an idle one gives its part back.
+    pub(crate) fn shrink(&mut self) {
+        self.resize(self.capacity.min(USUAL_CAPACITY));
+    }
+
+    /// If the kernel refuses, the pipe works as well as before.
+    fn resize(&mut self, capacity: usize) {
+        if capacity != self.capacity && fcntl_setpipe_size(&self.file, capacity).is_ok() {
+            self.capacity = capacity;
+        }
+    }
+
+    /// Up to so many of the next bytes, which stay in the pipe.
+    pub(crate) fn peek(&self, bytes: u64) -> io::Result<Vec<u8>> {
+        let (mut reader, writer) = io::pipe()?;
+        let mut copy = vec![0; tee(&self.file, writer, bytes as usize, SpliceFlags::NONBLOCK)?];
+        reader.read_exact(&mut copy).map(|()| copy)
+    }
+
+    /// Moves up to so many bytes to the position of `file`. Even if the caller is killed, each byte
+    /// is in one of the two places, and not in both.
+    pub(crate) fn move_to(&self, mut file: &File, bytes: u64) -> io::Result<u64> {
+        match splice(&self.file, None, file, None, bytes as usize, SpliceFlags::NONBLOCK) {
+            // The file system cannot do that. A kill between these two steps repeats some output.
+            Err(Errno::INVAL) => self.discard(file.write(&self.peek(bytes)?)? as u64),
+            moved => Ok(moved? as u64),
+        }
+    }
+
+    pub(crate) fn discard(&self, bytes: u64) -> io::Result<u64> {
+        io::copy(&mut (&self.file).take(bytes), &mut io::sink())
+    }
+
+    pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}

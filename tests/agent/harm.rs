@@ -1,0 +1,302 @@
+//! Tasks and clients that use up, delete or damage what the agent needs.
+
+use std::fs;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+
+use opsctl::model::{Identity, Signal};
+use serde_json::{Value, json};
+
+use super::harness::{
+    Agent, FAMILY, alive, batch, family, files_in, kill, mount_disk, service, wait_gone, with,
+};
+use crate::support::{Lab, eventually, identity_of, isolated, isolated_as_root, wait_until};
+
+/// Starts the agent again, after the shell has run `setup`.
+pub fn restart_after(agent: &mut Agent, setup: &str) {
+    agent.end(Signal::Term);
+    agent.setup = setup.to_owned();
+    agent.revive();
+}
+
+#[test]
+fn a_task_that_keeps_the_disk_full_can_be_signalled_stopped_and_drained() {
+    isolated_as_root(|lab| {
+        mount_disk(lab, "size=2m,nr_inodes=200");
+        let mut agent = Agent::start(&lab.with("OPSCTL_AUDIT_LOG", "data/audit.jsonl"));
+        let hearing = r#"trap ': >"$HOME/heard"' HUP; while :; do sleep 0.02; done"#;
+        agent.run(&service("web", hearing));
+        agent.run(&family("adopt"));
+        let first = agent.family(0);
+        agent.wait_supervised(2);
+        let greedy = r#"until [ -e "$HOME/go" ]; do sleep 0.02; done
+            while :; do cat /dev/zero >>data; touch $(seq 200); : >"$HOME/full"; sleep 0.01; done"#;
+        agent.run(&service("greedy", &format!("exec 2>/dev/null; {greedy}")));
+        agent.wait_supervised(3);
+        lab.write("go", "");
+        wait_until("a full disk", || lab.dir().join("full").exists());
+        let (node, large) = (agent.lab.clone(), service("large", &"#".repeat(5000)));
+        lab.write("large.json", json!({ "Job": large }).to_string());
+        node.opsctl(&["job", "run", "large.json"]).says("free some space");
+
+        restart_after(&mut agent, "");
+        // Enough of them to fill the last block of the run's record.
+        let web = agent.allocations("web")[0]["ID"].as_str().unwrap().to_owned();
+        let signal = json!({ "Signal": "SIGWINCH" });
+        (0..200).for_each(|_| {
+            _ = agent.call("PUT", &format!("client/allocation/{web}/signal"), signal.clone())
+        });
+        node.opsctl(&["alloc", "signal", "web", "-s", "HUP", "--yes"]).exits(0);
+        wait_until("the signal", || lab.dir().join("heard").exists());
+        node.opsctl(&["job", "stop", "web", "--yes"]).exits(0);
+        agent.restart();
+        assert_eq!(agent.get("job/web")["Stop"], true);
+        node.opsctl(&["drain", "--force", "--yes"]).exits(0).says("not on record");
+        assert_eq!(alive(&first), 0);
+
+        node.opsctl(&["job", "stop", "greedy", "--purge", "--yes"]).exits(0);
+        wait_until("the agent to recover", || {
+            agent.try_call("GET", "agent/health", &Value::Null).unwrap().0 == 200
+        });
+        node.opsctl(&["drain", "--undo", "--yes"]).exits(0);
+        agent.family(1);
+        assert!(lab.read("overlaps").is_empty() && !agent.log().contains("cannot be trusted"));
+    });
+}
+
+#[test]
+fn a_task_is_stopped_even_if_nothing_can_be_written() {
+    isolated_as_root(|lab| {
+        let agent = Agent::start(lab);
+        agent.run(&family("adopt"));
+        let (first, _) = (agent.family(0), agent.only_run());
+        let no_files = ["--fsize=0", &format!("--pid={}", agent.process.pid)].map(String::from);
+        assert!(lab.command("prlimit").args(no_files).status().unwrap().success());
+        let (status, why) = agent.try_call("DELETE", "job/family", &Value::Null).unwrap();
+        assert!(status == 503 && why.contains("carrying this out"), "{status} {why}");
+        assert_eq!((agent.wait_finished("family"), alive(&first)), (vec!["complete".into()], 0));
+    });
+}
+
+#[test]
+fn a_purge_leaves_a_mounted_folder_alone_and_removes_the_rest() {
+    isolated_as_root(|lab| {
+        lab.write("host/sub/precious", "precious");
+        let agent = Agent::start(lab);
+        let script = r#"mkdir local/host && mount --bind "$HOME/host" local/host &&
+            touch local/file && mount --bind "$HOME/host/sub/precious" local/file &&
+            ln -s "$HOME/host" local/link && touch local/own tmp/own"#;
+        agent.run(&batch("mounts", script));
+        assert_eq!(agent.wait_finished("mounts"), ["complete"]);
+        agent.call("DELETE", "job/mounts?purge=true", Value::Null);
+        wait_until("the warning", || agent.log().contains("cannot remove"));
+        assert_eq!(lab.read("host/sub/precious"), "precious");
+        let mut left: Vec<_> = files_in(&agent.data.join("alloc"));
+        left.retain(|path| !path.ends_with("local/file") && !path.ends_with("host/sub/precious"));
+        assert_eq!(left, [] as [&Path; 0]);
+    });
+}
+
+#[test]
+fn a_purge_removes_folders_that_the_task_has_closed_to_its_own_user() {
+    isolated(|lab| {
+        let agent = Agent::start(&lab.unprivileged());
+        agent.run(&batch("closed", "mkdir -p a/b; mkfifo a/b/pipe; chmod 500 a/b; chmod 0 a ."));
+        assert_eq!(agent.wait_finished("closed"), ["complete"]);
+        agent.call("DELETE", "job/closed?purge=true", Value::Null);
+        wait_until("the folder to go", || {
+            fs::read_dir(agent.data.join("alloc")).unwrap().count() == 0
+        });
+    });
+}
+
+/// Each `${NOMAD_META_a}` becomes 500 KB.
+pub fn expanding(references: usize) -> Value {
+    let job =
+        service("large", &format!("exec sleep 1000 #{}", "${NOMAD_META_a}".repeat(references)));
+    with(job, "Meta", json!({ "a": "x".repeat(500_000) }))
+}
+
+#[test]
+fn a_job_that_expands_beyond_the_limit_is_refused_or_fails_alone() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        restart_after(&mut agent, "ulimit -d 1000000");
+        let (status, why) =
+            agent.try_call("PUT", "jobs", &json!({ "Job": expanding(20_000) })).unwrap();
+        assert!(status == 400 && why.contains("limit of 8 MiB"), "{status} {why}");
+
+        // Only the node knows how long its folder's path is.
+        let job = service("late", &"${NOMAD_TASK_DIR}".repeat(200_000));
+        agent.run(&with(job, "RestartPolicy/Attempts", 0));
+        assert_eq!(agent.wait_finished("late"), ["failed"]);
+        assert!(agent.events("late").contains("limit of 8 MiB"));
+    });
+}
+
+#[test]
+fn without_a_free_pid_the_agent_answers_stops_tasks_and_recovers() {
+    isolated_as_root(|lab| {
+        let cgroup = Path::new("/sys/fs/cgroup/pids/shared");
+        fs::create_dir(cgroup).unwrap();
+        let allow = |pids: &str| fs::write(cgroup.join("pids.max"), pids).unwrap();
+        let mut agent = Agent::start(lab);
+        restart_after(&mut agent, &format!("echo $$ >{}/cgroup.procs", cgroup.display()));
+        agent.run(&family("adopt"));
+        let (first, run) = (agent.family(0), agent.only_run());
+
+        allow("0");
+        kill(&[run.executor.unwrap()]);
+        agent.run(&service("new", "echo up; exec sleep 1000"));
+        wait_until("the reason", || agent.waiting("new").contains("temporarily unavailable"));
+        agent.restart();
+        assert_eq!(agent.lab.opsctl(&["alloc", "logs", "family"]).exits(0).stdout, "");
+        agent.stop("family");
+        assert_eq!(alive(&first), 0);
+
+        allow("max");
+        let run = agent.only_run();
+        wait_until("the new job", || agent.stdout(run.alloc_id.as_str()) == "up\n");
+        assert!(!agent.events("new").contains("Restarting") && !agent.log().contains("panicked"));
+    });
+}
+
+#[test]
+fn idle_clients_keep_neither_a_task_from_restarting_nor_an_operator_out() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        restart_after(&mut agent, "ulimit -n 256");
+        agent.run(&family("adopt"));
+        let first = agent.family(0);
+        let _idle: Vec<_> =
+            (0..300).map(|_| UnixStream::connect(agent.data.join("agent.sock")).unwrap()).collect();
+        kill(&first[..1]);
+        agent.family(1);
+        agent.stop("family");
+    });
+}
+
+#[test]
+fn a_log_that_nobody_reads_does_not_block_the_agent() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        // The agent's own copy of the pipe keeps it open, and it is full from the start.
+        let stuck = "mkfifo log; exec 2<>log; dd if=/dev/zero of=log oflag=nonblock 2>/dev/null";
+        restart_after(&mut agent, stuck);
+        agent.run(&batch("work", "true"));
+        assert_eq!(agent.wait_finished("work"), ["complete"]);
+        agent.end(Signal::Term);
+    });
+}
+
+fn damage_causes_no_second_copy(lab: &Lab, flags: &[&str]) {
+    let cut = |data: &Path| {
+        for path in files_in(data) {
+            let file = fs::File::options().write(true).open(path).unwrap();
+            file.set_len(file.metadata().unwrap().len() / 2).unwrap();
+        }
+    };
+    let delete = |data: &Path| fs::remove_dir_all(data).unwrap();
+    let mut agent = Agent::start_with(lab, flags);
+    agent.run(&family("adopt"));
+    let damages: [(&dyn Fn(&Path), bool); 4] =
+        [(&cut, false), (&cut, true), (&delete, false), (&delete, true)];
+    for (number, (damage, loses_executor)) in damages.into_iter().enumerate() {
+        let (before, run) = (agent.family(number), agent.only_run());
+        kill(&[agent.process]);
+        kill(run.executor.filter(|_| loses_executor).as_slice());
+        damage(&agent.data);
+        agent.revive();
+        let found = agent.only_run();
+        assert_eq!((found.id, found.main, found.containment), (run.id, run.main, run.containment));
+        assert_eq!(agent.statuses("family"), ["running"]);
+
+        agent.run(&family("adopt"));
+        agent.family(number + 1);
+        assert_eq!((alive(&before), &*lab.read("overlaps")), (0, ""));
+    }
+}
+
+#[test]
+fn a_damaged_or_deleted_data_folder_causes_no_second_copy_with_cgroups() {
+    isolated_as_root(|lab| damage_causes_no_second_copy(lab, &[]));
+}
+
+#[test]
+fn a_damaged_or_deleted_data_folder_causes_no_second_copy_for_an_ordinary_user() {
+    isolated(|lab| damage_causes_no_second_copy(&lab.unprivileged(), &["--no-cgroups"]));
+}
+
+#[test]
+fn a_run_that_cannot_be_identified_blocks_every_task_of_its_name() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        let job = service("web", r#"echo >>"$HOME/starts"; exec env -i /bin/sleep 1000"#);
+        agent.run(&job);
+        let run = agent.only_run();
+        let variables = || fs::read(format!("/proc/{}/environ", run.main.unwrap().pid)).unwrap();
+        wait_until("the task to drop its variables", || variables().is_empty());
+        kill(&[agent.process]);
+        fs::remove_dir_all(&agent.data).unwrap();
+        agent.revive();
+
+        agent.run(&job);
+        let stand_in = format!("opsctl-unidentified-{}", run.alloc_id.short());
+        assert!(agent.waiting("web").contains(&stand_in), "{}", agent.waiting("web"));
+        agent.stop(&stand_in);
+        wait_gone(&[run.main.unwrap()]);
+        wait_until("the second start", || lab.read("starts") == "\n\n");
+    });
+}
+
+#[test]
+fn a_second_agent_is_refused_and_the_first_goes_on_whatever_is_deleted() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        agent.run(&family("adopt"));
+        let run = agent.only_run();
+        fs::remove_dir_all(&agent.data).unwrap();
+        lab.opsctl(&["agent", "--data-dir", "data"]).exits(4).says("another agent is using");
+        wait_until("the state to be back", || agent.data.join("state.jsonl").exists());
+        agent.restart();
+        assert_eq!(agent.only_run(), run);
+        assert!(!agent.log().contains("cannot be trusted"));
+    });
+}
+
+#[test]
+fn a_child_that_is_moved_to_another_cgroup_ends_with_its_adopted_run() {
+    isolated_as_root(|lab| {
+        let agent = Agent::start(lab);
+        let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
+        let other =
+            mounts.iter().find(|it| it.join("cgroup.procs").exists()).unwrap().join("login");
+        fs::create_dir(&other).unwrap();
+        // Each is left with one tie to its run: its tag, its session, or having been a descendant.
+        let moved = format!("echo 0 >{}/cgroup.procs", other.display());
+        let script = format!(
+            r#"note='echo $$ >>"$0"; exec /bin/sleep 1000'; pids="$HOME/$OPSCTL_RUN_ID"
+            ({moved}; ulimit -x unlimited; exec setsid env -i /bin/sh -c "$note" "$pids") &
+            until [ -e "$HOME/go" ]; do sleep 0.02; done
+            ({moved}; setsid env -i /bin/sh -c "$note" "$pids" &)
+            ({moved}; ulimit -x unlimited; sh -c "$note" "$pids" &)
+            {FAMILY}"#
+        );
+        agent.run(&with(service("family", &script), "Tasks/0/Config/command", "/bin/bash"));
+        let run = agent.only_run();
+        let children = |count| -> Vec<Identity> {
+            let pids = eventually("the children", || {
+                Some(lab.read(run.id.as_str())).filter(|pids| pids.lines().count() == count)
+            });
+            pids.lines().map(|pid| identity_of(pid.parse().unwrap())).collect()
+        };
+        children(1);
+        kill(&[run.executor.unwrap()]);
+        agent.only_run();
+        lab.write("go", "");
+        let children = children(3);
+        kill(&agent.family(0)[..1]);
+        agent.family(1);
+        assert_eq!(alive(&children), 0);
+    });
+}
