@@ -12,6 +12,8 @@ use crate::os::{self, Access};
 
 /// A line that is shorter than this is never split between two logs.
 const LONGEST_LINE: u64 = 64 * 1024;
+/// The line that says how much was dropped is shorter than this.
+const LONGEST_NOTE: u64 = 100;
 
 pub(super) struct LogFiles {
     logs: Logs,
@@ -88,6 +90,9 @@ impl LogFiles {
             self.open_from(self.index)?;
         }
         if self.dropped > 0 {
+            if self.position()?.length + LONGEST_NOTE > self.logs.max_file_bytes.max(LONGEST_NOTE) {
+                self.open_from(self.index + 1)?;
+            }
             let End { mut file, length, .. } = self.position()?;
             let gap = if ends_line(file, length)? { "" } else { "\n" };
             let note = "bytes of output were dropped, because the log could not take them";

@@ -26,7 +26,7 @@ const COUNT: usize = 2;
 
 /// Every process of a run holds its slot's lock. A line is witnessed once it has been written.
 const WORKER: &str = r#"
-    exec 9>>"$HOME/locks/$NOMAD_JOB_ID$NOMAD_ALLOC_INDEX"; flock -n 9; [ $? = 1 ] && echo $$ >>"$HOME/overlaps"
+    exec 9>>"$HOME/locks/$NOMAD_JOB_ID$NOMAD_ALLOC_INDEX"; flock -n 9; [ $? = 1 ] && echo $OPSCTL_RUN_ID >>"$HOME/overlaps"
     until [ -e "$HOME/logs/$NOMAD_ALLOC_ID" ]; do ln "$NOMAD_ALLOC_DIR/logs/t.stdout.0" "$HOME/logs/$NOMAD_ALLOC_ID"; done
     sleep 1000 &
     (setsid env -i /bin/sleep 1000 >/dev/null 2>&1 &)
