@@ -23,6 +23,7 @@ mod redact;
 mod restart;
 mod rollout;
 mod run;
+pub mod run_cgroup;
 mod signal;
 mod slot;
 mod snapshot;

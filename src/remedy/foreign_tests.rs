@@ -160,6 +160,8 @@ impl Foreigner {
             format!("/docker/abc/nomad/{alloc}"),
             format!("/user.slice/opsctl-{node}/{alloc}.{task}.{run}.run"),
             format!("/opsctl-00000000/{alloc}.{task}.{run}.run"),
+            format!("/opsctl.slice/opsctl-00000000.scope/runs/{alloc}.{task}.{run}.run"),
+            format!("/docker/abc/opsctl.slice/opsctl-{node}.scope/runs/{alloc}.{task}.{run}.run"),
         ];
         if self.in_container {
             cgroups.extend([
@@ -167,6 +169,7 @@ impl Foreigner {
                 format!("/nomad/{alloc}.{task}"),
                 format!("/nomad.slice/share.slice/{alloc}.{task}.scope"),
                 format!("/opsctl-{node}/{alloc}.{task}.{run}.run"),
+                format!("/opsctl.slice/opsctl-{node}.scope/runs/{alloc}.{task}.{run}.run"),
             ]);
         }
         let cgroup = self.cgroup.get(&cgroups).clone();

@@ -5,6 +5,7 @@ use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_re
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Link, TaskRef};
 use crate::model::path::with_slashes;
+use crate::model::run_cgroup::{RunCgroup, parent_in_scope};
 use crate::model::{CgroupPath, Observation, Process, RunId, RunRecord};
 
 pub(super) struct Embedded;
@@ -46,13 +47,15 @@ impl Workload for Embedded {
         named.into_iter().chain(tagged).chain(cgroups).collect()
     }
 
-    /// At the root of the tree, or else in the agent's own cgroup.
+    /// In the agent's own cgroup, at the root of the tree, or in the agent's systemd scope.
     fn cgroup_parents(&self, observation: &Observation) -> Vec<CgroupPath> {
         let agent = observation.agent_process().map(|it| it.pid);
         let own = observation.processes.iter().filter(|it| Some(it.pid()) == agent);
         let tops = own.flat_map(|it| &it.cgroups).map(String::as_str).chain([""]);
         let node = observation.node.as_ref().map(|it| it.id.short()).unwrap_or_default();
-        tops.map(|top| CgroupPath::V2(format!("{top}/opsctl-{node}"))).collect()
+        let name = format!("opsctl-{node}");
+        let in_scope = format!("/{}", parent_in_scope(&name));
+        tops.map(|top| format!("{top}/{name}")).chain([in_scope]).map(CgroupPath::V2).collect()
     }
 
     /// The agent can take in a process from anybody's session.
@@ -92,14 +95,14 @@ fn run_id(text: &str) -> Option<RunId> {
     (text.len() == 8 && text.bytes().all(|byte| byte.is_ascii_hexdigit())).then(|| text.into())
 }
 
-/// `TOP/opsctl-NODE/ALLOC.TASK.RUN.run`, where TOP is the part of the tree that the agent manages.
+/// The run's cgroup must have this node's name, and lie in the part of the tree that the agent manages.
 fn of_cgroup(scope: &Scope, process: &Process, path: &str) -> Option<Evidence> {
     let node = scope.observation.agent.as_ref().and_then(|agent| agent.node_id.as_ref());
     // While the agent does not answer, any node's will do.
-    let parent = node.map_or("/opsctl-".to_owned(), |node| format!("/opsctl-{}", node.short()));
-    let (top, below) = path.split_once(&parent)?;
-    let (alloc, rest) = below.split('/').nth(1)?.split_once('.')?;
-    let (task, run) = rest.strip_suffix(".run")?.rsplit_once('.')?;
+    let is_this_nodes = |it: &RunCgroup| node.is_none_or(|node| node.short() == it.node);
+    let RunCgroup { top, run, .. } = RunCgroup::along(path).find(is_this_nodes)?;
+    let (alloc, rest) = run.split_once('.')?;
+    let (task, run) = rest.rsplit_once('.')?;
     let (task, run) = (task_ref(alloc, task)?, run_id(run)?);
 
     let is_within = |own: &String| own.strip_prefix(top).is_some_and(|it| it.starts_with('/'));
