@@ -6,6 +6,7 @@ use super::Report;
 use crate::attribute::{
     Analysis, PauseContainer, Run, Supervision, is_engines_helper, is_helper, is_launcher,
 };
+use crate::model::run_cgroup::is_holders;
 use crate::model::{Code, ContainerId, Engine, Finding, Locality, Pid, Process};
 
 /// Public format: `role` in `explain --json`.
@@ -151,6 +152,11 @@ fn outsider(
     if is_launcher(process) && is_agent(process.parent) {
         let why = "it is the agent's child, holds no task, and is replaced if it ends";
         return (Role::Agent, "starts the agent's executors".to_owned(), vec![why.to_owned()]);
+    }
+    if is_agent(process.parent) && process.cgroups.iter().any(|path| is_holders(path)) {
+        let why = "it is the agent's child, and ends with the agent or its last task";
+        let summary = "keeps the systemd scope of the agent's tasks alive";
+        return (Role::Agent, summary.to_owned(), vec![why.to_owned()]);
     }
     if is_agent(pid) {
         return (

@@ -3,6 +3,8 @@
 use std::fs::File;
 use std::io;
 
+use tracing::warn;
+
 use super::run::RunSetup;
 use crate::executor::{Spec, crash_point, crash_variables, create_outputs};
 use crate::os::{self, Pinned};
@@ -35,6 +37,9 @@ pub(super) fn prepare(setup: &RunSetup, is_new: bool) -> io::Result<Result<(), S
 
 /// Returns the executor and its standard error.
 pub(super) fn spawn_executor(setup: &RunSetup) -> io::Result<(Pinned, File)> {
+    if let Err(error) = setup.containment.reserve() {
+        warn!(%error, "systemd made no scope for the tasks, so its limits may not apply to them");
+    }
     let executor = os::spawn_executor(setup.folder.path(), &crash_variables())?;
     crash_point("agent-spawned");
     Ok(executor)

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 
+use super::scope::Scope;
 use crate::model::Pid;
 
 const CGROUP2_MAGIC: u32 = 0x6367_7270;
@@ -42,6 +43,10 @@ impl Cgroup {
         candidates.into_iter().find(|path| path.is_dir()).map(Self)
     }
 
+    pub(super) fn at(path: &str) -> Self {
+        Self(path.into())
+    }
+
     pub(crate) fn child(&self, name: &str) -> Self {
         Self(self.0.join(name))
     }
@@ -53,6 +58,11 @@ impl Cgroup {
     /// Whether cgroups made below this one can have a memory limit.
     pub(crate) fn can_limit_memory(&self) -> bool {
         self.lists_memory("cgroup.subtree_control")
+    }
+
+    /// Where this fails, the cgroups below get no limit.
+    pub(super) fn enable_memory(&self) {
+        let _ = self.write("cgroup.subtree_control", "+memory");
     }
 
     fn lists_memory(&self, file: &str) -> bool {
@@ -67,6 +77,9 @@ impl Cgroup {
         // Whoever removes the last leaf removes the parent too, perhaps between our two steps.
         if !(0..100).any(|_| fs::create_dir_all(&self.0).is_ok()) {
             fs::create_dir_all(&self.0)?;
+        }
+        if let Some(scope) = Scope::of(&self.0).filter(|_| !was_enabled) {
+            scope.enable_memory();
         }
         // Enabling makes the kernel visit every other leaf, so it is done only if needed.
         let enable = || {

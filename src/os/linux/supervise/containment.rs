@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
+use std::sync::Arc;
 use std::{fs, io};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -9,6 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Cgroup;
+use super::scope::{self, Lease, Scope};
+use crate::model::run_cgroup::parent_in_scope;
 use crate::model::{ContainmentKind, Identity, Pid, Process, Signal};
 use crate::os::linux::table::is_gone;
 use crate::os::{Pinned, process, process_table, variable};
@@ -28,30 +31,39 @@ pub(crate) enum Containment {
 
 /// Decides which kind of containment an agent's runs get.
 #[derive(Clone, Debug, Default)]
-pub struct ContainmentSource(Option<Cgroup>);
+pub struct ContainmentSource {
+    top: Option<Cgroup>,
+    /// systemd manages `top`, so the runs go in a scope that it delegates.
+    uses_scope: bool,
+}
 
 impl ContainmentSource {
     pub fn find(may_use_cgroups: bool) -> Self {
-        Self(Cgroup::delegated().filter(|_| may_use_cgroups))
+        let top = Cgroup::delegated().filter(|_| may_use_cgroups);
+        Self { uses_scope: top.as_ref().is_some_and(scope::is_systemds), top }
     }
 
     pub(crate) fn kind(&self) -> ContainmentKind {
-        if self.0.is_some() { ContainmentKind::Cgroup } else { ContainmentKind::Subreaper }
+        if self.top.is_some() { ContainmentKind::Cgroup } else { ContainmentKind::Subreaper }
     }
 
     pub fn can_limit_memory(&self) -> bool {
-        self.0.as_ref().is_some_and(Cgroup::can_limit_memory)
+        self.top.as_ref().is_some_and(Cgroup::can_limit_memory)
     }
 
     /// `agent` and `run` name the two levels of a cgroup.
     pub(crate) fn for_run(&self, agent: &str, run: &str, random: u64) -> Containment {
-        let cgroup = self.0.as_ref().map(|top| top.child(agent).child(run));
+        let parent = if self.uses_scope { &parent_in_scope(agent) } else { agent };
+        let cgroup = self.top.as_ref().map(|top| top.child(parent).child(run));
         cgroup.map_or_else(|| Containment::tagged(random), Containment::Cgroup)
     }
 }
 
-/// On Windows a run lasts only while somebody holds its containment. Here holding does nothing.
-pub(crate) struct Hold;
+/// On Windows a run lasts only while somebody holds its containment. Here a hold only keeps
+/// alive the systemd scope that [`Containment::reserve`] has asked for.
+pub(crate) struct Hold {
+    _lease: Arc<Lease>,
+}
 
 type Members = BTreeMap<Pid, Identity>;
 
@@ -81,7 +93,14 @@ impl Containment {
     }
 
     pub(crate) fn hold(&self) -> io::Result<Hold> {
-        Ok(Hold)
+        Ok(Hold { _lease: Lease::shared() })
+    }
+
+    /// Has systemd delegate the run's place in the tree, if it needs that, for as long as the caller
+    /// holds any run. It may block. After an error the run can still start, unknown to systemd.
+    pub(crate) fn reserve(&self) -> io::Result<()> {
+        let scope = self.cgroup().and_then(|cgroup| Scope::of(cgroup.path()));
+        scope.map_or(Ok(()), |scope| Lease::shared().keep(&scope))
     }
 
     pub(crate) fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {

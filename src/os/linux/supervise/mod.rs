@@ -12,6 +12,7 @@ mod folder;
 mod launcher;
 mod machine;
 mod output;
+mod scope;
 mod spawn;
 mod waker;
 

@@ -73,6 +73,11 @@ impl Containment {
         Job::named(self.number()).map(Hold)
     }
 
+    /// A job object needs no service manager's consent.
+    pub(crate) fn reserve(&self) -> io::Result<()> {
+        Ok(())
+    }
+
     /// Does nothing: `hold` has already created the job object.
     pub(crate) fn prepare(&self, _memory_limit: Option<u64>) -> io::Result<()> {
         Ok(())
