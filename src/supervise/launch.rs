@@ -28,6 +28,13 @@ pub(super) fn load_spec(setup: &RunSetup) -> io::Result<Result<Spec, String>> {
 pub(super) fn prepare(setup: &RunSetup, is_new: bool) -> io::Result<Result<(), String>> {
     let spec = load_spec(setup)?;
     if let (Ok(spec), true) = (&spec, is_new) {
+        match setup.containment.reserve() {
+            Err(error) if os::is_shortage(&error) => return Err(error),
+            Err(error) => {
+                warn!(%error, "systemd made no scope, so its limits may not apply to tasks")
+            }
+            Ok(()) => {}
+        }
         create_outputs(&setup.folder, spec)?;
         os::create_file(&setup.folder.permit(), File::options().write(true), None)?;
     }
@@ -37,9 +44,6 @@ pub(super) fn prepare(setup: &RunSetup, is_new: bool) -> io::Result<Result<(), S
 
 /// Returns the executor and its standard error.
 pub(super) fn spawn_executor(setup: &RunSetup) -> io::Result<(Pinned, File)> {
-    if let Err(error) = setup.containment.reserve() {
-        warn!(%error, "systemd made no scope for the tasks, so its limits may not apply to them");
-    }
     let executor = os::spawn_executor(setup.folder.path(), &crash_variables())?;
     crash_point("agent-spawned");
     Ok(executor)

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::agent::layout::Layout;
 use crate::agent::state::{JobKey, RunKey, Slot};
 use crate::executor::RUN_ID_VARIABLE;
+use crate::model::run_cgroup::RunCgroup;
 use crate::model::{FileId, Identity, LockState, Pid, Process};
 use crate::os::{self, Containment, Descriptors, HoldingsReader, Pinned};
 
@@ -108,8 +109,7 @@ impl<'a> Live<'a> {
 
     /// The run, and whether the process is in its cgroup.
     fn run_of(&mut self, process: &mut Process) -> io::Result<Option<(RunKey, bool)>> {
-        let mut names = process.cgroups.iter().flat_map(|path| path.split('/'));
-        let of_cgroup = names.find_map(RunKey::of_cgroup);
+        let of_cgroup = run_cgroup(process).as_ref().and_then(RunKey::of_cgroup);
         let mut folders = process.outputs.iter().filter_map(|it| Path::new(&it.path).parent());
         let of_output = folders.find_map(|folder| self.layout.run_at(folder));
         let has_folder = |key: &RunKey| self.layout.run(key).path().is_dir();
@@ -148,6 +148,11 @@ impl<'a> Live<'a> {
         let its = os::file_id_for(process.pid(), &self.layout.root().to_string_lossy());
         its.ok().is_none_or(|its| Some(its) == self.folder)
     }
+}
+
+/// The innermost, because this agent may itself be a task of another.
+pub(super) fn run_cgroup(process: &Process) -> Option<RunCgroup<'_>> {
+    process.cgroups.iter().find_map(|path| RunCgroup::along(path).last())
 }
 
 fn slot_in_variables(key: &RunKey, process: &Process) -> Option<Slot> {

@@ -195,10 +195,8 @@ fn add_runs_without_origin(
 
 /// The start of the node's id, by which diagnosis knows the cgroups of the node's runs.
 fn node_in_cgroups<'a>(key: &RunKey, run: &'a Sighting) -> Option<&'a str> {
-    let name = format!("/{}", key.cgroup_name());
-    let mut paths = run.members.iter().flat_map(|member| &member.cgroups);
-    let short =
-        paths.find_map(|path| Some(path.split_once(&name)?.0.rsplit_once("/opsctl-")?.1))?;
+    let mut cgroups = run.members.iter().filter_map(live::run_cgroup);
+    let short = cgroups.find(|it| RunKey::of_cgroup(it).as_ref() == Some(key))?.node;
     (short.len() == 8 && short.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(short)
 }
 

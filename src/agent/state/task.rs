@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Uptime;
+use crate::model::run_cgroup::RunCgroup;
 use crate::model::{AllocId, Identity, RunId};
 use crate::os::{Containment, Exit};
 
@@ -68,8 +69,8 @@ impl RunKey {
         format!("{}.{}.{}.run", self.alloc, self.task, self.id)
     }
 
-    pub(crate) fn of_cgroup(name: &str) -> Option<Self> {
-        let (alloc, rest) = name.strip_suffix(".run")?.split_once('.')?;
+    pub(crate) fn of_cgroup(cgroup: &RunCgroup) -> Option<Self> {
+        let (alloc, rest) = cgroup.run.split_once('.')?;
         let (task, id) = rest.rsplit_once('.')?;
         let is_plain = [alloc, task, id].iter().all(|part| !["", ".", ".."].contains(part));
         is_plain.then(|| Self { alloc: alloc.into(), task: task.to_owned(), id: id.into() })

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::Duration;
 use std::{env, fs, thread};
 
-use super::{Cgroup, close_inherited_on_exec};
+use super::{Cgroup, close_inherited_on_exec, is_shortage};
 use crate::model::Pid;
 use crate::model::run_cgroup::{HOLDER, RunCgroup, SLICE};
 
@@ -78,6 +78,7 @@ impl Scope {
                 false => Holder::start(self, self.systemd_run()),
             };
             match (entered, pauses.next()) {
+                (Err(error), _) if is_shortage(&error) => return Err(error),
                 (Err(error), Some(pause)) if error.kind() != io::ErrorKind::TimedOut => {
                     thread::sleep(*pause);
                 }
@@ -117,8 +118,10 @@ impl Holder {
     /// `command` must end up as `cat`, whose echo shows that `systemd-run` has done its work.
     fn start(scope: &Scope, mut command: Command) -> io::Result<Self> {
         let program = command.get_program().display().to_string();
-        let explain =
-            |error: io::Error| io::Error::new(error.kind(), format!("{program}: {error}"));
+        let explain = |error: io::Error| match is_shortage(&error) {
+            true => error,
+            false => io::Error::new(error.kind(), format!("{program}: {error}")),
+        };
         close_inherited_on_exec()?;
         let (mut channel, theirs) = UnixStream::pair()?;
         channel.set_read_timeout(Some(ANSWER_WITHIN))?;
@@ -195,6 +198,8 @@ impl Lease {
         }
         let (entered, result) = match scope.enter() {
             Ok(entered) => (Ok(entered), Ok(())),
+            // The task could not start now either.
+            Err(error) if is_shortage(&error) => return Err(error),
             Err(error) => {
                 (fs::create_dir_all(scope.cgroup().path()).and_then(|()| scope.join()), Err(error))
             }
