@@ -42,9 +42,11 @@ pub struct Figures {
     pub peer: Option<f64>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Peer {
     S6,
+    /// s6 with a logger for each task.
+    S6Log,
     Supervisord,
     Pm2,
     Nomad,
@@ -58,6 +60,7 @@ impl Peer {
     pub fn name(self) -> &'static str {
         match self {
             Self::S6 => "s6-svscan",
+            Self::S6Log => "s6-log",
             Self::Supervisord => "supervisord",
             Self::Pm2 => "pm2",
             Self::Nomad => "nomad",
@@ -86,7 +89,12 @@ const fn alike(measure: Measure) -> Method {
     Method::Apart { ours: measure, peer: measure }
 }
 
-pub const ROWS: [Row; 13] = [
+const fn logging(name: &'static str, peer: Peer, measure: Measure) -> Row {
+    let (target, method) = (Target::Ratio(1.0), alike(measure));
+    Row { name, sizes: &[1], unit: "s", peer, target, trials: 3, method }
+}
+
+pub const ROWS: [Row; 17] = [
     Row {
         name: "memory",
         sizes: &[100],
@@ -161,6 +169,10 @@ pub const ROWS: [Row; 13] = [
         // No peer adopts a task, so this is compared with the time to replace one.
         method: Method::Apart { ours: supervising::readopt, peer: supervising::replace },
     },
+    logging("log-time", Peer::S6Log, supervising::log_time),
+    logging("log-time", Peer::Nomad, supervising::log_time),
+    logging("log-cpu", Peer::S6Log, supervising::log_cpu),
+    logging("log-cpu", Peer::Nomad, supervising::log_cpu),
     Row {
         name: "doctor",
         sizes: &[10_000],

@@ -18,6 +18,7 @@ use super::meter;
 
 /// Only a failing trial waits this long.
 const PATIENCE: Duration = Duration::from_mins(5);
+const ANNOUNCEMENTS: &str = "announcements";
 const LOG: &str = "output.log";
 
 pub struct Sandbox {
@@ -35,7 +36,7 @@ impl Sandbox {
     pub fn new(folder: PathBuf, opsctl: PathBuf, size: usize) -> Self {
         let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
         rustix::process::setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }).unwrap();
-        let fifo = folder.join("announcements");
+        let fifo = folder.join(ANNOUNCEMENTS);
         rustix::fs::mkfifoat(CWD, &fifo, Mode::RUSR | Mode::WUSR).unwrap();
         // Opened for writing too, so that reading never reaches the end of the file.
         let lines = BufReader::new(File::options().read(true).write(true).open(&fifo).unwrap());
@@ -47,10 +48,17 @@ impl Sandbox {
         });
         let (task, crew) = (folder.join("task"), meter::processes().collect());
         let sandbox = Self { folder, opsctl, size, task, announcements, crew };
+        sandbox.write_task("announce");
         sandbox
-            .write("task", &format!("#!/bin/sh\necho $$ >{}\nexec sleep 86400\n", fifo.display()));
-        fs::set_permissions(&sandbox.task, fs::Permissions::from_mode(0o755)).unwrap();
-        sandbox
+    }
+
+    /// The task runs these lines of shell, in which `announce` sends its PID to [`Self::next_task`].
+    pub fn write_task(&self, lines: &str) {
+        let announce = format!("echo $$ >{}", self.folder.join(ANNOUNCEMENTS).display());
+        let script =
+            format!("#!/bin/sh\nannounce() {{ {announce}; }}\n{lines}\nexec sleep 86400\n");
+        fs::set_permissions(self.write("task", &script), fs::Permissions::from_mode(0o755))
+            .unwrap();
     }
 
     pub fn write(&self, name: &str, content: &str) -> PathBuf {

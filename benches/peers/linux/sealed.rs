@@ -32,6 +32,7 @@ pub enum Side {
 #[derive(Serialize, Deserialize)]
 pub struct Trial {
     row: String,
+    peer: Peer,
     size: usize,
     side: Side,
     program: PathBuf,
@@ -58,8 +59,8 @@ impl Trial {
                 .arg(folder.path().join("engine"));
             command.env("SEALED_CONTAINERS", "1");
         }
-        let (row, program) = (row.name.to_owned(), program.to_owned());
-        let trial = Self { row, size, side, program, folder: folder.path().to_owned() };
+        let (row, peer, program) = (row.name.to_owned(), row.peer, program.to_owned());
+        let trial = Self { row, peer, size, side, program, folder: folder.path().to_owned() };
         let mut child = command
             .arg(env::current_exe().unwrap())
             .env(VARIABLE, serde_json::to_string(&trial).unwrap())
@@ -98,7 +99,7 @@ impl Trial {
             let _ = io::stdin().read(&mut [0]);
             exit(INTERRUPTED);
         });
-        let row = ROWS.iter().find(|row| row.name == self.row).unwrap();
+        let row = ROWS.iter().find(|row| (row.name, row.peer) == (&self.row, self.peer)).unwrap();
         let sandbox = Sandbox::new(self.folder, self.program, self.size);
         let figures = match (&row.method, self.side) {
             (Method::Together(measure), _) => measure(&sandbox),

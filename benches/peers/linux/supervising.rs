@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, WaitOptions};
 
-use super::meter::{self, millis};
+use super::meter::{self, Cost, millis};
 use super::sandbox::{Sandbox, kill, spawn, wait_until};
 use super::supervisors::{Opsctl, Supervisor};
 
@@ -123,4 +123,31 @@ pub fn readopt(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
         millis(killed.elapsed())
     };
     meter::median((0..REPEATS).map(readopt)).unwrap()
+}
+
+pub fn log_time(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    log_a_gibibyte(sandbox, supervisor).wall.as_secs_f64()
+}
+
+pub fn log_cpu(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    log_a_gibibyte(sandbox, supervisor).cpu.as_secs_f64()
+}
+
+/// The time that each task takes to write 1 GiB, and the CPU time that supervision needs for it.
+fn log_a_gibibyte(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> Cost {
+    let lines = sandbox.write("lines", &format!("{}\n", "x".repeat(127)).repeat((64 << 20) / 128));
+    let (lines, go) = (lines.display(), sandbox.folder.join("go"));
+    sandbox.write_task(&format!(
+        "announce\nuntil [ -e {} ]; do sleep 0.01; done\nannounce\n\
+         for _ in $(seq 16); do dd if={lines} bs=8K status=none; done\nannounce",
+        go.display()
+    ));
+    let running = Running::at_rest(sandbox, supervisor, sandbox.size);
+    let processes = sandbox.supervision(&running.tasks);
+    let used = || processes.iter().copied().map(meter::cpu).sum::<Duration>();
+    let before = used();
+    sandbox.write("go", "");
+    let times: Vec<_> = (0..2 * sandbox.size).map(|_| sandbox.next_task().1).collect();
+    running.rest();
+    Cost { wall: times[times.len() - 1] - times[0], cpu: used().saturating_sub(before) }
 }

@@ -37,6 +37,7 @@ pub trait Supervisor {
 pub fn of(peer: Peer) -> &'static dyn Supervisor {
     match peer {
         Peer::S6 => &others::S6,
+        Peer::S6Log => &others::S6Log,
         Peer::Supervisord => &others::Supervisord,
         Peer::Pm2 => &others::Pm2,
         Peer::Nomad => &Nomad,
@@ -52,13 +53,13 @@ fn job(sandbox: &Sandbox, count: usize) -> Value {
         "Driver": "raw_exec",
         "Config": { "command": sandbox.task },
         "Resources": { "CPU": 10, "MemoryMB": 10 },
-        "LogConfig": { "MaxFiles": 1, "MaxFileSizeMB": 1 },
+        "LogConfig": { "MaxFiles": 2, "MaxFileSizeMB": 10 },
     });
     let group = json!({
         "Name": "group",
         "Count": count,
         "RestartPolicy": { "Attempts": 1000, "Interval": HOUR, "Delay": 0, "Mode": "fail" },
-        "EphemeralDisk": { "SizeMB": 10 },
+        "EphemeralDisk": { "SizeMB": 30 },
         "Tasks": [task],
     });
     json!({ "Job": { "ID": "bench", "Type": "service", "TaskGroups": [group] } })

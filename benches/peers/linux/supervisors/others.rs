@@ -1,7 +1,7 @@
 //! The supervisors that take their tasks from files.
 
 use std::fs;
-use std::os::unix::fs::symlink;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 
 use rustix::process::Pid;
@@ -24,6 +24,20 @@ impl Supervisor for S6 {
         let mut command = sandbox.command(Peer::S6.program().unwrap());
         command.args(["-c", &(count + 4).to_string(), "services"]);
         command
+    }
+}
+
+/// Each logger keeps two files of 10 MiB, and makes its task wait when it is behind.
+pub struct S6Log;
+
+impl Supervisor for S6Log {
+    fn prepare(&self, sandbox: &Sandbox, count: usize) -> Command {
+        for number in 0..count {
+            let run = format!("#!/bin/sh\nexec s6-log -b n1 s{} ./kept\n", 10 << 20);
+            let run = sandbox.write(&format!("services/{number}/log/run"), &run);
+            fs::set_permissions(run, fs::Permissions::from_mode(0o755)).unwrap();
+        }
+        S6.prepare(sandbox, count)
     }
 }
 
