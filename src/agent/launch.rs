@@ -18,7 +18,12 @@ use crate::os::{self, Access, Account, Containment, Launch};
 use crate::supervise::RunSetup;
 
 /// What the supervisor needs to know of a run. `None`: the state has no such run.
-pub(crate) fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option<RunSetup> {
+pub(crate) fn run_setup(
+    setup: Arc<Setup>,
+    state: &State,
+    key: RunKey,
+    is_restored: bool,
+) -> Option<RunSetup> {
     let (run, allocation) = (state.run(&key)?, state.allocations.get(&key.alloc)?);
     let (node, boot) = (state.node.id.clone(), state.node.boot);
     let (revision, containment) =
@@ -34,6 +39,7 @@ pub(crate) fn run_setup(setup: Arc<Setup>, state: &State, key: RunKey) -> Option
         },
         main: run.main,
         executor: run.executor,
+        is_restored,
         prepare: Box::new(move || {
             let (allocation, revision) = ((*allocation).clone(), (*revision).clone());
             let origin = Origin { node: node.clone(), boot, allocation, revision };

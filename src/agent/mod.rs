@@ -105,8 +105,15 @@ pub async fn run(config: Config) -> Result<ExitReason, StartError> {
     let reason = control_loop.run_until(until_shutdown(&handle, &mut shutdown)).await;
     servers.shutdown().await;
     let without_executor = handle.view().runs().filter(|(_, run)| run.executor.is_none()).count();
-    if without_executor > 0 && setup.facts.containment.kind() == ContainmentKind::JobObject {
-        warn!(runs = without_executor, "runs that have no executor end with the agent");
+    match (without_executor, setup.facts.containment.kind()) {
+        (0, _) => {}
+        (runs, ContainmentKind::JobObject) => {
+            warn!(runs, "runs that have no executor end with the agent")
+        }
+        (runs, _) => warn!(
+            runs,
+            "runs that have no executor wait for the next agent once their output pipes are full"
+        ),
     }
     match handle.view().runs().count() {
         0 => info!("the agent has stopped; no task is running"),

@@ -32,18 +32,12 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     if record.ended {
         return Ok(());
     }
-    let first = record.main.is_none();
-    let (containment, mut members) = (&spec.containment, None);
-    let holders = match record.main {
-        None => Vec::new(),
-        Some(main) => {
-            let members = members.insert(Members::of(folder, containment, [main], &record));
-            // This also remembers the descendants that the main process has now.
-            members.descendants().unwrap_or_else(|_| vec![main])
-        }
-    };
+    let is_first = record.main.is_none() && record.main_exit.is_none();
+    let mut adopted =
+        (!is_first).then(|| Members::of(folder, &spec.containment, record.main, &record));
+    let holders = adopted.as_mut().map(|members| members.holders(folder)).unwrap_or_default();
     let mut logs = LogCopier::new(folder, &spec, holders);
-    if first && record.main_exit.is_none() {
+    if is_first {
         let lost = |_| io::Error::other("its record has lost the main process");
         std::fs::remove_file(folder.permit()).map_err(lost)?;
         let failure = match record.stop {
@@ -68,7 +62,7 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     crash_point("executor-supervising");
     os::settle();
     let folder = folder.clone();
-    Executor { me, folder, spec, file, waker, logs, adopted: members, main, record }.supervise();
+    Executor { me, folder, spec, file, waker, logs, adopted, main, record }.supervise();
     Ok(())
 }
 
@@ -166,7 +160,8 @@ impl Executor {
                 let _ = self.spec.containment.signal_main(main, *signal);
             }
         }
-        (self.record.stop, self.record.signals) = (stop, signals);
+        // A record that has been cut takes no stop back.
+        (self.record.stop, self.record.signals) = (stop || self.record.stop, signals);
     }
 
     /// Notes the exit of the main process, and returns whether no child is left.

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use super::{Record, RunFolder};
+use super::{Record, RunFolder, logs};
 use crate::model::{Identity, Pid};
 use crate::os::{self, Containment};
 
@@ -31,10 +31,12 @@ impl Members {
         Self { containment: containment.clone(), run, session, known: known.into_iter().collect() }
     }
 
-    /// The known members and their descendants. This costs far less than a scan.
-    pub(crate) fn descendants(&mut self) -> io::Result<Vec<Identity>> {
-        self.known = os::trees(&self.known)?;
-        Ok(self.known.clone())
+    /// The processes through which a deleted output can be opened, as far as they can be found. This
+    /// also remembers the descendants that the known members have now.
+    pub(crate) fn holders(&mut self, folder: &RunFolder) -> Vec<Identity> {
+        let found = if logs::has_outputs(folder) { os::trees(&self.known) } else { self.scan() };
+        self.known = found.unwrap_or_else(|_| self.known.clone());
+        self.known.clone()
     }
 
     pub(crate) fn scan(&mut self) -> io::Result<Vec<Identity>> {

@@ -82,7 +82,10 @@ pub(crate) struct Record {
 impl Record {
     /// A run with no file has an empty record.
     pub(crate) fn read(folder: &RunFolder) -> io::Result<Self> {
-        Ok(Self::parse(&os::unless_missing(std::fs::read(folder.record()))?.unwrap_or_default()))
+        let (file, mut bytes) =
+            (os::unless_missing(os::open_without_waiting(&folder.record()))?, Vec::new());
+        file.map(|mut file| file.read_to_end(&mut bytes)).transpose()?;
+        Ok(Self::parse(&bytes))
     }
 
     fn parse(bytes: &[u8]) -> Self {

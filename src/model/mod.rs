@@ -42,6 +42,7 @@ pub use container::{
     EngineSettings, Forward, MountSource,
 };
 pub use digest::digest;
+pub(crate) use digest::digest_bits;
 pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};

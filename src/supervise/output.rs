@@ -9,7 +9,7 @@ use tokio::time::Instant;
 
 use super::launch::load_spec;
 use super::run::RunSetup;
-use crate::executor::{LogCopier, open_pipes};
+use crate::executor::{LogCopier, Members, Record, open_pipes};
 use crate::model::Identity;
 use crate::os::{self, Pipe};
 
@@ -83,7 +83,10 @@ impl Output {
         let (setup, copier) = (self.setup.clone(), self.copier.take());
         let copied = os::blocking(move || {
             let mut copier = copier.or_else(|| {
-                let holders = os::own_identity().ok().into_iter().chain(main).collect();
+                let mut members =
+                    Members::of(&setup.folder, &setup.containment, main, &Record::default());
+                let holders =
+                    os::own_identity().into_iter().chain(members.holders(&setup.folder)).collect();
                 Some(LogCopier::new(&setup.folder, &load_spec(&setup).ok()?.ok()?, holders))
             })?;
             Some((work(&mut copier), copier))

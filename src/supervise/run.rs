@@ -44,6 +44,8 @@ pub(crate) struct RunSetup {
     /// What the last `Alive` event said, for a run that was started earlier.
     pub main: Option<Identity>,
     pub executor: Option<Identity>,
+    /// An earlier supervisor may have started the command without learning of it.
+    pub is_restored: bool,
 }
 
 /// One serves any number of runs.
@@ -315,7 +317,12 @@ impl Run {
                     self.report_trouble(String::from_utf8_lossy(&said).trim().replace('\n', "; "));
                 }
             }
-            let known = std::mem::replace(&mut record, Record::read(&self.setup.folder)?).executors;
+            let read = match Record::read(&self.setup.folder) {
+                // The stop must not depend on it, and goes on without an executor's help.
+                Err(_) if self.decider.is_stopping() => Record::default(),
+                read => read?,
+            };
+            let known = std::mem::replace(&mut record, read).executors;
             let mut candidates = record.executors.iter().chain(&self.decider.supervising).rev();
             while let (None, Some(candidate)) = (&self.executor, candidates.next()) {
                 self.executor =
@@ -333,7 +340,7 @@ impl Run {
         let is_starting = executor.is_some() && self.decider.is_starting(os::uptime());
         if self.decider.main.is_some()
             || record.supervisor.is_some()
-            || self.decider.launches == 0
+            || self.decider.launches == 0 && !self.setup.is_restored
             || is_starting
         {
             return Ok(());

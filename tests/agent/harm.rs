@@ -8,7 +8,8 @@ use opsctl::model::{Identity, Signal};
 use serde_json::{Value, json};
 
 use super::harness::{
-    Agent, FAMILY, alive, batch, family, files_in, kill, mount_disk, service, wait_gone, with,
+    Agent, FAMILY, SECOND, alive, batch, family, files_in, kill, mount_disk, service, wait_gone,
+    with,
 };
 use crate::support::{Lab, eventually, identity_of, isolated, isolated_as_root, wait_until};
 
@@ -199,8 +200,8 @@ fn damage_causes_no_second_copy(lab: &Lab, flags: &[&str]) {
     let delete = |data: &Path| fs::remove_dir_all(data).unwrap();
     let mut agent = Agent::start_with(lab, flags);
     agent.run(&family("adopt"));
-    let damages: [(&dyn Fn(&Path), bool); 4] =
-        [(&cut, false), (&cut, true), (&delete, false), (&delete, true)];
+    type Damage = fn(&Path);
+    let damages: [(Damage, bool); 4] = [(cut, false), (cut, true), (delete, false), (delete, true)];
     for (number, (damage, loses_executor)) in damages.into_iter().enumerate() {
         let (before, run) = (agent.family(number), agent.only_run());
         kill(&[agent.process]);
@@ -225,6 +226,87 @@ fn a_damaged_or_deleted_data_folder_causes_no_second_copy_with_cgroups() {
 #[test]
 fn a_damaged_or_deleted_data_folder_causes_no_second_copy_for_an_ordinary_user() {
     isolated(|lab| damage_causes_no_second_copy(&lab.unprivileged(), &["--no-cgroups"]));
+}
+
+fn a_lone_daemon_is_found_after_damage(lab: &Lab, flags: &[&str]) {
+    let mut agent = Agent::start_with(lab, flags);
+    agent.run(&family("adopt"));
+    let (first, run) = (agent.family(0), agent.only_run());
+    kill(&[agent.process, run.executor.unwrap(), first[0], first[1]]);
+    files_in(&agent.data).iter().for_each(|path| fs::write(path, "").unwrap());
+    agent.revive();
+    assert_eq!(agent.only_run().main, Some(first[2]));
+}
+
+#[test]
+fn a_lone_daemon_is_found_after_damage_by_its_cgroup() {
+    isolated_as_root(|lab| a_lone_daemon_is_found_after_damage(lab, &[]));
+}
+
+#[test]
+fn a_lone_daemon_is_found_after_damage_by_its_tag() {
+    isolated(|lab| a_lone_daemon_is_found_after_damage(&lab.unprivileged(), &["--no-cgroups"]));
+}
+
+#[test]
+fn the_folder_of_a_run_that_has_ended_neither_discredits_the_state_nor_runs_again() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        let script = r#"echo >>"$HOME/work"; until [ -e "$HOME/go" ]; do sleep 0.02; done"#;
+        agent.run(&batch("work", script));
+        let folder = agent.run_folder(&agent.only_run());
+        let origin = fs::read(folder.join("origin.json")).unwrap();
+        lab.write("go", "");
+        agent.wait_finished("work");
+        for loses_state in [false, true] {
+            agent.end(Signal::Term);
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("origin.json"), &origin).unwrap();
+            if loses_state {
+                fs::remove_file(agent.data.join("state.jsonl")).unwrap();
+            }
+            agent.revive();
+            agent.run(&batch("work", script));
+            assert_eq!(agent.wait_finished("work"), ["complete"]);
+            assert!(!agent.data.join("state.damaged-1").exists() && lab.read("work") == "\n");
+        }
+    });
+}
+
+#[test]
+fn a_stop_ends_a_run_whose_record_is_cut_or_unreadable() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        let deaf = r#"trap ': >"$HOME/asked"' INT; while :; do echo busy; sleep 0.02; done"#;
+        agent.run(&with(service("cut", deaf), "Tasks/0/KillTimeout", SECOND / 2));
+        let record = agent.run_folder(&agent.only_run()).join("record");
+        wait_until("the trap", || !agent.stdout(agent.only_run().alloc_id.as_str()).is_empty());
+        agent.call("DELETE", "job/cut", Value::Null);
+        wait_until("the signal", || lab.dir().join("asked").exists() || !record.exists());
+        let _ = fs::File::options().write(true).truncate(true).open(&record);
+        agent.wait_finished("cut");
+
+        agent.run(&family("adopt"));
+        let (first, record) = (agent.family(0), agent.run_folder(&agent.only_run()).join("record"));
+        fs::remove_file(&record).and_then(|()| fs::create_dir(&record)).unwrap();
+        agent.restart();
+        agent.stop("family");
+        assert_eq!(alive(&first), 0);
+    });
+}
+
+#[test]
+fn a_template_replaces_no_file_in_a_mounted_folder() {
+    isolated_as_root(|lab| {
+        lab.write("host/conf", "precious");
+        let agent = Agent::start(lab);
+        let job = batch("mounts", r#"mount --bind "$HOME/host" local; exit 1"#);
+        let templates = json!([{ "EmbeddedTmpl": "new", "DestPath": "local/conf" }]);
+        agent.run(&with(with(job, "Tasks/0/Templates", templates), "RestartPolicy/Attempts", 1));
+        assert_eq!(agent.wait_finished("mounts"), ["failed"]);
+        assert!(agent.events("mounts").contains("is mounted"));
+        assert_eq!(lab.read("host/conf"), "precious");
+    });
 }
 
 #[test]

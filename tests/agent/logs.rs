@@ -89,6 +89,18 @@ fn reopening_an_output_loses_nothing() {
     });
 }
 
+/// Some versions of `tail -f`, and Python's asyncio, take a readable output to be broken.
+#[test]
+fn an_output_that_holds_data_does_not_look_readable() {
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        let script = r#"exec perl -e '$| = 1; vec($out, 1, 1) = 1;
+            for (1..1000) { print "line\n"; exit 1 if select($ready = $out, undef, undef, 0) }'"#;
+        agent.run(&with(batch("work", script), "RestartPolicy/Attempts", 0));
+        assert_eq!(agent.wait_finished("work"), ["complete"]);
+    });
+}
+
 #[test]
 fn logging_resumes_whatever_is_deleted() {
     isolated(|lab| {
@@ -128,7 +140,8 @@ fn logging_resumes_whatever_is_deleted() {
 fn with_no_agent_and_no_executor_a_task_waits_and_loses_nothing() {
     isolated(|lab| {
         let mut agent = Agent::start(lab);
-        let script = r#"until [ -e "$HOME/go" ]; do sleep 0.02; done; exec seq 100000"#;
+        let script =
+            r#"until [ -e "$HOME/go" ]; do sleep 0.02; done; exec seq 100000 >/dev/stdout"#;
         agent.run(&batch("work", script));
         let run = agent.only_run();
         kill(&[agent.process, run.executor.unwrap()]);

@@ -83,8 +83,9 @@ fn a_task_inherits_no_secret_descriptor_or_signal_setting() {
         let (main, executor) = (run.main.unwrap().pid, run.executor.unwrap().pid);
         let read = |file: &str| fs::read_to_string(format!("/proc/{main}/{file}")).unwrap();
 
-        wait_until("only three descriptors", || {
-            fs::read_dir(format!("/proc/{main}/fd")).unwrap().count() == 3
+        wait_until("only three descriptors, and a reader of each output", || {
+            let open = fs::read_dir(format!("/proc/{main}/fd")).unwrap();
+            open.map(|it| it.unwrap().file_name()).eq(["0", "1", "2", "60", "61"])
         });
         assert!(!read("environ").contains("NOMAD_TOKEN"));
         assert!(read("status").contains("SigBlk:\t0000000000000000\nSigIgn:\t0000000000000000"));

@@ -159,7 +159,7 @@ impl ControlLoop {
         self.agenda = decision.agenda;
         self.publish(decision.state, unsaved);
         crash_point("agent-acting");
-        self.perform(decision.effects);
+        self.perform(decision.effects, batch.restore.is_some());
         if is_saved {
             self.remove_folders();
         }
@@ -243,10 +243,10 @@ impl ControlLoop {
         }
     }
 
-    fn perform(&mut self, effects: Vec<Effect>) {
+    fn perform(&mut self, effects: Vec<Effect>, is_restoring: bool) {
         for effect in effects {
             match effect {
-                Effect::Order(key, order) => self.order(key, order),
+                Effect::Order(key, order) => self.order(key, order, is_restoring),
                 Effect::Discard(key) => {
                     self.runs.remove(&key);
                     self.ended_runs.push(key);
@@ -274,10 +274,12 @@ impl ControlLoop {
         }));
     }
 
-    fn order(&mut self, key: RunKey, order: Order) {
+    fn order(&mut self, key: RunKey, order: Order, is_restoring: bool) {
         if !self.runs.contains_key(&key) {
             let state = self.view.borrow().clone();
-            let Some(run) = launch::run_setup(self.setup.clone(), &state, key.clone()) else {
+            let Some(run) =
+                launch::run_setup(self.setup.clone(), &state, key.clone(), is_restoring)
+            else {
                 return;
             };
             let (reporter, name) = (self.reporter.clone(), key.clone());

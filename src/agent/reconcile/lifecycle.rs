@@ -182,8 +182,7 @@ impl<'t> Tasks<'t, '_> {
         let id = self.context.new_run_id(self.state);
         let agent = format!("opsctl-{}", self.state.node.id.short());
         let name = self.key(task, &id).cgroup_name();
-        let containment =
-            self.context.facts.containment.for_run(&agent, &name, self.context.random());
+        let containment = self.context.facts.containment.for_run(&agent, &name);
         self.order(task, &id, Order::Run);
         self.of_mut(task).phase = Phase::Live(Box::new(Run::new(id, containment)));
         None

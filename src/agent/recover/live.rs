@@ -9,7 +9,7 @@ use crate::agent::layout::Layout;
 use crate::agent::state::{JobKey, RunKey, Slot};
 use crate::executor::RUN_ID_VARIABLE;
 use crate::model::run_cgroup::RunCgroup;
-use crate::model::{FileId, Identity, LockState, Pid, Process};
+use crate::model::{FileId, Identity, LockState, Pid, Process, digest_bits};
 use crate::os::{self, Containment, Descriptors, HoldingsReader, Pinned};
 
 /// An agent that has just been killed takes a moment to let go of its files.
@@ -31,6 +31,9 @@ pub(super) struct Live<'a> {
     processes: Vec<Process>,
     folder: Option<FileId>,
     reader: HoldingsReader,
+    /// The runs that have a folder.
+    by_tag: HashMap<u64, RunKey>,
+    foreign: Vec<RunKey>,
 }
 
 impl<'a> Live<'a> {
@@ -40,7 +43,18 @@ impl<'a> Live<'a> {
         processes.retain(|it| it.is_alive() && it.pid() != me);
         processes.sort_by_key(|it| (it.started(), it.pid()));
         let folder = os::file_id_for(me, &layout.root().to_string_lossy()).ok();
-        Ok(Self { layout, processes, folder, reader: HoldingsReader::default() })
+        let tagged = |key: RunKey| {
+            Some((Containment::tagged(digest_bits(&key.cgroup_name())).run_tag()?, key))
+        };
+        let by_tag = layout.list_runs()?.into_iter().filter_map(tagged).collect();
+        Ok(Self {
+            layout,
+            processes,
+            folder,
+            reader: HoldingsReader::default(),
+            by_tag,
+            foreign: Vec::new(),
+        })
     }
 
     /// Whether an agent is still at work here, although its lock file has been deleted or moved.
@@ -86,7 +100,9 @@ impl<'a> Live<'a> {
                 run.members.push(process);
             }
         }
-        runs.retain(|_, run| !run.members.is_empty());
+        runs.retain(|key, run| {
+            !run.members.is_empty() && (run.executor.is_some() || !self.foreign.contains(key))
+        });
         Ok(runs)
     }
 
@@ -109,26 +125,36 @@ impl<'a> Live<'a> {
 
     /// The run, and whether the process is in its cgroup.
     fn run_of(&mut self, process: &mut Process) -> io::Result<Option<(RunKey, bool)>> {
-        let of_cgroup = run_cgroup(process).as_ref().and_then(RunKey::of_cgroup);
         let mut folders = process.outputs.iter().filter_map(|it| Path::new(&it.path).parent());
         let of_output = folders.find_map(|folder| self.layout.run_at(folder));
-        let has_folder = |key: &RunKey| self.layout.run(key).path().is_dir();
-        let found = match (of_cgroup, of_output) {
-            (Some(key), of_output) if of_output.as_ref() == Some(&key) || has_folder(&key) => {
-                Some((key, true))
-            }
-            // Other agents name their cgroups in the same way.
-            (Some(key), _) => {
-                self.run_in_variables(process)?.filter(|it| *it == key).map(|it| (it, true))
-            }
-            (None, Some(key)) => Some((key, false)),
-            (None, None) if Containment::of(process, "").is_some() => {
-                let key = self.run_in_variables(process)?;
-                key.filter(|key| self.layout.run(key).path().is_dir()).map(|key| (key, false))
-            }
-            (None, None) => None,
+        let found = match (run_cgroup(process).as_ref().and_then(RunKey::of_cgroup), of_output) {
+            (Some(key), Some(of_output)) if key == of_output => Some((key, true)),
+            (Some(key), _) if self.is_own_cgroup(&key, process)? => Some((key, true)),
+            (_, Some(key)) => Some((key, false)),
+            (_, None) => self.run_of_tag(process)?.map(|key| (key, false)),
         };
         Ok(found.filter(|_| self.sees_this_folder(process)))
+    }
+
+    /// Other agents name their cgroups in the same way, and a copy of this data folder has the same
+    /// allocations. So one process that names another folder rules the whole run out.
+    fn is_own_cgroup(&mut self, key: &RunKey, process: &mut Process) -> io::Result<bool> {
+        let is_named = self.run_in_variables(process)?.as_ref() == Some(key);
+        if !is_named && process.task_variable(RUN_ID_VARIABLE) == Some(key.id.as_str()) {
+            self.foreign.push(key.clone());
+        }
+        Ok(is_named || self.layout.alloc(&key.alloc).is_dir())
+    }
+
+    fn run_of_tag(&mut self, process: &mut Process) -> io::Result<Option<RunKey>> {
+        let Some(tag) = Containment::of(process, "").and_then(|it| it.run_tag()) else {
+            return Ok(None);
+        };
+        if let Some(key) = self.by_tag.get(&tag) {
+            return Ok(Some(key.clone()));
+        }
+        // The tags of release 0.1.0 are random.
+        Ok(self.run_in_variables(process)?.filter(|key| self.layout.run(key).path().is_dir()))
     }
 
     fn run_in_variables(&mut self, process: &mut Process) -> io::Result<Option<RunKey>> {

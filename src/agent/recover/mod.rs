@@ -5,12 +5,11 @@ mod live;
 mod placeholder;
 
 use std::collections::BTreeMap;
-use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
-use tracing::error;
+use tracing::{error, warn};
 
 use self::live::{Live, Sighting};
 pub(super) use self::placeholder::UNIDENTIFIED;
@@ -22,7 +21,7 @@ use super::state::{
 use super::store::{LoadError, Store};
 use crate::executor::Record;
 use crate::model::job::JobKind;
-use crate::model::{BootId, NodeId, Process};
+use crate::model::{BootId, NodeId, Process, digest_bits};
 use crate::os::{self, Containment, unless_missing};
 
 /// Stored format: `origin.json` in a run's folder. It holds the allocation and the job as they were
@@ -41,41 +40,60 @@ struct RunFiles {
     /// `None`: it is missing or torn, as when the agent died while making or removing the folder.
     origin: Option<Origin>,
     record: Record,
+    /// Its allocation is rebuilt, but without it.
+    is_void: bool,
 }
 
 impl RunFiles {
-    /// A folder that cannot be read may be a live run's, so it keeps the agent from starting.
+    /// A file that cannot be read counts as damaged, so that the agent can start and stop its run.
+    /// The run's processes still show that it is alive.
     fn all(layout: &Layout) -> Result<Vec<Self>, StartError> {
-        let failed = |path: &Path| StartError::io(format!("read {}", path.display()));
         let read = |key: RunKey| {
             let (path, folder) = (layout.origin(&key), layout.run(&key));
-            let bytes = unless_missing(fs::read(&path)).map_err(failed(&path))?;
+            let warn =
+                |error: &io::Error| warn!(run = ?folder.path(), %error, "cannot read a run's file");
+            let bytes = unless_missing(fs::read(&path)).inspect_err(warn).ok().flatten();
             let origin = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            let record = Record::read(&folder).map_err(failed(&folder.record()))?;
-            Ok(Self { key, origin, record })
+            Self {
+                key,
+                origin,
+                is_void: false,
+                record: Record::read(&folder).inspect_err(warn).unwrap_or_default(),
+            }
         };
-        layout.list_runs().map_err(failed(&layout.runs()))?.into_iter().map(read).collect()
+        let keys =
+            layout.list_runs().map_err(StartError::io(format!("read {}", layout.runs().display())));
+        Ok(keys?.into_iter().map(read).collect())
+    }
+
+    /// Whether a process that its record names is alive. In doubt, one is.
+    fn has_process(&self) -> bool {
+        let mut named = self.record.main.iter().chain(&self.record.executors);
+        named.any(|it| os::Pinned::open(it).map_or(true, |it| it.is_some()))
     }
 }
 
 pub(super) fn open(layout: &Layout, boot: BootId) -> Result<(Store, State), StartError> {
-    let unreadable = || StartError::io("read the process table");
+    let unreadable = || StartError::io("find the runs that are alive");
     let mut live = Live::read(layout).map_err(unreadable())?;
     if live.has_other_agent().map_err(unreadable())? {
         return Err(StartError::InUse(layout.root().to_owned()));
     }
     let (path, sightings) = (layout.state(), live.runs().map_err(unreadable())?);
-    let folders = RunFiles::all(layout)?;
-    let is_live = |run: &&RunFiles| {
-        run.origin.as_ref().is_some_and(|origin| origin.boot == boot) && !run.record.ended
-    };
+    let mut folders = RunFiles::all(layout)?;
     let why = match Store::load(&path) {
         Ok((store, mut state)) => {
+            // The folder of a run that has ended outlives an agent that dies while removing it.
+            let is_live = |run: &&RunFiles| {
+                let origin = run.origin.as_ref().filter(|it| it.boot == boot && !run.record.ended);
+                origin
+                    .is_some_and(|it| it.allocation.modify_index > state.index || run.has_process())
+            };
             let seen = sightings.iter().filter(|(_, run)| run.is_certain).map(|(key, _)| key);
-            let mut alive = folders.iter().filter(is_live).map(|run| &run.key).chain(seen);
+            let unknown = || folders.iter().filter(|run| state.run(&run.key).is_none());
+            let mut alive = unknown().filter(is_live).map(|run| &run.key).chain(seen);
             let Some(unknown_run) = alive.find(|key| state.run(key).is_none()) else {
-                let unknown = folders.iter().filter(|run| state.run(&run.key).is_none());
-                unknown.for_each(|run| layout.discard_run(&run.key));
+                unknown().for_each(|run| layout.discard_run(&run.key));
                 fill_gaps_in_records(&mut state, &folders, &sightings);
                 return Ok((store, state));
             };
@@ -91,10 +109,17 @@ pub(super) fn open(layout: &Layout, boot: BootId) -> Result<(Store, State), Star
             return Err(StartError::io(format!("read {}", path.display()))(error));
         }
     };
+    // Nothing shows whether such a run has done its work, so it must not begin now.
+    for run in folders.iter_mut().filter(|run| !sightings.contains_key(&run.key)) {
+        if run.record.main.is_none() && !run.has_process() {
+            run.is_void = run.origin.as_ref().is_some_and(|origin| origin.boot == boot);
+        }
+    }
     let mut state = rebuild(&folders, boot);
     add_runs_without_origin(&mut state, &sightings, &mut live, boot).map_err(unreadable())?;
     fill_gaps_in_records(&mut state, &folders, &sightings);
 
+    folders.iter().filter(|run| run.is_void).for_each(|run| layout.discard_run(&run.key));
     let mut names = (1..).map(|number| path.with_extension(format!("damaged-{number}")));
     let aside = names.find(|name| !name.exists()).filter(|_| path.exists());
     if let Some(aside) = &aside {
@@ -131,7 +156,7 @@ fn rebuild(folders: &[RunFiles], boot: BootId) -> State {
         allocations.insert(allocation.id.clone(), without_runs(allocation, revision.job.kind));
     }
     // Oldest first, so that the latest run of a task becomes the current one.
-    for (RunFiles { key, record, .. }, origin) in &origins {
+    for (RunFiles { key, record, .. }, origin) in origins.iter().filter(|(run, _)| !run.is_void) {
         let run = origin.allocation.runs().find(|(found, _)| found == key).map(|(_, run)| run);
         let task = allocations.get_mut(&key.alloc).and_then(|it| it.tasks.get_mut(&key.task));
         let (Some(mut run), Some(task)) = (run.cloned(), task) else { continue };
@@ -183,8 +208,7 @@ fn add_runs_without_origin(
     placeholder::add(state, &slots.collect::<io::Result<Vec<_>>>()?, jiff::Timestamp::now());
     for (key, run) in lost {
         let found = run.members.iter().find_map(|it| Containment::of(it, &key.cgroup_name()));
-        // With a tag that no process has, only the main process and its descendants are found.
-        let tagged = || Containment::tagged(uuid::Uuid::new_v4().as_u64_pair().1);
+        let tagged = || Containment::tagged(digest_bits(&key.cgroup_name()));
         if let Some(task) = task_of(state, key) {
             task.started.get_or_insert_with(jiff::Timestamp::now);
             make_current(task, Run::new(key.id.clone(), found.unwrap_or_else(tagged)));

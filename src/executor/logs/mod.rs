@@ -34,6 +34,10 @@ pub(crate) fn create_outputs(folder: &RunFolder, spec: &Spec) -> io::Result<[Opt
     Ok([stdout?, stderr?])
 }
 
+pub(super) fn has_outputs(folder: &RunFolder) -> bool {
+    STREAMS.iter().all(|name| folder.path().join(name).exists())
+}
+
 /// Those outputs of a run that are pipes. A pipe keeps what it holds only while somebody has it open.
 pub(crate) fn open_pipes(folder: &RunFolder, holders: &[Identity]) -> Vec<Pipe> {
     let open = |name| Pipe::of(os::open_output(&folder.path().join(name), holders).ok()?).ok();

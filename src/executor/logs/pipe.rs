@@ -1,6 +1,6 @@
 //! Copying from a named pipe.
 //!
-//! The task holds its pipe open for reading too, so a write never fails for lack of a reader. It
+//! The task also inherits a reading end of its pipe, so a write never fails for lack of a reader. It
 //! waits when the pipe is full, which bounds the backlog. The kernel moves bytes to the log and
 //! takes them out of the pipe in one step, so there is no position to save.
 

@@ -8,6 +8,7 @@ use crate::executor::Logs;
 struct Run {
     top: tempfile::TempDir,
     output: File,
+    _pipes: Vec<Pipe>,
     size: u64,
 }
 
@@ -24,7 +25,8 @@ impl Run {
     fn with(size: u64, create: fn(&std::path::Path) -> io::Result<File>) -> Self {
         let top = tempfile::tempdir().unwrap();
         fs::create_dir(top.path().join("run")).unwrap();
-        Self { output: create(&top.path().join("run/stdout")).unwrap(), top, size }
+        let output = create(&top.path().join("run/stdout")).unwrap();
+        Self { output, _pipes: open_pipes(&RunFolder(top.path().join("run")), &[]), top, size }
     }
 
     fn folder(&self) -> PathBuf {

@@ -109,7 +109,7 @@ pub(super) fn identify(file: &OwnedFd) -> io::Result<FileId> {
 }
 
 /// From `fdinfo`, because `statx` has it only from Linux 5.8.
-pub(super) fn mount_of(file: &OwnedFd) -> io::Result<u64> {
+pub(super) fn mount_of(file: &impl AsRawFd) -> io::Result<u64> {
     let info = fs::read_to_string(format!("/proc/self/fdinfo/{}", file.as_raw_fd()))?;
     let id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
     id.ok_or_else(|| io::Error::other("fdinfo has no mnt_id"))

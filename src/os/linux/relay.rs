@@ -55,9 +55,9 @@ impl Relay {
         arguments: &[OsString],
         containment: &Containment,
     ) -> io::Result<Pinned> {
-        let (containment, parent) = (containment.clone(), rustix::process::getpid());
+        let (tag, parent) = (containment.tagger(), rustix::process::getpid());
         let prepare = move || {
-            containment.tag_this_process();
+            tag();
             rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
             block_only([]);
             let has_parent = rustix::process::getppid() == Some(parent);

@@ -47,6 +47,8 @@ struct Chaos {
     watched: BTreeMap<PathBuf, Option<Identity>>,
     /// The runs that ended beside a live agent and free space. Only the others may lose their end.
     covered: Vec<String>,
+    /// Those of the last step. An agent that is dying also lets go of its pipes.
+    let_go: Vec<(PathBuf, Option<Identity>)>,
     /// What the agent has acknowledged: each service's version unless it is stopped, and batch jobs.
     services: BTreeMap<&'static str, Option<usize>>,
     batches: Vec<String>,
@@ -127,11 +129,10 @@ impl Chaos {
         self.watched
             .values_mut()
             .for_each(|holder| *holder = holder.filter(|it| Some(*it) == agent));
-        for (run, holder) in
-            self.watched.extract_if(.., |run, _| !live.contains(run) && !is_held(run))
-        {
-            self.covered
-                .extend(holder.map(|_| run.file_name().unwrap().to_str().unwrap().to_owned()));
+        let ended = self.watched.extract_if(.., |run, _| !live.contains(run) && !is_held(run));
+        for (run, holder) in std::mem::replace(&mut self.let_go, ended.collect()) {
+            let id = run.file_name().unwrap().to_str().unwrap().to_owned();
+            self.covered.extend(holder.filter(|it| Some(*it) == agent).map(|_| id));
         }
         self.watched.extend(live.iter().map(|run| (run.clone(), agent.filter(|_| is_held(run)))));
     }
@@ -262,9 +263,12 @@ impl Chaos {
         wait_until("the executors to go", || self.agent.executors().is_empty());
         let (log, cuts) = (self.agent.log(), self.faults.get("all files cut").copied());
         assert!(!log.contains("panicked"));
-        assert!(cuts.is_some() || !log.contains("cannot be trusted"));
+        let kept_aside = self.agent.data.join(format!("state.damaged-{}", cuts.unwrap_or(0) + 1));
+        assert!(!kept_aside.exists(), "an undamaged state was not trusted");
         let logs = files_in(&self.agent.data.join("alloc"));
-        assert!(logs.iter().all(|log| log.metadata().unwrap().len() <= 1 << 20));
+        // A run whose job was lost has the default limits.
+        let limit = if cuts.is_some() { 10 << 20 } else { 1 << 20 };
+        assert!(logs.iter().all(|log| log.metadata().unwrap().len() <= limit));
     }
 
     /// Returns how many runs wrote how many lines, and how many lines at the end of a run were lost.
@@ -316,6 +320,7 @@ fn chaos(lab: &Lab, flags: &[&str]) {
         shortages: Vec::new(),
         watched: BTreeMap::new(),
         covered: Vec::new(),
+        let_go: Vec::new(),
         random: seed as u64,
         points: points(),
         faults: BTreeMap::new(),

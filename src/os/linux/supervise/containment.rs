@@ -7,12 +7,11 @@ use std::{fs, io};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 
 use super::Cgroup;
 use super::scope::{self, Lease, Scope};
 use crate::model::run_cgroup::parent_in_scope;
-use crate::model::{ContainmentKind, Identity, Pid, Process, Signal};
+use crate::model::{ContainmentKind, Identity, Pid, Process, Signal, digest_bits};
 use crate::os::linux::table::is_gone;
 use crate::os::{Pinned, process, process_table, variable};
 
@@ -51,11 +50,12 @@ impl ContainmentSource {
         self.top.as_ref().is_some_and(Cgroup::can_limit_memory)
     }
 
-    /// `agent` and `run` name the two levels of a cgroup.
-    pub(crate) fn for_run(&self, agent: &str, run: &str, random: u64) -> Containment {
+    /// `agent` and `run` name the two levels of a cgroup. A tag is made from `run` too, so that it
+    /// can be found again when the files that hold it are lost.
+    pub(crate) fn for_run(&self, agent: &str, run: &str) -> Containment {
         let parent = if self.uses_scope { &parent_in_scope(agent) } else { agent };
         let cgroup = self.top.as_ref().map(|top| top.child(parent).child(run));
-        cgroup.map_or_else(|| Containment::tagged(random), Containment::Cgroup)
+        cgroup.map_or_else(|| Containment::tagged(digest_bits(run)), Containment::Cgroup)
     }
 }
 
@@ -118,18 +118,15 @@ impl Containment {
     fn tag(&self) -> u64 {
         match self {
             Self::RunTag(tag) => *tag,
-            Self::Cgroup(cgroup) => {
-                let hash = Sha256::digest(cgroup.path().as_os_str().as_encoded_bytes());
-                tag_from(hash.iter().fold(0, |bits, &byte| bits << 8 | u64::from(byte)))
-            }
+            Self::Cgroup(cgroup) => tag_from(digest_bits(&cgroup.path().to_string_lossy())),
         }
     }
 
-    /// Gives the calling process the run tag. It allocates nothing.
-    pub(in crate::os) fn tag_this_process(&self) {
+    /// Returns a function that gives the calling process the run tag, and allocates nothing.
+    pub(in crate::os) fn tagger(&self) -> impl Fn() + Send + Sync + use<> {
+        let current = Some(self.tag());
         // Under a finite hard limit this fails, and the run has no tag.
-        let limit = Rlimit { current: Some(self.tag()), ..getrlimit(Resource::Locks) };
-        let _ = setrlimit(Resource::Locks, limit);
+        move || _ = setrlimit(Resource::Locks, Rlimit { current, ..getrlimit(Resource::Locks) })
     }
 
     /// The live processes that are inside, are among `roots`, or descend from either. Never the

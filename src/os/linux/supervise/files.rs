@@ -1,7 +1,7 @@
 //! Files with owners and modes, in folders that a task may be able to write to.
 
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
@@ -11,6 +11,7 @@ use rustix::io::Errno;
 
 use super::Account;
 use crate::os::access::{Access, steps_inside, unless_missing};
+use crate::os::linux::folders::mount_of;
 
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
@@ -102,6 +103,7 @@ pub(crate) fn reserved(file: &File) -> io::Result<u64> {
 }
 
 /// Writes a new file at `relative` inside `root`, whatever links a task has planted on the way.
+/// It replaces no file in a folder that the task has mounted, which may be the host's.
 pub(crate) fn write_beneath(
     root: &Path,
     relative: &Path,
@@ -111,11 +113,22 @@ pub(crate) fn write_beneath(
 ) -> io::Result<()> {
     let (names, name) = steps_inside(relative)?;
     let mut folder = File::from(rustix::fs::open(root, FOLDER, Mode::empty())?);
+    let mount = mount_of(&folder)?;
     for step in names {
         let created = rustix::fs::mkdirat(&folder, step, Mode::from_raw_mode(0o755)).is_ok();
         folder = rustix::fs::openat(&folder, step, FOLDER, Mode::empty())?.into();
         if created {
             give(&folder, owner)?;
+        }
+    }
+    if mount_of(&folder)? != mount {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let found = rustix::fs::openat(&folder, name, flags, Mode::empty()).map_err(Into::into);
+        if let Some(found) = unless_missing(found)? {
+            let mut old = Vec::new();
+            File::from(found).take(contents.len() as u64 + 1).read_to_end(&mut old)?;
+            let foreign = || io::Error::other("another file is there, in a folder that is mounted");
+            return (old == contents).then_some(()).ok_or_else(foreign);
         }
     }
     unless_missing(rustix::fs::unlinkat(&folder, name, AtFlags::empty()).map_err(Into::into))?;

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
 
 use rustix::fs::{CWD, Mode};
-use rustix::io::Errno;
+use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, splice, tee};
 
 use super::Account;
@@ -18,16 +18,32 @@ use crate::os::{Pinned, try_lock, unless_missing};
 const USUAL_CAPACITY: usize = 64 * 1024;
 /// The most that Linux gives an ordinary user by default.
 const LARGE_CAPACITY: usize = 1024 * 1024;
+/// Out of the way of shell scripts, and within the kernel's smallest table of descriptors.
+const FIRST_SPARE: i32 = 60;
 
-/// Opens the end that the task gets, and creates the pipe if need be. That end can also read, so
-/// the task gets no SIGPIPE when every other reader has died.
+/// Opens the end that the task writes to, and creates the pipe if need be.
 pub(crate) fn create_output(path: &Path, owner: Option<&Account>) -> io::Result<File> {
     match rustix::fs::mkfifoat(CWD, path, Mode::RUSR | Mode::WUSR) {
         Ok(()) | Err(Errno::EXIST) => {}
         Err(error) => return Err(error.into()),
     }
-    let file = File::options().read(true).append(true).custom_flags(libc::O_NOFOLLOW).open(path)?;
+    let open =
+        |reads| File::options().read(reads).append(true).custom_flags(libc::O_NOFOLLOW).open(path);
+    // Opening a pipe only for writing waits until it has a reader.
+    let (_reader, file) = (open(true)?, open(false)?);
     give(&file, owner).map(|()| file)
+}
+
+/// A reading end for the task to inherit, so that it gets no SIGPIPE when every other reader has
+/// died. Its output itself must not be readable: `tail -f` and Python's asyncio take that to mean
+/// that the pipe is broken. `None`: the output is not a pipe.
+pub(super) fn spare_reader(output: &File) -> io::Result<Option<OwnedFd>> {
+    if !output.metadata()?.file_type().is_fifo() {
+        return Ok(None);
+    }
+    let path = format!("/proc/self/fd/{}", output.as_raw_fd());
+    let reader = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path)?;
+    Ok(Some(fcntl_dupfd_cloexec(&reader, FIRST_SPARE).unwrap_or_else(|_| reader.into())))
 }
 
 /// Opens a task's output to copy from it. If it has been deleted, one of `holders` may still have it.

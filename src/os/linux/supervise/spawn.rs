@@ -14,10 +14,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 
 use rustix::fs::{Mode, OFlags};
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
 
 use super::Containment;
 use super::detach::{SingleThreaded, forked};
+use super::output::spare_reader;
 use crate::model::{Identity, Pid};
 use crate::os::linux::wait::block_only;
 use crate::os::{Launch, Pinned};
@@ -65,14 +67,17 @@ impl Launch {
         let null = || File::options().read(true).write(true).open("/dev/null");
         let [stdout, stderr] = outputs.map(|file| file.map_or_else(null, Ok));
         let (stdin, stdout, stderr) = (null()?, stdout?, stderr?);
+        let (readers, tag) =
+            ([spare_reader(&stdout)?, spare_reader(&stderr)?], containment.tagger());
         let switch_user = self.account.as_ref().map(|account| account.switch());
         Ok(move || {
             rustix::stdio::dup2_stdin(&stdin)?;
             rustix::stdio::dup2_stdout(&stdout)?;
             rustix::stdio::dup2_stderr(&stderr)?;
+            readers.iter().flatten().try_for_each(|it| fcntl_setfd(it, FdFlags::empty()))?;
             rustix::process::chdir(directory.as_c_str())?;
             rustix::process::setpgid(None, None)?;
-            containment.tag_this_process();
+            tag();
             reset_inherited_settings(self.open_files);
             switch_user.as_ref().map_or(Ok(()), |switch| switch())?;
             unsafe extern "C" {

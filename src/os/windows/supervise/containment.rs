@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ContainmentKind, Identity, Pid, Process, ProcessTree, Signal};
+use crate::model::{ContainmentKind, Identity, Pid, Process, ProcessTree, Signal, digest_bits};
 use crate::os::windows::console;
 use crate::os::windows::job::Job;
 use crate::os::{Pinned, process_table, wait_for_exits};
@@ -38,8 +38,8 @@ impl ContainmentSource {
         false
     }
 
-    pub(crate) fn for_run(&self, _agent: &str, _run: &str, random: u64) -> Containment {
-        Containment::tagged(random)
+    pub(crate) fn for_run(&self, _agent: &str, run: &str) -> Containment {
+        Containment::tagged(digest_bits(run))
     }
 }
 
