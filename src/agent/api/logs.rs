@@ -261,7 +261,7 @@ mod tests {
         assert_eq!(rest(&mut once), "a");
         fs::remove_file(folder.path().join("t.stdout.0")).unwrap();
         assert_eq!(rest(&mut follower), "bc");
-        fs::remove_file(folder.path().join("t.stdout.1")).unwrap();
+        fs::rename(folder.path().join("t.stdout.1"), folder.path().join("moved")).unwrap();
         fs::write(folder.path().join("t.stdout.1"), "anew").unwrap();
         assert_eq!(rest(&mut follower), "anew");
     }

@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode};
+use rustix::fs::{CWD, Mode, OFlags};
 use rustix::io::{Errno, fcntl_dupfd_cloexec};
 use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, splice, tee};
 
@@ -58,9 +58,15 @@ pub(crate) fn open_output(path: &Path, holders: &[Identity]) -> io::Result<File>
     let deleted = format!("{} (deleted)", path.display());
     let is_it =
         |link: &Path| fs::read_link(link).is_ok_and(|it| it == path || it == Path::new(&deleted));
+    // A shell moves its descriptors all the time, so the name is checked on a reference of our own.
+    let reopen = |link: PathBuf| {
+        let found = rustix::fs::open(link, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let own = PathBuf::from(format!("/proc/self/fd/{}", found.as_raw_fd()));
+        is_it(&own).then(|| open(&own).ok())?
+    };
     let through = |holder: &Identity| {
         let links = fs::read_dir(format!("/proc/{}/fd", holder.pid)).ok()?.flatten();
-        let file = open(&links.map(|it| it.path()).find(|link| is_it(link))?).ok()?;
+        let file = links.map(|it| it.path()).filter(|link| is_it(link)).find_map(reopen)?;
         Pinned::open(holder).ok()?.map(|_| file)
     };
     holders.iter().find_map(through).ok_or(error)
@@ -136,5 +142,28 @@ impl Pipe {
 
     pub(super) fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_deleted_output_is_never_confused_with_what_replaces_its_descriptor() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().canonicalize().unwrap().join("stdout");
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "while :; do : >>other; done"]).current_dir(&folder);
+        let mut shell = shell.stdout(create_output(&path, None).unwrap()).spawn().unwrap();
+        fs::remove_file(&path).unwrap();
+
+        let holder = [Pinned::open_own(shell.id()).unwrap().identity()];
+        let opened = std::iter::repeat_with(|| open_output(&path, &holder)).flatten();
+        let are_pipes = opened.take(2000).all(|file| Pipe::of(file).is_ok());
+        shell.kill().and_then(|()| shell.wait()).unwrap();
+        assert!(are_pipes);
     }
 }
