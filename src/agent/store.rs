@@ -279,6 +279,8 @@ impl Store {
             let _ = fs::remove_file(&draft);
         })?;
         self.path.parent().map_or(Ok(()), os::sync_folder)?;
+        // Wine loses track of an open file that is renamed, so it would not seem intact.
+        let file = File::options().write(true).open(&self.path).unwrap_or(file);
         (self.file, self.length, self.rewrite_at) = (Some(file), length, 2 * length + SLACK_BYTES);
         self.reserved = length + extra;
         Ok(())
@@ -325,6 +327,12 @@ mod tests {
         assert_eq!(state.index, 3);
         store.save(State { index: 4, ..state }.into(), Reserve::Keep).unwrap();
         assert_eq!(Store::load(&path).unwrap().1.index, 4);
+    }
+
+    #[test]
+    fn a_change_is_appended_and_the_reserve_does_not_show_in_the_length() {
+        let (_folder, _, bytes) = saved();
+        assert_eq!((bytes.split(|&byte| byte == b'\n').count(), bytes.last()), (5, Some(&b'\n')));
     }
 
     #[test]

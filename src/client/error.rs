@@ -101,7 +101,7 @@ impl ClientError {
                 "check that the agent can reach its servers"
             }
             Self::Status { status: 503, body, .. } if body.contains("cannot save its state") => {
-                "free some space in the agent's data folder, or purge the job that fills it; the agent then recovers by itself"
+                "free some space in the agent's data folder, or make it writable; the agent then recovers by itself"
             }
             Self::Status { .. } => "check the address, and look at the agent's log",
             Self::Foreign { .. } => "check that this is the address of a Nomad or opsctl agent",

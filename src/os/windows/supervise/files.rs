@@ -161,6 +161,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn an_open_file_is_known_under_its_name_and_no_other() {
+        let folder = tempfile::tempdir().unwrap();
+        let [one, other] = ["one", "other"].map(|name| folder.path().join(name));
+        let files = [&one, &other].map(|path| open_shared(path).unwrap());
+        assert!(is_at(&files[0], &one) && !is_at(&files[0], &other));
+    }
+
+    #[test]
     fn writing_beneath_a_folder_stays_inside() {
         let root = tempfile::tempdir().unwrap();
         let write = |path: &str| write_beneath(root.path(), Path::new(path), b"new", 0o644, None);
