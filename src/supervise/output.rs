@@ -35,18 +35,14 @@ impl Output {
 
     pub(super) fn new(setup: Arc<RunSetup>, permits: Arc<Semaphore>) -> Self {
         let permit = permits.try_acquire_owned().ok();
-        let mut output =
-            Self { setup, permit, pipes: Vec::new(), copier: None, due: Instant::now() };
-        output.hold();
-        output
+        let holders: Vec<_> = setup.executor.into_iter().chain(setup.main).collect();
+        let is_held = permit.is_some() && setup.is_restored;
+        let pipes = if is_held { open_pipes(&setup.folder, &holders) } else { Vec::new() };
+        Self { setup, permit, pipes, copier: None, due: Instant::now() }
     }
 
-    /// Opens the pipes, if they exist by now.
-    fn hold(&mut self) {
-        if self.permit.is_some() && self.pipes.is_empty() {
-            let holders: Vec<_> = self.setup.executor.into_iter().chain(self.setup.main).collect();
-            self.pipes = open_pipes(&self.setup.folder, &holders);
-        }
+    pub(super) fn hold(&mut self, pipes: Vec<Pipe>) {
+        self.pipes.extend(pipes);
     }
 
     /// When to copy next.
@@ -69,9 +65,10 @@ impl Output {
     }
 
     /// An executor is about to start the run, or to go on from where the copying has got to.
-    pub(super) fn hand_over(&mut self) {
+    /// Returns whether the pipes should be opened for [`Self::hold`].
+    pub(super) fn hand_over(&mut self) -> bool {
         self.copier = None;
-        self.hold();
+        self.permit.is_some() && self.pipes.is_empty()
     }
 
     /// `None`: the run's spec cannot be had just now.

@@ -21,6 +21,7 @@ use super::output::Output;
 use super::watchdog::Watchdog;
 use crate::executor::{
     Entry, MainExit, Members, Record, RecordFile, RunFolder, RunResult, Spec, crash_point,
+    open_pipes,
 };
 use crate::model::termination::Termination;
 use crate::model::{Identity, Signal, StopPolicy};
@@ -393,13 +394,17 @@ impl Run {
     /// The inner error is that of [`RunSetup::prepare`].
     async fn start_executor(&mut self, is_new: bool) -> io::Result<Result<(Pinned, File), String>> {
         let _permit = self.supervisor.launches.clone().acquire_owned().await;
-        let setup = self.setup.clone();
-        if let Err(why) = os::blocking_io(move || launch::prepare(&setup, is_new)).await? {
-            return Ok(Err(why));
-        }
-        self.output.hand_over();
-        let setup = self.setup.clone();
-        os::blocking_io(move || launch::spawn_executor(&setup)).await.map(Ok)
+        let (setup, holds) = (self.setup.clone(), self.output.hand_over());
+        let started = os::blocking_io(move || {
+            if let Err(why) = launch::prepare(&setup, is_new)? {
+                return Ok((Vec::new(), Err(why)));
+            }
+            let pipes = if holds { open_pipes(&setup.folder, &[]) } else { Vec::new() };
+            Ok((pipes, Ok(launch::spawn_executor(&setup)?)))
+        });
+        let (pipes, started) = started.await?;
+        self.output.hold(pipes);
+        Ok(started)
     }
 }
 

@@ -9,6 +9,9 @@ use serde_json::{Value, json};
 use super::harness::{Agent, FAMILY, alive, batch, kill, service};
 use crate::support::{Lab, eventually, identity_of, is_alive, isolated, skip, wait_until};
 
+/// Single writes so large that the pipe is found nearly full.
+const FLOOD: &str = r#"dd if="$HOME/numbers" bs=4M status=none"#;
+
 /// Every crash point in the source, so that a new one cannot go untested.
 pub fn points() -> Vec<String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
@@ -77,8 +80,9 @@ fn life(lab: &Lab, point: &str) -> usize {
         if point == "agent-rewriting" {
             fs::remove_file(data.join("state.jsonl")).unwrap();
         }
-        agent.call("PUT", "jobs", json!({ "Job": service("web", &format!("seq 3; {FAMILY}")) }));
+        agent.call("PUT", "jobs", json!({ "Job": service("web", &format!("{FLOOD}; {FAMILY}")) }));
         agent.wait_for_runs(1);
+        wait_until("the output", || agent.0.families().len() > earlier);
     });
     let family = agent.0.family(earlier);
     step("adopt", &mut || {
@@ -106,7 +110,8 @@ fn life(lab: &Lab, point: &str) -> usize {
     assert_eq!(lab.read(&format!("{point}.done")), "\n", "batch work must run exactly once");
     assert!(agent.statuses("once") == ["complete"] || agent.events("once").contains("unknown"));
     assert_eq!(agent.statuses("web"), ["complete"]);
-    assert_eq!(agent.stdout(agent.allocations("web")[0]["ID"].as_str().unwrap()), "1\n2\n3\n");
+    let log = agent.stdout(agent.allocations("web")[0]["ID"].as_str().unwrap());
+    assert!(log == lab.read("numbers"), "output was lost or doubled");
     assert_eq!((agent.runs().len(), &*lab.read("overlaps")), (0, ""));
     wait_until("the executors to go", || agent.executors().is_empty());
     assert!(!agent.log().contains("cannot be trusted"));
@@ -121,6 +126,7 @@ fn every_point(lab: &Lab, of: &str) {
     let lab = with_crash_points(lab);
     let points: Vec<_> = points().into_iter().filter(|point| point.starts_with(of)).collect();
     assert!(points.len() > 5);
+    lab.write("numbers", (1..=500_000).map(|number| format!("{number}\n")).collect::<String>());
     for point in points {
         assert!(life(&lab, &point) > 0, "{point} was never reached");
     }

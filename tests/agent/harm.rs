@@ -190,6 +190,11 @@ fn a_log_that_nobody_reads_does_not_block_the_agent() {
     });
 }
 
+/// An agent or an executor may put a file back meanwhile.
+fn delete(folder: &Path) {
+    wait_until("the folder to go", || fs::remove_dir_all(folder).is_ok());
+}
+
 fn damage_causes_no_second_copy(lab: &Lab, flags: &[&str]) {
     let cut = |data: &Path| {
         for path in files_in(data) {
@@ -197,7 +202,6 @@ fn damage_causes_no_second_copy(lab: &Lab, flags: &[&str]) {
             file.set_len(file.metadata().unwrap().len() / 2).unwrap();
         }
     };
-    let delete = |data: &Path| fs::remove_dir_all(data).unwrap();
     let mut agent = Agent::start_with(lab, flags);
     agent.run(&family("adopt"));
     type Damage = fn(&Path);
@@ -319,7 +323,7 @@ fn a_run_that_cannot_be_identified_blocks_every_task_of_its_name() {
         let variables = || fs::read(format!("/proc/{}/environ", run.main.unwrap().pid)).unwrap();
         wait_until("the task to drop its variables", || variables().is_empty());
         kill(&[agent.process]);
-        fs::remove_dir_all(&agent.data).unwrap();
+        delete(&agent.data);
         agent.revive();
 
         agent.run(&job);
@@ -337,7 +341,7 @@ fn a_second_agent_is_refused_and_the_first_goes_on_whatever_is_deleted() {
         let mut agent = Agent::start(lab);
         agent.run(&family("adopt"));
         let run = agent.only_run();
-        fs::remove_dir_all(&agent.data).unwrap();
+        delete(&agent.data);
         lab.opsctl(&["agent", "--data-dir", "data"]).exits(4).says("another agent is using");
         wait_until("the state to be back", || agent.data.join("state.jsonl").exists());
         agent.restart();

@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use crate::executor::Logs;
 use crate::os::{self, Access};
@@ -14,6 +15,8 @@ use crate::os::{self, Access};
 const LONGEST_LINE: u64 = 64 * 1024;
 /// The line that says how much was dropped is shorter than this.
 const LONGEST_NOTE: u64 = 100;
+/// Replacing an idle log at once would fail the `rm -r` that is deleting its folder.
+const REPLACE_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct LogFiles {
     logs: Logs,
@@ -21,6 +24,7 @@ pub(super) struct LogFiles {
     stem: String,
     index: u64,
     open: Option<File>,
+    missed_at: Option<Instant>,
     /// How many bytes of output have been dropped since the log last said so.
     dropped: u64,
 }
@@ -36,7 +40,7 @@ impl LogFiles {
     pub(super) fn new(logs: &Logs, alloc_folder: &Path, stream: &str) -> Self {
         let (logs, alloc_folder) = (logs.clone(), alloc_folder.to_owned());
         let stem = format!("{}.{stream}.", logs.task);
-        Self { logs, alloc_folder, stem, index: 0, open: None, dropped: 0 }
+        Self { logs, alloc_folder, stem, index: 0, open: None, missed_at: None, dropped: 0 }
     }
 
     /// The size of all the logs together when they are full.
@@ -48,11 +52,13 @@ impl LogFiles {
         self.dropped += bytes;
     }
 
-    /// For when there is nothing to write. `false`: the log has gone, and the next call makes a new
-    /// one. Making it at once would fail the `rm -r` that is deleting its folder.
+    /// For when there is nothing to write. `false`: the log has gone, and a later call makes a new
+    /// one.
     pub(super) fn keep_in_place(&mut self) -> io::Result<bool> {
         if self.open.is_some() && !self.is_in_place() {
-            self.open = None;
+            (self.open, self.missed_at) = (None, Some(Instant::now()));
+        }
+        if self.open.is_none() && self.missed_at.is_some_and(|at| at.elapsed() < REPLACE_AFTER) {
             return Ok(false);
         }
         if self.open.is_none() || self.dropped > 0 {
@@ -176,4 +182,11 @@ fn ends_line(mut file: &File, length: u64) -> io::Result<bool> {
     file.seek(SeekFrom::Start(last))?;
     file.read_exact(&mut byte)?;
     Ok(byte == *b"\n")
+}
+
+pub(super) fn read_at(mut file: &File, offset: u64, limit: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.seek(SeekFrom::Start(offset))?;
+    file.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

@@ -16,6 +16,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use self::files::LogFiles;
+use self::pipe::Piped;
 use self::spool::Spool;
 use super::{RunFolder, Spec};
 use crate::model::Identity;
@@ -107,7 +108,7 @@ impl LogCopier {
 
     pub(super) fn pipes(&self) -> impl Iterator<Item = &Pipe> {
         self.streams.iter().filter_map(|stream| match &stream.source {
-            Some(Source::Pipe(pipe)) => Some(pipe),
+            Some(Source::Pipe(piped)) => Some(&piped.pipe),
             _ => None,
         })
     }
@@ -125,7 +126,7 @@ struct Stream {
 }
 
 enum Source {
-    Pipe(Pipe),
+    Pipe(Piped),
     Spool(Spool),
 }
 
@@ -134,14 +135,21 @@ impl Stream {
         let source = match &mut self.source {
             Some(source) => source,
             None => self.source.insert(match Pipe::of(os::open_output(&self.path, holders)?) {
-                Ok(pipe) => Source::Pipe(pipe),
+                Ok(pipe) => Source::Pipe(Piped::new(pipe, &self.path)),
                 Err(file) => Source::Spool(Spool::resume(file, &self.path)?),
             }),
         };
         let flow = match source {
-            Source::Pipe(pipe) => pipe::copy(pipe, &self.path, &mut self.log)?,
+            Source::Pipe(piped) => piped.copy(&mut self.log)?,
             Source::Spool(spool) => spool.copy(&mut self.log)?,
         };
         Ok(if flow == Flow::Idle && !self.log.keep_in_place()? { Flow::Failed } else { flow })
     }
+}
+
+/// The three numbers of a cursor. `None`: it is new or damaged.
+fn read_cursor(cursor: &File) -> io::Result<Option<[u64; 3]>> {
+    let text = String::from_utf8_lossy(&files::read_at(cursor, 0, 1024)?).into_owned();
+    let numbers: Vec<u64> = text.split_whitespace().filter_map(|it| it.parse().ok()).collect();
+    Ok(numbers.try_into().ok())
 }

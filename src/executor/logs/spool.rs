@@ -3,11 +3,11 @@
 //! What has been copied is freed. A cursor on disk lets the next copier go on from the same byte.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Seek, Write};
 use std::path::Path;
 
 use super::Flow;
-use super::files::{End, LogFiles};
+use super::files::{End, LogFiles, read_at};
 use crate::os;
 
 const CHUNK: u64 = 64 * 1024;
@@ -29,12 +29,9 @@ impl Spool {
     pub(super) fn resume(file: File, path: &Path) -> io::Result<Self> {
         let path = path.with_extension("cursor");
         let cursor = os::create_file(&path, File::options().read(true).write(true), None)?;
-        let text = String::from_utf8_lossy(&read_at(&cursor, 0, 1024)?).into_owned();
-        let saved: Vec<u64> = text.split_whitespace().filter_map(|n| n.parse().ok()).collect();
-        let (offset, log_end) = match saved[..] {
-            [offset, index, length] => (offset, Some((index, length))),
-            _ => (0, None),
-        };
+        let saved = super::read_cursor(&cursor)?;
+        let (offset, log_end) =
+            saved.map_or((0, None), |[offset, index, length]| (offset, Some((index, length))));
         let mut spool = Self { file, cursor, offset, log_end, discarded: false };
         spool.free_copied()?;
         Ok(spool)
@@ -112,11 +109,4 @@ impl Spool {
         self.discarded = is_intact && os::discard_range(&self.file, self.offset).is_ok();
         Ok(())
     }
-}
-
-fn read_at(mut file: &File, offset: u64, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(offset))?;
-    file.take(limit).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }

@@ -121,9 +121,29 @@ impl Pipe {
 
     /// Up to so many of the next bytes, which stay in the pipe.
     pub(crate) fn peek(&self, bytes: u64) -> io::Result<Vec<u8>> {
-        let (mut reader, writer) = io::pipe()?;
-        let mut copy = vec![0; tee(&self.file, writer, bytes as usize, SpliceFlags::NONBLOCK)?];
+        let (mut reader, length) = self.duplicate(bytes)?;
+        let mut copy = vec![0; length];
         reader.read_exact(&mut copy).map(|()| copy)
+    }
+
+    /// Another pipe that refers to up to so many of the next bytes, and how many those are.
+    fn duplicate(&self, bytes: u64) -> io::Result<(io::PipeReader, usize)> {
+        let (reader, writer) = io::pipe()?;
+        let _ = fcntl_setpipe_size(&writer, self.capacity);
+        Ok((reader, tee(&self.file, writer, bytes as usize, SpliceFlags::NONBLOCK)?))
+    }
+
+    /// As [`Self::move_to`], but in two steps, so that the task can write meanwhile.
+    pub(crate) fn copy_to(&self, file: &File, bytes: u64, between: impl Fn()) -> io::Result<u64> {
+        let (null, (copy, length)) =
+            (File::options().write(true).open("/dev/null")?, self.duplicate(bytes)?);
+        match splice(copy, None, file, None, length, SpliceFlags::NONBLOCK) {
+            Err(Errno::INVAL) => self.move_to(file, bytes),
+            copied => {
+                between();
+                self.move_to(&null, copied? as u64)
+            }
+        }
     }
 
     /// Moves up to so many bytes to the position of `file`. Even if the caller is killed, each byte

@@ -49,6 +49,10 @@ impl Pipe {
         match *self {}
     }
 
+    pub(crate) fn copy_to(&self, _: &File, _bytes: u64, _between: impl Fn()) -> io::Result<u64> {
+        match *self {}
+    }
+
     pub(crate) fn discard(&self, _bytes: u64) -> io::Result<u64> {
         match *self {}
     }
