@@ -129,6 +129,12 @@ impl Layout {
         Some(RunKey { alloc: alloc.into(), task: task.to_owned(), id: id.into() })
     }
 
+    /// The run whose folder has this path in another data folder.
+    pub(super) fn run_elsewhere(&self, folder: &Path) -> Option<RunKey> {
+        let root = folder.ancestors().nth(4).filter(|root| *root != self.root)?;
+        Self { root: root.to_owned() }.run_at(folder)
+    }
+
     /// What the state said of a run when it began; see `recover`.
     pub(super) fn origin(&self, key: &RunKey) -> PathBuf {
         self.run(key).0.join("origin.json")

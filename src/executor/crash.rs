@@ -3,16 +3,25 @@
 use std::fs;
 use std::path::Path;
 
+use crate::model::Signal;
+use crate::os::{self, Pinned};
+
 /// Names a folder. A file in it, named after a crash point, arms that point for one crash.
 const VARIABLE: &str = "OPSCTL_CRASH_POINTS";
 
-/// Dies on the spot, as if killed, if a test has armed this point.
+/// Dies on the spot, as if killed, if a test has armed this point. If the file says `freeze`, it
+/// stops as if by SIGSTOP instead.
 pub(crate) fn crash_point(name: &str) {
     if cfg!(debug_assertions)
-        && let Some(folder) = std::env::var_os(VARIABLE)
-        && fs::remove_file(Path::new(&folder).join(name)).is_ok()
+        && let Some(path) = std::env::var_os(VARIABLE).map(|folder| Path::new(&folder).join(name))
+        && let Ok(how) = fs::read(&path)
+        && fs::remove_file(&path).is_ok()
     {
-        crate::os::die();
+        if how != b"freeze" {
+            os::die();
+        }
+        let me = os::own_identity().and_then(|me| Pinned::open(&me));
+        let _ = me.ok().flatten().map(|me| me.signal(Signal::Stop));
     }
 }
 

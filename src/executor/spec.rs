@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::model::Signal;
@@ -39,11 +40,19 @@ impl RunFolder {
         let mut file =
             os::create_file(&draft, fs::File::options().write(true).truncate(true), None)?;
         io::Write::write_all(&mut file, &serde_json::to_vec(value)?)?;
+        if path.is_dir() {
+            os::remove_tree(path)?;
+        }
         os::rename_over(&draft, path)
     }
 
+    /// Reads a file of this folder, without waiting if a task has put a pipe in its place.
+    pub(crate) fn read<T: DeserializeOwned>(&self, path: &Path) -> io::Result<T> {
+        Ok(serde_json::from_reader(io::BufReader::new(os::open_without_waiting(path)?))?)
+    }
+
     pub(crate) fn read_spec(&self) -> io::Result<Spec> {
-        Ok(serde_json::from_slice(&fs::read(self.spec())?)?)
+        self.read(&self.spec())
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use super::launch::load_spec;
+use super::launch::prepare;
 use super::run::RunSetup;
 use crate::executor::{LogCopier, Members, Record, open_pipes};
 use crate::model::Identity;
@@ -84,7 +84,7 @@ impl Output {
                     Members::of(&setup.folder, &setup.containment, main, &Record::default());
                 let holders =
                     os::own_identity().into_iter().chain(members.holders(&setup.folder)).collect();
-                Some(LogCopier::new(&setup.folder, &load_spec(&setup).ok()?.ok()?, holders))
+                Some(LogCopier::new(&setup.folder, &prepare(&setup, false).ok()?.ok()?, holders))
             })?;
             Some((work(&mut copier), copier))
         });

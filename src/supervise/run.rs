@@ -53,6 +53,8 @@ pub(crate) struct RunSetup {
 #[derive(Clone)]
 pub(crate) struct Supervisor {
     launches: Arc<Semaphore>,
+    /// Apart from `launches`, so that a slow systemd delays no adoption.
+    reservations: Arc<Semaphore>,
     held_pipes: Arc<Semaphore>,
     watchdog: Watchdog,
 }
@@ -61,6 +63,7 @@ impl Supervisor {
     pub(crate) fn start() -> Self {
         Self {
             launches: Arc::new(Semaphore::new(LAUNCHES_AT_ONCE)),
+            reservations: Arc::new(Semaphore::new(1)),
             held_pipes: Arc::new(Output::permits()),
             watchdog: Watchdog::start(),
         }
@@ -239,8 +242,16 @@ impl Run {
         if self.hold.is_none() {
             self.hold = Some(self.setup.containment.hold()?);
         }
+        // Checked first, because an executor enters itself in the record before it uses the permit.
+        let may_have_run = self.setup.is_restored
+            && (self.decider.launches, self.decider.main) == (0, None)
+            && launch::has_used_permit(&self.setup.folder);
         let mut record = self.read_record()?;
         self.find_lost_main(&mut record)?;
+        if may_have_run && record.executors.is_empty() && record.main.is_none() {
+            // The record has been lost, and with it how the run ended.
+            record.ended = true;
+        }
         if self.direct_stop.is_some() {
             return self.stop_directly(&record).await;
         }
@@ -393,6 +404,11 @@ impl Run {
 
     /// The inner error is that of [`RunSetup::prepare`].
     async fn start_executor(&mut self, is_new: bool) -> io::Result<Result<(Pinned, File), String>> {
+        if is_new {
+            let _permit = self.supervisor.reservations.acquire().await;
+            let setup = self.setup.clone();
+            os::blocking_io(move || launch::reserve(&setup)).await?;
+        }
         let _permit = self.supervisor.launches.clone().acquire_owned().await;
         let (setup, holds) = (self.setup.clone(), self.output.hand_over());
         let started = os::blocking_io(move || {

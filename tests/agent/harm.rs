@@ -7,6 +7,7 @@ use std::path::Path;
 use opsctl::model::{Identity, Signal};
 use serde_json::{Value, json};
 
+use super::crashes::{arm, with_crash_points};
 use super::harness::{
     Agent, FAMILY, SECOND, alive, batch, family, files_in, kill, mount_disk, service, wait_gone,
     with,
@@ -274,6 +275,62 @@ fn the_folder_of_a_run_that_has_ended_neither_discredits_the_state_nor_runs_agai
             assert_eq!(agent.wait_finished("work"), ["complete"]);
             assert!(!agent.data.join("state.damaged-1").exists() && lab.read("work") == "\n");
         }
+    });
+}
+
+#[test]
+fn finished_work_is_not_repeated_when_its_record_is_lost_before_the_agent_has_read_it() {
+    isolated(|lab| {
+        let mut agent = Agent::start(&with_crash_points(lab));
+        arm(lab, "agent-spawned");
+        let job = json!({ "Job": batch("work", r#"echo >>"$HOME/work""#) });
+        let _ = agent.try_call("PUT", "jobs", &job);
+        wait_gone(&[agent.process]);
+        wait_until("the work", || lab.read("work") == "\n" && agent.executors().is_empty());
+        let record = files_in(&agent.data).into_iter().find(|it| it.ends_with("record"));
+        fs::remove_file(record.unwrap()).unwrap();
+        agent.revive();
+        assert_eq!(
+            (agent.wait_finished("work"), &*lab.read("work")),
+            (vec!["failed".into()], "\n")
+        );
+    });
+}
+
+#[test]
+fn a_pipe_or_folder_in_place_of_a_runs_file_blocks_neither_the_agent_nor_an_adoption() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        agent.run(&service("web", "while :; do echo; sleep 0.02; done"));
+        for maker in ["mkfifo", "mkdir"] {
+            let run = agent.only_run();
+            kill(&[agent.process, run.executor.unwrap()]);
+            for name in ["spec.json", "origin.json", "stdout.cursor"] {
+                let path = agent.run_folder(&run).join(name);
+                let _ = fs::remove_file(&path);
+                assert!(lab.command(maker).arg(path).status().unwrap().success());
+            }
+            let logged = agent.stdout(run.alloc_id.as_str()).len();
+            agent.revive();
+            assert_eq!(agent.only_run().main, run.main);
+            wait_until("more output", || agent.stdout(run.alloc_id.as_str()).len() > logged);
+        }
+    });
+}
+
+#[test]
+fn an_agent_on_a_damaged_copy_of_a_data_folder_takes_no_run_of_the_original() {
+    isolated_as_root(|lab| {
+        let original = Agent::start(lab);
+        original.run(&service("web", "exec env -i /bin/sleep 1000"));
+        let run = original.only_run();
+        let main = run.main.unwrap();
+        let variables = format!("/proc/{}/environ", main.pid);
+        wait_until("the variables to go", || fs::read(&variables).unwrap().is_empty());
+        assert!(lab.command("cp").args(["-a", "data", "copy"]).status().unwrap().success());
+        let data = lab.dir().join("copy");
+        files_in(&data).iter().for_each(|path| fs::write(path, "").unwrap());
+        assert_eq!(Agent::start_in(lab, data, &[]).runs(), []);
     });
 }
 

@@ -146,28 +146,12 @@ fn a_frozen_executor_is_replaced() {
 #[test]
 fn an_executor_that_freezes_before_it_supervises_is_replaced_too() {
     isolated(|lab| {
-        let agent = Agent::start(lab);
+        let agent = Agent::start(&super::crashes::with_crash_points(lab));
         agent.run(&family("adopt"));
         let (family, run) = (agent.family(0), agent.only_run());
-        // The next executor waits at its spec for as long as that is a pipe. The agent reads it first.
-        let path = agent.run_folder(&run).join("spec.json");
-        let spec = std::fs::read(&path).unwrap();
-        std::fs::remove_file(&path).unwrap();
-        assert!(lab.command("mkfifo").arg(&path).status().unwrap().success());
+        lab.write("crash/executor-born", "freeze");
         kill(&[run.executor.unwrap()]);
-        let (next, _pipe) = crate::support::eventually("the next executor", || {
-            let mut pipe = std::fs::File::create(&path).unwrap();
-            let Some(next) = agent.executors().pop() else {
-                // Each reader gets a pipe of its own, so that none reads the spec twice.
-                std::fs::remove_file(&path).unwrap();
-                assert!(lab.command("mkfifo").arg(&path).status().unwrap().success());
-                std::io::Write::write_all(&mut pipe, &spec).unwrap();
-                return None;
-            };
-            Some((next, pipe))
-        });
-        signal(&next, Signal::Stop);
-        std::fs::remove_file(&path).unwrap();
+        let next = crate::support::eventually("the next executor", || agent.executors().pop());
 
         assert_eq!((agent.only_run().main, alive(&family)), (Some(family[0]), 3));
         assert_eq!(alive(&[next]), 0);

@@ -1,6 +1,6 @@
 //! What the kernel knows of a data folder's agent and runs. A task cannot delete or damage that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::path::Path;
 use std::time::Duration;
@@ -33,7 +33,11 @@ pub(super) struct Live<'a> {
     reader: HoldingsReader,
     /// The runs that have a folder.
     by_tag: HashMap<u64, RunKey>,
-    foreign: Vec<RunKey>,
+    /// Runs that seem to be of another data folder. A copy of this one has the same runs, whose
+    /// cgroups and tags are the same too.
+    foreign: HashSet<RunKey>,
+    /// Runs that write to a pipe or spool in this data folder, which no copy shares.
+    own: HashSet<RunKey>,
 }
 
 impl<'a> Live<'a> {
@@ -53,7 +57,8 @@ impl<'a> Live<'a> {
             folder,
             reader: HoldingsReader::default(),
             by_tag,
-            foreign: Vec::new(),
+            foreign: HashSet::new(),
+            own: HashSet::new(),
         })
     }
 
@@ -83,6 +88,7 @@ impl<'a> Live<'a> {
     pub(super) fn runs(&mut self) -> io::Result<BTreeMap<RunKey, Sighting>> {
         let (mut runs, mut executors) = (BTreeMap::<_, Sighting>::new(), HashMap::new());
         for mut process in std::mem::take(&mut self.processes) {
+            self.note_foreign(&process);
             let of_executor = self.run_of_executor(&process).map(|key| (key, true));
             let is_executor = of_executor.is_some();
             let of_parent = executors.get(&process.parent).cloned().map(|key| (key, true));
@@ -101,7 +107,8 @@ impl<'a> Live<'a> {
             }
         }
         runs.retain(|key, run| {
-            !run.members.is_empty() && (run.executor.is_some() || !self.foreign.contains(key))
+            let is_proved = run.executor.is_some() || self.own.contains(key);
+            !run.members.is_empty() && (is_proved || !self.foreign.contains(key))
         });
         Ok(runs)
     }
@@ -118,15 +125,23 @@ impl<'a> Live<'a> {
     }
 
     fn run_of_executor(&self, process: &Process) -> Option<RunKey> {
-        let [_, word, folder] = &process.command[..] else { return None };
-        let is_one = word == "executor" && process.user == os::current_user();
-        self.layout.run_at(Path::new(folder)).filter(|_| is_one && self.sees_this_folder(process))
+        self.layout.run_at(executor_folder(process)?).filter(|_| self.sees_this_folder(process))
+    }
+
+    fn note_foreign(&mut self, process: &Process) {
+        let outputs = process.outputs.iter().filter_map(|it| Path::new(&it.path).parent());
+        for folder in outputs.chain(executor_folder(process)) {
+            self.foreign.extend(self.layout.run_elsewhere(folder));
+        }
     }
 
     /// The run, and whether the process is in its cgroup.
     fn run_of(&mut self, process: &mut Process) -> io::Result<Option<(RunKey, bool)>> {
         let mut folders = process.outputs.iter().filter_map(|it| Path::new(&it.path).parent());
         let of_output = folders.find_map(|folder| self.layout.run_at(folder));
+        if of_output.is_some() && self.sees_this_folder(process) {
+            self.own.extend(of_output.clone());
+        }
         let found = match (run_cgroup(process).as_ref().and_then(RunKey::of_cgroup), of_output) {
             (Some(key), Some(of_output)) if key == of_output => Some((key, true)),
             (Some(key), _) if self.is_own_cgroup(&key, process)? => Some((key, true)),
@@ -136,12 +151,14 @@ impl<'a> Live<'a> {
         Ok(found.filter(|_| self.sees_this_folder(process)))
     }
 
-    /// Other agents name their cgroups in the same way, and a copy of this data folder has the same
-    /// allocations. So one process that names another folder rules the whole run out.
+    /// Other agents name their cgroups in the same way.
     fn is_own_cgroup(&mut self, key: &RunKey, process: &mut Process) -> io::Result<bool> {
         let is_named = self.run_in_variables(process)?.as_ref() == Some(key);
-        if !is_named && process.task_variable(RUN_ID_VARIABLE) == Some(key.id.as_str()) {
-            self.foreign.push(key.clone());
+        let shared = process.task_variable("NOMAD_ALLOC_DIR").map(Path::new);
+        if shared.is_some_and(|it| !it.starts_with(self.layout.allocs()))
+            && process.task_variable(RUN_ID_VARIABLE) == Some(key.id.as_str())
+        {
+            self.foreign.insert(key.clone());
         }
         Ok(is_named || self.layout.alloc(&key.alloc).is_dir())
     }
@@ -174,6 +191,11 @@ impl<'a> Live<'a> {
         let its = os::file_id_for(process.pid(), &self.layout.root().to_string_lossy());
         its.ok().is_none_or(|its| Some(its) == self.folder)
     }
+}
+
+fn executor_folder(process: &Process) -> Option<&Path> {
+    let [_, word, folder] = &process.command[..] else { return None };
+    (word == "executor" && process.user == os::current_user()).then(|| Path::new(folder))
 }
 
 /// The innermost, because this agent may itself be a task of another.

@@ -52,8 +52,7 @@ impl RunFiles {
             let (path, folder) = (layout.origin(&key), layout.run(&key));
             let warn =
                 |error: &io::Error| warn!(run = ?folder.path(), %error, "cannot read a run's file");
-            let bytes = unless_missing(fs::read(&path)).inspect_err(warn).ok().flatten();
-            let origin = bytes.and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            let origin = unless_missing(folder.read(&path)).inspect_err(warn).ok().flatten();
             Self {
                 key,
                 origin,

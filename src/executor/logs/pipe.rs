@@ -52,10 +52,15 @@ impl Piped {
         // The kernel cannot append in that one step, so the runs of a task take turns at their log.
         let task_folder = self.path.ancestors().nth(2).unwrap_or(&self.path);
         let Some(_lock) = Pipe::lock(task_folder)? else { return Ok(Flow::Locked) };
-        if !std::mem::replace(&mut self.is_resumed, true) {
-            // At worst that write is in the log twice.
-            let _ = self.skip_copied(log);
-            let _ = std::fs::remove_file(self.path.with_extension("cursor"));
+        if !self.is_resumed {
+            // After any other error, at worst that write is in the log twice.
+            if self.skip_copied(log).is_err_and(|error| os::is_shortage(&error))
+                && pending < capacity / 4
+            {
+                return Ok(Flow::Failed);
+            }
+            self.is_resumed = true;
+            let _ = os::remove_tree(&self.path.with_extension("cursor"));
         }
         if self.move_pending(log).is_err() {
             return self.drop_backlog(log);
@@ -102,7 +107,7 @@ impl Piped {
 
     /// Takes out of the pipe what the last copier had written when it was killed.
     fn skip_copied(&self, log: &mut LogFiles) -> io::Result<()> {
-        let cursor = File::open(self.path.with_extension("cursor"))?;
+        let cursor = os::open_without_waiting(&self.path.with_extension("cursor"))?;
         let (Some([bytes, index, length]), end) = (super::read_cursor(&cursor)?, log.end()?) else {
             return Ok(());
         };

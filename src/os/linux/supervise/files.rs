@@ -46,13 +46,15 @@ pub(crate) fn is_open_to_all(path: &Path) -> io::Result<bool> {
     Ok(fs::metadata(path)?.mode() & 0o006 != 0)
 }
 
-/// Opens a file that only its owner can read, creating it if need be. Follows no link.
+/// Opens a file that only its owner can read, creating it if need be. Follows no link, and does not
+/// wait if the path has become a pipe.
 pub(crate) fn create_file(
     path: &Path,
     options: &mut OpenOptions,
     owner: Option<&Account>,
 ) -> io::Result<File> {
-    let file = options.create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW).open(path)?;
+    let flags = libc::O_NOFOLLOW | libc::O_NONBLOCK;
+    let file = options.create(true).mode(0o600).custom_flags(flags).open(path)?;
     give(&file, owner)?;
     Ok(file)
 }

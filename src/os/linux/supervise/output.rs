@@ -135,8 +135,11 @@ impl Pipe {
 
     /// As [`Self::move_to`], but in two steps, so that the task can write meanwhile.
     pub(crate) fn copy_to(&self, file: &File, bytes: u64, between: impl Fn()) -> io::Result<u64> {
-        let (null, (copy, length)) =
-            (File::options().write(true).open("/dev/null")?, self.duplicate(bytes)?);
+        let null = File::options().write(true).open("/dev/null");
+        // The single step needs no spare descriptor.
+        let (Ok(null), Ok((copy, length))) = (null, self.duplicate(bytes)) else {
+            return self.move_to(file, bytes);
+        };
         match splice(copy, None, file, None, length, SpliceFlags::NONBLOCK) {
             Err(Errno::INVAL) => self.move_to(file, bytes),
             copied => {
