@@ -20,6 +20,7 @@ mod fleet;
 mod generate;
 mod guard;
 mod job;
+mod plugin;
 mod processes;
 mod reap;
 mod release;
@@ -141,6 +142,7 @@ fn run(command: Command, context: &Context) -> CommandResult {
 pub(crate) fn main() -> ExitCode {
     let (console, outcome) = match executor::Args::from_agent() {
         Some(args) => (Console::new(false), executor::run(args)),
+        None if opsctl::driver::is_launched_by_nomad() => (Console::new(false), plugin::run()),
         None => parse_and_run(),
     };
     ExitCode::from(outcome.unwrap_or_else(|failure| console.failure(failure)) as u8)

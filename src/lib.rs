@@ -8,6 +8,7 @@ pub mod agent;
 pub mod attribute;
 pub mod client;
 pub mod diagnose;
+pub mod driver;
 pub mod executor;
 pub mod fleet;
 pub mod jobspec;

@@ -108,7 +108,8 @@ fn only_the_os_folder_knows_which_system_it_is_on() {
 /// The console escapes all that it prints. The others here print logs, help and their own protocol.
 #[test]
 fn a_command_prints_only_through_the_console() {
-    let exempt = ["console.rs", "spinner.rs", "alloc/logs.rs", "unparsed.rs", "agent.rs"];
+    let exempt =
+        ["console.rs", "spinner.rs", "alloc/logs.rs", "unparsed.rs", "agent.rs", "plugin.rs"];
     let exempt = [&exempt[..], &["demo/sandbox.rs", "demo/task.rs"]].concat();
     let printing = r"\b(std(?:out|err)\(\)(?:\.is_terminal)?|e?print(?:ln)?!|indicatif)";
     let mut found = matches("commands", printing);

@@ -10,6 +10,7 @@ mod containers;
 mod demo;
 mod doctor;
 mod drill;
+mod driver;
 mod fleet;
 mod health;
 mod jobs;

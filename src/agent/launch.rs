@@ -103,6 +103,7 @@ fn spec(
         env,
         account,
         open_files: setup.open_files,
+        ..Launch::default()
     };
     let memory_mb = task.resources.memory_max_mb.unwrap_or(task.resources.memory_mb);
     Ok(Spec {

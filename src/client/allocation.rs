@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{Client, ClientError, Method, Request};
+use crate::model::job::LogPolicy;
 use crate::model::{AllocId, Allocation, Signal};
 use crate::wire;
 
@@ -32,6 +33,18 @@ impl Client {
         let listed = request.pages::<wire::allocation::Allocation>().await?;
         let listed = listed.into_iter().map(Allocation::from);
         Ok(listed.filter(|found| found.id.as_str().starts_with(prefix)).collect())
+    }
+
+    /// With the log settings of one of its tasks.
+    pub(crate) async fn allocation_with_logs(
+        &self,
+        id: &AllocId,
+        task: &str,
+    ) -> Result<(Allocation, Option<LogPolicy>), ClientError> {
+        let found: wire::allocation::Allocation =
+            self.get(&["allocation", id.as_str()]).json().await?;
+        let logs = found.log_policy(task);
+        Ok((found.into(), logs))
     }
 
     /// Returns before its tasks have ended. The scheduler places a replacement.

@@ -29,6 +29,12 @@ impl Client {
         self.get(&["status", "leader"]).json::<String>().await.is_ok()
     }
 
+    /// Even a refusal counts.
+    pub(crate) async fn speaks_http(&self) -> bool {
+        let answer = self.get(&["agent", "health"]).query("type", "client").bytes().await;
+        matches!(answer, Ok(_) | Err(ClientError::Status { .. }))
+    }
+
     /// `*` lists every namespace that the token can read.
     pub async fn jobs(&self, namespace: &str) -> Result<Vec<JobListing>, ClientError> {
         let request = self.get(&["jobs"]).query("namespace", namespace);

@@ -154,7 +154,7 @@ impl Executor {
     }
 
     fn take_orders(&mut self) {
-        let Ok(Record { stop, signals, .. }) = self.file.read() else { return };
+        let Ok(Record { stop, stop_policy, signals, .. }) = self.file.read() else { return };
         if let Some(main) = &self.main {
             for signal in signals.iter().skip(self.record.signals.len()) {
                 let _ = self.spec.containment.signal_main(main, *signal);
@@ -162,6 +162,7 @@ impl Executor {
         }
         // A record that has been cut takes no stop back.
         (self.record.stop, self.record.signals) = (stop || self.record.stop, signals);
+        self.record.stop_policy = stop_policy;
     }
 
     /// Notes the exit of the main process, and returns whether no child is left.
@@ -195,6 +196,7 @@ impl Executor {
             crash_point("executor-interrupting");
         }
         let stop = StopPolicy { signal: self.spec.kill_signal, timeout: self.spec.kill_timeout };
+        let stop = self.record.stop_policy.unwrap_or(stop);
         let root = if self.is_first() { Some(self.me) } else { self.record.main };
         Terminator::new(Termination::new(stop, self.record.main.as_ref()), root)
     }

@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, Write};
 use serde::{Deserialize, Serialize};
 
 use super::RunFolder;
-use crate::model::{Identity, Signal};
+use crate::model::{Identity, Signal, StopPolicy};
 use crate::os::{self, Exit};
 
 /// Stored format: one line of `record` in a run's folder.
@@ -22,6 +22,8 @@ pub(crate) enum Entry {
     Main(Identity),
     /// This executor has the lock, and the command has been started.
     Supervising(Identity),
+    /// From the driver: end the run in this way, and not as its spec says.
+    StopPolicy(StopPolicy),
     /// From the agent: end the run.
     Stop,
     /// From the agent: pass this on to the main process.
@@ -33,6 +35,8 @@ pub(crate) enum Entry {
     MainExit(MainExit),
     /// No process of the run is left, and none can start.
     Ended,
+    /// From the driver: Nomad has learnt of the end, so its next start of the task is a new run.
+    Destroyed,
 }
 
 /// Stored format: part of an [`Entry`]. It says how a run's main process ended.
@@ -73,10 +77,12 @@ pub(crate) struct Record {
     pub starter: Option<Identity>,
     pub main: Option<Identity>,
     pub stop: bool,
+    pub stop_policy: Option<StopPolicy>,
     pub signals: Vec<Signal>,
     pub interrupted: bool,
     pub main_exit: Option<MainExit>,
     pub ended: bool,
+    pub destroyed: bool,
 }
 
 impl Record {
@@ -98,10 +104,16 @@ impl Record {
                     (record.starter, record.main) = (record.executors.last().copied(), Some(main));
                 }
                 Entry::Supervising(executor) => record.supervisor = Some(executor),
+                Entry::StopPolicy(policy) => record.stop_policy = Some(policy),
                 Entry::Stop => record.stop = true,
                 Entry::Signal(signal) => record.signals.push(signal),
                 Entry::Interrupted => record.interrupted = true,
-                Entry::MainExit(main_exit) => drop(record.main_exit.get_or_insert(main_exit)),
+                Entry::MainExit(main_exit) => {
+                    // The driver may know an exit that the executor could not see.
+                    record.main_exit.take_if(|it| *it == MainExit::Exited(Exit::Unknown));
+                    record.main_exit.get_or_insert(main_exit);
+                }
+                Entry::Destroyed => record.destroyed = true,
                 Entry::Ended => record.ended = true,
             }
         }

@@ -4,6 +4,7 @@ mod allocation;
 pub(crate) mod constraint;
 mod container;
 mod digest;
+mod driver;
 pub mod duration;
 pub(crate) mod encoding;
 pub(crate) mod environment;
@@ -43,6 +44,7 @@ pub use container::{
 };
 pub use digest::digest;
 pub(crate) use digest::digest_bits;
+pub use driver::DriverName;
 pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};

@@ -1,12 +1,16 @@
 //! The place that one run fills.
 
+use serde::{Deserialize, Serialize};
+
 use super::{AllocId, Allocation};
 
 /// At most one run of a slot should be alive.
 ///
 /// An allocation's name will not do as a key: that of a system job is made from the job's name,
 /// which two jobs can share, and a dot in it may belong to the job or to the group.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+///
+/// Stored format: part of `origin.json` in the driver's data folder.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Slot {
     namespace: String,
     job: String,

@@ -17,7 +17,7 @@ pub(crate) use self::access::{Access, unless_missing};
 pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::event::Reaped;
 pub use self::event::{Exit, Interruption};
-pub(crate) use self::launch::Launch;
+pub(crate) use self::launch::{Exec, ExecStreams, Launch, Usage};
 pub(crate) use self::machine::Machine;
 pub(crate) use self::net::is_own_address;
 pub(crate) use self::pinned::exited;
@@ -40,12 +40,14 @@ pub(crate) use self::system::pinned::can_send;
 pub(crate) use self::system::relay::executor_above;
 pub use self::system::relay::{Received, Relay, become_command, exit_like};
 pub(crate) use self::system::supervise::{
-    Account, Containment, Folder, Hold, Pipe, Waker, become_executor, collect_executor,
-    create_file, create_folder, create_output, die, discard_range, exit_of, find_run_tags, is_at,
-    is_open_to_all, is_own_folder, is_shortage, notify_ready, notify_stopping, open_files,
-    open_output, open_shared, program_names, raise_open_files, reap_children, remove_tree, reserve,
-    reserved, settle, spawn_executor, sync_folder, total_memory, trees, undeletable, uptime,
-    variable_key, wake, write_beneath,
+    Account, Containment, ExecProcess, Folder, Hold, Pipe, Waker, become_executor,
+    collect_executor, connect_socket, create_file, create_folder, create_output, die,
+    discard_range, exit_of, find_program, find_run_tags, has_only_cgroups_v2, is_at,
+    is_open_to_all, is_own_folder, is_shortage, make_executable, notify_ready, notify_stopping,
+    open_files, open_output, open_shared, parent_process, program_names, program_of,
+    raise_open_files, reap_children, remove_tree, reserve, reserved, settle, spawn_executor,
+    sync_folder, total_memory, trees, undeletable, uptime, usage, variable_key, wake,
+    write_beneath,
 };
 pub use self::system::supervise::{
     ContainmentSource, Endpoint, Service, Shutdown, inherited_variables, run_time,

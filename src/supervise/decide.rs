@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use crate::executor::{Record, RunResult};
-use crate::model::{Identity, Signal};
+use crate::model::{Identity, Signal, StopPolicy};
 
 /// Executors that keep dying sooner than this are replaced less and less often.
 const SHORT_LIFE: Duration = Duration::from_millis(50);
 const LONGEST_START: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
-/// What is to be done about a run. Each order except `Signal` stands until the next.
+/// What is to be done about a run. Each order except the last two stands until the next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Order {
     /// Start it, unless that has happened. Report the loss of its executor.
@@ -22,6 +22,8 @@ pub(crate) enum Order {
     /// Leave it without an executor. Report when it has no process left.
     Leave,
     Signal(Signal),
+    /// How a later `Stop` is to end it, in place of what its spec says.
+    StopPolicy(StopPolicy),
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -6,8 +6,8 @@ use std::time::Duration;
 use super::run::RunSetup;
 use crate::executor::terminator::Terminator;
 use crate::executor::{MainExit, Members, Record, RunResult};
-use crate::model::Identity;
 use crate::model::termination::Termination;
+use crate::model::{Identity, StopPolicy};
 use crate::os::Pinned;
 
 /// How often to check whether the last, exiting processes are gone.
@@ -24,6 +24,7 @@ pub(super) struct DirectStop {
 impl DirectStop {
     pub(super) fn begin(
         setup: &RunSetup,
+        stop: StopPolicy,
         record: &Record,
         main: Option<Identity>,
         executor: Option<Identity>,
@@ -33,7 +34,7 @@ impl DirectStop {
         let roots = main.into_iter().chain(executor);
         let pinned = main.and_then(|main| Pinned::open(&main).ok().flatten());
         Self {
-            terminator: Terminator::new(Termination::new(setup.stop, main.as_ref()), main),
+            terminator: Terminator::new(Termination::new(stop, main.as_ref()), main),
             members: Members::of(&setup.folder, &setup.containment, roots, record),
             interrupted: pinned.is_some_and(|main| !main.has_exited().unwrap_or(false)),
             main,

@@ -84,6 +84,7 @@ impl Supervisor {
                 ..Decider::default()
             },
             output: Output::new(setup.clone(), self.held_pipes.clone()),
+            stop: setup.stop,
             setup,
             supervisor: self.clone(),
             report: Box::new(report),
@@ -104,6 +105,7 @@ struct Run {
     supervisor: Supervisor,
     report: Box<dyn Fn(RunEvent) + Send + Sync>,
     decider: Decider,
+    stop: StopPolicy,
     /// The executor has a hold too, so the run survives the loss of either.
     hold: Option<Hold>,
     /// The executor that is alive, whether or not it has the run's lock yet.
@@ -201,6 +203,8 @@ impl Run {
             Order::Signal(signal) => {
                 _ = self.tell(&Entry::Signal(signal)).or_else(|_| self.signal(signal))
             }
+            Order::StopPolicy(_) if self.decider.is_stopping() => {}
+            Order::StopPolicy(policy) => self.stop = policy,
             _ => self.decider.take(order),
         }
     }
@@ -273,11 +277,13 @@ impl Run {
                     return Ok(Wait::For(None));
                 }
                 Action::SendStop => {
-                    if self.tell(&Entry::Stop).is_err() {
+                    let policy =
+                        (self.stop != self.setup.stop).then_some(Entry::StopPolicy(self.stop));
+                    if policy.iter().chain([&Entry::Stop]).any(|entry| self.tell(entry).is_err()) {
                         return self.stop_directly(&record).await;
                     }
                     self.decider.is_stop_sent = true;
-                    let longest = Termination::longest(self.setup.stop.timeout);
+                    let longest = Termination::longest(self.stop.timeout);
                     self.allow(longest.saturating_add(STOP_OVERDUE));
                 }
                 Action::Launch { .. } if self.trouble.is_some() && self.decider.is_stopping() => {
@@ -295,7 +301,7 @@ impl Run {
 
     async fn stop_directly(&mut self, record: &Record) -> io::Result<Wait> {
         let (setup, executor) = (&*self.setup, self.executor.as_ref().map(Pinned::identity));
-        let begin = || DirectStop::begin(setup, record, self.decider.main, executor);
+        let begin = || DirectStop::begin(setup, self.stop, record, self.decider.main, executor);
         let stop = self.direct_stop.get_or_insert_with(begin);
         if let Some(pause) = stop.advance(setup, executor) {
             return Ok(Wait::For(Some(pause)));

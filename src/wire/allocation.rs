@@ -13,6 +13,7 @@ use serde_json::Value;
 
 use super::lenient::{from_nanos, nonempty, or_default, set_time};
 use super::plugin::discards_logs;
+use crate::model::job::LogPolicy;
 use crate::model::job::{RestartMode, RestartPolicy};
 use crate::model::{
     self, AllocId, ClientStatus, DesiredStatus, EngineKind, NetworkMode, NodeId, Scheduler,
@@ -189,6 +190,18 @@ struct Task {
 #[serde(rename_all = "PascalCase")]
 struct LogConfig {
     disabled: Option<bool>,
+    max_files: Option<u32>,
+    #[serde(rename = "MaxFileSizeMB")]
+    max_file_size_mb: Option<u32>,
+}
+
+impl Allocation {
+    pub(crate) fn log_policy(&self, task: &str) -> Option<LogPolicy> {
+        let group = self.job.task_groups.iter().flatten().find(|it| it.name == self.task_group)?;
+        let logs = group.tasks.iter().flatten().find(|it| it.name == task)?.log_config.as_ref()?;
+        let (max_files, max_file_size_mb) = logs.max_files.zip(logs.max_file_size_mb)?;
+        Some(LogPolicy { max_files, max_file_size_mb, disabled: logs.disabled == Some(true) })
+    }
 }
 
 #[derive(Deserialize)]

@@ -1,7 +1,7 @@
 //! The embedded agent, with real executors and real tasks.
 
 mod chaos;
-mod crashes;
+pub mod crashes;
 mod draining;
 mod faults;
 pub mod harm;

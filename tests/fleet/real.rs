@@ -79,7 +79,8 @@ fn of_three_clients_behind_acls_one_has_an_orphan_and_one_is_stopped() {
 fn a_node_that_cannot_report_is_unchecked_and_the_job_never_stays() {
     with_nomad(|lab| {
         let client = "client {\n node_class = \"db\"\n}";
-        let nomad = Nomad::start_with(lab, NomadOptions { client, tls: true, acls: false });
+        let nomad =
+            Nomad::start_with(lab, NomadOptions { client, tls: true, ..Default::default() });
         let server = &nomad.server.lab;
         let chosen = ["--yes", "--class", "db,web", "--datacenter", "dc1", "--pool", "default"];
         assert_eq!(statuses(&fleet_doctor(server, &chosen).exits(0).json())["client"], "healthy");

@@ -65,6 +65,8 @@ pub struct NomadOptions {
     pub tls: bool,
     /// More configuration for the client.
     pub client: &'static str,
+    /// The agents lack `NOMAD_ADDR`, which they and their tasks otherwise inherit.
+    pub hides_address: bool,
 }
 
 /// One agent process, a server or a client.
@@ -74,6 +76,7 @@ pub struct NomadAgent {
     pub port: u16,
     name: String,
     process: Cell<Identity>,
+    hides_address: bool,
 }
 
 /// A server, and the one client that most tests need.
@@ -194,15 +197,20 @@ impl NomadAgent {
             );
         }
         lab.write(&format!("{name}.d/agent.hcl"), config);
+        let hides_address = options.hides_address;
         let scheme = if options.tls { "https" } else { "http" };
         let lab = lab.with("NOMAD_ADDR", format!("{scheme}://127.0.0.1:{port}"));
-        let agent = Self { lab, port, name: name.to_owned(), process: Cell::default() };
+        let agent =
+            Self { lab, port, name: name.to_owned(), process: Cell::default(), hides_address };
         agent.spawn(&Nomad::program());
         agent
     }
 
     fn spawn(&self, program: &Path) {
         let mut command = self.lab.command(program);
+        if self.hides_address {
+            command.env_remove("NOMAD_ADDR");
+        }
         command.args(["agent", "-config", &format!("{}.d", self.name), "-data-dir"]);
         self.process
             .set(self.lab.spawn(command.arg(self.data_dir()), &format!("{}.log", self.name)));
@@ -273,17 +281,28 @@ impl NomadAgent {
         assert!(is_alive(&self.process()), "{} has ended:\n{}", self.name, log());
         let body = match self.lab.variable("NOMAD_CACERT") {
             Some(_) => self.cli(&["operator", "api", &format!("/v1/{path}")]).stdout,
-            None => self.get_plainly(path).ok()?,
+            None => self.call_plainly("GET", path, "").ok()?,
         };
         serde_json::from_str(&body).ok()
     }
 
+    #[track_caller]
+    pub fn put(&self, path: &str, body: &Value) -> Value {
+        let reply = self.call_plainly("PUT", path, &body.to_string()).unwrap();
+        serde_json::from_str(&reply).unwrap_or_else(|_| panic!("PUT {path}: {reply}"))
+    }
+
+    pub fn delete(&self, path: &str) {
+        self.call_plainly("DELETE", path, "").unwrap();
+    }
+
     /// Tests poll a lot, and each start of Nomad's own client costs a tenth of a second of CPU time.
-    fn get_plainly(&self, path: &str) -> io::Result<String> {
+    pub fn call_plainly(&self, method: &str, path: &str, body: &str) -> io::Result<String> {
         let mut socket = TcpStream::connect(("127.0.0.1", self.port))?;
         let token = self.lab.variable("NOMAD_TOKEN").unwrap_or_default();
+        let headers = format!("X-Nomad-Token: {token}\r\nContent-Length: {}", body.len());
         socket.write_all(
-            format!("GET /v1/{path} HTTP/1.0\r\nX-Nomad-Token: {token}\r\n\r\n").as_bytes(),
+            format!("{method} /v1/{path} HTTP/1.0\r\n{headers}\r\n\r\n{body}").as_bytes(),
         )?;
         let reply = io::read_to_string(socket)?;
         Ok(reply.split_once("\r\n\r\n").map_or("", |(_, body)| body).to_owned())

@@ -58,8 +58,20 @@ impl Account {
         Ok(Self { name: name.to_owned(), home, uid: entry.pw_uid, gid: entry.pw_gid, groups })
     }
 
+    /// The user id and all group ids of this account, or else of the calling process.
+    pub(crate) fn ids(account: Option<&Self>) -> io::Result<(u32, Vec<u32>)> {
+        use rustix::process::{getegid, geteuid, getgroups};
+        Ok(match account {
+            Some(account) => (account.uid, [&[account.gid], &account.groups[..]].concat()),
+            None => {
+                let groups = getgroups()?.into_iter().chain([getegid()]);
+                (geteuid().as_raw(), groups.map(|it| it.as_raw()).collect())
+            }
+        })
+    }
+
     /// Returns a function that makes the calling thread this user for good, and allocates nothing.
-    pub(super) fn switch(&self) -> impl Fn() -> io::Result<()> {
+    pub(super) fn switch(&self) -> impl Fn() -> io::Result<()> + Send + Sync + use<> {
         use rustix::process::{Gid, Uid};
         let groups: Vec<Gid> = self.groups.iter().map(|&group| Gid::from_raw(group)).collect();
         let (gid, uid) = (Gid::from_raw(self.gid), Uid::from_raw(self.uid));

@@ -1,4 +1,4 @@
-//! A cgroup v2 for each run, under one parent for each agent.
+//! A cgroup v2 for each run, under one parent for each agent; or the one that Nomad has for a task.
 
 use std::fs;
 use std::io::{self, Write};
@@ -10,9 +10,10 @@ use serde::{Deserialize, Serialize};
 use super::scope::Scope;
 use crate::model::Pid;
 
+const CGROUP_MAGIC: u32 = 0x0027_e0eb;
 const CGROUP2_MAGIC: u32 = 0x6367_7270;
 
-/// Stored format: part of a `Containment`. A path in the cgroup v2 tree, which need not exist.
+/// Stored format: part of a `Containment`. A path in a cgroup tree, which need not exist.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Cgroup(PathBuf);
@@ -43,8 +44,25 @@ impl Cgroup {
         candidates.into_iter().find(|path| path.is_dir()).map(Self)
     }
 
-    pub(super) fn at(path: &str) -> Self {
-        Self(path.into())
+    pub(super) fn at(path: impl AsRef<Path>) -> Self {
+        Self(path.as_ref().to_owned())
+    }
+
+    /// Whether it is in the v2 tree, or would be if it existed.
+    pub(super) fn is_v2(&self) -> bool {
+        self.file_system() != Some(CGROUP_MAGIC)
+    }
+
+    fn file_system(&self) -> Option<u32> {
+        let nearest = self.0.ancestors().find_map(|path| rustix::fs::statfs(path).ok());
+        nearest.map(|found| found.f_type as u32)
+    }
+
+    /// The file to which a process with one thread writes `0` in order to join.
+    pub(super) fn entrance(&self) -> io::Result<fs::File> {
+        // A thread that moves only itself is spared a wait of milliseconds in the kernel.
+        let file = if self.is_v2() { "cgroup.procs" } else { "tasks" };
+        fs::File::options().write(true).open(self.0.join(file))
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {
@@ -114,7 +132,10 @@ impl Cgroup {
     }
 
     pub(super) fn is_populated(&self) -> io::Result<bool> {
-        Ok(self.read("cgroup.events")?.lines().any(|line| line == "populated 1"))
+        match self.is_v2() {
+            true => Ok(self.read("cgroup.events")?.lines().any(|line| line == "populated 1")),
+            false => Ok(!self.pids()?.is_empty()),
+        }
     }
 
     /// Kills every member at once, where the kernel can (5.14 and later).
@@ -122,17 +143,23 @@ impl Cgroup {
         self.write("cgroup.kill", "1")
     }
 
-    pub(super) fn saw_oom_kill(&self) -> bool {
+    pub(super) fn oom_kills(&self) -> u64 {
+        let file = if self.is_v2() { "memory.events" } else { "memory.oom_control" };
         // Without this file the exit is reported as a plain SIGKILL, which is still true.
-        let events = self.read("memory.events").unwrap_or_default();
-        events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
+        let events = self.read(file).unwrap_or_default();
+        events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+    }
+
+    /// Removes this cgroup and those below it, if they are empty.
+    pub(super) fn remove_subtree(&self) {
+        for cgroup in self.subtree().iter().flatten().rev() {
+            let _ = fs::remove_dir(&cgroup.0);
+        }
     }
 
     /// Removes this leaf if it is empty, and its parent if that was its last.
     pub(crate) fn remove(&self) {
-        for cgroup in self.subtree().iter().flatten().rev() {
-            let _ = fs::remove_dir(&cgroup.0);
-        }
+        self.remove_subtree();
         if let Some(parent) = self.0.parent() {
             let _ = fs::remove_dir(parent);
         }
@@ -161,10 +188,7 @@ impl Cgroup {
     /// Only an empty cgroup can be removed. A path that is missing because the cgroup file system
     /// is not mounted there says nothing about the cgroup.
     fn empty_if_removed<T: Default>(&self, read: io::Result<T>) -> io::Result<T> {
-        let is_mounted = || {
-            let nearest = self.0.ancestors().find_map(|path| rustix::fs::statfs(path).ok());
-            nearest.is_some_and(|found| found.f_type as u32 == CGROUP2_MAGIC)
-        };
+        let is_mounted = || matches!(self.file_system(), Some(CGROUP_MAGIC | CGROUP2_MAGIC));
         read.or_else(|error| match error.raw_os_error() {
             Some(libc::ENOENT | libc::ENODEV) if is_mounted() => Ok(T::default()),
             _ => Err(error),
@@ -174,6 +198,10 @@ impl Cgroup {
     fn write(&self, file: &str, value: &str) -> io::Result<()> {
         fs::File::options().write(true).open(self.0.join(file))?.write_all(value.as_bytes())
     }
+}
+
+pub(crate) fn has_only_cgroups_v2() -> bool {
+    mount() == Some(Path::new("/sys/fs/cgroup"))
 }
 
 fn mount() -> Option<&'static Path> {

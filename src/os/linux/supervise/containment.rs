@@ -26,6 +26,19 @@ pub(crate) enum Containment {
     /// `env -i` and everything else that a daemon does to detach itself.
     #[serde(rename = "mark")]
     RunTag(u64),
+    TaskCgroup(Box<TaskCgroup>),
+}
+
+/// Stored format: part of a [`Containment`]. The cgroup that Nomad has for a task, v1 or v2. The runs
+/// of the task use it one after another.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct TaskCgroup {
+    path: Cgroup,
+    tag: u64,
+    /// This version of Nomad leaves it to the driver to make and remove the cgroup.
+    is_ours: bool,
+    /// The cgroup that limits the task's memory, and its count of OOM kills before this run.
+    memory: Option<(Cgroup, u64)>,
 }
 
 /// Decides which kind of containment an agent's runs get.
@@ -72,6 +85,24 @@ impl Containment {
         Self::RunTag(tag_from(random))
     }
 
+    /// This run in a task's cgroup, with the tag that it has now. See [`TaskCgroup`].
+    pub(crate) fn in_task_cgroup(&self, path: &Path, is_ours: bool, memory: Option<&Path>) -> Self {
+        let memory = memory.map(Cgroup::at).map(|cgroup| (cgroup.clone(), cgroup.oom_kills()));
+        let (path, tag) = (Cgroup::at(path), self.tag());
+        Self::TaskCgroup(Box::new(TaskCgroup { path, tag, is_ours, memory }))
+    }
+
+    /// This run without its cgroup.
+    pub(crate) fn only_tag(&self) -> Self {
+        Self::RunTag(self.tag())
+    }
+
+    /// A cheap list of the run's processes, which is good enough for statistics but not for signals.
+    pub(crate) fn listed(&self, roots: &[Identity]) -> Vec<Pid> {
+        let by_descent = || trees(roots).map(|all| all.iter().map(|it| it.pid).collect());
+        self.cgroup().map_or_else(by_descent, Cgroup::pids).unwrap_or_default()
+    }
+
     /// What holds this process of a run: its cgroup if that has the run's name, or else its tag.
     pub(crate) fn of(process: &Process, cgroup_name: &str) -> Option<Self> {
         let tag = || run_tag_of(process.pid()).filter(|tag| tag >> 62 == 1).map(Self::RunTag);
@@ -81,13 +112,13 @@ impl Containment {
     pub(crate) fn run_tag(&self) -> Option<u64> {
         match self {
             Self::Cgroup(_) => None,
-            Self::RunTag(run_tag) => Some(*run_tag),
+            Self::RunTag(_) | Self::TaskCgroup(_) => Some(self.tag()),
         }
     }
 
     pub(crate) fn kind(&self) -> ContainmentKind {
         match self {
-            Self::Cgroup(_) => ContainmentKind::Cgroup,
+            Self::Cgroup(_) | Self::TaskCgroup(_) => ContainmentKind::Cgroup,
             Self::RunTag(_) => ContainmentKind::Subreaper,
         }
     }
@@ -104,12 +135,17 @@ impl Containment {
     }
 
     pub(crate) fn prepare(&self, memory_limit: Option<u64>) -> io::Result<()> {
-        self.cgroup().map_or(Ok(()), |cgroup| cgroup.create(memory_limit))
+        match self {
+            Self::Cgroup(cgroup) => cgroup.create(memory_limit),
+            Self::TaskCgroup(task) if task.is_ours => fs::create_dir_all(task.path.path()),
+            Self::TaskCgroup(_) | Self::RunTag(_) => Ok(()),
+        }
     }
 
     pub(super) fn cgroup(&self) -> Option<&Cgroup> {
         match self {
             Self::Cgroup(cgroup) => Some(cgroup),
+            Self::TaskCgroup(task) => Some(&task.path),
             Self::RunTag(_) => None,
         }
     }
@@ -118,6 +154,7 @@ impl Containment {
     fn tag(&self) -> u64 {
         match self {
             Self::RunTag(tag) => *tag,
+            Self::TaskCgroup(task) => task.tag,
             Self::Cgroup(cgroup) => tag_from(digest_bits(&cgroup.path().to_string_lossy())),
         }
     }
@@ -136,15 +173,15 @@ impl Containment {
     /// an earlier holder of its PID.
     pub(crate) fn members(&self, roots: &[Identity]) -> io::Result<Vec<Identity>> {
         let mut members = Members::new();
-        match self {
-            Self::Cgroup(cgroup) => {
+        match self.cgroup() {
+            Some(cgroup) => {
                 let mut listed = Members::new();
                 for pid in cgroup.pids()? {
                     listed.extend(identify(pid)?.map(|identity| (pid, identity)));
                 }
                 members.extend(cgroup.pids()?.iter().filter_map(|pid| listed.remove_entry(pid)));
             }
-            Self::RunTag(tag) => members = find(|pid| run_tag_of(pid) == Some(*tag))?,
+            None => members = find(|pid| run_tag_of(pid) == Some(self.tag()))?,
         }
         for root in roots {
             if !members.contains_key(&root.pid) && identify(root.pid)?.is_some_and(|it| it.is(root))
@@ -190,13 +227,21 @@ impl Containment {
     }
 
     pub(crate) fn saw_oom_kill(&self) -> bool {
-        self.cgroup().is_some_and(Cgroup::saw_oom_kill)
+        match self {
+            Self::Cgroup(cgroup) => cgroup.oom_kills() > 0,
+            Self::TaskCgroup(task) => {
+                task.memory.as_ref().is_some_and(|(cgroup, before)| cgroup.oom_kills() > *before)
+            }
+            Self::RunTag(_) => false,
+        }
     }
 
     /// Removes what `prepare` made, provided that nothing is inside.
     pub(crate) fn remove(&self) {
-        if let Self::Cgroup(cgroup) = self {
-            cgroup.remove();
+        match self {
+            Self::Cgroup(cgroup) => cgroup.remove(),
+            Self::TaskCgroup(task) if task.is_ours => task.path.remove_subtree(),
+            Self::TaskCgroup(_) | Self::RunTag(_) => {}
         }
     }
 }

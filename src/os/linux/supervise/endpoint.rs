@@ -19,6 +19,7 @@ pub struct Endpoint {
     path: PathBuf,
     listener: UnixListener,
     inode: u64,
+    has_spare: bool,
 }
 
 /// How soon a socket file that somebody deleted is put back.
@@ -27,14 +28,31 @@ const REPAIR_WITHIN: Duration = Duration::from_secs(5);
 impl Endpoint {
     /// Listens at `path`, in place of whatever is there. The path may be of any length.
     pub fn bind(path: &Path) -> io::Result<Self> {
+        Self::bind_with(path, true)
+    }
+
+    /// As [`Self::bind`], for a path that is used only once. It leaves no file behind.
+    pub(crate) fn bind_once(path: &Path) -> io::Result<Self> {
+        Self::bind_with(path, false)
+    }
+
+    fn bind_with(path: &Path, has_spare: bool) -> io::Result<Self> {
         let _ = path.parent().map(|folder| create_folder(folder, Access::Traversable, None));
-        // The spare file keeps an inode for the socket, so that the agent starts on a full disk.
-        let spare = path.with_extension("spare");
-        let _ = (fs::remove_file(path), fs::remove_file(&spare));
+        let _ = (fs::remove_file(path), fs::remove_file(path.with_extension("spare")));
         let listener = UnixListener::bind(&SocketRoute::to(path)?.path)?;
-        let _ = create_file(&spare, fs::File::options().write(true), None);
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
-        Ok(Self { path: path.to_owned(), listener, inode: fs::metadata(path)?.ino() })
+        let inode = fs::metadata(path)?.ino();
+        let endpoint = Self { path: path.to_owned(), listener, inode, has_spare };
+        endpoint.keep_spare();
+        Ok(endpoint)
+    }
+
+    /// The spare file keeps an inode for the socket, so that the agent starts on a full disk.
+    fn keep_spare(&self) {
+        if self.has_spare {
+            let spare = self.path.with_extension("spare");
+            let _ = create_file(&spare, fs::File::options().write(true), None);
+        }
     }
 
     fn is_in_place(&self) -> bool {
@@ -60,7 +78,7 @@ impl axum::serve::Listener for Endpoint {
                 Ok(Err(_)) => tokio::time::sleep(Duration::from_millis(100)).await,
                 Err(_) if self.is_in_place() => {}
                 Err(_) => {
-                    if let Ok(again) = Self::bind(&self.path) {
+                    if let Ok(again) = Self::bind_with(&self.path, self.has_spare) {
                         *self = again;
                     }
                 }
@@ -77,11 +95,7 @@ impl Drop for Endpoint {
     fn drop(&mut self) {
         if self.is_in_place() {
             let _ = fs::remove_file(&self.path);
-            let _ = create_file(
-                &self.path.with_extension("spare"),
-                fs::File::options().write(true),
-                None,
-            );
+            self.keep_spare();
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::os::linux::procfs::Folder;
 use crate::os::{Exit, Pinned, Reaped};
 
 impl Exit {
-    fn from_status(status: i32) -> Self {
+    pub(super) fn from_status(status: i32) -> Self {
         match libc::WIFSIGNALED(status) {
             true => Self::Signal(libc::WTERMSIG(status)),
             false => Self::Code(libc::WEXITSTATUS(status)),

@@ -6,18 +6,22 @@ mod containment;
 mod detach;
 mod endpoint;
 mod environment;
+mod exec;
 mod exit;
 mod files;
 mod folder;
+mod inheritance;
 mod launcher;
 mod machine;
 mod output;
+mod plugin;
 mod scope;
 mod spawn;
 mod waker;
 
 pub(crate) use account::Account;
 use cgroup::Cgroup;
+pub(crate) use cgroup::has_only_cgroups_v2;
 pub use containment::ContainmentSource;
 pub(crate) use containment::{Containment, Hold, find_run_tags, trees};
 pub(crate) use detach::become_executor;
@@ -26,6 +30,7 @@ pub use endpoint::{Endpoint, Service, Shutdown};
 pub(crate) use endpoint::{notify_ready, notify_stopping};
 pub use environment::inherited_variables;
 pub(crate) use environment::{program_names, variable_key};
+pub(crate) use exec::ExecProcess;
 pub(crate) use exit::{collect_executor, die, exit_of, reap_children, watch_exit};
 pub(crate) use files::{
     create_file, create_folder, discard_range, is_at, is_open_to_all, is_own_folder, is_shortage,
@@ -37,4 +42,7 @@ pub(crate) use launcher::{settle, spawn_executor};
 pub use machine::run_time;
 pub(crate) use machine::{open_files, raise_open_files, total_memory, uptime};
 pub(crate) use output::{Pipe, create_output, open_output};
+pub(crate) use plugin::{
+    connect_socket, find_program, make_executable, parent_process, program_of, usage,
+};
 pub(crate) use waker::{Waker, wake};

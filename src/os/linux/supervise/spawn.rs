@@ -13,15 +13,13 @@ use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 
-use rustix::fs::{Mode, OFlags};
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit, waitpid};
+use rustix::process::{WaitOptions, waitpid};
 
 use super::Containment;
 use super::detach::{SingleThreaded, forked};
 use super::output::spare_reader;
 use crate::model::{Identity, Pid};
-use crate::os::linux::wait::block_only;
 use crate::os::{Launch, Pinned};
 
 impl Launch {
@@ -36,12 +34,13 @@ impl Launch {
         announce: impl FnOnce(Identity) -> io::Result<()>,
     ) -> io::Result<()> {
         let exec = self.prepare(containment, outputs)?;
+        let own = containment.cgroup().filter(|cgroup| cgroup.is_v2());
         // `clone3` fails before Linux 5.7 and in many containers, and some kernels kill its child.
-        let cgroup = containment.cgroup().and_then(|cgroup| File::open(cgroup.path()).ok());
+        let cgroup = own.and_then(|cgroup| File::open(cgroup.path()).ok());
         // SAFETY: `exec` only makes system calls.
         let create = |cgroup| unsafe { Child::create(SingleThreaded::check()?, cgroup, &exec) };
         let inside = cgroup.as_ref().and_then(|cgroup| create(Some(cgroup)).ok());
-        let outside = containment.cgroup().filter(|_| inside.is_none());
+        let outside = own.filter(|_| inside.is_none());
         let mut child = inside.map_or_else(|| create(None), Ok)?;
         let started = (|| {
             outside.map_or(Ok(()), |cgroup| cgroup.add(child.pid))?;
@@ -63,23 +62,20 @@ impl Launch {
         let variables =
             self.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
         let variables = CStrings::new(variables)?;
-        let directory = CString::new(self.directory.as_os_str().as_bytes())?;
         let null = || File::options().read(true).write(true).open("/dev/null");
         let [stdout, stderr] = outputs.map(|file| file.map_or_else(null, Ok));
         let (stdin, stdout, stderr) = (null()?, stdout?, stderr?);
-        let (readers, tag) =
-            ([spare_reader(&stdout)?, spare_reader(&stderr)?], containment.tagger());
-        let switch_user = self.account.as_ref().map(|account| account.switch());
+        let readers = [spare_reader(&stdout)?, spare_reader(&stderr)?];
+        // `spawn` itself puts the process in a cgroup v2 of its own.
+        let inherit =
+            self.inheritance(containment, containment.cgroup().filter(|it| !it.is_v2()))?;
         Ok(move || {
             rustix::stdio::dup2_stdin(&stdin)?;
             rustix::stdio::dup2_stdout(&stdout)?;
             rustix::stdio::dup2_stderr(&stderr)?;
             readers.iter().flatten().try_for_each(|it| fcntl_setfd(it, FdFlags::empty()))?;
-            rustix::process::chdir(directory.as_c_str())?;
             rustix::process::setpgid(None, None)?;
-            tag();
-            reset_inherited_settings(self.open_files);
-            switch_user.as_ref().map_or(Ok(()), |switch| switch())?;
+            inherit()?;
             unsafe extern "C" {
                 static mut environ: *const *const c_char;
             }
@@ -180,24 +176,4 @@ unsafe fn clone_into(_: SingleThreaded, cgroup: &File) -> io::Result<Option<Pid>
     let arguments = [CLONE_INTO_CGROUP, 0, 0, 0, exit_signal, 0, 0, 0, 0, 0, cgroup];
     // SAFETY: the structure has the stated size and holds no pointer.
     forked(unsafe { libc::syscall(libc::SYS_clone3, &arguments, size_of_val(&arguments)) } as _)
-}
-
-/// Undoes what would otherwise pass from the agent to a task across `exec`.
-fn reset_inherited_settings(open_files: Option<u64>) {
-    // SAFETY: all zeros is the default disposition, which runs no code.
-    unsafe {
-        // Not through libc, which leaves two signals of its own ignored and refuses to reset them.
-        let (default, set_bytes) = ([0u64; 8], size_of::<u64>());
-        for signal in 1..=libc::SIGRTMAX() {
-            libc::syscall(libc::SYS_rt_sigaction, signal, default.as_ptr(), 0usize, set_bytes);
-        }
-    }
-    block_only([]);
-    // The kernel refuses only if this would lower the score below the agent's own.
-    let score = rustix::fs::open(c"/proc/self/oom_score_adj", OFlags::WRONLY, Mode::empty());
-    let _ = score.and_then(|score| rustix::io::write(score, b"0"));
-    if open_files.is_some() {
-        let limit = Rlimit { current: open_files, ..getrlimit(Resource::Nofile) };
-        let _ = setrlimit(Resource::Nofile, limit);
-    }
 }

@@ -9,6 +9,7 @@ mod folder;
 mod launch;
 mod machine;
 mod output;
+mod plugin;
 mod service;
 mod waker;
 
@@ -28,6 +29,10 @@ pub(crate) use launch::{Account, become_executor, settle, spawn_executor};
 pub use machine::run_time;
 pub(crate) use machine::{open_files, raise_open_files, total_memory, uptime};
 pub(crate) use output::{Pipe, create_output, open_output};
+pub(crate) use plugin::{
+    ExecProcess, connect_socket, find_program, has_only_cgroups_v2, make_executable,
+    parent_process, program_of, usage,
+};
 pub use service::{Service, Shutdown};
 pub(crate) use service::{notify_ready, notify_stopping};
 pub(crate) use waker::{Waker, wake};

@@ -1,0 +1,108 @@
+//! The agent's HTTP API, for what the plugin protocol leaves out. The driver works without it.
+
+use std::net::{IpAddr, Ipv4Addr};
+use std::time::Duration;
+
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::time::{sleep, timeout};
+
+use super::launch::Policies;
+use super::store::TaskKey;
+use crate::client::{Address, Client, Settings};
+use crate::model::job::LogPolicy;
+use crate::model::{Allocation, DesiredStatus, Identity, Protocol};
+use crate::os::{self, Descriptors, HoldingsReader};
+
+/// A task's start waits no longer than this for an answer.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Nomad refuses more than a hundred connections from one address.
+const REQUESTS_AT_ONCE: usize = 8;
+const USUAL_PORT: u16 = 4646;
+
+pub(super) struct Api {
+    agent: Identity,
+    address: Option<Address>,
+    settings: Settings,
+    client: OnceCell<Result<Client, String>>,
+    requests: Semaphore,
+}
+
+impl Api {
+    pub(super) fn new(agent: Identity, address: Option<Address>, settings: Settings) -> Self {
+        let requests = Semaphore::new(REQUESTS_AT_ONCE);
+        Self { agent, address, settings, client: OnceCell::new(), requests }
+    }
+
+    pub(super) async fn policies(&self, task: &TaskKey) -> Result<Policies, String> {
+        let (allocation, logs) = self.allocation(task).await?;
+        let stop = allocation.task(&task.name).map(|it| it.stop);
+        let policies = logs.zip(stop).map(|(logs, stop)| Policies { logs, stop });
+        policies.ok_or_else(|| "the API does not describe the task".to_owned())
+    }
+
+    /// Whether the servers are known to have stopped the allocation. One that they do not know may
+    /// be wanted, because servers that are restored from a backup forget healthy work too.
+    pub(super) async fn has_stopped(&self, task: &TaskKey) -> bool {
+        self.allocation(task).await.is_ok_and(|(it, _)| {
+            matches!(it.desired_status, DesiredStatus::Stop | DesiredStatus::Evict)
+                || it.client_status.is_finished()
+        })
+    }
+
+    async fn allocation(&self, task: &TaskKey) -> Result<(Allocation, Option<LogPolicy>), String> {
+        let ask = async {
+            let client = self.client.get_or_init(|| self.connect()).await.as_ref()?;
+            let _turn = self.requests.acquire().await;
+            client.allocation_with_logs(&task.alloc, &task.name).await.map_err(|it| it.to_string())
+        };
+        timeout(PATIENCE, ask).await.unwrap_or_else(|_| Err("the API does not answer".to_owned()))
+    }
+
+    async fn connect(&self) -> Result<Client, String> {
+        let client =
+            |address| Client::new(address, self.settings.clone()).map_err(|it| it.to_string());
+        if let Some(address) = &self.address {
+            return client(address.clone());
+        }
+        loop {
+            let agent = self.agent;
+            for address in
+                os::blocking(move || listening(agent)).await.flatten().unwrap_or_default()
+            {
+                // An agent that is a server too has two more ports, which speak no HTTP.
+                let client = client(address)?;
+                if client.speaks_http().await {
+                    return Ok(client);
+                }
+            }
+            // A starting agent launches its plugins before it listens.
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+}
+
+/// Asks the agent's program, which needs no token.
+pub(super) fn version_of(agent: Identity) -> Option<semver::Version> {
+    let output =
+        std::process::Command::new(os::program_of(agent.pid)).arg("version").output().ok()?;
+    String::from_utf8_lossy(&output.stdout)
+        .strip_prefix("Nomad v")?
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
+}
+
+/// The agent's own TCP ports, the likeliest first.
+fn listening(agent: Identity) -> Option<Vec<Address>> {
+    let mut process = os::process(agent.pid).ok()??;
+    HoldingsReader::default().read(&mut process, Descriptors::Open).ok()?;
+    let ports = process.ports().iter().filter(|it| it.protocol == Protocol::Tcp);
+    let mut addresses: Vec<_> = ports.map(|it| it.address).collect();
+    addresses.sort_by_key(|it| (it.port() != USUAL_PORT, it.port()));
+    for address in addresses.iter_mut().filter(|it| it.ip().is_unspecified()) {
+        // Go's listener on all addresses is one of IPv6 that takes IPv4 too.
+        address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
+    }
+    Some(addresses.iter().filter_map(|it| it.to_string().parse().ok()).collect())
+}

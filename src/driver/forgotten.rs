@@ -1,0 +1,126 @@
+//! Runs that the agent has forgotten, as after the loss of its `state.db`.
+//!
+//! Nomad makes no call about them, and may show their allocations as running. Such a run can be the
+//! only copy of a service, so it is ended only once its allocation is known to be over.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use tonic::Status;
+use tracing::warn;
+
+use super::grpc::passing_failure;
+use super::run::Run;
+use super::store::{PluginFile, TaskKey};
+use super::tasks::{Tasks, blocking};
+use crate::model::Slot;
+use crate::supervise::Order;
+
+/// Nothing marks an agent's last recovery, but all come within seconds of its start.
+const GRACE: Duration = Duration::from_secs(5);
+const CHECK_EVERY: Duration = Duration::from_secs(2);
+/// How often to look for finished runs whose allocation Nomad has collected.
+const COLLECT_EVERY: Duration = Duration::from_secs(30);
+
+/// Names the forgotten runs in `file` and in `names`, ends those that are over, and removes the
+/// folders that are no longer needed.
+pub(super) async fn patrol(
+    tasks: Arc<Tasks>,
+    mut file: PluginFile,
+    names: watch::Sender<Vec<String>>,
+) {
+    let mut collected = Instant::now();
+    loop {
+        let (store, saved) = (tasks.store.clone(), file.clone());
+        if let Ok(Err(error)) = blocking(move || store.update_plugin_file(&saved)).await {
+            warn!(%error, "cannot write the plugin's file, so `opsctl doctor` may miss forgotten runs");
+        }
+        let has_unclaimed = !unclaimed(&tasks).is_empty() || !file.forgotten.is_empty();
+        sleep(if has_unclaimed { CHECK_EVERY } else { COLLECT_EVERY }).await;
+        if collected.elapsed() >= COLLECT_EVERY {
+            collected = Instant::now();
+            collect(&tasks);
+        }
+        if !is_grace_over(&tasks) {
+            continue;
+        }
+        let runs = unclaimed(&tasks);
+        for run in runs.iter().filter(|run| !file.forgotten.contains(&run.key.id)) {
+            warn!(run = %run.key, "Nomad has forgotten this run; it goes on until its allocation is stopped");
+            let news = "Nomad has forgotten the running task, and cannot restart or signal it; run `opsctl doctor`";
+            tasks.events.send(&run.key.task, news.to_owned());
+        }
+        file.forgotten = runs.iter().map(|run| run.key.id.clone()).collect();
+        let new: Vec<_> = runs.iter().map(|run| name(&run.key.task)).collect();
+        names.send_if_modified(|names| std::mem::replace(names, new.clone()) != new);
+        futures_util::future::join_all(runs.iter().map(|run| end_if_over(&tasks, run))).await;
+    }
+}
+
+/// Returns once no forgotten run fills the slot, or says which one does.
+pub(super) async fn make_way(tasks: &Tasks, slot: &Slot, task: &TaskKey) -> Result<(), Status> {
+    let is_rival = |run: &Arc<Run>| run.origin.slot.as_ref() == Some(slot) && run.key.task != *task;
+    while let Some(rival) = unclaimed(tasks).into_iter().find(is_rival) {
+        if !is_grace_over(tasks) {
+            sleep(Duration::from_millis(100)).await;
+        } else if end_if_over(tasks, &rival).await {
+            tasks.events.send(
+                task,
+                format!("Waiting for the forgotten run of {} to end", name(&rival.key.task)),
+            );
+            rival.ended().await;
+        } else if rival.state.borrow().is_unclaimed() {
+            return Err(passing_failure(format!(
+                "the task already runs for {}, which Nomad has forgotten and is not known to have \
+                 stopped; run `opsctl doctor` on this node",
+                name(&rival.key.task)
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Returns whether the run is now being ended.
+async fn end_if_over(tasks: &Tasks, run: &Run) -> bool {
+    let is_over = is_collected(run) || tasks.api.has_stopped(&run.key.task).await;
+    // The agent may have asked about it meanwhile.
+    let ends = is_over && run.state.borrow().is_unclaimed();
+    if ends {
+        run.order(Order::Stop);
+    }
+    ends
+}
+
+fn collect(tasks: &Tasks) {
+    let mut table = tasks.table();
+    let is_done =
+        |run: &Run| run.has_ended() && run.state.borrow().task_id.is_none() && is_collected(run);
+    for (_, run) in table.runs.extract_if(|_, run| is_done(run)) {
+        tasks.store.discard(&run.key);
+        tasks.store.prune(&run.key);
+    }
+}
+
+/// Whether Nomad has removed the allocation's folder. The task's own is checked, because an executor
+/// makes the folder of its logs again.
+fn is_collected(run: &Run) -> bool {
+    run.spec.alloc_folder.join(&run.key.task.name).try_exists().is_ok_and(|exists| !exists)
+}
+
+fn unclaimed(tasks: &Tasks) -> Vec<Arc<Run>> {
+    let table = tasks.table();
+    let mut runs: Vec<_> =
+        table.runs.values().filter(|it| it.state.borrow().is_unclaimed()).cloned().collect();
+    runs.sort_by(|one, other| one.key.cmp(&other.key));
+    runs
+}
+
+fn is_grace_over(tasks: &Tasks) -> bool {
+    tasks.table().last_recovery.elapsed() >= GRACE
+}
+
+fn name(task: &TaskKey) -> String {
+    format!("{}/{}", task.alloc.short(), task.name)
+}

@@ -1,0 +1,76 @@
+//! opsctl as a task driver of Nomad: its plugin protocol, served on top of `supervise`.
+//!
+//! The plugin holds nothing that matters. It ends with the agent, and the next one finds every run
+//! in the data folder. `service` answers Nomad's calls, `tasks` decides which run each call means,
+//! and `launch` turns Nomad's description of a task into an executor's spec.
+
+mod api;
+mod built_in;
+mod cgroups;
+mod events;
+mod exec;
+mod forgotten;
+mod grpc;
+mod launch;
+mod proto;
+mod run;
+mod service;
+mod settings;
+mod stats;
+mod store;
+mod tasks;
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use axum::serve::Listener;
+
+use self::api::Api;
+use self::service::Plugin;
+use crate::client::{Address, Settings};
+use crate::model::DriverName;
+use crate::os::{self, Endpoint, Shutdown};
+
+/// Nomad sets this for every plugin that it launches, and for none of its tasks.
+const COOKIE_VARIABLE: &str = "NOMAD_PLUGIN_MAGIC_COOKIE";
+
+pub fn is_launched_by_nomad() -> bool {
+    std::env::var_os(COOKIE_VARIABLE).is_some()
+}
+
+/// Serves the agent that has launched this process, until it says to stop or ends. `address` and
+/// `settings` are for its HTTP API. Without an address, the agent's own ports are tried.
+pub async fn serve(address: Option<Address>, settings: Settings) -> io::Result<()> {
+    let agent = os::parent_process()?.ok_or_else(|| io::Error::other("its agent has ended"))?;
+    // The plugin is in the agent's process group, so it gets the Ctrl-C that is meant for the agent.
+    let _ignored = Shutdown::listen()?;
+    let program = std::env::args_os().next().unwrap_or_default();
+    let name = match Path::new(&program).file_name() {
+        Some(name) if name == DriverName::RawExec.as_str() => DriverName::RawExec,
+        _ => DriverName::Opsctl,
+    };
+    let api = Api::new(agent.identity(), address, settings);
+    let plugin = Arc::new(Plugin::new(name, agent.identity(), api));
+
+    let socket =
+        std::path::absolute(std::env::temp_dir())?.join(format!("plugin-opsctl-{}", new_id()));
+    let mut endpoint = Endpoint::bind_once(&socket)?;
+    // The versions of the handshake and of Nomad's protocol, and where to connect.
+    writeln!(io::stdout(), "1|2|unix|{}|grpc", socket.display())?;
+    loop {
+        tokio::select! {
+            (stream, ()) = endpoint.accept() => {
+                let plugin = plugin.clone();
+                tokio::spawn(grpc::serve(stream, move |call| plugin.clone().answer(call)));
+            }
+            () = os::exited(&agent) => return Ok(()),
+            () = plugin.shut_down() => return Ok(()),
+        }
+    }
+}
+
+/// Eight random hex digits.
+fn new_id() -> String {
+    format!("{:08x}", uuid::Uuid::new_v4().as_fields().0)
+}

@@ -1,0 +1,322 @@
+//! The answers to Nomad's calls.
+//!
+//! An agent launches the plugin twice only to ask for its name and schema. So nothing is opened
+//! before a call that needs it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
+use prost::Message;
+use tokio::sync::{Notify, OnceCell, watch};
+use tokio::time::{Instant, sleep};
+use tonic::{Status, Streaming};
+
+use super::api::Api;
+use super::cgroups::Host;
+use super::events::Events;
+use super::grpc::{Answer, Call, failure, passing_failure};
+use super::launch::Launcher;
+use super::proto::{
+    self, Attribute, ExitStatus, Exited, Fingerprint, Health, TaskConfig, TaskHandle,
+};
+use super::settings::{self, PluginSettings, TaskSettings};
+use super::store::PluginFile;
+use super::tasks::{Handle, Tasks, blocking};
+use super::{built_in, exec, forgotten, stats};
+use crate::executor::{MainExit, crash_point};
+use crate::model::{DriverName, Identity, Signal, StopPolicy};
+use crate::os::{self, Exit};
+use crate::supervise::Order;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Far from the built-in driver's, so that either driver can tell whose a handle is.
+const HANDLE_VERSION: i32 = 1000;
+/// How soon an unhealthy driver tries again.
+const RETRY_EVERY: Duration = Duration::from_secs(2);
+const KILL: StopPolicy = StopPolicy { signal: Signal::Kill, timeout: Duration::ZERO };
+
+pub(super) struct Plugin {
+    name: DriverName,
+    agent: Identity,
+    api: Arc<Api>,
+    events: Events,
+    open_files: Option<u64>,
+    /// With whether the agent is Nomad 1.7 or later.
+    settings: OnceLock<(PluginSettings, bool)>,
+    tasks: OnceCell<Arc<Tasks>>,
+    forgotten: watch::Sender<Vec<String>>,
+    shutdown: Notify,
+}
+
+impl Plugin {
+    pub(super) fn new(name: DriverName, agent: Identity, api: Api) -> Self {
+        Self {
+            name,
+            agent,
+            api: Arc::new(api),
+            events: Events::new(),
+            open_files: os::raise_open_files(),
+            settings: OnceLock::new(),
+            tasks: OnceCell::new(),
+            forgotten: watch::Sender::default(),
+            shutdown: Notify::new(),
+        }
+    }
+
+    /// Completes when the agent has told the plugin to end.
+    pub(super) async fn shut_down(&self) {
+        self.shutdown.notified().await;
+    }
+
+    pub(super) fn answer(self: Arc<Self>, call: Call) -> Answer {
+        let schema = |schema| async { Ok(proto::SchemaReply { schema: Some(schema) }) };
+        match call.method() {
+            "BasePlugin/PluginInfo" => call.reply(async move |()| Ok(self.info())),
+            "BasePlugin/ConfigSchema" => call.reply(move |()| schema(PluginSettings::schema())),
+            "BasePlugin/SetConfig" => call.reply(async move |it| self.configure(it)),
+            "Driver/TaskConfigSchema" => call.reply(move |()| schema(TaskSettings::schema())),
+            "Driver/Capabilities" => call.reply(async |()| Ok(capabilities())),
+            "Driver/Fingerprint" => call.stream(async |()| Ok(self.fingerprints())),
+            "Driver/TaskEvents" => call.stream(async move |()| Ok(self.events.stream())),
+            "Driver/StartTask" => call.reply(async move |it| Box::pin(self.start(it)).await),
+            "Driver/RecoverTask" => call.reply(async move |it| Box::pin(self.recover(it)).await),
+            "Driver/WaitTask" => call.reply(async move |it| self.wait(it).await),
+            "Driver/StopTask" => call.reply(async move |it| self.stop(it).await),
+            "Driver/DestroyTask" => call.reply(async move |it| self.destroy(it).await),
+            "Driver/SignalTask" => call.reply(async move |it| self.signal(it)),
+            "Driver/ExecTask" => call.reply(async move |it: proto::Script| {
+                exec::script(&*self.claimed(&it.id)?, &it.command, proto::duration(it.timeout))
+                    .await
+            }),
+            "Driver/ExecTaskStreaming" => {
+                call.converse(async move |mut inputs: Streaming<proto::ExecInput>| {
+                    let setup = inputs.message().await?.and_then(|it| it.setup).unwrap_or_default();
+                    exec::converse(self.claimed(&setup.id)?, &setup, inputs)
+                })
+            }
+            "Driver/TaskStats" => call.stream(async move |it: proto::WatchStats| {
+                Ok(stats::watch(self.claimed(&it.id)?, it.id, proto::duration(it.interval)))
+            }),
+            "GRPCController/Shutdown" => call.reply(async move |()| {
+                self.shutdown.notify_one();
+                Ok(())
+            }),
+            _ => call.refuse(),
+        }
+    }
+
+    fn info(&self) -> proto::PluginInfo {
+        let (name, version) = (self.name.to_string(), VERSION.to_owned());
+        proto::PluginInfo { kind: 2, api_versions: vec!["v0.1.0".to_owned()], version, name }
+    }
+
+    /// An error here would keep the agent from starting, so bad values make the driver unhealthy instead.
+    fn configure(&self, request: proto::SetConfig) -> Result<(), Status> {
+        let settings = settings::decode(&request.settings).map_err(failure)?;
+        let sets_limits = request.agent.and_then(|it| it.driver?.topology).is_some();
+        let _ = self.settings.set((settings, sets_limits));
+        Ok(())
+    }
+
+    async fn tasks(&self) -> Result<&Arc<Tasks>, String> {
+        self.tasks.get_or_try_init(|| Box::pin(self.open())).await
+    }
+
+    async fn open(&self) -> Result<Arc<Tasks>, String> {
+        let (settings, sets_limits) = self.settings.get().cloned().unwrap_or_default();
+        let (is_v2, agent) = (os::has_only_cgroups_v2(), self.agent);
+        let has_linear_weights = is_v2 && sets_limits && {
+            let version = blocking(move || super::api::version_of(agent)).await.ok().flatten();
+            version.is_some_and(|it| (it.major, it.minor, it.patch) < (1, 11, 1))
+        };
+        let launcher = Launcher {
+            settings,
+            host: Host { is_v2, sets_limits, has_linear_weights },
+            open_files: self.open_files,
+        };
+        let plugin = os::own_identity().map_err(|error| error.to_string())?;
+        let tasks = Arc::new(
+            Tasks::open(self.name, launcher, self.api.clone(), self.events.clone()).await?,
+        );
+        let file = PluginFile { plugin, agent, version: VERSION.to_owned(), forgotten: Vec::new() };
+        tokio::spawn(forgotten::patrol(tasks.clone(), file, self.forgotten.clone()));
+        Ok(tasks)
+    }
+
+    /// The tasks, if new ones may be started.
+    async fn ready(&self) -> Result<&Arc<Tasks>, (Health, String)> {
+        let settings = self.settings.get().map(|(it, _)| it).filter(|it| it.enabled == Some(true));
+        let settings = settings.ok_or((Health::Undetected, "disabled".to_owned()))?;
+        let tasks = self.tasks().await.and_then(|tasks| settings.denied_ids().map(|_| tasks));
+        tasks.map_err(|why| (Health::Unhealthy, why))
+    }
+
+    fn fingerprints(self: Arc<Self>) -> impl Stream<Item = Fingerprint> {
+        stream::unfold(
+            (self.forgotten.subscribe(), self, None),
+            |(mut forgotten, plugin, last)| async move {
+                match last {
+                    Some(Health::Unhealthy) => sleep(RETRY_EVERY).await,
+                    Some(_) => forgotten.changed().await.ok()?,
+                    None => {}
+                }
+                let (health, fingerprint) = plugin.fingerprint().await;
+                Some((fingerprint, (forgotten, plugin, Some(health))))
+            },
+        )
+    }
+
+    async fn fingerprint(&self) -> (Health, Fingerprint) {
+        let mut attributes = BTreeMap::new();
+        let (health, description) = match self.ready().await {
+            Ok(tasks) => {
+                let text = |text: &str| Attribute { text: Some(text.to_owned()), flag: None };
+                let name = |ending| format!("driver.{}{ending}", self.name);
+                attributes.insert(name(""), Attribute { text: None, flag: Some(true) });
+                attributes.insert(name(".opsctl_version"), text(VERSION));
+                attributes
+                    .insert(name(".opsctl_data_dir"), text(&tasks.store.root.to_string_lossy()));
+                (Health::Healthy, describe(&self.forgotten.borrow()))
+            }
+            Err(verdict) => verdict,
+        };
+        (health, Fingerprint { attributes, health: health as i32, description })
+    }
+
+    async fn start(&self, request: proto::StartTask) -> Result<proto::Started, Status> {
+        let tasks = self
+            .ready()
+            .await
+            .map_err(|(_, why)| passing_failure(format!("the driver is not ready: {why}")))?;
+        let run = tasks.start(&decode_task(&request.config)?).await?;
+        crash_point("driver-started");
+        let state = Handle { run: run.key.id.clone(), main: run.state.borrow().main };
+        let state = serde_json::to_vec(&state).map_err(|error| failure(error.to_string()))?;
+        let handle =
+            TaskHandle { version: HANDLE_VERSION, config: request.config, status: 1, state };
+        Ok(proto::Started { handle: Some(handle) })
+    }
+
+    /// A driver that has been disabled still takes its tasks back, so that they can be stopped.
+    async fn recover(&self, request: proto::RecoverTask) -> Result<(), Status> {
+        let (handle, tasks) =
+            (request.handle.unwrap_or_default(), self.tasks().await.map_err(failure)?);
+        let config = decode_task(&handle.config)?;
+        tasks.table().last_recovery = Instant::now();
+        if handle.version == built_in::HANDLE_VERSION {
+            return built_in::recover(tasks, &config, &handle.state).await;
+        }
+        let state = serde_json::from_slice(&handle.state);
+        tasks
+            .recover(
+                &config,
+                state.map_err(|error| failure(format!("cannot read the handle: {error}")))?,
+            )
+            .await
+    }
+
+    fn claimed(&self, task_id: &str) -> Result<Arc<super::run::Run>, Status> {
+        // Nomad compares the message with its own for this case.
+        let run = self.tasks.get().and_then(|tasks| tasks.claimed(task_id));
+        run.ok_or_else(|| failure("task not found for given id"))
+    }
+
+    async fn wait(&self, request: proto::TaskId) -> Result<Exited, Status> {
+        let run = self.claimed(&request.id)?;
+        // Nomad drops events for a task that it has not restored yet, so they wait for this call.
+        let exit = loop {
+            run.until(|state| !state.news.is_empty() || state.exit().is_some()).await;
+            run.take_news().into_iter().for_each(|news| self.events.send(&run.key.task, news));
+            if let Some(exit) = run.state.borrow().exit() {
+                break exit;
+            }
+        };
+        crash_point("driver-exited");
+        Ok(exited(exit))
+    }
+
+    async fn stop(&self, request: proto::StopTask) -> Result<(), Status> {
+        let policy = match proto::duration(request.timeout) {
+            Duration::ZERO => KILL,
+            timeout => StopPolicy { signal: signal_named(&request.signal), timeout },
+        };
+        crash_point("driver-stopping");
+        self.claimed(&request.id)?.stop(policy).await;
+        Ok(())
+    }
+
+    /// Nomad also calls this for a task that it could not recover. That must end no run.
+    async fn destroy(&self, request: proto::DestroyTask) -> Result<(), Status> {
+        let (Ok(run), Some(tasks)) = (self.claimed(&request.id), self.tasks.get()) else {
+            return Ok(());
+        };
+        if !run.has_ended() && !request.is_forced {
+            return Err(failure("the task is still running"));
+        }
+        run.stop(KILL).await;
+        crash_point("driver-destroying");
+        tasks.destroy(&run);
+        crash_point("driver-destroyed");
+        Ok(())
+    }
+
+    fn signal(&self, request: proto::SignalTask) -> Result<(), Status> {
+        let run = self.claimed(&request.id)?;
+        if request.signal != "SIGNULL" {
+            run.order(Order::Signal(signal_named(&request.signal)));
+        }
+        Ok(())
+    }
+}
+
+fn capabilities() -> proto::Capabilities {
+    let features = proto::Features {
+        sends_signals: true,
+        has_exec: true,
+        network_modes: vec![0, 1],
+        mounts: 1,
+        writes_logs_itself: true,
+    };
+    proto::Capabilities { features: Some(features) }
+}
+
+fn decode_task(config: &[u8]) -> Result<TaskConfig, Status> {
+    TaskConfig::decode(config).map_err(|error| failure(format!("cannot read the task: {error}")))
+}
+
+/// As under Nomad, a name that is empty or unknown means SIGINT.
+fn signal_named(name: &str) -> Signal {
+    if name == "SIGIOT" { Signal::Abrt } else { name.parse().unwrap_or(Signal::Int) }
+}
+
+fn describe(forgotten: &[String]) -> String {
+    const MOST_NAMED: usize = 10;
+    let (named, more) = forgotten.split_at(forgotten.len().min(MOST_NAMED));
+    match (named.join(", "), more.len()) {
+        (named, _) if named.is_empty() => "Healthy".to_owned(),
+        (named, 0) => format!("Healthy, but Nomad has forgotten the running {named}"),
+        (named, more) => {
+            format!("Healthy, but Nomad has forgotten the running {named} and {more} more")
+        }
+    }
+}
+
+fn exited(exit: MainExit) -> Exited {
+    let (exit, error) = match exit {
+        MainExit::OutOfMemory => {
+            let status = ExitStatus { is_oom_kill: true, ..ExitStatus::of(Exit::Signal(9)) };
+            return Exited { status: Some(status), error: "OOM Killed".to_owned() };
+        }
+        MainExit::Exited(Exit::Unknown) => {
+            (Exit::Unknown, "the task ended while nothing could read its exit status".to_owned())
+        }
+        MainExit::Exited(exit) => (exit, String::new()),
+        MainExit::Unstartable(why) => (Exit::Unknown, why),
+        MainExit::Cancelled => {
+            (Exit::Unknown, "the task was stopped before it had started".to_owned())
+        }
+    };
+    Exited { status: Some(ExitStatus::of(exit)), error }
+}

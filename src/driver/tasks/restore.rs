@@ -1,0 +1,232 @@
+//! Finding the runs that earlier plugins have started: by their folders, by their executors, and by
+//! the handles that Nomad has saved. Any one of the three is enough.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+use tonic::Status;
+
+use super::{Table, Tasks, blocking, run_key};
+use crate::driver::api::Api;
+use crate::driver::events::Events;
+use crate::driver::grpc::{failure, passing_failure};
+use crate::driver::launch::Launcher;
+use crate::driver::proto::TaskConfig;
+use crate::driver::run::{Found, Run};
+use crate::driver::store::{Origin, RunKey, Store, TaskKey};
+use crate::executor::{MainExit, Members, Record, Spec};
+use crate::model::{BootId, DriverName, Identity, Pid, RunId};
+use crate::os::{self, Exit, Pinned};
+use crate::supervise::Supervisor;
+
+/// Stored format: the driver's part of the handle that Nomad saves for a task, as JSON.
+#[derive(Clone, Serialize, Deserialize)]
+pub(in crate::driver) struct Handle {
+    pub run: RunId,
+    pub main: Option<Identity>,
+}
+
+/// A run whose spec or origin is gone.
+#[derive(Clone)]
+pub(in crate::driver) struct Lost {
+    id: RunId,
+    found: Found,
+}
+
+/// What is left of a run.
+struct Remains {
+    key: RunKey,
+    origin: Origin,
+    spec: Option<Spec>,
+    found: Found,
+}
+
+impl Tasks {
+    /// Takes the data folder, and reattaches to every run in it.
+    pub(in crate::driver) async fn open(
+        name: DriverName,
+        launcher: Launcher,
+        api: Arc<Api>,
+        events: Events,
+    ) -> Result<Self, String> {
+        let root = launcher.settings.data_dir.clone().filter(|it| !it.as_os_str().is_empty());
+        let root = root.unwrap_or_else(Store::default_root);
+        let failed =
+            |error| format!("cannot use {}: {error}; mend that, or set data_dir", root.display());
+        let read = os::blocking_io({
+            let root = root.clone();
+            move || {
+                let ((store, lock), boot) = (Store::claim(&root, name)?, os::boot_id()?);
+                Ok((remains(&store, boot)?, store, lock, boot))
+            }
+        });
+        let (remains, store, _lock, boot) = read.await.map_err(failed)?;
+        let (supervisor, mut runs, mut lost) =
+            (Supervisor::start(), HashMap::new(), HashMap::new());
+        for Remains { key, origin, spec, found } in remains {
+            let task = key.task.clone();
+            match spec {
+                Some(spec) => {
+                    _ = runs.insert(
+                        task,
+                        Run::supervise(&supervisor, &store, (key, origin, spec), Some(found)),
+                    )
+                }
+                None => _ = lost.insert(task, Lost { id: key.id, found }),
+            }
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let table = Mutex::new(Table {
+            runs,
+            lost,
+            claimed: HashMap::new(),
+            last_recovery: Instant::now(),
+        });
+        Ok(Self {
+            store,
+            api,
+            events,
+            launcher: Arc::new(launcher),
+            boot,
+            cores,
+            supervisor,
+            table,
+            _lock,
+        })
+    }
+
+    /// After this fails, Nomad starts the task anew, and spends no restart on that.
+    pub(in crate::driver) async fn recover(
+        &self,
+        config: &TaskConfig,
+        handle: Handle,
+    ) -> Result<(), Status> {
+        let key = run_key(config, handle.run)?;
+        let saved = Lost { id: key.id, found: Found { main: handle.main, ..Found::default() } };
+        let run = self.find(config, &key.task, Some(saved)).await?;
+        self.claim(&run.ok_or_else(|| failure("no process of the task is left"))?, &config.id);
+        Ok(())
+    }
+
+    /// The task's latest run.
+    pub(in crate::driver) async fn find(
+        &self,
+        config: &TaskConfig,
+        task: &TaskKey,
+        saved: Option<Lost>,
+    ) -> Result<Option<Arc<Run>>, Status> {
+        let lost = match &*self.table() {
+            table if table.runs.contains_key(task) => return Ok(table.runs.get(task).cloned()),
+            table => table.lost.get(task).cloned(),
+        };
+        let main = saved.as_ref().filter(|it| lost.as_ref().is_none_or(|lost| lost.id == it.id));
+        let main = main.and_then(|it| it.found.main);
+        let Some(Lost { id, found }) = lost.or(saved) else { return Ok(None) };
+        let (key, found) = (RunKey { task: task.clone(), id }, Found { main, ..found });
+        let policies = self.api.policies(task).await.ok();
+        let spec = self.launcher.for_found_run(config, &key, policies);
+        let (store, parts) = (self.store.clone(), (key, self.origin(config, policies), spec));
+        let parts =
+            blocking(move || is_worth_keeping(&store, &parts, found).map(|it| it.then_some(parts)));
+        let unreadable =
+            |error| passing_failure(format!("cannot tell whether the task is alive: {error}"));
+        let parts = parts.await?.map_err(unreadable)?;
+        self.table().lost.remove(task);
+        match parts {
+            Some(parts) => self.insert(parts, Some(found)).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+/// Whether a [`Lost`] run has a process or a result. If not, its folder is removed.
+fn is_worth_keeping(
+    store: &Store,
+    (key, _, spec): &(RunKey, Origin, Spec),
+    found: Found,
+) -> io::Result<bool> {
+    let folder = store.run(key);
+    let record = read_record(store, key)?;
+    let known = found.main.into_iter().chain(found.executor).chain(record.main);
+    // The task's cgroup is left out: what is in it may be of any earlier run.
+    let tagged = spec.containment.only_tag();
+    let is_kept = record.main_exit.is_some()
+        || !Members::of(&folder, &tagged, known, &record).scan()?.is_empty();
+    if !is_kept {
+        store.discard(key);
+    }
+    Ok(is_kept)
+}
+
+/// The latest run of each task. The folders of the others are removed.
+fn remains(store: &Store, boot: BootId) -> io::Result<Vec<Remains>> {
+    let mut executors: BTreeMap<_, _> = store.list()?.into_iter().map(|key| (key, None)).collect();
+    executors.extend(live_executors(store)?.into_iter().map(|(key, it)| (key, Some(it))));
+    let mut all = Vec::new();
+    for (key, executor) in executors {
+        let (folder, record) = (store.run(&key), read_record(store, &key)?);
+        let origin: Option<Origin> = unless_damaged(folder.read(&store.origin(&key)))?;
+        // Nomad's next description of the task replaces both files.
+        let spec = unless_damaged(folder.read_spec())?.filter(|_| origin.is_some());
+        let origin = origin.unwrap_or_else(|| {
+            let boot = record.main.or(record.executors.first().copied()).map_or(boot, |it| it.boot);
+            Origin { boot, ..Origin::default() }
+        });
+        // Work that has succeeded must not run again. Any other exit may be due to the shutdown.
+        let has_succeeded =
+            record.main_exit == Some(MainExit::Exited(Exit::Code(0))) && !record.interrupted;
+        if origin.boot != boot && !has_succeeded {
+            store.discard(&key);
+            store.prune(&key);
+            continue;
+        }
+        // Where the record names the executor, the supervisor finds it there, with its main process.
+        let executor = executor.filter(|it| !record.executors.contains(it));
+        let found = Found { main: None, executor, is_destroyed: record.destroyed };
+        all.push(Remains { spec, key, origin, found });
+    }
+    // A plugin can die between beginning a task's run and removing the one before it.
+    all.sort_by_key(|it| (it.key.task.clone(), it.found.is_destroyed, it.spec.is_none()));
+    all.dedup_by(|earlier, kept| {
+        let is_same_task = earlier.key.task == kept.key.task;
+        if is_same_task && earlier.found.is_destroyed {
+            store.discard(&earlier.key);
+        }
+        is_same_task
+    });
+    Ok(all)
+}
+
+fn read_record(store: &Store, key: &RunKey) -> io::Result<Record> {
+    Ok(unless_damaged(Record::read(&store.run(key)))?.unwrap_or_default())
+}
+
+/// One run's damaged file must not take the driver down for all the others.
+fn unless_damaged<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    read.map(Some).or_else(|error| if os::is_shortage(&error) { Err(error) } else { Ok(None) })
+}
+
+fn live_executors(store: &Store) -> io::Result<Vec<(RunKey, Identity)>> {
+    let folder_for = |pid| os::file_id_for(pid, &store.root.to_string_lossy()).ok();
+    let (own_folder, mut found) = (folder_for(Pid(std::process::id())), Vec::new());
+    for mut process in os::process_table()? {
+        if process.leads_session() && process.user == os::current_user() && process.name == "opsctl"
+        {
+            os::describe(&mut process)?;
+            // In a container, the same path is another agent's folder.
+            if let [_, word, folder] = &process.command[..]
+                && word == "executor"
+                && let Some(key) = store.run_at(Path::new(folder))
+                && folder_for(process.pid()) == own_folder
+                && let Some(executor) = Pinned::open(&process.identity)?
+            {
+                found.push((key, executor.identity()));
+            }
+        }
+    }
+    Ok(found)
+}

@@ -1,0 +1,90 @@
+//! Stubs for the task driver, which is for Linux only and ends at `parent_process`.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::{Account, Containment, Endpoint};
+use crate::model::{Identity, Pid};
+use crate::os::{Exec, ExecStreams, Exit, Launch, Pinned, Usage};
+
+fn unsupported<T>() -> io::Result<T> {
+    Err(io::Error::new(io::ErrorKind::Unsupported, "the task driver is for Linux only"))
+}
+
+pub(crate) fn parent_process() -> io::Result<Option<Pinned>> {
+    unsupported()
+}
+
+pub(crate) fn program_of(_: Pid) -> PathBuf {
+    PathBuf::new()
+}
+
+pub(crate) async fn connect_socket(_: &Path) -> io::Result<tokio::net::TcpStream> {
+    unsupported()
+}
+
+pub(crate) fn find_program(_: &str) -> Option<PathBuf> {
+    None
+}
+
+pub(crate) fn make_executable(_: &Path) -> io::Result<()> {
+    unsupported()
+}
+
+pub(crate) fn usage(_: Pid) -> Option<Usage> {
+    None
+}
+
+pub(crate) fn has_only_cgroups_v2() -> bool {
+    false
+}
+
+pub(crate) enum ExecProcess {}
+
+impl ExecProcess {
+    pub(crate) fn resizer(&mut self) -> fn(u16, u16) {
+        match *self {}
+    }
+
+    pub(crate) async fn wait(&mut self) -> io::Result<Exit> {
+        match *self {}
+    }
+}
+
+impl Launch {
+    pub(crate) fn exec(
+        &self,
+        _: &Containment,
+        _program: &str,
+        _args: &[String],
+        _: ExecStreams,
+    ) -> io::Result<Exec> {
+        unsupported()
+    }
+}
+
+impl Account {
+    pub(crate) fn ids(_: Option<&Self>) -> io::Result<(u32, Vec<u32>)> {
+        unsupported()
+    }
+}
+
+impl Containment {
+    pub(crate) fn only_tag(&self) -> Self {
+        self.clone()
+    }
+
+    pub(crate) fn listed(&self, _roots: &[Identity]) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    pub(crate) fn in_task_cgroup(&self, _: &Path, _is_ours: bool, _memory: Option<&Path>) -> Self {
+        self.clone()
+    }
+}
+
+impl Endpoint {
+    pub(crate) fn bind_once(_: &Path) -> io::Result<Self> {
+        unsupported()
+    }
+}

@@ -1,0 +1,4 @@
+//! opsctl as a task driver of real Nomad.
+
+mod faults;
+pub mod harness;
