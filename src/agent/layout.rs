@@ -14,6 +14,8 @@ use crate::os::{self, Access};
 pub enum StartError {
     #[error("another agent is using {0}")]
     InUse(PathBuf),
+    #[error("this data folder is a copy of {0}, whose tasks are still running")]
+    Copy(PathBuf),
     #[error("{0} belongs to another user, or anyone can write to it")]
     Exposed(PathBuf),
     #[error("{path} has the state format {format}, which this version cannot read")]
@@ -32,6 +34,7 @@ impl StartError {
     pub fn hint(&self) -> &'static str {
         match self {
             Self::InUse(_) => "stop that agent, or give this one its own --data-dir",
+            Self::Copy(_) => "use the original, or stop its tasks first",
             Self::Exposed(_) => {
                 "whoever can write there can run commands as you; use a --data-dir of your own"
             }
@@ -129,10 +132,10 @@ impl Layout {
         Some(RunKey { alloc: alloc.into(), task: task.to_owned(), id: id.into() })
     }
 
-    /// The run whose folder has this path in another data folder.
-    pub(super) fn run_elsewhere(&self, folder: &Path) -> Option<RunKey> {
+    /// The run whose folder has this path in another data folder, and that folder.
+    pub(super) fn run_elsewhere<'a>(&self, folder: &'a Path) -> Option<(RunKey, &'a Path)> {
         let root = folder.ancestors().nth(4).filter(|root| *root != self.root)?;
-        Self { root: root.to_owned() }.run_at(folder)
+        Some((Self { root: root.to_owned() }.run_at(folder)?, root))
     }
 
     /// What the state said of a run when it began; see `recover`.

@@ -165,11 +165,14 @@ impl Store {
     }
 
     fn load_with(path: &Path, migrations: &[Migration]) -> Result<(Self, State), LoadError> {
+        let damaged = LoadError::Damaged;
+        if path.metadata().is_ok_and(|it| !it.is_file()) {
+            return Err(damaged("it is not a plain file".to_owned()));
+        }
         let bytes = fs::read(path).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => LoadError::Missing,
             _ => LoadError::Io(error),
         })?;
-        let damaged = LoadError::Damaged;
         let mut lines = bytes.split_inclusive(|&byte| byte == b'\n');
         let first = lines.next().unwrap_or_default();
         let (migrations, synced) = match serde_json::from_slice(first) {

@@ -1,7 +1,7 @@
 //! An executor's work, from taking the run's lock to recording its end.
 
-use std::io;
 use std::time::Duration;
+use std::{fs, io};
 
 use super::logs::{self, LogCopier};
 use super::terminator::Terminator;
@@ -38,8 +38,9 @@ pub fn run(folder: &RunFolder) -> io::Result<()> {
     let holders = adopted.as_mut().map(|members| members.holders(folder)).unwrap_or_default();
     let mut logs = LogCopier::new(folder, &spec, holders);
     if is_first {
-        let lost = |_| io::Error::other("its record has lost the main process");
-        std::fs::remove_file(folder.permit()).map_err(lost)?;
+        if !folder.permit().try_exists()? {
+            return Err(io::Error::other("its record has lost the main process"));
+        }
         let failure = match record.stop {
             true => Some(MainExit::Cancelled),
             false => start(folder, &spec, &file, &mut logs)?.err().map(MainExit::Unstartable),
@@ -107,7 +108,13 @@ fn try_start(
     let contained = spec.containment.prepare(spec.memory_limit);
     contained.map_err(|error| ("contain the run".to_owned(), error))?;
     crash_point("executor-prepared");
-    let spawned = launch.spawn(&spec.containment, outputs, |main| file.append(&Entry::Main(main)));
+    let announce = |main| {
+        // It is renamed, because on a full disk a deleted file could not be put back.
+        let (permit, used) = (folder.permit(), folder.permit().with_extension("used"));
+        fs::rename(&permit, &used)?;
+        file.append(&Entry::Main(main)).inspect_err(|_| _ = fs::rename(&used, &permit))
+    };
+    let spawned = launch.spawn(&spec.containment, outputs, announce);
     spawned.map_err(|error| (format!("run {}", launch.program.display()), error))
 }
 

@@ -86,10 +86,11 @@ pub(crate) struct Record {
 }
 
 impl Record {
-    /// A run with no file has an empty record.
+    /// A run with no plain file has an empty record.
     pub(crate) fn read(folder: &RunFolder) -> io::Result<Self> {
         let (file, mut bytes) =
             (os::unless_missing(os::open_without_waiting(&folder.record()))?, Vec::new());
+        let file = file.filter(|file| file.metadata().map_or(true, |it| it.is_file()));
         file.map(|mut file| file.read_to_end(&mut bytes)).transpose()?;
         Ok(Self::parse(&bytes))
     }
@@ -136,6 +137,9 @@ pub(crate) struct RecordFile(File);
 
 impl RecordFile {
     pub(crate) fn open(folder: &RunFolder) -> io::Result<Self> {
+        if folder.record().symlink_metadata().is_ok_and(|it| !it.is_file()) {
+            os::remove_tree(&folder.record())?;
+        }
         os::create_file(&folder.record(), File::options().read(true).append(true), None).map(Self)
     }
 

@@ -27,8 +27,8 @@ impl RunFolder {
         self.0.join("record")
     }
 
-    /// The agent leaves this empty file when it knows that the command has not run. The executor
-    /// that deletes it may start the command, so no damage to the record can cause a second start.
+    /// The agent leaves this empty file once, with the run's first spec. Only the executor that takes
+    /// it away may start the command, so no damage to the record can cause a second start.
     pub(crate) fn permit(&self) -> PathBuf {
         self.0.join("permit")
     }

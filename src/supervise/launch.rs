@@ -19,8 +19,8 @@ pub(super) fn reserve(setup: &RunSetup) -> io::Result<()> {
     Ok(())
 }
 
-/// Reads the run's spec, or makes it if it is missing or damaged. If the run `is_new`, also makes
-/// what its first executor needs. The inner error is that of [`RunSetup::prepare`].
+/// Reads the run's spec, or makes it if it is missing or damaged. A run that `is_new` has had no
+/// executor, and also gets what its first one needs. The inner error is that of [`RunSetup::prepare`].
 pub(super) fn prepare(setup: &RunSetup, is_new: bool) -> io::Result<Result<Spec, String>> {
     let folder = &setup.folder;
     let (spec, is_saved) = match folder.read_spec() {
@@ -33,6 +33,8 @@ pub(super) fn prepare(setup: &RunSetup, is_new: bool) -> io::Result<Result<Spec,
     };
     if is_new {
         create_outputs(folder, &spec)?;
+    }
+    if is_new && !is_saved {
         os::create_file(&folder.permit(), File::options().write(true), None)?;
     }
     // The spec comes last, for the sake of `has_used_permit`.

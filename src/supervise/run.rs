@@ -90,6 +90,7 @@ impl Supervisor {
             report: Box::new(report),
             hold: None,
             executor: None,
+            has_had_executor: false,
             errors: None,
             trouble: None,
             overdue: None,
@@ -110,6 +111,8 @@ struct Run {
     hold: Option<Hold>,
     /// The executor that is alive, whether or not it has the run's lock yet.
     executor: Option<Pinned>,
+    /// After that the run gets no further permit, even if its folder is deleted.
+    has_had_executor: bool,
     /// That executor's standard error, until it supervises the run.
     errors: Option<File>,
     /// The last one reported since the run had an executor.
@@ -247,14 +250,14 @@ impl Run {
             self.hold = Some(self.setup.containment.hold()?);
         }
         // Checked first, because an executor enters itself in the record before it uses the permit.
-        let may_have_run = self.setup.is_restored
-            && (self.decider.launches, self.decider.main) == (0, None)
-            && launch::has_used_permit(&self.setup.folder);
+        let may_have_run =
+            self.decider.main.is_none() && launch::has_used_permit(&self.setup.folder);
         let mut record = self.read_record()?;
         self.find_lost_main(&mut record)?;
-        if may_have_run && record.executors.is_empty() && record.main.is_none() {
-            // The record has been lost, and with it how the run ended.
+        if may_have_run && self.executor.is_none() && record.main.is_none() {
+            // The record has lost the main process, which has ended since.
             record.ended = true;
+            self.setup.containment.remove();
         }
         if self.direct_stop.is_some() {
             return self.stop_directly(&record).await;
@@ -395,10 +398,14 @@ impl Run {
         if let Some(main) = self.decider.main.filter(|_| record.main.is_none()) {
             self.tell(&Entry::Main(main))?;
         }
-        let launched = self.start_executor(self.decider.main.or(record.main).is_none()).await;
+        let is_new = self.decider.main.or(record.main).is_none();
+        let launched = self.start_executor(is_new).await;
         self.decider.note_launch(os::uptime());
         match launched? {
-            Ok((executor, errors)) => (self.executor, self.errors) = (Some(executor), Some(errors)),
+            Ok((executor, errors)) => {
+                (self.executor, self.errors) = (Some(executor), Some(errors));
+                self.has_had_executor = true;
+            }
             Err(why) if self.decider.main.is_none() && record.executors.is_empty() => {
                 let main_exit = MainExit::Unstartable(why);
                 return Ok(Wait::Over(RunResult { main_exit, interrupted: false }));
@@ -417,6 +424,7 @@ impl Run {
         }
         let _permit = self.supervisor.launches.clone().acquire_owned().await;
         let (setup, holds) = (self.setup.clone(), self.output.hand_over());
+        let is_new = is_new && !self.has_had_executor;
         let started = os::blocking_io(move || {
             if let Err(why) = launch::prepare(&setup, is_new)? {
                 return Ok((Vec::new(), Err(why)));

@@ -279,7 +279,7 @@ fn the_folder_of_a_run_that_has_ended_neither_discredits_the_state_nor_runs_agai
 }
 
 #[test]
-fn finished_work_is_not_repeated_when_its_record_is_lost_before_the_agent_has_read_it() {
+fn finished_work_is_not_repeated_when_its_record_is_cut_before_the_agent_has_read_it() {
     isolated(|lab| {
         let mut agent = Agent::start(&with_crash_points(lab));
         arm(lab, "agent-spawned");
@@ -288,7 +288,8 @@ fn finished_work_is_not_repeated_when_its_record_is_lost_before_the_agent_has_re
         wait_gone(&[agent.process]);
         wait_until("the work", || lab.read("work") == "\n" && agent.executors().is_empty());
         let record = files_in(&agent.data).into_iter().find(|it| it.ends_with("record"));
-        fs::remove_file(record.unwrap()).unwrap();
+        let record = fs::File::options().write(true).open(record.unwrap()).unwrap();
+        record.set_len(record.metadata().unwrap().len() / 2).unwrap();
         agent.revive();
         assert_eq!(
             (agent.wait_finished("work"), &*lab.read("work")),
@@ -305,7 +306,9 @@ fn a_pipe_or_folder_in_place_of_a_runs_file_blocks_neither_the_agent_nor_an_adop
         for maker in ["mkfifo", "mkdir"] {
             let run = agent.only_run();
             kill(&[agent.process, run.executor.unwrap()]);
-            for name in ["spec.json", "origin.json", "stdout.cursor"] {
+            for name in
+                ["spec.json", "origin.json", "record", "stdout.cursor", "../../../../state.jsonl"]
+            {
                 let path = agent.run_folder(&run).join(name);
                 let _ = fs::remove_file(&path);
                 assert!(lab.command(maker).arg(path).status().unwrap().success());
@@ -319,18 +322,33 @@ fn a_pipe_or_folder_in_place_of_a_runs_file_blocks_neither_the_agent_nor_an_adop
 }
 
 #[test]
-fn an_agent_on_a_damaged_copy_of_a_data_folder_takes_no_run_of_the_original() {
-    isolated_as_root(|lab| {
+fn an_agent_refuses_a_copy_of_a_data_folder_whose_tasks_still_run() {
+    isolated(|lab| {
         let original = Agent::start(lab);
         original.run(&service("web", "exec env -i /bin/sleep 1000"));
-        let run = original.only_run();
-        let main = run.main.unwrap();
-        let variables = format!("/proc/{}/environ", main.pid);
-        wait_until("the variables to go", || fs::read(&variables).unwrap().is_empty());
+        original.only_run();
         assert!(lab.command("cp").args(["-a", "data", "copy"]).status().unwrap().success());
-        let data = lab.dir().join("copy");
-        files_in(&data).iter().for_each(|path| fs::write(path, "").unwrap());
-        assert_eq!(Agent::start_in(lab, data, &[]).runs(), []);
+        for _damaged in [false, true] {
+            let refused = lab.opsctl(&["agent", "--data-dir", "copy"]);
+            assert!(refused.stderr.contains("is a copy of"), "{}", refused.stderr);
+            files_in(&lab.dir().join("copy")).iter().for_each(|it| fs::write(it, "").unwrap());
+        }
+    });
+}
+
+#[test]
+fn work_that_deletes_its_own_record_or_folder_runs_once() {
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        let folder = r#""$HOME/data/runs/$NOMAD_ALLOC_ID/t/$OPSCTL_RUN_ID""#;
+        for (job, target) in [("record", "record"), ("folder", "")] {
+            let script =
+                format!(r#"echo $NOMAD_ALLOC_NAME >>"$HOME/work"; exec rm -r {folder}/{target}"#);
+            let once = with(batch(job, &script), "RestartPolicy/Attempts", 0);
+            agent.run(&with(once, "Count", 20));
+            agent.wait_finished(job);
+        }
+        assert_eq!(lab.read("work").lines().count(), 40);
     });
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::agent::layout::Layout;
@@ -36,6 +36,8 @@ pub(super) struct Live<'a> {
     /// Runs that seem to be of another data folder. A copy of this one has the same runs, whose
     /// cgroups and tags are the same too.
     foreign: HashSet<RunKey>,
+    /// For some of those, the other folder.
+    originals: HashMap<RunKey, PathBuf>,
     /// Runs that write to a pipe or spool in this data folder, which no copy shares.
     own: HashSet<RunKey>,
 }
@@ -58,6 +60,7 @@ impl<'a> Live<'a> {
             reader: HoldingsReader::default(),
             by_tag,
             foreign: HashSet::new(),
+            originals: HashMap::new(),
             own: HashSet::new(),
         })
     }
@@ -113,6 +116,11 @@ impl<'a> Live<'a> {
         Ok(runs)
     }
 
+    /// The other data folder in which this run is alive, according to [`Self::runs`].
+    pub(super) fn original_of(&self, key: &RunKey) -> Option<PathBuf> {
+        self.originals.get(key).filter(|_| !self.own.contains(key)).cloned()
+    }
+
     /// What the variables of a run's processes say. `None`: none of them has kept its variables.
     pub(super) fn slot_of(&mut self, key: &RunKey, run: &Sighting) -> io::Result<Option<Slot>> {
         for mut process in run.members.iter().cloned() {
@@ -131,7 +139,14 @@ impl<'a> Live<'a> {
     fn note_foreign(&mut self, process: &Process) {
         let outputs = process.outputs.iter().filter_map(|it| Path::new(&it.path).parent());
         for folder in outputs.chain(executor_folder(process)) {
-            self.foreign.extend(self.layout.run_elsewhere(folder));
+            let Some((key, root)) = self.layout.run_elsewhere(folder) else { continue };
+            // A folder that has been moved, or is mounted twice, is no copy.
+            let other = os::file_id_for(process.pid(), &root.to_string_lossy()).ok();
+            if process.user == os::current_user() && other.is_some_and(|it| Some(it) != self.folder)
+            {
+                self.originals.insert(key.clone(), root.to_owned());
+            }
+            self.foreign.insert(key);
         }
     }
 

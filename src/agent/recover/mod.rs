@@ -80,7 +80,15 @@ pub(super) fn open(layout: &Layout, boot: BootId) -> Result<(Store, State), Star
     }
     let (path, sightings) = (layout.state(), live.runs().map_err(unreadable())?);
     let mut folders = RunFiles::all(layout)?;
-    let why = match Store::load(&path) {
+    let loaded = Store::load(&path);
+    // Their records name the original's processes, which a stop here would end.
+    let saved = loaded.iter().flat_map(|(_, state)| state.runs()).map(|(key, _)| key);
+    let mut keys = folders.iter().map(|run| run.key.clone()).chain(saved);
+    if let Some(original) = keys.find_map(|key| live.original_of(&key)) {
+        return Err(StartError::Copy(original));
+    }
+    drop(keys);
+    let why = match loaded {
         Ok((store, mut state)) => {
             // The folder of a run that has ended outlives an agent that dies while removing it.
             let is_live = |run: &&RunFiles| {

@@ -13,7 +13,7 @@ use rustix::pipe::{SpliceFlags, fcntl_getpipe_size, fcntl_setpipe_size, splice, 
 use super::Account;
 use super::files::give;
 use crate::model::Identity;
-use crate::os::{Pinned, try_lock, unless_missing};
+use crate::os::{Pinned, open_without_waiting, try_lock, unless_missing};
 
 const USUAL_CAPACITY: usize = 64 * 1024;
 /// The most that Linux gives an ordinary user by default.
@@ -91,7 +91,7 @@ impl Pipe {
     /// Locks a folder until the result is dropped. `None`: somebody else has the lock. A folder that
     /// has been deleted keeps nobody out.
     pub(crate) fn lock(folder: &Path) -> io::Result<Option<impl Sized + use<>>> {
-        let folder = unless_missing(File::open(folder))?;
+        let folder = unless_missing(open_without_waiting(folder))?;
         Ok(folder.as_ref().map_or(Ok(true), try_lock)?.then_some(folder))
     }
 
