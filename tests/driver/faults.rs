@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use opsctl::model::Signal;
 use serde_json::json;
 
 use super::harness::{Node, events_of};
@@ -195,11 +196,12 @@ fn a_forgotten_run_is_named_kept_while_wanted_and_ended_before_its_replacement()
         wait_until("the replacement", || node.running("web") != allocation);
         forget(&node);
         let replacement = node.running("web");
-        wait_until("the agent to save it", || {
-            let state = fs::read(node.nomad.client.data_dir().join("client/state.db")).unwrap();
-            state.windows(replacement.len()).any(|it| it == replacement.as_bytes())
-        });
-        node.restart_agent(|| {});
+        let named = || {
+            node.fingerprint()["HealthDescription"].as_str().unwrap().contains(&replacement[..8])
+        };
+        wait_until("the driver to name that run", named);
+        node.nomad.client.stop(Signal::Int);
+        node.nomad.client.resume();
         wait_until("a signal", || {
             node.cli(&["alloc", "signal", "-s", "SIGCONT", &replacement]).code == Some(0)
         });

@@ -1,4 +1,8 @@
 //! opsctl as a task driver of real Nomad.
 
+mod chaos;
 mod faults;
+mod features;
 pub mod harness;
+mod parity;
+mod switch;

@@ -1,0 +1,199 @@
+//! Kills and freezes the agent, the plugin, executors and tasks at random, and judges the result from
+//! outside.
+//!
+//! `OPSCTL_CHAOS_FAULTS` and `OPSCTL_CHAOS_SEED` choose a longer or another run.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::thread::sleep;
+use std::time::Duration;
+
+use opsctl::model::{Identity, Signal};
+use opsctl::os::Pinned;
+use serde_json::{Value, json};
+
+use super::harness::{Node, events_of, processes};
+use crate::agent::crashes::{arm, with_crash_points};
+use crate::agent::harness::{batch, service, with};
+use crate::support::{wait_until, with_nomad};
+
+const COUNT: usize = 4;
+
+/// Every process of a run holds its slot's lock. A line is witnessed once it has been written.
+const WORKER: &str = r#"
+    exec 9>>"$HOME/lock-$NOMAD_ALLOC_INDEX"; flock -n 9; [ $? = 1 ] && echo $OPSCTL_RUN_ID >>"$HOME/overlaps"
+    ln -f "$NOMAD_ALLOC_DIR/logs/t.stdout.0" "$HOME/logs/$NOMAD_ALLOC_ID"
+    sleep 1000 &
+    (setsid env -i /bin/sleep 1000 >/dev/null 2>&1 &)
+    n=0
+    while n=$((n + 1)); do
+        echo $OPSCTL_RUN_ID $n || exit; echo $OPSCTL_RUN_ID $n >>"$HOME/witness"; sleep 0.1
+    done"#;
+
+const POINTS: [&str; 10] = [
+    "agent-prepared",
+    "agent-spawned",
+    "agent-ordered",
+    "driver-started",
+    "driver-stopping",
+    "driver-exited",
+    "driver-destroying",
+    "executor-locked",
+    "executor-signalled",
+    "executor-emptied",
+];
+
+struct Chaos {
+    node: Node,
+    random: u64,
+    faults: BTreeMap<&'static str, usize>,
+    batches: Vec<String>,
+    version: usize,
+}
+
+impl Chaos {
+    fn below(&mut self, bound: usize) -> usize {
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
+        (self.random >> 33) as usize % bound
+    }
+
+    fn signal_one(&mut self, candidates: &[Identity], signal: Signal) -> bool {
+        let chosen = candidates.get(self.below(candidates.len().max(1)));
+        chosen.and_then(|it| Pinned::open(it).unwrap()).is_some_and(|it| it.signal(signal).is_ok())
+    }
+
+    /// A new version replaces every allocation. Nomad reschedules one whose start fails twice.
+    fn deploy(&mut self) {
+        self.version += 1;
+        let job =
+            with(service("web", WORKER), "Tasks/0/Env", json!({ "V": self.version.to_string() }));
+        let again =
+            json!({ "Unlimited": true, "Delay": 5_000_000_000u64, "DelayFunction": "constant" });
+        self.node.run(&with(with(job, "Count", COUNT), "ReschedulePolicy", again));
+    }
+
+    fn step(&mut self) {
+        let workers =
+            || processes(|it| it.group == it.pid() && it.command_line().contains("$HOME/witness"));
+        let (name, has_struck) = match self.below(100) {
+            0..30 => ("executor killed", self.signal_one(&self.node.executors(), Signal::Kill)),
+            30..33 => ("executor frozen", self.signal_one(&self.node.executors(), Signal::Stop)),
+            33..50 => ("task killed", self.signal_one(&workers(), Signal::Kill)),
+            50..70 => {
+                ("plugin killed", self.signal_one(self.node.try_plugin().as_slice(), Signal::Kill))
+            }
+            70..74 => {
+                let launchers =
+                    processes(|it| it.command.get(1).is_some_and(|word| word == "launcher"));
+                ("launcher killed", self.signal_one(&launchers, Signal::Kill))
+            }
+            74..86 => {
+                let point = POINTS[self.below(POINTS.len())];
+                let is_new = !self.node.lab.dir().join("crash").join(point).exists();
+                arm(&self.node.lab, point);
+                ("crash point armed", is_new)
+            }
+            86..90 => {
+                self.node.restart_agent(|| {});
+                ("agent killed", true)
+            }
+            90..93 => {
+                self.node.kill_all_three();
+                self.node.nomad.client.resume();
+                ("all three killed", true)
+            }
+            93..95 => return self.deploy(),
+            _ => {
+                let name = format!("work-{}", self.batches.len());
+                self.node.run(&batch(&name, r#"echo $NOMAD_JOB_ID >>"$HOME/work"; sleep 0.3"#));
+                return self.batches.push(name);
+            }
+        };
+        *self.faults.entry(name).or_default() += usize::from(has_struck);
+        // This paces the faults, and waits for nothing.
+        sleep(Duration::from_millis(self.below(300) as u64));
+    }
+}
+
+/// For each run, the numbers of its lines.
+fn by_run(text: &str) -> BTreeMap<&str, Vec<u64>> {
+    let mut runs = BTreeMap::<_, Vec<_>>::new();
+    for (run, number) in text.lines().map(|line| line.split_once(' ').unwrap()) {
+        runs.entry(run).or_default().push(number.parse().unwrap());
+    }
+    runs
+}
+
+fn judge_batches(chaos: &Chaos) -> usize {
+    let Chaos { node, batches, .. } = chaos;
+    let mut unseen = 0;
+    for name in batches {
+        let allocation: Value = node.finished(name);
+        let (runs, events) =
+            (node.lab.read("work").lines().filter(|it| it == name).count(), events_of(&allocation));
+        // Nomad's restart policy applies to an exit that nobody saw, and it fails a task whose start
+        // meets two deaths of the plugin.
+        let is_unseen = events.contains("nothing could read its exit status");
+        let has_failed_start =
+            events.contains("Driver Failure") && allocation["ClientStatus"] == "failed";
+        assert!(
+            runs == 1 || is_unseen && runs > 1 || has_failed_start && runs == 0,
+            "{name} ran {runs} times:\n{events}"
+        );
+        unseen += usize::from(runs > 1);
+    }
+    unseen
+}
+
+#[test]
+fn random_faults_cause_no_overlap_leak_or_lost_line() {
+    with_nomad(|lab| {
+        let setting =
+            |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
+        let (faults, seed) = (setting("OPSCTL_CHAOS_FAULTS", 40), setting("OPSCTL_CHAOS_SEED", 1));
+        fs::create_dir(lab.dir().join("logs")).unwrap();
+        let node = Node::start(&with_crash_points(lab));
+        let mut chaos =
+            Chaos { node, random: seed, faults: BTreeMap::new(), batches: Vec::new(), version: 0 };
+        chaos.deploy();
+        chaos.node.nomad.client.wait_until_running(COUNT);
+        while chaos.faults.values().sum::<usize>() < faults as usize {
+            chaos.step();
+        }
+
+        fs::remove_dir_all(lab.dir().join("crash")).unwrap();
+        let (repeated, node) = (judge_batches(&chaos), &chaos.node);
+        node.nomad.client.wait_until_running(COUNT);
+        node.stop("web");
+        let is_tasks = |line: &str| line.contains("$HOME/") || line.ends_with("sleep 1000");
+        wait_until("every process to end", || {
+            node.executors().is_empty() && processes(|it| is_tasks(&it.command_line())).is_empty()
+        });
+        assert_eq!(lab.read("overlaps"), "");
+
+        let logs = fs::read_dir(lab.dir().join("logs")).unwrap().flatten();
+        let (logged, witnessed): (String, _) =
+            (logs.map(|it| fs::read_to_string(it.path()).unwrap()).collect(), lab.read("witness"));
+        let (logged, witnessed) = (by_run(&logged), by_run(&witnessed));
+        let mut lost = 0;
+        for (run, numbers) in &witnessed {
+            let found = logged.get(run).cloned().unwrap_or_default();
+            assert!(
+                found.iter().copied().eq(1..=found.len() as u64),
+                "run {run} has a gap: {found:?}"
+            );
+            lost += numbers.len().saturating_sub(found.len());
+        }
+        let lines: usize = witnessed.values().map(Vec::len).sum();
+        println!("seed {seed}: {:?}", chaos.faults);
+        println!(
+            "{} runs, {lines} lines, {lost} lost; {} batch jobs, {repeated} repeated after an unseen exit",
+            witnessed.len(),
+            chaos.batches.len()
+        );
+        assert_eq!(lost, 0);
+    });
+}
