@@ -35,8 +35,11 @@ impl Api {
 
     pub(super) async fn policies(&self, task: &TaskKey) -> Result<Policies, String> {
         let (allocation, logs) = self.allocation(task).await?;
-        let stop = allocation.task(&task.name).map(|it| it.stop);
-        let policies = logs.zip(stop).map(|(logs, stop)| Policies { logs, stop });
+        let policies = logs.zip(allocation.task(&task.name)).map(|(logs, task)| {
+            let is_work =
+                !task.is_sidecar && (task.hook.is_some() || !allocation.is_long_running());
+            Policies { logs, stop: task.stop, is_work }
+        });
         policies.ok_or_else(|| "the API does not describe the task".to_owned())
     }
 

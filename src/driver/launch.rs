@@ -27,6 +27,8 @@ pub(super) struct Launcher {
 pub(super) struct Policies {
     pub logs: LogPolicy,
     pub stop: StopPolicy,
+    /// It is meant to finish: batch work, or a prestart, poststart or poststop task.
+    pub is_work: bool,
 }
 
 impl Launcher {

@@ -141,9 +141,21 @@ impl Run {
 
     /// For a run that has ended. Its record stays, because a restarted agent asks for its exit again.
     pub(super) fn destroy(&self) {
+        let was_destroyed = self.state.borrow().is_destroyed;
         self.state.send_modify(|state| (state.is_destroyed, state.task_id) = (true, None));
         // Without this, the next plugin would report the same exit once more, and Nomad would restart again.
-        let _ = self.append(&Entry::Destroyed);
+        if !was_destroyed {
+            let _ = self.append(&Entry::Destroyed);
+        }
+    }
+
+    /// Whether it is work that has ended by itself, and may have succeeded unseen.
+    pub(super) async fn may_be_done(&self) -> bool {
+        self.ended().await;
+        let state = self.state.borrow();
+        self.origin.policies.is_some_and(|it| it.is_work)
+            && state.exit() == Some(MainExit::Exited(Exit::Unknown))
+            && state.result.as_ref().is_some_and(|it| !it.interrupted)
     }
 
     fn append(&self, entry: &Entry) -> io::Result<()> {

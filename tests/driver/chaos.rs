@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use opsctl::model::{Identity, Signal};
 use opsctl::os::Pinned;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::harness::{Node, events_of, processes};
+use super::harness::{Node, processes};
 use crate::agent::crashes::{arm, with_crash_points};
 use crate::agent::harness::{batch, service, with};
 use crate::support::{wait_until, with_nomad};
@@ -92,8 +92,11 @@ impl Chaos {
             }
             74..86 => {
                 let point = POINTS[self.below(POINTS.len())];
-                let is_new = !self.node.lab.dir().join("crash").join(point).exists();
-                arm(&self.node.lab, point);
+                let is_new =
+                    fs::read_dir(self.node.lab.dir().join("crash")).unwrap().next().is_none();
+                if is_new {
+                    arm(&self.node.lab, point);
+                }
                 ("crash point armed", is_new)
             }
             86..90 => {
@@ -127,25 +130,22 @@ fn by_run(text: &str) -> BTreeMap<&str, Vec<u64>> {
     runs
 }
 
-fn judge_batches(chaos: &Chaos) -> usize {
-    let Chaos { node, batches, .. } = chaos;
-    let mut unseen = 0;
-    for name in batches {
-        let allocation: Value = node.finished(name);
-        let (runs, events) =
-            (node.lab.read("work").lines().filter(|it| it == name).count(), events_of(&allocation));
-        // Nomad's restart policy applies to an exit that nobody saw, and it fails a task whose start
-        // meets two deaths of the plugin.
-        let is_unseen = events.contains("nothing could read its exit status");
-        let has_failed_start =
-            events.contains("Driver Failure") && allocation["ClientStatus"] == "failed";
-        assert!(
-            runs == 1 || is_unseen && runs > 1 || has_failed_start && runs == 0,
-            "{name} ran {runs} times:\n{events}"
-        );
-        unseen += usize::from(runs > 1);
-    }
-    unseen
+/// Returns how many have failed. Nomad fails a task whose start meets two deaths of the plugin, and
+/// the driver fails one whose exit nobody has seen.
+fn judge_batches(Chaos { node, batches, .. }: &Chaos) -> usize {
+    let has_failed = |name: &&String| {
+        let allocation = node.finished(name);
+        // If the plugin is dead when an allocation arrives, Nomad fails it, and later calls it complete.
+        let is_refusal = |line: &str| {
+            line.contains("error adding alloc") && line.contains(allocation["ID"].as_str().unwrap())
+        };
+        let has_failed = allocation["ClientStatus"] == "failed"
+            || node.lab.read("client.log").lines().any(is_refusal);
+        let runs = node.lab.read("work").lines().filter(|it| it == *name).count();
+        assert!(runs == 1 || has_failed && runs == 0, "{name} ran {runs} times");
+        has_failed
+    };
+    batches.iter().filter(has_failed).count()
 }
 
 #[test]
@@ -155,6 +155,8 @@ fn random_faults_cause_no_overlap_leak_or_lost_line() {
             |name, usual| std::env::var(name).map_or(usual, |value| value.parse().unwrap());
         let (faults, seed) = (setting("OPSCTL_CHAOS_FAULTS", 40), setting("OPSCTL_CHAOS_SEED", 1));
         fs::create_dir(lab.dir().join("logs")).unwrap();
+        // Nomad can collect an allocation before it has reported its end, and then never does.
+        lab.write("client.d/gc.hcl", "client {\n gc_max_allocs = 10000\n}\n");
         let node = Node::start(&with_crash_points(lab));
         let mut chaos =
             Chaos { node, random: seed, faults: BTreeMap::new(), batches: Vec::new(), version: 0 };
@@ -165,7 +167,7 @@ fn random_faults_cause_no_overlap_leak_or_lost_line() {
         }
 
         fs::remove_dir_all(lab.dir().join("crash")).unwrap();
-        let (repeated, node) = (judge_batches(&chaos), &chaos.node);
+        let (failed, node) = (judge_batches(&chaos), &chaos.node);
         node.nomad.client.wait_until_running(COUNT);
         node.stop("web");
         let is_tasks = |line: &str| line.contains("$HOME/") || line.ends_with("sleep 1000");
@@ -190,7 +192,7 @@ fn random_faults_cause_no_overlap_leak_or_lost_line() {
         let lines: usize = witnessed.values().map(Vec::len).sum();
         println!("seed {seed}: {:?}", chaos.faults);
         println!(
-            "{} runs, {lines} lines, {lost} lost; {} batch jobs, {repeated} repeated after an unseen exit",
+            "{} runs, {lines} lines, {lost} lost; {} batch jobs, {failed} failed",
             witnessed.len(),
             chaos.batches.len()
         );

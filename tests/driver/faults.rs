@@ -5,7 +5,7 @@ use std::fs;
 use opsctl::model::Signal;
 use serde_json::json;
 
-use super::harness::{Node, events_of};
+use super::harness::{Node, events_of, processes};
 use crate::agent::crashes::{arm, with_crash_points};
 use crate::agent::harness::{FAMILY, alive, batch, kill, service, wait_gone};
 use crate::support::{Lab, wait_until, with_nomad};
@@ -167,6 +167,17 @@ fn batch_work_runs_once_whichever_step_all_three_are_killed_at() {
             finish(&node, step);
             assert_ran_once(&node, step);
         }
+
+        work(&node, "unseen");
+        node.running("unseen");
+        let main = processes(|it| it.group == it.pid() && it.command_line().contains("go-$"))[0];
+        node.kill_all_three();
+        lab.write("go-unseen", "");
+        wait_until("the work to be collected", || opsctl::os::process(main.pid).unwrap().is_none());
+        node.nomad.client.resume();
+        let events = events_of(&node.wait_for("unseen", &["failed"]));
+        assert!(events.contains("does not repeat work"), "{events}");
+        assert_eq!(lab.read("work").matches("unseen").count(), 1);
     });
 }
 

@@ -3,13 +3,15 @@
 use std::fs;
 
 use super::meter;
-use super::rows::{Peer, Row};
+use super::rows::{Method, Peer, Row};
+use super::sealed::Side;
 
 /// The part of what is free that a row may take.
 const SHARE: f64 = 0.8;
 
-pub fn check(row: &Row, size: usize) -> Result<(), String> {
+pub fn check(row: &Row, size: usize, side: Side) -> Result<(), String> {
     let (threads, mib) = match row.peer {
+        _ if matches!((&row.method, side), (Method::AsDriver(_), Side::Ours)) => (2.0, 3.0),
         Peer::Nomad if row.peer.program().is_some() => (20.0, 60.0),
         Peer::DockerAndNomad => (40.0, 80.0),
         Peer::Ps | Peer::Htop => (1.0, 0.3),

@@ -59,12 +59,14 @@ pub fn main() {
     for row in ROWS.iter().filter(|row| args.wants(row)) {
         for &usual in row.sizes {
             let size = ((usual as f64 * args.scale) as usize).max(1);
-            if let Err(reason) = capacity::check(row, size) {
-                println!("{:10}{size:>7}  not measured: {reason}", row.name);
+            if matches!(row.method, Method::AsDriver(_)) && row.peer.program().is_none() {
+                println!("{:14}{size:>6}  not measured: it needs Nomad", row.name);
+            } else if let Err(reason) = capacity::check(row, size, Side::Ours) {
+                println!("{:14}{size:>6}  not measured: {reason}", row.name);
             } else if let Some(figures) = args.measure(row, size) {
                 print(cells(row, size, figures));
             } else {
-                println!("{:10}{size:>7}  failed", row.name);
+                println!("{:14}{size:>6}  failed", row.name);
                 has_failed = true;
             }
         }
@@ -81,8 +83,13 @@ impl Args {
         let program = std::path::absolute(&self.program).unwrap();
         let trial = |side| Trial::run(row, size, side, &program);
         let mut sides = vec![Side::Ours];
-        if matches!(row.method, Method::Apart { .. }) && row.peer.program().is_some() {
-            sides.push(Side::Peer);
+        if !matches!(row.method, Method::Together(_)) && row.peer.program().is_some() {
+            match capacity::check(row, size, Side::Peer) {
+                Ok(()) => sides.push(Side::Peer),
+                Err(reason) => {
+                    println!("{:14}{size:>6}  its peer is not measured: {reason}", row.name)
+                }
+            }
         }
         let (mut ours, mut peers) = (Vec::new(), Vec::new());
         for &side in sides.iter().cycle().take(sides.len() * row.trials) {
@@ -114,7 +121,7 @@ fn cells(row: &Row, size: usize, Figures { ours, peer }: Figures) -> [String; 8]
 }
 
 fn print([row, size, ours, name, peer, ratio, target, met]: [String; 8]) {
-    println!("{row:11}{size:>6}{ours:>14}  {name:12}{peer:>12}{ratio:>9}  {target:15}{met}");
+    println!("{row:14}{size:>6}{ours:>14}  {name:12}{peer:>12}{ratio:>9}  {target:15}{met}");
 }
 
 /// Formats a figure with three significant digits.

@@ -30,6 +30,8 @@ pub enum Target {
 pub enum Method {
     /// Each supervisor has a host to itself.
     Apart { ours: Measure, peer: Measure },
+    /// Each has a Nomad to itself: opsctl as its task driver, and its own `raw_exec`.
+    AsDriver(Measure),
     /// Both read the same host.
     Together(fn(&Sandbox) -> Figures),
 }
@@ -94,7 +96,12 @@ const fn logging(name: &'static str, peer: Peer, measure: Measure) -> Row {
     Row { name, sizes: &[1], unit: "s", peer, target, trials: 3, method }
 }
 
-pub const ROWS: [Row; 17] = [
+const fn as_driver(name: &'static str, unit: &'static str, most: f64, measure: Measure) -> Row {
+    let (target, method) = (Target::Ratio(most), Method::AsDriver(measure));
+    Row { name, sizes: &[100], unit, peer: Peer::Nomad, target, trials: 1, method }
+}
+
+pub const ROWS: [Row; 20] = [
     Row {
         name: "memory",
         sizes: &[100],
@@ -173,6 +180,9 @@ pub const ROWS: [Row; 17] = [
     logging("log-time", Peer::Nomad, supervising::log_time),
     logging("log-cpu", Peer::S6Log, supervising::log_cpu),
     logging("log-cpu", Peer::Nomad, supervising::log_cpu),
+    as_driver("driver-memory", "KiB", 0.01, supervising::memory_per_task),
+    as_driver("driver-idle", "%", 0.05, supervising::idle_cpu_of_helpers),
+    Row { trials: 3, ..as_driver("driver-start", "s", 0.5, supervising::start_of_job) },
     Row {
         name: "doctor",
         sizes: &[10_000],

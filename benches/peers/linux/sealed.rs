@@ -106,7 +106,10 @@ impl Trial {
             (Method::Apart { ours, .. }, Side::Ours) => {
                 Figures { ours: Some(ours(&sandbox, &supervisors::Opsctl)), peer: None }
             }
-            (Method::Apart { peer, .. }, Side::Peer) => {
+            (Method::AsDriver(ours), Side::Ours) => {
+                Figures { ours: Some(ours(&sandbox, &supervisors::NomadWithDriver)), peer: None }
+            }
+            (Method::Apart { peer, .. } | Method::AsDriver(peer), Side::Peer) => {
                 Figures { ours: None, peer: Some(peer(&sandbox, supervisors::of(row.peer))) }
             }
         };

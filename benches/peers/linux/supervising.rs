@@ -22,6 +22,8 @@ pub struct Running<'a> {
     pub daemon: Pid,
     tasks: Vec<Pid>,
     took: Duration,
+    /// The part of that since the daemon had its job.
+    job_took: Duration,
 }
 
 impl<'a> Running<'a> {
@@ -29,8 +31,10 @@ impl<'a> Running<'a> {
         let mut command = supervisor.prepare(sandbox, count);
         let launched = Instant::now();
         let daemon = supervisor.launch(sandbox, &mut command, count);
+        let submitted = Instant::now();
         let (tasks, times): (_, Vec<_>) = (0..count).map(|_| sandbox.next_task()).unzip();
-        Self { sandbox, daemon, tasks, took: times[count - 1] - launched }
+        let last = times[count - 1];
+        Self { sandbox, daemon, tasks, took: last - launched, job_took: last - submitted }
     }
 
     pub fn at_rest(sandbox: &'a Sandbox, supervisor: &dyn Supervisor, count: usize) -> Self {
@@ -45,18 +49,27 @@ impl<'a> Running<'a> {
 
     /// The part of one core that supervision uses over the next `window`.
     fn load(&self, window: Duration) -> f64 {
-        let processes = self.sandbox.supervision(&self.tasks);
-        let used = || processes.iter().copied().map(meter::cpu).sum::<Duration>();
-        let (before, start) = (used(), Instant::now());
-        sleep(window);
-        used().abs_diff(before).div_duration_f64(start.elapsed())
+        load_of(&self.sandbox.supervision(&self.tasks), window)
+    }
+
+    /// All supervision except the daemon.
+    fn helpers(&self) -> Vec<Pid> {
+        let mut all = self.sandbox.supervision(&self.tasks);
+        all.retain(|&process| process != self.daemon);
+        all
     }
 }
 
+fn load_of(processes: &[Pid], window: Duration) -> f64 {
+    let used = || processes.iter().copied().map(meter::cpu).sum::<Duration>();
+    let (before, start) = (used(), Instant::now());
+    sleep(window);
+    used().abs_diff(before).div_duration_f64(start.elapsed())
+}
+
 pub fn memory_per_task(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
-    let Running { daemon, tasks, .. } = Running::at_rest(sandbox, supervisor, sandbox.size);
-    let helpers = sandbox.supervision(&tasks).into_iter().filter(|&process| process != daemon);
-    helpers.map(meter::pss_kib).sum::<u64>() as f64 / sandbox.size as f64
+    let helpers = Running::at_rest(sandbox, supervisor, sandbox.size).helpers();
+    helpers.into_iter().map(meter::pss_kib).sum::<u64>() as f64 / sandbox.size as f64
 }
 
 pub fn memory_of_daemon(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
@@ -71,6 +84,16 @@ pub fn idle_cpu(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
 
 pub fn start(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
     Running::start(sandbox, supervisor, sandbox.size).took.as_secs_f64()
+}
+
+pub fn idle_cpu_of_helpers(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    let running = Running::at_rest(sandbox, supervisor, sandbox.size);
+    sleep(HEALTHY_WITHIN);
+    load_of(&running.helpers(), IDLE_WINDOW) * 100.0
+}
+
+pub fn start_of_job(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    Running::start(sandbox, supervisor, sandbox.size).job_took.as_secs_f64()
 }
 
 pub fn reattach(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {

@@ -87,10 +87,15 @@ impl Tasks {
     pub(super) async fn start(&self, config: &TaskConfig) -> Result<Arc<Run>, Status> {
         let key = run_key(config, RunId(new_id()))?;
         let latest = self.find(config, &key.task, None).await?;
-        let is_open = |run: &&Arc<Run>| !run.state.borrow().is_destroyed;
-        let run = match latest.as_ref().filter(is_open) {
-            Some(run) => run.clone(),
-            None => self.create(config, key, latest.and_then(|run| run.origin.policies)).await?,
+        let run = match latest {
+            Some(run) if !run.state.borrow().is_destroyed => run,
+            Some(run) if run.may_be_done().await => {
+                return Err(failure(
+                    "opsctl does not repeat work whose exit status is unknown; check whether it \
+                     has succeeded, and run the job again if not",
+                ));
+            }
+            _ => self.create(config, key, latest.and_then(|run| run.origin.policies)).await?,
         };
         self.claim(&run, &config.id);
         let is_settled = |state: &State| state.main.is_some() || state.result.is_some();

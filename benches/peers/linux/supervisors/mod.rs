@@ -9,7 +9,7 @@ use std::process::Command;
 use rustix::process::Pid;
 use serde_json::{Value, json};
 
-pub use self::nomad::Nomad;
+pub use self::nomad::{Nomad, NomadWithDriver};
 pub use self::opsctl::Opsctl;
 use super::rows::Peer;
 use super::sandbox::{Sandbox, spawn};

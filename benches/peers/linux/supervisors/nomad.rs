@@ -62,6 +62,10 @@ impl Supervisor for Nomad {
         wait_until("Nomad's node", || {
             call("nodes", None).is_some_and(|nodes| nodes[0]["Status"] == "ready")
         });
+        // A new server refuses to place anything until it has made its keys.
+        wait_until("Nomad's keys", || {
+            call("operator/keyring/keys", None).is_some_and(|keys| keys[0]["KeyID"].is_string())
+        });
         eventually("Nomad to take the job", || call("jobs", Some(&job(sandbox, count))));
         agent
     }
@@ -76,6 +80,30 @@ impl Supervisor for Nomad {
         let sockets = fs::read_to_string("/proc/net/unix").unwrap();
         let is_connected = |line: &&str| line.contains(" 0001 03 ") && line.contains("/plugin");
         sockets.lines().filter(is_connected).count() >= 2 * count
+    }
+}
+
+/// The same Nomad, with opsctl in place of its `raw_exec`.
+pub struct NomadWithDriver;
+
+impl Supervisor for NomadWithDriver {
+    fn prepare(&self, sandbox: &Sandbox, count: usize) -> Command {
+        let (plugins, data) = (sandbox.folder.join("plugins"), sandbox.folder.join("driver"));
+        fs::create_dir(&plugins).unwrap();
+        std::os::unix::fs::symlink(&sandbox.opsctl, plugins.join("raw_exec")).unwrap();
+        let settings = format!(
+            "plugin_dir = {plugins:?}\nplugin \"raw_exec\" {{\n config {{\n enabled = true\n \
+             data_dir = {data:?}\n }}\n}}\n"
+        );
+        let mut command = Nomad.prepare(sandbox, count);
+        command.arg("-config").arg(sandbox.write("driver.hcl", &settings));
+        command
+    }
+
+    fn launch(&self, sandbox: &Sandbox, command: &mut Command, count: usize) -> Pid {
+        let agent = Nomad.launch(sandbox, command, count);
+        assert!(sandbox.folder.join("driver").exists(), "Nomad has not loaded the driver");
+        agent
     }
 }
 
