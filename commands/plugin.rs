@@ -29,7 +29,7 @@ pub(super) fn run() -> CommandResult {
         .inspect_err(|why| warn!(why, "ignoring the agent's NOMAD_* variables"))
         .unwrap_or_default();
     let served = block_on(async {
-        driver::serve(address, settings).await.map_err(|error| {
+        driver::serve(driver::Route { address, settings }).await.map_err(|error| {
             let hint = "check that the temporary folder can be written to";
             Failure::failed(format!("cannot serve as a task driver: {error}"), hint)
         })

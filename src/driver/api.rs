@@ -1,6 +1,8 @@
 //! The agent's HTTP API, for what the plugin protocol leaves out. The driver works without it.
 
+use std::io::{self, Read};
 use std::net::{IpAddr, Ipv4Addr};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use tokio::sync::{OnceCell, Semaphore};
@@ -19,18 +21,27 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const REQUESTS_AT_ONCE: usize = 8;
 const USUAL_PORT: u16 = 4646;
 
+/// How to reach the API.
+#[derive(Clone)]
+pub struct Route {
+    /// `None`: the agent's own ports are tried.
+    pub address: Option<Address>,
+    pub settings: Settings,
+}
+
 pub(super) struct Api {
     agent: Identity,
-    address: Option<Address>,
-    settings: Settings,
-    client: OnceCell<Result<Client, String>>,
+    route: Route,
+    /// Tasks inherit the agent's variables, so those are no place for a token.
+    token_file: Option<PathBuf>,
+    client: OnceCell<Client>,
     requests: Semaphore,
 }
 
 impl Api {
-    pub(super) fn new(agent: Identity, address: Option<Address>, settings: Settings) -> Self {
+    pub(super) fn new(agent: Identity, route: Route, token_file: Option<PathBuf>) -> Self {
         let requests = Semaphore::new(REQUESTS_AT_ONCE);
-        Self { agent, address, settings, client: OnceCell::new(), requests }
+        Self { agent, route, token_file, client: OnceCell::new(), requests }
     }
 
     pub(super) async fn policies(&self, task: &TaskKey) -> Result<Policies, String> {
@@ -54,7 +65,7 @@ impl Api {
 
     async fn allocation(&self, task: &TaskKey) -> Result<(Allocation, Option<LogPolicy>), String> {
         let ask = async {
-            let client = self.client.get_or_init(|| self.connect()).await.as_ref()?;
+            let client = self.client.get_or_try_init(|| self.connect()).await?;
             let _turn = self.requests.acquire().await;
             client.allocation_with_logs(&task.alloc, &task.name).await.map_err(|it| it.to_string())
         };
@@ -62,9 +73,15 @@ impl Api {
     }
 
     async fn connect(&self) -> Result<Client, String> {
-        let client =
-            |address| Client::new(address, self.settings.clone()).map_err(|it| it.to_string());
-        if let Some(address) = &self.address {
+        let mut settings = self.route.settings.clone();
+        if let Some(path) = &self.token_file {
+            let token =
+                os::open_without_waiting(path).and_then(|file| io::read_to_string(file.take(4096)));
+            settings.token =
+                Some(token.map_err(|error| format!("cannot read {}: {error}", path.display()))?);
+        }
+        let client = |address| Client::new(address, settings.clone()).map_err(|it| it.to_string());
+        if let Some(address) = &self.route.address {
             return client(address.clone());
         }
         loop {

@@ -26,9 +26,8 @@ use std::sync::Arc;
 
 use axum::serve::Listener;
 
-use self::api::Api;
+pub use self::api::Route;
 use self::service::Plugin;
-use crate::client::{Address, Settings};
 use crate::model::DriverName;
 use crate::os::{self, Endpoint, Shutdown};
 
@@ -39,9 +38,8 @@ pub fn is_launched_by_nomad() -> bool {
     std::env::var_os(COOKIE_VARIABLE).is_some()
 }
 
-/// Serves the agent that has launched this process, until it says to stop or ends. `address` and
-/// `settings` are for its HTTP API. Without an address, the agent's own ports are tried.
-pub async fn serve(address: Option<Address>, settings: Settings) -> io::Result<()> {
+/// Serves the agent that has launched this process, until it says to stop or ends.
+pub async fn serve(route: Route) -> io::Result<()> {
     let agent = os::parent_process()?.ok_or_else(|| io::Error::other("its agent has ended"))?;
     // The plugin is in the agent's process group, so it gets the Ctrl-C that is meant for the agent.
     let _ignored = Shutdown::listen()?;
@@ -50,8 +48,7 @@ pub async fn serve(address: Option<Address>, settings: Settings) -> io::Result<(
         Some(name) if name == DriverName::RawExec.as_str() => DriverName::RawExec,
         _ => DriverName::Opsctl,
     };
-    let api = Api::new(agent.identity(), address, settings);
-    let plugin = Arc::new(Plugin::new(name, agent.identity(), api));
+    let plugin = Arc::new(Plugin::new(name, agent.identity(), route));
 
     let socket =
         std::path::absolute(std::env::temp_dir())?.join(format!("plugin-opsctl-{}", new_id()));

@@ -99,10 +99,6 @@ impl Run {
         self.order(Order::Adopt);
     }
 
-    pub(super) fn note(&self, news: String) {
-        self.state.send_modify(|state| state.news.push(news));
-    }
-
     pub(super) fn take_news(&self) -> Vec<String> {
         let mut news = Vec::new();
         self.state.send_if_modified(|state| {

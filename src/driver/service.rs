@@ -13,7 +13,7 @@ use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::{Instant, sleep};
 use tonic::{Status, Streaming};
 
-use super::api::Api;
+use super::api::{self, Api, Route};
 use super::cgroups::Host;
 use super::events::Events;
 use super::grpc::{Answer, Call, failure, passing_failure};
@@ -40,7 +40,7 @@ const KILL: StopPolicy = StopPolicy { signal: Signal::Kill, timeout: Duration::Z
 pub(super) struct Plugin {
     name: DriverName,
     agent: Identity,
-    api: Arc<Api>,
+    route: Route,
     events: Events,
     open_files: Option<u64>,
     /// With whether the agent is Nomad 1.7 or later.
@@ -51,11 +51,11 @@ pub(super) struct Plugin {
 }
 
 impl Plugin {
-    pub(super) fn new(name: DriverName, agent: Identity, api: Api) -> Self {
+    pub(super) fn new(name: DriverName, agent: Identity, route: Route) -> Self {
         Self {
             name,
             agent,
-            api: Arc::new(api),
+            route,
             events: Events::new(),
             open_files: os::raise_open_files(),
             settings: OnceLock::new(),
@@ -128,18 +128,17 @@ impl Plugin {
         let (settings, sets_limits) = self.settings.get().cloned().unwrap_or_default();
         let (is_v2, agent) = (os::has_only_cgroups_v2(), self.agent);
         let has_linear_weights = is_v2 && sets_limits && {
-            let version = blocking(move || super::api::version_of(agent)).await.ok().flatten();
+            let version = blocking(move || api::version_of(agent)).await.ok().flatten();
             version.is_some_and(|it| (it.major, it.minor, it.patch) < (1, 11, 1))
         };
+        let api = Api::new(agent, self.route.clone(), settings.api_token_file.clone());
         let launcher = Launcher {
             settings,
             host: Host { is_v2, sets_limits, has_linear_weights },
             open_files: self.open_files,
         };
         let plugin = os::own_identity().map_err(|error| error.to_string())?;
-        let tasks = Arc::new(
-            Tasks::open(self.name, launcher, self.api.clone(), self.events.clone()).await?,
-        );
+        let tasks = Arc::new(Tasks::open(self.name, launcher, api, self.events.clone()).await?);
         let file = PluginFile { plugin, agent, version: VERSION.to_owned(), forgotten: Vec::new() };
         tokio::spawn(forgotten::patrol(tasks.clone(), file, self.forgotten.clone()));
         Ok(tasks)

@@ -17,6 +17,7 @@ type Glob = WildMatchPattern<'*', '\0'>;
 pub(super) struct PluginSettings {
     pub enabled: Option<bool>,
     pub data_dir: Option<PathBuf>,
+    pub api_token_file: Option<PathBuf>,
     pub no_cgroups: Option<bool>,
     pub denied_envvars: Option<Vec<String>>,
     pub denied_host_uids: Option<String>,
@@ -40,6 +41,7 @@ impl PluginSettings {
         schema(&[
             ("enabled", "bool"),
             ("data_dir", "string"),
+            ("api_token_file", "string"),
             ("no_cgroups", "bool"),
             ("denied_envvars", "list(string)"),
             ("denied_host_uids", "string"),

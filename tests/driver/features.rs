@@ -8,9 +8,9 @@ use std::process::Stdio;
 use portable_pty::{CommandBuilder, PtySize, native_pty_system};
 use serde_json::{Value, json};
 
-use super::harness::{Node, events_of, processes};
+use super::harness::{Node, events_of, link_plugin, plugin_block, processes};
 use crate::agent::harness::{batch, service, wait_gone, with};
-use crate::support::{Finished, Lab, Nomad, eventually, wait_until, with_nomad};
+use crate::support::{Finished, Nomad, NomadOptions, eventually, wait_until, with_nomad};
 
 fn exec(node: &Node, allocation: &str, input: &str, script: &str) -> Finished {
     let mut command = node.lab.command(Nomad::program());
@@ -123,15 +123,11 @@ fn a_template_runs_its_script_and_statistics_arrive(node: &Node) {
     node.stop("watch");
 }
 
-fn start(lab: &Lab, settings: &str) -> Node {
-    lab.write("client.d/telemetry.hcl", "telemetry {\n publish_allocation_metrics = true\n}\n");
-    Node::start_with(lab, "opsctl", settings)
-}
-
 #[test]
 fn exec_logs_templates_and_statistics_work() {
     with_nomad(|lab| {
-        let node = start(lab, "");
+        lab.write("client.d/telemetry.hcl", "telemetry {\n publish_allocation_metrics = true\n}\n");
+        let node = Node::start(lab);
         exec_is_inside_the_task(&node);
         logs_keep_to_the_jobs_limits_and_can_be_followed(&node);
         a_template_runs_its_script_and_statistics_arrive(&node);
@@ -139,13 +135,27 @@ fn exec_logs_templates_and_statistics_work() {
 }
 
 #[test]
-fn the_plugin_denies_what_its_settings_say_and_admits_no_other_user() {
+fn the_plugin_keeps_to_its_settings_under_acls_and_admits_no_other_user() {
     with_nomad(|lab| {
-        let node =
-            start(lab, "denied_envvars = [\"SECRET_*\"]\ndenied_host_uids = \"60000-65535\"");
+        link_plugin(lab, "opsctl");
+        let token = lab.dir().join("token");
+        let denials = "denied_envvars = [\"SECRET_*\"]\ndenied_host_uids = \"60000-65535\"";
+        let block = plugin_block(lab, "opsctl", &format!("{denials}\napi_token_file = {token:?}"));
+        let node = Node::with_options(
+            lab,
+            "opsctl",
+            &block,
+            NomadOptions { acls: true, ..Default::default() },
+        );
+        node.wait_until_healthy();
         let variables = json!({ "SECRET_KEY": "a", "OPEN_KEY": "b" });
         node.run(&with(batch("env", "env | grep _KEY="), "Tasks/0/Env", variables));
         assert_eq!(node.stdout(node.finished("env")["ID"].as_str().unwrap()), "OPEN_KEY=b\n");
+        wait_until("the event", || node.events("env").contains("cannot read the job's limits"));
+        fs::write(token, format!("{}\r\n", node.lab.variable("NOMAD_TOKEN").unwrap())).unwrap();
+        let small = json!({ "MaxFiles": 1, "MaxFileSizeMB": 1 });
+        node.run(&with(batch("long", "seq 200000"), "Tasks/0/LogConfig", small));
+        assert_eq!(node.stdout(node.finished("long")["ID"].as_str().unwrap()), "");
         if lab.is_root() {
             node.run(&with(batch("user", "true"), "Tasks/0/User", "nobody"));
             let events = events_of(&node.wait_for("user", &["failed"]));

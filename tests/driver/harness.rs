@@ -33,13 +33,21 @@ impl Node {
 
     /// Its plugin folder is `plugins`, and `more` is added to its configuration.
     pub fn without_plugin(lab: &Lab, driver: &'static str, more: &str) -> Self {
+        Self::with_options(lab, driver, more, NomadOptions::default())
+    }
+
+    pub fn with_options(
+        lab: &Lab,
+        driver: &'static str,
+        more: &str,
+        options: NomadOptions,
+    ) -> Self {
         let folder = lab.dir().join("plugins");
         let client = format!(
             "plugin_dir = {folder:?}\nclient {{\n options = {{ \"driver.allowlist\" = \
              \"raw_exec,opsctl\" }}\n}}\n{more}"
         );
-        let options =
-            NomadOptions { client: client.leak(), hides_address: true, ..Default::default() };
+        let options = NomadOptions { client: client.leak(), hides_address: true, ..options };
         let nomad = Nomad::start_with(lab, options);
         Self { lab: nomad.client.lab.clone(), nomad, driver }
     }

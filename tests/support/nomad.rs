@@ -65,7 +65,7 @@ pub struct NomadOptions {
     pub tls: bool,
     /// More configuration for the client.
     pub client: &'static str,
-    /// The agents lack `NOMAD_ADDR`, which they and their tasks otherwise inherit.
+    /// The agents lack `NOMAD_ADDR` and `NOMAD_TOKEN`, which they and their tasks otherwise inherit.
     pub hides_address: bool,
 }
 
@@ -209,7 +209,7 @@ impl NomadAgent {
     fn spawn(&self, program: &Path) {
         let mut command = self.lab.command(program);
         if self.hides_address {
-            command.env_remove("NOMAD_ADDR");
+            command.env_remove("NOMAD_ADDR").env_remove("NOMAD_TOKEN");
         }
         command.args(["agent", "-config", &format!("{}.d", self.name), "-data-dir"]);
         self.process

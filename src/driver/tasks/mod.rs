@@ -38,7 +38,7 @@ const START_WITHIN: Duration = Duration::from_secs(20);
 
 pub(super) struct Tasks {
     pub store: Store,
-    pub api: Arc<Api>,
+    pub api: Api,
     pub events: Events,
     pub launcher: Arc<Launcher>,
     boot: BootId,
@@ -138,16 +138,14 @@ impl Tasks {
         });
         let spec = spec.await?.map_err(failure)?;
         self.end_leftovers(&key.task, &spec).await?;
-        let has_logs = spec.logs.is_some();
-        let run = self.insert((key, origin, spec), None).await?;
-        if let Some(why) = news.filter(|_| has_logs) {
+        if let Some(why) = news.filter(|_| spec.logs.is_some()) {
             let LogPolicy { max_files, max_file_size_mb, .. } = LogPolicy::default();
-            run.note(format!(
+            self.events.send(&key.task, format!(
                 "opsctl keeps {max_files} logs of {max_file_size_mb} MB, because it cannot read \
                  the job's limits: {why}"
             ));
         }
-        Ok(run)
+        self.insert((key, origin, spec), None).await
     }
 
     /// Whatever is in the task's own cgroup now is of an earlier run that nobody supervises, such as

@@ -50,7 +50,7 @@ impl Tasks {
     pub(in crate::driver) async fn open(
         name: DriverName,
         launcher: Launcher,
-        api: Arc<Api>,
+        api: Api,
         events: Events,
     ) -> Result<Self, String> {
         let root = launcher.settings.data_dir.clone().filter(|it| !it.as_os_str().is_empty());
