@@ -58,7 +58,6 @@ impl Attempt {
         report: &mut Report,
         context: &Context,
     ) -> Result<(), Failure> {
-        let console = context.console;
         if !self.dry_run {
             context.may_act()?;
         }
@@ -71,6 +70,18 @@ impl Attempt {
         action.read_cluster(&mut surveyor, report).await;
         drop(spinner);
         self.plan = action.plan_remaining(report, &context.audit)?;
+        self.confirm_and_apply(yes, &mut surveyor, report, context).await
+    }
+
+    /// Shows the plan, asks, acts and reports.
+    pub(super) async fn confirm_and_apply(
+        &mut self,
+        yes: bool,
+        surveyor: &mut Surveyor,
+        report: &Report,
+        context: &Context,
+    ) -> Result<(), Failure> {
+        let console = context.console;
         let Some(plan) = &self.plan else {
             console.narrate("nothing to do: that has been dealt with already");
             return Ok(());
@@ -83,7 +94,7 @@ impl Attempt {
             preview(plan, report, context);
         }
         context.confirm(&format!("{} on {}?", plan.title, plan.agent.place()), yes)?;
-        let result = self.apply(&mut surveyor, context).await;
+        let result = self.apply(surveyor, context).await;
         if let Some(outcome) = &self.outcome {
             outcome.notes.iter().for_each(|note| console.narrate(note));
             if !outcome.survivors.is_empty() {

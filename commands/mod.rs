@@ -12,6 +12,7 @@ mod demo;
 mod doctor;
 mod document;
 mod drain;
+mod driver;
 mod executor;
 mod explain;
 mod failure;
@@ -83,6 +84,9 @@ enum Command {
     Release(release::Args),
     Drain(drain::Args),
     Guard(guard::Args),
+    /// Run Nomad's tasks on opsctl's executor, so that none can be orphaned
+    #[command(subcommand)]
+    Driver(driver::Command),
     /// Look at allocations, read their logs, and act on one
     #[command(subcommand)]
     Alloc(alloc::Command),
@@ -126,6 +130,7 @@ fn run(command: Command, context: &Context) -> CommandResult {
         Command::Release(args) => block_on(release::run(args, context)),
         Command::Drain(args) => block_on(drain::run(args, context)),
         Command::Guard(args) => guard::run(args, context),
+        Command::Driver(command) => block_on(driver::run(command, context)),
         Command::StandIn(args) => stand_in::run(args),
         Command::Tap(args) => stand_in::run_tap(args),
         Command::Alloc(command) => alloc::run(command, context),

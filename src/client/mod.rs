@@ -6,6 +6,7 @@
 mod address;
 mod allocation;
 mod cluster;
+mod driver_setup;
 mod engine;
 mod error;
 mod job;

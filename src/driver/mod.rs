@@ -6,6 +6,7 @@
 
 mod api;
 mod built_in;
+mod census;
 mod cgroups;
 mod events;
 mod exec;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 use axum::serve::Listener;
 
 pub use self::api::Route;
+pub(crate) use self::census::Census;
 use self::service::Plugin;
 use crate::model::DriverName;
 use crate::os::{self, Endpoint, Shutdown};

@@ -5,6 +5,7 @@ pub(crate) mod constraint;
 mod container;
 mod digest;
 mod driver;
+mod driver_setup;
 pub mod duration;
 pub(crate) mod encoding;
 pub(crate) mod environment;
@@ -45,6 +46,7 @@ pub use container::{
 pub use digest::digest;
 pub(crate) use digest::digest_bits;
 pub use driver::DriverName;
+pub(crate) use driver_setup::{DriverHealth, PluginSetup};
 pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};

@@ -52,6 +52,7 @@ pub(crate) use self::system::supervise::{
 pub use self::system::supervise::{
     ContainmentSource, Endpoint, Service, Shutdown, inherited_variables, run_time,
 };
+pub(crate) use self::system::supervise::{first_line_of, is_runnable, path_for, write_program};
 pub use self::system::table::{describe, process, process_table};
 pub use self::system::terminal::{Interruptions, suspend, terminal_takes_utf8};
 pub(crate) use self::system::{

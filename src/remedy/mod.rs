@@ -7,6 +7,7 @@ mod allocation;
 mod at_risk;
 mod audit;
 mod drain;
+mod driver;
 mod execution;
 mod fleet;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use self::adopt::Adopt;
 pub use self::allocation::AllocationTarget;
 pub use self::audit::AuditLog;
 pub use self::drain::DrainRequest;
+pub use self::driver::{DriverPaths, DriverSite, DriverStatus};
 use self::execution::{Abort, Execution, OnProgress, PollError};
 pub use self::execution::{Measure, Progress};
 pub use self::fleet::FleetDoctor;
@@ -51,6 +53,8 @@ pub enum Action {
     RunJob(JobRun),
     StopJob(JobStop),
     FleetDoctor(FleetDoctor),
+    InstallDriver(Box<DriverSite>),
+    UninstallDriver(Box<DriverSite>),
 }
 
 impl Action {
@@ -83,6 +87,8 @@ impl Action {
             Self::RunJob(run) => Ok(run.plan(report)),
             Self::FleetDoctor(doctor) => Ok(doctor.plan(report)),
             Self::StopJob(stop) => Ok(stop.plan(report)),
+            Self::InstallDriver(site) => site.plan_install(report),
+            Self::UninstallDriver(site) => site.plan_uninstall(report),
         }
     }
 
@@ -176,6 +182,8 @@ impl Plan {
             Work::RunJob(run) => run.apply(execution).await,
             Work::FleetDoctor(doctor) => doctor.apply(execution).await,
             Work::StopJob(stop) => stop.apply(execution).await,
+            Work::InstallDriver { site, agent, user } => site.install(*agent, *user, execution),
+            Work::UninstallDriver(site) => site.uninstall(execution).await,
         }
     }
 }

@@ -8,13 +8,14 @@ use super::adopt::{Adoption, Release};
 use super::at_risk::AtRisk;
 use super::drain::DrainWork;
 use super::reap::Victim;
-use super::{AllocationTarget, FleetDoctor, JobRun, JobStop, RunResult};
+use super::{AllocationTarget, DriverSite, FleetDoctor, JobRun, JobStop, RunResult};
 use crate::attribute::Analysis;
 use crate::client::ClientError;
 use crate::diagnose::{AgentSummary, Report};
 use crate::fleet::Fleet;
 use crate::model::{
     Finding, FindingId, Identity, Locality, Node, Pid, Problem, Process, RunId, Signal, Unchecked,
+    UserId,
 };
 
 /// Public format: `plan` in JSON documents and in the audit log.
@@ -62,6 +63,13 @@ pub(super) enum Work {
     RunJob(JobRun),
     FleetDoctor(FleetDoctor),
     StopJob(JobStop),
+    /// The copy is tried as `user`, with the temporary folder of `agent`.
+    InstallDriver {
+        site: Box<DriverSite>,
+        agent: Option<Identity>,
+        user: UserId,
+    },
+    UninstallDriver(Box<DriverSite>),
 }
 
 impl Plan {

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod allocation;
 pub mod cluster;
+pub(crate) mod driver_setup;
 pub(crate) mod engine;
 pub(crate) mod features;
 pub mod job;

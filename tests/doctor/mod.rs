@@ -5,5 +5,5 @@ mod endless;
 mod escapes;
 mod pid_files;
 mod scarcity;
-mod snapshots;
+pub mod snapshots;
 mod unreachable;

@@ -90,7 +90,7 @@ fn what_people_and_monitors_read_stays_as_it_is() {
     });
 }
 
-fn assert_fits(schema: &str, document: &Value) {
+pub fn assert_fits(schema: &str, document: &Value) {
     let (mut schemas, mut compiler) = (boon::Schemas::new(), boon::Compiler::new());
     compiler
         .add_resource("urn:opsctl", include_str!("../../docs/schema.json").parse().unwrap())

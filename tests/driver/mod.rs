@@ -4,5 +4,6 @@ mod chaos;
 mod faults;
 mod features;
 pub mod harness;
+mod install;
 mod parity;
 mod switch;

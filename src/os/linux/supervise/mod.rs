@@ -11,6 +11,7 @@ mod exit;
 mod files;
 mod folder;
 mod inheritance;
+mod install;
 mod launcher;
 mod machine;
 mod output;
@@ -37,6 +38,7 @@ pub(crate) use files::{
     open_shared, reserve, reserved, sync_folder, undeletable, write_beneath,
 };
 pub(crate) use folder::{Folder, remove_tree};
+pub(crate) use install::{first_line_of, is_runnable, path_for, write_program};
 pub(super) use launcher::run_if_launcher;
 pub(crate) use launcher::{settle, spawn_executor};
 pub use machine::run_time;

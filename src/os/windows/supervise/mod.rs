@@ -6,6 +6,7 @@ mod environment;
 mod exit;
 mod files;
 mod folder;
+mod install;
 mod launch;
 mod machine;
 mod output;
@@ -25,6 +26,7 @@ pub(crate) use files::{
     open_shared, reserve, reserved, sync_folder, undeletable, write_beneath,
 };
 pub(crate) use folder::{Folder, remove_tree};
+pub(crate) use install::{first_line_of, is_runnable, path_for, write_program};
 pub(crate) use launch::{Account, become_executor, settle, spawn_executor};
 pub use machine::run_time;
 pub(crate) use machine::{open_files, raise_open_files, total_memory, uptime};
