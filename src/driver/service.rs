@@ -108,7 +108,9 @@ impl Plugin {
     }
 
     fn info(&self) -> proto::PluginInfo {
-        let (name, version) = (self.name.to_string(), VERSION.to_owned());
+        // Nomad takes the driver with the highest version, and 0.1.0-rc1 would lose to its own.
+        let version = VERSION.split('-').next().unwrap_or_default().to_owned();
+        let name = self.name.to_string();
         proto::PluginInfo { kind: 2, api_versions: vec!["v0.1.0".to_owned()], version, name }
     }
 

@@ -191,7 +191,7 @@ impl DriverSite {
 fn is_built_in_setting(key: &str, nomad: Option<(u32, u32)>) -> Option<bool> {
     match key {
         "enabled" => Some(true),
-        "data_dir" => Some(false),
+        "data_dir" | "api_token_file" => Some(false),
         "no_cgroups" => Some(nomad? < (1, 7)),
         "denied_envvars" | "denied_host_uids" | "denied_host_gids" => match nomad? {
             series if series < (1, 9) => Some(false),
