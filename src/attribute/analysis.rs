@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Attribution, Run, Supervision, TaskRef, attribute, workload};
+use super::{Attribution, Run, Supervision, TaskRef, attribute, reading, workload};
 use crate::model::{
     AllocId, Allocation, ClientStatus, Links, Observation, Pid, Process, ProcessTree, RunStanding,
     Slot, TaskState, TaskStatus, Unlisted,
@@ -68,6 +68,20 @@ impl Analysis {
         let ambiguous = self.attribution.ambiguous.iter().flat_map(|it| &it.members);
         let of_run = self.attribution.run_of(pid).into_iter().flat_map(|run| &run.members);
         of_run.chain(ambiguous).find(|member| member.pid == pid)?.cgroup.as_deref()
+    }
+
+    /// Whether the run's output goes to its executor. Otherwise it goes to a logmon, or nowhere.
+    pub(crate) fn logs_through_executor(&self, run: &Run) -> bool {
+        let writes_to_driver = |it| reading::driver_folder_of(it).is_some();
+        self.observation.kind().is_some_and(|it| it.has_our_executors())
+            || (run.driver.is_some() && self.processes(run).any(writes_to_driver))
+    }
+
+    /// Whether our driver will give this run a new executor, as soon as its plugin can.
+    pub(crate) fn awaits_adoption(&self, run: &Run) -> bool {
+        run.driver.is_some()
+            && run.supervision == Supervision::Orphaned
+            && (self.observation.agent.is_none() || self.attribution.plugin_of(run).is_some())
     }
 
     /// The tasks whose detached processes could go unseen, each list with its reason.

@@ -34,7 +34,7 @@ pub use self::analysis::{Analysis, Wanted};
 pub(crate) use self::container::is_engines_helper;
 pub use self::container::{Containerised, ForeignContainer, PauseContainer};
 use self::evidence::Owner;
-pub use self::run::{Ambiguous, Link, Logmon, Member, Run, Supervision, TaskRef};
+pub use self::run::{Ambiguous, Link, Logmon, Member, Plugin, Run, Supervision, TaskRef};
 use self::scope::Scope;
 pub use self::workload::{is_agent, is_helper, is_launcher};
 use crate::model::{Observation, Pid, Process, ProcessTree, RunId};
@@ -45,6 +45,7 @@ pub struct Attribution {
     /// Oldest first.
     pub runs: Vec<Run>,
     pub logmons: Vec<Logmon>,
+    pub plugins: Vec<Plugin>,
     pub ambiguous: Vec<Ambiguous>,
     pub pause_containers: Vec<PauseContainer>,
     pub foreign_containers: Vec<ForeignContainer>,
@@ -64,6 +65,8 @@ pub(crate) fn attribute(observation: &Observation, tree: &ProcessTree) -> Attrib
     let mut ours = Vec::new();
     let in_doubt = scope.executors.values().filter(|it| it.owner == Owner::Unknown);
     attribution.disputed_tasks = in_doubt.map(|it| it.claim.task.clone()).collect();
+    attribution.disputed_tasks.extend(workload::driver::unreadable_tasks(observation));
+    attribution.plugins = scope.plugins.clone();
     let containers = container::attribute(&scope);
     for family in family::families(&scope, containers.runs.iter().flat_map(Run::pids)) {
         // If a task's executor is in doubt, so is a daemon that this executor may be supervising.
@@ -135,6 +138,15 @@ impl Attribution {
         self.logmons.iter().filter(|it| it.task.is_some() && it.task == run.task)
     }
 
+    /// The plugin that serves a run of our driver.
+    pub fn plugin_of(&self, run: &Run) -> Option<&Plugin> {
+        self.plugins.iter().find(|it| Some(it.name) == run.driver)
+    }
+
+    pub fn plugin(&self, pid: Pid) -> Option<&Plugin> {
+        self.plugins.iter().find(|it| it.pid == pid)
+    }
+
     /// The run that the agent takes for the task's: the newest that is not a stray.
     pub fn current(&self, task: &TaskRef) -> Option<&Run> {
         self.runs_of(task).rfind(|run| !run.is_orphan())
@@ -146,6 +158,7 @@ impl Attribution {
         let pauses = self.pause_containers.iter().filter(|it| it.is_proved);
         let pauses = pauses.flat_map(|it| it.pids.iter().copied().chain(it.container.shim));
         let logmons = self.logmons.iter().map(|it| it.pid);
-        self.by_pid.keys().copied().chain(logmons).chain(ambiguous).chain(pauses)
+        let plugins = self.plugins.iter().map(|it| it.pid);
+        self.by_pid.keys().copied().chain(logmons).chain(plugins).chain(ambiguous).chain(pauses)
     }
 }

@@ -19,6 +19,10 @@ pub(super) enum Origin {
 
 /// For a family that shares no opening of a log with `run`.
 pub(super) fn origin(scope: &Scope, run: &Run, family: &Family) -> Origin {
+    // Our driver ends a whole run before the next, and an adopting executor is younger than its run.
+    if run.driver.is_some() {
+        return Origin::ThisRun;
+    }
     let task = run.task.as_ref().and_then(|it| scope.allocation(&it.alloc)?.task(&it.name));
     let has_run_before = task.is_some_and(|task| {
         task.restarts > 0 || task.events.iter().filter(|it| it.kind == "Started").count() > 1

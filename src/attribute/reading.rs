@@ -5,8 +5,12 @@
 
 use super::container;
 use super::evidence::{is_uuid, undeleted};
-use super::workload::{self, is_agent, is_helper};
-use crate::model::{CgroupPath, EngineKind, Host, Observation, Pid, Process, ProcessTree, UserId};
+use super::workload::driver::{self, Driver};
+use super::workload::{self, Workload, is_agent, is_helper};
+use crate::model::{
+    AllocId, CgroupPath, DriverName, EngineKind, Host, Observation, Pid, Process, ProcessTree,
+    RunId, UserId,
+};
 
 /// Which processes can be passed over, unless they descend from a member of a run.
 pub(crate) enum Shortcut {
@@ -110,6 +114,22 @@ pub(crate) fn is_in_every_network(interface: &str) -> bool {
 /// The allocation folder that goes with an open file, if some agent keeps such a file for a task.
 pub(crate) fn allocation_folder_of(path: &str) -> Option<String> {
     workload::ALL.iter().find_map(|it| it.task_file(undeleted(path))).map(|file| file.alloc_dir)
+}
+
+/// An allocation, one of its tasks, and a run of that.
+type RunName = (AllocId, String, RunId);
+
+/// The driver's name and data folder that a process points to, as an executor or by its output. An
+/// executor also names its run.
+pub(crate) fn driver_folder_of(
+    process: &Process,
+) -> Option<((DriverName, String), Option<RunName>)> {
+    let executor = Driver.executor(process);
+    let run = executor.clone().and_then(|it| Some((it.task.alloc, it.task.name, it.run?)));
+    let mut outputs = process.outputs.iter();
+    let file = executor.or_else(|| outputs.find_map(|it| Driver.task_file(undeleted(&it.path))))?;
+    let (name, folder) = driver::data_folder(&file.alloc_dir)?;
+    Some(((name, folder.to_owned()), run))
 }
 
 /// Every agent names a task's cgroup with a UUID. That proves nothing, but it rules out the rest.

@@ -5,8 +5,8 @@ use std::fmt;
 
 use super::Containerised;
 use crate::model::{
-    AllocId, Allocation, ContainerId, Pid, Process, ProcessTree, RunId, RunStanding, TaskStatus,
-    Ticks,
+    AllocId, Allocation, ContainerId, DriverName, Pid, Process, ProcessTree, RunId, RunStanding,
+    TaskStatus, Ticks,
 };
 
 /// One task of one allocation.
@@ -42,6 +42,11 @@ pub struct Run {
     pub began: Ticks,
     /// What the embedded agent is doing about it.
     pub standing: Option<RunStanding>,
+    /// Set if opsctl's task driver has a record of it.
+    pub driver: Option<DriverName>,
+    /// Nomad's executor, which started the run before our driver took it over. It is still the parent
+    /// of the main process.
+    pub built_in_executor: Option<Pid>,
     /// How an unmanaged run is known to be one.
     pub unmanaged_because: Option<&'static str>,
     /// Set if the run is a container. It then has no executor.
@@ -82,9 +87,15 @@ impl Run {
         self.members.iter().map(|member| member.pid)
     }
 
-    /// Its executor, or its container's shim and proxies.
+    /// Its executors, or its container's shim and proxies.
     pub fn helpers(&self) -> impl Iterator<Item = Pid> {
-        self.executor.into_iter().chain(self.container.iter().flat_map(Containerised::helpers))
+        let executors = self.executor.into_iter().chain(self.built_in_executor);
+        executors.chain(self.container.iter().flat_map(Containerised::helpers))
+    }
+
+    /// Whether our driver started it, and so gave its processes a run tag.
+    pub(super) fn has_run_tag(&self) -> bool {
+        self.driver.is_some() && self.built_in_executor.is_none()
     }
 
     /// The helper that its main process reports to: its executor, or its container's shim.
@@ -137,7 +148,7 @@ pub enum Link {
     Log(String),
     /// The agent or a stand-in names it by its identity.
     Named,
-    /// It has inherited the resource limit with which the embedded agent tags the run.
+    /// It has inherited the resource limit with which our executor tags the run.
     RunTag,
     /// It is in the job object that the embedded agent made for the run.
     Job,
@@ -185,6 +196,15 @@ impl Ambiguous {
             .as_ref()
             .map_or("an earlier run".to_owned(), |id| format!("the orphaned run {id}"))
     }
+}
+
+/// The agent's child that serves opsctl's task driver under one name.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plugin {
+    pub name: DriverName,
+    pub pid: Pid,
+    /// The data folder whose plugin file names it.
+    pub folder: Option<String>,
 }
 
 /// One of Nomad's log collectors for a task.

@@ -8,8 +8,8 @@ use std::collections::{BTreeMap, HashMap};
 use super::claims::Claims;
 use super::evidence::{Evidence, Fingerprint, Owner, TaskFile, claimed_task, undeleted};
 use super::records::Records;
-use super::workload::{self, Workload, is_launcher, is_logmon};
-use super::{Link, TaskRef};
+use super::workload::{self, Workload, driver, is_launcher, is_logmon};
+use super::{Link, Plugin, TaskRef};
 use crate::model::path::folder_key;
 use crate::model::{
     AllocId, Allocation, FileId, Observation, Pid, Process, ProcessTree, TaskStatus, Unlisted,
@@ -23,6 +23,7 @@ pub(super) struct Scope<'a> {
     /// `None` unless the agent is proved to run on this host.
     pub agent: Option<&'a Process>,
     pub records: Records<'a>,
+    pub plugins: Vec<Plugin>,
     /// Other agents' too: their tasks must be set aside before anything is called an orphan.
     pub executors: BTreeMap<Pid, Executor>,
     pub logmons: Vec<(&'a Process, Owner, Option<TaskRef>)>,
@@ -47,7 +48,8 @@ impl<'a> Scope<'a> {
             tree,
             workloads: workload::of(observation),
             agent: observation.agent_process().and_then(|agent| tree.get(agent.pid)),
-            records: Records::of(observation),
+            records: Records::default(),
+            plugins: Vec::new(),
             executors: BTreeMap::new(),
             logmons: Vec::new(),
             claims: Claims::default(),
@@ -58,6 +60,8 @@ impl<'a> Scope<'a> {
         if scope.folder_paths.is_empty() {
             scope.learn_folder();
         }
+        scope.records = Records::of(observation, driver::own_runs(&scope).collect());
+        scope.plugins = driver::plugins(&scope);
         for process in scope.trusted() {
             scope.executors.extend(scope.executor(process).map(|it| (process.pid(), it)));
             scope.logmons.extend(scope.logmon(process));
@@ -72,7 +76,8 @@ impl<'a> Scope<'a> {
             let claim = self.workloads.iter().find_map(|it| it.executor(child));
             let open = self.open_task_file(child);
             self.folder = self.folder.or(open.as_ref().and_then(|(_, folder)| *folder));
-            for file in claim.into_iter().chain(open.map(|(file, _)| file)) {
+            let files = claim.into_iter().chain(open.map(|(file, _)| file));
+            for file in files.filter(|it| driver::data_folder(&it.alloc_dir).is_none()) {
                 let path = folder_key(&file.alloc_dir);
                 if !self.folder_paths.contains(&path) {
                     self.folder_paths.push(path);
@@ -84,14 +89,14 @@ impl<'a> Scope<'a> {
     fn executor(&self, process: &Process) -> Option<Executor> {
         let (workload, claim) =
             self.workloads.iter().find_map(|&it| Some((it, it.executor(process)?)))?;
-        let by_claim = self.owner_of_folder(process, &claim.alloc_dir, None);
+        let by_claim = self.owner_of_file(process, &claim, None);
         let owner = if !self.runs_as_agent(process) {
             Owner::Other
         } else if workload.is_recorded_executor(self, process) {
             Owner::Ours
         } else if let Some((file, folder)) = self.open_task_file(process) {
             // If the folder has been moved aside, the command line still has the agent's path.
-            self.owner_of_folder(process, &file.alloc_dir, folder).max(by_claim.min(Owner::Unknown))
+            self.owner_of_file(process, &file, folder).max(by_claim.min(Owner::Unknown))
         } else if self.is_started_by_agent(process) || !self.shows_open_files() {
             // It has not opened its log yet, or there is no way to see that.
             by_claim
@@ -141,8 +146,14 @@ impl<'a> Scope<'a> {
 
     fn is_started_by_agent(&self, helper: &Process) -> bool {
         let mut ancestors = self.tree.ancestors(helper.pid());
-        let starter = ancestors.find(|it| !is_launcher(it)).map(Process::pid);
+        let is_plugin = |it: &Process| self.plugins.iter().any(|plugin| plugin.pid == it.pid());
+        let starter = ancestors.find(|it| !is_launcher(it) && !is_plugin(it)).map(Process::pid);
         self.agent.is_some_and(|agent| Some(agent.pid()) == starter)
+    }
+
+    fn owner_of_file(&self, process: &Process, file: &TaskFile, folder: Option<FileId>) -> Owner {
+        driver::owner(self, process, file)
+            .unwrap_or_else(|| self.owner_of_folder(process, &file.alloc_dir, folder))
     }
 
     /// Whose allocation folder a process means by `path`. `folder` is its identity, if known.
@@ -189,7 +200,7 @@ impl<'a> Scope<'a> {
             let claimed = claimed_task(process).and_then(|(_, alloc_dir)| alloc_dir);
             let by_claim =
                 claimed.map_or(Owner::Other, |it| self.owner_of_folder(process, &it, None));
-            let by_file = self.owner_of_folder(process, &file.alloc_dir, output.folder);
+            let by_file = self.owner_of_file(process, &file, output.folder);
             Some(Evidence {
                 owner: by_file.max(by_claim.min(Owner::Unknown)),
                 task: Some(file.task),

@@ -9,6 +9,7 @@ use super::evidence::{Fingerprint, Owner, claimed_task};
 use super::family::Family;
 use super::origin::{Origin, origin};
 use super::scope::Scope;
+use super::workload::{driver, is_connected};
 use super::{Ambiguous, Link, Run, Supervision, TaskRef};
 use crate::model::{Identity, Process, RunId, TaskStatus, Unlisted, digest};
 
@@ -21,7 +22,12 @@ pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Am
         by_task: HashMap::new(),
         ambiguous: Vec::new(),
     };
-    for family in families {
+    // A run that our driver has taken over has two executors, and ours begins it.
+    let (taken_over, others): (Vec<_>, Vec<_>) =
+        families.iter().partition(|it| sorter.taken_over(it).is_some());
+    let (supervised, detached): (Vec<_>, Vec<_>) =
+        others.into_iter().partition(|it| it.executor.is_some());
+    for family in [supervised, taken_over, detached].concat() {
         match family.executor {
             Some(executor) => sorter.begin_under(executor, family),
             None => sorter.place(family),
@@ -29,6 +35,10 @@ pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Am
     }
     let Sorter { mut runs, ambiguous, .. } = sorter;
     for run in &mut runs {
+        // The paths of the driver's own files do not say where the allocation folder is.
+        run.alloc_dir.take_if(|it| driver::data_folder(it).is_some());
+        let recorded = || scope.records.of_driver(&run.id)?.1.alloc_dir.clone();
+        run.alloc_dir = run.alloc_dir.clone().or_else(recorded);
         run.members.sort_by_key(|it| (scope.tree.get(it.pid).map(Process::started), it.pid));
     }
     (runs, ambiguous)
@@ -45,6 +55,16 @@ struct Sorter<'s> {
 impl Sorter<'_> {
     fn begin_under(&mut self, process: &Process, family: &Family) {
         let Some(executor) = self.scope.executors.get(&process.pid()) else { return };
+        let adopted = self.taken_over(family).map(Fingerprint::Run);
+        if let Some(&at) = adopted.and_then(|it| self.fingerprints.get(&it)) {
+            let run = &mut self.runs[at];
+            run.built_in_executor = Some(process.pid());
+            // After a switch back, the built-in driver holds the task again.
+            if run.supervision == Supervision::Unmanaged && is_connected(process) == Some(true) {
+                (run.supervision, run.unmanaged_because) = (Supervision::Supervised, None);
+            }
+            return self.join(at, family);
+        }
         let mut members = family.processes();
         // `alloc exec` and script checks are its children too, but stay in its process group.
         // Windows shows no groups, and there the oldest child has to do.
@@ -75,6 +95,14 @@ impl Sorter<'_> {
         });
         self.fingerprints.extend(own.map(|fingerprint| (fingerprint, at)));
         self.join(at, family);
+    }
+
+    /// The run of our driver whose main process is in this family, if its executor is Nomad's.
+    fn taken_over(&self, family: &Family) -> Option<RunId> {
+        let executor = self.scope.executors.get(&family.executor?.pid())?;
+        let mut members = family.processes().filter(|_| executor.claim.run.is_none());
+        let record = members.find_map(|it| self.scope.records.by_main(it))?;
+        Some(record.id.clone())
     }
 
     fn place(&mut self, family: &Family) {
@@ -192,8 +220,12 @@ impl Sorter<'_> {
     }
 
     fn run(&self, id: RunId, supervision: Supervision, family: &Family) -> Run {
+        let driver = self.scope.records.of_driver(&id).map(|(folder, _)| folder.name);
+        let record = self.scope.records.by_id(&id).filter(|_| driver.is_none());
         Run {
-            standing: self.scope.records.by_id(&id).map(|record| record.standing),
+            standing: record.map(|record| record.standing),
+            driver,
+            built_in_executor: None,
             id,
             task: None,
             alloc_dir: None,

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::draft::pids;
-use super::{down, engine_down};
+use super::{down, engine_down, plugin};
 use crate::attribute::{Analysis, Supervision};
 use crate::model::text::{count, list, span};
 use crate::model::{Platform, Unchecked, Unlisted};
@@ -23,7 +23,8 @@ pub(super) fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
 /// The processes that could not be read or placed. One that starts or exits while it is read shows
 /// only part of its facts, so these must be confirmed like any suspicion.
 pub(super) fn doubts(analysis: &Analysis) -> Vec<Unchecked> {
-    unreadable(analysis).into_iter().chain(unattributed(analysis)).collect()
+    let processes = unreadable(analysis).into_iter().chain(unattributed(analysis));
+    processes.chain(plugin::silent(analysis)).collect()
 }
 
 fn out_of_touch(analysis: &Analysis) -> Option<Unchecked> {
@@ -69,8 +70,13 @@ fn unattributed(analysis: &Analysis) -> Vec<Unchecked> {
         let reason = format!("it looks like an orphan of {alloc}/{task}, but {lack}");
         Unchecked::gap(analysis.describe(*pid), reason)
     });
+    let lacks_records = analysis.observation.drivers.iter().any(|it| it.runs.is_none());
     let disputed =
         Some(&analysis.attribution.disputed).filter(|it| !it.is_empty()).map(|disputed| {
+            if lacks_records {
+                let reason = "without the driver's records nothing proves whose they are, so opsctl will not end them";
+                return Unchecked::gap(pids(disputed.iter().copied()), reason);
+            }
             let reason =
                 "they look like a task's processes, but nothing proves that this agent started them, so opsctl will not end them. This happens when the data folder is moved, another agent is down, or a person renames or starts a task's container. Check them with `opsctl explain`, and end them by hand";
             Unchecked::gap(pids(disputed.iter().copied()), reason)

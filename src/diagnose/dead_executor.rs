@@ -1,8 +1,8 @@
 //! A run whose executor is gone or frozen. A container's shim counts as its executor.
 
-use super::frozen;
+use super::{frozen, plugin};
 use crate::attribute::{Analysis, Run, Supervision};
-use crate::model::{Code, Finding, Process, ProcessState, RunStanding, Severity};
+use crate::model::{AgentKind, Code, Finding, Process, ProcessState, RunStanding, Severity};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let finding = |run: &Run| match run.supervision {
@@ -27,8 +27,32 @@ fn gone<'a>(analysis: &'a Analysis, run: &'a Run) -> Finding {
     let finding = finding.caused_by("its executor died");
     match run.standing {
         Some(RunStanding::Held) => finding.then(&["adopt", id.as_str()]),
-        _ => finding,
+        _ if analysis.awaits_adoption(run) => not_yet_adopted(analysis, run, finding),
+        _ => finding.seen(lasting_cure(analysis, run)),
     }
+}
+
+/// Reaping would end a task that is about to be supervised again.
+fn not_yet_adopted(analysis: &Analysis, run: &Run, finding: Finding) -> Finding {
+    let advice = match plugin::frozen_for(analysis, run) {
+        Some(plugin) => format!("let the frozen plugin, pid {}, go on", plugin.pid()),
+        None if analysis.observation.agent.is_none() => "start the agent again".to_owned(),
+        None => "mend what the task's events say keeps an executor from starting".to_owned(),
+    };
+    finding
+        .seen([format!("{advice}: the driver then adopts the task, which keeps its processes")])
+        .then_explain(run.main.unwrap_or_default())
+}
+
+fn lasting_cure(analysis: &Analysis, run: &Run) -> Option<String> {
+    let (observation, task) = (&analysis.observation, analysis.status(run.task.as_ref()?)?);
+    let applies = observation.kind() == Some(AgentKind::Nomad)
+        && observation.host.platform.is_linux()
+        && task.driver == "raw_exec"
+        && !observation.has_our_driver(task);
+    let cure = "to prevent this, run the task on opsctl's driver, which replaces a dead executor: \
+                see `opsctl driver install --help`";
+    applies.then(|| cure.to_owned())
 }
 
 fn frozen<'a>(analysis: &'a Analysis, run: &'a Run, executor: &Process) -> Finding {
@@ -47,4 +71,23 @@ fn frozen<'a>(analysis: &'a Analysis, run: &'a Run, executor: &Process) -> Findi
         && analysis.allocation_of(run).is_some_and(|it| !it.is_wanted());
     let severity = if is_in_stop { Severity::Warning } else { Severity::Critical };
     Finding { severity, ..frozen::with_cause(finding, executor) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::Stage;
+
+    #[test]
+    fn the_driver_is_advised_only_for_a_task_that_it_could_run() {
+        for (driver, is_advised) in [("raw_exec", true), ("qemu", false)] {
+            let mut stage = Stage::new();
+            stage.run(100);
+            stage.log(101, 1);
+            stage.kill(100);
+            stage.allocation().tasks[0].driver = driver.into();
+            let evidence = check(&Analysis::new(stage.0))[0].evidence.concat();
+            assert_eq!(evidence.contains("opsctl driver install"), is_advised, "{evidence}");
+        }
+    }
 }

@@ -78,18 +78,35 @@ pub fn explain<'a>(report: &'a Report, process: &'a Process) -> Explanation<'a> 
                 run.id,
                 analysis.name(run)
             );
-            (
-                Role::Executor,
-                summary,
-                vec!["it leads the run's session, as the agent's user".to_owned()],
-            )
+            let why = match run.driver {
+                Some(name) => format!(
+                    "it has files of this run of the {name} driver open, as the agent's user"
+                ),
+                None => "it leads the run's session, as the agent's user".to_owned(),
+            };
+            (Role::Executor, summary, vec![why])
+        }
+        Some(run) if run.built_in_executor == Some(pid) => {
+            let summary = format!(
+                "is Nomad's executor of the {} run {} of {}",
+                run.supervision,
+                run.id,
+                analysis.name(run)
+            );
+            let why = "it started the task before opsctl's driver took it over, and still reports its exit";
+            (Role::Executor, summary, vec![why.to_owned()])
         }
         Some(run) if run.helpers().any(|it| it == pid) => container_helper(analysis, run, pid),
         Some(run) => member(analysis, run, pid),
         None => outsider(analysis, report, process),
     };
     let is_healthy_helper = matches!(role, Role::Executor | Role::Logmon) && findings.is_empty();
-    if is_healthy_helper && process.cgroups.iter().any(|path| path.contains(".service")) {
+    // Ending an executor of our driver makes no orphan.
+    let is_replaced = run.is_some_and(|run| run.driver.is_some());
+    if is_healthy_helper
+        && !is_replaced
+        && process.cgroups.iter().any(|path| path.contains(".service"))
+    {
         reasons.push(LEFT_OVER.to_owned());
     }
     Explanation { process, role, run, summary, reasons, findings }
@@ -149,6 +166,16 @@ fn outsider(
     let pid = process.pid();
     let attribution = &analysis.attribution;
     let is_agent = |pid| matches!(analysis.observation.locality, Locality::Local { process, .. } if process.pid == pid);
+    if let Some(plugin) = attribution.plugin(pid) {
+        let why = "it is the agent's child and holds no task; if it ends, the agent starts another";
+        let summary = format!("is the agent's plugin for the {} driver", plugin.name);
+        return (Role::Agent, summary, vec![why.to_owned()]);
+    }
+    if let Some(plugin) = attribution.plugin(process.parent).filter(|_| is_launcher(process)) {
+        let why = "it is the plugin's child, holds no task, and is replaced if it ends";
+        let summary = format!("starts the executors of the {} driver", plugin.name);
+        return (Role::Agent, summary, vec![why.to_owned()]);
+    }
     if is_launcher(process) && is_agent(process.parent) {
         let why = "it is the agent's child, holds no task, and is replaced if it ends";
         return (Role::Agent, "starts the agent's executors".to_owned(), vec![why.to_owned()]);

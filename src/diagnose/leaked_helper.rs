@@ -64,7 +64,9 @@ fn why_idle(analysis: &Analysis, logmon: &Logmon) -> Option<&'static str> {
     };
     let has_successor = cut_off.is_some() && analysis.attribution.logmons.iter().any(is_successor);
     // Without a reader, a process that writes to the log dies of SIGPIPE.
-    let has_writers = analysis.attribution.runs_of(task).any(|run| !run.members.is_empty());
+    let mut runs = analysis.attribution.runs_of(task);
+    let has_writers =
+        runs.any(|run| !run.members.is_empty() && !analysis.logs_through_executor(run));
     // A finished prestart task keeps its logmon, which a restarted agent does not connect to.
     let is_resting =
         analysis.allocation(&task.alloc).is_some_and(|it| !it.client_status.is_finished())

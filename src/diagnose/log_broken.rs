@@ -1,8 +1,8 @@
 //! A supervised run whose output does not reach its log.
 //!
 //! The task writes to a pipe or a spool. A collector reads that and writes the log files: on Nomad
-//! the task's logmon, and on the embedded agent the run's executor. Each link is checked. A
-//! container has one more: its shim, or a docker_logger, writes its output to the pipe.
+//! the task's logmon, and under the embedded agent or our driver the run's executor. Each link is
+//! checked. A container has one more: its shim, or a docker_logger, writes its output to the pipe.
 
 use std::collections::BTreeSet;
 
@@ -86,7 +86,7 @@ fn writer_files<'a>(
 
 /// `None`: their open files are not known.
 fn collectors<'a>(analysis: &'a Analysis, run: &Run, task: &TaskRef) -> Option<Vec<&'a Process>> {
-    if analysis.observation.kind()?.has_our_executors() {
+    if analysis.logs_through_executor(run) {
         let executor = analysis.process(run.executor?)?;
         return executor
             .holdings

@@ -9,6 +9,7 @@
 //! | A task that is said to run | it has a process that can run, and a working log | `missing_process`, `frozen`, `log_broken` |
 //! | A run | it is supervised, and its allocation is wanted or stopping | `orphan`, `dead_executor`, `unmanaged`, `unwanted` |
 //! | A helper | it serves a run | `leaked_helper` |
+//! | The plugin of our driver | it can run | `plugin` |
 //!
 //! The other checks add what a fault breaks, or are about the node.
 
@@ -40,6 +41,7 @@ mod obstacle;
 mod orphan;
 mod over_count;
 mod phase;
+mod plugin;
 mod report;
 mod restart_loop;
 mod stuck_pending;
@@ -83,6 +85,7 @@ fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
         node::check(analysis),
         orphan::check(analysis),
         over_count::check(analysis),
+        plugin::check(analysis),
         restart_loop::check(analysis),
         stuck_pending::check(analysis, options.pending_after),
         stuck_stopping::check(analysis, options.pending_after),

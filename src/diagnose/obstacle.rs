@@ -3,6 +3,7 @@
 //! A `next` that is bound to fail costs time in an outage, so it gives way to advice.
 
 use super::frozen::{freezer, resume, thaw};
+use super::plugin;
 use crate::attribute::{Analysis, Run, TaskRef};
 use crate::model::{Code, Finding, Process};
 
@@ -69,7 +70,8 @@ fn frozen<'a>(
     }
 }
 
-/// The helpers that a stop waits for: Docker for a container's proxies, and Nomad for the loggers.
+/// The helpers that a stop waits for: Docker for a container's proxies, and Nomad for the loggers
+/// and for our driver's plugin.
 fn awaited<'a>(
     analysis: &'a Analysis,
     finding: &Finding,
@@ -84,10 +86,11 @@ fn awaited<'a>(
             _ => false,
         })
     };
-    let runs = runs.iter().filter(|it| is_stopped(&it.task)).chain(run);
-    let proxies = runs.filter_map(|it| it.container.as_ref()).flat_map(|it| &it.proxies);
+    let runs = runs.iter().filter(|it| is_stopped(&it.task));
+    let plugins = runs.clone().filter_map(|it| plugin::frozen_for(analysis, it)).map(Process::pid);
+    let proxies = runs.chain(run).filter_map(|it| it.container.as_ref()).flat_map(|it| &it.proxies);
     let loggers = loggers.iter().filter(|it| is_stopped(&it.task)).map(|it| it.pid);
-    let pids: Vec<_> = proxies.map(|(_, pid)| *pid).chain(loggers).collect();
+    let pids: Vec<_> = proxies.map(|(_, pid)| *pid).chain(loggers).chain(plugins).collect();
     pids.into_iter().filter_map(|pid| analysis.process(pid))
 }
 

@@ -10,7 +10,8 @@ use crate::model::{Code, Finding, Scheduler};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let orphans = analysis.attribution.runs.iter().filter(|run| run.is_orphan());
-    orphans.map(|run| finding(analysis, run)).collect()
+    // `dead-executor` reports a run that only waits for its next executor.
+    orphans.filter(|run| !analysis.awaits_adoption(run)).map(|run| finding(analysis, run)).collect()
 }
 
 fn finding(analysis: &Analysis, run: &Run) -> Finding {

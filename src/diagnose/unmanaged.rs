@@ -2,7 +2,7 @@
 
 use super::collector;
 use super::draft::pids;
-use crate::attribute::{Analysis, Supervision};
+use crate::attribute::{Analysis, Run, Supervision, Wanted};
 use crate::model::{Code, Finding};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -23,7 +23,18 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
                 ])
                 .seen(run.container.as_ref().map(|container| format!("it runs in {container}")))
                 .seen(collector::outlook(analysis, run))
+                .seen(way_back(analysis, run))
                 .caused_by("the agent restarted without its state, or could not reattach")
         })
         .collect()
+}
+
+/// Our driver binds a repeated start to the run that exists.
+fn way_back(analysis: &Analysis, run: &Run) -> Option<String> {
+    let name = run.driver.filter(|_| analysis.wanted(run) == Wanted::Still)?;
+    let step = match analysis.attribution.plugin_of(run) {
+        Some(_) => "restart the agent".to_owned(),
+        None => format!("put the {name} driver back in plugin_dir, and restart the agent"),
+    };
+    Some(format!("to keep the task instead, {step}: it then takes the same processes back"))
 }

@@ -12,6 +12,7 @@ mod events;
 mod exec;
 mod forgotten;
 mod grpc;
+mod inspect;
 mod launch;
 mod proto;
 mod run;
@@ -29,6 +30,8 @@ use axum::serve::Listener;
 
 pub use self::api::Route;
 pub(crate) use self::census::Census;
+use self::api::Api;
+pub(crate) use self::inspect::inspect;
 use self::service::Plugin;
 use crate::model::DriverName;
 use crate::os::{self, Endpoint, Shutdown};

@@ -254,7 +254,7 @@ impl Default for TaskStatus {
 
 impl TaskStatus {
     pub fn has_executor(&self) -> bool {
-        matches!(&*self.driver, "raw_exec" | "exec" | "java" | "qemu")
+        matches!(&*self.driver, "raw_exec" | "opsctl" | "exec" | "java" | "qemu")
     }
 
     /// Whether its executor gives it a root and a PID namespace of its own.

@@ -47,6 +47,7 @@ pub use digest::digest;
 pub(crate) use digest::digest_bits;
 pub use driver::DriverName;
 pub(crate) use driver_setup::{DriverHealth, PluginSetup};
+pub use driver::{DriverFolder, DriverName, DriverRun};
 pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};

@@ -1,6 +1,6 @@
 //! The agent that answered, and its node.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Allocation, EngineKind, EngineSettings, NodeId, Observation, Scheduler, StopPolicy, TaskState,
-    TaskStatus,
+    Allocation, DriverName, EngineKind, EngineSettings, NodeId, Observation, Scheduler, StopPolicy,
+    TaskState, TaskStatus,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,11 +97,11 @@ impl Observation {
         each.max().unwrap_or_default()
     }
 
-    /// The longest time from a task's kill signal to SIGKILL. The embedded agent gives each process
+    /// The longest time from a task's kill signal to SIGKILL. Our executor gives each process
     /// behind a wrapper a kill timeout of its own.
     pub(crate) fn time_to_kill(&self, task: &TaskStatus) -> Duration {
         let timeout = self.stop_policy(task).timeout;
-        match self.kind().is_some_and(AgentKind::has_our_executors) {
+        match self.kind().is_some_and(AgentKind::has_our_executors) || self.has_our_driver(task) {
             true => super::termination::Termination::longest(timeout),
             false => timeout,
         }
@@ -130,6 +130,9 @@ pub struct Node {
     /// Those that its drivers have detected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub engines: Vec<EngineKind>,
+    /// The data folder of opsctl's task driver, under each name that it serves here.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub driver_folders: BTreeMap<DriverName, String>,
     /// The drain under way.
     pub drain: Option<Drain>,
     /// The latest drain, under way or ended.

@@ -1,4 +1,4 @@
-//! What the embedded agent remembers of a run. Nomad has no such record.
+//! What the embedded agent and opsctl's task driver remember of a run. Nomad has no such record.
 
 use std::fmt;
 

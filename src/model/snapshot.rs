@@ -8,8 +8,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, AgentKind, AllocId, Allocation, Disk, Engine, FileId, Forward, Host, Identity,
-    JobPlacement, MountSource, Node, Problem, Process, RunRecord, Unchecked, UserId,
+    Agent, AgentKind, AllocId, Allocation, Disk, DriverFolder, Engine, FileId, Forward, Host,
+    Identity, JobPlacement, MountSource, Node, Problem, Process, RunRecord, Unchecked, UserId,
 };
 
 /// One observation, or two if the first showed something that had to be confirmed.
@@ -53,6 +53,9 @@ pub struct Observation {
     pub jobs: Vec<JobPlacement>,
     /// The embedded agent's runs. `None` on Nomad.
     pub records: Option<Vec<RunRecord>>,
+    /// The data folders of opsctl's task driver that the node or a process names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub drivers: Vec<DriverFolder>,
     pub processes: Vec<Process>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub engines: Vec<Engine>,

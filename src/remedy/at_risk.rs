@@ -115,6 +115,9 @@ pub(super) fn add_strays(
     for run in analysis.attribution.runs.iter().filter(is_left) {
         let outlook = match analysis.observation.kind() {
             _ if run.blocks_its_slot() => "the agent may wait for until it is reaped",
+            _ if analysis.attribution.plugin_of(run).is_some() => {
+                "its driver ends once it learns that the allocation has stopped"
+            }
             Some(kind) if !kind.has_our_executors() => "Nomad does not end",
             _ => "the agent may not be able to end",
         };

@@ -4,6 +4,7 @@ mod api;
 mod candidates;
 mod connect;
 mod containers;
+mod driver;
 mod jobs;
 mod locality;
 mod pid_file;

@@ -89,7 +89,7 @@ fn is_of_isolated_task(path: &Path, observation: &Observation) -> bool {
         let task = owner.tasks.iter().find(|task| path.starts_with(folder.join(&task.name)));
         // Any of the allocation's tasks may have written a file in the folder that they share.
         let writers = task.map_or(&*owner.tasks, std::slice::from_ref);
-        writers.iter().any(|task| task.driver != "raw_exec")
+        writers.iter().any(|task| !matches!(&*task.driver, "raw_exec" | "opsctl"))
     })
 }
 

@@ -36,6 +36,7 @@ pub(super) fn read(
         // Half of the evidence could make an orphan of a healthy process.
         (observation.processes, observation.locality) = (Vec::new(), Locality::Unproven);
         observation.engines.clear();
+        observation.drivers.clear();
         let reason = format!("cannot read the kernel's tables: {error}");
         observation.unchecked.push(Unchecked::gap("this host's processes", reason));
     }
@@ -92,6 +93,7 @@ fn try_read(
     }
     observation.processes = processes;
     super::storage::read(observation);
+    super::driver::read(observation);
     containers::find_engines(observation, engine)?;
     containers::read_forwards(observation);
     read_tasks(observation, reader)
@@ -105,7 +107,9 @@ pub(super) fn read_again(observation: &mut Observation, depth: Depth) -> io::Res
 }
 
 fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::Result<()> {
-    let tags = observation.records.iter().flatten().filter_map(|record| record.run_tag).collect();
+    let of_drivers = observation.drivers.iter().flat_map(|it| it.runs.iter().flatten());
+    let records = observation.records.iter().flatten().chain(of_drivers.map(|it| &it.record));
+    let tags = records.filter_map(|record| record.run_tag).collect();
     let mut members = HashSet::new();
     for is_last in [false, false, true] {
         os::find_run_tags(&mut observation.processes, &tags)?;

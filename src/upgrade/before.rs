@@ -203,8 +203,15 @@ impl Node<'_> {
             Some((advice, format!("the executor of {name} {trouble}; no agent can reattach to it")))
         });
         let held = runs.iter().filter(|run| run.supervision == Supervision::Supervised);
-        let held = held.filter(|run| run.executor.is_some()).count();
-        Ok(or_passed(troubles.collect(), format!("{} can be reattached", count(held, "executor"))))
+        let held: Vec<_> = held.filter(|run| run.executor.is_some()).collect();
+        let mut passed = format!("{} can be reattached", count(held.len(), "executor"));
+        if let ours @ 1.. = held.iter().filter(|run| run.driver.is_some()).count() {
+            passed += &format!(
+                "; opsctl's driver keeps {} even if an executor dies",
+                count(ours, "task")
+            );
+        }
+        Ok(or_passed(troubles.collect(), passed))
     }
 
     fn unit(&self) -> Checked {
@@ -342,7 +349,10 @@ impl Node<'_> {
         }
         let above = |run: &Run| {
             let task = run.task.as_ref()?;
-            let status = self.analysis.status(task).filter(|status| status.driver == "raw_exec")?;
+            let status = self
+                .analysis
+                .status(task)
+                .filter(|status| matches!(&*status.driver, "raw_exec" | "opsctl"))?;
             let used: u64 = self.analysis.processes(run).map(|process| process.memory_bytes).sum();
             let declared = status.memory_mb.saturating_mul(1 << 20);
             let summary = format!(
@@ -361,9 +371,12 @@ impl Node<'_> {
     /// `None` for the embedded agent, and if the agent's version is unknown.
     fn step(&self) -> Option<Step<'_>> {
         let from = self.current.as_ref().filter(|_| self.is_nomad())?;
-        let tasks =
-            || self.analysis.observation.listed().iter().flat_map(|allocation| &allocation.tasks);
-        let drivers = || tasks().map(|task| &*task.driver).filter(|driver| !driver.is_empty());
+        let observation = &self.analysis.observation;
+        let tasks = observation.listed().iter().flat_map(|allocation| &allocation.tasks);
+        // No row is about our driver. It uses no executor or logmon of Nomad's, and has a `plugin` block.
+        let (ours, others): (Vec<_>, Vec<_>) = tasks.partition(|it| observation.has_our_driver(it));
+        let drivers =
+            || others.iter().map(|task| &*task.driver).filter(|driver| !driver.is_empty());
         let uses = |driver| drivers().any(|it| it == driver);
         let servers = self.facts.servers.as_ref().ok().and_then(Option::as_ref);
         let preconditions = [
@@ -374,6 +387,7 @@ impl Node<'_> {
             (Precondition::Acls, self.agent.acls),
             (Precondition::DrainOnShutdown, self.drains_for().is_some()),
             (Precondition::RawExec, uses("raw_exec")),
+            (Precondition::NomadHelpers, ours.is_empty() || !others.is_empty()),
             (Precondition::Exec, uses("exec")),
             (Precondition::Exec2, uses("exec2")),
             (Precondition::Docker, uses("docker")),

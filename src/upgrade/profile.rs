@@ -15,9 +15,12 @@ pub(super) enum Precondition {
     Server,
     Acls,
     DrainOnShutdown,
+    /// The built-in driver of that name.
     #[serde(rename = "raw_exec")]
     RawExec,
     Exec,
+    /// The node has Nomad's executors or logmons, or may get them: not all its tasks are on our driver.
+    NomadHelpers,
     Exec2,
     Docker,
     Qemu,

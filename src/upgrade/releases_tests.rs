@@ -29,7 +29,10 @@ impl Client<'_> {
             from: &from.parse().unwrap(),
             to: &to.parse().unwrap(),
             servers: self.servers.map(|it| it.parse().unwrap()),
-            node: Profile { holds: vec![self.platform], features: features.as_ref() },
+            node: Profile {
+                holds: vec![self.platform, Precondition::NomadHelpers],
+                features: features.as_ref(),
+            },
         };
         (step.reasons(), step.known_bugs())
     }

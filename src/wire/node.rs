@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::lenient::{nonempty, or_default, set_time};
-use crate::model::{self, DrainStatus, EngineKind, NodeId};
+use crate::model::{self, DrainStatus, DriverName, EngineKind, NodeId};
 
 /// The key in a drain's `Meta` under which `drain` leaves what `drain --undo` needs.
 pub(crate) const WAS_ELIGIBLE: &str = "opsctl_was_eligible";
@@ -25,6 +25,8 @@ pub struct Node {
     last_drain: Option<LastDrain>,
     #[serde(default, deserialize_with = "or_default")]
     drivers: BTreeMap<String, Driver>,
+    #[serde(default, deserialize_with = "or_default")]
+    attributes: BTreeMap<String, String>,
 }
 
 #[derive(Default, Deserialize)]
@@ -53,7 +55,11 @@ struct LastDrain {
 impl From<Node> for model::Node {
     fn from(wire: Node) -> Self {
         let detected = wire.drivers.iter().filter(|(_, driver)| driver.detected);
+        let folder = |name| {
+            Some((name, wire.attributes.get(&format!("driver.{name}.opsctl_data_dir"))?.clone()))
+        };
         Self {
+            driver_folders: DriverName::ALL.into_iter().filter_map(folder).collect(),
             engines: detected.filter_map(|(name, _)| EngineKind::of_driver(name)).collect(),
             id: wire.id,
             name: wire.name,

@@ -42,7 +42,10 @@ pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> 
         row.parent = above.last().copied();
         row.alert = alerts.get(&pid).cloned().unwrap_or_default();
         let is_our_zombie = !process.is_alive() && ours.contains(&process.parent);
-        let is_our_launcher = is_launcher(process) && tree.parent(pid).is_some_and(is_agent);
+        let starts_executors =
+            |it: &Process| is_agent(it) || attribution.plugin(it.pid()).is_some();
+        let is_our_launcher =
+            is_launcher(process) && tree.parent(pid).is_some_and(starts_executors);
         row.foreign =
             !(ours.contains(&pid) || is_our_zombie || is_our_launcher || is_agent(process));
         if let Some(run) = attribution.run_of(pid) {
@@ -51,6 +54,8 @@ pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> 
             row.words += &format!(" {name} {}", run.id);
             if run.executor == Some(pid) {
                 row.note = format!("executor of {name}");
+            } else if run.built_in_executor == Some(pid) {
+                row.note = format!("Nomad's executor of {name}");
             } else if let Some(container) = &run.container {
                 row.words += &format!(" {container}");
                 if container.helpers().any(|it| it == pid) {
@@ -63,6 +68,9 @@ pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> 
         {
             row.link = Some(Key::Task(task.clone()));
             row.note = format!("{} of {}", logmon.kind(), task.name);
+        } else if let Some(plugin) = attribution.plugin(pid) {
+            row.link = Some(Key::Node);
+            row.note = format!("plugin of the {} driver", plugin.name);
         } else if is_our_launcher || is_agent(process) {
             row.link = Some(Key::Node);
         }

@@ -114,7 +114,13 @@ fn executor(view: &View, run: &Run) -> String {
     }
     match (run.executor.and_then(|pid| view.report.analysis.process(pid)), run.lost_executor) {
         (Some(Process { identity, state, memory_bytes, .. }), _) => {
-            format!("executor pid {} is {state} and uses {}", identity.pid, size(*memory_bytes))
+            let built_in =
+                run.built_in_executor.map(|pid| format!("; Nomad's executor is pid {pid}"));
+            let (pid, memory) = (identity.pid, size(*memory_bytes));
+            format!(
+                "executor pid {pid} is {state} and uses {memory}{}",
+                built_in.unwrap_or_default()
+            )
         }
         (None, Some(pid)) => format!("executor pid {pid} is gone"),
         (None, None) => "no executor".to_owned(),

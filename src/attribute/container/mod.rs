@@ -160,6 +160,8 @@ fn run(scope: &Scope, loggers: &standing::Loggers, sighting: &Sighting, task: Ta
     let shim = container.shim.and_then(|pid| scope.tree.get(pid));
     let (supervision, unmanaged_because) = standing::of(scope, loggers, sighting, &task);
     Run {
+        driver: None,
+        built_in_executor: None,
         id: RunId(digest(container.id.as_str())),
         task: Some(task),
         alloc_dir: None,

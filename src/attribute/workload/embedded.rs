@@ -32,19 +32,8 @@ impl Workload for Embedded {
     }
 
     fn evidence(&self, scope: &Scope, process: &Process) -> Vec<Evidence> {
-        let of_record = |record: &RunRecord, link| {
-            let task = TaskRef { alloc: record.alloc_id.clone(), name: record.task.clone() };
-            Evidence {
-                alloc_dir: scope.observation.alloc_dirs.first().cloned(),
-                fingerprint: Some(Fingerprint::Run(record.id.clone())),
-                ..Evidence::new(Owner::Ours, Some(task), link)
-            }
-        };
-        let tag = if scope.observation.host.platform.is_linux() { Link::RunTag } else { Link::Job };
-        let named = scope.records.by_main(process).map(|record| of_record(record, Link::Named));
-        let tagged = scope.records.by_tag(process).map(|record| of_record(record, tag));
         let cgroups = process.cgroups.iter().filter_map(|path| of_cgroup(scope, process, path));
-        named.into_iter().chain(tagged).chain(cgroups).collect()
+        recorded_evidence(scope, process).into_iter().chain(cgroups).collect()
     }
 
     /// In the agent's own cgroup, at the root of the tree, or in the agent's systemd scope.
@@ -77,6 +66,22 @@ impl Workload for Embedded {
     }
 }
 
+/// What the records of this agent's runs say: that it is a main process, or carries a run's tag.
+pub(super) fn recorded_evidence(scope: &Scope, process: &Process) -> Vec<Evidence> {
+    let of_record = |record: &RunRecord, link| {
+        let task = TaskRef { alloc: record.alloc_id.clone(), name: record.task.clone() };
+        Evidence {
+            alloc_dir: scope.observation.alloc_dirs.first().cloned(),
+            fingerprint: Some(Fingerprint::Run(record.id.clone())),
+            ..Evidence::new(Owner::Ours, Some(task), link)
+        }
+    };
+    let tag = if scope.observation.host.platform.is_linux() { Link::RunTag } else { Link::Job };
+    let named = scope.records.by_main(process).map(|record| of_record(record, Link::Named));
+    let tagged = scope.records.by_tag(process).map(|record| of_record(record, tag));
+    named.into_iter().chain(tagged).collect()
+}
+
 /// What executors are forked from. Its command line ends in blanks, which make room for theirs.
 pub fn is_launcher(process: &Process) -> bool {
     let is_blank = |word: &String| word.trim().is_empty();
@@ -85,10 +90,16 @@ pub fn is_launcher(process: &Process) -> bool {
 
 /// `DATA/runs/ALLOC/TASK/RUN`. The allocation folder that goes with it is `DATA/alloc`.
 fn run_folder(path: &str) -> Option<TaskFile> {
-    let parts: Vec<_> = path.rsplitn(5, '/').collect();
-    let [run, task, alloc, "runs", data_dir] = parts[..] else { return None };
-    let (task, run) = (task_ref(alloc, task)?, Some(run_id(run)?));
-    Some(TaskFile { alloc_dir: format!("{data_dir}/alloc"), task, run, is_output: false })
+    let (runs, task, run) = run_in(path)?;
+    let alloc_dir = format!("{}/alloc", runs.strip_suffix("/runs")?);
+    Some(TaskFile { alloc_dir, task, run: Some(run), is_output: false })
+}
+
+/// Splits `FOLDER/ALLOC/TASK/RUN`.
+pub(super) fn run_in(path: &str) -> Option<(&str, TaskRef, RunId)> {
+    let parts: Vec<_> = path.rsplitn(4, '/').collect();
+    let [run, task, alloc, folder] = parts[..] else { return None };
+    Some((folder, task_ref(alloc, task)?, run_id(run)?))
 }
 
 fn run_id(text: &str) -> Option<RunId> {

@@ -2,6 +2,7 @@
 //! are this agent's, and what must be read from the OS to tell.
 
 mod birth;
+pub(super) mod driver;
 mod embedded;
 mod nomad;
 mod nomad_cgroup;
@@ -19,19 +20,21 @@ use crate::model::{
 };
 
 /// Every kind that a Linux or a Windows host can have.
-pub(super) const ALL: &[&dyn Workload] = &[&nomad::Nomad, &embedded::Embedded];
+pub(super) const ALL: &[&dyn Workload] = &[&nomad::Nomad, &driver::Driver, &embedded::Embedded];
 
-/// The kinds that the observed agent can have. While it does not answer, that is any of them.
+/// The kinds that the observed agent can have, those with the strongest evidence first. While it does
+/// not answer, that is any of them.
 pub(super) fn of(observation: &Observation) -> &'static [&'static dyn Workload] {
+    use self::driver::Driver;
     use self::embedded::Embedded;
     use self::nomad::Nomad;
     use self::nomad_windows::NomadOnWindows;
     use self::other_driver::OtherDriver;
     match (observation.kind(), observation.host.platform) {
         (Some(AgentKind::Embedded), _) => &[&Embedded],
-        (Some(AgentKind::Nomad), Platform::Linux) => &[&Nomad, &OtherDriver],
+        (Some(AgentKind::Nomad), Platform::Linux) => &[&Driver, &Nomad, &OtherDriver],
         (Some(AgentKind::Nomad), Platform::Windows) => &[&NomadOnWindows, &OtherDriver],
-        (None, Platform::Linux) => &[&Nomad, &Embedded, &OtherDriver],
+        (None, Platform::Linux) => &[&Driver, &Nomad, &Embedded, &OtherDriver],
         (None, Platform::Windows) => &[&NomadOnWindows, &Embedded, &OtherDriver],
     }
 }

@@ -96,6 +96,7 @@ impl Workload for Nomad {
 pub(super) fn tasks_without_cgroup(analysis: &Analysis) -> Vec<&str> {
     let runs = analysis.attribution.runs.iter();
     runs.filter(|run| run.supervision == Supervision::Supervised && run.container.is_none())
+        .filter(|run| !run.has_run_tag())
         .filter(|run| run.main.is_some_and(|main| analysis.task_cgroup(main).is_none()))
         .filter_map(|run| Some(&*run.task.as_ref()?.name))
         .collect()

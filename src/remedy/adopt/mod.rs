@@ -61,6 +61,7 @@ impl Adopt {
                     .push(format!("pid {pid} is supervised already, as {}", analysis.name(run)));
                 return Ok(plan);
             }
+            Some(run) if analysis.awaits_adoption(run) => Some("about to be adopted by its driver"),
             Some(run) if !run.is_orphan() => Some("under an executor that is still alive"),
             Some(run) if report.findings_of(&run.id).next().is_none() => {
                 Some("starting or stopping just now")

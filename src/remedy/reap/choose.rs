@@ -93,6 +93,7 @@ fn why_only_by_name(analysis: &Analysis, run: &Run) -> Option<&'static str> {
         _ if run.supervision == Supervision::Unmanaged => {
             Some("it is unmanaged, and may be the only copy that serves")
         }
+        _ if analysis.awaits_adoption(run) => Some("the driver is about to adopt it"),
         Wanted::Still => Some("nothing replaces it, so it may be the only copy that serves"),
         Wanted::Unknown => Some("the API did not say whether it is wanted"),
         Wanted::Replaced | Wanted::NoLonger => None,
@@ -140,6 +141,10 @@ fn by_pid(pid: Pid, report: &Report) -> Result<Victim, Refusal> {
         }
         _ if has(Code::LeakedHelper) => of_helper(analysis, pid),
         (_, Some(family)) if has(Code::Ambiguous) => Ok(Victim::of_ambiguous(analysis, family)),
+        (Some(run), _) if run.driver.is_some() && has(Code::Unmanaged) => refuse(
+            "belongs to a run that the agent has forgotten, which is ended only by its finding's id",
+            &explain,
+        ),
         (Some(run), _) if is_confirmed_stray(run, report) => of_run(run, report),
         (Some(run), _) if run.is_stray() => {
             refuse("has only just lost its executor, or is being stopped", "run the command again")
@@ -209,6 +214,9 @@ pub(in crate::remedy) fn protection(
     };
     if process.pid() == agent.pid {
         return Some("an agent");
+    }
+    if analysis.attribution.plugin(process.pid()).is_some() {
+        return Some("the agent's task driver");
     }
     protection_from(analysis, analysis.process(agent.pid), user, process)
 }

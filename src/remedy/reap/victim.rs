@@ -67,7 +67,11 @@ impl Victim {
             sessions: own_sessions(analysis, &run.executor.into_iter().chain(run.pids()).collect()),
             helpers: identities(
                 analysis,
-                run.parent().filter(|_| is_stuck).into_iter().chain(logmons),
+                run.parent()
+                    .filter(|_| is_stuck)
+                    .into_iter()
+                    .chain(run.built_in_executor)
+                    .chain(logmons),
             ),
             stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or(usual)),
             was_unwanted: wanted != Wanted::Still,
@@ -243,7 +247,8 @@ fn guests(analysis: &Analysis, own: &Containerised, main: Option<Pid>) -> BTreeS
 fn follows(analysis: &Analysis, run: &Run, wanted: Wanted) -> Option<String> {
     let name = analysis.name(run);
     let will_not_notice = analysis.observation.kind().is_some_and(|it| !it.has_our_executors())
-        && run.supervision != Supervision::Frozen;
+        && run.supervision != Supervision::Frozen
+        && !analysis.awaits_adoption(run);
     match wanted {
         Wanted::NoLonger | Wanted::Unknown => None,
         _ if run.main.is_none() || analysis.replacement(run).is_some() => None,
