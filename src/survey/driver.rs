@@ -7,8 +7,9 @@ use std::collections::BTreeMap;
 use std::io;
 
 use crate::attribute::reading;
+use crate::driver::inspect;
 use crate::model::{AgentKind, DriverFolder, DriverName, Observation, Pid, Unchecked};
-use crate::{driver, os};
+use crate::os;
 
 /// The executors' command lines must have been read.
 pub(super) fn read(observation: &mut Observation) {
@@ -32,7 +33,7 @@ pub(super) fn read(observation: &mut Observation) {
             Some(agent) => check_same_view(observation, agent.pid, &path),
             None => Ok(()),
         };
-        let folder = read.and_then(|()| driver::inspect(name, &path, with_executor));
+        let folder = read.and_then(|()| inspect(name, &path, with_executor));
         let folder = folder.unwrap_or_else(|error| {
             let mut reason = format!("cannot read {path}: {error}");
             if error.kind() == io::ErrorKind::PermissionDenied {
