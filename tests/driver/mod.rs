@@ -1,6 +1,7 @@
 //! opsctl as a task driver of real Nomad.
 
 mod chaos;
+mod diagnosis;
 mod faults;
 mod features;
 pub mod harness;
