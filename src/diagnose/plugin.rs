@@ -3,7 +3,7 @@
 use super::frozen;
 use crate::attribute::{Analysis, Plugin, Run};
 use crate::model::text::count;
-use crate::model::{Code, Finding, Process, ProcessState, Severity, Unchecked};
+use crate::model::{Code, DriverRun, Finding, Process, ProcessState, Severity, Unchecked};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let finding = |plugin: &Plugin| {
@@ -41,13 +41,17 @@ pub(super) fn silent(analysis: &Analysis) -> impl Iterator<Item = Unchecked> {
     readable.filter_map(|(folder, runs)| {
         let mut live = runs.iter().filter_map(|it| attribution.run(&it.record.id));
         let plugin = attribution.plugin_of(live.next()?)?;
-        (plugin.folder.as_ref() != Some(&folder.path)).then(|| {
-            let what = format!("whether the agent knows the runs in {}", folder.path);
-            let reason = format!(
-                "its plugin, pid {}, has not written plugin.{}.json there; the agent's log says why",
-                plugin.pid, folder.name
-            );
-            Unchecked::gap(what, reason)
-        })
+        let is_pending =
+            |run: &DriverRun| run.is_unclaimed && attribution.run(&run.record.id).is_some();
+        let reason = if plugin.folder.as_ref() != Some(&folder.path) {
+            format!("has not written plugin.{}.json there; the agent's log says why", folder.name)
+        } else if runs.iter().any(is_pending) {
+            "has just started, and the agent has not asked about them all; try again in ten seconds"
+                .to_owned()
+        } else {
+            return None;
+        };
+        let what = format!("whether the agent knows the runs in {}", folder.path);
+        Some(Unchecked::gap(what, format!("its plugin, pid {}, {reason}", plugin.pid)))
     })
 }

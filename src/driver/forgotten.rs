@@ -7,55 +7,62 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::watch;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tonic::Status;
 use tracing::warn;
 
 use super::grpc::passing_failure;
 use super::run::Run;
-use super::store::{PluginFile, TaskKey};
-use super::tasks::{Tasks, blocking};
+use super::store::TaskKey;
+use super::tasks::Tasks;
 use crate::model::Slot;
 use crate::supervise::Order;
 
 /// Nothing marks an agent's last recovery, but all come within seconds of its start.
 const GRACE: Duration = Duration::from_secs(5);
-const CHECK_EVERY: Duration = Duration::from_secs(2);
-/// How often to look for finished runs whose allocation Nomad has collected.
-const COLLECT_EVERY: Duration = Duration::from_secs(30);
+const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// While every run is accounted for.
+const IDLE_CHECK_EVERY: Duration = Duration::from_secs(10);
 
-/// Names the forgotten runs in `file` and in `names`, ends those that are over, and removes the
-/// folders that are no longer needed.
-pub(super) async fn patrol(
-    tasks: Arc<Tasks>,
-    mut file: PluginFile,
-    names: watch::Sender<Vec<String>>,
-) {
-    let mut collected = Instant::now();
+/// Names the forgotten runs in the plugin's file and in `names`, ends those that are over, and
+/// removes the folders that are no longer needed.
+pub(super) async fn patrol(tasks: Arc<Tasks>, names: watch::Sender<Vec<String>>) {
+    let mut named = Vec::new();
     loop {
-        let (store, saved) = (tasks.store.clone(), file.clone());
-        if let Ok(Err(error)) = blocking(move || store.update_plugin_file(&saved)).await {
-            warn!(%error, "cannot write the plugin's file, so `opsctl doctor` may miss forgotten runs");
-        }
-        let has_unclaimed = !unclaimed(&tasks).is_empty() || !file.forgotten.is_empty();
-        sleep(if has_unclaimed { CHECK_EVERY } else { COLLECT_EVERY }).await;
-        if collected.elapsed() >= COLLECT_EVERY {
-            collected = Instant::now();
-            collect(&tasks);
-        }
-        if !is_grace_over(&tasks) {
-            continue;
-        }
-        let runs = unclaimed(&tasks);
-        for run in runs.iter().filter(|run| !file.forgotten.contains(&run.key.id)) {
+        let runs = if is_grace_over(&tasks) { unclaimed(&tasks) } else { Vec::new() };
+        for run in runs.iter().filter(|run| !named.contains(&run.key)) {
             warn!(run = %run.key, "Nomad has forgotten this run; it goes on until its allocation is stopped");
-            let news = "Nomad has forgotten the running task, and cannot restart or signal it; run `opsctl doctor`";
+            let news = "Nomad has forgotten the running task, and cannot restart or signal it; \
+                        run `opsctl doctor`";
             tasks.events.send(&run.key.task, news.to_owned());
         }
-        file.forgotten = runs.iter().map(|run| run.key.id.clone()).collect();
-        let new: Vec<_> = runs.iter().map(|run| name(&run.key.task)).collect();
+        named = runs.iter().map(|run| run.key.clone()).collect();
+        update_file(&tasks);
+        let new: Vec<_> = named.iter().map(|key| name(&key.task)).collect();
         names.send_if_modified(|names| std::mem::replace(names, new.clone()) != new);
         futures_util::future::join_all(runs.iter().map(|run| end_if_over(&tasks, run))).await;
+        collect(&tasks);
+        let is_idle = named.is_empty() && unclaimed(&tasks).is_empty();
+        sleep(if is_idle { IDLE_CHECK_EVERY } else { CHECK_EVERY }).await;
+    }
+}
+
+/// For when the agent has claimed a run. After the last one, diagnosis need not wait for the patrol.
+pub(super) fn note_claim(tasks: &Tasks) {
+    if tasks.table().runs.values().all(|run| !run.state.borrow().is_unclaimed()) {
+        update_file(tasks);
+    }
+}
+
+fn update_file(tasks: &Tasks) {
+    let (mut file, ids) =
+        (tasks.file.clone(), unclaimed(tasks).into_iter().map(|it| it.key.id.clone()));
+    match is_grace_over(tasks) {
+        true => file.forgotten = ids.collect(),
+        false => file.unclaimed = ids.collect(),
+    }
+    if let Err(error) = tasks.store.update_plugin_file(&file) {
+        warn!(%error, "cannot write the plugin's file, so `opsctl doctor` cannot check its runs");
     }
 }
 

@@ -7,9 +7,7 @@ use super::store::{RunKey, Store, TaskKey};
 use crate::executor::Record;
 use crate::model::{
     AllocId, ContainmentKind, DriverFolder, DriverName, DriverRun, RunId, RunRecord, RunStanding,
-    digest_bits,
 };
-use crate::os::Containment;
 
 /// `with_executor` are the runs that a live executor names. Their folders may have been deleted.
 pub(crate) fn inspect(
@@ -23,9 +21,11 @@ pub(crate) fn inspect(
     let keys: BTreeSet<_> =
         store.list()?.into_iter().chain(with_executor.into_iter().map(key)).collect();
     let forgotten: BTreeSet<_> = file.iter().flat_map(|it| &it.forgotten).collect();
+    let unclaimed: BTreeSet<_> = file.iter().flat_map(|it| &it.unclaimed).collect();
     let runs = keys.into_iter().map(|key| {
-        let is_forgotten = forgotten.contains(&key.id);
-        read_run(&store, key, is_forgotten)
+        let (is_forgotten, is_unclaimed) =
+            (forgotten.contains(&key.id), unclaimed.contains(&key.id));
+        read_run(&store, key, is_forgotten, is_unclaimed)
     });
     Ok(DriverFolder {
         name,
@@ -36,16 +36,21 @@ pub(crate) fn inspect(
     })
 }
 
-fn read_run(store: &Store, key: RunKey, is_forgotten: bool) -> io::Result<DriverRun> {
+fn read_run(
+    store: &Store,
+    key: RunKey,
+    is_forgotten: bool,
+    is_unclaimed: bool,
+) -> io::Result<DriverRun> {
     let folder = store.run(&key);
     let (record, spec) = (Record::read(&folder)?, unless_lost(folder.read_spec())?);
     let alloc_dir = spec.as_ref().and_then(|it| it.alloc_folder.parent());
     Ok(DriverRun {
         alloc_dir: alloc_dir.map(|it| it.to_string_lossy().into_owned()),
         is_forgotten,
+        is_unclaimed,
         record: RunRecord {
-            // The tag is made from the run's name, so it is known without the spec.
-            run_tag: Containment::tagged(digest_bits(&key.to_string())).run_tag(),
+            run_tag: key.tag().run_tag(),
             containment: spec.map_or(ContainmentKind::Subreaper, |it| it.containment.kind()),
             executor: record.supervisor,
             main: record.main,

@@ -9,8 +9,8 @@ use super::proto::TaskConfig;
 use super::settings::{self, PluginSettings, TaskSettings};
 use super::store::RunKey;
 use crate::executor::{Logs, RUN_ID_VARIABLE, Spec};
+use crate::model::StopPolicy;
 use crate::model::job::LogPolicy;
-use crate::model::{StopPolicy, digest_bits};
 use crate::os::{self, Account, Containment, Launch};
 
 /// What every task of this agent is started with.
@@ -115,7 +115,7 @@ impl Launcher {
 
     /// Also returns the further cgroups to join. An agent that is not root usually has none.
     fn contain(&self, key: &RunKey, placement: &Placement) -> (Containment, Vec<PathBuf>) {
-        let tagged = Containment::tagged(digest_bits(&key.to_string()));
+        let tagged = key.tag();
         let Placement { own, is_ours, others, overrides, memory, .. } = placement;
         let is_usable = |path: &&PathBuf| match is_ours {
             // The cgroup will be two levels below the root of its hierarchy.

@@ -30,7 +30,6 @@ use axum::serve::Listener;
 
 pub use self::api::Route;
 pub(crate) use self::census::Census;
-use self::api::Api;
 pub(crate) use self::inspect::inspect;
 use self::service::Plugin;
 use crate::model::DriverName;

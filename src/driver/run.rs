@@ -16,6 +16,8 @@ pub(super) struct Run {
     pub key: RunKey,
     pub origin: Origin,
     pub spec: Arc<Spec>,
+    /// This plugin has found it, and not made it.
+    pub is_restored: bool,
     pub state: watch::Sender<State>,
     folder: RunFolder,
     orders: mpsc::UnboundedSender<Order>,
@@ -83,7 +85,7 @@ impl Run {
                 run.upgrade().inspect(|run| run.observe(event));
             });
             let state = watch::Sender::new(State { is_destroyed, ..State::default() });
-            Self { key, origin, spec, state, folder, orders }
+            Self { key, origin, spec, is_restored: found.is_some(), state, folder, orders }
         });
         main.inspect(|&main| run.observe(RunEvent::Alive { main, executor }));
         run

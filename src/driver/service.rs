@@ -140,9 +140,11 @@ impl Plugin {
             open_files: self.open_files,
         };
         let plugin = os::own_identity().map_err(|error| error.to_string())?;
-        let tasks = Arc::new(Tasks::open(self.name, launcher, api, self.events.clone()).await?);
-        let file = PluginFile { plugin, agent, version: VERSION.to_owned(), forgotten: Vec::new() };
-        tokio::spawn(forgotten::patrol(tasks.clone(), file, self.forgotten.clone()));
+        let (version, forgotten, unclaimed) = (VERSION.to_owned(), Vec::new(), Vec::new());
+        let file = PluginFile { plugin, agent, version, forgotten, unclaimed };
+        let tasks =
+            Arc::new(Tasks::open(self.name, launcher, api, self.events.clone(), file).await?);
+        tokio::spawn(forgotten::patrol(tasks.clone(), self.forgotten.clone()));
         Ok(tasks)
     }
 

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::launch::Policies;
 use crate::executor::RunFolder;
-use crate::model::{AllocId, BootId, DriverName, Identity, RunId, Slot};
-use crate::os::{self, Access};
+use crate::model::{AllocId, BootId, DriverName, Identity, RunId, Slot, digest_bits};
+use crate::os::{self, Access, Containment};
 
 /// A plugin that has just been killed takes a moment to release the lock.
 const LOCK_WITHIN: Duration = Duration::from_secs(2);
@@ -36,6 +36,11 @@ impl fmt::Display for RunKey {
 }
 
 impl RunKey {
+    /// The tag is made from the run's name, so it is known without the spec.
+    pub(super) fn tag(&self) -> Containment {
+        Containment::tagged(digest_bits(&self.to_string()))
+    }
+
     /// Reads `ALLOC/TASK/RUN`. `None`: the path has another form, or would leave the data folder.
     pub(super) fn of_path(path: &Path) -> Option<Self> {
         let steps = path.components().map(|step| match step {
@@ -67,6 +72,8 @@ pub(crate) struct PluginFile {
     pub version: String,
     /// The live runs that the agent has not asked about.
     pub forgotten: Vec<RunId>,
+    /// The same, while it is too soon after the plugin's start to call them forgotten.
+    pub unclaimed: Vec<RunId>,
 }
 
 /// Both names of the driver can share a data folder.

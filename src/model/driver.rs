@@ -53,6 +53,8 @@ pub struct DriverRun {
     pub alloc_dir: Option<String>,
     /// The plugin's agent has not asked about it, as after the loss of its state.
     pub is_forgotten: bool,
+    /// The agent has not asked about it yet, but the plugin has only just started.
+    pub is_unclaimed: bool,
 }
 
 impl Observation {

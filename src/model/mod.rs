@@ -45,9 +45,8 @@ pub use container::{
 };
 pub use digest::digest;
 pub(crate) use digest::digest_bits;
-pub use driver::DriverName;
-pub(crate) use driver_setup::{DriverHealth, PluginSetup};
 pub use driver::{DriverFolder, DriverName, DriverRun};
+pub(crate) use driver_setup::{DriverHealth, PluginSetup};
 pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};

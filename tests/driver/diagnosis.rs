@@ -118,6 +118,8 @@ fn a_forgotten_run_is_reaped_only_by_its_id_and_only_with_its_records() {
         node.restart_agent(|| {
             fs::remove_file(node.nomad.client.data_dir().join("client/state.db")).unwrap();
         });
+        node.plugin();
+        assert_ne!(lab.doctor().exit, 0);
         let doctor = lab.diagnosed(&["unmanaged"]);
         let everyone = [&family[..], &node.executors()].concat();
         assert_eq!(doctor.pids("unmanaged"), pids_of(&everyone));

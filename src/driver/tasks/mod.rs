@@ -23,7 +23,7 @@ use super::launch::{Launcher, Policies};
 use super::new_id;
 use super::proto::TaskConfig;
 use super::run::{Found, Run, State};
-use super::store::{Origin, RunKey, Store, TaskKey};
+use super::store::{Origin, PluginFile, RunKey, Store, TaskKey};
 use crate::executor::terminator::Terminator;
 use crate::executor::{MainExit, Spec};
 use crate::model::job::LogPolicy;
@@ -40,6 +40,8 @@ pub(super) struct Tasks {
     pub store: Store,
     pub api: Api,
     pub events: Events,
+    /// Without any run.
+    pub file: PluginFile,
     pub launcher: Arc<Launcher>,
     boot: BootId,
     cores: usize,
@@ -72,7 +74,12 @@ impl Tasks {
             table.claimed.remove(earlier);
         }
         table.claimed.insert(task_id.to_owned(), run.clone());
+        drop(table);
+        let was_unclaimed = run.is_restored && run.state.borrow().is_unclaimed();
         run.claim(task_id);
+        if was_unclaimed {
+            super::forgotten::note_claim(self);
+        }
     }
 
     /// For a run that has ended.

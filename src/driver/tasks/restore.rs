@@ -17,7 +17,7 @@ use crate::driver::grpc::{failure, passing_failure};
 use crate::driver::launch::Launcher;
 use crate::driver::proto::TaskConfig;
 use crate::driver::run::{Found, Run};
-use crate::driver::store::{Origin, RunKey, Store, TaskKey};
+use crate::driver::store::{Origin, PluginFile, RunKey, Store, TaskKey};
 use crate::executor::{MainExit, Members, Record, Spec};
 use crate::model::{BootId, DriverName, Identity, Pid, RunId};
 use crate::os::{self, Exit, Pinned};
@@ -52,6 +52,7 @@ impl Tasks {
         launcher: Launcher,
         api: Api,
         events: Events,
+        file: PluginFile,
     ) -> Result<Self, String> {
         let root = launcher.settings.data_dir.clone().filter(|it| !it.as_os_str().is_empty());
         let root = root.unwrap_or_else(Store::default_root);
@@ -90,6 +91,7 @@ impl Tasks {
             store,
             api,
             events,
+            file,
             launcher: Arc::new(launcher),
             boot,
             cores,
@@ -130,8 +132,9 @@ impl Tasks {
         let policies = self.api.policies(task).await.ok();
         let spec = self.launcher.for_found_run(config, &key, policies);
         let (store, parts) = (self.store.clone(), (key, self.origin(config, policies), spec));
-        let parts =
-            blocking(move || is_worth_keeping(&store, &parts, found).map(|it| it.then_some(parts)));
+        let parts = blocking(move || {
+            is_worth_keeping(&store, &parts.0, found).map(|it| it.then_some(parts))
+        });
         let unreadable =
             |error| passing_failure(format!("cannot tell whether the task is alive: {error}"));
         let parts = parts.await?.map_err(unreadable)?;
@@ -144,16 +147,12 @@ impl Tasks {
 }
 
 /// Whether a [`Lost`] run has a process or a result. If not, its folder is removed.
-fn is_worth_keeping(
-    store: &Store,
-    (key, _, spec): &(RunKey, Origin, Spec),
-    found: Found,
-) -> io::Result<bool> {
+fn is_worth_keeping(store: &Store, key: &RunKey, found: Found) -> io::Result<bool> {
     let folder = store.run(key);
     let record = read_record(store, key)?;
     let known = found.main.into_iter().chain(found.executor).chain(record.main);
     // The task's cgroup is left out: what is in it may be of any earlier run.
-    let tagged = spec.containment.only_tag();
+    let tagged = key.tag();
     let is_kept = record.main_exit.is_some()
         || !Members::of(&folder, &tagged, known, &record).scan()?.is_empty();
     if !is_kept {

@@ -92,11 +92,6 @@ impl Containment {
         Self::TaskCgroup(Box::new(TaskCgroup { path, tag, is_ours, memory }))
     }
 
-    /// This run without its cgroup.
-    pub(crate) fn only_tag(&self) -> Self {
-        Self::RunTag(self.tag())
-    }
-
     /// A cheap list of the run's processes, which is good enough for statistics but not for signals.
     pub(crate) fn listed(&self, roots: &[Identity]) -> Vec<Pid> {
         let by_descent = || trees(roots).map(|all| all.iter().map(|it| it.pid).collect());

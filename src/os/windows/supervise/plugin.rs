@@ -70,10 +70,6 @@ impl Account {
 }
 
 impl Containment {
-    pub(crate) fn only_tag(&self) -> Self {
-        self.clone()
-    }
-
     pub(crate) fn listed(&self, _roots: &[Identity]) -> Vec<Pid> {
         Vec::new()
     }
