@@ -34,7 +34,8 @@ fn start(run: &Run, command: &[String], streams: ExecStreams) -> Result<Exec, St
     if let (None, Some(user)) = (&launch.account, &run.origin.user) {
         launch.account = super::launch::find_account(user).map_err(failure)?;
     }
-    let exec = launch.exec(&run.spec.containment, program, args, streams);
+    let exec =
+        run.note_exec().and_then(|()| launch.exec(&run.spec.containment, program, args, streams));
     exec.map_err(|error| failure(format!("cannot run {program}: {error}")))
 }
 

@@ -39,6 +39,8 @@ pub(super) async fn serve(
     let mut server = hyper::server::conn::http2::Builder::new(TokioExecutor::new());
     // Each task keeps up to two calls open, and at any limit further tasks would stay pending.
     server.max_concurrent_streams(None).max_pending_accept_reset_streams(usize::MAX);
+    // Input that one command does not read must not hold up the other calls.
+    server.initial_connection_window_size(u32::MAX / 2);
     let _ = server.serve_connection(TokioIo::new(connection), service).await;
 }
 

@@ -23,7 +23,7 @@ mod store;
 mod tasks;
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use axum::serve::Listener;
@@ -54,9 +54,7 @@ pub async fn serve(route: Route) -> io::Result<()> {
     };
     let plugin = Arc::new(Plugin::new(name, agent.identity(), route));
 
-    let socket =
-        std::path::absolute(std::env::temp_dir())?.join(format!("plugin-opsctl-{}", new_id()));
-    let mut endpoint = Endpoint::bind_once(&socket)?;
+    let (socket, mut endpoint) = listen()?;
     // The versions of the handshake and of Nomad's protocol, and where to connect.
     writeln!(io::stdout(), "1|2|unix|{}|grpc", socket.display())?;
     loop {
@@ -69,6 +67,21 @@ pub async fn serve(route: Route) -> io::Result<()> {
             () = plugin.shut_down() => return Ok(()),
         }
     }
+}
+
+/// A plugin that cannot listen keeps its agent from starting, so several folders are tried.
+fn listen() -> io::Result<(PathBuf, Endpoint)> {
+    const LONGEST_SOCKET_PATH: usize = 107;
+    let bind = |folder: &Path| {
+        let socket = std::path::absolute(folder.join(format!("plugin-opsctl-{}", new_id())))?;
+        match socket.as_os_str().len() {
+            ..=LONGEST_SOCKET_PATH => Endpoint::bind_once(&socket).map(|it| (socket, it)),
+            _ => Err(io::Error::other("the path of the temporary folder is too long for a socket")),
+        }
+    };
+    let mut others = ["/tmp", "/run", "/dev/shm"].into_iter();
+    bind(&std::env::temp_dir())
+        .or_else(|error| others.find_map(|it| bind(it.as_ref()).ok()).ok_or(error))
 }
 
 /// Eight random hex digits.

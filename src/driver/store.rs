@@ -119,7 +119,10 @@ impl Store {
         let (lock, start) = (File::open(store.runs())?, Instant::now());
         while !os::try_lock(&lock)? {
             if start.elapsed() > LOCK_WITHIN {
-                return Err(io::Error::other("another agent's plugin is using it"));
+                return Err(io::Error::new(
+                    io::ErrorKind::ResourceBusy,
+                    "another agent's plugin is using it",
+                ));
             }
             std::thread::sleep(Duration::from_millis(20));
         }

@@ -143,7 +143,7 @@ impl Executor {
             self.take_orders();
             let is_childless = self.reap_children();
             let may_be_over = self.main.is_none() && is_childless;
-            if may_be_over && self.is_first() && self.is_unpopulated() {
+            if may_be_over && self.is_first() && !self.record.has_exec && self.is_unpopulated() {
                 return self.finish();
             }
             let mut next_scan = None;
@@ -161,7 +161,9 @@ impl Executor {
     }
 
     fn take_orders(&mut self) {
-        let Ok(Record { stop, stop_policy, signals, .. }) = self.file.read() else { return };
+        let Ok(Record { stop, stop_policy, signals, has_exec, .. }) = self.file.read() else {
+            return;
+        };
         if let Some(main) = &self.main {
             for signal in signals.iter().skip(self.record.signals.len()) {
                 let _ = self.spec.containment.signal_main(main, *signal);
@@ -170,6 +172,7 @@ impl Executor {
         // A record that has been cut takes no stop back.
         (self.record.stop, self.record.signals) = (stop || self.record.stop, signals);
         self.record.stop_policy = stop_policy;
+        self.record.has_exec |= has_exec;
     }
 
     /// Notes the exit of the main process, and returns whether no child is left.
@@ -212,7 +215,7 @@ impl Executor {
         match (&mut self.adopted, self.spec.containment.kind()) {
             (Some(members), _) => members.scan(),
             // This spares a pass over all of `/proc`.
-            (None, ContainmentKind::Subreaper) => os::trees(&[self.me]),
+            (None, ContainmentKind::Subreaper) if !self.record.has_exec => os::trees(&[self.me]),
             (None, _) => self.spec.containment.members(&[self.me]),
         }
     }

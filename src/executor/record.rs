@@ -28,6 +28,8 @@ pub(crate) enum Entry {
     Stop,
     /// From the agent: pass this on to the main process.
     Signal(Signal),
+    /// From the driver: the run has had a process that does not descend from its executor.
+    Exec,
     /// The main process was alive when it was told to stop.
     Interrupted,
     /// The main process has ended, or will never start.
@@ -79,6 +81,7 @@ pub(crate) struct Record {
     pub stop: bool,
     pub stop_policy: Option<StopPolicy>,
     pub signals: Vec<Signal>,
+    pub has_exec: bool,
     pub interrupted: bool,
     pub main_exit: Option<MainExit>,
     pub ended: bool,
@@ -108,6 +111,7 @@ impl Record {
                 Entry::StopPolicy(policy) => record.stop_policy = Some(policy),
                 Entry::Stop => record.stop = true,
                 Entry::Signal(signal) => record.signals.push(signal),
+                Entry::Exec => record.has_exec = true,
                 Entry::Interrupted => record.interrupted = true,
                 Entry::MainExit(main_exit) => {
                     // The driver may know an exit that the executor could not see.

@@ -128,14 +128,14 @@ fn a_forgotten_run_is_reaped_only_by_its_id_and_only_with_its_records() {
 
         // Root may read any file, but not a folder in a file's place.
         let run = doctor.finding("unmanaged")["run"].as_str().unwrap();
-        let record = node.data().join(format!("runs.opsctl/{web}/t/{run}/record"));
-        let aside = record.with_extension("aside");
-        fs::rename(&record, &aside).and_then(|()| fs::create_dir(&record)).unwrap();
+        let spec = node.data().join(format!("runs.opsctl/{web}/t/{run}/spec.json"));
+        let aside = spec.with_extension("aside");
+        fs::rename(&spec, &aside).and_then(|()| fs::create_dir(&spec)).unwrap();
         let blind = lab.doctor();
         assert_eq!((blind.exit, blind.codes()), (3, vec![]), "{:#}", blind.document);
         assert_ne!(lab.opsctl(&doctor.next("unmanaged")).code, Some(0));
         assert_eq!(alive(&family), 3);
-        fs::remove_dir(&record).and_then(|()| fs::rename(&aside, &record)).unwrap();
+        fs::remove_dir(&spec).and_then(|()| fs::rename(&aside, &spec)).unwrap();
 
         lab.opsctl(&doctor.next("unmanaged")).exits(0).says("alloc stop");
         wait_gone(&everyone);

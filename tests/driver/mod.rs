@@ -4,6 +4,7 @@ mod chaos;
 mod diagnosis;
 mod faults;
 mod features;
+mod harm;
 pub mod harness;
 mod install;
 mod parity;

@@ -15,7 +15,8 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout};
 use tonic::Status;
 
-pub(super) use self::restore::{Handle, Lost};
+pub(super) use self::restore::Handle;
+use self::restore::Lost;
 use super::api::Api;
 use super::events::Events;
 use super::grpc::{failure, passing_failure};

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
 use serde::{Deserialize, Serialize};
@@ -14,7 +14,7 @@ use super::{Table, Tasks, blocking, run_key};
 use crate::driver::api::Api;
 use crate::driver::events::Events;
 use crate::driver::grpc::{failure, passing_failure};
-use crate::driver::launch::Launcher;
+use crate::driver::launch::{Launcher, Policies};
 use crate::driver::proto::TaskConfig;
 use crate::driver::run::{Found, Run};
 use crate::driver::store::{Origin, PluginFile, RunKey, Store, TaskKey};
@@ -28,11 +28,13 @@ use crate::supervise::Supervisor;
 pub(in crate::driver) struct Handle {
     pub run: RunId,
     pub main: Option<Identity>,
+    /// An agent recovers its tasks one by one, before its API listens.
+    pub policies: Option<Policies>,
 }
 
 /// A run whose spec or origin is gone.
 #[derive(Clone)]
-pub(in crate::driver) struct Lost {
+pub(super) struct Lost {
     id: RunId,
     found: Found,
 }
@@ -48,24 +50,18 @@ struct Remains {
 impl Tasks {
     /// Takes the data folder, and reattaches to every run in it.
     pub(in crate::driver) async fn open(
+        root: PathBuf,
         name: DriverName,
         launcher: Launcher,
         api: Api,
         events: Events,
         file: PluginFile,
-    ) -> Result<Self, String> {
-        let root = launcher.settings.data_dir.clone().filter(|it| !it.as_os_str().is_empty());
-        let root = root.unwrap_or_else(Store::default_root);
-        let failed =
-            |error| format!("cannot use {}: {error}; mend that, or set data_dir", root.display());
-        let read = os::blocking_io({
-            let root = root.clone();
-            move || {
-                let ((store, lock), boot) = (Store::claim(&root, name)?, os::boot_id()?);
-                Ok((remains(&store, boot)?, store, lock, boot))
-            }
+    ) -> io::Result<Self> {
+        let read = os::blocking_io(move || {
+            let ((store, lock), boot) = (Store::claim(&root, name)?, os::boot_id()?);
+            Ok((remains(&store, boot)?, store, lock, boot))
         });
-        let (remains, store, _lock, boot) = read.await.map_err(failed)?;
+        let (remains, store, _lock, boot) = read.await?;
         let (supervisor, mut runs, mut lost) =
             (Supervisor::start(), HashMap::new(), HashMap::new());
         for Remains { key, origin, spec, found } in remains {
@@ -107,9 +103,8 @@ impl Tasks {
         config: &TaskConfig,
         handle: Handle,
     ) -> Result<(), Status> {
-        let key = run_key(config, handle.run)?;
-        let saved = Lost { id: key.id, found: Found { main: handle.main, ..Found::default() } };
-        let run = self.find(config, &key.task, Some(saved)).await?;
+        let key = run_key(config, handle.run.clone())?;
+        let run = self.find(config, &key.task, Some(handle)).await?;
         self.claim(&run.ok_or_else(|| failure("no process of the task is left"))?, &config.id);
         Ok(())
     }
@@ -119,17 +114,18 @@ impl Tasks {
         &self,
         config: &TaskConfig,
         task: &TaskKey,
-        saved: Option<Lost>,
+        handle: Option<Handle>,
     ) -> Result<Option<Arc<Run>>, Status> {
         let lost = match &*self.table() {
             table if table.runs.contains_key(task) => return Ok(table.runs.get(task).cloned()),
             table => table.lost.get(task).cloned(),
         };
-        let main = saved.as_ref().filter(|it| lost.as_ref().is_none_or(|lost| lost.id == it.id));
-        let main = main.and_then(|it| it.found.main);
+        let saved = handle.as_ref().map(|it| Lost { id: it.run.clone(), found: Found::default() });
         let Some(Lost { id, found }) = lost.or(saved) else { return Ok(None) };
-        let (key, found) = (RunKey { task: task.clone(), id }, Found { main, ..found });
-        let policies = self.api.policies(task).await.ok();
+        let main = handle.as_ref().filter(|it| it.run == id).and_then(|it| it.main);
+        let found = Found { main: main.filter(|main| main.boot == self.boot), ..found };
+        let (key, policies) =
+            (RunKey { task: task.clone(), id }, handle.and_then(|it| it.policies));
         let spec = self.launcher.for_found_run(config, &key, policies);
         let (store, parts) = (self.store.clone(), (key, self.origin(config, policies), spec));
         let parts = blocking(move || {
@@ -146,14 +142,15 @@ impl Tasks {
     }
 }
 
-/// Whether a [`Lost`] run has a process or a result. If not, its folder is removed.
+/// Whether a [`Lost`] run has a process, or is known to have run since the boot. If not, its folder is removed.
 fn is_worth_keeping(store: &Store, key: &RunKey, found: Found) -> io::Result<bool> {
     let folder = store.run(key);
     let record = read_record(store, key)?;
-    let known = found.main.into_iter().chain(found.executor).chain(record.main);
+    let known = found.executor.into_iter().chain(record.main);
     // The task's cgroup is left out: what is in it may be of any earlier run.
     let tagged = key.tag();
     let is_kept = record.main_exit.is_some()
+        || found.main.is_some()
         || !Members::of(&folder, &tagged, known, &record).scan()?.is_empty();
     if !is_kept {
         store.discard(key);

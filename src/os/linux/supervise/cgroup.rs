@@ -59,10 +59,9 @@ impl Cgroup {
     }
 
     /// The file to which a process with one thread writes `0` in order to join.
-    pub(super) fn entrance(&self) -> io::Result<fs::File> {
+    pub(super) fn entrance(&self) -> PathBuf {
         // A thread that moves only itself is spared a wait of milliseconds in the kernel.
-        let file = if self.is_v2() { "cgroup.procs" } else { "tasks" };
-        fs::File::options().write(true).open(self.0.join(file))
+        self.0.join(if self.is_v2() { "cgroup.procs" } else { "tasks" })
     }
 
     pub(crate) fn child(&self, name: &str) -> Self {

@@ -20,7 +20,8 @@ pub(crate) struct ExecProcess {
 }
 
 impl Launch {
-    /// Starts `program` with all the settings of this task, in a session of its own.
+    /// Starts `program` with all the settings of this task, in a session of its own. If it cannot be
+    /// run, it says so and exits as it would in a shell.
     pub(crate) fn exec(
         &self,
         containment: &Containment,
@@ -29,7 +30,6 @@ impl Launch {
         streams: ExecStreams,
     ) -> io::Result<Exec> {
         let mut command = Command::new(program);
-        command.args(args).env_clear().envs(&self.env);
         let (mut terminal, mut stderr) = (None, None);
         let (stdin, stdout): (OwnedFd, OwnedFd) = if streams == ExecStreams::Terminal {
             let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
@@ -53,14 +53,21 @@ impl Launch {
             (stdin.into(), stdout.into())
         };
         let inherit = self.inheritance(containment, containment.cgroup())?;
-        // SAFETY: the function only makes system calls.
+        let run = self.replacement(program.as_ref(), args)?;
+        let complaint = format!("opsctl: cannot run {program}\n");
+        // SAFETY: the function only makes system calls, and never returns once it has closed descriptors.
         unsafe {
             command.pre_exec(move || {
                 rustix::process::setsid()?;
                 if streams == ExecStreams::Terminal {
                     rustix::process::ioctl_tiocsctty(rustix::stdio::stdin())?;
                 }
-                inherit()
+                // The task's cgroup may be frozen. A process that waits there must hold none of the
+                // caller's locks, and not the pipe on which `spawn` waits.
+                close_all_but_stdio();
+                let error = inherit().err().unwrap_or_else(&run);
+                let _ = rustix::io::write(rustix::stdio::stderr(), complaint.as_bytes());
+                libc::_exit(if error.kind() == io::ErrorKind::NotFound { 127 } else { 126 })
             })
         };
         rustix::io::ioctl_fionbio(&stdin, true)?;
@@ -70,6 +77,18 @@ impl Launch {
             stderr: stderr.map_or_else(|| Ok(Box::new(tokio::io::empty()) as _), reader)?,
             process: ExecProcess { child: Some(command.spawn()?), terminal },
         })
+    }
+}
+
+/// # Safety
+///
+/// The owners of those descriptors must never run again.
+unsafe fn close_all_but_stdio() {
+    // SAFETY: neither call takes a pointer. The first is missing before Linux 5.9.
+    unsafe {
+        if libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) != 0 {
+            (3..os::open_files().min(1 << 20)).for_each(|it| _ = libc::close(it as i32));
+        }
     }
 }
 

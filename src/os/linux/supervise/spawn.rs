@@ -6,11 +6,9 @@
 //! as it does in `posix_spawn`. None of them reads that id.
 
 use std::convert::Infallible;
-use std::ffi::{CString, c_char};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -56,12 +54,7 @@ impl Launch {
         containment: &Containment,
         outputs: [Option<File>; 2],
     ) -> io::Result<impl Fn() -> io::Result<Infallible>> {
-        let program = CString::new(self.program.as_os_str().as_bytes())?;
-        let arguments = self.args.iter().map(|it| CString::new(it.as_str()));
-        let arguments = CStrings::new([Ok(program.clone())].into_iter().chain(arguments))?;
-        let variables =
-            self.env.iter().map(|(name, value)| CString::new(format!("{name}={value}")));
-        let variables = CStrings::new(variables)?;
+        let run = self.replacement(self.program.as_os_str(), &self.args)?;
         let null = || File::options().read(true).write(true).open("/dev/null");
         let [stdout, stderr] = outputs.map(|file| file.map_or_else(null, Ok));
         let (stdin, stdout, stderr) = (null()?, stdout?, stderr?);
@@ -76,35 +69,8 @@ impl Launch {
             readers.iter().flatten().try_for_each(|it| fcntl_setfd(it, FdFlags::empty()))?;
             rustix::process::setpgid(None, None)?;
             inherit()?;
-            unsafe extern "C" {
-                static mut environ: *const *const c_char;
-            }
-            // SAFETY: both lists end in a null pointer, and no other thread of the child reads
-            // `environ`. It is set so that `execvp` searches the task's own PATH.
-            unsafe {
-                environ = variables.as_ptr();
-                libc::execvp(program.as_ptr(), arguments.as_ptr());
-            }
-            Err(io::Error::last_os_error())
+            Err(run())
         })
-    }
-}
-
-/// A list of strings in the form that `exec` takes.
-struct CStrings {
-    pointers: Vec<*const c_char>,
-    _strings: Vec<CString>,
-}
-
-impl CStrings {
-    fn new<E>(strings: impl Iterator<Item = Result<CString, E>>) -> Result<Self, E> {
-        let strings: Vec<_> = strings.collect::<Result<_, _>>()?;
-        let pointers = strings.iter().map(|it| it.as_ptr()).chain([std::ptr::null()]).collect();
-        Ok(Self { pointers, _strings: strings })
-    }
-
-    fn as_ptr(&self) -> *const *const c_char {
-        self.pointers.as_ptr()
     }
 }
 

@@ -3,38 +3,32 @@
 //! An agent launches the plugin twice only to ask for its name and schema. So nothing is opened
 //! before a call that needs it.
 
-use std::collections::BTreeMap;
+mod health;
+
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use futures_util::{Stream, stream};
 use prost::Message;
 use tokio::sync::{Notify, OnceCell, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tonic::{Status, Streaming};
 
-use super::api::{self, Api, Route};
-use super::cgroups::Host;
+use super::api::Route;
 use super::events::Events;
 use super::grpc::{Answer, Call, failure, passing_failure};
-use super::launch::Launcher;
-use super::proto::{
-    self, Attribute, ExitStatus, Exited, Fingerprint, Health, TaskConfig, TaskHandle,
-};
+use super::proto::{self, ExitStatus, Exited, TaskConfig, TaskHandle};
+use super::run::Run;
 use super::settings::{self, PluginSettings, TaskSettings};
-use super::store::PluginFile;
-use super::tasks::{Handle, Tasks, blocking};
-use super::{built_in, exec, forgotten, stats};
+use super::tasks::{Handle, Tasks};
+use super::{built_in, exec, stats};
 use crate::executor::{MainExit, crash_point};
 use crate::model::{DriverName, Identity, Signal, StopPolicy};
-use crate::os::{self, Exit};
+use crate::os::{self, Exit, Pinned};
 use crate::supervise::Order;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Far from the built-in driver's, so that either driver can tell whose a handle is.
 const HANDLE_VERSION: i32 = 1000;
-/// How soon an unhealthy driver tries again.
-const RETRY_EVERY: Duration = Duration::from_secs(2);
 const KILL: StopPolicy = StopPolicy { signal: Signal::Kill, timeout: Duration::ZERO };
 
 pub(super) struct Plugin {
@@ -46,6 +40,8 @@ pub(super) struct Plugin {
     /// With whether the agent is Nomad 1.7 or later.
     settings: OnceLock<(PluginSettings, bool)>,
     tasks: OnceCell<Arc<Tasks>>,
+    /// Why no task may start for as long as this plugin lives.
+    fault: OnceLock<String>,
     forgotten: watch::Sender<Vec<String>>,
     shutdown: Notify,
 }
@@ -60,6 +56,7 @@ impl Plugin {
             open_files: os::raise_open_files(),
             settings: OnceLock::new(),
             tasks: OnceCell::new(),
+            fault: OnceLock::new(),
             forgotten: watch::Sender::default(),
             shutdown: Notify::new(),
         }
@@ -122,72 +119,6 @@ impl Plugin {
         Ok(())
     }
 
-    async fn tasks(&self) -> Result<&Arc<Tasks>, String> {
-        self.tasks.get_or_try_init(|| Box::pin(self.open())).await
-    }
-
-    async fn open(&self) -> Result<Arc<Tasks>, String> {
-        let (settings, sets_limits) = self.settings.get().cloned().unwrap_or_default();
-        let (is_v2, agent) = (os::has_only_cgroups_v2(), self.agent);
-        let has_linear_weights = is_v2 && sets_limits && {
-            let version = blocking(move || api::version_of(agent)).await.ok().flatten();
-            version.is_some_and(|it| (it.major, it.minor, it.patch) < (1, 11, 1))
-        };
-        let api = Api::new(agent, self.route.clone(), settings.api_token_file.clone());
-        let launcher = Launcher {
-            settings,
-            host: Host { is_v2, sets_limits, has_linear_weights },
-            open_files: self.open_files,
-        };
-        let plugin = os::own_identity().map_err(|error| error.to_string())?;
-        let (version, forgotten, unclaimed) = (VERSION.to_owned(), Vec::new(), Vec::new());
-        let file = PluginFile { plugin, agent, version, forgotten, unclaimed };
-        let tasks =
-            Arc::new(Tasks::open(self.name, launcher, api, self.events.clone(), file).await?);
-        tokio::spawn(forgotten::patrol(tasks.clone(), self.forgotten.clone()));
-        Ok(tasks)
-    }
-
-    /// The tasks, if new ones may be started.
-    async fn ready(&self) -> Result<&Arc<Tasks>, (Health, String)> {
-        let settings = self.settings.get().map(|(it, _)| it).filter(|it| it.enabled == Some(true));
-        let settings = settings.ok_or((Health::Undetected, "disabled".to_owned()))?;
-        let tasks = self.tasks().await.and_then(|tasks| settings.denied_ids().map(|_| tasks));
-        tasks.map_err(|why| (Health::Unhealthy, why))
-    }
-
-    fn fingerprints(self: Arc<Self>) -> impl Stream<Item = Fingerprint> {
-        stream::unfold(
-            (self.forgotten.subscribe(), self, None),
-            |(mut forgotten, plugin, last)| async move {
-                match last {
-                    Some(Health::Unhealthy) => sleep(RETRY_EVERY).await,
-                    Some(_) => forgotten.changed().await.ok()?,
-                    None => {}
-                }
-                let (health, fingerprint) = plugin.fingerprint().await;
-                Some((fingerprint, (forgotten, plugin, Some(health))))
-            },
-        )
-    }
-
-    async fn fingerprint(&self) -> (Health, Fingerprint) {
-        let mut attributes = BTreeMap::new();
-        let (health, description) = match self.ready().await {
-            Ok(tasks) => {
-                let text = |text: &str| Attribute { text: Some(text.to_owned()), flag: None };
-                let name = |ending| format!("driver.{}{ending}", self.name);
-                attributes.insert(name(""), Attribute { text: None, flag: Some(true) });
-                attributes.insert(name(".opsctl_version"), text(VERSION));
-                attributes
-                    .insert(name(".opsctl_data_dir"), text(&tasks.store.root.to_string_lossy()));
-                (Health::Healthy, describe(&self.forgotten.borrow()))
-            }
-            Err(verdict) => verdict,
-        };
-        (health, Fingerprint { attributes, health: health as i32, description })
-    }
-
     async fn start(&self, request: proto::StartTask) -> Result<proto::Started, Status> {
         let tasks = self
             .ready()
@@ -195,7 +126,8 @@ impl Plugin {
             .map_err(|(_, why)| passing_failure(format!("the driver is not ready: {why}")))?;
         let run = tasks.start(&decode_task(&request.config)?).await?;
         crash_point("driver-started");
-        let state = Handle { run: run.key.id.clone(), main: run.state.borrow().main };
+        let (main, policies) = (run.state.borrow().main, run.origin.policies);
+        let state = Handle { run: run.key.id.clone(), main, policies };
         let state = serde_json::to_vec(&state).map_err(|error| failure(error.to_string()))?;
         let handle =
             TaskHandle { version: HANDLE_VERSION, config: request.config, status: 1, state };
@@ -204,23 +136,28 @@ impl Plugin {
 
     /// A driver that has been disabled still takes its tasks back, so that they can be stopped.
     async fn recover(&self, request: proto::RecoverTask) -> Result<(), Status> {
-        let (handle, tasks) =
-            (request.handle.unwrap_or_default(), self.tasks().await.map_err(failure)?);
+        let handle = request.handle.unwrap_or_default();
         let config = decode_task(&handle.config)?;
+        let own = (handle.version != built_in::HANDLE_VERSION)
+            .then(|| serde_json::from_slice(&handle.state));
+        let own: Option<Handle> =
+            own.transpose().map_err(|error| failure(format!("cannot read the handle: {error}")))?;
+        let is_gone = |main: Identity| matches!(Pinned::open(&main), Ok(None));
+        let tasks = match self.tasks().await {
+            Err(why) if !own.as_ref().and_then(|it| it.main).is_some_and(is_gone) => {
+                self.makeshift_tasks(why).await
+            }
+            opened => opened,
+        };
+        let tasks = tasks.map_err(failure)?;
         tasks.table().last_recovery = Instant::now();
-        if handle.version == built_in::HANDLE_VERSION {
-            return built_in::recover(tasks, &config, &handle.state).await;
+        match own {
+            Some(handle) => tasks.recover(&config, handle).await,
+            None => built_in::recover(tasks, &config, &handle.state).await,
         }
-        let state = serde_json::from_slice(&handle.state);
-        tasks
-            .recover(
-                &config,
-                state.map_err(|error| failure(format!("cannot read the handle: {error}")))?,
-            )
-            .await
     }
 
-    fn claimed(&self, task_id: &str) -> Result<Arc<super::run::Run>, Status> {
+    fn claimed(&self, task_id: &str) -> Result<Arc<Run>, Status> {
         // Nomad compares the message with its own for this case.
         let run = self.tasks.get().and_then(|tasks| tasks.claimed(task_id));
         run.ok_or_else(|| failure("task not found for given id"))
@@ -292,18 +229,6 @@ fn decode_task(config: &[u8]) -> Result<TaskConfig, Status> {
 /// As under Nomad, a name that is empty or unknown means SIGINT.
 fn signal_named(name: &str) -> Signal {
     if name == "SIGIOT" { Signal::Abrt } else { name.parse().unwrap_or(Signal::Int) }
-}
-
-fn describe(forgotten: &[String]) -> String {
-    const MOST_NAMED: usize = 10;
-    let (named, more) = forgotten.split_at(forgotten.len().min(MOST_NAMED));
-    match (named.join(", "), more.len()) {
-        (named, _) if named.is_empty() => "Healthy".to_owned(),
-        (named, 0) => format!("Healthy, but Nomad has forgotten the running {named}"),
-        (named, more) => {
-            format!("Healthy, but Nomad has forgotten the running {named} and {more} more")
-        }
-    }
 }
 
 fn exited(exit: MainExit) -> Exited {
