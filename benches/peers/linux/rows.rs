@@ -180,7 +180,7 @@ pub const ROWS: [Row; 20] = [
     logging("log-time", Peer::Nomad, supervising::log_time),
     logging("log-cpu", Peer::S6Log, supervising::log_cpu),
     logging("log-cpu", Peer::Nomad, supervising::log_cpu),
-    as_driver("driver-memory", "KiB", 0.01, supervising::memory_per_task),
+    as_driver("driver-memory", "KiB", 0.01, supervising::memory_of_helpers),
     as_driver("driver-idle", "%", 0.05, supervising::idle_cpu_of_helpers),
     Row { trials: 3, ..as_driver("driver-start", "s", 0.5, supervising::start_of_job) },
     Row {

@@ -43,6 +43,14 @@ impl<'a> Running<'a> {
         running
     }
 
+    /// For Nomad, which never comes to rest with a hundred tasks.
+    fn healthy(sandbox: &'a Sandbox, supervisor: &dyn Supervisor) -> Self {
+        let running = Self::start(sandbox, supervisor, sandbox.size);
+        wait_until("its API", || supervisor.reports_running(sandbox, sandbox.size));
+        sleep(HEALTHY_WITHIN);
+        running
+    }
+
     fn rest(&self) {
         wait_until("the supervisor to come to rest", || self.load(REST) < 0.05);
     }
@@ -50,6 +58,10 @@ impl<'a> Running<'a> {
     /// The part of one core that supervision uses over the next `window`.
     fn load(&self, window: Duration) -> f64 {
         load_of(&self.sandbox.supervision(&self.tasks), window)
+    }
+
+    fn helper_kib_per_task(&self) -> f64 {
+        self.helpers().into_iter().map(meter::pss_kib).sum::<u64>() as f64 / self.tasks.len() as f64
     }
 
     /// All supervision except the daemon.
@@ -68,8 +80,7 @@ fn load_of(processes: &[Pid], window: Duration) -> f64 {
 }
 
 pub fn memory_per_task(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
-    let helpers = Running::at_rest(sandbox, supervisor, sandbox.size).helpers();
-    helpers.into_iter().map(meter::pss_kib).sum::<u64>() as f64 / sandbox.size as f64
+    Running::at_rest(sandbox, supervisor, sandbox.size).helper_kib_per_task()
 }
 
 pub fn memory_of_daemon(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
@@ -87,9 +98,11 @@ pub fn start(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
 }
 
 pub fn idle_cpu_of_helpers(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
-    let running = Running::at_rest(sandbox, supervisor, sandbox.size);
-    sleep(HEALTHY_WITHIN);
-    load_of(&running.helpers(), IDLE_WINDOW) * 100.0
+    load_of(&Running::healthy(sandbox, supervisor).helpers(), IDLE_WINDOW) * 100.0
+}
+
+pub fn memory_of_helpers(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    Running::healthy(sandbox, supervisor).helper_kib_per_task()
 }
 
 pub fn start_of_job(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {

@@ -57,6 +57,8 @@ pub(super) struct Table {
     claimed: HashMap<String, Arc<Run>>,
     /// The runs whose spec is gone. They are supervised once Nomad describes their task again.
     lost: HashMap<TaskKey, Lost>,
+    /// For the tasks that could not be recovered. After a reboot the API may be slow to answer.
+    saved_policies: HashMap<TaskKey, Policies>,
     pub last_recovery: Instant,
 }
 
@@ -103,7 +105,11 @@ impl Tasks {
                      has succeeded, and run the job again if not",
                 ));
             }
-            _ => self.create(config, key, latest.and_then(|run| run.origin.policies)).await?,
+            _ => {
+                let saved = self.table().saved_policies.remove(&key.task);
+                self.create(config, key, latest.and_then(|run| run.origin.policies).or(saved))
+                    .await?
+            }
         };
         self.claim(&run, &config.id);
         let is_settled = |state: &State| state.main.is_some() || state.result.is_some();

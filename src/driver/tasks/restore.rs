@@ -81,6 +81,7 @@ impl Tasks {
             runs,
             lost,
             claimed: HashMap::new(),
+            saved_policies: HashMap::new(),
             last_recovery: Instant::now(),
         });
         Ok(Self {
@@ -104,8 +105,12 @@ impl Tasks {
         handle: Handle,
     ) -> Result<(), Status> {
         let key = run_key(config, handle.run.clone())?;
-        let run = self.find(config, &key.task, Some(handle)).await?;
-        self.claim(&run.ok_or_else(|| failure("no process of the task is left"))?, &config.id);
+        let policies = handle.policies;
+        let Some(run) = self.find(config, &key.task, Some(handle)).await? else {
+            self.table().saved_policies.extend(policies.map(|it| (key.task, it)));
+            return Err(failure("no process of the task is left"));
+        };
+        self.claim(&run, &config.id);
         Ok(())
     }
 

@@ -105,6 +105,10 @@ impl Supervisor for NomadWithDriver {
         assert!(sandbox.folder.join("driver").exists(), "Nomad has not loaded the driver");
         agent
     }
+
+    fn reports_running(&self, sandbox: &Sandbox, count: usize) -> bool {
+        Nomad.reports_running(sandbox, count)
+    }
 }
 
 fn call(path: &str, body: Option<&Value>) -> Option<Value> {
