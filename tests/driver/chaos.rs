@@ -23,6 +23,7 @@ const COUNT: usize = 4;
 const WORKER: &str = r#"
     exec 9>>"$HOME/lock-$NOMAD_ALLOC_INDEX"; flock -n 9; [ $? = 1 ] && echo $OPSCTL_RUN_ID >>"$HOME/overlaps"
     ln -f "$NOMAD_ALLOC_DIR/logs/t.stdout.0" "$HOME/logs/$NOMAD_ALLOC_ID"
+    echo $NOMAD_ALLOC_ID $OPSCTL_RUN_ID >>"$HOME/runs"
     sleep 1000 &
     (setsid env -i /bin/sleep 1000 >/dev/null 2>&1 &)
     n=0
@@ -148,6 +149,20 @@ fn judge_batches(Chaos { node, batches, .. }: &Chaos) -> usize {
     batches.iter().filter(has_failed).count()
 }
 
+/// The last run of each allocation that Nomad has given up, because the plugin died twice in a row.
+/// Nomad then kills the task's cgroup, perhaps while nobody is alive to copy its last lines.
+fn abandoned_runs(node: &Node) -> Vec<String> {
+    let (log, runs) = (node.lab.read("client.log"), node.lab.read("runs"));
+    let failures =
+        ["error recovering task", "running driver failed", "failed to initialize driver"];
+    let failed: Vec<_> =
+        log.lines().filter(|line| failures.iter().any(|it| line.contains(it))).collect();
+    let last_runs: BTreeMap<_, _> = runs.lines().filter_map(|line| line.split_once(' ')).collect();
+    let abandoned =
+        last_runs.into_iter().filter(|(alloc, _)| failed.iter().any(|it| it.contains(alloc)));
+    abandoned.map(|(_, run)| run.to_owned()).collect()
+}
+
 #[test]
 fn random_faults_cause_no_overlap_leak_or_lost_line() {
     with_nomad(|lab| {
@@ -180,14 +195,19 @@ fn random_faults_cause_no_overlap_leak_or_lost_line() {
         let (logged, witnessed): (String, _) =
             (logs.map(|it| fs::read_to_string(it.path()).unwrap()).collect(), lab.read("witness"));
         let (logged, witnessed) = (by_run(&logged), by_run(&witnessed));
-        let mut lost = 0;
+        let (abandoned, mut lost) = (abandoned_runs(node), 0);
         for (run, numbers) in &witnessed {
             let found = logged.get(run).cloned().unwrap_or_default();
             assert!(
                 found.iter().copied().eq(1..=found.len() as u64),
                 "run {run} has a gap: {found:?}"
             );
-            lost += numbers.len().saturating_sub(found.len());
+            let missing = numbers.len().saturating_sub(found.len());
+            assert!(
+                missing == 0 || abandoned.iter().any(|it| it == run),
+                "run {run} has lost {missing} lines"
+            );
+            lost += missing;
         }
         let lines: usize = witnessed.values().map(Vec::len).sum();
         println!("seed {seed}: {:?}", chaos.faults);
@@ -196,6 +216,5 @@ fn random_faults_cause_no_overlap_leak_or_lost_line() {
             witnessed.len(),
             chaos.batches.len()
         );
-        assert_eq!(lost, 0);
     });
 }
