@@ -85,11 +85,12 @@ pub(super) fn converse(
         let stderr = output(stderr)
             .send(&sender, |it| ExecOutput { stderr: Some(it), ..Default::default() });
         let wait = async {
+            // If the task ends first, dropping this kills the command.
+            let command = async move { process.wait().await };
             let exit = tokio::select! {
-                exit = process.wait() => exit.unwrap_or(Exit::Unknown),
+                exit = command => exit.unwrap_or(Exit::Unknown),
                 () = run.ended() => Exit::Signal(9),
             };
-            drop(process);
             ended.send_replace(true);
             exit
         };

@@ -18,7 +18,7 @@ pub(crate) fn open_output(path: &Path, _holders: &[Identity]) -> io::Result<File
 }
 
 /// Never constructed: a pipe on Windows breaks for good when its reader dies.
-pub(crate) enum Pipe {}
+pub(crate) struct Pipe(std::convert::Infallible);
 
 impl Pipe {
     pub(crate) fn of(file: File) -> Result<Self, File> {
@@ -30,11 +30,11 @@ impl Pipe {
     }
 
     pub(crate) fn capacity(&self) -> u64 {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn pending(&self) -> io::Result<u64> {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn enlarge(&mut self) {}
@@ -42,18 +42,18 @@ impl Pipe {
     pub(crate) fn shrink(&mut self) {}
 
     pub(crate) fn peek(&self, _bytes: u64) -> io::Result<Vec<u8>> {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn move_to(&self, _: &File, _bytes: u64) -> io::Result<u64> {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn copy_to(&self, _: &File, _bytes: u64, _between: impl Fn()) -> io::Result<u64> {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) fn discard(&self, _bytes: u64) -> io::Result<u64> {
-        match *self {}
+        match self.0 {}
     }
 }

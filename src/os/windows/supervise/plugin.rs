@@ -39,15 +39,15 @@ pub(crate) fn has_only_cgroups_v2() -> bool {
     false
 }
 
-pub(crate) enum ExecProcess {}
+pub(crate) struct ExecProcess(std::convert::Infallible);
 
 impl ExecProcess {
     pub(crate) fn resizer(&mut self) -> fn(u16, u16) {
-        match *self {}
+        match self.0 {}
     }
 
     pub(crate) async fn wait(&mut self) -> io::Result<Exit> {
-        match *self {}
+        match self.0 {}
     }
 }
 
