@@ -160,7 +160,11 @@ impl Node {
     pub fn executors(&self) -> Vec<Identity> {
         let data = self.data();
         let ours = |folder: &String| folder.starts_with(data.to_str().unwrap());
-        processes(|it| matches!(&it.command[..], [_, word, at] if word == "executor" && ours(at)))
+        // Until its `exec`, a task has its executor's arguments, but it leads no session.
+        processes(|it| {
+            it.session == it.pid()
+                && matches!(&it.command[..], [_, word, at] if word == "executor" && ours(at))
+        })
     }
 
     /// Waits until there is exactly one, and it is not one of `besides`.
