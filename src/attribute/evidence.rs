@@ -75,8 +75,3 @@ pub(super) fn task_ref(alloc: &str, task: &str) -> Option<TaskRef> {
 pub(super) fn is_uuid(text: &str) -> bool {
     text.len() == uuid::fmt::Hyphenated::LENGTH && uuid::Uuid::try_parse(text).is_ok()
 }
-
-/// The path that an open file had, without the suffix that `/proc` gives a deleted one.
-pub(super) fn undeleted(link: &str) -> &str {
-    link.strip_suffix(" (deleted)").unwrap_or(link)
-}

@@ -5,7 +5,6 @@ use std::collections::{HashMap, HashSet};
 use super::evidence::{Evidence, Fingerprint, Owner, claimed_task};
 use super::reading::log_is_evidence;
 use super::scope::Scope;
-use super::workload::subcommand;
 use super::{Link, Member};
 use crate::model::{Identity, Pid, Process, RunRecord, Ticks};
 
@@ -154,7 +153,7 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         if self.scope.observation.allocations.is_none() {
             // While the API does not answer, the stand-in's own arguments have to do.
             let children = members.iter().filter(|(member, _)| member.parent == process.pid());
-            let stand_ins = children.filter(|(child, _)| subcommand(child) == Some("stand-in"));
+            let stand_ins = children.filter(|(child, _)| child.subcommand() == Some("stand-in"));
             let arguments = stand_ins.flat_map(|(stand_in, _)| &stand_in.command);
             return self.named(arguments.filter_map(|argument| argument.parse().ok()));
         }

@@ -4,9 +4,10 @@
 //! the workloads themselves, so that what is read cannot drift from what is used.
 
 use super::container;
-use super::evidence::{is_uuid, undeleted};
+use super::evidence::is_uuid;
 use super::workload::driver::{self, Driver};
 use super::workload::{self, Workload, is_agent, is_helper};
+use crate::model::path::undeleted;
 use crate::model::{
     AllocId, CgroupPath, DriverName, EngineKind, Host, Observation, Pid, Process, ProcessTree,
     RunId, UserId,

@@ -6,11 +6,11 @@
 use std::collections::{BTreeMap, HashMap};
 
 use super::claims::Claims;
-use super::evidence::{Evidence, Fingerprint, Owner, TaskFile, claimed_task, undeleted};
+use super::evidence::{Evidence, Fingerprint, Owner, TaskFile, claimed_task};
 use super::records::Records;
 use super::workload::{self, Workload, driver, is_launcher, is_logmon};
 use super::{Link, Plugin, TaskRef};
-use crate::model::path::folder_key;
+use crate::model::path::{folder_key, undeleted};
 use crate::model::{
     AllocId, Allocation, FileId, Observation, Pid, Process, ProcessTree, TaskStatus, Unlisted,
     UserId,

@@ -17,6 +17,7 @@ use super::proto::{BuiltInExited, BuiltInStatus, TaskConfig};
 use super::run::{Found, Run};
 use super::tasks::{Tasks, blocking, run_key};
 use crate::executor::{Entry, RecordFile};
+use crate::model::path::undeleted;
 use crate::model::{CgroupPath, Identity, Pid, Process, RunId, Signal, digest};
 use crate::os::{self, Descriptors, Exit, HoldingsReader, Pinned};
 
@@ -93,8 +94,7 @@ fn find_alive(handle: &Handle, config: &TaskConfig) -> io::Result<Alive> {
     let folder = os::real_path(Path::new(&config.alloc_folder))?.join(&config.name);
     let log = folder.join("executor.out");
     let executor = inspect(handle.reattach_config.pid)?.filter(|(process, files)| {
-        is_helper(process, "executor")
-            && files.iter().any(|file| Path::new(file.trim_end_matches(" (deleted)")) == log)
+        is_helper(process, "executor") && files.iter().any(|file| Path::new(undeleted(file)) == log)
     });
     let main = inspect(handle.pid)?.map(|(process, _)| process).filter(|process| match &executor {
         Some((executor, _)) => process.parent == executor.pid(),
@@ -123,7 +123,7 @@ fn inspect(pid: Pid) -> io::Result<Option<(Process, Vec<String>)>> {
 }
 
 fn is_helper(process: &Process, kind: &str) -> bool {
-    process.user == os::current_user() && process.command.get(1).is_some_and(|word| word == kind)
+    process.user == os::current_user() && process.subcommand() == Some(kind)
 }
 
 /// On cgroups v1 that version makes a cgroup with a random name for each run.
@@ -168,7 +168,7 @@ async fn see_out(run: Arc<Run>, executor: Option<Pinned>, socket: PathBuf) {
 fn logmons(alloc_folder: &Path, task: &str) -> io::Result<Vec<(Identity, PathBuf)>> {
     let stem = os::real_path(alloc_folder)?.join(format!("alloc/logs/{task}.stdout."));
     let is_log = |file: &String| {
-        let index = file.trim_end_matches(" (deleted)").strip_prefix(&*stem.to_string_lossy());
+        let index = undeleted(file).strip_prefix(&*stem.to_string_lossy());
         index.is_some_and(|index| index.parse::<u64>().is_ok())
     };
     let mut found = Vec::new();

@@ -37,7 +37,7 @@ impl Census {
         let is_from_program = |process: &Process| {
             process.command.first().is_some_and(|it| is_same_entry(Path::new(it), program))
         };
-        let is_agent = |pid| table.get(&pid).and_then(subcommand) == Some("agent");
+        let is_agent = |pid| table.get(&pid).and_then(Process::subcommand) == Some("agent");
         let plugin = table.values().find(|it| is_agent(it.parent) && is_from_program(it));
         let mut census = Self { plugin: plugin.map(|it| it.identity), ..Self::default() };
 
@@ -128,13 +128,9 @@ fn claimed_runs() -> io::Result<Vec<(Pid, String)>> {
     Ok(found)
 }
 
-fn subcommand(process: &Process) -> Option<&str> {
-    process.command.get(1).map(String::as_str)
-}
-
 /// The data folder and the run that an executor's command line names.
 fn run_of_executor(process: &Process, name: DriverName) -> Option<(PathBuf, RunKey)> {
-    let folder = process.command.get(2).filter(|_| subcommand(process) == Some("executor"))?;
+    let folder = process.command.get(2).filter(|_| process.subcommand() == Some("executor"))?;
     let store = Store { root: Path::new(folder).ancestors().nth(4)?.to_owned(), name };
     let key = store.run_at(Path::new(folder))?;
     Some((store.root, key))

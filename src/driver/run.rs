@@ -74,7 +74,7 @@ impl Run {
                 Ok(Ok(Spec::clone(spec)))
             }),
             containment: spec.containment.clone(),
-            stop: StopPolicy { signal: spec.kill_signal, timeout: spec.kill_timeout },
+            stop: spec.stop_policy(),
             main,
             executor,
             is_restored: found.is_some(),

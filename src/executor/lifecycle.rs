@@ -7,7 +7,7 @@ use super::logs::{self, LogCopier};
 use super::terminator::Terminator;
 use super::{Entry, MainExit, Members, Record, RecordFile, RunFolder, Spec, crash_point};
 use crate::model::termination::Termination;
-use crate::model::{ContainmentKind, Identity, StopPolicy};
+use crate::model::{ContainmentKind, Identity};
 use crate::os::{self, Exit, Pinned, Waker};
 
 /// How often to check whether the last, exiting processes are gone.
@@ -205,8 +205,7 @@ impl Executor {
             let _ = self.file.append(&Entry::Interrupted);
             crash_point("executor-interrupting");
         }
-        let stop = StopPolicy { signal: self.spec.kill_signal, timeout: self.spec.kill_timeout };
-        let stop = self.record.stop_policy.unwrap_or(stop);
+        let stop = self.record.stop_policy.unwrap_or(self.spec.stop_policy());
         let root = if self.is_first() { Some(self.me) } else { self.record.main };
         Terminator::new(Termination::new(stop, self.record.main.as_ref()), root)
     }

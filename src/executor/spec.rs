@@ -7,7 +7,7 @@ use std::{fs, io};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::Signal;
+use crate::model::{Signal, StopPolicy};
 use crate::os::{self, Containment, Launch};
 
 /// `<data dir>/runs/<alloc id>/<task>/<run id>`.
@@ -74,6 +74,12 @@ pub(crate) struct Spec {
     /// The exit status must survive a power cut, because the work must not be done twice.
     #[serde(rename = "sync_outcome")]
     pub sync_exit: bool,
+}
+
+impl Spec {
+    pub(crate) fn stop_policy(&self) -> StopPolicy {
+        StopPolicy { signal: self.kill_signal, timeout: self.kill_timeout }
+    }
 }
 
 /// Stored format: part of a [`Spec`].

@@ -22,6 +22,11 @@ pub(crate) fn folder_key(path: &str) -> String {
     if is_windows(path) { plain.to_lowercase() } else { plain.to_owned() }
 }
 
+/// The path that an open file had, without the suffix that `/proc` gives a deleted one.
+pub(crate) fn undeleted(link: &str) -> &str {
+    link.strip_suffix(" (deleted)").unwrap_or(link)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -142,6 +142,17 @@ impl Process {
         self.session == self.pid()
     }
 
+    /// The word after the program's name. Like all its arguments, that is only a claim.
+    pub(crate) fn subcommand(&self) -> Option<&str> {
+        self.command.get(1).map(String::as_str)
+    }
+
+    /// The argument of `PROGRAM executor ARGUMENT`, which is how Nomad's executors and ours are run.
+    pub(crate) fn executor_argument(&self) -> Option<&str> {
+        let [_, subcommand, argument] = &self.command[..] else { return None };
+        (subcommand == "executor").then_some(argument)
+    }
+
     /// The command line as one string, or the name in brackets when there is none.
     pub fn command_line(&self) -> String {
         if self.command.is_empty() { format!("[{}]", self.name) } else { self.command.join(" ") }

@@ -48,3 +48,8 @@ pub(crate) fn unless_missing<T>(result: io::Result<T>) -> io::Result<Option<T>> 
         other => other.map(Some),
     }
 }
+
+/// For a file that a task can damage or replace. Only a shortage, which may pass, stays an error.
+pub(crate) fn unless_damaged<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    read.map(Some).or_else(|error| if super::is_shortage(&error) { Err(error) } else { Ok(None) })
+}

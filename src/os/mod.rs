@@ -13,7 +13,7 @@ mod pinned;
 mod threads;
 
 pub use self::access::Readers;
-pub(crate) use self::access::{Access, unless_missing};
+pub(crate) use self::access::{Access, unless_damaged, unless_missing};
 pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::event::Reaped;
 pub use self::event::{Exit, Interruption};

@@ -23,10 +23,9 @@ pub(super) fn reserve(setup: &RunSetup) -> io::Result<()> {
 /// executor, and also gets what its first one needs. The inner error is that of [`RunSetup::prepare`].
 pub(super) fn prepare(setup: &RunSetup, is_new: bool) -> io::Result<Result<Spec, String>> {
     let folder = &setup.folder;
-    let (spec, is_saved) = match folder.read_spec() {
-        Ok(spec) => (spec, true),
-        Err(error) if os::is_shortage(&error) => return Err(error),
-        Err(_) => match (setup.prepare)()? {
+    let (spec, is_saved) = match os::unless_damaged(folder.read_spec())? {
+        Some(spec) => (spec, true),
+        None => match (setup.prepare)()? {
             Ok(spec) => (spec, false),
             Err(why) => return Ok(Err(why)),
         },

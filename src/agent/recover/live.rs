@@ -209,8 +209,7 @@ impl<'a> Live<'a> {
 }
 
 fn executor_folder(process: &Process) -> Option<&Path> {
-    let [_, word, folder] = &process.command[..] else { return None };
-    (word == "executor" && process.user == os::current_user()).then(|| Path::new(folder))
+    process.executor_argument().filter(|_| process.user == os::current_user()).map(Path::new)
 }
 
 /// The innermost, because this agent may itself be a task of another.

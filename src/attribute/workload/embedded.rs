@@ -1,6 +1,6 @@
 //! Runs under opsctl's own executor. The agent has a record of each, which Nomad has not.
 
-use super::{Workload, executor_argument, is_detached_group_leader, subcommand};
+use super::{Workload, executor_argument, is_detached_group_leader};
 use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_ref};
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Link, TaskRef};
@@ -85,7 +85,7 @@ pub(super) fn recorded_evidence(scope: &Scope, process: &Process) -> Vec<Evidenc
 /// What executors are forked from. Its command line ends in blanks, which make room for theirs.
 pub fn is_launcher(process: &Process) -> bool {
     let is_blank = |word: &String| word.trim().is_empty();
-    subcommand(process) == Some("launcher") && process.command[2..].iter().all(is_blank)
+    process.subcommand() == Some("launcher") && process.command[2..].iter().all(is_blank)
 }
 
 /// `DATA/runs/ALLOC/TASK/RUN`. The allocation folder that goes with it is `DATA/alloc`.

@@ -107,21 +107,16 @@ fn is_detached_group_leader(tree: &ProcessTree, process: &Process) -> bool {
     process.group == process.pid() && tree.session_leader(process).is_none()
 }
 
-pub(super) fn subcommand(process: &Process) -> Option<&str> {
-    process.command.get(1).map(String::as_str)
-}
-
-/// The argument of `PROGRAM executor ARGUMENT`, which both agents use.
+/// As [`Process::executor_argument`], for a process that can be an executor.
 fn executor_argument(process: &Process) -> Option<&str> {
-    let [_, subcommand, argument] = &process.command[..] else { return None };
     // An executor leads a session. Windows has logons, and no sessions.
     let may_be_executor = process.leads_session() || process.logon.is_some();
-    (subcommand == "executor" && may_be_executor).then_some(argument)
+    process.executor_argument().filter(|_| may_be_executor)
 }
 
 /// By its command line, which is only a claim.
 pub fn is_agent(process: &Process) -> bool {
-    subcommand(process) == Some("agent")
+    process.subcommand() == Some("agent")
 }
 
 /// An executor, logger, launcher, shim or proxy, by its command line, which is only a claim.

@@ -1,6 +1,6 @@
 //! The tasks that run under Nomad's executor on Linux: `raw_exec`, `exec`, `java` and `qemu`.
 
-use super::{Workload, executor_argument, is_detached_group_leader, nomad_cgroup, subcommand};
+use super::{Workload, executor_argument, is_detached_group_leader, nomad_cgroup};
 use crate::attribute::evidence::{Evidence, Owner, TaskFile, claimed_task, task_ref};
 use crate::attribute::scope::Scope;
 use crate::attribute::{Analysis, Attribution, Supervision, TaskRef};
@@ -104,11 +104,11 @@ pub(super) fn tasks_without_cgroup(analysis: &Analysis) -> Vec<&str> {
 
 /// A logmon or a docker_logger, by its command line, which is only a claim.
 pub(in crate::attribute) fn is_logmon(process: &Process) -> bool {
-    matches!(subcommand(process), Some("logmon" | "docker_logger")) && process.command.len() == 2
+    matches!(process.subcommand(), Some("logmon" | "docker_logger")) && process.command.len() == 2
 }
 
 pub(in crate::attribute) fn is_docker_logger(process: &Process) -> bool {
-    subcommand(process) == Some("docker_logger")
+    process.subcommand() == Some("docker_logger")
 }
 
 /// Whether anybody is connected to a helper's plugin socket, which only its agent does.

@@ -171,7 +171,7 @@ impl Tasks {
             return Ok(());
         }
         self.events.send(task, "Ending the processes that an earlier run has left".to_owned());
-        let stop = StopPolicy { signal: spec.kill_signal, timeout: spec.kill_timeout };
+        let stop = spec.stop_policy();
         let terminator = Terminator::new(Termination::new(stop, None), []);
         let end = move || terminator.finish(stop.timeout, || containment.members(&[]));
         blocking(end).await?.map_err(unreadable)

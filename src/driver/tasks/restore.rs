@@ -20,7 +20,7 @@ use crate::driver::run::{Found, Run};
 use crate::driver::store::{Origin, PluginFile, RunKey, Store, TaskKey};
 use crate::executor::{MainExit, Members, Record, Spec};
 use crate::model::{BootId, DriverName, Identity, Pid, RunId};
-use crate::os::{self, Exit, Pinned};
+use crate::os::{self, Exit, Pinned, unless_damaged};
 use crate::supervise::Supervisor;
 
 /// Stored format: the driver's part of the handle that Nomad saves for a task, as JSON.
@@ -206,11 +206,6 @@ fn read_record(store: &Store, key: &RunKey) -> io::Result<Record> {
     Ok(unless_damaged(Record::read(&store.run(key)))?.unwrap_or_default())
 }
 
-/// One run's damaged file must not take the driver down for all the others.
-fn unless_damaged<T>(read: io::Result<T>) -> io::Result<Option<T>> {
-    read.map(Some).or_else(|error| if os::is_shortage(&error) { Err(error) } else { Ok(None) })
-}
-
 fn live_executors(store: &Store) -> io::Result<Vec<(RunKey, Identity)>> {
     let folder_for = |pid| os::file_id_for(pid, &store.root.to_string_lossy()).ok();
     let (own_folder, mut found) = (folder_for(Pid(std::process::id())), Vec::new());
@@ -219,8 +214,7 @@ fn live_executors(store: &Store) -> io::Result<Vec<(RunKey, Identity)>> {
         {
             os::describe(&mut process)?;
             // In a container, the same path is another agent's folder.
-            if let [_, word, folder] = &process.command[..]
-                && word == "executor"
+            if let Some(folder) = process.executor_argument()
                 && let Some(key) = store.run_at(Path::new(folder))
                 && folder_for(process.pid()) == own_folder
                 && let Some(executor) = Pinned::open(&process.identity)?
