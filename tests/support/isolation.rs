@@ -136,19 +136,27 @@ fn launch_all(name: &str, runs: &[Programs]) {
         let start = |programs| (programs, scope.spawn(move || launch(name, programs, exclusive)));
         let started: Vec<_> = runs.iter().map(start).collect();
         let finished = started.into_iter().map(|(programs, run)| (programs, run.join().unwrap()));
-        finished.filter(|(_, passed)| !passed).map(|(programs, _)| programs).collect()
+        finished.filter_map(|(programs, failure)| Some((programs, failure?))).collect()
     });
-    assert!(failed.is_empty(), "the test failed with {failed:?}; its output is above");
+    // A CI log may keep only its last lines, so the reason comes last, and without a backtrace.
+    for (programs, reason) in &failed {
+        println!("the test failed with {programs:?}: {reason}");
+    }
+    if !failed.is_empty() {
+        std::panic::resume_unwind(Box::new("the test failed; its output is above"));
+    }
 }
 
-/// Returns whether the test passed.
-fn launch(name: &str, programs: &Programs, exclusive: bool) -> bool {
+/// If the test fails, returns the start of its panic message.
+fn launch(name: &str, programs: &Programs, exclusive: bool) -> Option<String> {
     let (passed, text) = run_once(name, programs, exclusive);
     println!("{programs:?}{text}");
     for skipped in text.lines().filter_map(|line| line.split_once("SKIPPED ")?.1.split_once(": ")) {
         skip(skipped.0, skipped.1);
     }
-    passed
+    let panic = text.lines().skip_while(|line| !line.contains(" panicked at "));
+    let message = panic.take_while(|line| *line != "stack backtrace:").take(16);
+    (!passed).then(|| message.collect::<Vec<_>>().join("\n"))
 }
 
 /// Returns whether the test passed, and what it printed.
