@@ -54,12 +54,14 @@ impl Api {
         policies.ok_or_else(|| "the API does not describe the task".to_owned())
     }
 
-    /// Whether the servers are known to have stopped the allocation. One that they do not know may
+    /// Whether the servers are known to have no more use for the task. One that they do not know may
     /// be wanted, because servers that are restored from a backup forget healthy work too.
-    pub(super) async fn has_stopped(&self, task: &TaskKey) -> bool {
+    pub(super) async fn is_unwanted(&self, task: &TaskKey) -> bool {
         self.allocation(task).await.is_ok_and(|(it, _)| {
-            matches!(it.desired_status, DesiredStatus::Stop | DesiredStatus::Evict)
-                || it.client_status.is_finished()
+            let is_stopped =
+                matches!(it.desired_status, DesiredStatus::Stop | DesiredStatus::Evict);
+            let is_poststop = it.task(&task.name).is_some_and(|task| task.has_hook("poststop"));
+            is_stopped && !is_poststop || it.client_status.is_finished()
         })
     }
 

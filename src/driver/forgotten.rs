@@ -8,14 +8,10 @@ use std::time::Duration;
 
 use tokio::sync::watch;
 use tokio::time::sleep;
-use tonic::Status;
 use tracing::warn;
 
-use super::grpc::passing_failure;
 use super::run::Run;
-use super::store::TaskKey;
 use super::tasks::Tasks;
-use crate::model::Slot;
 use crate::supervise::Order;
 
 /// Nothing marks an agent's last recovery, but all come within seconds of its start.
@@ -38,7 +34,7 @@ pub(super) async fn patrol(tasks: Arc<Tasks>, names: watch::Sender<Vec<String>>)
         }
         named = runs.iter().map(|run| run.key.clone()).collect();
         update_file(&tasks);
-        let new: Vec<_> = named.iter().map(|key| name(&key.task)).collect();
+        let new: Vec<_> = named.iter().map(|key| key.task.short()).collect();
         names.send_if_modified(|names| std::mem::replace(names, new.clone()) != new);
         futures_util::future::join_all(runs.iter().map(|run| end_if_over(&tasks, run))).await;
         collect(&tasks);
@@ -66,32 +62,9 @@ fn update_file(tasks: &Tasks) {
     }
 }
 
-/// Returns once no forgotten run fills the slot, or says which one does.
-pub(super) async fn make_way(tasks: &Tasks, slot: &Slot, task: &TaskKey) -> Result<(), Status> {
-    let is_rival = |run: &Arc<Run>| run.origin.slot.as_ref() == Some(slot) && run.key.task != *task;
-    while let Some(rival) = unclaimed(tasks).into_iter().find(is_rival) {
-        if !is_grace_over(tasks) {
-            sleep(Duration::from_millis(100)).await;
-        } else if end_if_over(tasks, &rival).await {
-            tasks.events.send(
-                task,
-                format!("Waiting for the forgotten run of {} to end", name(&rival.key.task)),
-            );
-            rival.ended().await;
-        } else if rival.state.borrow().is_unclaimed() {
-            return Err(passing_failure(format!(
-                "the task already runs for {}, which Nomad has forgotten and is not known to have \
-                 stopped; run `opsctl doctor` on this node",
-                name(&rival.key.task)
-            )));
-        }
-    }
-    Ok(())
-}
-
 /// Returns whether the run is now being ended.
-async fn end_if_over(tasks: &Tasks, run: &Run) -> bool {
-    let is_over = is_collected(run) || tasks.api.has_stopped(&run.key.task).await;
+pub(super) async fn end_if_over(tasks: &Tasks, run: &Run) -> bool {
+    let is_over = is_collected(run) || tasks.api.is_unwanted(&run.key.task).await;
     // The agent may have asked about it meanwhile.
     let ends = is_over && run.state.borrow().is_unclaimed();
     if ends {
@@ -124,10 +97,6 @@ fn unclaimed(tasks: &Tasks) -> Vec<Arc<Run>> {
     runs
 }
 
-fn is_grace_over(tasks: &Tasks) -> bool {
+pub(super) fn is_grace_over(tasks: &Tasks) -> bool {
     tasks.table().last_recovery.elapsed() >= GRACE
-}
-
-fn name(task: &TaskKey) -> String {
-    format!("{}/{}", task.alloc.short(), task.name)
 }

@@ -15,6 +15,7 @@ mod grpc;
 mod inspect;
 mod launch;
 mod proto;
+mod rivals;
 mod run;
 mod service;
 mod settings;

@@ -114,6 +114,10 @@ impl Run {
         self.state.borrow().result.is_some()
     }
 
+    pub(super) fn may_be_alive(&self) -> bool {
+        self.state.borrow().may_be_alive()
+    }
+
     pub(super) async fn until(&self, condition: impl FnMut(&State) -> bool) {
         // This cannot fail, because `self` holds the sender.
         let _ = self.state.subscribe().wait_for(condition).await;
@@ -218,6 +222,10 @@ impl State {
 
     /// Whether it may have processes that this agent has not asked about.
     pub(super) fn is_unclaimed(&self) -> bool {
-        self.task_id.is_none() && self.result.is_none() && !self.is_destroyed
+        self.task_id.is_none() && self.may_be_alive()
+    }
+
+    fn may_be_alive(&self) -> bool {
+        self.result.is_none() && !self.is_destroyed
     }
 }

@@ -22,6 +22,12 @@ pub(crate) struct TaskKey {
     pub name: String,
 }
 
+impl TaskKey {
+    pub(super) fn short(&self) -> String {
+        format!("{}/{}", self.alloc.short(), self.name)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RunKey {
     pub task: TaskKey,

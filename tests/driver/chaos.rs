@@ -76,15 +76,6 @@ impl Chaos {
         self.node.run(&with(with(job, "Count", COUNT), "ReschedulePolicy", again));
     }
 
-    /// Nomad has an allocation wait only for the one before it. If that one is replaced before it has
-    /// started, Nomad itself starts the next beside the first.
-    fn is_replacing(&self) -> bool {
-        self.node.allocations("web").iter().any(|it| {
-            it["ClientStatus"] == "pending"
-                || it["ClientStatus"] == "running" && it["DesiredStatus"] != "run"
-        })
-    }
-
     fn step(&mut self) {
         let workers =
             || processes(|it| it.group == it.pid() && it.command_line().contains("$HOME/witness"));
@@ -118,7 +109,6 @@ impl Chaos {
                 self.node.nomad.client.resume();
                 ("all three killed", true)
             }
-            93..95 if self.is_replacing() => return,
             93..95 => return self.deploy(),
             _ => {
                 let name = format!("work-{}", self.batches.len());

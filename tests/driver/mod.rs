@@ -8,4 +8,5 @@ mod harm;
 pub mod harness;
 mod install;
 mod parity;
+mod slots;
 mod switch;

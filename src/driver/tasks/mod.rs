@@ -137,9 +137,6 @@ impl Tasks {
         known: Option<Policies>,
     ) -> Result<Arc<Run>, Status> {
         let mut origin = self.origin(config, known);
-        if let Some(slot) = &origin.slot {
-            super::forgotten::make_way(self, slot, &key.task).await?;
-        }
         let mut news = None;
         if known.is_none() {
             let policies = self.api.policies(&key.task).await;
@@ -158,6 +155,10 @@ impl Tasks {
                 "opsctl keeps {max_files} logs of {max_file_size_mb} MB, because it cannot read \
                  the job's limits: {why}"
             ));
+        }
+        // This comes last, so that no rival can begin between the check and the run.
+        if let Some(slot) = &origin.slot {
+            super::rivals::make_way(self, slot, &key.task).await?;
         }
         self.insert((key, origin, spec), None).await
     }

@@ -1,0 +1,74 @@
+//! When two allocations of one slot may run side by side, and when not.
+
+use serde_json::{Value, json};
+
+use super::harness::Node;
+use crate::agent::harness::{FAMILY, SECOND, alive, service, wait_gone, with};
+use crate::support::{wait_until, with_nomad};
+
+/// Its main process ends only once it has been asked to, and the file `go` exists.
+fn slow_to_stop() -> Value {
+    let linger = r#"trap 'until [ -e "$HOME/go" ]; do sleep 0.02; done; exit' INT; wait"#;
+    let script = FAMILY.replace("exec sleep 1000", linger);
+    with(service("web", &script), "Tasks/0/KillTimeout", 30 * SECOND)
+}
+
+#[test]
+fn a_job_that_is_stopped_and_run_again_waits_for_its_earlier_run() {
+    with_nomad(|lab| {
+        let node = Node::start(lab);
+        node.run(&slow_to_stop());
+        let (old, first) = (node.running("web"), node.family(0));
+        let waits = format!("Waiting for the run of {}/t to end", &old[..8]);
+        let run_again = |allocations| {
+            node.stop("web");
+            wait_until("the stop", || {
+                node.allocations("web").iter().all(|it| it["DesiredStatus"] == "stop")
+            });
+            node.run(&slow_to_stop());
+            wait_until("the wait", || {
+                node.allocations("web").len() == allocations && node.events("web").contains(&waits)
+            });
+        };
+        run_again(2);
+        // The allocation that waits can be stopped too.
+        run_again(3);
+        wait_until("the second to end", || node.allocations("web")[1]["ClientStatus"] != "pending");
+        assert_eq!((alive(&first[..1]), lab.read("families").lines().count()), (1, 1));
+
+        lab.write("go", "");
+        let next = node.family(1);
+        assert_eq!((alive(&first), alive(&next), &*lab.read("overlaps")), (0, 3, ""));
+    });
+}
+
+#[test]
+fn a_canary_runs_beside_the_old_version_and_a_system_job_replaces_its_own() {
+    with_nomad(|lab| {
+        let node = Node::start(lab);
+        let version = |job: &Value, it: &str| with(job.clone(), "Tasks/0/Env", json!({ "V": it }));
+        let mut system = service("everywhere", FAMILY);
+        system["Type"] = json!("system");
+        let system = with(system, "ReschedulePolicy", Value::Null);
+        node.run(&version(&system, "1"));
+        let first = node.family(0);
+        node.run(&version(&system, "2"));
+        let second = node.family(1);
+        assert_eq!((alive(&first), &*lab.read("overlaps")), (0, ""));
+        node.stop("everywhere");
+        wait_gone(&second);
+
+        let update = json!({ "MaxParallel": 1, "Canary": 1, "MinHealthyTime": SECOND / 10 });
+        let web = with(service("web", FAMILY), "Update", update);
+        node.run(&version(&web, "1"));
+        let (_, old) = (node.running("web"), node.family(2));
+        node.run(&version(&web, "2"));
+        let canary = node.family(3);
+        assert_eq!((alive(&old), alive(&canary)), (3, 3));
+        wait_until("the promotion", || {
+            node.cli(&["job", "promote", "-detach", "web"]).code == Some(0)
+        });
+        wait_gone(&old);
+        assert_eq!(alive(&canary), 3);
+    });
+}
