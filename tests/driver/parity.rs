@@ -174,7 +174,12 @@ fn compare(node: &Node, cases: Vec<Value>) {
     }
     for name in names {
         let of = |driver| outcome(node, &format!("{name}-{driver}"), driver);
-        let (theirs, ours) = (of("raw_exec"), of("opsctl"));
+        let (mut theirs, mut ours) = (of("raw_exec"), of("opsctl"));
+        // In a stop, raw_exec can end its executor before it has read the exit status from it.
+        if name.starts_with("stop-") && theirs.contains("error waiting on process") {
+            let exit = Regex::new("(?m)^Terminated: .*").unwrap();
+            [theirs, ours] = [theirs, ours].map(|it| exit.replace(&it, "Terminated").into_owned());
+        }
         let only_in = |one: &str, other: &str| {
             one.lines()
                 .filter(|line| !other.lines().any(|it| it == *line))
