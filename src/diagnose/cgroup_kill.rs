@@ -63,10 +63,27 @@ pub(crate) fn is_unknown(analysis: &Analysis, run: &Run) -> bool {
 
 /// For a process that is attributed to this task.
 pub(crate) fn of_process(analysis: &Analysis, task: &TaskRef, pid: Pid) -> Option<KillPoint> {
+    point_of(analysis, task, pid).filter(|_| !analysis.is_over(&task.alloc))
+}
+
+/// Whether Nomad is about to kill the whole run. It reports an allocation as finished first, and
+/// empties its cgroups only after it has stopped the logmons.
+pub(crate) fn is_imminent(analysis: &Analysis, run: &Run) -> bool {
+    const CLEAN_UP: Duration = Duration::from_secs(10);
+    let Some((task, allocation)) = run.task.as_ref().zip(analysis.allocation_of(run)) else {
+        return false;
+    };
+    let is_doomed = |pid| point_of(analysis, task, pid).is_some_and(|it| it != KillPoint::RunEnds);
+    allocation.client_status.is_finished()
+        && analysis.observation.since(allocation.last_event_time()) < CLEAN_UP
+        && run.pids().all(is_doomed)
+}
+
+/// As [`of_process`], also if that moment has passed.
+fn point_of(analysis: &Analysis, task: &TaskRef, pid: Pid) -> Option<KillPoint> {
     let observation = &analysis.observation;
     let agent = observation.agent.as_ref().filter(|it| it.kind.empties_cgroups())?;
-    let allocation = (analysis.allocation(&task.alloc))
-        .filter(|it| observation.is_here(it) && !it.client_status.is_finished())?;
+    let allocation = analysis.allocation(&task.alloc).filter(|it| observation.is_here(it))?;
     let root = observation.cgroup_root.as_deref().unwrap_or_default();
     let cgroup_of = |pid| analysis.task_cgroup(pid)?.strip_prefix(root);
     let cgroup = cgroup_of(pid)?;

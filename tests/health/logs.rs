@@ -8,7 +8,7 @@ use opsctl::os;
 
 use super::assert_says;
 use crate::repair::Node;
-use crate::support::{Lab, Task, signal, with_nomad};
+use crate::support::{Lab, Task, signal, skip, wait_until, with_nomad, with_nomad_from};
 
 fn log_folder(lab: &Lab, job: &str) -> PathBuf {
     let status = lab.opsctl(&["alloc", "status", job, "--json"]).json();
@@ -58,5 +58,28 @@ fn every_break_in_the_way_of_a_log_is_found_and_cured_on_nomad() {
         signal(&stopped, Signal::Cont);
         node.lab.follow(&cut).exits(0);
         node.lab.diagnosed(&[]);
+    });
+}
+
+#[test]
+fn a_stop_waits_for_the_clean_up_that_a_slow_logmon_holds_back() {
+    with_nomad_from((1, 7), |lab| {
+        if !lab.is_root() {
+            return skip("a_stop_waits_for_the_clean_up", "only root's tasks have cgroups");
+        }
+        let node = Node::nomad(lab);
+        let run = node.run(&Task::family(lab, "web"));
+        let logmon = writer_of(&log_folder(&node.lab, "web").join("web.stdout.0"));
+        signal(&logmon, Signal::Stop);
+        let mut stop = node.lab.opsctl_command(&["job", "stop", "--yes", "web"]);
+        let said = fs::File::create(lab.dir().join("said")).unwrap();
+        let mut stop = stop.stderr(said).spawn().unwrap();
+        wait_until("the wait", || {
+            lab.read("said").contains("Nomad to kill") || stop.try_wait().unwrap().is_some()
+        });
+        assert!(!run.is_gone());
+        signal(&logmon, Signal::Cont);
+        assert_eq!(stop.wait().unwrap().code(), Some(0), "{}", lab.read("said"));
+        assert!(run.is_gone());
     });
 }

@@ -104,7 +104,8 @@ fn on_nomad_adoption_takes_no_line_of_the_replacements_and_keeps_the_whole_tree(
     with_nomad(|lab| {
         let nomad = Nomad::start(lab);
         let node = &nomad.client.lab;
-        let script = r#"setsid sleep 100000 & echo $$ $! >>"$1"; n=0; while n=$((n + 1)); do echo "line $n of $$"; sleep 0.02; done"#;
+        let script = r#"setsid sleep 100000 & echo $$ $! >>"$1"
+            exec perl -e '$| = 1; while (++$n) { print "line $n of $$\n"; select(undef, undef, undef, 0.02) }'"#;
         let task = Task::of(lab, "web", script);
         nomad.submit(&task.hcl());
         let old = task.run(1);
