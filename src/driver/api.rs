@@ -12,7 +12,7 @@ use super::launch::Policies;
 use super::store::TaskKey;
 use crate::client::{Address, Client, Settings};
 use crate::model::job::LogPolicy;
-use crate::model::{Allocation, DesiredStatus, Identity, Protocol};
+use crate::model::{Allocation, DesiredStatus, Identity, Protocol, TaskState};
 use crate::os::{self, Descriptors, HoldingsReader};
 
 /// A task's start waits no longer than this for an answer.
@@ -57,12 +57,7 @@ impl Api {
     /// Whether the servers are known to have no more use for the task. One that they do not know may
     /// be wanted, because servers that are restored from a backup forget healthy work too.
     pub(super) async fn is_unwanted(&self, task: &TaskKey) -> bool {
-        self.allocation(task).await.is_ok_and(|(it, _)| {
-            let is_stopped =
-                matches!(it.desired_status, DesiredStatus::Stop | DesiredStatus::Evict);
-            let is_poststop = it.task(&task.name).is_some_and(|task| task.has_hook("poststop"));
-            is_stopped && !is_poststop || it.client_status.is_finished()
-        })
+        self.allocation(task).await.is_ok_and(|(it, _)| is_unwanted(&it, &task.name))
     }
 
     async fn allocation(&self, task: &TaskKey) -> Result<(Allocation, Option<LogPolicy>), String> {
@@ -99,6 +94,17 @@ impl Api {
             }
             // A starting agent launches its plugins before it listens.
             sleep(Duration::from_millis(500)).await;
+        }
+    }
+}
+
+fn is_unwanted(allocation: &Allocation, task: &str) -> bool {
+    match allocation.task(task).filter(|it| it.has_hook("poststop")) {
+        // It is meant to run in an allocation that has been stopped, has failed or was lost.
+        Some(poststop) => poststop.state == TaskState::Dead,
+        None => {
+            matches!(allocation.desired_status, DesiredStatus::Stop | DesiredStatus::Evict)
+                || allocation.client_status.is_finished()
         }
     }
 }

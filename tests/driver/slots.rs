@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::harness::Node;
-use crate::agent::harness::{FAMILY, SECOND, alive, service, wait_gone, with};
+use crate::agent::harness::{FAMILY, SECOND, alive, job_of, service, task, wait_gone, with};
 use crate::support::{wait_until, with_nomad};
 
 /// Its main process ends only once it has been asked to, and the file `go` exists.
@@ -42,6 +42,18 @@ fn a_job_that_is_stopped_and_run_again_waits_for_its_earlier_run() {
     });
 }
 
+fn each_failed_allocation_runs_its_poststop_task(node: &Node) {
+    let mut cleanup = task("cleanup", r#"echo $$ >>"$HOME/cleanups"; exec sleep 1000"#);
+    cleanup["Lifecycle"] = json!({ "Hook": "poststop" });
+    for count in [1, 2] {
+        let tasks = vec![task("t", &format!("exit {count}")), cleanup.clone()];
+        node.run(&with(job_of("failing", "batch", tasks), "RestartPolicy/Attempts", 0));
+        wait_until("the cleanup", || node.lab.read("cleanups").lines().count() == count);
+        node.wait_for("failing", &["failed"]);
+        node.stop("failing");
+    }
+}
+
 #[test]
 fn a_canary_runs_beside_the_old_version_and_a_system_job_replaces_its_own() {
     with_nomad(|lab| {
@@ -70,5 +82,6 @@ fn a_canary_runs_beside_the_old_version_and_a_system_job_replaces_its_own() {
         });
         wait_gone(&old);
         assert_eq!(alive(&canary), 3);
+        each_failed_allocation_runs_its_poststop_task(&node);
     });
 }
