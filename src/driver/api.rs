@@ -12,6 +12,7 @@ use super::launch::Policies;
 use super::store::TaskKey;
 use crate::client::{Address, Client, Settings};
 use crate::model::job::LogPolicy;
+use crate::model::termination::Termination;
 use crate::model::{Allocation, DesiredStatus, Identity, Protocol, TaskState};
 use crate::os::{self, Descriptors, HoldingsReader};
 
@@ -58,6 +59,12 @@ impl Api {
     /// be wanted, because servers that are restored from a backup forget healthy work too.
     pub(super) async fn is_unwanted(&self, task: &TaskKey) -> bool {
         self.allocation(task).await.is_ok_and(|(it, _)| is_unwanted(&it, &task.name))
+    }
+
+    /// For an unwanted task: the longest that Nomad may still take to tell the driver to stop it.
+    pub(super) async fn time_until_stop(&self, task: &TaskKey) -> Option<Duration> {
+        let (allocation, _) = self.allocation(task).await.ok()?;
+        is_unwanted(&allocation, &task.name).then(|| time_until_stop(&allocation, &task.name))
     }
 
     async fn allocation(&self, task: &TaskKey) -> Result<(Allocation, Option<LogPolicy>), String> {
@@ -109,6 +116,17 @@ fn is_unwanted(allocation: &Allocation, task: &str) -> bool {
     }
 }
 
+fn time_until_stop(allocation: &Allocation, task: &str) -> Duration {
+    let Some(own) = allocation.task(task) else { return Duration::ZERO };
+    // Nomad stops the leader first, and sidecars last. It shows a task as pending during its delay.
+    let earlier = allocation.tasks.iter().filter(|it| {
+        let goes_first = it.is_leader || own.is_sidecar && !it.is_sidecar;
+        goes_first && it.name != task && it.state != TaskState::Dead && !it.has_hook("poststop")
+    });
+    let times = earlier.flat_map(|it| [it.shutdown_delay, Termination::longest(it.stop.timeout)]);
+    times.fold(own.shutdown_delay, Duration::saturating_add)
+}
+
 /// Asks the agent's program, which needs no token.
 pub(super) fn version_of(agent: Identity) -> Option<semver::Version> {
     let output =
@@ -133,4 +151,32 @@ fn listening(agent: Identity) -> Option<Vec<Address>> {
         address.set_ip(IpAddr::V4(Ipv4Addr::LOCALHOST));
     }
     Some(addresses.iter().filter_map(|it| it.to_string().parse().ok()).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::TaskStatus;
+
+    #[test]
+    fn a_sidecar_is_due_to_stop_only_after_the_delay_and_the_kill_of_the_main_task() {
+        let task = |name: &str, hook: Option<&str>, delay| TaskStatus {
+            name: name.to_owned(),
+            hook: hook.map(str::to_owned),
+            is_sidecar: hook == Some("prestart"),
+            shutdown_delay: Duration::from_secs(delay),
+            ..TaskStatus::default()
+        };
+        let tasks = vec![
+            task("main", None, 60),
+            task("proxy", Some("prestart"), 1),
+            task("cleanup", Some("poststop"), 0),
+        ];
+        let mut allocation = Allocation { tasks, ..Allocation::default() };
+        let seconds =
+            |it: &Allocation| ["main", "proxy"].map(|task| time_until_stop(it, task).as_secs());
+        assert_eq!(seconds(&allocation), [60, 76]);
+        allocation.tasks[0].state = TaskState::Dead;
+        assert_eq!(seconds(&allocation)[1], 1);
+    }
 }

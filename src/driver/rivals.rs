@@ -2,10 +2,9 @@
 //!
 //! Nomad has an allocation wait only for the one that it replaces, and only if it knows of that one.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 use tonic::Status;
 
 use super::forgotten::{end_if_over, is_grace_over};
@@ -14,55 +13,74 @@ use super::run::Run;
 use super::store::TaskKey;
 use super::tasks::Tasks;
 use crate::model::Slot;
+use crate::supervise::Order;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
+/// How late Nomad may be with a stop, beyond the delays that the job asks for.
+const LATENESS: Duration = Duration::from_secs(10);
 
 /// Returns once the task may start, or says why it may not.
 pub(super) async fn make_way(tasks: &Tasks, slot: &Slot, task: &TaskKey) -> Result<(), Status> {
-    let mut announced = None;
-    while let Some(rival) = rival_to_wait_for(tasks, slot, task).await? {
-        if announced.replace(rival.key.clone()).as_ref() != Some(&rival.key) {
+    let mut wanted = Vec::new();
+    loop {
+        let is_rival = |run: &Run| {
+            run.origin.slot.as_ref() == Some(slot) && run.key.task != *task && run.may_be_alive()
+        };
+        let rival = tasks
+            .table()
+            .runs
+            .values()
+            .find(|it| is_rival(it) && !wanted.contains(&it.key))
+            .cloned();
+        let Some(rival) = rival else { return Ok(()) };
+        wait_unless_wanted(tasks, &rival, task).await?;
+        match rival.may_be_alive() {
+            true => wanted.push(rival.key.clone()),
+            // The others may have been stopped meanwhile.
+            false => wanted.clear(),
+        }
+    }
+}
+
+async fn wait_unless_wanted(tasks: &Tasks, rival: &Run, task: &TaskKey) -> Result<(), Status> {
+    let is_unclaimed = || rival.state.borrow().is_unclaimed();
+    let (start, mut is_announced) = (Instant::now(), false);
+    // When its stop is due, counted from `start`. A stop is final, so this stands if the API fails.
+    let mut due: Option<Duration> = None;
+    loop {
+        // Nomad cannot stop a task while its start is unanswered.
+        if tasks.api.is_unwanted(task).await {
+            return Err(passing_failure("the allocation was stopped before the task could start"));
+        }
+        if !rival.may_be_alive() {
+            return Ok(());
+        }
+        if due.is_some_and(|due| start.elapsed() >= due) {
+            // An agent that is shutting down stops no more tasks, and yet waits for this start.
+            rival.order(Order::Stop);
+        } else if !is_unclaimed() {
+            let left = tasks.api.time_until_stop(&rival.key.task).await;
+            let latest = left.map(|left| left.saturating_add(start.elapsed() + LATENESS));
+            due = due.into_iter().chain(latest).min();
+            // Nomad means a canary to run beside the allocation that it may replace.
+            if due.is_none() {
+                return Ok(());
+            }
+        } else if is_grace_over(tasks) {
+            if end_if_over(tasks, rival).await {
+                due = Some(Duration::ZERO);
+            } else if is_unclaimed() {
+                return Err(passing_failure(format!(
+                    "the task already runs for {}, which Nomad has forgotten and is not known to \
+                     have stopped; run `opsctl doctor` on this node",
+                    rival.key.task.short()
+                )));
+            }
+        }
+        if !std::mem::replace(&mut is_announced, true) {
             let news = format!("Waiting for the run of {} to end", rival.key.task.short());
             tasks.events.send(task, news);
         }
         let _ = timeout(CHECK_EVERY, rival.ended()).await;
     }
-    Ok(())
-}
-
-async fn rival_to_wait_for(
-    tasks: &Tasks,
-    slot: &Slot,
-    task: &TaskKey,
-) -> Result<Option<Arc<Run>>, Status> {
-    let is_rival = |run: &&Arc<Run>| {
-        run.origin.slot.as_ref() == Some(slot) && run.key.task != *task && run.may_be_alive()
-    };
-    let rivals: Vec<_> = tasks.table().runs.values().filter(is_rival).cloned().collect();
-    // Nomad cannot stop a task while its start is unanswered.
-    if !rivals.is_empty() && tasks.api.is_unwanted(task).await {
-        return Err(passing_failure("the allocation was stopped before the task could start"));
-    }
-    for rival in rivals {
-        if is_in_the_way(tasks, &rival).await? {
-            return Ok(Some(rival));
-        }
-    }
-    Ok(None)
-}
-
-async fn is_in_the_way(tasks: &Tasks, rival: &Run) -> Result<bool, Status> {
-    let is_unclaimed = || rival.state.borrow().is_unclaimed();
-    if !is_unclaimed() {
-        // Nomad means a canary to run beside the allocation that it may replace.
-        return Ok(tasks.api.is_unwanted(&rival.key.task).await);
-    }
-    if !is_grace_over(tasks) || end_if_over(tasks, rival).await || !is_unclaimed() {
-        return Ok(true);
-    }
-    Err(passing_failure(format!(
-        "the task already runs for {}, which Nomad has forgotten and is not known to have stopped; \
-         run `opsctl doctor` on this node",
-        rival.key.task.short()
-    )))
 }

@@ -1,16 +1,41 @@
 //! When two allocations of one slot may run side by side, and when not.
 
+use opsctl::model::Signal;
 use serde_json::{Value, json};
 
 use super::harness::Node;
 use crate::agent::harness::{FAMILY, SECOND, alive, job_of, service, task, wait_gone, with};
-use crate::support::{wait_until, with_nomad};
+use crate::support::{signal, wait_until, with_nomad};
 
 /// Its main process ends only once it has been asked to, and the file `go` exists.
 fn slow_to_stop() -> Value {
     let linger = r#"trap 'until [ -e "$HOME/go" ]; do sleep 0.02; done; exit' INT; wait"#;
     let script = FAMILY.replace("exec sleep 1000", linger);
     with(service("web", &script), "Tasks/0/KillTimeout", 30 * SECOND)
+}
+
+/// Such an agent never gets round to stopping the old sidecar.
+fn an_agent_can_shut_down_during_the_wait(node: &Node) {
+    let mut sidecar = task("t", &FAMILY.replace("/lock", "/sidecar-lock"));
+    sidecar["Lifecycle"] = json!({ "Hook": "prestart", "Sidecar": true });
+    let script = r#"trap 'until [ -e "$HOME/leave" ]; do sleep 0.02; done; exit' INT
+        touch "$HOME/main"; sleep 1000 & wait"#;
+    let job = job_of("pair", "service", vec![task("main", script), sidecar]);
+    let job = with(job, "Tasks/0/KillTimeout", 30 * SECOND);
+    node.run(&job);
+    let old = node.family(2);
+    wait_until("the main task", || node.lab.dir().join("main").exists());
+    node.stop("pair");
+    wait_until("the stop", || node.allocations("pair")[0]["DesiredStatus"] == "stop");
+    node.run(&job);
+    wait_until("the wait", || node.events("pair").contains("Waiting for the run"));
+
+    let agent = node.nomad.client.process();
+    signal(&agent, Signal::Term);
+    wait_until("the shutdown", || node.lab.read("client.log").contains("client: shutting down"));
+    node.lab.write("leave", "");
+    wait_gone(&[agent]);
+    assert_eq!((alive(&old), alive(&node.family(3)), &*node.lab.read("overlaps")), (0, 3, ""));
 }
 
 #[test]
@@ -39,6 +64,7 @@ fn a_job_that_is_stopped_and_run_again_waits_for_its_earlier_run() {
         lab.write("go", "");
         let next = node.family(1);
         assert_eq!((alive(&first), alive(&next), &*lab.read("overlaps")), (0, 3, ""));
+        an_agent_can_shut_down_during_the_wait(&node);
     });
 }
 
