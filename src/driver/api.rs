@@ -5,12 +5,12 @@ use std::net::{IpAddr, Ipv4Addr};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::launch::Policies;
 use super::store::TaskKey;
-use crate::client::{Address, Client, Settings};
+use crate::client::{Address, Client, ClientError, Settings};
 use crate::model::job::LogPolicy;
 use crate::model::termination::Termination;
 use crate::model::{Allocation, DesiredStatus, Identity, Protocol, TaskState};
@@ -35,14 +35,14 @@ pub(super) struct Api {
     route: Route,
     /// Tasks inherit the agent's variables, so those are no place for a token.
     token_file: Option<PathBuf>,
-    client: OnceCell<Client>,
+    client: Mutex<Option<Client>>,
     requests: Semaphore,
 }
 
 impl Api {
     pub(super) fn new(agent: Identity, route: Route, token_file: Option<PathBuf>) -> Self {
         let requests = Semaphore::new(REQUESTS_AT_ONCE);
-        Self { agent, route, token_file, client: OnceCell::new(), requests }
+        Self { agent, route, token_file, client: Mutex::default(), requests }
     }
 
     pub(super) async fn policies(&self, task: &TaskKey) -> Result<Policies, String> {
@@ -69,8 +69,20 @@ impl Api {
 
     async fn allocation(&self, task: &TaskKey) -> Result<(Allocation, Option<LogPolicy>), String> {
         let ask = async {
-            let client = self.client.get_or_try_init(|| self.connect()).await?;
             let _turn = self.requests.acquire().await;
+            let known = self.client.lock().await.clone();
+            if let Some(client) = known {
+                match client.allocation_with_logs(&task.alloc, &task.name).await {
+                    Ok(found) => return Ok(found),
+                    Err(error @ ClientError::Status { status: 404, .. }) => {
+                        return Err(error.to_string());
+                    }
+                    // The token or the certificates may have been replaced since they were read.
+                    Err(_) => {}
+                }
+            }
+            let client = self.connect().await?;
+            *self.client.lock().await = Some(client.clone());
             client.allocation_with_logs(&task.alloc, &task.name).await.map_err(|it| it.to_string())
         };
         timeout(PATIENCE, ask).await.unwrap_or_else(|_| Err("the API does not answer".to_owned()))

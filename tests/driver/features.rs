@@ -152,6 +152,10 @@ fn the_plugin_keeps_to_its_settings_under_acls_and_admits_no_other_user() {
         node.run(&with(batch("env", "env | grep _KEY="), "Tasks/0/Env", variables));
         assert_eq!(node.stdout(node.finished("env")["ID"].as_str().unwrap()), "OPEN_KEY=b\n");
         wait_until("the event", || node.events("env").contains("cannot read the job's limits"));
+        // A token that has expired is refused in the same way as this one.
+        fs::write(&token, "00000000-0000-0000-0000-000000000000").unwrap();
+        node.run(&batch("refused", "true"));
+        wait_until("the refusal", || node.events("refused").contains("answered 40"));
         fs::write(token, format!("{}\r\n", node.lab.variable("NOMAD_TOKEN").unwrap())).unwrap();
         let small = json!({ "MaxFiles": 1, "MaxFileSizeMB": 1 });
         node.run(&with(batch("long", "seq 200000"), "Tasks/0/LogConfig", small));
