@@ -86,7 +86,9 @@ fn on_v1(
         placement.overrides = overrides.iter().map(|(it, path)| root(it).join(path)).collect();
         return placement;
     }
-    (placement.own, placement.is_ours) = (Some(of("freezer")), !host.sets_limits);
+    // The kernel allows no line break in a cgroup's name.
+    let own = Some(of("freezer")).filter(|_| !config.name.contains('\n'));
+    (placement.own, placement.is_ours) = (own, !host.sets_limits);
     if host.sets_limits {
         let (limit, reserved) = memory_bytes(memory);
         let limits = [

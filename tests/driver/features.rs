@@ -131,6 +131,8 @@ fn exec_logs_templates_and_statistics_work() {
         exec_is_inside_the_task(&node);
         logs_keep_to_the_jobs_limits_and_can_be_followed(&node);
         a_template_runs_its_script_and_statistics_arrive(&node);
+        node.run(&with(batch("odd", "true"), "Tasks/0/Name", "-a b\nü"));
+        assert_eq!(node.finished("odd")["ClientStatus"], "complete");
     });
 }
 
