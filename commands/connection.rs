@@ -61,6 +61,10 @@ impl Connection {
         Self { address: Some(address.to_string()), ..self.clone() }
     }
 
+    pub(super) fn namespace(&self) -> Option<String> {
+        self.namespace.clone().filter(|name| !name.is_empty())
+    }
+
     pub(super) fn target(&self) -> Result<Target, Failure> {
         let named = [
             ("--address", self.address.clone()),
@@ -84,7 +88,7 @@ impl Connection {
                 token: variable("NOMAD_TOKEN"),
                 http_auth: variable("NOMAD_HTTP_AUTH"),
                 region: chosen(&self.region),
-                namespace: chosen(&self.namespace),
+                namespace: self.namespace(),
                 timeout: self.request_timeout,
                 tls: Tls {
                     ca_cert: path("NOMAD_CACERT"),

@@ -1,6 +1,7 @@
 //! What every command is given.
 
 use opsctl::client::Session;
+use opsctl::history::History;
 use opsctl::remedy::AuditLog;
 
 use super::{Connection, Console, Exit, Failure};
@@ -10,6 +11,7 @@ pub(super) struct Context {
     pub console: Console,
     pub read_only: bool,
     pub audit: AuditLog,
+    pub history: History,
     pub connection: Connection,
 }
 

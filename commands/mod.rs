@@ -20,6 +20,7 @@ mod findings;
 mod fleet;
 mod generate;
 mod guard;
+mod history;
 mod job;
 mod plugin;
 mod processes;
@@ -32,11 +33,13 @@ mod text;
 mod tui;
 mod unparsed;
 mod waiting;
+mod watch;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use opsctl::history::History;
 use opsctl::remedy::AuditLog;
 
 use self::connection::Connection;
@@ -69,6 +72,11 @@ struct Cli {
     #[arg(value_name = "FILE", hide_short_help = true)]
     audit_log: Option<PathBuf>,
 
+    /// Where `watch` keeps the history [default: /var/lib/opsctl-history, or in ~/.local/state]
+    #[arg(long, global = true, help_heading = "Global options", env = "OPSCTL_HISTORY_DIR")]
+    #[arg(value_name = "DIR", hide_short_help = true)]
+    history_dir: Option<PathBuf>,
+
     #[command(flatten)]
     connection: Connection,
 }
@@ -79,6 +87,8 @@ enum Command {
     Tui(tui::Args),
     Doctor(doctor::Args),
     Explain(explain::Args),
+    History(history::Args),
+    Watch(watch::Args),
     Reap(reap::Args),
     Adopt(adopt::Args),
     Release(release::Args),
@@ -125,6 +135,8 @@ fn run(command: Command, context: &Context) -> CommandResult {
         Command::Tui(args) => tui::run(args, context),
         Command::Doctor(args) => doctor::run(args, context),
         Command::Explain(args) => explain::run(args, context),
+        Command::History(args) => history::run(args, context),
+        Command::Watch(args) => watch::run(args, context),
         Command::Reap(args) => block_on(reap::run(args, context)),
         Command::Adopt(args) => block_on(adopt::run(args, context)),
         Command::Release(args) => block_on(release::run(args, context)),
@@ -155,9 +167,10 @@ pub(crate) fn main() -> ExitCode {
 
 fn parse_and_run() -> (Console, CommandResult) {
     match Cli::try_parse_from(job::respell(std::env::args_os())) {
-        Ok(Cli { command, json, read_only, audit_log, connection }) => {
+        Ok(Cli { command, json, read_only, audit_log, history_dir, connection }) => {
             let (console, audit) = (Console::new(json), AuditLog::new(audit_log));
-            (console, run(command, &Context { console, read_only, audit, connection }))
+            let history = History::new(history_dir);
+            (console, run(command, &Context { console, read_only, audit, history, connection }))
         }
         Err(error) => unparsed::answer(&error),
     }

@@ -14,17 +14,12 @@ use super::{Context, Failure};
 
 #[derive(Args)]
 pub(super) struct Source {
-    /// Replay a snapshot that `doctor --save` wrote, instead of looking at a node
+    /// Replay what `doctor --save` or `--bundle` wrote, instead of looking at a node
     #[arg(long, value_name = "SNAPSHOT")]
     pub from: Option<PathBuf>,
 
-    /// Do not report this code, or this code for one job. Can be repeated
-    #[arg(long, value_name = "CODE[:JOB]", value_delimiter = ',')]
-    ignore: Vec<Ignore>,
-
-    /// How long an allocation or a drain may wait with no cause [default: 60s]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
-    pending_after: Option<Duration>,
+    #[command(flatten)]
+    checks: Checks,
 
     /// If the node's agent is down, ask this Nomad server what became of its allocations
     #[arg(long, value_name = "ADDRESS", conflicts_with = "from")]
@@ -35,10 +30,27 @@ pub(super) struct Source {
     timeout: Option<Duration>,
 }
 
-impl Source {
+#[derive(Args)]
+pub(super) struct Checks {
+    /// Do not report this code, or this code for one job. Can be repeated
+    #[arg(long, value_name = "CODE[:JOB]", value_delimiter = ',')]
+    ignore: Vec<Ignore>,
+
+    /// How long an allocation or a drain may wait with no cause [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+    pending_after: Option<Duration>,
+}
+
+impl Checks {
     pub(super) fn options(&self) -> Options {
         let pending_after = self.pending_after.unwrap_or(Options::default().pending_after);
         Options { pending_after, ignore: self.ignore.clone() }
+    }
+}
+
+impl Source {
+    pub(super) fn options(&self) -> Options {
+        self.checks.options()
     }
 
     pub(super) fn saved(&self) -> Result<Option<Snapshot>, Failure> {
@@ -50,6 +62,7 @@ impl Source {
         target.settings.timeout = self.timeout.unwrap_or(target.settings.timeout);
         let mut surveyor = Surveyor::new(target);
         surveyor.server = self.server.clone();
+        surveyor.history = Some(context.history.clone());
         Ok(surveyor)
     }
 

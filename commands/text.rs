@@ -56,6 +56,10 @@ impl Text {
         Self(printable_json(&json).into_owned())
     }
 
+    pub(super) fn json_line(document: &impl Serialize) -> Self {
+        Self(printable_json(&serde_json::to_string(document).unwrap_or_default()).into_owned())
+    }
+
     /// Lays out rows without borders, so that `awk` can read them.
     pub(super) fn table<R>(header: &[&str], rows: impl IntoIterator<Item = R>) -> Self
     where

@@ -4,11 +4,13 @@ use std::env;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
-use opsctl::model::duration;
+use jiff::Timestamp;
+use opsctl::history::Query;
+use opsctl::model::{Event, EventKind, duration};
 use opsctl::os;
 
 use super::source::Source;
-use super::{CommandResult, Context, Exit, Failure};
+use super::{CommandResult, Context, Exit, Failure, history};
 use crate::ui::{self, Live, Setup, Subject, Theme};
 
 const FASTEST_REFRESH: Duration = Duration::from_millis(100);
@@ -60,9 +62,22 @@ pub(super) fn run(Args { source, screen }: Args, context: &Context) -> CommandRe
             target: context.connection.target()?,
             refresh: screen.refresh,
             audit: (!context.read_only).then(|| context.audit.clone()),
+            history: recent_history(context),
         })),
     };
     show(Setup { options: source.options(), ..screen.setup(subject) })
+}
+
+/// What cannot be read of it takes the place of its events.
+fn recent_history(context: &Context) -> Vec<Event> {
+    let now = Timestamp::now();
+    let since = Some(duration::before(now, Duration::from_hours(24)));
+    let timeline = history::read(context, &Query { since, ..Query::default() });
+    let gaps = timeline.unchecked.iter().filter(|it| it.in_scope);
+    let gaps = gaps.map(|it| {
+        Event::new(now, EventKind::Gap, format!("cannot read {}: {}", it.what, it.reason))
+    });
+    timeline.events.iter().cloned().chain(gaps).collect()
 }
 
 impl Screen {

@@ -1,4 +1,4 @@
-# Prometheus rules for the metrics of opsctl-doctor.timer.
+# Prometheus rules for the metrics of `opsctl watch` or opsctl-doctor.timer.
 groups:
   - name: opsctl
     rules:
@@ -17,8 +17,12 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "opsctl cannot check all of {{ $labels.instance }}"}
+      - alert: OpsctlHealingStopped
+        expr: opsctl_watch_healing_stopped == 1
+        labels: {severity: critical}
+        annotations: {summary: "Repairs do not help on {{ $labels.instance }}; run `opsctl history` there"}
       # The exporter goes on serving the last file, however old it is.
       - alert: OpsctlStale
         expr: time() - opsctl_doctor_timestamp_seconds > 300
         labels: {severity: warning}
-        annotations: {summary: "opsctl doctor has stopped running on {{ $labels.instance }}"}
+        annotations: {summary: "opsctl has stopped checking {{ $labels.instance }}"}

@@ -110,7 +110,7 @@ fn only_the_os_folder_knows_which_system_it_is_on() {
 fn a_command_prints_only_through_the_console() {
     let exempt =
         ["console.rs", "spinner.rs", "alloc/logs.rs", "unparsed.rs", "agent.rs", "plugin.rs"];
-    let exempt = [&exempt[..], &["demo/sandbox.rs", "demo/task.rs"]].concat();
+    let exempt = [&exempt[..], &["demo/sandbox.rs", "demo/task.rs", "watch.rs"]].concat();
     let printing = r"\b(std(?:out|err)\(\)(?:\.is_terminal)?|e?print(?:ln)?!|indicatif)";
     let mut found = matches("commands", printing);
     found.retain(|(path, call)| {

@@ -21,3 +21,4 @@ mod repair;
 mod support;
 mod tui;
 mod upgrade;
+mod watch;

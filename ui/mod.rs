@@ -58,6 +58,8 @@ pub(crate) struct Live {
     pub refresh: Duration,
     /// `None`: read-only.
     pub audit: Option<AuditLog>,
+    /// What has happened before the TUI was opened, oldest first.
+    pub history: Vec<opsctl::model::Event>,
 }
 
 /// Takes over the terminal until the user leaves.
@@ -65,8 +67,10 @@ pub(crate) fn run(setup: Setup) -> io::Result<()> {
     let (sender, events) = mpsc::channel();
     let mut scene_builder = SceneBuilder::new(setup.options);
     work::forward_interruptions(sender.clone())?;
+    let mut history = Vec::new();
     let (mode, workers) = match setup.subject {
-        Subject::Live(live) => {
+        Subject::Live(mut live) => {
+            history = std::mem::take(&mut live.history);
             let mode = if live.audit.is_some() { Mode::Live } else { Mode::ReadOnly };
             (mode, Some(Workers::start(*live, scene_builder, sender.clone())?))
         }
@@ -78,6 +82,7 @@ pub(crate) fn run(setup: Setup) -> io::Result<()> {
     let mut terminal = Terminal::take(setup.mouse)?;
     work::forward_input(sender)?;
     let mut app = App::new(mode, jiff::tz::TimeZone::system(), setup.welcome);
+    history.into_iter().for_each(|event| app.record(event.into()));
     loop {
         terminal.draw(|buffer| draw::screen(&mut app, setup.theme, buffer))?;
         if let Some(workers) = &workers {

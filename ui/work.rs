@@ -44,7 +44,7 @@ impl Workers {
         scene_builder: SceneBuilder,
         events: Sender<Event>,
     ) -> io::Result<Self> {
-        let Live { surveyor, target, refresh, audit } = live;
+        let Live { surveyor, target, refresh, audit, .. } = live;
         let (found, target) = watch::channel(target);
         let (depth, wanted_depth) = watch::channel(Depth::Candidates);
         let (log, wanted_log) = watch::channel(None);

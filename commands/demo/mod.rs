@@ -58,7 +58,13 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
         return block_on(tell_story(surveyor(), &context));
     }
     let surveyor = surveyor();
-    let live = Live { surveyor, target, refresh: screen.refresh, audit: Some(context.audit) };
+    let live = Live {
+        surveyor,
+        target,
+        refresh: screen.refresh,
+        audit: Some(context.audit),
+        history: Vec::new(),
+    };
     let setup = screen.setup(Subject::Live(live.into()));
     let exit = tui::show(Setup { welcome: Some(WELCOME.to_owned()), ..setup })?;
     drop(sandbox);

@@ -1,11 +1,12 @@
 //! `opsctl doctor`
 
+mod bundle;
 mod gate;
 mod gate_text;
 pub(super) mod nagios;
-mod prometheus;
+pub(super) mod prometheus;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use opsctl::attribute::Analysis;
@@ -34,6 +35,10 @@ pub(super) struct Args {
     /// Also write what was seen, without secrets, for --from
     #[arg(long, value_name = "SNAPSHOT")]
     save: Option<PathBuf>,
+
+    /// Also write an archive for a bug report: snapshot, report, history, and the ends of logs
+    #[arg(long, value_name = "FILE.tar.gz", conflicts_with = "from")]
+    bundle: Option<PathBuf>,
 
     /// The form of the report
     #[arg(long, value_enum, default_value_t = Format::Text)]
@@ -77,12 +82,18 @@ fn catalogue() -> String {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> CommandResult {
-    let (mut found, mut exit) = match args.gate.examine(&args.source, args.save.is_some(), context)
-    {
+    let mut contents = None;
+    let (mut found, mut exit) = match args.gate.examine(
+        &args.source,
+        args.save.is_some() || args.bundle.is_some(),
+        context,
+    ) {
         Ok(mut found) => {
             let mut exit = if found.unsteady { Exit::GaveUp } else { found.verdict().into() };
             let saved = args.save.as_ref().map(|path| stored::save(path, found.report.snapshot()));
-            if let Some(Err(problem)) = saved {
+            let bundled = args.bundle.as_ref().map(|path| bundle::write(path, context, &found));
+            let listed = bundled.map(|it| it.map(|list| contents = Some(list)));
+            if let Some(problem) = saved.into_iter().chain(listed).find_map(Result::err) {
                 (found.report.error, exit) = (Some(problem), Exit::Failed);
             }
             (found, exit)
@@ -100,13 +111,10 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         Format::Text if context.console.json => Format::Json,
         chosen => chosen,
     };
-    if let Some(path) = &args.output {
-        let text = render(format, &context.without_colour(), &found).with_empty_line();
-        if let Err(error) = os::replace_file(path, text.as_str().as_bytes(), Readers::Everyone) {
-            let message = format!("cannot write {}: {error}", path.display());
-            let problem = Problem::new(message, "choose a writable folder with free space");
-            (found.report.error, exit) = (Some(problem), Exit::Failed);
-        }
+    if let Some(path) = &args.output
+        && let Err(problem) = write_output(path, render(format, &context.without_colour(), &found))
+    {
+        (found.report.error, exit) = (Some(problem), Exit::Failed);
     }
     let is_failure = matches!(exit, Exit::Failed | Exit::Usage);
     // A monitor reads only stdout, so it must find a failure there.
@@ -122,6 +130,7 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         Some(format) => context.console.say(render(format, context, &found)),
         None => {}
     }
+    contents.into_iter().filter(|_| !args.quiet).for_each(|list| context.console.note(list));
     let is_in_report = matches!(shown, Some(Format::Json | Format::Nagios)) && !is_quiet;
     let must_be_told = !is_quiet || is_failure;
     if let Some(problem) = report.error.as_ref().filter(|_| must_be_told && !is_in_report) {
@@ -131,23 +140,36 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     Ok(if format == Format::Nagios { found.verdict().into() } else { exit })
 }
 
+/// Replaces a file that a monitor reads.
+pub(super) fn write_output(path: &Path, text: Text) -> Result<(), Problem> {
+    let written =
+        os::replace_file(path, text.with_empty_line().as_str().as_bytes(), Readers::Everyone);
+    written.map_err(|error| {
+        let message = format!("cannot write {}: {error}", path.display());
+        Problem::new(message, "choose a writable folder with free space")
+    })
+}
+
+fn document(found: &Examination) -> Document<Body<'_>> {
+    let report = &found.report;
+    let body = Body {
+        findings: &report.findings,
+        ignored: &report.ignored,
+        taken: report.observation().taken,
+        instances: instances(&report.analysis),
+        upgrade: found.before.as_ref(),
+        baseline: found.after.as_ref(),
+    };
+    Document::new(report, body)
+}
+
 fn render(format: Format, context: &Context, found: &Examination) -> Text {
     let report = &found.report;
     let is_gate = found.before.is_some() || found.after.is_some();
     match format {
         Format::Text if is_gate => gate_text::report(context, found),
         Format::Text => findings::report(context, report),
-        Format::Json => {
-            let body = Body {
-                findings: &report.findings,
-                ignored: &report.ignored,
-                taken: report.observation().taken,
-                instances: instances(&report.analysis),
-                upgrade: found.before.as_ref(),
-                baseline: found.after.as_ref(),
-            };
-            Text::json(&Document::new(report, body))
-        }
+        Format::Json => Text::json(&document(found)),
         Format::Prometheus => prometheus::render(report, found.verdict()),
         Format::Nagios => {
             nagios::render(report, found.verdict(), is_gate.then(|| gate_text::headline(found)))

@@ -47,6 +47,13 @@ pub(super) fn render(report: &Report, verdict: Verdict) -> Text {
     ])
 }
 
+/// With what only a watch knows.
+pub(crate) fn render_watched(report: &Report, is_budget_spent: bool) -> Text {
+    let help = "1 if healing has stopped, because its budget of repairs is spent";
+    let stopped = gauge("watch_healing_stopped", help, [(String::new(), is_budget_spent.into())]);
+    Text::lines([render(report, report.verdict()), stopped])
+}
+
 fn gauge(name: &str, help: &str, samples: impl IntoIterator<Item = (String, i64)>) -> Text {
     let header = [format!("# HELP opsctl_{name} {help}."), format!("# TYPE opsctl_{name} gauge")];
     let lines = samples.into_iter().map(|(labels, value)| format!("opsctl_{name}{labels} {value}"));

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use opsctl::client::Session;
 use opsctl::diagnose::Ignore;
 use opsctl::fleet::{self, DoctorJob, Fleet, NodeFilter};
-use opsctl::model::duration;
+use opsctl::model::{AgentKind, duration};
 use opsctl::remedy::{Action, FleetDoctor};
 use serde_json::{Value, json};
 
@@ -53,13 +53,18 @@ pub(crate) struct Args {
     timeout: Duration,
 
     /// Run no job: merge the *.json files here, from `doctor --json` or `doctor --save`
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", group = "saved")]
     #[arg(conflicts_with_all = ["datacenter", "pool", "class", "program", "node_address"])]
     #[arg(conflicts_with_all = ["ignore", "timeout", "dry_run"])]
     from: Option<PathBuf>,
 
-    /// With --from: a node whose report is older than this is unchecked
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "from")]
+    /// Run no job: read what `watch --publish` keeps in Nomad's variables
+    #[arg(long, group = "saved")]
+    #[arg(conflicts_with_all = ["program", "node_address", "ignore", "timeout", "dry_run"])]
+    published: bool,
+
+    /// A node whose report is older than this is unchecked [default: 5m with --published]
+    #[arg(long, value_name = "DURATION", value_parser = duration::parse, requires = "saved")]
     max_age: Option<Duration>,
 
     #[command(flatten)]
@@ -95,16 +100,40 @@ pub(crate) fn run(args: Args, context: &Context) -> CommandResult {
         Some(folder) => fleet::read_folder(folder, args.max_age)
             .map(|nodes| partial.fleet = Some(Fleet::new(nodes, None)))
             .map_err(Failure::bad_input),
+        None if args.published => block_on(read_published(&args, &mut partial, context)),
         None => block_on(run_job(&args, &mut partial, context)),
     };
     let Partial { session, job, fleet } = partial;
     let exit = fleet.as_ref().map_or(Exit::Ok, |fleet| fleet.verdict().into());
-    fleet.iter().for_each(|fleet| context.console.narrate(text::report(context, fleet)));
+    fleet
+        .iter()
+        .for_each(|fleet| context.console.narrate(text::report(context, fleet, args.published)));
     let fleet = fleet.unwrap_or_default();
     let body = json!({"dry_run": args.consent.dry_run, "job": job, "nodes": fleet.nodes, "findings": fleet.findings});
     let mut document = Document::about(session.as_ref(), body).unchecked(&fleet.unchecked);
     document.complete = fleet.is_complete();
     context.console.conclude(document, ended.map(|()| exit))
+}
+
+async fn read_published(
+    args: &Args,
+    partial: &mut Partial,
+    context: &Context,
+) -> Result<(), Failure> {
+    let session = partial.session.insert(context.session().await?);
+    if session.agent.kind == AgentKind::Embedded {
+        return Err(Failure::usage("the embedded agent has no cluster", "run `opsctl doctor`"));
+    }
+    let max_age = args.max_age.unwrap_or(fleet::STALE_AFTER);
+    let fleet = fleet::read_published(&session.client, &args.filter(), max_age).await?;
+    if fleet.nodes.is_empty() {
+        return Err(Failure::usage(
+            "no node matches",
+            "check --datacenter, --pool and --class against `nomad node status`",
+        ));
+    }
+    partial.fleet = Some(fleet);
+    Ok(())
 }
 
 async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Result<(), Failure> {
@@ -138,16 +167,20 @@ async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Resul
 }
 
 impl Args {
+    fn filter(&self) -> NodeFilter {
+        NodeFilter {
+            datacenters: self.datacenter.clone(),
+            pool: self.pool.clone().filter(|pool| pool != "all"),
+            classes: self.class.clone(),
+        }
+    }
+
     fn job(&self, namespace: &str) -> DoctorJob {
         let mut nonce = uuid::Uuid::new_v4().simple().to_string();
         nonce.truncate(8);
         DoctorJob {
             namespace: namespace.to_owned(),
-            filter: NodeFilter {
-                datacenters: self.datacenter.clone(),
-                pool: self.pool.clone().filter(|pool| pool != "all"),
-                classes: self.class.clone(),
-            },
+            filter: self.filter(),
             program: self.program.clone(),
             agent_address: self.node_address.clone(),
             ignore: self.ignore.clone(),

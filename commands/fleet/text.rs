@@ -11,15 +11,15 @@ use crate::commands::{Context, Text, findings};
 /// An over-count can have thousands of lines; the JSON has them all.
 const EVIDENCE_LIMIT: usize = 10;
 
-pub(super) fn report(context: &Context, fleet: &Fleet) -> Text {
+pub(super) fn report(context: &Context, fleet: &Fleet, is_published: bool) -> Text {
     let header = ["STATUS", "NODE", "ID", "VERSION", "AGE", "DETAIL"];
     let mut blocks = vec![Text::table(&header, fleet.nodes.iter().map(row))];
     blocks.extend(fleet.findings.iter().map(|finding| entry(context, finding)));
     let others = fleet.unchecked.iter().filter(|gap| !gap.what.starts_with("node "));
     blocks.extend(others.map(|gap| findings::unchecked_line(context, gap)));
     if fleet.unchecked.iter().any(|gap| gap.reason.contains("Permission denied")) {
-        blocks
-            .push(format!("hint: with ACLs on, {JOB_ID} needs the policy in docs/fleet.md").into());
+        let who = if is_published { "your token" } else { JOB_ID };
+        blocks.push(format!("hint: with ACLs on, {who} needs the policy in docs/fleet.md").into());
     }
     blocks.push(verdict(context, fleet));
     Text::blocks(blocks)

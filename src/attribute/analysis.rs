@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Attribution, Run, Supervision, TaskRef, attribute, reading, workload};
 use crate::model::{
     AllocId, Allocation, ClientStatus, Links, Observation, Pid, Process, ProcessTree, RunStanding,
-    Slot, TaskState, TaskStatus, Unlisted,
+    Slot, Subject, TaskState, TaskStatus, Unlisted,
 };
 
 /// An observation with its process tree and its attribution. Checks, plans and views all ask this.
@@ -150,6 +150,18 @@ impl Analysis {
     pub fn job<'a>(&'a self, run: &'a Run) -> Option<&'a str> {
         let listed = self.allocation_of(run).map(|it| &*it.job);
         listed.or_else(|| self.task_variable(run, "NOMAD_JOB_ID"))
+    }
+
+    pub(crate) fn subject(&self, run: &Run) -> Subject {
+        let listed = self.allocation_of(run).map(|it| &*it.namespace);
+        Subject {
+            namespace: listed
+                .or_else(|| self.task_variable(run, "NOMAD_NAMESPACE"))
+                .map(str::to_owned),
+            job: self.job(run).map(str::to_owned),
+            alloc_id: run.task.as_ref().map(|task| task.alloc.clone()),
+            task: run.task.as_ref().map(|task| task.name.clone()),
+        }
     }
 
     /// `job/task`, or as much of it as is known.

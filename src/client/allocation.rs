@@ -10,7 +10,7 @@ use crate::model::{AllocId, Allocation, Signal};
 use crate::wire;
 
 /// Nomad sends no header until a followed log has something in it.
-const FOR_EVER: Duration = Duration::from_hours(24 * 365);
+pub(super) const FOR_EVER: Duration = Duration::from_hours(24 * 365);
 
 /// One of a task's two logs.
 #[derive(Clone, Copy, Debug)]

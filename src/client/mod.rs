@@ -17,6 +17,7 @@ mod repair;
 mod session;
 mod tls;
 mod transport;
+mod watch;
 
 pub use address::{Address, BadAddress};
 pub use allocation::Log;

@@ -293,6 +293,13 @@ impl Request<'_> {
         Ok(self.whole().await?.1)
     }
 
+    /// The index of the state that the answer shows.
+    pub(super) async fn index(self) -> Result<u64, ClientError> {
+        let (headers, _) = self.whole().await?;
+        let index = headers.get("x-nomad-index").and_then(|it| it.to_str().ok()?.parse().ok());
+        index.ok_or_else(|| self.foreign("its answer has no index"))
+    }
+
     /// A successful response whose body the caller reads, with no limit on time or size.
     pub async fn stream(self) -> Result<Response, ClientError> {
         self.in_time(self.send()).await

@@ -165,6 +165,7 @@ fn a_task_that_must_wait_out_its_restart_interval_is_reported() {
         time: ago(&stage, 2400),
         kind: kind.into(),
         message: message.into(),
+        cause: None,
     };
     let delay = "Exceeded allowed attempts, applying a delay - Task restarting in 23h10m";
     let events = vec![event("Started", ""), event("Terminated", ""), event("Restarting", delay)];
@@ -232,6 +233,7 @@ fn a_service_that_waits_out_a_long_restart_delay_is_reported() {
             time: ago(&stage, seconds),
             kind: kind.into(),
             message: message.into(),
+            cause: None,
         };
         let delay = event("Restarting", "Task restarting in 20m");
         let events = vec![event("Started", ""), event("Terminated", ""), delay];

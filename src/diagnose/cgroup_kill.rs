@@ -233,7 +233,7 @@ mod tests {
             let task = &mut stage.allocation().tasks[0];
             (task.restart, task.restarts) = (Some(policy), restarts);
             let message = "Task restarting in 16s".into();
-            task.events = vec![TaskEvent { time, kind: "Restarting".into(), message }];
+            task.events = vec![TaskEvent { time, kind: "Restarting".into(), message, cause: None }];
             assert_eq!(verdict(&stage), (Some(AllocationEnds), seconds), "{policy:?}");
         }
     }

@@ -1,5 +1,6 @@
 //! A run whose executor is gone or frozen. A container's shim counts as its executor.
 
+use super::death::EXECUTOR_DIED;
 use super::{frozen, plugin};
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::{AgentKind, Code, Finding, Process, ProcessState, RunStanding, Severity};
@@ -24,7 +25,7 @@ fn gone<'a>(analysis: &'a Analysis, run: &'a Run) -> Finding {
     };
     let finding = Finding::of_run(Code::DeadExecutor, analysis, run, summary).seen([proof]);
     let id = finding.id.clone();
-    let finding = finding.caused_by("its executor died");
+    let finding = finding.caused_by(EXECUTOR_DIED);
     match run.standing {
         Some(RunStanding::Held) => finding.then(&["adopt", id.as_str()]),
         _ if analysis.awaits_adoption(run) => not_yet_adopted(analysis, run, finding),

@@ -9,7 +9,7 @@ use crate::attribute::{Analysis, Member, Run, TaskRef, Wanted};
 use crate::model::text::{list, shorten, span};
 use crate::model::{
     Allocation, Code, Finding, FindingId, Pid, RunStanding, SYSBATCH_IS_NOT_REPLACED, Scheduler,
-    Severity, TaskStatus, digest,
+    Severity, Subject, TaskStatus, digest,
 };
 
 /// The evidence names this many members. `pids` has them all.
@@ -57,14 +57,12 @@ impl Finding {
     }
 
     pub(super) fn about_run<'a>(self, analysis: &'a Analysis, run: &'a Run) -> Self {
-        let namespace = analysis.allocation_of(run).map(|allocation| &*allocation.namespace);
+        let Subject { namespace, job, alloc_id, task } = analysis.subject(run);
         Self {
-            namespace: namespace
-                .or_else(|| analysis.task_variable(run, "NOMAD_NAMESPACE"))
-                .map(str::to_owned),
-            job: analysis.job(run).map(str::to_owned),
-            alloc_id: run.task.as_ref().map(|task| task.alloc.clone()),
-            task: run.task.as_ref().map(|task| task.name.clone()),
+            namespace,
+            job,
+            alloc_id,
+            task,
             run: Some(run.id.clone()),
             pids: run.pids().collect(),
             began: end_of(analysis, run).filter(|_| run.is_orphan()),

@@ -96,7 +96,7 @@ pub(super) fn is_down_for_long(analysis: &Analysis, of: &Allocation, task: &Task
 /// The delay in an event such as "Task restarting in 16.2s".
 pub(super) fn restart_delay(event: &TaskEvent) -> Option<Duration> {
     let words = event.message.rsplit(' ').filter(|_| event.kind == "Restarting");
-    words.filter_map(|word| duration::parse(word).ok()).next()
+    words.filter_map(|word| duration::parse(word.trim_end_matches(':')).ok()).next()
 }
 
 /// When the agent noticed that this run had ended or lost its executor. `None` once the events

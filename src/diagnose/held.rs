@@ -99,6 +99,19 @@ pub(super) fn in_the_way_of<'a>(
     strays(analysis).find(|run| !claimant.blocked_by(run).is_empty())
 }
 
+/// The task in the stray's own slot, if that needs a port or a lock of the stray's.
+pub(super) fn blocked_successor<'a>(
+    analysis: &'a Analysis,
+    stray: &'a Run,
+) -> Option<&'a TaskStatus> {
+    let slot = analysis.slot(stray)?;
+    let mut successors =
+        analysis.wanted_tasks().filter(|(it, task)| Slot::of(it, &task.name) == slot);
+    let blocked = successors
+        .find(|(it, task)| !Claimant::new(analysis, it, task).blocked_by(stray).is_empty());
+    blocked.map(|(_, task)| task)
+}
+
 /// Leaves out the runs that the agent still relies on, since their ports are theirs.
 fn strays(analysis: &Analysis) -> impl Iterator<Item = &Run> {
     analysis

@@ -21,6 +21,7 @@ pub(crate) mod cgroup_kill;
 mod collector;
 mod coverage;
 mod dead_executor;
+mod death;
 mod down;
 mod draft;
 mod drain_incomplete;
@@ -94,7 +95,8 @@ fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
     ]
     .concat();
     findings.extend(unwanted::check(analysis, options.pending_after, &findings));
-    findings.into_iter().map(|finding| obstacle::advise(analysis, finding)).collect()
+    let advised = findings.into_iter().map(|finding| obstacle::advise(analysis, finding));
+    advised.map(|finding| death::explain(analysis, finding)).collect()
 }
 
 #[derive(Clone, Debug)]

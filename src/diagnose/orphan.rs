@@ -2,6 +2,7 @@
 
 use super::cgroup_kill::{self, KillPoint};
 use super::collector;
+use super::death::EXECUTOR_DIED;
 use super::draft::pids;
 use super::last_copy::is_only_serving_copy;
 use crate::attribute::{Analysis, Run, Supervision};
@@ -22,7 +23,7 @@ fn finding(analysis: &Analysis, run: &Run) -> Finding {
             "the agent lost hold of the container, and did not stop it",
         ),
         (None, Supervision::Orphaned) => {
-            (format!("{name} runs without an executor: {pids}"), "its executor died")
+            (format!("{name} runs without an executor: {pids}"), EXECUTOR_DIED)
         }
         _ => (
             format!("an earlier run of {name} left {pids} behind"),

@@ -27,6 +27,7 @@ fn events(stage: &mut Stage, events: &[(&str, u64)]) {
         time: taken - Duration::from_secs(ago),
         kind: kind.into(),
         message: "Task restarting in 5m0s".into(),
+        cause: None,
     };
     stage.allocation().tasks[0].events = events.iter().map(event).collect();
 }

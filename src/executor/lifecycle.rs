@@ -192,6 +192,10 @@ impl Executor {
         crash_point("executor-reaped");
         let main_exit = match exit {
             Exit::Signal(9) if self.spec.containment.saw_oom_kill() => MainExit::OutOfMemory,
+            Exit::Code(1..) if !self.record.stop && self.spec.containment.saw_oom_kill() => {
+                let _ = self.file.append(&Entry::OomKill);
+                MainExit::Exited(exit)
+            }
             _ => MainExit::Exited(exit),
         };
         let _ = self.file.append(&Entry::MainExit(main_exit.clone()));

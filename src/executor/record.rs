@@ -35,6 +35,8 @@ pub(crate) enum Entry {
     /// The main process has ended, or will never start.
     #[serde(rename = "outcome")]
     MainExit(MainExit),
+    /// The main process has failed, and the kernel has killed another process of the run for lack of memory.
+    OomKill,
     /// No process of the run is left, and none can start.
     Ended,
     /// From the driver: Nomad has learnt of the end, so its next start of the task is a new run.
@@ -60,6 +62,8 @@ pub(crate) struct RunResult {
     pub main_exit: MainExit,
     /// The main process was told to stop.
     pub interrupted: bool,
+    /// See [`Entry::OomKill`].
+    pub had_oom_kill: bool,
 }
 
 /// The result of a run of which nothing is known.
@@ -84,6 +88,7 @@ pub(crate) struct Record {
     pub has_exec: bool,
     pub interrupted: bool,
     pub main_exit: Option<MainExit>,
+    pub had_oom_kill: bool,
     pub ended: bool,
     pub destroyed: bool,
 }
@@ -118,6 +123,7 @@ impl Record {
                     record.main_exit.take_if(|it| *it == MainExit::Exited(Exit::Unknown));
                     record.main_exit.get_or_insert(main_exit);
                 }
+                Entry::OomKill => record.had_oom_kill = true,
                 Entry::Destroyed => record.destroyed = true,
                 Entry::Ended => record.ended = true,
             }
@@ -132,7 +138,8 @@ impl Record {
     /// How the run ended, given that it has.
     pub(crate) fn result(&self) -> RunResult {
         let main_exit = self.main_exit.clone().unwrap_or(MainExit::Exited(Exit::Unknown));
-        RunResult { interrupted: self.interrupted || main_exit == MainExit::Cancelled, main_exit }
+        let interrupted = self.interrupted || main_exit == MainExit::Cancelled;
+        RunResult { main_exit, interrupted, had_oom_kill: self.had_oom_kill }
     }
 }
 

@@ -12,7 +12,9 @@ use crate::model::{FindingId, NodeId, NodeListing, Problem, Servers, Severity, U
 
 /// What `doctor --json` printed. A node's opsctl may be newer than this one, so a finding's code is
 /// not parsed, and what else it has is passed on.
-#[derive(Clone, Debug, Default, Deserialize)]
+///
+/// Stored format: the item `report` of a published variable.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct NodeReport {
     pub schema: u32,
     pub agent: Option<AgentSummary>,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::job::RestartPolicy;
-use super::{AllocId, EngineKind, Identity, NodeId, Signal};
+use super::{AllocId, Cause, EngineKind, Identity, NodeId, Signal};
 
 /// Declares the values that Nomad uses today, and `Unknown` for any that it adds.
 macro_rules! status {
@@ -309,4 +309,7 @@ pub struct TaskEvent {
     /// `Started`, `Terminated`, `Restarting` and so on.
     pub kind: String,
     pub message: String,
+    /// Set if it reports how the task has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<Cause>,
 }

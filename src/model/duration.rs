@@ -34,6 +34,11 @@ pub fn between(start: Timestamp, end: Timestamp) -> Duration {
     end.duration_since(start).try_into().unwrap_or_default()
 }
 
+/// The moment that is `span` before `time`.
+pub fn before(time: Timestamp, span: Duration) -> Timestamp {
+    time.checked_sub(span).unwrap_or(Timestamp::MIN)
+}
+
 fn nanos(mut text: &str) -> Option<u128> {
     let in_number = |c: char| c.is_ascii_digit() || c == '.';
     let mut total = 0u128;

@@ -3,12 +3,14 @@
 mod allocation;
 pub(crate) mod constraint;
 mod container;
+mod death;
 mod digest;
 mod driver;
 mod driver_setup;
 pub mod duration;
 pub(crate) mod encoding;
 pub(crate) mod environment;
+mod event;
 mod finding;
 mod host;
 mod id;
@@ -43,10 +45,12 @@ pub use container::{
     Collector, Container, ContainerNetwork, ContainerView, Engine, EngineAnswer, EngineKind,
     EngineSettings, Forward, MountSource,
 };
+pub use death::{Cause, Death, ExitStatus, OomKill};
 pub use digest::digest;
 pub(crate) use digest::digest_bits;
 pub use driver::{DriverFolder, DriverName, DriverRun};
 pub(crate) use driver_setup::{DriverHealth, PluginSetup};
+pub use event::{Event, EventKind, Subject};
 pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};
@@ -63,7 +67,7 @@ pub use process::{
     Process, ProcessState, Protocol, TASK_VARIABLES, UserId,
 };
 pub use query::AllocQuery;
-pub use redact::redact;
+pub use redact::{redact, redact_text};
 pub use restart::{Feature, JobsByFeature, RestartFacts, Servers, Unit};
 pub use rollout::{
     Deployment, Evaluation, GroupStatus, JobListing, JobStatus, Reason, Rollout, RolloutState,

@@ -69,6 +69,9 @@ pub struct Agent {
     /// The interface that Nomad makes for its first allocation in `bridge` mode.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub bridge: Option<String>,
+    /// Nomad's `log_file`, if it is set.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub log_file: Option<String>,
     pub acls: bool,
     /// How long the servers have been silent, if that is longer than they allow.
     pub out_of_touch: Option<Duration>,

@@ -1,4 +1,8 @@
-//! Hiding what looks like a secret in a command line.
+//! Hiding what looks like a secret in a command line or a log.
+
+use std::sync::LazyLock;
+
+use regex_lite::Regex;
 
 const MASK: &str = "[redacted]";
 const SECRET_WORDS: [&str; 9] =
@@ -26,6 +30,29 @@ pub fn redact(command: &mut [String]) {
         }
         *argument = safe;
     }
+}
+
+/// As [`redact`], for free text. It also masks private keys, values in JSON or in configuration
+/// files, and tokens with a well-known prefix.
+pub fn redact_text(text: &str) -> String {
+    // Each pattern keeps its first group.
+    static PATTERNS: LazyLock<Vec<Regex>> = LazyLock::new(|| {
+        let name = format!(r"(?:{}|_key\b)[\w.-]*", SECRET_WORDS.join("|"));
+        let patterns = [
+            r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
+            &format!(
+                r#"(?i)({name}\\?["']?[ \t]*(?:=>|[:=])[ \t]*(?:(?:Bearer|Basic) )?)(?:\\?"[^"\n]*"|'[^'\n]*'|\S+)"#
+            ),
+            r"(?i)(password[ \t]+)'[^'\n]*'",
+            r"()\b(?:AKIA|ASIA|hv[sbr]\.|gh[pousr]_|github_pat_|glpat-|xox[abprs]-|sk_live_)[\w-]{16,}",
+        ];
+        patterns.into_iter().filter_map(|pattern| Regex::new(pattern).ok()).collect()
+    });
+    let mask =
+        |text: String, it: &Regex| it.replace_all(&text, format!("${{1}}{MASK}")).into_owned();
+    let mut text = [PATTERNS.iter().fold(text.to_owned(), mask)];
+    redact(&mut text);
+    text.concat()
 }
 
 fn names_secret(name: &str) -> bool {
@@ -78,6 +105,29 @@ mod tests {
         assert_eq!(redacted(&["--db=pg://me:pw@host/x"]), "--db=pg://me:#@host/x");
         assert_eq!(redacted(&["-H", "Authorization: Bearer abc"]), "-H|Authorization: Bearer #");
         assert_eq!(redacted(&["http://h/?a=1&token=2", "eyJa.b.c"]), "http://h/?a=1&token=#|#");
+    }
+
+    #[test]
+    fn secrets_are_masked_in_logs() {
+        let lines = [
+            r#"{"user":"a","password":"hunter2 hunter2"}"#,
+            r#"msg="{\"apiKey\": \"hunter2\"}""#,
+            "db_password = hunter2",
+            "Authorization: Bearer hunter2",
+            "ALTER ROLE a PASSWORD 'hunter2'",
+            "dial redis://:hunter2@host",
+            "key AKIAhunter2hunter2hunter2 was refused",
+            "-----BEGIN EC PRIVATE KEY-----\nhunter2\n-----END EC PRIVATE KEY-----",
+        ];
+        for line in lines {
+            let safe = redact_text(&format!("before\n{line}\nafter"));
+            assert!(
+                !safe.contains("hunter2")
+                    && safe.starts_with("before\n")
+                    && safe.ends_with("\nafter"),
+                "{safe}"
+            );
+        }
     }
 
     #[test]

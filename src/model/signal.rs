@@ -31,6 +31,15 @@ signals! {
     Usr2 "SIGUSR2" Winch "SIGWINCH" Xcpu "SIGXCPU" Xfsz "SIGXFSZ"
 }
 
+impl Signal {
+    /// By its number on Linux, which is the same on x86, Arm and RISC-V.
+    pub(crate) fn numbered(number: i32) -> Option<Self> {
+        const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
+            STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";
+        NAMES.split(' ').nth(usize::try_from(number).ok()?.checked_sub(1)?)?.parse().ok()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0:?} is not a signal; use a name such as SIGTERM")]
 pub struct UnknownSignal(pub String);

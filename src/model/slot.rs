@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{AllocId, Allocation};
+use super::{AllocId, Allocation, ClientStatus, Observation, Scheduler};
 
 /// At most one run of a slot should be alive.
 ///
@@ -50,6 +50,24 @@ impl Slot {
             task: task.to_owned(),
             canary: false,
         })
+    }
+
+    /// Whether its job is known to have no such instance any more, or to run it on another node.
+    pub(crate) fn is_covered_by(&self, observation: &Observation) -> bool {
+        let Some(job) = observation.job(&self.namespace, &self.job) else { return false };
+        let runs_elsewhere = |it: &Allocation| {
+            (&it.group, it.index(), it.client_status)
+                == (&self.group, self.index, ClientStatus::Running)
+                && !observation.is_here(it)
+        };
+        match (job.counts.get(&self.group), job.scheduler) {
+            (None, _) => true,
+            (Some(&count), Scheduler::Service | Scheduler::Batch) => {
+                self.index >= count || job.allocations.iter().any(runs_elsewhere)
+            }
+            // Each node has an instance of its own.
+            _ => false,
+        }
     }
 
     /// One that only the runs of this very task share.

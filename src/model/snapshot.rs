@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Agent, AgentKind, AllocId, Allocation, Disk, DriverFolder, Engine, FileId, Forward, Host,
-    Identity, JobPlacement, MountSource, Node, Problem, Process, RunRecord, Unchecked, UserId,
+    Agent, AgentKind, AllocId, Allocation, Death, Disk, DriverFolder, Engine, FileId, Forward,
+    Host, Identity, JobPlacement, MountSource, Node, Problem, Process, RunRecord, Unchecked,
+    UserId,
 };
 
 /// One observation, or two if the first showed something that had to be confirmed.
@@ -71,6 +72,9 @@ pub struct Observation {
     /// The cgroups that were made for a task, and have neither a process nor a live allocation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub empty_cgroups: Vec<String>,
+    /// Looked for only once something is wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub deaths: Vec<Death>,
     pub unchecked: Vec<Unchecked>,
     /// Why the API's view is missing.
     pub error: Option<Problem>,

@@ -1,7 +1,8 @@
 //! Who may use a file, which paths stay inside a folder, and files that are missing.
 
 use std::ffi::OsStr;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
 use std::path::{Component, Path};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +40,20 @@ pub(super) fn steps_inside(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)>
     }
     let name = names.pop().ok_or_else(outside)?;
     Ok((names, name))
+}
+
+/// The last whole lines of a plain file that fit in `limit` bytes.
+pub(crate) fn read_end(mut file: File, limit: u64) -> io::Result<Vec<u8>> {
+    let found = file.metadata()?;
+    if !found.is_file() {
+        return Err(io::Error::other("it is not a plain file"));
+    }
+    let (start, mut end) =
+        (file.seek(SeekFrom::Start(found.len().saturating_sub(limit)))?, Vec::new());
+    file.take(limit).read_to_end(&mut end)?;
+    // In a part of a line, a secret may have lost the name that it is recognised by.
+    let first_line = end.iter().position(|&it| it == b'\n').map_or(end.len(), |at| at + 1);
+    Ok(end.split_off(if start > 0 { first_line } else { 0 }))
 }
 
 /// `None`: the file does not exist.

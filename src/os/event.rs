@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::ExitStatus;
+
 /// How a process ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +22,16 @@ impl fmt::Display for Exit {
             Self::Code(code) => write!(f, "exit code {code}"),
             Self::Signal(signal) => write!(f, "signal {signal}"),
             Self::Unknown => f.write_str("unknown exit status"),
+        }
+    }
+}
+
+impl Exit {
+    pub(crate) fn status(self) -> Option<ExitStatus> {
+        match self {
+            Self::Code(code) => Some(ExitStatus::Code(code)),
+            Self::Signal(signal) => Some(ExitStatus::Signal(signal)),
+            Self::Unknown => None,
         }
     }
 }

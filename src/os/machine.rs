@@ -35,3 +35,11 @@ impl Machine {
         Self { name, memory_mb: memory >> 20, attributes }
     }
 }
+
+/// `Linux (Debian GNU/Linux 12), kernel 6.1.0-18-amd64, x86_64`
+pub fn system_version() -> String {
+    let unknown = || "unknown".to_owned();
+    let system = sysinfo::System::long_os_version().unwrap_or_else(|_| unknown());
+    let kernel = sysinfo::System::kernel_version().unwrap_or_else(|_| unknown());
+    format!("{system}, kernel {kernel}, {}", std::env::consts::ARCH)
+}

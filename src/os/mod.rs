@@ -4,6 +4,7 @@
 #![expect(unsafe_code, reason = "the one place for system calls that no crate wraps")]
 
 mod access;
+mod command;
 mod descriptors;
 mod event;
 mod launch;
@@ -13,19 +14,22 @@ mod pinned;
 mod threads;
 
 pub use self::access::Readers;
-pub(crate) use self::access::{Access, unless_damaged, unless_missing};
+pub(crate) use self::access::{Access, read_end, unless_damaged, unless_missing};
+pub(crate) use self::command::run_with_limit;
 pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::event::Reaped;
 pub use self::event::{Exit, Interruption};
 pub(crate) use self::launch::{Exec, ExecStreams, Launch, Usage};
 pub(crate) use self::machine::Machine;
+pub use self::machine::system_version;
 pub(crate) use self::net::is_own_address;
 pub(crate) use self::pinned::exited;
 pub use self::pinned::{own_identity, wait_for_exits};
 pub use self::system::descendants::Descendants;
 pub use self::system::file::{alias_program, real_path, replace_file};
 pub(crate) use self::system::file::{
-    default_audit_log, open_own_log, open_without_waiting, rename_over, truncate, try_lock, unlock,
+    default_audit_log, open_folder_lock, open_own_log, open_without_waiting, rename_over, touch,
+    truncate, try_lock, unlock,
 };
 pub(crate) use self::system::holdings::HoldingsReader;
 pub use self::system::holdings::is_port_taken;
@@ -45,9 +49,9 @@ pub(crate) use self::system::supervise::{
     discard_range, exit_of, find_program, find_run_tags, has_only_cgroups_v2, is_at,
     is_open_to_all, is_own_folder, is_shortage, make_executable, notify_ready, notify_stopping,
     open_files, open_output, open_shared, parent_process, program_names, program_of,
-    raise_open_files, reap_children, remove_tree, reserve, reserved, settle, spawn_executor,
-    sync_folder, total_memory, trees, undeletable, uptime, usage, variable_key, wake,
-    write_beneath,
+    raise_open_files, reap_children, remove_tree, reserve, reserved, return_memory, settle,
+    spawn_executor, sync_folder, total_memory, trees, undeletable, uptime, usage, variable_key,
+    wake, write_beneath,
 };
 pub use self::system::supervise::{
     ContainmentSource, Endpoint, Service, Shutdown, inherited_variables, run_time,
@@ -58,8 +62,8 @@ pub use self::system::terminal::{Interruptions, suspend, terminal_takes_utf8};
 pub(crate) use self::system::{
     FolderFinder, Freezer, ask_to_stop, cgroup_root_for, compare_outputs, disk, empty_cgroups,
     exists_for, forwards, interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source,
-    mount_sources, outside_cgroups, processes_besides, spawn_detached, unit_of, user_behind_root,
-    variable, writing_elsewhere,
+    mount_sources, oom_kills, output_of, outside_cgroups, processes_besides, shell, spawn_detached,
+    unit_of, user_behind_root, variable, writing_elsewhere,
 };
 pub use self::system::{file_id_for, is_locked, namespaces, run_if_helper, run_tap};
 pub(crate) use self::threads::{blocking, blocking_io, spawn_or_run};

@@ -4,7 +4,7 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -35,6 +35,10 @@ pub(super) struct Entry<'a> {
 impl AuditLog {
     pub fn new(path: Option<PathBuf>) -> Self {
         Self { path: path.unwrap_or_else(os::default_audit_log) }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// The entry of one action. Nothing is recorded until [`Entry::begin`] has succeeded.

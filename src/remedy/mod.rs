@@ -6,6 +6,7 @@ mod adopt;
 mod allocation;
 mod at_risk;
 mod audit;
+mod audit_events;
 mod drain;
 mod driver;
 mod execution;
@@ -29,11 +30,12 @@ pub use self::fleet::FleetDoctor;
 pub use self::job::{CheckError, CheckedJob, JobFile, JobRun, JobStop, RunResult};
 use self::plan::Work;
 pub use self::plan::{Details, Ending, Outcome, Plan, ProcessSummary, Refusal, RefusalKind};
-pub use self::reap::{Reap, Selection, names_stray};
+pub(crate) use self::reap::Decision;
+pub use self::reap::{Heal, Jobs, Reap, Selection, names_stray};
 pub use self::target::ProcessTarget;
 
 use crate::diagnose::Report;
-use crate::model::{Identity, Problem, Signal};
+use crate::model::{Identity, Problem, Signal, Subject};
 use crate::os::Pinned;
 use crate::survey::Surveyor;
 
@@ -73,6 +75,30 @@ impl Action {
     }
 
     pub fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
+        let mut plan = self.plan_steps(report)?;
+        plan.about.extend(self.subject(&plan, report));
+        Ok(plan)
+    }
+
+    /// `None` for `reap`, whose plan names each victim, and for an action on the whole node.
+    fn subject(&self, plan: &Plan, report: &Report) -> Option<Subject> {
+        match self {
+            Self::Restart(target, task) | Self::Signal(target, task, _) => {
+                Some(Subject::of(&target.allocation, task.as_deref()))
+            }
+            Self::StopAllocation(target) => Some(Subject::of(&target.allocation, None)),
+            Self::RunJob(JobRun { job, .. }) => Some(Subject::of_job(&job.namespace, &job.id)),
+            Self::StopJob(stop) => Some(stop.subject()),
+            Self::Adopt(_) | Self::Release(_) => {
+                let run = report.analysis.attribution.run_of(plan.processes.first()?.pid)?;
+                Some(report.analysis.subject(run))
+            }
+            Self::Reap(_) | Self::Drain(_) | Self::UndoDrain | Self::FleetDoctor(_) => None,
+            Self::InstallDriver(_) | Self::UninstallDriver(_) => None,
+        }
+    }
+
+    fn plan_steps(&self, report: &Report) -> Result<Plan, Refusal> {
         match self {
             Self::Reap(reap) => reap.plan(report),
             Self::Adopt(adopt) => adopt.plan(report),

@@ -14,8 +14,8 @@ use crate::client::ClientError;
 use crate::diagnose::{AgentSummary, Report};
 use crate::fleet::Fleet;
 use crate::model::{
-    Finding, FindingId, Identity, Locality, Node, Pid, Problem, Process, RunId, Signal, Unchecked,
-    UserId,
+    Finding, FindingId, Identity, Locality, Node, Pid, Problem, Process, RunId, Signal, Subject,
+    Unchecked, UserId,
 };
 
 /// Public format: `plan` in JSON documents and in the audit log.
@@ -32,6 +32,10 @@ pub struct Plan {
     pub processes: Vec<ProcessSummary>,
     /// The findings that it repairs.
     pub findings: Vec<FindingId>,
+    /// The jobs, allocations or tasks that it acts on. Empty for the node as a whole.
+    pub about: Vec<Subject>,
+    /// `watch` has made it, and no person has confirmed it.
+    pub unattended: bool,
     pub left_alone: Vec<String>,
     /// What will happen next, without opsctl.
     pub follows: Vec<String>,

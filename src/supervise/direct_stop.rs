@@ -54,10 +54,12 @@ impl DirectStop {
     }
 
     pub(super) fn result(&self, record: &Record) -> RunResult {
-        let RunResult { main_exit, interrupted } = record.result();
+        let recorded = record.result();
         match (&record.main_exit, self.main.or(record.main)) {
-            (None, None) => RunResult { main_exit: MainExit::Cancelled, interrupted: true },
-            _ => RunResult { main_exit, interrupted: interrupted || self.interrupted },
+            (None, None) => {
+                RunResult { main_exit: MainExit::Cancelled, interrupted: true, ..recorded }
+            }
+            _ => RunResult { interrupted: recorded.interrupted || self.interrupted, ..recorded },
         }
     }
 }

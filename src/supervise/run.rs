@@ -408,7 +408,7 @@ impl Run {
             }
             Err(why) if self.decider.main.is_none() && record.executors.is_empty() => {
                 let main_exit = MainExit::Unstartable(why);
-                return Ok(Wait::Over(RunResult { main_exit, interrupted: false }));
+                return Ok(Wait::Over(RunResult { main_exit, ..RunResult::default() }));
             }
             Err(why) => return Err(io::Error::other(why)),
         }

@@ -109,9 +109,8 @@ async fn ask_about_node(
     }
 }
 
-/// The allocations that this host's processes belong to, and that the list lacks. Each has the job
-/// that its processes name.
-fn unlisted(observation: &Observation) -> BTreeMap<AllocId, Option<JobName>> {
+/// The allocations that this host's processes belong to. Each has the job that its processes name.
+fn with_processes(observation: &Observation) -> BTreeMap<AllocId, Option<JobName>> {
     let tree = ProcessTree::new(&observation.processes);
     let attribution = attribute(observation, &tree);
     let logmons = attribution.logmons.iter().map(|it| (it.task.as_ref(), None));
@@ -128,9 +127,6 @@ fn unlisted(observation: &Observation) -> BTreeMap<AllocId, Option<JobName>> {
         let known = ids.entry(task.alloc.clone()).or_default();
         *known = known.take().or(job);
     }
-    for allocation in observation.listed() {
-        ids.remove(&allocation.id);
-    }
     ids
 }
 
@@ -145,7 +141,7 @@ pub(crate) async fn ask_about_rest(
 }
 
 /// Being absent from the list proves nothing: ACLs filter it, and it is a moment old. Returns the
-/// jobs that the allocations which are gone seem to have had.
+/// jobs of the allocations that still have processes, and are gone or have been replaced.
 async fn ask_about_unlisted(
     client: &Client,
     deadline: Deadline,
@@ -153,7 +149,13 @@ async fn ask_about_unlisted(
 ) -> Vec<JobName> {
     let mut jobs = Vec::new();
     let Some(node_id) = observation.node.as_ref().map(|node| node.id.clone()) else { return jobs };
-    let mut unlisted = unlisted(observation);
+    let mut unlisted = with_processes(observation);
+    for it in observation.listed() {
+        if unlisted.remove(&it.id).is_some() && it.client_status.is_finished() && it.next.is_some()
+        {
+            jobs.push((it.namespace.clone(), it.job.clone()));
+        }
+    }
     let lookup = |(at, id)| async move {
         let too_many =
             Problem::new(format!("more than {LOOKUP_LIMIT} allocations are unlisted"), "");
@@ -195,7 +197,7 @@ pub(crate) async fn ask_server(
             return Ok(agent.node_id.clone());
         }
         let mut known = Vec::new();
-        for id in unlisted(observation).keys().take(MAX_REQUESTS) {
+        for id in with_processes(observation).keys().take(MAX_REQUESTS) {
             known.extend(deadline.enforce(server.allocation(id)).await?);
         }
         // A second agent on this host may be alive, and then it is the other's that are lost.

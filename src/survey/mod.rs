@@ -1,9 +1,11 @@
 //! Observes the agent and the OS, and observes them again if something looks wrong.
 
 mod api;
+pub mod bundle;
 mod candidates;
 mod connect;
 mod containers;
+pub(crate) mod deaths;
 mod driver;
 mod jobs;
 mod locality;
@@ -24,11 +26,12 @@ pub use self::connect::Target;
 pub use self::pid_file::{PidFile, PidFileStatus};
 pub use self::processes::Depth;
 pub use self::surveyor::Surveyor;
+use crate::attribute::Analysis;
 use crate::diagnose::{Options, Report, Suspicions, Verdict, diagnose};
-use crate::model::{Observation, Snapshot};
+use crate::model::{Code, Death, Observation, Snapshot};
 
 /// A little over the second that a suspicion must last, because the kernel's clock is coarse.
-const POLL_INTERVAL: Duration = Duration::from_millis(1020);
+pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(1020);
 
 /// How often a survey starts again because one fault has turned into another while it waited.
 const FRESH_STARTS: usize = 2;
@@ -38,6 +41,14 @@ impl Surveyor {
     /// A healthy node is observed once.
     pub async fn survey(&mut self, options: &Options) -> Report {
         let mut report = Suspicions::default().observe(self.observe().await, options);
+        if report.suspected.is_empty()
+            && report.findings.iter().any(|it| it.code == Code::BatchFailed)
+        {
+            let deaths = self.deaths(&report.analysis).await;
+            let latest =
+                Observation { deaths, ..Arc::unwrap_or_clone(report.analysis.observation) };
+            return Suspicions::default().observe(latest, options);
+        }
         for _ in 0..=FRESH_STARTS {
             if report.suspected.is_empty() {
                 break;
@@ -48,6 +59,11 @@ impl Surveyor {
             }
         }
         report
+    }
+
+    async fn deaths(&self, analysis: &Analysis) -> Vec<Death> {
+        let recorded = self.history.as_ref().and_then(|it| it.deaths().ok());
+        deaths::find(analysis, recorded.unwrap_or_default()).await
     }
 
     async fn confirm(&mut self, first: Arc<Observation>, options: &Options) -> Report {
@@ -61,7 +77,9 @@ impl Surveyor {
             // A failed observation has no clock to go by, and confirms nothing.
             if open.is_empty() || analysis.observation.host.now <= first.host.now {
                 // Diagnosed afresh, so that a saved snapshot replays to the same report.
+                let deaths = self.deaths(&analysis).await;
                 let [earlier, latest] = [first, analysis.observation].map(Arc::unwrap_or_clone);
+                let latest = Observation { deaths, ..latest };
                 return diagnose(Snapshot { earlier: Some(earlier), latest }, options);
             }
         }

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +12,7 @@ use crate::model::{Container, EngineAnswer, Observation, Problem, Process, Proce
 use crate::os;
 
 const FORMAT: u32 = 1;
+const GZIP: &[u8] = &[0x1f, 0x8b];
 /// Two observations at a hundred thousand processes take a quarter of this.
 const SIZE_LIMIT: u64 = 256 * 1024 * 1024;
 
@@ -32,15 +33,22 @@ struct Stored {
 }
 
 /// Replaces `path` in one step, with a file that only its owner can read.
-pub fn save(path: &Path, Snapshot { earlier, latest }: Snapshot) -> Result<(), Problem> {
+pub fn save(path: &Path, snapshot: Snapshot) -> Result<(), Problem> {
+    write_private(path, encode(snapshot))
+}
+
+pub(crate) fn encode(Snapshot { earlier, latest }: Snapshot) -> io::Result<Vec<u8>> {
     let stored = Stored {
         opsctl_snapshot: FORMAT,
         edited: None,
         earlier: earlier.map(without_private_details),
         latest: without_private_details(latest),
     };
-    let json = serde_json::to_vec(&stored).map_err(std::io::Error::other);
-    json.and_then(|json| os::replace_file(path, &json, os::Readers::Owner)).map_err(|error| {
+    Ok(serde_json::to_vec(&stored)?)
+}
+
+pub(super) fn write_private(path: &Path, content: io::Result<Vec<u8>>) -> Result<(), Problem> {
+    content.and_then(|it| os::replace_file(path, &it, os::Readers::Owner)).map_err(|error| {
         Problem::new(
             format!("cannot write {}: {error}", path.display()),
             "choose a writable folder with free space",
@@ -86,10 +94,11 @@ fn without_private_details(mut observation: Observation) -> Observation {
     observation
 }
 
+/// Takes a snapshot file, or a bundle.
 pub fn load(path: &Path) -> Result<Snapshot, Problem> {
     let problem =
         |what: String, hint: &str| Problem::new(format!("{}: {what}", path.display()), hint);
-    let remake = "use a file that `opsctl doctor --save` wrote, copied whole";
+    let remake = "use a file that `opsctl doctor --save` or `--bundle` wrote, copied whole";
     let mut bytes = Vec::new();
     let size = File::open(path).and_then(|file| match file.metadata()?.len() {
         size if size > SIZE_LIMIT => Ok(size),
@@ -97,6 +106,11 @@ pub fn load(path: &Path) -> Result<Snapshot, Problem> {
     });
     if size.map_err(|error| problem(error.to_string(), "check the path"))? > SIZE_LIMIT {
         return Err(problem(format!("a snapshot is at most {} MiB", SIZE_LIMIT >> 20), remake));
+    }
+    if bytes.starts_with(GZIP) {
+        let unusable =
+            |error| problem(format!("this is not a whole opsctl bundle ({error})"), remake);
+        bytes = super::bundle::snapshot_in(&bytes, SIZE_LIMIT).map_err(unusable)?;
     }
     let text = crate::model::encoding::decode(&bytes).map_err(|_| {
         problem("this is not an opsctl snapshot (it is not text)".to_owned(), remake)

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::api::{self, Deadline};
 use super::{Depth, Target, containers, locality, processes};
 use crate::client::{Address, Client};
+use crate::history::History;
 use crate::model::{Engine, Locality, Observation, Problem, Unchecked};
 use crate::os;
 
@@ -18,12 +19,21 @@ pub struct Surveyor {
     pub depth: Depth,
     /// A Nomad server to ask about this host's allocations when their own agent is down or cut off.
     pub server: Option<Address>,
+    /// Where a watch may have recorded the cause of a death.
+    pub history: Option<History>,
     deadline: Deadline,
 }
 
 impl Surveyor {
     pub fn new(target: Target) -> Self {
-        Self { target, client: None, depth: Depth::Tasks, server: None, deadline: Deadline(None) }
+        Self {
+            target,
+            client: None,
+            depth: Depth::Tasks,
+            server: None,
+            history: None,
+            deadline: Deadline(None),
+        }
     }
 
     /// Keeps to an agent that has been found already. A second search could find another one.

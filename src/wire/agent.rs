@@ -33,6 +33,7 @@ struct Opsctl {
 struct Config {
     version: Version,
     data_dir: Option<String>,
+    log_file: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     client: Client,
     #[serde(default, deserialize_with = "or_default")]
@@ -109,6 +110,7 @@ impl From<AgentSelf> for model::Agent {
             data_dir,
             cgroup_parent: nonempty(config.client.cgroup_parent),
             max_kill_timeout: span(&config.client.max_kill_timeout),
+            log_file: nonempty(config.log_file),
             acls: config.acl.is_some_and(|acl| acl.enabled),
             out_of_touch: stats.client.as_ref().and_then(|client| {
                 // The allowance is zero until the first heartbeat, when the silence is meaningless.

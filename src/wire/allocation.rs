@@ -264,6 +264,31 @@ struct Event {
     r#type: String,
     time: i64,
     display_message: Option<String>,
+    exit_code: i32,
+    signal: i32,
+    details: Option<EventDetails>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct EventDetails {
+    oom_killed: String,
+    exit_message: String,
+}
+
+impl Event {
+    fn cause(&self) -> Option<model::Cause> {
+        let is_oom_kill = self.details.as_ref().is_some_and(|it| it.oom_killed == "true");
+        // When an executor dies, Nomad reports an exit with 0 or -1, although the task runs on.
+        let is_error = self.details.as_ref().is_some_and(|it| !it.exit_message.is_empty());
+        let status = match (self.signal, self.exit_code) {
+            (signal @ 1.., _) => Some(model::ExitStatus::Signal(signal)),
+            (_, -1) => None,
+            (_, 0) if is_error => None,
+            (_, code) => Some(model::ExitStatus::Code(code)),
+        };
+        (self.r#type == "Terminated").then_some(model::Cause { status, is_oom_kill, panic: None })
+    }
 }
 
 impl From<Allocation> for model::Allocation {
@@ -329,6 +354,7 @@ fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::Ta
         resources.memory_mb.max(ceiling)
     };
     let event = |event: Event| model::TaskEvent {
+        cause: event.cause(),
         time: from_nanos(event.time),
         kind: event.r#type,
         message: event.display_message.unwrap_or_default(),

@@ -1,6 +1,7 @@
 //! Converts between Nomad's JSON and the model.
 
 pub mod agent;
+pub mod agent_log;
 pub mod allocation;
 pub mod cluster;
 pub(crate) mod driver_setup;

@@ -16,6 +16,7 @@ mod operator;
 mod plan;
 mod round;
 mod series;
+mod watch;
 
 use crate::support::repeated_as_root;
 use node::Agent;

@@ -15,6 +15,7 @@ use super::judge::{Faultless, Judge, Process, Role, Run, Verdict};
 use super::node::{Agent, Node, within};
 use super::operator::{self, Finding, Output, Promise};
 use super::plan::Plan;
+use super::watch::Watch;
 use super::{artifacts, series};
 use crate::support::Lab;
 
@@ -31,6 +32,7 @@ struct Round {
     damage: Damage,
     node: Node,
     judge: Judge,
+    watch: Option<Watch>,
     began: Instant,
     followed: BTreeSet<String>,
     /// The subject of each finding whose cure was followed.
@@ -52,12 +54,15 @@ pub fn play(agent: Agent, lab: &Lab) {
         damage: Damage::default(),
         node: Node::start(agent, &lab, plan.has_option),
         judge: Judge::default(),
+        watch: None,
         followed: BTreeSet::new(),
         cured: Vec::new(),
         tally: BTreeMap::new(),
         report: Value::Null,
     };
-    let breach = round.run(&plan).err().map(|Breach(rule, how)| {
+    round.watch = Watch::start(&round.node.lab);
+    let played = round.run(&plan);
+    let breach = round.judge_watch().and(played).err().map(|Breach(rule, how)| {
         round.say(format!("BREACH: {rule}: {how}"));
         round.keep_evidence();
         rule
@@ -80,7 +85,7 @@ impl Round {
             if fault.interrupts_the_agent() {
                 self.judge.forget();
             }
-            self.judge.verdict(&self.node);
+            self.sample();
         }
         loop {
             let findings = self.examine()?;
@@ -91,6 +96,23 @@ impl Round {
             self.say(format!("a person {chore}"));
             self.judge.forget();
         }
+    }
+
+    fn judge_watch(&mut self) -> Result<(), Breach> {
+        let Some(watch) = &self.watch else { return Ok(()) };
+        println!("{}", self.node.lab.read("watch.log"));
+        let repairs = watch
+            .judge(&self.node.lab)
+            .map_err(|it| Breach("the watch ends a healthy process", it))?;
+        (0..repairs).for_each(|_| self.count("repairs by the watch"));
+        Ok(())
+    }
+
+    /// The judge's verdict now.
+    fn sample(&mut self) -> Verdict {
+        let (time, verdict) = (jiff::Timestamp::now(), self.judge.verdict(&self.node));
+        self.watch.iter().for_each(|watch| watch.note(&self.judge, time));
+        verdict
     }
 
     /// Looks as soon as there is a verdict. If the node is still in a normal wait, such as a restart
@@ -112,11 +134,10 @@ impl Round {
     fn look(&mut self) -> Result<Verdict, Breach> {
         for _ in 0..20 {
             let mut verdict = self.wait_for(|_, verdict| *verdict != Verdict::Changing)?;
-            let mut sample = || {
-                verdict = verdict.clone().and(self.judge.verdict(&self.node));
-            };
+            let lab = self.node.lab.clone();
+            let mut sample = || verdict = verdict.clone().and(self.sample());
             let arguments = operator::doctor_arguments();
-            let output = operator::opsctl(&self.node.lab, &arguments, &mut sample);
+            let output = operator::opsctl(&lab, &arguments, &mut sample);
             sample();
             let exit = self.read_report(output)?;
             let ids: Vec<_> = Finding::all_in(&self.report).into_iter().map(|it| it.id).collect();
@@ -207,7 +228,7 @@ impl Round {
                 && Finding::all_in(&self.report).iter().all(|it| it.id != finding.id)
         });
         self.judge.forget();
-        self.judge.verdict(&self.node);
+        self.sample();
         for Faultless { run, has_ailing_sibling } in &healthy {
             // An allocation ends as a whole, so a broken task takes the others with it.
             let fell_with_its_group = *has_ailing_sibling && !self.judge.is_live(&run.allocation);
@@ -234,7 +255,7 @@ impl Round {
     fn wait_for(&mut self, holds: impl Fn(&Judge, &Verdict) -> bool) -> Result<Verdict, Breach> {
         let mut verdict = Verdict::Changing;
         let came = within(PATIENCE, || {
-            verdict = self.judge.verdict(&self.node);
+            verdict = self.sample();
             holds(&self.judge, &verdict)
         });
         if came { Ok(verdict) } else { Err(self.no_verdict()) }

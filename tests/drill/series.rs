@@ -5,6 +5,7 @@
 //! | `OPSCTL_DRILL_ROUNDS` | How many rounds to play on each agent |
 //! | `OPSCTL_DRILL_SEED` | The first round's seed; the others follow it |
 //! | `OPSCTL_DRILL_LANES` | How many rounds to play at a time. They mostly wait |
+//! | `OPSCTL_DRILL_WATCH` | If set, `watch --heal-all` runs through each round |
 //! | `OPSCTL_DRILL_PROGRAM` | Another opsctl program to try, by its absolute path |
 //!
 //! Unless the environment chooses one Nomad, even seeds get the older and odd ones the newer.

@@ -72,6 +72,12 @@ impl Servers {
                 thread::sleep(LATENCY);
                 report(node.parse().unwrap())
             }
+            (_, ["var", "opsctl", "nodes", node]) => {
+                thread::sleep(LATENCY);
+                let (node, now) = (node.parse().unwrap(), jiff::Timestamp::now());
+                let written = if node == 1 { now - Duration::from_mins(6) } else { now };
+                json!({"Items": {"report": report(node).to_string()}, "ModifyTime": written.as_nanosecond() as i64})
+            }
             _ => panic!("{method} {path}"),
         }
     }
@@ -140,5 +146,17 @@ fn a_thousand_nodes_are_gathered_over_few_connections() {
         assert_eq!(servers.logs.load(SeqCst), NODES - 2);
         assert!(most_open < 100, "Nomad would have refused {most_open} connections");
         assert!(servers.job.lock().unwrap().is_null());
+
+        let start = Instant::now();
+        let finished = lab.opsctl(&["fleet", "doctor", "--json", "--published"]);
+        let most_open = servers.most_open.load(SeqCst);
+        println!("published: in {:?}, over at most {most_open} connections", start.elapsed());
+        let published = finished.exits(2).json();
+        assert_eq!(
+            (super::statuses(&published), &published["findings"]),
+            (statuses, &found["findings"])
+        );
+        assert_reason(&published, "n1", "6m0");
+        assert!(most_open < 100 && servers.logs.load(SeqCst) == NODES - 2);
     });
 }

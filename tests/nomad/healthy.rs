@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use opsctl::model::Signal;
 
 use crate::support::{Nomad, Task, is_alive, pids, wait_until, with_nomad, with_nomad_as_root};
+use crate::watch::Watch;
 
 fn hook(name: &str, script: &str) -> String {
     format!(
@@ -151,6 +152,8 @@ fn constant_deployments_restarts_and_batch_jobs_raise_nothing_critical() {
         let crashing = Task::of(lab, "crashing", r#"echo $$ >>"$1"; sleep 0.3; exit 1"#);
         nomad.submit(&crashing.hcl());
         let (node, server, done) = (&nomad.client.lab, &nomad.server.lab, AtomicBool::new(false));
+        let watch = Watch::start(node, &["--heal-all", "--max-size=2"]);
+        let (start, mut memory) = (std::time::Instant::now(), Vec::new());
         std::thread::scope(|scope| {
             let churn = scope.spawn(|| {
                 let cli =
@@ -179,6 +182,11 @@ fn constant_deployments_restarts_and_batch_jobs_raise_nothing_critical() {
                 }
                 let doctor = node.doctor_with(&["--ignore=restart-loop:crashing"]);
                 critical.extend((doctor.exit >= 2).then_some(doctor.document));
+                if start.elapsed().as_secs() / 60 >= memory.len() as u64 {
+                    memory.push(
+                        opsctl::os::process(watch.process.pid).unwrap().unwrap().memory_bytes >> 20,
+                    );
+                }
             }
             done.store(true, Ordering::Relaxed);
             println!(
@@ -186,7 +194,12 @@ fn constant_deployments_restarts_and_batch_jobs_raise_nothing_critical() {
                 web(0).starts(),
                 crashing.starts()
             );
+            println!("the watch's memory in MiB, minute by minute: {memory:?}");
             assert!(critical.is_empty(), "{critical:#?}");
+            assert!(
+                is_alive(&watch.process)
+                    && !node.read("audit.jsonl").contains(r#""unattended":true"#)
+            );
         });
     });
 }

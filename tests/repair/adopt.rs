@@ -11,7 +11,7 @@ use crate::support::{
     signal, wait_until, with_nomad,
 };
 
-fn served_by(port: u16) -> Pid {
+pub fn served_by(port: u16) -> Pid {
     let mut greeting = String::new();
     TcpStream::connect(("127.0.0.1", port)).unwrap().read_to_string(&mut greeting).unwrap();
     greeting.parse().unwrap()

@@ -1,6 +1,6 @@
 //! Reap, adopt, drain and guard. What both agents can do is tested on both.
 
-mod adopt;
+pub mod adopt;
 mod at_risk;
 mod drain;
 mod forecast;
@@ -46,6 +46,6 @@ impl Node {
 }
 
 /// The same task, with this policy on the embedded agent. Nomad has only `restart`.
-fn on_loss(task: Task, policy: &str) -> Task {
+pub fn on_loss(task: Task, policy: &str) -> Task {
     task.in_task(&format!("meta {{ on_executor_loss = \"{policy}\" }}"))
 }

@@ -103,6 +103,7 @@ impl Lab {
         command.env("PATH", std::env::var_os("PATH").unwrap()).env("LANG", "C.UTF-8");
         command.env("HOME", &self.dir).env("TMPDIR", &self.dir);
         command.env("OPSCTL_AUDIT_LOG", self.dir.join("audit.jsonl"));
+        command.env("OPSCTL_HISTORY_DIR", self.dir.join("history"));
         // Both Nomad and opsctl would otherwise dial the engine of a host that is not sealed.
         if super::engine::under_test().is_none() {
             let nowhere = format!("unix://{}/no-engine.sock", self.dir.display());

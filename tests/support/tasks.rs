@@ -42,7 +42,8 @@ pub struct Task {
     argument: String,
     count: u32,
     kind: &'static str,
-    attempts: u32,
+    /// `None`: the agent's own restart policy.
+    attempts: Option<u32>,
     more: [String; 3],
 }
 
@@ -67,7 +68,7 @@ impl Task {
             argument: String::new(),
             count: 1,
             kind: "service",
-            attempts: 1000,
+            attempts: Some(1000),
             more: Default::default(),
         }
     }
@@ -114,7 +115,11 @@ impl Task {
     }
 
     pub fn without_restarts(self) -> Self {
-        Self { attempts: 0, ..self }
+        Self { attempts: Some(0), ..self }
+    }
+
+    pub fn with_default_restarts(self) -> Self {
+        Self { attempts: None, ..self }
     }
 
     pub fn in_job(mut self, hcl: &str) -> Self {
@@ -143,6 +148,9 @@ impl Task {
         let (script, record) = (file("sh"), file("pids"));
         let words = [wrapper, &["/bin/sh", &script, &record, argument]].concat();
         let (command, arguments) = (words[0], &words[1..]);
+        let restart = attempts.map_or(String::new(), |attempts| {
+            format!("restart {{\n attempts = {attempts}\n delay = \"200ms\"\n interval = \"24h\"\n mode = \"fail\"\n}}")
+        });
         let timeout = if task.contains("kill_timeout") { "" } else { "kill_timeout = \"1s\"" };
         format!(
             r#"job "{name}" {{
@@ -150,12 +158,7 @@ impl Task {
   {job}
   group "main" {{
     count = {count}
-    restart {{
-      attempts = {attempts}
-      delay    = "200ms"
-      interval = "24h"
-      mode     = "fail"
-    }}
+    {restart}
     {group}
     task "{name}" {{
       driver = "raw_exec"

@@ -48,7 +48,8 @@ impl Staged {
         let number = self.0.listed().len() as u32 + 1;
         let id = format!("{:08x}-0000-4000-8000-000000000000", number.wrapping_mul(0x9e37_79b9));
         let time = self.0.taken - jiff::SignedDuration::from_secs(8000);
-        let started = TaskEvent { time, kind: "Started".into(), message: "Task started".into() };
+        let started =
+            TaskEvent { time, kind: "Started".into(), message: "Task started".into(), cause: None };
         let task = TaskStatus {
             name: "main".into(),
             state: TaskState::Running,

@@ -253,7 +253,7 @@ impl App {
         }
     }
 
-    fn record(&mut self, change: TimelineEntry) {
+    pub(crate) fn record(&mut self, change: TimelineEntry) {
         if self.timeline.len() == TIMELINE_LIMIT {
             self.timeline.pop_front();
         }

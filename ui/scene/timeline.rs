@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use jiff::Timestamp;
-use opsctl::model::FindingId;
+use opsctl::model::{Event, EventKind, FindingId, Severity};
 
 use super::Scene;
 use crate::ui::outline::Key;
@@ -14,6 +14,20 @@ pub(crate) struct TimelineEntry {
     pub time: Timestamp,
     pub tone: Tone,
     pub text: String,
+}
+
+impl From<Event> for TimelineEntry {
+    fn from(event: Event) -> Self {
+        let tone = match event.kind {
+            EventKind::Finding => event.severity.map_or(Tone::Plain, Tone::from),
+            EventKind::ExecutorDied => Severity::Critical.into(),
+            EventKind::Warning => Severity::Warning.into(),
+            EventKind::Cleared | EventKind::Repair => Tone::Good,
+            EventKind::Gap => Tone::Unknown,
+            _ => Tone::Plain,
+        };
+        Self { time: event.time, tone, text: event.sentence() }
+    }
 }
 
 #[derive(Default)]

@@ -12,6 +12,8 @@ const SHARE: f64 = 0.8;
 pub fn check(row: &Row, size: usize, side: Side) -> Result<(), String> {
     let (threads, mib) = match row.peer {
         _ if matches!((&row.method, side), (Method::AsDriver(_), Side::Ours)) => (2.0, 3.0),
+        // The size counts processes, of which one in a hundred is a task of Nomad's.
+        _ if row.is_about_watch() => (1.2, 0.9),
         Peer::Nomad if row.peer.program().is_some() => (20.0, 60.0),
         Peer::DockerAndNomad => (40.0, 80.0),
         Peer::Ps | Peer::Htop => (1.0, 0.3),

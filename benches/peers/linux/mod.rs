@@ -12,6 +12,7 @@ mod supervisors;
 #[path = "../../../tests/tui/terminal.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
 mod terminal;
+mod watching;
 
 use std::path::PathBuf;
 
@@ -108,12 +109,13 @@ fn cells(row: &Row, size: usize, Figures { ours, peer }: Figures) -> [String; 8]
         Target::Ratio(most) => (format!("ratio <= {most:.2}"), ratio.map(|ratio| ratio <= most)),
         Target::Under(limit) => (format!("< {limit} {}", row.unit), ours.map(|ours| ours < limit)),
     };
+    let has_peer = !row.is_about_watch();
     [
         row.name.to_owned(),
         size.to_string(),
         ours.map_or("-".to_owned(), figure),
-        row.peer.name().to_owned(),
-        peer.map_or("absent".to_owned(), figure),
+        if has_peer { row.peer.name() } else { "-" }.to_owned(),
+        peer.map_or(if has_peer { "absent" } else { "-" }.to_owned(), figure),
         ratio.map_or("-".to_owned(), |ratio| format!("{ratio:.3}")),
         target,
         met.map_or("-", |met| if met { "yes" } else { "NO" }).to_owned(),

@@ -15,7 +15,7 @@ use super::supervisors::{Nomad, Opsctl, Supervisor};
 use super::terminal::Terminal;
 
 const REPEATS: usize = 9;
-const PROCESSES_PER_TASK: usize = 100;
+pub const PROCESSES_PER_TASK: usize = 100;
 /// Long enough that either program rests between two refreshes.
 const REFRESH_SECONDS: u32 = 3;
 const REFRESHES: u32 = 8;
@@ -94,12 +94,16 @@ pub fn tui(sandbox: &Sandbox) -> Figures {
 /// agent.
 fn crowd(sandbox: &Sandbox, words: &[&str]) -> Pid {
     let running = Running::at_rest(sandbox, &Opsctl, sandbox.size.div_ceil(PROCESSES_PER_TASK));
+    add_sleepers(sandbox, words);
+    running.daemon
+}
+
+pub fn add_sleepers(sandbox: &Sandbox, words: &[&str]) {
     let mut sleeper = sandbox.command(words[0]);
     sleeper.args(&words[1..]).arg("86400").env("PADDING", "x".repeat(1024));
     for _ in meter::processes().count()..sandbox.size {
         spawn(&mut sleeper);
     }
-    running.daemon
 }
 
 /// Alternates the two commands, so that other load on the machine affects both alike.

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::sandbox::Sandbox;
 use super::supervisors::Supervisor;
-use super::{reading, supervising};
+use super::{reading, supervising, watching};
 
 pub struct Row {
     pub name: &'static str,
-    /// In tasks; in processes where the peer is `ps` or htop.
+    /// In tasks; in processes where the peer is `ps` or htop, and for `watch`.
     pub sizes: &'static [usize],
     pub unit: &'static str,
     pub peer: Peer,
@@ -19,6 +19,13 @@ pub struct Row {
     /// How many fresh hosts the median is taken over.
     pub trials: usize,
     pub method: Method,
+}
+
+impl Row {
+    /// Nomad is then only what is watched, and no peer.
+    pub fn is_about_watch(&self) -> bool {
+        self.name.starts_with("watch-")
+    }
 }
 
 pub enum Target {
@@ -101,7 +108,17 @@ const fn as_driver(name: &'static str, unit: &'static str, most: f64, measure: M
     Row { name, sizes: &[100], unit, peer: Peer::Nomad, target, trials: 1, method }
 }
 
-pub const ROWS: [Row; 20] = [
+const fn watch(
+    name: &'static str,
+    unit: &'static str,
+    limit: f64,
+    measure: fn(&Sandbox) -> Figures,
+) -> Row {
+    let (target, method) = (Target::Under(limit), Method::Together(measure));
+    Row { name, sizes: &[10_000], unit, peer: Peer::Nomad, target, trials: 1, method }
+}
+
+pub const ROWS: [Row; 23] = [
     Row {
         name: "memory",
         sizes: &[100],
@@ -228,4 +245,7 @@ pub const ROWS: [Row; 20] = [
         trials: 1,
         method: Method::Together(reading::tui),
     },
+    watch("watch-idle", "%", 0.5, watching::idle_cpu),
+    watch("watch-memory", "MiB", 20.0, watching::memory),
+    watch("watch-death", "ms", 1000.0, watching::death),
 ];

@@ -150,5 +150,6 @@ fn event(event: &Event) -> Value {
         "DisplayMessage": event.message,
         "ExitCode": code,
         "Signal": signal,
+        "Details": event.exit.map(|_| json!({ "oom_killed": event.had_oom_kill.to_string() })),
     })
 }

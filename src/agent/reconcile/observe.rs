@@ -137,8 +137,8 @@ impl Tasks<'_, '_> {
         if self.of(task).run().is_none_or(|current| current.id != run.id) {
             return self.of_mut(task).abandoned.retain(|other| other.id != run.id);
         }
-        let RunResult { main_exit, interrupted } = result;
-        self.note_main_exit(task, &main_exit, rebooted);
+        self.note_main_exit(task, &result, rebooted);
+        let RunResult { main_exit, interrupted, .. } = result;
 
         let finite = self.runs_to_completion(task);
         let succeeded = main_exit == MainExit::Exited(Exit::Code(0));
@@ -167,21 +167,28 @@ impl Tasks<'_, '_> {
         }
     }
 
-    fn note_main_exit(&mut self, task: &Task, main_exit: &MainExit, rebooted: bool) {
-        let (exit, message) = match main_exit {
+    fn note_main_exit(&mut self, task: &Task, result: &RunResult, rebooted: bool) {
+        let (exit, message) = match &result.main_exit {
             MainExit::Cancelled => return,
             MainExit::Unstartable(why) => return self.note(task, EventKind::Unstartable, why),
             MainExit::OutOfMemory => (Exit::Signal(9), "Killed for lack of memory".to_owned()),
             MainExit::Exited(Exit::Unknown) if rebooted => {
                 (Exit::Unknown, "Ended by a reboot, with unknown exit status".to_owned())
             }
+            MainExit::Exited(exit) if result.had_oom_kill => (
+                *exit,
+                format!("Ended with {exit}; one of its processes was killed for lack of memory"),
+            ),
             MainExit::Exited(exit) => (*exit, format!("Ended with {exit}")),
         };
         self.note(task, EventKind::Terminated, message);
         let now = self.context.now.wall;
         let state = self.of_mut(task);
         state.started.get_or_insert(now);
-        state.events.last_mut().into_iter().for_each(|event| event.exit = Some(exit));
+        if let Some(event) = state.events.last_mut() {
+            event.exit = Some(exit);
+            event.had_oom_kill = result.had_oom_kill || result.main_exit == MainExit::OutOfMemory;
+        }
     }
 
     fn restart(&mut self, task: &Task, delay: Duration, why: &str) {

@@ -230,7 +230,13 @@ impl Turn<'_> {
             self.edit(&previous.id, |tasks| tasks.allocation.next = Some(id.clone()));
         }
         let message = "Task received by the agent".to_owned();
-        let events = vec![Event { time, kind: EventKind::Received, message, exit: None }];
+        let events = vec![Event {
+            time,
+            kind: EventKind::Received,
+            message,
+            exit: None,
+            had_oom_kill: false,
+        }];
         let fresh = TaskState { events, ..TaskState::default() };
         let slot = Slot { job: JobKey::of(&revision.job), group: group.name.clone(), index };
         let tasks = group.tasks.iter().map(|task| (task.name.clone(), fresh.clone())).collect();

@@ -30,8 +30,13 @@ impl<'t> Tasks<'t, '_> {
     }
 
     pub(super) fn note(&mut self, task: &Task, kind: EventKind, message: impl Into<String>) {
-        let event =
-            Event { time: self.context.now.wall, kind, message: message.into(), exit: None };
+        let event = Event {
+            time: self.context.now.wall,
+            kind,
+            message: message.into(),
+            exit: None,
+            had_oom_kill: false,
+        };
         self.of_mut(task).record(event);
     }
 

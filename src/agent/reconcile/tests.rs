@@ -125,7 +125,11 @@ impl Node {
         self.alive.remove(key);
         self.observe(
             key,
-            RunEvent::Ended(RunResult { main_exit: MainExit::Exited(exit), interrupted }),
+            RunEvent::Ended(RunResult {
+                main_exit: MainExit::Exited(exit),
+                interrupted,
+                had_oom_kill: false,
+            }),
         );
     }
 

@@ -165,6 +165,8 @@ pub(crate) struct Event {
     /// The main process's exit, if the event reports one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit: Option<Exit>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub had_oom_kill: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -64,6 +64,16 @@ pub(crate) fn unlock(file: &File) -> io::Result<()> {
     file.unlock()
 }
 
+/// Opens what [`try_lock`] needs in order to lock a folder of another program's, and gives its path.
+pub(crate) fn open_folder_lock(folder: &Path) -> io::Result<(File, PathBuf)> {
+    Ok((File::open(folder)?, real_path(folder)?))
+}
+
+/// Sets the time of change of a file that is open for appending.
+pub(crate) fn touch(file: &File) -> io::Result<()> {
+    file.set_modified(std::time::SystemTime::now())
+}
+
 /// Empties a file that is open for appending.
 pub(crate) fn truncate(file: &File) -> io::Result<()> {
     file.set_len(0)

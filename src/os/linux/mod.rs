@@ -9,6 +9,7 @@ pub(super) mod holdings;
 pub(super) mod host;
 pub(super) mod listener;
 mod listening;
+mod logs;
 pub(super) mod member;
 mod mounts;
 mod network;
@@ -31,6 +32,7 @@ pub use folders::{file_id_for, namespaces};
 pub(crate) use freezer::Freezer;
 pub use holdings::is_locked;
 pub(crate) use holdings::{compare_outputs, variable};
+pub(crate) use logs::{oom_kills, output_of};
 pub(crate) use mounts::{cgroup_root_for, mount_points, mount_source, mount_sources};
 pub(crate) use network::{forwards, interfaces};
 pub(crate) use pinned::ask_to_stop;
@@ -44,6 +46,13 @@ pub use tap::run_tap;
 pub fn run_if_helper() {
     freezer::run_if_helper();
     supervise::run_if_launcher();
+}
+
+/// Runs a command line as the system's shell does.
+pub(crate) fn shell(line: &str) -> std::process::Command {
+    let mut command = std::process::Command::new("/bin/sh");
+    command.args(["-c", line]);
+    command
 }
 
 /// Who is acting, if they have borrowed root's rights.

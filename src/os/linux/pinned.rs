@@ -150,6 +150,13 @@ mod tests {
     use crate::os::wait_for_exits;
 
     #[test]
+    fn the_models_numbers_of_signals_are_the_kernels() {
+        for &signal in Signal::ALL {
+            assert_eq!(Signal::numbered(raw_signal(signal).as_raw()), Some(signal));
+        }
+    }
+
+    #[test]
     fn only_the_very_process_can_be_pinned_and_ended() {
         // `cat` ends with this test, whatever happens, because its input closes.
         let mut child = Command::new("cat").stdin(Stdio::piped()).spawn().unwrap();

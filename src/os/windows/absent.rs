@@ -7,7 +7,7 @@ use std::io;
 use std::path::Path;
 
 use crate::model::{
-    CgroupPath, FileId, Forward, Identity, MountSource, Namespaces, Pid, Process, Unit,
+    CgroupPath, FileId, Forward, Identity, MountSource, Namespaces, OomKill, Pid, Process, Unit,
 };
 
 fn unsupported<T>(what: &str) -> io::Result<T> {
@@ -117,6 +117,14 @@ pub(crate) fn compare_outputs<'a>(_: impl IntoIterator<Item = &'a mut Process>) 
 /// Whether anybody holds a lock on the file. `None`: only taking the lock would tell.
 pub fn is_locked(path: &Path) -> Option<bool> {
     (!path.exists()).then_some(false)
+}
+
+pub(crate) fn oom_kills() -> io::Result<Vec<OomKill>> {
+    Ok(Vec::new())
+}
+
+pub(crate) fn output_of(_: &Process, _limit: u64) -> io::Result<Vec<u8>> {
+    unsupported("view of another process's output")
 }
 
 pub(crate) fn unit_of(_: &Process) -> io::Result<Option<Unit>> {

@@ -101,6 +101,18 @@ pub(crate) fn unlock(file: &File) -> io::Result<()> {
     check(unsafe { UnlockFile(file.as_raw_handle(), 0, LOCKED_BYTE, 1, 0) })
 }
 
+/// Opens what [`try_lock`] needs in order to lock a folder of another program's. Windows locks only
+/// files, and an agent does not expect one in the folder, so the file is beside it.
+pub(crate) fn open_folder_lock(folder: &Path) -> io::Result<(File, PathBuf)> {
+    let path = real_path(folder)?.with_added_extension("opsctl-lock");
+    Ok((open_own_log(&path)?, path))
+}
+
+/// Sets the time of change of a file that is open for appending.
+pub(crate) fn touch(file: &File) -> io::Result<()> {
+    for_writing(file)?.set_modified(std::time::SystemTime::now())
+}
+
 /// Empties a file that is open for appending.
 pub(crate) fn truncate(file: &File) -> io::Result<()> {
     for_writing(file)?.set_len(0)

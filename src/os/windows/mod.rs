@@ -30,9 +30,18 @@ pub(super) mod terminal;
 pub(crate) use absent::{
     FolderFinder, Freezer, cgroup_root_for, compare_outputs, empty_cgroups, exists_for, forwards,
     interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source, mount_sources,
-    outside_cgroups, processes_besides, spawn_detached, unit_of, variable, writing_elsewhere,
+    oom_kills, output_of, outside_cgroups, processes_besides, spawn_detached, unit_of, variable,
+    writing_elsewhere,
 };
 pub use absent::{file_id_for, is_locked, namespaces, run_tap};
 pub(crate) use console::ask_to_stop;
 pub use console::run_if_helper;
 pub(crate) use host::{disk, user_behind_root};
+
+/// Runs a command line as the system's shell does.
+pub(crate) fn shell(line: &str) -> std::process::Command {
+    use std::os::windows::process::CommandExt;
+    let mut command = std::process::Command::new("cmd.exe");
+    command.raw_arg(format!("/d /s /c \"{line}\""));
+    command
+}

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::client::{Client, ClientError, JobRef};
 use crate::diagnose::Report;
 use crate::model::text::{count, list};
-use crate::model::{Agent, Allocation, JobStatus};
+use crate::model::{Agent, Allocation, JobStatus, Subject};
 use crate::remedy::plan::Work;
 use crate::remedy::{Abort, Execution, Plan, at_risk, leftovers};
 
@@ -29,6 +29,10 @@ impl JobStop {
         let mut stop = Self { job, live: Vec::new(), purge, wait };
         stop.live = stop.unfinished(client).await?;
         Ok(stop)
+    }
+
+    pub(in crate::remedy) fn subject(&self) -> Subject {
+        Subject::of_job(&self.job.namespace, &self.job.id)
     }
 
     /// Whether the agent's own node may have orphans that the stop puts at risk.

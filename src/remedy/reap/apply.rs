@@ -8,6 +8,7 @@ use super::Victim;
 use super::container::Removal;
 use super::tracker::Tracker;
 use crate::attribute::{Analysis, Wanted};
+use crate::diagnose::last_copy::{Need, need_for};
 use crate::diagnose::unwanted;
 use crate::executor::terminator::send;
 use crate::model::termination::{Step, Termination};
@@ -115,7 +116,9 @@ pub(super) fn why_not_now(
         Ok(Some("it is supervised again"))
     } else if alive.iter().any(|it| adoption_of(analysis, it).is_some()) {
         Ok(Some("it has been adopted"))
-    } else if victim.was_unwanted && runs().any(|run| analysis.wanted(run) == Wanted::Still) {
+    } else if victim.was_unwanted && runs().any(|run| analysis.wanted(run) == Wanted::Still)
+        || victim.is_unattended && runs().any(|run| need_for(analysis, run) != Need::None)
+    {
         let message = format!("{} may now be the only copy that serves", victim.name);
         Err(Abort::new(Ending::Refused, message, "run the command again for a new plan"))
     } else {

@@ -49,28 +49,40 @@ pub fn names_stray(finding: &Finding) -> bool {
     matches!(finding.code, Code::Orphan | Code::DeadExecutor | Code::Unmanaged | Code::LeakedHelper)
 }
 
-fn all(limit: usize, report: &Report) -> Result<Choice, Refusal> {
-    let (analysis, mut victims, mut left_alone) = (&report.analysis, Vec::new(), Vec::new());
-    for incident in report.incidents() {
-        if let Some(finding) = incident.findings.iter().find(|it| names_stray(it)) {
-            let reason = run_of(analysis, finding).and_then(|run| why_only_by_name(analysis, run));
-            let id = &finding.id;
-            match (reason, by_finding(finding, report)) {
-                (Some(reason), _) => left_alone.push(format!("{id}: {reason}")),
-                (None, Err(refusal)) => left_alone.push(format!("{id}: {}", refusal.problem)),
-                (None, Ok(victim)) if !victim.guests.is_empty() => left_alone.push(format!(
-                    "{id}: another container would die with it, so name it by its id"
-                )),
-                (None, Ok(victim)) => victims.push(victim),
+/// A finding for each stray, with the victim or with the reason why `--all` leaves it alone.
+pub(super) fn strays(report: &Report) -> impl Iterator<Item = (&Finding, Result<Victim, String>)> {
+    let analysis = &report.analysis;
+    let victim = move |finding: &Finding| {
+        let reason = run_of(analysis, finding).and_then(|run| why_only_by_name(analysis, run));
+        match (reason, by_finding(finding, report)) {
+            (Some(reason), _) => Err(reason.to_owned()),
+            (None, Err(refusal)) => Err(refusal.problem.message),
+            (None, Ok(victim)) if victim.guests.is_empty() => Ok(victim),
+            (None, Ok(_)) => {
+                Err("another container would die with it, so name it by its id".into())
             }
         }
-        let ambiguous = incident.findings.iter().filter(|finding| finding.code == Code::Ambiguous);
-        left_alone.extend(ambiguous.map(|it| format!("{}: {}", it.id, it.summary)));
-        let unwanted = incident.findings.iter().filter(|finding| finding.code == Code::Unwanted);
-        left_alone.extend(
-            unwanted
-                .map(|it| format!("{}: it is supervised, so it is ended only by its id", it.id)),
-        );
+    };
+    report.incidents().flat_map(move |incident| {
+        let stray = incident.findings.iter().find(|it| names_stray(it));
+        let others = incident.findings.iter().filter_map(|it| match it.code {
+            Code::Ambiguous => Some((it, Err(it.summary.clone()))),
+            Code::Unwanted => {
+                Some((it, Err("it is supervised, so it is ended only by its id".into())))
+            }
+            _ => None,
+        });
+        stray.map(|it| (it, victim(it))).into_iter().chain(others)
+    })
+}
+
+fn all(limit: usize, report: &Report) -> Result<Choice, Refusal> {
+    let (mut victims, mut left_alone) = (Vec::new(), Vec::new());
+    for (finding, victim) in strays(report) {
+        match victim {
+            Ok(victim) => victims.push(victim),
+            Err(reason) => left_alone.push(format!("{}: {reason}", finding.id)),
+        }
     }
     if victims.len() > limit {
         return Err(Refusal::forbidden(

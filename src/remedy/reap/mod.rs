@@ -3,6 +3,7 @@
 mod apply;
 mod choose;
 mod container;
+mod heal;
 #[cfg(test)]
 mod tests;
 mod tracker;
@@ -11,6 +12,8 @@ mod victim;
 pub(super) use self::apply::apply;
 pub use self::choose::names_stray;
 pub(super) use self::choose::protection;
+pub(crate) use self::heal::Decision;
+pub use self::heal::{Heal, Jobs};
 pub(super) use self::victim::{Victim, describe};
 use super::plan::Work;
 use super::{Plan, ProcessSummary, Refusal};
@@ -71,6 +74,8 @@ impl Reap {
             plan.steps.push(step(victim, analysis));
             plan.processes.extend(ProcessSummary::of(analysis, victim.processes(analysis)));
             plan.findings.extend(victim.findings(report));
+            let run = victim.run.as_ref().and_then(|id| analysis.attribution.run(id));
+            plan.about.extend(run.map(|run| analysis.subject(run)));
             plan.left_alone.extend(victim.spared.clone());
             plan.follows.extend(victim.follows.clone());
         }

@@ -35,6 +35,8 @@ pub(in crate::remedy) struct Victim {
     pub(in crate::remedy) stop: Option<StopPolicy>,
     /// Whether the agent had replaced it or no longer wanted it when it was chosen.
     pub(super) was_unwanted: bool,
+    /// No person has confirmed it, so it must not be the only copy that serves when its turn comes.
+    pub(super) is_unattended: bool,
     /// Set only for an unwanted run, which is the one kind of victim that is supervised. For a
     /// container it is the shim.
     pub(super) executor: Option<Process>,
@@ -75,6 +77,7 @@ impl Victim {
             ),
             stop: Some(status.map(|it| analysis.observation.stop_policy(it)).unwrap_or(usual)),
             was_unwanted: wanted != Wanted::Still,
+            is_unattended: false,
             executor: None,
             spared: analysis.replacement(run).map(spared),
             follows: follows(analysis, run, wanted),

@@ -52,6 +52,7 @@ impl Lab {
         command.env("TEMP", &self.dir).env("TMP", &self.dir).env("LAB", &self.dir);
         command.env("OPSCTL_ADDR", self.socket()).env("OPSCTL_REQUEST_TIMEOUT", "60s");
         command.env("OPSCTL_AUDIT_LOG", self.dir.join("audit.jsonl"));
+        command.env("OPSCTL_HISTORY_DIR", self.dir.join("history"));
         command
     }
 

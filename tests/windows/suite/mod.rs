@@ -11,6 +11,7 @@ mod stand_in;
 mod task;
 #[path = "../../support/wait.rs"]
 mod wait;
+mod watch;
 
 use libtest_mimic::{Arguments, Trial};
 use opsctl::os::Descendants;
@@ -48,6 +49,7 @@ pub fn main() {
         nomad::a_guarded_task_ends_with_its_executor,
         repair::a_held_run_is_adopted_released_and_reaped,
         repair::a_stranger_is_adopted_released_and_drained,
+        watch::a_death_is_recorded_notified_and_healed,
     ];
     let as_service = trials![service::tasks_outlive_a_stop_of_the_service,];
     trials.extend(as_service.into_iter().map(|it| it.with_ignored_flag(!service::may_install())));

@@ -39,8 +39,18 @@ impl Folder {
     }
 
     /// Follows no link.
-    fn child(&self, name: &OsStr) -> io::Result<Self> {
+    pub(crate) fn child(&self, name: &OsStr) -> io::Result<Self> {
         Ok(Self(rustix::fs::openat(&self.0, name, REFER | OFlags::NOFOLLOW, Mode::empty())?))
+    }
+
+    /// Opens a file for reading, unless it is a link of either kind.
+    pub(crate) fn file(&self, name: &OsStr) -> io::Result<fs::File> {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let file = rustix::fs::openat(&self.0, name, flags, Mode::empty())?;
+        match rustix::fs::fstat(&file)?.st_nlink {
+            1 => Ok(file.into()),
+            _ => Err(io::Error::other("it is a link")),
+        }
     }
 }
 

@@ -57,11 +57,7 @@ pub(crate) fn spawn_executor(
 /// Tells the agent that this executor's start is over, and frees the memory that the start used.
 pub(crate) fn settle() {
     let _ = rustix::stdio::dup2_stderr(rustix::stdio::stdout());
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call touches only memory that is free.
-    unsafe {
-        libc::malloc_trim(0)
-    };
+    super::return_memory();
 }
 
 struct Launcher {

@@ -40,3 +40,12 @@ pub(crate) fn raise_open_files() -> Option<u64> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
     before.current
 }
+
+/// Gives the memory that this process has freed back to the system.
+pub(crate) fn return_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}

@@ -19,6 +19,18 @@ impl Folder {
         self.0.clone()
     }
 
+    /// Follows no link.
+    pub(crate) fn child(&self, name: &OsStr) -> io::Result<Self> {
+        let path = self.0.join(name);
+        let is_link = path.symlink_metadata()?.is_symlink();
+        if is_link { Err(io::Error::other("it is a link")) } else { Ok(Self(path)) }
+    }
+
+    /// Opens a file for reading, unless it is a link.
+    pub(crate) fn file(&self, name: &OsStr) -> io::Result<fs::File> {
+        fs::File::open(self.child(name)?.0)
+    }
+
     /// The subfolder of this name, which replaces anything else that has the name.
     pub(crate) fn enter(&self, name: &OsStr, access: Access) -> io::Result<Self> {
         let path = self.0.join(name);

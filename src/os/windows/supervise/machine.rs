@@ -38,3 +38,6 @@ pub(crate) fn open_files() -> usize {
 pub(crate) fn raise_open_files() -> Option<u64> {
     None
 }
+
+/// Does nothing: the heap of Windows gives freed memory back by itself.
+pub(crate) fn return_memory() {}

@@ -1,0 +1,180 @@
+//! Carries out the repairs that `remedy` allows without a person, within a budget.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::sync::Notify;
+
+use super::incidents::Alarm;
+use super::{Config, Watch};
+use crate::diagnose::{AgentSummary, Report};
+use crate::model::text::{count, list};
+use crate::model::{Event, EventKind, Finding, FindingId, duration};
+use crate::remedy::{Decision, Heal, Jobs, Plan};
+use crate::survey::Depth;
+
+const BUDGET_PERIOD: Duration = Duration::from_hours(1);
+/// For a stray that has outlasted its repair.
+const RETRY_AFTER: Duration = Duration::from_mins(1);
+
+pub struct Healing {
+    pub heal: Heal,
+    /// How many repairs may begin within an hour.
+    pub budget: usize,
+    pub is_dry_run: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Healer {
+    plans: RefCell<Vec<(FindingId, Plan)>>,
+    has_plans: Notify,
+    is_busy: Cell<bool>,
+    /// A repair was due, and the budget has had no room since.
+    has_stopped: Cell<bool>,
+    tried: RefCell<HashMap<FindingId, Instant>>,
+    /// What has been recorded about each stray, so that it is recorded once.
+    said: RefCell<HashMap<FindingId, Vec<String>>>,
+}
+
+/// What healing makes of one report.
+#[derive(Default)]
+pub(super) struct Response {
+    pub plans: Vec<(FindingId, Plan)>,
+    pub events: Vec<Event>,
+    pub alarm: Option<Alarm>,
+    /// When a repair that waits falls due.
+    pub due: Option<Duration>,
+}
+
+/// The summary of the event with which a watch begins.
+pub(super) fn introduce(config: &Config, agent: &AgentSummary) -> String {
+    let purpose = config.healing.as_ref().map_or("it only records".to_owned(), |healing| {
+        let verb = if healing.is_dry_run { "shows how it would heal" } else { "heals" };
+        match &healing.heal.jobs {
+            Jobs::All => format!("it {verb} every job"),
+            Jobs::Named(jobs) => {
+                format!("it {verb} {}", list(jobs.iter().map(|(it, job)| format!("{job}@{it}"))))
+            }
+        }
+    });
+    format!("opsctl {} watches {agent}; {purpose}", env!("CARGO_PKG_VERSION"))
+}
+
+pub(super) fn consider(watch: &Watch, report: &Report) -> Response {
+    let (healer, mut response) = (&watch.healer, Response::default());
+    let Some(healing) = &watch.config.healing else { return response };
+    let mut room = healing.budget.saturating_sub(spent(watch));
+    healer.has_stopped.set(healer.has_stopped.get() && room == 0);
+    healer.tried.borrow_mut().retain(|_, tried| tried.elapsed() < RETRY_AFTER);
+    healer
+        .said
+        .borrow_mut()
+        .retain(|id, _| !report.is_complete() || report.findings.iter().any(|it| it.id == *id));
+    // A report that was taken during a repair may show it half done.
+    let decisions = if healer.is_busy.get() { Vec::new() } else { healing.heal.decide(report) };
+    for (finding, decision) in decisions {
+        let left =
+            |why: &str| (EventKind::LeftAlone, format!("{} is left alone: {why}", finding.id));
+        let (kind, summary) = match decision {
+            Decision::Leave(why) => left(&why),
+            Decision::Wait(time) => {
+                response.due = response.due.into_iter().chain([time]).min();
+                left("it is the only copy that serves, and goes just before its replacement is due")
+            }
+            Decision::Repair(plan) if healing.is_dry_run => {
+                (EventKind::WouldRepair, format!("would {}", plan.steps.join("; ")))
+            }
+            Decision::Repair(_) if healer.tried.borrow().contains_key(&finding.id) => continue,
+            Decision::Repair(_) if room == 0 => {
+                healer.has_stopped.set(true);
+                left("the budget of repairs is spent")
+            }
+            Decision::Repair(plan) => {
+                room -= 1;
+                response.plans.push((finding.id.clone(), *plan));
+                continue;
+            }
+        };
+        response.events.extend(healer.say_once(finding, kind, summary));
+    }
+    response.alarm = healer.has_stopped.get().then(|| Alarm {
+        code: "healing-stopped",
+        summary: format!(
+            "healing has stopped, because {} in an hour did not help; a person must look",
+            count(healing.budget, "repair")
+        ),
+    });
+    response
+}
+
+/// How many repairs have begun within the last hour.
+fn spent(watch: &Watch) -> usize {
+    let repairs = &mut watch.recorder.state.borrow_mut().repairs;
+    repairs.retain(|time| duration::between(*time, Timestamp::now()) < BUDGET_PERIOD);
+    repairs.len()
+}
+
+impl Healer {
+    fn say_once(&self, finding: &Finding, kind: EventKind, summary: String) -> Option<Event> {
+        /// A plan names PIDs, which can change at every look.
+        const MOST_SAID: usize = 4;
+        let mut all = self.said.borrow_mut();
+        let said = all.entry(finding.id.clone()).or_default();
+        if said.len() == MOST_SAID || said.contains(&summary) {
+            return None;
+        }
+        said.push(summary.clone());
+        let action = (kind == EventKind::WouldRepair).then(|| "reap".to_owned());
+        Some(Event { action, ..Event::now(kind, summary).about_finding(finding) })
+    }
+
+    pub(super) fn begin(&self, plans: Vec<(FindingId, Plan)>) {
+        if !plans.is_empty() {
+            self.is_busy.set(true);
+            self.plans.replace(plans);
+            self.has_plans.notify_one();
+        }
+    }
+}
+
+pub(super) async fn run(watch: &Watch<'_>) {
+    let healer = &watch.healer;
+    while watch.unless_stopping(healer.has_plans.notified()).await.is_some() {
+        for (id, plan) in healer.plans.take() {
+            if !*watch.is_stopping.borrow() {
+                repair(watch, &plan).await;
+                healer.tried.borrow_mut().insert(id, Instant::now());
+            }
+        }
+        healer.is_busy.set(false);
+        watch.news.notify_one();
+    }
+}
+
+async fn repair(watch: &Watch<'_>, plan: &Plan) {
+    let (recorder, began) = (&watch.recorder, Timestamp::now());
+    // It is counted first, so that a watch that keeps being killed does not get a new budget.
+    recorder.state.borrow_mut().repairs.push(began);
+    recorder.flush();
+    let mut surveyor = watch.surveyor();
+    surveyor.depth = Depth::Tasks;
+    let event = |kind, summary| {
+        Event::new(began, kind, summary).about(plan.about.first().cloned().unwrap_or_default())
+    };
+    let steps = plan.steps.join("; ");
+    match plan.apply(&mut surveyor, &watch.config.audit, &drop).await {
+        // The audit log has it, and the history is read together with that.
+        Ok(outcome) => {
+            let said = outcome.notes.iter().chain(outcome.problem.as_ref().map(|it| &it.message));
+            let summary = said.fold(steps, |all, it| format!("{all}; {it}"));
+            watch
+                .output
+                .event(&Event { action: Some("reap".into()), ..event(EventKind::Repair, summary) });
+        }
+        Err(problem) => {
+            recorder.record(event(EventKind::Warning, format!("cannot {steps}: {problem}")))
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! Looks at the node again and again, and hands each report to the other parts.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::incidents::{Absences, Alarm, CLEARS_AFTER, News};
+use super::{Watch, WatchError, heal, notify};
+use crate::diagnose::{Report, Suspicions, Verdict};
+use crate::fleet::published::Publication;
+use crate::model::text::span;
+use crate::model::{
+    AgentKind, Event, EventKind, FindingId, Locality, Observation, Problem, Severity, Snapshot,
+};
+use crate::os;
+use crate::survey::POLL_INTERVAL;
+use crate::survey::deaths::{self, KernelLog};
+
+/// On a busy node some start or stop is always suspected, and a verdict must still come.
+const LONGEST_DOUBT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+struct Looker {
+    suspicions: Suspicions,
+    /// For each suspicion, the observation that first showed it. A snapshot needs that one.
+    first_seen: HashMap<FindingId, Arc<Observation>>,
+    absences: Absences,
+    unchecked_since: Option<Instant>,
+    /// When the last report that was not healthy, or no report at all, was the latest word.
+    doubted_since: Option<Instant>,
+    /// The lock on the agent's allocation folder.
+    agent_lock: Option<File>,
+    has_begun: bool,
+}
+
+/// Returns only if this watch must not go on.
+pub(super) async fn run(watch: &Watch<'_>) -> WatchError {
+    let mut looker = Looker { doubted_since: Some(Instant::now()), ..Looker::default() };
+    loop {
+        let start = Instant::now();
+        let next = match looker.look(watch).await {
+            Ok(next) => next,
+            Err(error) => return error,
+        };
+        os::return_memory();
+        // A large node is looked at less often, so that opsctl does not add much to its load.
+        let least = POLL_INTERVAL.max(start.elapsed().min(CLEARS_AFTER / 2));
+        tokio::time::sleep(least).await;
+        let _ = tokio::time::timeout(next.saturating_sub(least), watch.news.notified()).await;
+    }
+}
+
+impl Looker {
+    /// Returns how soon to look again if there is no news.
+    async fn look(&mut self, watch: &Watch<'_>) -> Result<Duration, WatchError> {
+        let (config, recorder) = (watch.config, &watch.recorder);
+        let deaths = recorder.state.borrow().deaths.clone();
+        let observation = watch.surveyor().observe().await;
+        self.admit(watch, &observation)?;
+        let report =
+            self.suspicions.observe(Observation { deaths, ..observation }, &config.options);
+        if !std::mem::replace(&mut self.has_begun, true) {
+            recorder.record(Event::now(
+                EventKind::WatchStarted,
+                heal::introduce(config, &report.agent),
+            ));
+        }
+        watch.exits.hold(watch, &report.analysis);
+        self.record_activity(watch, &report).await;
+
+        let now = Instant::now();
+        self.unchecked_since = (!report.is_complete()).then(|| self.unchecked_since.unwrap_or(now));
+        let grace_left = self.unchecked_since.map(|since| config.grace.saturating_sub(now - since));
+        let unchecked =
+            grace_left.filter(Duration::is_zero).map(|_| unchecked(&report, config.grace));
+        let healing = heal::consider(watch, &report);
+        let is_budget_spent = healing.alarm.is_some();
+        let alarms: Vec<_> = unchecked.into_iter().chain(healing.alarm).collect();
+        let news = recorder.state.borrow_mut().incidents.advance(
+            &report,
+            &alarms,
+            &mut self.absences,
+            now,
+        );
+        self.record_news(watch, &report, news).await;
+        healing.events.into_iter().for_each(|event| recorder.record(event));
+        watch.healer.begin(healing.plans);
+
+        if self.is_settled(&report) {
+            recorder.check("write the metrics", watch.output.report(&report, is_budget_spent));
+            if let Some(publication) = config.publishes.then(|| Publication::of(&report)).flatten()
+            {
+                watch.publication.send_replace(Some(publication));
+            }
+        }
+        let soonest = [
+            (!report.suspected.is_empty()).then_some(Duration::ZERO),
+            (!self.absences.is_empty()).then_some(CLEARS_AFTER),
+            grace_left.filter(|it| !it.is_zero()),
+            healing.due,
+        ];
+        Ok(soonest.into_iter().flatten().fold(config.interval, Duration::min))
+    }
+
+    /// Fails unless the agent is one that this watch can serve, and that no other watch does.
+    fn admit(&mut self, watch: &Watch, observation: &Observation) -> Result<(), WatchError> {
+        let unsuitable = |message, hint| Err(WatchError::Unsuitable(Problem::new(message, hint)));
+        if observation.locality == Locality::Remote && !self.has_begun {
+            return unsuitable(
+                "the agent runs no tasks on this host",
+                "run the watch on the node itself, with its own agent's address",
+            );
+        }
+        if watch.config.publishes && observation.kind() == Some(AgentKind::Embedded) {
+            return unsuitable(
+                "the embedded agent has no cluster to publish to",
+                "leave out --publish",
+            );
+        }
+        let Some(folder) = observation.alloc_dirs.first() else { return Ok(()) };
+        // Who may not open the folder cannot see enough to heal either.
+        let Ok((lock, path)) = os::open_folder_lock(folder.as_ref()) else { return Ok(()) };
+        // The folder can have been made anew since the last look.
+        if self.agent_lock.as_ref().is_some_and(|held| os::is_at(held, &path)) {
+            return Ok(());
+        }
+        if os::try_lock(&lock).is_ok_and(|is_ours| !is_ours) {
+            let message = format!("another watch is running for the agent that uses {folder}");
+            return Err(WatchError::Taken(Problem::new(message, "stop that one first")));
+        }
+        self.agent_lock = Some(lock);
+        Ok(())
+    }
+
+    async fn record_activity(&self, watch: &Watch<'_>, report: &Report) {
+        let (recorder, kernel) = (&watch.recorder, KernelLog::default());
+        let events =
+            recorder.state.borrow_mut().activity.advance(report, os::uptime(), &|| kernel.kills());
+        events.into_iter().for_each(|event| recorder.record(event));
+
+        let known = report.observation().deaths.clone();
+        let mut found = deaths::find(&report.analysis, known.clone()).await;
+        for death in found.iter().filter(|it| !known.contains(it)) {
+            watch.exits.found_dead(watch, &report.analysis, death);
+        }
+        // A handle may have reported a death during the look, and it knows best.
+        let deaths = &mut recorder.state.borrow_mut().deaths;
+        found.extend(deaths.drain(..).filter(|it| !known.contains(it)));
+        *deaths = found;
+    }
+
+    async fn record_news(
+        &mut self,
+        watch: &Watch<'_>,
+        report: &Report,
+        News { mut events, notices }: News,
+    ) {
+        let earlier = self.first_seen.values().min_by_key(|it| it.host.now).cloned();
+        let latest = &report.analysis.observation;
+        self.first_seen.retain(|id, _| report.suspected.contains(id));
+        for id in &report.suspected {
+            self.first_seen.entry(id.clone()).or_insert_with(|| latest.clone());
+        }
+        let is_fault =
+            |it: &Event| it.kind == EventKind::Finding && it.severity > Some(Severity::Info);
+        if let Some(first) = events.iter().find(|it| is_fault(it)).and_then(|it| it.finding.clone())
+        {
+            let snapshot = Snapshot {
+                earlier: earlier.as_deref().cloned(),
+                latest: Observation::clone(latest),
+            };
+            let name = watch.recorder.keep_snapshot(first.as_str(), snapshot).await;
+            events
+                .iter_mut()
+                .filter(|it| is_fault(it))
+                .for_each(|it| it.snapshot.clone_from(&name));
+        }
+        events.into_iter().for_each(|event| watch.recorder.record(event));
+        notify::post(watch, notices);
+    }
+
+    /// Whether the verdict may be passed on. One that turns healthy waits for its suspicions to go.
+    fn is_settled(&mut self, report: &Report) -> bool {
+        if report.verdict() != Verdict::Healthy {
+            self.doubted_since = Some(Instant::now());
+            return true;
+        }
+        self.doubted_since
+            .take_if(|since| report.suspected.is_empty() || since.elapsed() > LONGEST_DOUBT);
+        self.doubted_since.is_none()
+    }
+}
+
+fn unchecked(report: &Report, grace: Duration) -> Alarm {
+    let gap = report
+        .unchecked
+        .iter()
+        .find(|it| it.in_scope)
+        .map(|it| format!("{}: {}", it.what, it.reason));
+    let why = report.error.as_ref().map(|it| it.message.clone()).or(gap).unwrap_or_default();
+    let (code, what) = match report.observation().agent {
+        None => ("agent-down", "the agent has not answered"),
+        Some(_) => ("unchecked", "the node could not be fully checked"),
+    };
+    Alarm { code, summary: format!("{what} for {}: {why}", span(grace)) }
+}
