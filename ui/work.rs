@@ -130,7 +130,7 @@ struct Refresher {
 
 impl Refresher {
     async fn run(mut self, mut surveyor: Surveyor) {
-        let (mut usual, mut last) = (Duration::ZERO, None);
+        let (mut usual, mut last, mut deaths) = (Duration::ZERO, None, Vec::new());
         loop {
             surveyor.depth = *self.wanted_depth.borrow();
             if let Ok(client) = surveyor.client() {
@@ -142,7 +142,12 @@ impl Refresher {
             if observation.error.is_none() {
                 usual = start.elapsed();
             }
-            last = Some(self.show(observation));
+            let scene = self.show(Observation { deaths: deaths.clone(), ..observation });
+            let report = &scene.report;
+            if !report.findings.is_empty() || !report.suspected.is_empty() {
+                deaths = surveyor.deaths(&report.analysis, deaths).await;
+            }
+            last = Some(Arc::clone(&scene.observation));
             // A large node is observed less often, so that opsctl does not add much to its load.
             if let Ok(Err(_)) = timeout(self.refresh.max(usual * 2), self.hurried.changed()).await {
                 return;
@@ -187,11 +192,10 @@ impl Refresher {
         }
     }
 
-    fn show(&mut self, observation: Observation) -> Arc<Observation> {
+    fn show(&mut self, observation: Observation) -> Arc<Scene> {
         let scene = self.scene_builder.observe(observation);
-        let observation = Arc::clone(&scene.observation);
-        let _ = self.events.send(Event::Scene(scene));
-        observation
+        let _ = self.events.send(Event::Scene(Arc::clone(&scene)));
+        scene
     }
 }
 

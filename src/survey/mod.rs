@@ -44,7 +44,7 @@ impl Surveyor {
         if report.suspected.is_empty()
             && report.findings.iter().any(|it| it.code == Code::BatchFailed)
         {
-            let deaths = self.deaths(&report.analysis).await;
+            let deaths = self.deaths(&report.analysis, Vec::new()).await;
             let latest =
                 Observation { deaths, ..Arc::unwrap_or_clone(report.analysis.observation) };
             return Suspicions::default().observe(latest, options);
@@ -61,9 +61,11 @@ impl Surveyor {
         report
     }
 
-    async fn deaths(&self, analysis: &Analysis) -> Vec<Death> {
-        let recorded = self.history.as_ref().and_then(|it| it.deaths().ok());
-        deaths::find(analysis, recorded.unwrap_or_default()).await
+    /// Adds what the history and the logs tell to `known`, the result for an earlier observation.
+    pub async fn deaths(&self, analysis: &Analysis, mut known: Vec<Death>) -> Vec<Death> {
+        let recorded = self.history.as_ref().and_then(|it| it.deaths().ok()).unwrap_or_default();
+        known.retain(|it| !recorded.contains(it));
+        deaths::find(analysis, [known, recorded].concat()).await
     }
 
     async fn confirm(&mut self, first: Arc<Observation>, options: &Options) -> Report {
@@ -77,7 +79,7 @@ impl Surveyor {
             // A failed observation has no clock to go by, and confirms nothing.
             if open.is_empty() || analysis.observation.host.now <= first.host.now {
                 // Diagnosed afresh, so that a saved snapshot replays to the same report.
-                let deaths = self.deaths(&analysis).await;
+                let deaths = self.deaths(&analysis, Vec::new()).await;
                 let [earlier, latest] = [first, analysis.observation].map(Arc::unwrap_or_clone);
                 let latest = Observation { deaths, ..latest };
                 return diagnose(Snapshot { earlier: Some(earlier), latest }, options);
