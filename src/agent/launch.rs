@@ -13,7 +13,6 @@ use super::state::{RunKey, State};
 use crate::executor::{Logs, RUN_ID_VARIABLE, Spec, TemplateFile, crash_point};
 use crate::model::environment::{Expanded, Surroundings, expand, variable_name};
 use crate::model::job::{Group, JobKind, Task, Vars};
-use crate::model::{Signal, StopPolicy};
 use crate::os::{self, Access, Account, Containment, Launch};
 use crate::supervise::RunSetup;
 
@@ -33,10 +32,7 @@ pub(crate) fn run_setup(
     Some(RunSetup {
         folder: setup.layout.run(&key),
         containment: containment.clone(),
-        stop: StopPolicy {
-            signal: task.kill_signal.parse().unwrap_or(Signal::Int),
-            timeout: task.kill_timeout,
-        },
+        stop: task.stop_policy(),
         main: run.main,
         executor: run.executor,
         is_restored,
@@ -105,11 +101,10 @@ fn spec(
         open_files: setup.open_files,
         ..Launch::default()
     };
-    let memory_mb = task.resources.memory_max_mb.unwrap_or(task.resources.memory_mb);
     Ok(Spec {
         launch,
         containment: containment.clone(),
-        memory_limit: Some(u64::from(memory_mb) << 20),
+        memory_limit: task.resources.memory_limit_bytes(),
         alloc_folder,
         templates,
         kill_signal: task.kill_signal.parse().map_err(|error| format!("{error}"))?,
@@ -154,7 +149,7 @@ fn identifying_variables(
         ("TASK_DIR", folder(&[&task.name, "local"])),
         ("TASK_NAME", task.name.clone()),
     ];
-    let ceiling = task.resources.memory_max_mb.map(|mb| ("MEMORY_MAX_LIMIT", mb.to_string()));
+    let ceiling = task.resources.memory_max().map(|mb| ("MEMORY_MAX_LIMIT", mb.to_string()));
     let mut variables: BTreeMap<_, _> = named
         .into_iter()
         .chain(ceiling)

@@ -56,6 +56,14 @@ pub(crate) enum MainExit {
     Cancelled,
 }
 
+impl MainExit {
+    /// Whether its command, its user or its folder is wrong. Executors of every version say so in these words.
+    pub(crate) fn is_misconfigured(&self) -> bool {
+        let Self::Unstartable(why) = self else { return false };
+        why.starts_with("cannot run ") || why.starts_with("cannot work in ")
+    }
+}
+
 /// How a run ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct RunResult {

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::path::Path;
 
 use super::Diagnostic;
@@ -19,6 +20,7 @@ pub struct Source {
     /// The offset of each line end. They are kept because a file can have a diagnostic on every
     /// line.
     line_ends: Vec<usize>,
+    pub(super) had_crlf: bool,
 }
 
 impl Source {
@@ -39,6 +41,7 @@ impl Source {
             let message = "this is not UTF-8, or UTF-16 with a byte-order mark; save it as UTF-8";
             error(name, Some(1 + good.matches('\n').count()), message.to_owned())
         })?;
+        let had_crlf = text.contains("\r\n");
         // Text that passed through two Windows tools ends its lines with "\r\r\n".
         let mut text = if text.contains('\n') {
             text.split('\n').map(|line| line.trim_end_matches('\r')).collect::<Vec<_>>().join("\n")
@@ -48,8 +51,13 @@ impl Source {
         if !text.ends_with('\n') {
             text.push('\n');
         }
-        let line_ends = text.match_indices('\n').map(|(offset, _)| offset).collect();
-        Ok(Self { name: name.to_owned(), text, line_ends })
+        Ok(Self { name: name.to_owned(), line_ends: line_ends(&text), text, had_crlf })
+    }
+
+    pub(super) fn replacing(&self, part: Range<usize>, with: &str) -> Self {
+        let mut text = self.text.clone();
+        text.replace_range(part, with);
+        Self { name: self.name.clone(), line_ends: line_ends(&text), text, ..*self }
     }
 
     /// Decided by content, not by file name: no HCL file starts with a brace or a bracket.
@@ -63,13 +71,20 @@ impl Source {
         at: Option<usize>,
         message: String,
     ) -> Diagnostic {
-        let line = at.map(|offset| 1 + self.line_ends.partition_point(|&end| end < offset));
-        Diagnostic { level, file: self.name.clone(), line, message }
+        Diagnostic { level, file: self.name.clone(), line: at.map(|at| self.line_of(at)), message }
+    }
+
+    pub(super) fn line_of(&self, offset: usize) -> usize {
+        1 + self.line_ends.partition_point(|&end| end < offset)
     }
 
     pub(super) fn error_on_line(&self, line: usize, message: String) -> Diagnostic {
         error(&self.name, Some(line.clamp(1, self.text.lines().count().max(1))), message)
     }
+}
+
+fn line_ends(text: &str) -> Vec<usize> {
+    text.match_indices('\n').map(|(offset, _)| offset).collect()
 }
 
 /// Stops at the limit, so that an endless input is refused as quickly as a long one.

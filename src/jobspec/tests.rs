@@ -80,6 +80,14 @@ fn each_mistake_is_named_with_its_line() {
             "f:6: this is not valid HCL: expected newline (remove the spaces",
         ),
         ("", "logs = {}", "f:6: `logs`: this is a block"),
+        (
+            "",
+            "service { nmae = \"x\" }",
+            "f:6: `nmae` is not a setting of `service`; did you mean `name`?",
+        ),
+        ("", "affinity { wieght = 1 }", "f:6: `wieght` is not a setting of `affinity`"),
+        ("", "user = cidrhost(\"10.0.0.0/30\", 4)", "f:6: cidrhost: the range has no such host"),
+        ("", "user = cidrsubnet(\"::/0\", 129, 0)", "f:6: cidrsubnet: the range has too few"),
         ("", "vault {}", "f:6: group \"g\", task \"t\": `vault` is not supported"),
         ("", "artifact { source = \"x\" }", "f:6: group \"g\", task \"t\": `artifact` is not"),
         ("", "resources {\nmemory = 1\n}", "f:7: group \"g\", task \"t\": `memory` must be"),
@@ -101,6 +109,26 @@ fn what_is_ignored_is_named_with_its_line() {
     let loaded = read(job("", "service { name = \"x\" }\naffinity { weight = 1 }")).unwrap();
     let found: Vec<_> = loaded.warnings.iter().map(|warning| warning.line).collect();
     assert_eq!(found, [Some(6), Some(7)]);
+}
+
+#[test]
+fn crlf_in_a_heredoc_and_a_repeated_key_are_named_for_both_agents() {
+    let text = job("", "env = {\nA = 1\nA = <<E\nx\nE\nB = <<E\ny\nE\n}").replace('\n', "\r\n");
+    let Loaded { job, warnings } = read(&text).unwrap();
+    assert_eq!(job.groups[0].tasks[0].env["A"], "x\n");
+    assert_eq!(make_portable(&source(&text), &Inputs::default()).unwrap().warnings.len(), 2);
+    let [crlf, repeated] = [0, 1].map(|index| warnings[index].to_string());
+    assert!(crlf.starts_with("f:8: this file has CRLF line ends") && warnings.len() == 2);
+    assert_eq!(repeated, "f:8: this map has the key \"A\" twice; the last counts");
+}
+
+#[test]
+fn a_secret_is_known_at_every_level() {
+    for block in ["job \"j\" {", "group \"g\" {", "task \"t\" {"] {
+        let text =
+            job("", "").replace(block, &format!("{block}\nsecret \"db\" {{ path = \"a\" }}"));
+        assert!(read(text).unwrap_err().to_string().contains("`secret` is not supported"));
+    }
 }
 
 #[test]
@@ -163,16 +191,19 @@ fn a_small_file_cannot_cost_much() {
     let doubling =
         |n: usize| format!("l{n} = \"${{local.l{0}}}${{local.l{0}}}\"\n", (n + 1).max(260));
     let thrice = "[for a in range(999) : [for b in range(999) : [for c in range(999) : 1]]]";
-    let blocks = "dynamic \"service\" {\nfor_each = range(999)\ncontent {\n".repeat(3);
+    let dynamic = |name| format!("dynamic \"{name}\" {{\nfor_each = range(999)\ncontent {{\n");
+    let blocks = ["service", "check"].map(dynamic).concat();
     for (top, setting, expected) in [
         (locals(doubling), String::new(), "limit of 32 MiB"),
         (locals(|n| format!("l{n} = local.l{}\n", n + 1)), String::new(), "limit of 200"),
         (String::new(), format!("user = try({thrice}, 1)"), "limit of 32 MiB"),
-        (String::new(), blocks + &"}\n".repeat(6), "limit of 32 MiB"),
+        (String::new(), blocks + &"}\n".repeat(4), "limit of 32 MiB"),
         (String::new(), "user = indent(9999999999, \"\\n\")".to_owned(), "limit of 4 MiB"),
         (String::new(), format!("user = {}", "[".repeat(100_000)), "nesting depth"),
         (String::new(), format!("user = {}1", "!".repeat(100_000)), "depth"),
         (String::new(), format!("user = {}1", "1 + ".repeat(100_000)), "at most 128"),
+        (String::new(), "user = setproduct(range(999), range(999))".to_owned(), "limit of 4 MiB"),
+        (String::new(), format!("env = {{\n{}}}", "A = 1\n".repeat(40)), "twice; remove one"),
         (String::new(), "a {\n".repeat(100_000), "nesting depth"),
     ] {
         let error = read(job(&top, &setting)).unwrap_err().to_string();

@@ -68,10 +68,13 @@ pub(crate) fn expand(
         env.set([name.to_uppercase(), name].map(|it| (format!("NOMAD_META_{it}"), value.clone())));
     }
     let templated = task.templates.iter().filter(|template| template.env);
-    env.set(templated.flat_map(|template| assignments(&template.data)));
+    let templated: Vec<_> = templated.flat_map(|template| assignments(&template.data)).collect();
+    // `env` may use what a template sets, but cannot override it.
+    env.set(templated.clone());
     let own = task.env.iter().map(|(name, value)| Ok((name.clone(), expand(value, &env)?)));
     let own: Vars = own.collect::<Result<_, _>>()?;
     env.set(own);
+    env.set(templated);
     env.set(around.identifying.clone());
 
     let mut expand = |text: &String| expand(text, &env);
@@ -98,8 +101,11 @@ impl Environment {
         self.variables.extend(variables.into_iter().map(|it| ((self.key)(&it.0), it)));
     }
 
+    /// A port's label or a key of `meta` may be spelt as in the job, such as `NOMAD_PORT_admin-ui`.
     fn get(&self, name: &str) -> Option<String> {
-        self.variables.get(&(self.key)(name)).map(|(_, value)| value.clone())
+        let find = |name: &str| self.variables.get(&(self.key)(name));
+        let as_exported = || find(&variable_name(name)).filter(|_| name.starts_with("NOMAD_"));
+        find(name).or_else(as_exported).map(|(_, value)| value.clone())
     }
 }
 
@@ -146,6 +152,7 @@ fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::job::{JobKind, Template};
 
     #[test]
     fn only_known_names_are_interpolated_and_only_once() {
@@ -154,6 +161,23 @@ mod tests {
             interpolate("$A ${A} ${B} ${B:-${A}} ${", value_of, &mut 100).unwrap(),
             "$A ${A}é ${B} ${B:-${A}é} ${"
         );
+    }
+
+    #[test]
+    fn a_template_overrides_env_which_may_name_a_label_as_it_is_spelt() {
+        let mut task = Task::new("t", JobKind::Batch, "true", Vec::new());
+        let data = "A=template".to_owned();
+        task.templates.push(Template { data, destination: "a".into(), mode: 0, env: true });
+        task.meta.insert("a-b".into(), "meta".into());
+        let own =
+            [("A", "env"), ("B", "${A} ${NOMAD_PORT_x-y} ${NOMAD_META_a-b} ${NOMAD_PORT_x:-y}")];
+        task.env = own.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let group = Group::new("g", JobKind::Batch, Vec::new());
+        let identifying = [("NOMAD_PORT_x_y".to_owned(), "80".to_owned())].into();
+        let around = Surroundings { identifying, ..Surroundings::default() };
+        let job = Job::new("j", JobKind::Batch, Vec::new());
+        let env = expand(&job, &group, &task, &around).unwrap().env;
+        assert_eq!([&env["A"], &env["B"]], ["template", "template 80 meta ${NOMAD_PORT_x:-y}"]);
     }
 
     #[test]

@@ -10,6 +10,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::{Signal, StopPolicy};
+
 /// The namespace of a job that names none.
 pub const DEFAULT_NAMESPACE: &str = "default";
 
@@ -188,6 +190,25 @@ impl Task {
             on_executor_loss: OnExecutorLoss::default(),
         }
     }
+
+    pub(crate) fn stop_policy(&self) -> StopPolicy {
+        let signal = self.kill_signal.parse().unwrap_or(Signal::Int);
+        StopPolicy { signal, timeout: self.kill_timeout }
+    }
+
+    /// Whether a run of this task can go on as one of `new`. They may differ in how they are supervised.
+    pub(crate) fn can_become(&self, new: &Self) -> bool {
+        let adapted = Self {
+            constraints: new.constraints.clone(),
+            restart: new.restart,
+            kill_signal: new.kill_signal.clone(),
+            kill_timeout: new.kill_timeout,
+            shutdown_delay: new.shutdown_delay,
+            logs: LogPolicy { disabled: self.logs.disabled, ..new.logs },
+            ..self.clone()
+        };
+        adapted == *new
+    }
 }
 
 /// What the agent does with a run whose executor has died or frozen.
@@ -264,11 +285,25 @@ pub struct Resources {
     /// Must fit the node, and is the limit unless `memory_max_mb` is set.
     pub memory_mb: u32,
     pub memory_max_mb: Option<u32>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_memory_unlimited: bool,
+}
+
+impl Resources {
+    /// As a job file has it, where -1 means no limit.
+    pub(crate) fn memory_max(&self) -> Option<i64> {
+        if self.is_memory_unlimited { Some(-1) } else { self.memory_max_mb.map(i64::from) }
+    }
+
+    pub(crate) fn memory_limit_bytes(&self) -> Option<u64> {
+        let limit_mb = self.memory_max_mb.unwrap_or(self.memory_mb);
+        (!self.is_memory_unlimited).then_some(u64::from(limit_mb) << 20)
+    }
 }
 
 impl Default for Resources {
     fn default() -> Self {
-        Self { cpu_mhz: 100, memory_mb: 300, memory_max_mb: None }
+        Self { cpu_mhz: 100, memory_mb: 300, memory_max_mb: None, is_memory_unlimited: false }
     }
 }
 

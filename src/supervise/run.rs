@@ -84,7 +84,7 @@ impl Supervisor {
                 ..Decider::default()
             },
             output: Output::new(setup.clone(), self.held_pipes.clone()),
-            stop: setup.stop,
+            ordered_stop: None,
             setup,
             supervisor: self.clone(),
             report: Box::new(report),
@@ -106,7 +106,8 @@ struct Run {
     supervisor: Supervisor,
     report: Box<dyn Fn(RunEvent) + Send + Sync>,
     decider: Decider,
-    stop: StopPolicy,
+    /// It overrides the policy that the run was started with.
+    ordered_stop: Option<StopPolicy>,
     /// The executor has a hold too, so the run survives the loss of either.
     hold: Option<Hold>,
     /// The executor that is alive, whether or not it has the run's lock yet.
@@ -201,13 +202,17 @@ impl Run {
         }
     }
 
+    fn stop_policy(&self) -> StopPolicy {
+        self.ordered_stop.unwrap_or(self.setup.stop)
+    }
+
     fn take(&mut self, order: Order) {
         match order {
             Order::Signal(signal) => {
                 _ = self.tell(&Entry::Signal(signal)).or_else(|_| self.signal(signal))
             }
             Order::StopPolicy(_) if self.decider.is_stopping() => {}
-            Order::StopPolicy(policy) => self.stop = policy,
+            Order::StopPolicy(policy) => self.ordered_stop = Some(policy),
             _ => self.decider.take(order),
         }
     }
@@ -280,13 +285,12 @@ impl Run {
                     return Ok(Wait::For(None));
                 }
                 Action::SendStop => {
-                    let policy =
-                        (self.stop != self.setup.stop).then_some(Entry::StopPolicy(self.stop));
+                    let policy = self.ordered_stop.map(Entry::StopPolicy);
                     if policy.iter().chain([&Entry::Stop]).any(|entry| self.tell(entry).is_err()) {
                         return self.stop_directly(&record).await;
                     }
                     self.decider.is_stop_sent = true;
-                    let longest = Termination::longest(self.stop.timeout);
+                    let longest = Termination::longest(self.stop_policy().timeout);
                     self.allow(longest.saturating_add(STOP_OVERDUE));
                 }
                 Action::Launch { .. } if self.trouble.is_some() && self.decider.is_stopping() => {
@@ -304,7 +308,8 @@ impl Run {
 
     async fn stop_directly(&mut self, record: &Record) -> io::Result<Wait> {
         let (setup, executor) = (&*self.setup, self.executor.as_ref().map(Pinned::identity));
-        let begin = || DirectStop::begin(setup, self.stop, record, self.decider.main, executor);
+        let policy = self.stop_policy();
+        let begin = || DirectStop::begin(setup, policy, record, self.decider.main, executor);
         let stop = self.direct_stop.get_or_insert_with(begin);
         if let Some(pause) = stop.advance(setup, executor) {
             return Ok(Wait::For(Some(pause)));

@@ -117,12 +117,35 @@ pub struct Receipt {
 }
 
 impl Receipt {
-    /// Nomad joins them into one text: a line that counts them, then `* ` before each.
+    /// Nomad joins them into nested lists. A heading says what its list is about, and counts the items.
     pub fn warnings(&self) -> Vec<String> {
-        let lines = self.warnings.lines().map(|line| line.trim().trim_start_matches("* "));
-        let is_heading = |line: &str| line.ends_with(':') && line.starts_with(char::is_numeric);
-        lines.filter(|line| !line.is_empty() && !is_heading(line)).map(str::to_owned).collect()
+        let (mut open, mut warnings) = (Vec::<(&str, usize)>::new(), Vec::<String>::new());
+        for line in self.warnings.lines().map(str::trim).filter(|line| !line.is_empty()) {
+            let item = line.strip_prefix("* ");
+            if item.is_some() {
+                while open.pop_if(|(_, left)| *left == 0).is_some() {}
+                open.last_mut().into_iter().for_each(|(_, left)| *left -= 1);
+            }
+            match (heading(item.unwrap_or(line)), warnings.last_mut()) {
+                (Some(heading), _) => open.push(heading),
+                (None, Some(last)) if item.is_none() => *last += &format!(" {line}"),
+                (None, _) => {
+                    let about = open.iter().map(|it| it.0).filter(|it| !it.is_empty());
+                    warnings
+                        .push(about.chain([item.unwrap_or(line)]).collect::<Vec<_>>().join(": "));
+                }
+            }
+        }
+        warnings
     }
+}
+
+/// `Task "t" has warnings: 2 errors occurred:` gives `Task "t"` and 2.
+fn heading(line: &str) -> Option<(&str, usize)> {
+    let endings = [" warning:", " warnings:", " error occurred:", " errors occurred:"];
+    let rest = endings.iter().find_map(|ending| line.strip_suffix(ending))?;
+    let (about, count) = rest.rsplit_once(": ").unwrap_or(("", rest));
+    Some((about.trim_end_matches(" has warnings"), count.parse().ok()?))
 }
 
 #[derive(Deserialize)]
@@ -222,5 +245,20 @@ impl From<Deployment> for model::Deployment {
             failure: (wire.status == "failed").then(|| format!("its deployment failed: {said}")),
             canaries_to_promote: waiting.map(|group| group.desired_canaries as usize).sum(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_nested_warning_is_one_sentence_that_says_where() {
+        let text = "2 warnings:\n\n* Group \"g\" has warnings: 2 errors occurred:\n\
+                    \t* Task \"t\" has warnings: 1 error occurred:\n\t* one\n\n\n\t* two\nlines\n\n\n* three";
+        let receipt: Receipt =
+            serde_json::from_value(serde_json::json!({"Warnings": text})).unwrap();
+        let expected = [r#"Group "g": Task "t": one"#, r#"Group "g": two lines"#, "three"];
+        assert_eq!(receipt.warnings(), expected);
     }
 }

@@ -110,7 +110,7 @@ fn a_task_of_another_user_can_use_its_own_folders_and_not_the_agents() {
 }
 
 #[test]
-fn a_task_that_cannot_start_says_why() {
+fn a_task_that_cannot_start_says_why_and_is_not_restarted() {
     isolated(|lab| {
         let agent = Agent::start(lab);
         for (id, path, value, why) in [
@@ -121,8 +121,29 @@ fn a_task_that_cannot_start_says_why() {
             agent.run(&with(with(service(id, "true"), path, value), "RestartPolicy/Attempts", 1));
             assert_eq!(agent.wait_finished(id), ["failed"]);
             let events = agent.events(id);
-            assert!(events.matches(why).count() == 2 && !events.contains("Started"), "{events}");
+            assert!(events.matches(why).count() == 1 && !events.contains("Started"), "{events}");
         }
+    });
+}
+
+#[test]
+fn a_new_way_to_stop_restarts_nothing_and_applies_to_the_run_that_is_alive() {
+    isolated(|lab| {
+        let mut agent = Agent::start(lab);
+        let script = r#"trap 'echo HUP >"$HOME/told"; exit' HUP; trap '' INT; echo >"$HOME/ready"
+            while :; do sleep 0.05; done"#;
+        let job = with(service("web", script), "Tasks/0/KillTimeout", 0);
+        agent.run(&job);
+        let run = agent.only_run();
+        wait_until("its traps", || !lab.read("ready").is_empty());
+        let job = with(job, "Tasks/0/KillTimeout", 3600 * SECOND);
+        let mut job = with(with(job, "Tasks/0/KillSignal", "SIGHUP"), "RestartPolicy/Attempts", 7);
+        job["Name"] = "another".into();
+        agent.run(&job);
+        agent.restart();
+        assert_eq!((agent.only_run().main, agent.statuses("web").len()), (run.main, 1));
+        agent.lab.opsctl(&["job", "stop", "--yes", "web"]).exits(0);
+        assert_eq!(lab.read("told"), "HUP\n");
     });
 }
 

@@ -159,13 +159,13 @@ fn nothing_is_dropped_silently_on_the_way_to_nomad() {
         let lab = &nomad.client.lab.with("NOMAD_TOKEN", token["SecretID"].as_str().unwrap());
 
         // The embedded agent has none of this, nor the function.
-        let group = "ephemeral_disk { sticky = true }\nspread { attribute = md5(\"a\") }";
+        let group = "ephemeral_disk { sticky = true }\nspread { attribute = formatdate(\"YYYY\", \"2030-01-31T23:00:00Z\") }";
         lab.write("rich.hcl", job_file("rich", "batch", "true", group, ""));
-        opsctl(lab, "job validate --offline rich.hcl").exits(64).says("rich.hcl:8: md5");
+        opsctl(lab, "job validate --offline rich.hcl").exits(64).says("rich.hcl:8: formatdate");
         opsctl(lab, "job run rich.hcl --detach").exits(0);
         let stored = &nomad.server.api("job/rich")["TaskGroups"][0];
         assert_eq!(stored["EphemeralDisk"]["Sticky"], true);
-        assert_eq!(stored["Spreads"][0]["Attribute"], "0cc175b9c0f1b6a831c399e269772661");
+        assert_eq!(stored["Spreads"][0]["Attribute"], "2030");
 
         let mut inspected = nomad.server.cli(&["job", "inspect", "rich"]).json();
         lab.write("rich.json", inspected.to_string());

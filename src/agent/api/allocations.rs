@@ -87,7 +87,7 @@ fn whole(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
         "Shared": network(handle.setup.facts.ip, group, allocation),
         "Tasks": by_task(|Task { resources, .. }| json!({
             "Cpu": { "CpuShares": resources.cpu_mhz },
-            "Memory": { "MemoryMB": resources.memory_mb, "MemoryMaxMB": resources.memory_max_mb },
+            "Memory": { "MemoryMB": resources.memory_mb, "MemoryMaxMB": resources.memory_max() },
         })),
     });
     // The same values in their older form, which Nomad's client still reads.

@@ -10,7 +10,7 @@ use crate::agent::state::{
     Allocation, DesiredState, Event, EventKind, JobKey, JobState, Revision, Slot, StopReason,
     TaskState, Uptime, Verdict,
 };
-use crate::model::job::{Group, Job, JobKind};
+use crate::model::job::{Group, Job, JobKind, Task};
 
 /// The current allocation of each slot of one job, by group and index.
 type Heads<'a> = BTreeMap<(&'a str, u32), &'a Arc<Allocation>>;
@@ -35,10 +35,18 @@ pub(super) fn count(job: &Job, group: &Group) -> u32 {
     if job.kind == JobKind::System { group.count.min(1) } else { group.count }
 }
 
-/// Whether an allocation of the old group can keep running as one of the new group.
-fn runs_alike((old_job, old): (&Job, &Group), (job, new): (&Job, &Group)) -> bool {
-    (old_job.kind, &old_job.name, &old_job.meta) == (job.kind, &job.name, &job.meta)
-        && (&old.meta, &old.ports, &old.tasks) == (&new.meta, &new.ports, &new.tasks)
+/// Whether an allocation of the old group can stand for one of the new group. Any change to a task
+/// gives one that has finished another try.
+fn runs_alike(
+    head: &Allocation,
+    (old_job, old): (&Job, &Group),
+    (job, new): (&Job, &Group),
+) -> bool {
+    let goes_on =
+        |(old, new): (&Task, &Task)| old == new || head.finished.is_none() && old.can_become(new);
+    (old_job.kind, &old_job.meta) == (job.kind, &job.meta)
+        && (&old.meta, &old.ports, old.tasks.len()) == (&new.meta, &new.ports, new.tasks.len())
+        && old.tasks.iter().zip(&new.tasks).all(goes_on)
 }
 
 impl Turn<'_> {
@@ -124,12 +132,20 @@ impl Turn<'_> {
         }
         let old_job = &self.state.revision(head.revision).job;
         let alike = self.state.group_of(head).is_some_and(|old| {
-            runs_alike((old_job, old), (&revision.job, group))
+            runs_alike(head, (old_job, old), (&revision.job, group))
                 && (old_job.constraints_of(old).eq(revision.job.constraints_of(group))
                     || self.violation(revision, group).is_none())
         });
         if alike {
-            self.edit(&head.id, |tasks| tasks.allocation.revision = revision.index);
+            self.edit(&head.id, |tasks| {
+                tasks.allocation.revision = revision.index;
+                for (old, new) in tasks.group.tasks.iter().zip(&group.tasks) {
+                    if old.stop_policy() != new.stop_policy() {
+                        let runs = tasks.of_mut(old).runs_mut();
+                        runs.for_each(|run| run.stop_policy = Some(new.stop_policy()));
+                    }
+                }
+            });
         }
         alike
     }

@@ -58,6 +58,11 @@ impl<'t> Tasks<'t, '_> {
 
     pub(crate) fn end_run(&mut self, task: &Task, id: &RunId) {
         self.set_state(task, id, RunState::Stopping);
+        let changed =
+            self.of_mut(task).runs_mut().find(|run| run.id == *id).and_then(|run| run.stop_policy);
+        if let Some(policy) = changed {
+            self.order(task, id, Order::StopPolicy(policy));
+        }
         self.order(task, id, Order::Stop);
     }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Uptime;
 use crate::model::run_cgroup::RunCgroup;
-use crate::model::{AllocId, Identity, RunId};
+use crate::model::{AllocId, Identity, RunId, StopPolicy};
 use crate::os::{Containment, Exit};
 
 /// As many as Nomad keeps.
@@ -92,12 +92,16 @@ pub(crate) struct Run {
     pub since: Option<Uptime>,
     /// Why it cannot be given an executor just now.
     pub trouble: Option<String>,
+    /// Set if an update has changed it since the run began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_policy: Option<StopPolicy>,
 }
 
 impl Run {
     pub(crate) fn new(id: RunId, containment: Containment) -> Self {
-        let state = RunState::Supervised;
-        Self { id, state, containment, executor: None, main: None, since: None, trouble: None }
+        let (state, (executor, main, since, trouble, stop_policy)) =
+            (RunState::Supervised, Default::default());
+        Self { id, state, containment, executor, main, since, trouble, stop_policy }
     }
 }
 

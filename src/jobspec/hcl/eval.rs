@@ -47,6 +47,8 @@ pub(super) struct Evaluator<'a> {
     pub over_limit: Option<SourceError>,
     pub reads: Reads,
     pub failed_read: Option<SourceError>,
+    /// The offset of the earliest heredoc that has been evaluated.
+    pub first_heredoc: Option<usize>,
 }
 
 impl<'a> Evaluator<'a> {
@@ -62,6 +64,7 @@ impl<'a> Evaluator<'a> {
             over_limit: None,
             reads: Reads::default(),
             failed_read: None,
+            first_heredoc: None,
         }
     }
 

@@ -20,6 +20,7 @@ use hcl::edit::Span;
 use hcl::edit::structure::{Block, Body, Structure};
 
 use self::eval::Evaluator;
+use self::syntax::Parsed;
 use self::translate::Translator;
 use super::{
     Diagnostic, Inputs, Invalid, Loaded, Offsets, Portable, Source, UncheckedJob, diagnostic,
@@ -51,9 +52,9 @@ fn span(node: &impl Span) -> Range<usize> {
 }
 
 pub(super) fn read(source: &Source, inputs: &Inputs) -> Result<UncheckedJob, Invalid> {
-    let body = syntax::parse_file(source)?;
-    let mut errors = Vec::new();
-    let unchecked = evaluate(&body, inputs, &mut Evaluator::new(source), &mut errors)?;
+    let parsed = syntax::parse_file(source)?;
+    let (source, mut errors) = (&parsed.source, Vec::new());
+    let unchecked = evaluate(&parsed, inputs, &mut Evaluator::new(source), &mut errors)?;
     if errors.is_empty() {
         return Ok(unchecked);
     }
@@ -62,9 +63,10 @@ pub(super) fn read(source: &Source, inputs: &Inputs) -> Result<UncheckedJob, Inv
 }
 
 pub(super) fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<Portable>, Invalid> {
-    let body = syntax::parse_file(source)?;
+    let parsed = syntax::parse_file(source)?;
+    let source = &parsed.source;
     let mut evaluator = Evaluator::new(source);
-    let unchecked = evaluate(&body, inputs, &mut evaluator, &mut Vec::new())?;
+    let unchecked = evaluate(&parsed, inputs, &mut evaluator, &mut Vec::new())?;
     // Other errors are left for Nomad to judge, since it has functions that we lack. These two are
     // reported here, because Nomad could not say what really went wrong.
     if let Some(error) = evaluator.failed_read.or(evaluator.over_limit) {
@@ -78,17 +80,19 @@ pub(super) fn make_portable(source: &Source, inputs: &Inputs) -> Result<Loaded<P
 }
 
 fn evaluate<'a>(
-    body: &'a Body,
+    Parsed { body, warnings, .. }: &'a Parsed,
     inputs: &Inputs,
     evaluator: &mut Evaluator<'a>,
     errors: &mut Vec<SourceError>,
 ) -> Result<UncheckedJob, Diagnostic> {
     let job = only_job(evaluator.source, body, errors)?;
-    let warnings = variables::resolve(body, inputs, evaluator, errors)?;
+    let mut warnings =
+        [warnings.clone(), variables::resolve(body, inputs, evaluator, errors)?].concat();
     evaluator.define_locals(body, errors);
 
     let mut offsets = Offsets::default();
     let json = Translator { evaluator, offsets: &mut offsets, errors }.job(job);
+    warnings.extend(evaluator.lost_line_ends());
     Ok(UncheckedJob { json, offsets, warnings })
 }
 

@@ -3,21 +3,64 @@
 use hcl::edit::expr::Expression;
 use hcl::edit::parser;
 use hcl::edit::structure::Body;
+use regex_lite::Regex;
 
 use crate::jobspec::{Diagnostic, Source};
-use crate::wire::job::Level;
+use crate::wire::job::{Level, quote};
 
 /// The parser compares each key of a map with every key before it, so a file that is one huge map
 /// would take minutes.
 const MAX_KEYS: usize = 50_000;
 
-pub(super) fn parse_file(source: &Source) -> Result<Body, Diagnostic> {
-    check_key_count(&source.text).map_err(|why| source.diagnostic(Level::Error, None, why))?;
-    parser::parse_body(&source.text).map_err(|cause| {
-        let hint = likely_cause(cause.line()).map(|hint| format!(" ({hint})")).unwrap_or_default();
-        let message = format!("this is not valid HCL: {}{hint}", cause.message());
-        source.error_on_line(cause.location().line(), message)
-    })
+/// Each costs a pass of the parser.
+const MAX_REPEATED_KEYS: usize = 32;
+
+/// A file's syntax, and the text that its spans refer to.
+pub(super) struct Parsed {
+    pub source: Source,
+    pub body: Body,
+    pub warnings: Vec<Diagnostic>,
+}
+
+pub(super) fn parse_file(source: &Source) -> Result<Parsed, Diagnostic> {
+    let keys =
+        check_key_count(&source.text).map_err(|why| source.diagnostic(Level::Error, None, why))?;
+    let (mut source, mut warnings) = (source.clone(), Vec::new());
+    loop {
+        let cause = match parser::parse_body(&source.text) {
+            Ok(body) => return Ok(Parsed { source, body, warnings }),
+            Err(cause) => cause,
+        };
+        let (at, line) = (cause.location().offset(), cause.location().line());
+        let Some(key) = repeated_key(&cause, &source.text) else {
+            let hint =
+                likely_cause(cause.line()).map(|hint| format!(" ({hint})")).unwrap_or_default();
+            let message = format!("this is not valid HCL: {}{hint}", cause.message());
+            return Err(source.error_on_line(line, message));
+        };
+        let name = key.trim_matches('"');
+        let twice = format!("this map has the key {} twice", quote(name));
+        let repeats = warnings.len() + 1;
+        if repeats > MAX_REPEATED_KEYS || repeats * keys > MAX_KEYS {
+            return Err(source.error_on_line(line, format!("{twice}; remove one")));
+        }
+        warnings.push(source.diagnostic(
+            Level::Warning,
+            Some(at),
+            format!("{twice}; the last counts"),
+        ));
+        // Nomad allows that, but the parser does not. It takes each depth of brackets for another key.
+        let unlike = format!("{}\"{name}\"{}", "(".repeat(repeats), ")".repeat(repeats));
+        source = source.replacing(at..at + key.len(), &unlike);
+    }
+}
+
+/// The key as it is written, if it is a plain word or string.
+fn repeated_key<'a>(cause: &parser::Error, text: &'a str) -> Option<&'a str> {
+    let rest = text.get(cause.location().offset()..)?;
+    let key =
+        Regex::new(r#"^("[^"\\\n]*"|[A-Za-z_][\w-]*)\s*[=:]"#).ok()?.captures(rest)?.get(1)?;
+    cause.message().contains("redefined object key").then_some(key.as_str())
 }
 
 pub(super) fn parse_expression(text: &str) -> Result<Expression, String> {
@@ -26,9 +69,9 @@ pub(super) fn parse_expression(text: &str) -> Result<Expression, String> {
 }
 
 /// Counts the characters that can follow a key, which needs no parsing and misses none.
-fn check_key_count(text: &str) -> Result<(), String> {
-    if text.matches(['=', ':']).count() <= MAX_KEYS {
-        return Ok(());
+fn check_key_count(text: &str) -> Result<usize, String> {
+    if let count @ ..=MAX_KEYS = text.matches(['=', ':']).count() {
+        return Ok(count);
     }
     Err(format!(
         "this has more than the limit of {MAX_KEYS} keys, counting every `=` and `:`; move large \

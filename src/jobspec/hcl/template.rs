@@ -6,6 +6,8 @@ use hcl::edit::template::{Directive, Element, HeredocTemplate, Strip, Template};
 
 use super::eval::{At, Evaluation, Evaluator};
 use super::span;
+use crate::jobspec::Diagnostic;
+use crate::wire::job::Level;
 
 /// A part of a template, after its directives have been flattened into the order of the text.
 enum Piece {
@@ -30,12 +32,20 @@ impl Evaluator<'_> {
     }
 
     pub(super) fn heredoc(&mut self, heredoc: &HeredocTemplate) -> Evaluation {
+        self.first_heredoc = self.first_heredoc.into_iter().chain([span(heredoc).start]).min();
         // The parser stops removing indentation at a directive, so this works from the source.
         let mut pieces = pieces(&heredoc.template, Some(&self.source.text));
         if self.source.text.get(span(heredoc)).is_some_and(|text| text.starts_with("<<-")) {
             unindent(&mut pieces);
         }
         self.render(&heredoc.template, pieces)
+    }
+
+    /// Nomad's own command would keep the file's line ends in a heredoc.
+    pub(super) fn lost_line_ends(&self) -> Option<Diagnostic> {
+        let at = self.first_heredoc.filter(|_| self.source.had_crlf)?;
+        let message = r#"this file has CRLF line ends, but its heredocs get LF; for CRLF, use replace(TEXT, "\n", "\r\n")"#;
+        Some(self.source.diagnostic(Level::Warning, Some(at), message.to_owned()))
     }
 
     fn render(&mut self, template: &Template, pieces: Vec<Piece>) -> Evaluation {

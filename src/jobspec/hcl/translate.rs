@@ -58,10 +58,9 @@ impl Translator<'_, '_> {
         let block = Instance::from(block);
         let mut job = self.object(&block, schema::JOB, "");
         match block.only_label() {
-            Ok(label) => {
-                let id = job.entry("ID").or_insert(label.into()).clone();
-                job.entry("Name").or_insert(id);
-            }
+            Ok(label) => ["ID", "Name"]
+                .into_iter()
+                .for_each(|key| _ = job.entry(key).or_insert(label.into())),
             Err(error) => self.errors.push(error),
         }
         job.into()

@@ -146,9 +146,11 @@ fn take_inputs(
         given.insert(name.clone(), from_text("NOMAD_VAR_", name, text)?);
     }
     for file in &inputs.files {
-        for (name, at, value) in read_file(file)? {
-            let report =
-                |level, what| file.diagnostic(level, at, format!("{}{what}", quote(&name)));
+        for (name, line, value) in read_file(file, &mut warnings)? {
+            let report = |level, what| Diagnostic {
+                line,
+                ..file.diagnostic(level, None, format!("{}{what}", quote(&name)))
+            };
             match declarations.get(name.as_str()).map(|found| found.kind.convert(&value)) {
                 Some(Ok(value)) => drop(given.insert(name, value)),
                 Some(Err(cause)) => return Err(report(Level::Error, format!(": {cause}"))),
@@ -175,17 +177,24 @@ fn parse_text(kind: &Type, text: &str) -> ValueResult {
 }
 
 /// Each name in a variable file, with its offset and its value.
-fn read_file(file: &Source) -> Result<Vec<(String, Option<usize>, Value)>, Diagnostic> {
+/// Each name, with its line and its value.
+fn read_file(
+    file: &Source,
+    warnings: &mut Vec<Diagnostic>,
+) -> Result<Vec<(String, Option<usize>, Value)>, Diagnostic> {
     if file.is_json() {
         let members = Value::from_json(json::parse(file)?).and_then(|all| all.members().cloned());
         let members = members.map_err(|cause| file.diagnostic(Level::Error, None, cause))?;
         return Ok(members.into_iter().map(|(name, value)| (name, None, value)).collect());
     }
-    let mut evaluator = Evaluator::new(file);
-    let body = syntax::parse_file(file)?;
+    let syntax::Parsed { source: file, body, warnings: repeats } = syntax::parse_file(file)?;
+    let mut evaluator = Evaluator::new(&file);
     let entries = body.iter().map(|item| {
         let entry = item.as_attribute().ok_or("expected `name = value`").at(item)?;
-        Ok((entry.key.as_str().to_owned(), Some(span(entry).start), evaluator.eval(&entry.value)?))
+        let line = file.line_of(span(entry).start);
+        Ok((entry.key.as_str().to_owned(), Some(line), evaluator.eval(&entry.value)?))
     });
-    entries.collect::<Evaluation<_>>().map_err(|error| error.in_file(file))
+    let entries = entries.collect::<Evaluation<_>>().map_err(|error| error.in_file(&file))?;
+    warnings.extend(repeats.into_iter().chain(evaluator.lost_line_ends()));
+    Ok(entries)
 }

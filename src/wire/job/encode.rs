@@ -69,7 +69,7 @@ fn task(job: &Job, group: &Group, task: &Task) -> Value {
         "Resources": {
             "CPU": task.resources.cpu_mhz,
             "MemoryMB": task.resources.memory_mb,
-            "MemoryMaxMB": task.resources.memory_max_mb.unwrap_or_default(),
+            "MemoryMaxMB": task.resources.memory_max().unwrap_or_default(),
             "Cores": 0,
             "DiskMB": 0,
         },

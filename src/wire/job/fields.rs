@@ -69,25 +69,33 @@ impl<'a> Fields<'a> {
 
     pub(super) fn flag(&mut self, key: &str) -> Option<bool> {
         let value = self.take(key)?;
-        value.as_bool().or_else(|| self.mistyped(key, "true or false"))
+        let expected =
+            if value.is_string() { "true or false, without quotes" } else { "true or false" };
+        value.as_bool().or_else(|| self.mistyped(key, expected))
     }
 
     /// `word` is the setting's name in a job file.
     pub(super) fn number<N>(&mut self, key: &str, word: &str, range: RangeInclusive<N>) -> Option<N>
     where
-        N: TryFrom<u64> + PartialOrd + Display,
+        N: TryFrom<i64> + PartialOrd + Display,
     {
-        let number = self.take(key)?.as_u64().and_then(|number| N::try_from(number).ok());
+        let value = self.take(key)?;
+        let number = value.as_i64().and_then(|number| N::try_from(number).ok());
         number.filter(|number| range.contains(number)).or_else(|| {
             let (low, high) = (range.start(), range.end());
-            self.error(key, format!("`{word}` must be a whole number from {low} to {high}"));
+            let quotes = if value.is_string() { ", without quotes" } else { "" };
+            self.error(
+                key,
+                format!("`{word}` must be a whole number from {low} to {high}{quotes}"),
+            );
             None
         })
     }
 
     pub(super) fn duration(&mut self, key: &str) -> Option<Duration> {
         let nanos = self.take(key)?.as_i64().and_then(|nanos| u64::try_from(nanos).ok());
-        let expected = "a duration that is not negative (in JSON, a number of nanoseconds)";
+        let expected =
+            "a duration that is not negative (in JSON, a number of nanoseconds without quotes)";
         nanos.map(Duration::from_nanos).or_else(|| self.mistyped(key, expected))
     }
 

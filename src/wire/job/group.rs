@@ -1,12 +1,11 @@
-//! A task group and its network.
-
-use std::collections::BTreeSet;
+//! A task group.
 
 use serde_json::Value;
 
-use super::fields::{Fields, quote};
+use super::fields::Fields;
+use super::network::Ports;
 use super::{Inherited, MAX_COUNT, MAX_TASKS_PER_GROUP, constraint, policy, task, unsupported};
-use crate::model::job::{Group, JobKind, Port, RestartPolicy};
+use crate::model::job::{Group, JobKind, RestartPolicy};
 
 pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited) -> Group {
     let kind = inherited.kind;
@@ -17,7 +16,8 @@ pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited)
     }
     group.meta = fields.vars("Meta");
     group.constraints = constraint::list(&mut fields);
-    group.ports = ports(&mut fields);
+    let mut ports = Ports::default();
+    ports.read(&mut fields);
     group.shutdown_delay = fields.duration("ShutdownDelay").unwrap_or_default();
     group.update = policy::update(fields.object("Update"), kind, inherited.update);
     group.reschedule =
@@ -31,7 +31,10 @@ pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited)
     }
     let restart = policy::restart(fields.object("RestartPolicy"), RestartPolicy::default_for(kind));
     let tasks = fields.named("Tasks", "task", MAX_TASKS_PER_GROUP).into_iter();
-    group.tasks = tasks.map(|(name, task)| task::decode(&name, task, inherited, restart)).collect();
+    group.tasks = tasks
+        .map(|(name, task)| task::decode(&name, task, inherited, restart, &mut ports))
+        .collect();
+    group.ports = ports.into_list();
     if group.tasks.iter().filter(|task| task.leader).count() > 1 {
         fields.error("", "only one task can be the `leader`");
     }
@@ -61,30 +64,4 @@ pub(super) fn services(owner: &mut Fields) {
             service.warn("", "`service` is ignored: nothing is registered, and no check is run");
         }
     }
-}
-
-fn ports(group: &mut Fields) -> Vec<Port> {
-    let mut ports = Vec::new();
-    let (mut labels, mut numbers) = (BTreeSet::new(), BTreeSet::new());
-    for mut network in group.objects("Networks") {
-        let listed = [network.objects("ReservedPorts"), network.objects("DynamicPorts")];
-        for mut fields in listed.into_iter().flatten() {
-            let label = fields.text("Label").unwrap_or_default();
-            fields.check_name("Label", "port", &label);
-            if label.contains('=') || !labels.insert(label.clone()) {
-                let label = quote(&label);
-                fields.error("Label", format!("the port label {label} is taken or contains '='"));
-            }
-            let fixed = fields.number("Value", "static", 0..=u16::MAX).filter(|&port| port != 0);
-            if let Some(port) = fixed.filter(|&port| !numbers.insert(port)) {
-                fields.error("Value", format!("port {port} is asked for twice"));
-            }
-            fields.finish(unsupported::PORT);
-            ports.push(Port { label, fixed });
-        }
-        network.finish(unsupported::NETWORK);
-    }
-    // The order has no meaning, so it must not make a job look changed.
-    ports.sort_by(|a, b| a.label.cmp(&b.label));
-    ports
 }

@@ -7,6 +7,7 @@ mod constraint;
 mod encode;
 mod fields;
 mod group;
+mod network;
 mod policy;
 mod problem;
 mod task;

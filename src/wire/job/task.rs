@@ -1,6 +1,7 @@
 //! A task, its command and its templates.
 
 use super::fields::{Fields, quote};
+use super::network::Ports;
 use super::{Inherited, constraint, group, policy, unsupported};
 use crate::model::Signal;
 use crate::model::job::{Hook, Lifecycle, LogPolicy, Resources, RestartPolicy, Task, Template};
@@ -13,6 +14,7 @@ pub(super) fn decode(
     mut fields: Fields,
     from: Inherited,
     restart: RestartPolicy,
+    ports: &mut Ports,
 ) -> Task {
     let mut task = Task::new(name, from.kind, "", Vec::new());
     if name == "alloc" {
@@ -34,7 +36,7 @@ pub(super) fn decode(
         super::on_executor_loss(&fields, &task.meta).unwrap_or(from.on_executor_loss);
     task.constraints = constraint::list(&mut fields);
     task.templates = fields.objects("Templates").into_iter().map(template).collect();
-    task.resources = fields.object("Resources").map(resources).unwrap_or_default();
+    task.resources = fields.object("Resources").map(|it| resources(it, ports)).unwrap_or_default();
     task.restart = policy::restart(fields.object("RestartPolicy"), restart);
     match fields.text("KillSignal").map(|name| name.parse::<Signal>()) {
         Some(Ok(signal)) => task.kill_signal = signal.name().to_owned(),
@@ -82,10 +84,8 @@ fn template(mut fields: Fields) -> Template {
     let destination = fields.text("DestPath").unwrap_or_default();
     if destination.is_empty() {
         fields.error("", "a `template` needs a `destination`");
-    } else if destination.split(['/', '\\']).any(|step| step == "..") {
-        let message =
-            "`destination` cannot contain \"..\"; the shared folder is ${NOMAD_ALLOC_DIR}";
-        fields.error("DestPath", message);
+    } else if leaves_the_allocation(&destination) {
+        fields.error("DestPath", "`destination` leads out of the allocation's folder");
     }
     let perms = fields.text("Perms").unwrap_or_else(|| "644".to_owned());
     let mode = u32::from_str_radix(&perms, 8).ok().filter(|mode| *mode <= 0o777);
@@ -97,14 +97,25 @@ fn template(mut fields: Fields) -> Template {
     Template { data, destination, mode: mode.unwrap_or_default(), env }
 }
 
-fn resources(mut fields: Fields) -> Resources {
+/// The node checks again, once it has replaced the variables.
+fn leaves_the_allocation(destination: &str) -> bool {
+    let descend = |depth: usize, step| match step {
+        "" | "." | "${NOMAD_ALLOC_DIR}" => Some(depth),
+        ".." => depth.checked_sub(1),
+        _ => Some(depth + 1),
+    };
+    destination.split(['/', '\\']).try_fold(1, descend).is_none()
+}
+
+fn resources(mut fields: Fields, ports: &mut Ports) -> Resources {
+    ports.read(&mut fields);
     let default = Resources::default();
+    let memory_max = fields.number("MemoryMaxMB", "memory_max", -1..=i64::from(u32::MAX));
     let resources = Resources {
         cpu_mhz: fields.number("CPU", "cpu", 0..=u32::MAX).unwrap_or(default.cpu_mhz),
         memory_mb: fields.number("MemoryMB", "memory", 10..=u32::MAX).unwrap_or(default.memory_mb),
-        memory_max_mb: fields
-            .number("MemoryMaxMB", "memory_max", 0..=u32::MAX)
-            .filter(|&mb| mb > 0),
+        memory_max_mb: memory_max.and_then(|mb| u32::try_from(mb).ok()).filter(|&mb| mb > 0),
+        is_memory_unlimited: memory_max == Some(-1),
     };
     if resources.memory_max_mb.is_some_and(|max| max < resources.memory_mb) {
         fields.error("MemoryMaxMB", "`memory_max` cannot be less than `memory`");

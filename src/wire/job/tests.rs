@@ -74,6 +74,12 @@ fn a_bad_setting_is_refused_with_its_path() {
         ("", json!({"Meta": {"on_executor_loss": "x"}}), "/Meta/on_executor_loss"),
         (GROUP, json!({"Count": 1001}), "/Count"),
         (GROUP, json!({"Count": -1}), "/Count"),
+        (GROUP, json!({"MaxRunDuration": 5}), "/MaxRunDuration"),
+        (
+            GROUP,
+            json!({"Networks": [{"DynamicPorts": [{"Label": "a", "To": 80}]}]}),
+            "/Networks/0/DynamicPorts/0/To",
+        ),
         (GROUP, json!({"Cuont": 2}), "/Cuont"),
         (GROUP, json!({"Update": {"Canary": 1}}), "/Update/Canary"),
         (GROUP, json!({"ReschedulePolicy": {"Attempts": 2}}), "/ReschedulePolicy"),
@@ -94,10 +100,27 @@ fn a_bad_setting_is_refused_with_its_path() {
         (TASK, json!({"Env": {"A=B": "c"}}), "/Env/A=B"),
         (TASK, template(("EmbeddedTmpl", "{{ key }}")), "/Templates/0/EmbeddedTmpl"),
         (TASK, template(("DestPath", "../../x")), "/Templates/0/DestPath"),
+        (TASK, template(("DestPath", "${NOMAD_ALLOC_DIR}/../../x")), "/Templates/0/DestPath"),
         (TASK, template(("Perms", "4755")), "/Templates/0/Perms"),
     ] {
         assert_eq!(only_error(at, members).path, format!("{at}{path}"));
     }
+}
+
+#[test]
+fn a_value_in_quotes_is_told_so() {
+    for (at, members) in [(GROUP, json!({"Count": "2"})), (TASK, json!({"Leader": "true"}))] {
+        assert!(only_error(at, members).message.ends_with("without quotes"));
+    }
+}
+
+#[test]
+fn a_tasks_own_ports_are_its_groups() {
+    let networks =
+        json!({"Networks": [{"ReservedPorts": [{"Label": "a", "Value": 80, "To": 80}]}]});
+    let of_task = decode(&job_with(&[(TASK, json!({"Resources": networks}))])).unwrap().job;
+    assert_eq!(of_task.groups[0].ports[0].fixed, Some(80));
+    assert_eq!(of_task, decode(&job_with(&[(GROUP, networks)])).unwrap().job);
 }
 
 #[test]
@@ -142,6 +165,7 @@ fn a_job_survives_encoding() {
             ("", json!({"Constraints": [{"LTarget": "${attr.a}", "Operand": "is_set"}]})),
             (GROUP, json!({"Networks": [network], "ShutdownDelay": 3})),
             (TASK, json!({"Templates": [template], "User": "www", "KillSignal": "sigterm"})),
+            (TASK, json!({"Resources": {"MemoryMaxMB": -1}})),
             (TASK, json!({"Config": {"command": "a", "args": [1, ""], "work_dir": "/srv"}})),
         ]);
         let job = decode(&json).unwrap().job;

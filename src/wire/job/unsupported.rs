@@ -86,12 +86,14 @@ const MIGRATE: Unsupported = warning("Migrate", "migrate", ONE_NODE).unless(
 const CONSUL: Unsupported =
     warning("Consul", "consul", NO_CONSUL).unless(r#"{"Cluster": "default"}"#);
 const VAULT: Unsupported = error("Vault", "vault", NO_VAULT);
+const SECRETS: Unsupported = error("Secrets", "secret", "there is no secret store");
 
 pub(super) const JOB: &[Unsupported] = &[
     error("Periodic", "periodic", "run the job from a timer"),
     error("ParameterizedJob", "parameterized", "use variables"),
     error("Payload", "Payload", "jobs cannot be dispatched"),
     error("Stop", "Stop", "remove it to run the job, or use `opsctl job stop`"),
+    SECRETS,
     VAULT,
     AFFINITY,
     SPREAD,
@@ -123,6 +125,8 @@ pub(super) const JOB: &[Unsupported] = &[
 
 pub(super) const GROUP: &[Unsupported] = &[
     error("Volumes", "volume", HOST_FILES).unless("{}"),
+    error("MaxRunDuration", "max_run_duration", "start the command through `timeout`"),
+    SECRETS,
     VAULT,
     AFFINITY,
     SPREAD,
@@ -150,7 +154,6 @@ pub(super) const NETWORK: &[Unsupported] = &[
 ];
 
 pub(super) const PORT: &[Unsupported] = &[
-    error("To", "to", HOST_NETWORK),
     error("HostNetwork", "host_network", "the node has one network").unless(r#""default""#),
     error("IgnoreCollision", "ignore_collision", "a port belongs to one allocation"),
 ];
@@ -191,7 +194,7 @@ pub(super) const TASK: &[Unsupported] = &[
         .unless(r#"{"Name": "default", "Audience": ["nomadproject.io"]}"#),
     error("Kind", "kind", NO_CONSUL),
     error("Schedule", "schedule", "tasks are never paused"),
-    error("Secrets", "secret", "there is no secret store"),
+    SECRETS,
     error("VolumeMounts", "volume_mount", HOST_FILES),
     VAULT,
     AFFINITY,
@@ -211,7 +214,6 @@ pub(super) const RESOURCES: &[Unsupported] = &[
     error("Cores", "cores", "tasks are not pinned to cores"),
     error("Devices", "device", "devices are not assigned"),
     error("NUMA", "numa", "tasks are not pinned to cores"),
-    error("Networks", "network", "move it from `resources` to the group"),
     warning("DiskMB", "disk", "disk space is not accounted for"),
     warning("IOPS", "iops", "disk use is not accounted for"),
     warning("SecretsMB", "secrets", "the secrets folder has no size of its own"),

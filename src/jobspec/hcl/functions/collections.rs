@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Value, ValueResult};
+use super::{Value, ValueResult, check_size};
 
 /// The most values that `range` returns, as in Nomad.
 const MAX_RANGE: usize = 1024;
@@ -34,6 +34,20 @@ pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
         }
         ("concat", [_, ..]) => Value::List(lists()?.concat()),
         ("setunion", [_, ..]) => Value::set(lists()?.concat()),
+        ("setintersection", [first, rest @ ..]) => {
+            let key = |item: &Value| item.to_json().to_string();
+            let mut common = first.items()?.to_vec();
+            for other in rest {
+                let keys: BTreeSet<_> = other.items()?.iter().map(key).collect();
+                common.retain(|item| keys.contains(&key(item)));
+            }
+            Value::set(common)
+        }
+        ("setproduct", [_, _, ..]) => match product(&lists()?)? {
+            rows if args.iter().any(|it| matches!(it, Value::Set(_))) => Value::set(rows),
+            rows => Value::List(rows),
+        },
+        ("index", [collection, key]) => collection.get(key)?.clone(),
         ("coalesce", _) => {
             args.iter().find(|arg| **arg != Value::Null).ok_or("every argument is null")?.clone()
         }
@@ -86,6 +100,21 @@ pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
         }
         _ => return Ok(None),
     }))
+}
+
+fn product(lists: &[&[Value]]) -> ValueResult<Vec<Value>> {
+    let rows = lists.iter().map(|list| list.len()).fold(1, usize::saturating_mul);
+    let widest = |list: &&[Value]| list.iter().map(Value::size_in_bytes).max().unwrap_or(0);
+    check_size(rows.saturating_mul(lists.iter().map(widest).sum()))?;
+    let row = |number: usize| {
+        let mut period = rows;
+        let pick = |list: &&[Value]| {
+            period /= list.len();
+            list[number / period % list.len()].clone()
+        };
+        lists.iter().map(pick).collect()
+    };
+    Ok((0..rows).map(row).collect())
 }
 
 fn flatten(items: &[Value], flat: &mut Vec<Value>) {

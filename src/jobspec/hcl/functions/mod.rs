@@ -2,10 +2,12 @@
 
 mod collections;
 mod format;
+mod network;
 mod text;
+mod yaml;
 
 use std::fs::File;
-use std::path::Path;
+use std::path::{Component, Path, PathBuf};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -18,7 +20,7 @@ use crate::wire::job::quote;
 const MAX_RESULT_BYTES: usize = 4 << 20;
 
 pub(super) fn call(name: &str, args: &[Value]) -> ValueResult {
-    for family in [text::call, collections::call, format::call, numbers] {
+    for family in [text::call, collections::call, format::call, network::call, numbers] {
         if let Some(value) = family(name, args)? {
             return Ok(value);
         }
@@ -29,14 +31,20 @@ pub(super) fn call(name: &str, args: &[Value]) -> ValueResult {
     })
 }
 
-/// The functions that look at a file; `None` for any other. As in Nomad, a path is relative to the
-/// current folder, not to the job file.
+/// The functions that look at this machine; `None` for any other. As in Nomad, a path is relative to
+/// the current folder, not to the job file.
 pub(super) fn read(name: &str, args: &[Value]) -> Option<ValueResult> {
-    let ("file" | "filebase64" | "fileexists", [path]) = (name, args) else { return None };
+    let ("abspath" | "pathexpand" | "file" | "filebase64" | "fileexists", [path]) = (name, args)
+    else {
+        return None;
+    };
     Some(path.to_text().and_then(|given| {
         let path = Path::new(&given);
-        if name == "fileexists" {
-            return Ok(path.is_file().into());
+        match name {
+            "abspath" => return absolute(path).map(Value::Text),
+            "pathexpand" => return expand_home(&given).map(Value::Text),
+            "fileexists" => return Ok(path.is_file().into()),
+            _ => {}
         }
         // Opening a pipe would wait for ever.
         if path.exists() && !path.is_file() {
@@ -53,6 +61,28 @@ pub(super) fn read(name: &str, args: &[Value]) -> Option<ValueResult> {
     }))
 }
 
+/// As in Go, `..` is resolved without looking at the disk.
+fn absolute(path: &Path) -> ValueResult<String> {
+    let whole = std::path::absolute(Path::new(".").join(path)).map_err(|it| it.to_string())?;
+    let mut clean = PathBuf::new();
+    for step in whole.components() {
+        match step {
+            Component::ParentDir => _ = clean.pop(),
+            _ => clean.push(step),
+        }
+    }
+    Ok(clean.to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/"))
+}
+
+fn expand_home(path: &str) -> ValueResult<String> {
+    let Some(rest) = path.strip_prefix('~') else { return Ok(path.to_owned()) };
+    if !rest.is_empty() && !rest.starts_with(std::path::is_separator) {
+        return Err("another user's home cannot be expanded".to_owned());
+    }
+    let home = std::env::home_dir().ok_or("there is no home folder; set HOME")?;
+    Ok(format!("{}{rest}", home.display()))
+}
+
 fn numbers(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
     let number = match (name, args) {
         ("abs", [n]) => n.to_number()?.abs(),
@@ -60,6 +90,7 @@ fn numbers(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
         ("floor", [n]) => rounded(n.to_number()?).floor(),
         ("signum", [n]) => n.to_integer()?.signum() as f64,
         ("pow", [base, power]) => base.to_number()?.powf(power.to_number()?),
+        ("log", [n, base]) => n.to_number()?.ln() / base.to_number()?.ln(),
         ("max" | "min", [first, rest @ ..]) => {
             let pick = if name == "max" { f64::max } else { f64::min };
             rest.iter()

@@ -1,11 +1,17 @@
 //! Functions on strings, and encodings.
 
 use base64::Engine;
+use jiff::Timestamp;
+use jiff::fmt::temporal::Pieces;
+use md5::Md5;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use regex_lite::Regex;
+use sha1::Sha1;
 use sha2::{Digest, Sha256, Sha512};
+use uuid::Uuid;
 
 use super::{BASE64, Value, ValueResult, check_size};
+use crate::model::duration;
 
 pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
     let text = |index: usize| args[index].to_text();
@@ -56,8 +62,38 @@ pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
         }
         ("sha256", 1) => hex::encode(Sha256::digest(text(0)?)).into(),
         ("sha512", 1) => hex::encode(Sha512::digest(text(0)?)).into(),
+        ("sha1", 1) => hex::encode(Sha1::digest(text(0)?)).into(),
+        ("md5", 1) => hex::encode(Md5::digest(text(0)?)).into(),
+        ("uuidv4", 0) => Uuid::new_v4().to_string().into(),
+        ("uuidv5", 2) => uuid_v5(&args[0], &text(1)?)?.to_string().into(),
+        ("yamlencode", 1) => super::yaml::encode(&args[0])?.into(),
+        ("timeadd", 2) => time_add(&args[0], &text(1)?)?.into(),
         _ => return Ok(None),
     }))
+}
+
+fn uuid_v5(namespace: &Value, name: &str) -> ValueResult<Uuid> {
+    let namespace = match namespace.to_text()?.as_str() {
+        "dns" => Uuid::NAMESPACE_DNS,
+        "url" => Uuid::NAMESPACE_URL,
+        "oid" => Uuid::NAMESPACE_OID,
+        "x500" => Uuid::NAMESPACE_X500,
+        other => other.parse().map_err(|_| namespace.is_not("dns, url, oid, x500 or a UUID"))?,
+    };
+    let hash = Sha1::new().chain_update(namespace).chain_update(name).finalize();
+    Ok(uuid::Builder::from_sha1_bytes(std::array::from_fn(|at| hash[at])).into_uuid())
+}
+
+/// The result keeps the offset of `start`, and has whole seconds.
+fn time_add(start: &Value, length: &str) -> ValueResult<String> {
+    let text = start.to_text()?;
+    let offset = Pieces::parse(&text).ok().and_then(|it| it.to_numeric_offset());
+    let (time, offset) = (text.parse::<Timestamp>().ok().zip(offset))
+        .ok_or_else(|| start.is_not("a time such as \"2030-01-31T12:00:00Z\""))?;
+    let span = duration::parse(length.trim_start_matches('-')).map_err(|it| it.to_string())?;
+    let sum = if length.starts_with('-') { time.checked_sub(span) } else { time.checked_add(span) };
+    let sum = sum.map_err(|it| it.to_string())?.display_with_offset(offset);
+    Ok(format!("{sum:.0}").replace("+00:00", "Z"))
 }
 
 fn title(text: &str) -> String {

@@ -2,6 +2,8 @@
 //!
 //! Settings that the embedded agent lacks are listed too. `wire::job` refuses or ignores them.
 
+mod cluster;
+
 /// A setting's name in HCL, its key in JSON, and what it holds.
 pub(super) struct Setting(pub &'static str, pub &'static str, pub Kind);
 
@@ -28,34 +30,30 @@ pub(super) enum Kind {
 #[derive(Clone, Copy)]
 pub(super) struct Schema {
     pub settings: &'static [Setting],
-    /// Unlisted settings are passed through, because the block is refused or ignored as a whole.
+    /// Unlisted settings are passed through, because the block is free or is refused as a whole.
     pub open: bool,
 }
 
 use Kind::{Duration, Flag, Free, LoneTask, Many, Named, Number, One, Operator, Text, Texts};
 
-const fn closed(settings: &'static [Setting]) -> Schema {
+pub(super) const fn closed(settings: &'static [Setting]) -> Schema {
     Schema { settings, open: false }
 }
 
-const fn open(settings: &'static [Setting]) -> Schema {
-    Schema { settings, open: true }
-}
+pub(super) const ANY: Schema = Schema { settings: &[], open: true };
 
-pub(super) const ANY: Schema = open(&[]);
-
-const AFFINITY: Setting = Setting("affinity", "Affinities", Many(ANY));
+const AFFINITY: Setting = Setting("affinity", "Affinities", Many(cluster::AFFINITY));
 const CONSTRAINTS: Setting = Setting("constraint", "Constraints", Many(CONSTRAINT));
-const CONSUL: Setting = Setting("consul", "Consul", One(ANY));
+const CONSUL: Setting = Setting("consul", "Consul", One(cluster::CONSUL));
 const META: Setting = Setting("meta", "Meta", Free);
-const MIGRATE: Setting = Setting("migrate", "Migrate", One(ANY));
+const MIGRATE: Setting = Setting("migrate", "Migrate", One(cluster::MIGRATE));
 const RESTART_POLICY: Setting = Setting("restart", "RestartPolicy", One(RESTART));
-const SERVICES: Setting = Setting("service", "Services", Many(SERVICE));
+const SERVICES: Setting = Setting("service", "Services", Many(cluster::SERVICE));
 const SHUTDOWN_DELAY: Setting = Setting("shutdown_delay", "ShutdownDelay", Duration);
-const SPREAD: Setting = Setting("spread", "Spreads", Many(ANY));
+const SPREAD: Setting = Setting("spread", "Spreads", Many(cluster::SPREAD));
 const UPDATE_POLICY: Setting = Setting("update", "Update", One(UPDATE));
 const VAULT: Setting = Setting("vault", "Vault", One(ANY));
-const CHECK_RESTART: Setting = Setting("check_restart", "CheckRestart", One(ANY));
+const SECRETS: Setting = Setting("secret", "Secrets", Many(ANY));
 
 pub(super) const JOB: Schema = closed(&[
     Setting("all_at_once", "AllAtOnce", Flag),
@@ -63,7 +61,7 @@ pub(super) const JOB: Schema = closed(&[
     Setting("datacenters", "Datacenters", Texts),
     Setting("group", "TaskGroups", Named(GROUP, "Name")),
     Setting("id", "ID", Text),
-    Setting("multiregion", "Multiregion", One(ANY)),
+    Setting("multiregion", "Multiregion", One(cluster::MULTIREGION)),
     Setting("name", "Name", Text),
     Setting("namespace", "Namespace", Text),
     Setting("node_pool", "NodePool", Text),
@@ -74,12 +72,13 @@ pub(super) const JOB: Schema = closed(&[
     Setting("reschedule", "Reschedule", One(RESCHEDULE)),
     Setting("task", "TaskGroups", LoneTask),
     Setting("type", "Type", Text),
-    Setting("ui", "UI", One(ANY)),
+    Setting("ui", "UI", One(cluster::UI)),
     Setting("vault_token", "VaultToken", Text),
     AFFINITY,
     CONSTRAINTS,
     META,
     MIGRATE,
+    SECRETS,
     SPREAD,
     UPDATE_POLICY,
     VAULT,
@@ -87,13 +86,14 @@ pub(super) const JOB: Schema = closed(&[
 
 const GROUP: Schema = closed(&[
     Setting("count", "Count", Number),
-    Setting("disconnect", "Disconnect", One(ANY)),
+    Setting("disconnect", "Disconnect", One(cluster::DISCONNECT)),
     Setting("ephemeral_disk", "EphemeralDisk", One(DISK)),
     Setting("max_client_disconnect", "MaxClientDisconnect", Duration),
+    Setting("max_run_duration", "MaxRunDuration", Duration),
     Setting("network", "Networks", Many(NETWORK)),
     Setting("prevent_reschedule_on_lost", "PreventRescheduleOnLost", Flag),
     Setting("reschedule", "ReschedulePolicy", One(RESCHEDULE)),
-    Setting("scaling", "Scaling", One(ANY)),
+    Setting("scaling", "Scaling", One(cluster::SCALING)),
     Setting("stop_after_client_disconnect", "StopAfterClientDisconnect", Duration),
     Setting("task", "Tasks", Named(TASK, "Name")),
     Setting("volume", "Volumes", Many(ANY)),
@@ -103,6 +103,7 @@ const GROUP: Schema = closed(&[
     META,
     MIGRATE,
     RESTART_POLICY,
+    SECRETS,
     SERVICES,
     SHUTDOWN_DELAY,
     SPREAD,
@@ -111,7 +112,7 @@ const GROUP: Schema = closed(&[
 ]);
 
 pub(super) const TASK: Schema = closed(&[
-    Setting("action", "Actions", Many(ANY)),
+    Setting("action", "Actions", Named(ACTION, "Name")),
     Setting("artifact", "Artifacts", Many(ANY)),
     Setting("config", "Config", Free),
     Setting("csi_plugin", "CSIPluginConfig", One(ANY)),
@@ -126,9 +127,8 @@ pub(super) const TASK: Schema = closed(&[
     Setting("lifecycle", "Lifecycle", One(LIFECYCLE)),
     Setting("logs", "LogConfig", One(LOGS)),
     Setting("resources", "Resources", One(RESOURCES)),
-    Setting("scaling", "ScalingPolicies", Many(ANY)),
+    Setting("scaling", "ScalingPolicies", Named(cluster::SCALING, "Resource")),
     Setting("schedule", "Schedule", One(ANY)),
-    Setting("secret", "Secrets", Many(ANY)),
     Setting("template", "Templates", Many(TEMPLATE)),
     Setting("user", "User", Text),
     Setting("volume_mount", "VolumeMounts", Many(ANY)),
@@ -137,9 +137,21 @@ pub(super) const TASK: Schema = closed(&[
     CONSUL,
     META,
     RESTART_POLICY,
+    SECRETS,
     SERVICES,
     SHUTDOWN_DELAY,
     VAULT,
+]);
+
+const ACTION: Schema =
+    closed(&[Setting("args", "Args", Texts), Setting("command", "Command", Text)]);
+
+const CHANGE_SCRIPT: Schema = closed(&[
+    Setting("args", "Args", Texts),
+    Setting("command", "Command", Text),
+    Setting("fail_on_error", "FailOnError", Flag),
+    Setting("run_on_first_render", "RunOnFirstRender", Flag),
+    Setting("timeout", "Timeout", Duration),
 ]);
 
 const CONSTRAINT: Schema = closed(&[
@@ -206,7 +218,7 @@ const RESOURCES: Schema = closed(&[
     Setting("iops", "IOPS", Number),
     Setting("memory", "MemoryMB", Number),
     Setting("memory_max", "MemoryMaxMB", Number),
-    Setting("network", "Networks", Many(ANY)),
+    Setting("network", "Networks", Many(NETWORK)),
     Setting("numa", "NUMA", One(ANY)),
     Setting("secrets", "SecretsMB", Number),
 ]);
@@ -219,15 +231,9 @@ const RESTART: Schema = closed(&[
     Setting("render_templates", "RenderTemplates", Flag),
 ]);
 
-const SERVICE: Schema = open(&[
-    Setting("check", "Checks", Many(open(&[CHECK_RESTART]))),
-    Setting("connect", "Connect", One(ANY)),
-    CHECK_RESTART,
-]);
-
 const TEMPLATE: Schema = closed(&[
     Setting("change_mode", "ChangeMode", Text),
-    Setting("change_script", "ChangeScript", One(ANY)),
+    Setting("change_script", "ChangeScript", One(CHANGE_SCRIPT)),
     Setting("change_signal", "ChangeSignal", Text),
     Setting("data", "EmbeddedTmpl", Text),
     Setting("destination", "DestPath", Text),
@@ -242,7 +248,7 @@ const TEMPLATE: Schema = closed(&[
     Setting("splay", "Splay", Duration),
     Setting("uid", "Uid", Number),
     Setting("vault_grace", "VaultGrace", Duration),
-    Setting("wait", "Wait", One(ANY)),
+    Setting("wait", "Wait", One(WAIT)),
 ]);
 
 const UPDATE: Schema = closed(&[
@@ -256,3 +262,5 @@ const UPDATE: Schema = closed(&[
     Setting("progress_deadline", "ProgressDeadline", Duration),
     Setting("stagger", "Stagger", Duration),
 ]);
+
+const WAIT: Schema = closed(&[Setting("max", "Max", Duration), Setting("min", "Min", Duration)]);

@@ -1,0 +1,49 @@
+//! The ports of a group. Older jobs ask for them in a task's `resources`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::fields::{Fields, quote};
+use super::unsupported;
+use crate::model::job::Port;
+
+#[derive(Default)]
+pub(super) struct Ports {
+    /// Their order has no meaning, so it must not make a job look changed.
+    by_label: BTreeMap<String, Option<u16>>,
+    fixed: BTreeSet<u16>,
+}
+
+impl Ports {
+    pub(super) fn read(&mut self, owner: &mut Fields) {
+        for mut network in owner.objects("Networks") {
+            let listed = [network.objects("ReservedPorts"), network.objects("DynamicPorts")];
+            listed.into_iter().flatten().for_each(|port| self.add(port));
+            network.finish(unsupported::NETWORK);
+        }
+    }
+
+    fn add(&mut self, mut fields: Fields) {
+        let label = fields.text("Label").unwrap_or_default();
+        fields.check_name("Label", "port", &label);
+        let fixed = fields.number("Value", "static", 0..=u16::MAX).filter(|&port| port != 0);
+        if let Some(port) = fixed.filter(|&port| !self.fixed.insert(port)) {
+            fields.error("Value", format!("port {port} is asked for twice"));
+        }
+        // To Nomad, -1 means the host's port, and 0 that there is no mapping.
+        let mapped = fields.number("To", "to", -1..=i32::from(u16::MAX)).filter(|&to| to > 0);
+        if mapped.is_some() && mapped != fixed.map(i32::from) {
+            let message =
+                "`to` must equal `static`: the embedded agent's tasks use the host's network";
+            fields.error("To", message);
+        }
+        if label.contains('=') || self.by_label.insert(label.clone(), fixed).is_some() {
+            let label = quote(&label);
+            fields.error("Label", format!("the port label {label} is taken or contains '='"));
+        }
+        fields.finish(unsupported::PORT);
+    }
+
+    pub(super) fn into_list(self) -> Vec<Port> {
+        self.by_label.into_iter().map(|(label, fixed)| Port { label, fixed }).collect()
+    }
+}
