@@ -22,7 +22,7 @@ pub(crate) enum Entry {
     Main(Identity),
     /// This executor has the lock, and the command has been started.
     Supervising(Identity),
-    /// From the driver: end the run in this way, and not as its spec says.
+    /// From the agent: end the run in this way, and not as its spec says.
     StopPolicy(StopPolicy),
     /// From the agent: end the run.
     Stop,
@@ -57,10 +57,10 @@ pub(crate) enum MainExit {
 }
 
 impl MainExit {
-    /// Whether its command, its user or its folder is wrong. Executors of every version say so in these words.
-    pub(crate) fn is_misconfigured(&self) -> bool {
+    /// Executors of every version say so in these words. The number is the same on Linux and Windows.
+    pub(crate) fn is_command_missing(&self) -> bool {
         let Self::Unstartable(why) = self else { return false };
-        why.starts_with("cannot run ") || why.starts_with("cannot work in ")
+        why.starts_with("cannot run ") && why.ends_with("(os error 2)")
     }
 }
 

@@ -123,6 +123,12 @@ fn crlf_in_a_heredoc_and_a_repeated_key_are_named_for_both_agents() {
 }
 
 #[test]
+fn an_ignored_block_may_be_as_loose_as_nomad_allows() {
+    read(job("", "service {\ncheck { interval = 10000000000 }\n}")).unwrap();
+    read(job("", "affinity {\nvalue = \"a\"\nregexp = \"b\"\n}")).unwrap();
+}
+
+#[test]
 fn a_secret_is_known_at_every_level() {
     for block in ["job \"j\" {", "group \"g\" {", "task \"t\" {"] {
         let text =

@@ -124,7 +124,9 @@ impl Receipt {
             let item = line.strip_prefix("* ");
             if item.is_some() {
                 while open.pop_if(|(_, left)| *left == 0).is_some() {}
-                open.last_mut().into_iter().for_each(|(_, left)| *left -= 1);
+                if let Some((_, left)) = open.last_mut() {
+                    *left -= 1;
+                }
             }
             match (heading(item.unwrap_or(line)), warnings.last_mut()) {
                 (Some(heading), _) => open.push(heading),

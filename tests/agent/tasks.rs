@@ -6,6 +6,7 @@ use opsctl::model::{Signal, UserId};
 use opsctl::os;
 use serde_json::{Value, json};
 
+use super::crashes::{arm, with_crash_points};
 use super::harness::{Agent, SECOND, alive, batch, job_of, kill, service, task, with};
 use crate::support::{
     eventually, identity_of, isolated, isolated_as_root, signal, skip, wait_until,
@@ -110,7 +111,7 @@ fn a_task_of_another_user_can_use_its_own_folders_and_not_the_agents() {
 }
 
 #[test]
-fn a_task_that_cannot_start_says_why_and_is_not_restarted() {
+fn a_task_that_cannot_start_says_why_and_a_missing_command_is_not_tried_again() {
     isolated(|lab| {
         let agent = Agent::start(lab);
         for (id, path, value, why) in [
@@ -121,7 +122,11 @@ fn a_task_that_cannot_start_says_why_and_is_not_restarted() {
             agent.run(&with(with(service(id, "true"), path, value), "RestartPolicy/Attempts", 1));
             assert_eq!(agent.wait_finished(id), ["failed"]);
             let events = agent.events(id);
-            assert!(events.matches(why).count() == 1 && !events.contains("Started"), "{events}");
+            let tries = if id == "command" { 1 } else { 2 };
+            assert!(
+                events.matches(why).count() == tries && !events.contains("Started"),
+                "{events}"
+            );
         }
     });
 }
@@ -129,7 +134,7 @@ fn a_task_that_cannot_start_says_why_and_is_not_restarted() {
 #[test]
 fn a_new_way_to_stop_restarts_nothing_and_applies_to_the_run_that_is_alive() {
     isolated(|lab| {
-        let mut agent = Agent::start(lab);
+        let mut agent = Agent::start(&with_crash_points(lab));
         let script = r#"trap 'echo HUP >"$HOME/told"; exit' HUP; trap '' INT; echo >"$HOME/ready"
             while :; do sleep 0.05; done"#;
         let job = with(service("web", script), "Tasks/0/KillTimeout", 0);
@@ -142,8 +147,13 @@ fn a_new_way_to_stop_restarts_nothing_and_applies_to_the_run_that_is_alive() {
         agent.run(&job);
         agent.restart();
         assert_eq!((agent.only_run().main, agent.statuses("web").len()), (run.main, 1));
-        agent.lab.opsctl(&["job", "stop", "--yes", "web"]).exits(0);
-        assert_eq!(lab.read("told"), "HUP\n");
+        // It dies once it has saved the stop, so the next agent carries it out.
+        arm(lab, "agent-acting");
+        _ = agent.try_call("DELETE", "job/web", &Value::Null);
+        wait_until("the new signal", || {
+            agent.revive();
+            lab.read("told") == "HUP\n"
+        });
     });
 }
 

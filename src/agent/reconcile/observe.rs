@@ -155,8 +155,8 @@ impl Tasks<'_, '_> {
         } else if cut_short || unseen && (rebooted || run.state != RunState::Supervised) {
             // The task did not fail by itself, so this does not count as a restart attempt.
             self.restart(task, Duration::ZERO, "its last run was ended from outside");
-        } else if main_exit.is_misconfigured() {
-            self.note(task, EventKind::NotRestarting, "A restart would fail in the same way");
+        } else if main_exit.is_command_missing() {
+            self.note(task, EventKind::NotRestarting, "Its command does not exist");
             self.set_dead(task, Verdict::Failed);
         } else {
             let now = self.context.now.uptime;

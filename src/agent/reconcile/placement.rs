@@ -140,10 +140,7 @@ impl Turn<'_> {
             self.edit(&head.id, |tasks| {
                 tasks.allocation.revision = revision.index;
                 for (old, new) in tasks.group.tasks.iter().zip(&group.tasks) {
-                    if old.stop_policy() != new.stop_policy() {
-                        let runs = tasks.of_mut(old).runs_mut();
-                        runs.for_each(|run| run.stop_policy = Some(new.stop_policy()));
-                    }
+                    tasks.adapt(old, new);
                 }
             });
         }

@@ -45,6 +45,10 @@ impl<'t> Tasks<'t, '_> {
     }
 
     pub(super) fn order(&mut self, task: &Task, id: &RunId, order: Order) {
+        let run = self.of_mut(task).runs_mut().find(|run| run.id == *id);
+        if let (Order::Stop, Some(policy)) = (order, run.and_then(|run| run.stop_policy)) {
+            self.order(task, id, Order::StopPolicy(policy));
+        }
         self.context.effects.push(Effect::Order(self.key(task, id), order));
     }
 
@@ -58,12 +62,21 @@ impl<'t> Tasks<'t, '_> {
 
     pub(crate) fn end_run(&mut self, task: &Task, id: &RunId) {
         self.set_state(task, id, RunState::Stopping);
-        let changed =
-            self.of_mut(task).runs_mut().find(|run| run.id == *id).and_then(|run| run.stop_policy);
-        if let Some(policy) = changed {
-            self.order(task, id, Order::StopPolicy(policy));
-        }
         self.order(task, id, Order::Stop);
+    }
+
+    /// Applies an update that needs no restart to the task's runs and to the delay that it waits out.
+    pub(super) fn adapt(&mut self, old: &Task, new: &Task) {
+        let latest = self.context.now.uptime.saturating_add(new.restart.delay);
+        let state = self.of_mut(old);
+        if old.stop_policy() != new.stop_policy() {
+            state.runs_mut().for_each(|run| run.stop_policy = Some(new.stop_policy()));
+        }
+        if let Phase::Delayed { until } = &mut state.phase
+            && old.restart != new.restart
+        {
+            *until = latest.min(*until);
+        }
     }
 
     pub(crate) fn set_dead(&mut self, task: &Task, verdict: Verdict) {

@@ -382,6 +382,23 @@ fn an_unchanged_job_changes_nothing_and_a_new_count_restarts_nothing() {
 }
 
 #[test]
+fn a_shorter_restart_delay_applies_to_a_task_that_is_waiting() {
+    let mut web = job(JobKind::Service, 1, 0, OnExecutorLoss::Adopt, false);
+    let restart = &mut web.groups[0].tasks[0].restart;
+    (restart.attempts, restart.delay) = (1, Duration::from_secs(3600));
+    let mut node = Node::new();
+    node.run(web.clone());
+    node.calm_down();
+    node.end(&node.keys()[0], Exit::Code(1), false);
+    node.wait(60);
+    assert_eq!(node.alive.len(), 0);
+    web.groups[0].tasks[0].restart.delay = Duration::from_secs(1);
+    node.run(web);
+    node.wait(2);
+    assert_eq!((node.alive.len(), node.state.allocations.len()), (1, 1));
+}
+
+#[test]
 fn an_update_that_fails_goes_no_further() {
     let web = |version| job(JobKind::Service, 3, version, OnExecutorLoss::Adopt, false);
     let mut node = Node::new();

@@ -99,9 +99,16 @@ pub(crate) struct Run {
 
 impl Run {
     pub(crate) fn new(id: RunId, containment: Containment) -> Self {
-        let (state, (executor, main, since, trouble, stop_policy)) =
-            (RunState::Supervised, Default::default());
-        Self { id, state, containment, executor, main, since, trouble, stop_policy }
+        Self {
+            id,
+            state: RunState::Supervised,
+            containment,
+            executor: None,
+            main: None,
+            since: None,
+            trouble: None,
+            stop_policy: None,
+        }
     }
 }
 

@@ -14,6 +14,7 @@ const MAX_KEYS: usize = 50_000;
 
 /// Each costs a pass of the parser.
 const MAX_REPEATED_KEYS: usize = 32;
+const MAX_BYTES_PARSED_AGAIN: usize = 1 << 20;
 
 /// A file's syntax, and the text that its spans refer to.
 pub(super) struct Parsed {
@@ -41,7 +42,9 @@ pub(super) fn parse_file(source: &Source) -> Result<Parsed, Diagnostic> {
         let name = key.trim_matches('"');
         let twice = format!("this map has the key {} twice", quote(name));
         let repeats = warnings.len() + 1;
-        if repeats > MAX_REPEATED_KEYS || repeats * keys > MAX_KEYS {
+        let is_costly = repeats * keys > MAX_KEYS
+            || warnings.len() * source.text.len() > MAX_BYTES_PARSED_AGAIN;
+        if repeats > MAX_REPEATED_KEYS || is_costly {
             return Err(source.error_on_line(line, format!("{twice}; remove one")));
         }
         warnings.push(source.diagnostic(
@@ -49,7 +52,7 @@ pub(super) fn parse_file(source: &Source) -> Result<Parsed, Diagnostic> {
             Some(at),
             format!("{twice}; the last counts"),
         ));
-        // Nomad allows that, but the parser does not. It takes each depth of brackets for another key.
+        // Nomad allows that, but the parser does not. To it, `("a")` and `(("a"))` are different keys.
         let unlike = format!("{}\"{name}\"{}", "(".repeat(repeats), ")".repeat(repeats));
         source = source.replacing(at..at + key.len(), &unlike);
     }

@@ -58,9 +58,10 @@ impl Translator<'_, '_> {
         let block = Instance::from(block);
         let mut job = self.object(&block, schema::JOB, "");
         match block.only_label() {
-            Ok(label) => ["ID", "Name"]
-                .into_iter()
-                .for_each(|key| _ = job.entry(key).or_insert(label.into())),
+            Ok(label) => {
+                job.entry("ID").or_insert(label.into());
+                job.entry("Name").or_insert(label.into());
+            }
             Err(error) => self.errors.push(error),
         }
         job.into()
@@ -231,8 +232,9 @@ fn convert(kind: Kind, value: &Value) -> ValueResult<Json> {
         Kind::Texts => texts(value)?.into(),
         Kind::Number => value.to_integer()?.into(),
         Kind::Flag => value.to_bool()?.into(),
+        Kind::UnusedDuration if value.to_integer().is_ok() => value.to_integer()?.into(),
         // Nomad takes a bare number for nanoseconds, which nobody means.
-        Kind::Duration => {
+        Kind::Duration | Kind::UnusedDuration => {
             let duration = duration::parse(&value.to_text()?).map_err(|cause| cause.to_string())?;
             json!(duration.as_nanos() as u64)
         }

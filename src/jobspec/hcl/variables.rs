@@ -176,8 +176,7 @@ fn parse_text(kind: &Type, text: &str) -> ValueResult {
     kind.convert(&Evaluator::new(&source).eval(&expr).map_err(|error| error.message)?)
 }
 
-/// Each name in a variable file, with its offset and its value.
-/// Each name, with its line and its value.
+/// Each name in a variable file, with its line and its value.
 fn read_file(
     file: &Source,
     warnings: &mut Vec<Diagnostic>,

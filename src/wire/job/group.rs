@@ -3,8 +3,9 @@
 use serde_json::Value;
 
 use super::fields::Fields;
-use super::network::Ports;
-use super::{Inherited, MAX_COUNT, MAX_TASKS_PER_GROUP, constraint, policy, task, unsupported};
+use super::{
+    Inherited, MAX_COUNT, MAX_TASKS_PER_GROUP, constraint, network, policy, task, unsupported,
+};
 use crate::model::job::{Group, JobKind, RestartPolicy};
 
 pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited) -> Group {
@@ -16,8 +17,7 @@ pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited)
     }
     group.meta = fields.vars("Meta");
     group.constraints = constraint::list(&mut fields);
-    let mut ports = Ports::default();
-    ports.read(&mut fields);
+    group.ports = network::ports(&mut fields);
     group.shutdown_delay = fields.duration("ShutdownDelay").unwrap_or_default();
     group.update = policy::update(fields.object("Update"), kind, inherited.update);
     group.reschedule =
@@ -31,10 +31,7 @@ pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited)
     }
     let restart = policy::restart(fields.object("RestartPolicy"), RestartPolicy::default_for(kind));
     let tasks = fields.named("Tasks", "task", MAX_TASKS_PER_GROUP).into_iter();
-    group.tasks = tasks
-        .map(|(name, task)| task::decode(&name, task, inherited, restart, &mut ports))
-        .collect();
-    group.ports = ports.into_list();
+    group.tasks = tasks.map(|(name, task)| task::decode(&name, task, inherited, restart)).collect();
     if group.tasks.iter().filter(|task| task.leader).count() > 1 {
         fields.error("", "only one task can be the `leader`");
     }

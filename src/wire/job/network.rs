@@ -1,4 +1,4 @@
-//! The ports of a group. Older jobs ask for them in a task's `resources`.
+//! The ports of a group.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,21 +7,39 @@ use super::unsupported;
 use crate::model::job::Port;
 
 #[derive(Default)]
-pub(super) struct Ports {
+struct Ports {
     /// Their order has no meaning, so it must not make a job look changed.
     by_label: BTreeMap<String, Option<u16>>,
     fixed: BTreeSet<u16>,
 }
 
-impl Ports {
-    pub(super) fn read(&mut self, owner: &mut Fields) {
-        for mut network in owner.objects("Networks") {
-            let listed = [network.objects("ReservedPorts"), network.objects("DynamicPorts")];
-            listed.into_iter().flatten().for_each(|port| self.add(port));
-            network.finish(unsupported::NETWORK);
-        }
+pub(super) fn ports(group: &mut Fields) -> Vec<Port> {
+    let mut ports = Ports::default();
+    for mut network in group.objects("Networks") {
+        listed_ports(&mut network).for_each(|port| ports.add(port));
+        network.finish(unsupported::NETWORK);
     }
+    ports.by_label.into_iter().map(|(label, fixed)| Port { label, fixed }).collect()
+}
 
+/// Older jobs have a network in a task's `resources`. Nomad gives its ports other variables than a group's.
+pub(super) fn of_task(resources: &mut Fields) {
+    for mut network in resources.objects("Networks") {
+        for port in listed_ports(&mut network) {
+            port.error(
+                "",
+                "a task's own `port` is not supported: move it to the group's `network`",
+            );
+        }
+        network.finish(unsupported::NETWORK);
+    }
+}
+
+fn listed_ports<'a>(network: &mut Fields<'a>) -> impl Iterator<Item = Fields<'a>> + use<'a> {
+    [network.objects("ReservedPorts"), network.objects("DynamicPorts")].into_iter().flatten()
+}
+
+impl Ports {
     fn add(&mut self, mut fields: Fields) {
         let label = fields.text("Label").unwrap_or_default();
         fields.check_name("Label", "port", &label);
@@ -41,9 +59,5 @@ impl Ports {
             fields.error("Label", format!("the port label {label} is taken or contains '='"));
         }
         fields.finish(unsupported::PORT);
-    }
-
-    pub(super) fn into_list(self) -> Vec<Port> {
-        self.by_label.into_iter().map(|(label, fixed)| Port { label, fixed }).collect()
     }
 }

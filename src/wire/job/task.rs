@@ -1,8 +1,7 @@
 //! A task, its command and its templates.
 
 use super::fields::{Fields, quote};
-use super::network::Ports;
-use super::{Inherited, constraint, group, policy, unsupported};
+use super::{Inherited, constraint, group, network, policy, unsupported};
 use crate::model::Signal;
 use crate::model::job::{Hook, Lifecycle, LogPolicy, Resources, RestartPolicy, Task, Template};
 
@@ -14,7 +13,6 @@ pub(super) fn decode(
     mut fields: Fields,
     from: Inherited,
     restart: RestartPolicy,
-    ports: &mut Ports,
 ) -> Task {
     let mut task = Task::new(name, from.kind, "", Vec::new());
     if name == "alloc" {
@@ -35,8 +33,8 @@ pub(super) fn decode(
     task.on_executor_loss =
         super::on_executor_loss(&fields, &task.meta).unwrap_or(from.on_executor_loss);
     task.constraints = constraint::list(&mut fields);
-    task.templates = fields.objects("Templates").into_iter().map(template).collect();
-    task.resources = fields.object("Resources").map(|it| resources(it, ports)).unwrap_or_default();
+    task.templates = fields.objects("Templates").into_iter().map(|it| template(it, name)).collect();
+    task.resources = fields.object("Resources").map(resources).unwrap_or_default();
     task.restart = policy::restart(fields.object("RestartPolicy"), restart);
     match fields.text("KillSignal").map(|name| name.parse::<Signal>()) {
         Some(Ok(signal)) => task.kill_signal = signal.name().to_owned(),
@@ -70,7 +68,7 @@ fn command(mut config: Fields, task: &mut Task) {
     config.finish(unsupported::CONFIG);
 }
 
-fn template(mut fields: Fields) -> Template {
+fn template(mut fields: Fields, task: &str) -> Template {
     let data = fields.text("EmbeddedTmpl").unwrap_or_default();
     let opening = fields.text("LeftDelim").unwrap_or_else(|| "{{".to_owned());
     if data.contains(&opening) {
@@ -84,8 +82,8 @@ fn template(mut fields: Fields) -> Template {
     let destination = fields.text("DestPath").unwrap_or_default();
     if destination.is_empty() {
         fields.error("", "a `template` needs a `destination`");
-    } else if leaves_the_allocation(&destination) {
-        fields.error("DestPath", "`destination` leads out of the allocation's folder");
+    } else if !stays_in_bounds(&destination, task) {
+        fields.error("DestPath", "`destination` must be in the task's folder or in ../alloc");
     }
     let perms = fields.text("Perms").unwrap_or_else(|| "644".to_owned());
     let mode = u32::from_str_radix(&perms, 8).ok().filter(|mode| *mode <= 0o777);
@@ -98,17 +96,22 @@ fn template(mut fields: Fields) -> Template {
 }
 
 /// The node checks again, once it has replaced the variables.
-fn leaves_the_allocation(destination: &str) -> bool {
-    let descend = |depth: usize, step| match step {
-        "" | "." | "${NOMAD_ALLOC_DIR}" => Some(depth),
-        ".." => depth.checked_sub(1),
-        _ => Some(depth + 1),
-    };
-    destination.split(['/', '\\']).try_fold(1, descend).is_none()
+fn stays_in_bounds(destination: &str, task: &str) -> bool {
+    let mut path = vec![task];
+    for step in destination.split(['/', '\\']) {
+        match step {
+            "" | "." => {}
+            "${NOMAD_ALLOC_DIR}" => path = vec!["alloc"],
+            ".." if path.is_empty() => return false,
+            ".." => _ = path.pop(),
+            _ => path.push(step),
+        }
+    }
+    path.first().is_some_and(|folder| [task, "alloc"].contains(folder))
 }
 
-fn resources(mut fields: Fields, ports: &mut Ports) -> Resources {
-    ports.read(&mut fields);
+fn resources(mut fields: Fields) -> Resources {
+    network::of_task(&mut fields);
     let default = Resources::default();
     let memory_max = fields.number("MemoryMaxMB", "memory_max", -1..=i64::from(u32::MAX));
     let resources = Resources {

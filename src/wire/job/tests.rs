@@ -99,6 +99,7 @@ fn a_bad_setting_is_refused_with_its_path() {
         (TASK, json!({"KillTimeout": "5s"}), "/KillTimeout"),
         (TASK, json!({"Env": {"A=B": "c"}}), "/Env/A=B"),
         (TASK, template(("EmbeddedTmpl", "{{ key }}")), "/Templates/0/EmbeddedTmpl"),
+        (TASK, template(("DestPath", "../other/x")), "/Templates/0/DestPath"),
         (TASK, template(("DestPath", "../../x")), "/Templates/0/DestPath"),
         (TASK, template(("DestPath", "${NOMAD_ALLOC_DIR}/../../x")), "/Templates/0/DestPath"),
         (TASK, template(("Perms", "4755")), "/Templates/0/Perms"),
@@ -115,12 +116,13 @@ fn a_value_in_quotes_is_told_so() {
 }
 
 #[test]
-fn a_tasks_own_ports_are_its_groups() {
-    let networks =
-        json!({"Networks": [{"ReservedPorts": [{"Label": "a", "Value": 80, "To": 80}]}]});
-    let of_task = decode(&job_with(&[(TASK, json!({"Resources": networks}))])).unwrap().job;
-    assert_eq!(of_task.groups[0].ports[0].fixed, Some(80));
-    assert_eq!(of_task, decode(&job_with(&[(GROUP, networks)])).unwrap().job);
+fn a_tasks_network_may_have_no_port_and_a_port_may_map_to_itself() {
+    let networks = |network| json!({"Networks": [network]});
+    let port = networks(json!({"ReservedPorts": [{"Label": "a", "Value": 80, "To": 80}]}));
+    decode(&job_with(&[(TASK, json!({"Resources": networks(json!({"MBits": 1}))}))])).unwrap();
+    assert!(only_error(TASK, json!({"Resources": port})).message.contains("move it to the group"));
+    let job = decode(&job_with(&[(GROUP, port)])).unwrap().job;
+    assert_eq!(job.groups[0].ports[0].fixed, Some(80));
 }
 
 #[test]

@@ -31,34 +31,34 @@ pub(super) fn call(name: &str, args: &[Value]) -> ValueResult {
     })
 }
 
-/// The functions that look at this machine; `None` for any other. As in Nomad, a path is relative to
-/// the current folder, not to the job file.
+/// The functions of paths and files, which Nomad's agent refuses to run; `None` for any other. As in
+/// Nomad, a path is relative to the current folder, not to the job file.
 pub(super) fn read(name: &str, args: &[Value]) -> Option<ValueResult> {
-    let ("abspath" | "pathexpand" | "file" | "filebase64" | "fileexists", [path]) = (name, args)
-    else {
-        return None;
+    let function: fn(&str) -> ValueResult = match name {
+        "abspath" => |path| absolute(Path::new(path)).map(Value::Text),
+        "basename" => |path| Ok(text::base_name(path).into()),
+        "dirname" => |path| Ok(text::dir_name(path).into()),
+        "pathexpand" => |path| expand_home(path).map(Value::Text),
+        "fileexists" => |path| Ok(Path::new(&expand_home(path)?).is_file().into()),
+        "filebase64" => |path| Ok(BASE64.encode(contents(path)?).into()),
+        "file" => |path| {
+            let text = String::from_utf8(contents(path)?);
+            text.map(Value::Text).map_err(|_| format!("{} is not UTF-8 text", quote(path)))
+        },
+        _ => return None,
     };
-    Some(path.to_text().and_then(|given| {
-        let path = Path::new(&given);
-        match name {
-            "abspath" => return absolute(path).map(Value::Text),
-            "pathexpand" => return expand_home(&given).map(Value::Text),
-            "fileexists" => return Ok(path.is_file().into()),
-            _ => {}
-        }
-        // Opening a pipe would wait for ever.
-        if path.exists() && !path.is_file() {
-            return Err(format!("{} is not a regular file", quote(&given)));
-        }
-        let bytes = File::open(path).and_then(read_limited);
-        let bytes = bytes.map_err(|cause| format!("cannot read {}: {cause}", quote(&given)))?;
-        match name {
-            "filebase64" => Ok(BASE64.encode(bytes).into()),
-            _ => String::from_utf8(bytes)
-                .map(Value::Text)
-                .map_err(|_| format!("{} is not UTF-8 text", quote(&given))),
-        }
-    }))
+    let [path] = args else { return None };
+    Some(path.to_text().and_then(|path| function(&path)))
+}
+
+fn contents(given: &str) -> ValueResult<Vec<u8>> {
+    let path = PathBuf::from(expand_home(given)?);
+    // Opening a pipe would wait for ever.
+    if path.exists() && !path.is_file() {
+        return Err(format!("{} is not a regular file", quote(given)));
+    }
+    let bytes = File::open(path).and_then(read_limited);
+    bytes.map_err(|cause| format!("cannot read {}: {cause}", quote(given)))
 }
 
 /// As in Go, `..` is resolved without looking at the disk.
@@ -80,7 +80,7 @@ fn expand_home(path: &str) -> ValueResult<String> {
         return Err("another user's home cannot be expanded".to_owned());
     }
     let home = std::env::home_dir().ok_or("there is no home folder; set HOME")?;
-    Ok(format!("{}{rest}", home.display()))
+    absolute(Path::new(&format!("{}{rest}", home.display())))
 }
 
 fn numbers(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
@@ -104,6 +104,9 @@ fn numbers(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
         }
         _ => return Ok(None),
     };
+    if !number.is_finite() {
+        return Err("the result is not a finite number".to_owned());
+    }
     Value::number(number).map(Some)
 }
 

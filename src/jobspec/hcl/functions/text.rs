@@ -48,8 +48,6 @@ pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
             replace(&text(1)?, "\n", &format!("\n{}", " ".repeat(width)))?.into()
         }
         ("regex_replace", 3) => regex_replace(&text(0)?, &text(1)?, &text(2)?)?.into(),
-        ("basename", 1) => base_name(&text(0)?).into(),
-        ("dirname", 1) => dir_name(&text(0)?).into(),
         ("base64encode", 1) => BASE64.encode(text(0)?).into(),
         ("base64decode", 1) => {
             let decoded = BASE64.decode(text(0)?).ok().and_then(|b| String::from_utf8(b).ok());
@@ -90,7 +88,8 @@ fn time_add(start: &Value, length: &str) -> ValueResult<String> {
     let offset = Pieces::parse(&text).ok().and_then(|it| it.to_numeric_offset());
     let (time, offset) = (text.parse::<Timestamp>().ok().zip(offset))
         .ok_or_else(|| start.is_not("a time such as \"2030-01-31T12:00:00Z\""))?;
-    let span = duration::parse(length.trim_start_matches('-')).map_err(|it| it.to_string())?;
+    let span =
+        duration::parse(length.strip_prefix('-').unwrap_or(length)).map_err(|it| it.to_string())?;
     let sum = if length.starts_with('-') { time.checked_sub(span) } else { time.checked_add(span) };
     let sum = sum.map_err(|it| it.to_string())?.display_with_offset(offset);
     Ok(format!("{sum:.0}").replace("+00:00", "Z"))
@@ -135,13 +134,13 @@ fn regex_replace(text: &str, pattern: &str, replacement: &str) -> ValueResult<St
     Ok(regex.replace_all(text, replacement).into_owned())
 }
 
-fn base_name(path: &str) -> &str {
+pub(super) fn base_name(path: &str) -> &str {
     let last = path.rsplit('/').find(|step| !step.is_empty());
     last.unwrap_or(if path.is_empty() { "." } else { "/" })
 }
 
 /// As Go's `path.Dir`, which also removes `.` and empty components, and resolves `..`.
-fn dir_name(path: &str) -> String {
+pub(super) fn dir_name(path: &str) -> String {
     let root = if path.starts_with('/') { "/" } else { "" };
     let mut steps = Vec::new();
     for step in path.rsplit_once('/').unwrap_or_default().0.split('/') {

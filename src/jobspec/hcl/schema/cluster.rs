@@ -1,18 +1,19 @@
 //! The blocks that only concern a cluster. A job runs without them, but a typing error in one is named.
 
-use super::Kind::{Duration, Flag, Free, Many, Named, Number, One, Operator, Text, Texts};
+use super::Kind::{Flag, Free, Many, Named, Number, One, Text, Texts, UnusedDuration};
 use super::{ANY, Schema, Setting, closed};
 
+/// Nomad lets `version` and its like stand beside `operator` and `value`, so each has a key of its own.
 pub(super) const AFFINITY: Schema = closed(&[
     Setting("attribute", "LTarget", Text),
     Setting("operator", "Operand", Text),
-    Setting("regexp", "RTarget", Operator),
-    Setting("semver", "RTarget", Operator),
-    Setting("set_contains", "RTarget", Operator),
-    Setting("set_contains_all", "RTarget", Operator),
-    Setting("set_contains_any", "RTarget", Operator),
+    Setting("regexp", "regexp", Text),
+    Setting("semver", "semver", Text),
+    Setting("set_contains", "set_contains", Text),
+    Setting("set_contains_all", "set_contains_all", Text),
+    Setting("set_contains_any", "set_contains_any", Text),
     Setting("value", "RTarget", Text),
-    Setting("version", "RTarget", Operator),
+    Setting("version", "version", Text),
     Setting("weight", "Weight", Number),
 ]);
 
@@ -23,17 +24,17 @@ pub(super) const CONSUL: Schema = closed(&[
 ]);
 
 pub(super) const DISCONNECT: Schema = closed(&[
-    Setting("lost_after", "LostAfter", Duration),
+    Setting("lost_after", "LostAfter", UnusedDuration),
     Setting("reconcile", "Reconcile", Text),
     Setting("replace", "Replace", Flag),
-    Setting("stop_on_client_after", "StopOnClientAfter", Duration),
+    Setting("stop_on_client_after", "StopOnClientAfter", UnusedDuration),
 ]);
 
 pub(super) const MIGRATE: Schema = closed(&[
     Setting("health_check", "HealthCheck", Text),
-    Setting("healthy_deadline", "HealthyDeadline", Duration),
+    Setting("healthy_deadline", "HealthyDeadline", UnusedDuration),
     Setting("max_parallel", "MaxParallel", Number),
-    Setting("min_healthy_time", "MinHealthyTime", Duration),
+    Setting("min_healthy_time", "MinHealthyTime", UnusedDuration),
 ]);
 
 pub(super) const MULTIREGION: Schema = closed(&[
@@ -98,7 +99,7 @@ const CHECK: Schema = closed(&[
     Setting("grpc_use_tls", "GRPCUseTLS", Flag),
     Setting("header", "Header", Free),
     Setting("initial_status", "InitialStatus", Text),
-    Setting("interval", "Interval", Duration),
+    Setting("interval", "Interval", UnusedDuration),
     Setting("method", "Method", Text),
     Setting("name", "Name", Text),
     Setting("notes", "Notes", Text),
@@ -108,7 +109,7 @@ const CHECK: Schema = closed(&[
     Setting("protocol", "Protocol", Text),
     Setting("success_before_passing", "SuccessBeforePassing", Number),
     Setting("task", "TaskName", Text),
-    Setting("timeout", "Timeout", Duration),
+    Setting("timeout", "Timeout", UnusedDuration),
     Setting("tls_server_name", "TLSServerName", Text),
     Setting("tls_skip_verify", "TLSSkipVerify", Flag),
     Setting("type", "Type", Text),

@@ -14,6 +14,8 @@ pub(super) enum Kind {
     Number,
     Flag,
     Duration,
+    /// The embedded agent ignores it, so a bare number does no harm.
+    UnusedDuration,
     /// `version = ">= 1"` is short for an `operator` and a `value`; this is the key of the value.
     Operator,
     /// Arbitrary keys, written as a block or as a map.
@@ -263,4 +265,7 @@ const UPDATE: Schema = closed(&[
     Setting("stagger", "Stagger", Duration),
 ]);
 
-const WAIT: Schema = closed(&[Setting("max", "Max", Duration), Setting("min", "Min", Duration)]);
+const WAIT: Schema = closed(&[
+    Setting("max", "Max", Kind::UnusedDuration),
+    Setting("min", "Min", Kind::UnusedDuration),
+]);
