@@ -33,7 +33,7 @@ pub(super) struct Args {
         conflicts_with = "heal_all",
         help_heading = "Healing"
     )]
-    #[arg(value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(value_parser = job_name)]
     heal: Vec<String>,
 
     /// Reap the strays of every job
@@ -90,6 +90,14 @@ pub(super) struct Args {
     checks: Checks,
 }
 
+fn job_name(text: &str) -> Result<String, &'static str> {
+    match text.rsplit_once('@').unwrap_or((text, DEFAULT_NAMESPACE)) {
+        ("", _) | (_, "") => Err("use JOB or JOB@NAMESPACE"),
+        ("*", _) => Err("use --heal-all"),
+        _ => Ok(text.to_owned()),
+    }
+}
+
 /// With a longer one, the metrics and the published verdict would count as stale.
 fn interval(text: &str) -> Result<Duration, String> {
     let pause = duration::parse(text).map_err(|error| error.to_string())?;
@@ -112,9 +120,9 @@ impl Output for Printer<'_> {
         let _ = (&self.log).write(line.with_empty_line().as_str().as_bytes());
     }
 
-    fn report(&self, report: &Report, is_budget_spent: bool) -> Result<(), Problem> {
+    fn report(&self, report: &Report, has_healing_stopped: bool) -> Result<(), Problem> {
         let Some(path) = &self.metrics_file else { return Ok(()) };
-        write_output(path, prometheus::render_watched(report, is_budget_spent))
+        write_output(path, prometheus::render_watched(report, has_healing_stopped))
     }
 }
 

@@ -48,9 +48,10 @@ pub(super) fn render(report: &Report, verdict: Verdict) -> Text {
 }
 
 /// With what only a watch knows.
-pub(crate) fn render_watched(report: &Report, is_budget_spent: bool) -> Text {
-    let help = "1 if healing has stopped, because its budget of repairs is spent";
-    let stopped = gauge("watch_healing_stopped", help, [(String::new(), is_budget_spent.into())]);
+pub(crate) fn render_watched(report: &Report, has_healing_stopped: bool) -> Text {
+    let help = "1 if healing has stopped, as when its budget of repairs is spent";
+    let stopped =
+        gauge("watch_healing_stopped", help, [(String::new(), has_healing_stopped.into())]);
     Text::lines([render(report, report.verdict()), stopped])
 }
 

@@ -63,6 +63,8 @@ impl Client {
             namespace: job.namespace.to_owned(),
             job: job.id.to_owned(),
             stopped_at: evaluations.stopped_at(),
+            is_stopped: status.as_ref().is_some_and(|it| it.stopped),
+            waiting_evaluations: evaluations.waiting(),
             ..JobPlacement::default()
         };
         let Some(status) = status.filter(|status| !status.stopped) else { return Ok(ended) };

@@ -5,10 +5,15 @@ use std::time::Duration;
 use super::events::{failures_in_a_row, restart_delay};
 use super::held;
 use crate::attribute::{Analysis, Run};
-use crate::model::{Allocation, ClientStatus, DesiredStatus, LockState, Process, Slot, TaskStatus};
+use crate::model::{
+    Allocation, ClientStatus, DesiredStatus, LockState, Process, Slot, TaskEvent, TaskStatus,
+    duration,
+};
 
 /// A copy that has started this recently may be about to fail on the stray's port or lock.
 const STARTING: Duration = Duration::from_secs(1);
+/// Nomad's default `min_healthy_time`, for a copy that has no port to show that it serves.
+const PROVEN: Duration = Duration::from_secs(10);
 /// For looking at the node once more, and for the audit log.
 const TIME_TO_REAP: Duration = Duration::from_secs(3);
 
@@ -34,12 +39,16 @@ fn listens(analysis: &Analysis, run: &Run) -> bool {
     analysis.processes(run).any(|it| !it.ports().is_empty())
 }
 
+fn has_local_socket(analysis: &Analysis, run: &Run) -> bool {
+    analysis.processes(run).flat_map(|it| &it.holdings).any(|it| !it.sockets.is_empty())
+}
+
 /// Whether a stray may be ended with no person to judge that.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Need {
     /// It serves nothing, has been replaced, is not wanted, or is in its replacement's way now.
     None,
-    /// It is in the way of a replacement that is not due yet. Look again after this long.
+    /// Its replacement is not due yet, or has only just started. Look again after this long.
     For(Duration),
     /// It may be the only copy that serves, and ending it is not known to help.
     Indefinite,
@@ -53,46 +62,89 @@ pub(crate) fn need_for(analysis: &Analysis, stray: &Run) -> Need {
     }
     match held::blocked_successor(analysis, stray) {
         Some(successor) => need_before(analysis, stray, successor),
-        None if is_taken_over(analysis, stray) || has_stalled_successor(analysis, stray) => {
-            Need::None
-        }
-        None => Need::Indefinite,
+        None if is_taken_over(analysis, stray) => need_beside_replacement(analysis, stray),
+        None => need_before_next_allocation(analysis, stray).unwrap_or(Need::Indefinite),
     }
 }
 
-/// The stray serves for as long as it can, and is gone when the agent tries again.
+fn need_beside_replacement(analysis: &Analysis, stray: &Run) -> Need {
+    let Some(other) = analysis.replacement(stray) else { return Need::Indefinite };
+    if listens(analysis, other) {
+        return Need::None;
+    }
+    match PROVEN.checked_sub(analysis.observation.host.since(other.began)) {
+        Some(time) => Need::For(time),
+        None if has_local_socket(analysis, stray) && !has_local_socket(analysis, other) => {
+            Need::Indefinite
+        }
+        None => Need::None,
+    }
+}
+
 fn need_before(analysis: &Analysis, stray: &Run, successor: &TaskStatus) -> Need {
-    let observation = &analysis.observation;
     // It may be busy with a download or a prestart task for a long time yet.
-    if successor.started.is_none() && successor.restarts == 0 {
+    let is_new = successor.started.is_none() && successor.restarts == 0;
+    if is_new || cannot_start_anyway(successor, stray) {
         return Need::Indefinite;
     }
-    let own = stray.task.as_ref().and_then(|task| analysis.status(task)).unwrap_or(successor);
-    let lead = observation.stop_policy(own).timeout.saturating_add(TIME_TO_REAP);
     let next_start = successor
         .events
         .last()
-        .and_then(|it| restart_delay(it)?.checked_sub(observation.since(it.time)));
-    next_start.and_then(|it| it.checked_sub(lead)).map_or(Need::None, Need::For)
+        .and_then(|it| restart_delay(it)?.checked_sub(analysis.observation.since(it.time)));
+    need_until(analysis, stray, successor, next_start.unwrap_or_default())
 }
 
-/// Whether a later allocation of its slot waits for its frozen executor, or has failed for good on
-/// a port that it holds.
-fn has_stalled_successor(analysis: &Analysis, stray: &Run) -> bool {
-    let Some(own) = analysis.allocation_of(stray) else { return false };
-    let holds = |port: &u16| {
-        analysis.processes(stray).flat_map(Process::ports).any(|it| it.number() == *port)
-    };
-    let later = analysis.observation.listed().iter();
-    later.filter(|it| it.is_same_instance(own) && it.created > own.created).any(|it| {
-        match it.client_status {
-            ClientStatus::Pending => {
-                stray.blocks_its_slot() && it.is_wanted() && it.previous.as_ref() == Some(&own.id)
-            }
-            ClientStatus::Failed => it.ports.iter().any(holds),
-            _ => false,
+/// `None` unless the latest allocation of its slot waits for its frozen executor, or has failed on
+/// a port that it holds and will be rescheduled.
+fn need_before_next_allocation(analysis: &Analysis, stray: &Run) -> Option<Need> {
+    let (observation, own) = (&analysis.observation, analysis.allocation_of(stray)?);
+    let of_slot = observation.listed().iter().filter(|it| it.is_same_instance(own));
+    let latest = of_slot.filter(|it| it.created > own.created).max_by_key(|it| it.created)?;
+    if latest.client_status == ClientStatus::Pending {
+        let waits = latest.is_wanted() && latest.previous.as_ref() == Some(&own.id);
+        return (waits && stray.blocks_its_slot()).then_some(Need::None);
+    }
+    let mut held = analysis.processes(stray).flat_map(Process::ports);
+    let task = latest.task(&stray.task.as_ref()?.name)?;
+    let has_failed_on_port = latest.client_status == ClientStatus::Failed
+        && task.failed
+        && held.any(|it| latest.ports.contains(&it.number()))
+        && !cannot_start_anyway(task, stray);
+    let job = observation.job(&latest.namespace, &latest.job)?;
+    let due = job.waiting_evaluations.get(latest.followup.as_ref()?)?;
+    let next_start = duration::between(observation.taken, *due);
+    has_failed_on_port.then(|| need_until(analysis, stray, task, next_start))
+}
+
+/// The stray serves for as long as it can, and is gone when the agent tries again.
+fn need_until(
+    analysis: &Analysis,
+    stray: &Run,
+    successor: &TaskStatus,
+    next_start: Duration,
+) -> Need {
+    let own = stray.task.as_ref().and_then(|task| analysis.status(task)).unwrap_or(successor);
+    let lead = analysis.observation.stop_policy(own).timeout.saturating_add(TIME_TO_REAP);
+    next_start.checked_sub(lead).map_or(Need::None, Need::For)
+}
+
+/// Whether its last try has failed before its program ran, and so not because of the stray.
+fn cannot_start_anyway(task: &TaskStatus, stray: &Run) -> bool {
+    let verdict = |event: &TaskEvent| match &*event.kind {
+        "Started" | "Terminated" | "Failed Restoring Task" => Some(false),
+        // An engine binds a container's ports before it starts the container.
+        "Driver Failure" => Some(
+            stray.container.is_none()
+                || !["already allocated", "already in use"]
+                    .iter()
+                    .any(|it| event.message.contains(it)),
+        ),
+        "Setup Failure" | "Failed Artifact Download" | "Failed Validation" | "Task hook failed" => {
+            Some(true)
         }
-    })
+        _ => None,
+    };
+    task.events.iter().rev().find_map(verdict).unwrap_or(task.started.is_none())
 }
 
 /// Whether its job no longer asks for this instance, or runs it on another node.
@@ -103,7 +155,7 @@ fn is_work_over(analysis: &Analysis, stray: &Run) -> bool {
             && it.next.is_none()
             && !it.is_migrating
     };
-    let is_covered = |slot: Slot| slot.is_covered_by(&analysis.observation);
+    let is_covered = |slot: Slot| slot.is_covered_by(&analysis.observation, PROVEN);
     match analysis.allocation_of(stray) {
         Some(own) if own.is_wanted() => false,
         Some(own) if is_dropped(own) => true,

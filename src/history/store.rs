@@ -48,6 +48,9 @@ impl Store {
         retention: Retention,
         audit_log: &Path,
     ) -> io::Result<Self> {
+        if has_others_files(&history)? {
+            return Err(io::Error::other("it is not empty, and is not a history"));
+        }
         let heartbeat = history.last_heartbeat()?;
         let lock = lock(&history)?;
         let audit_log = std::path::absolute(audit_log)?;
@@ -182,6 +185,14 @@ impl Store {
     fn save(&self, name: &str, content: &impl Serialize) -> io::Result<()> {
         os::replace_file(&self.history.folder.join(name), &encode(content)?, Readers::Owner)
     }
+}
+
+/// They could be replaced or pruned.
+fn has_others_files(history: &History) -> io::Result<bool> {
+    let entries = os::unless_missing(fs::read_dir(&history.folder))?.into_iter().flatten();
+    let names = entries.map(|it| Ok(it?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    let is_history = names.iter().any(|name| name == "lock" || name == "watcher.json");
+    Ok(!is_history && names.iter().any(|name| name != "lost+found"))
 }
 
 fn lock(history: &History) -> io::Result<File> {

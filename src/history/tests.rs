@@ -72,6 +72,15 @@ fn the_oldest_events_and_snapshots_go_first_by_size_and_by_age() {
 }
 
 #[test]
+fn a_folder_with_other_files_is_refused_and_left_as_it_is() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("state.json"), "mine").unwrap();
+    let history = History::new(Some(folder.path().into()));
+    assert!(Store::claim(history, RETENTION, "audit".as_ref()).is_err());
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
 fn events_outlast_the_removal_of_the_folder() {
     let (_folder, history) = new_history();
     let mut store = claim(&history);

@@ -93,6 +93,9 @@ pub struct Allocation {
     /// It takes the place of an allocation that failed.
     #[serde(default)]
     pub was_rescheduled: bool,
+    /// The id of the evaluation that is to reschedule it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub followup: Option<String>,
     pub previous: Option<AllocId>,
     #[serde(default)]
     pub next: Option<AllocId>,

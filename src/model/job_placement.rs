@@ -27,6 +27,10 @@ pub struct JobPlacement {
     pub belongs_here: BTreeMap<String, bool>,
     /// When the job was last stopped or purged, while the servers remember that.
     pub stopped_at: Option<Timestamp>,
+    /// The servers still have it, and it is stopped.
+    pub is_stopped: bool,
+    /// By id, when each evaluation that waits out a reschedule delay is due.
+    pub waiting_evaluations: BTreeMap<String, Timestamp>,
 }
 
 impl JobPlacement {

@@ -40,6 +40,8 @@ pub fn redact_text(text: &str) -> String {
         let name = format!(r"(?:{}|_key\b)[\w.-]*", SECRET_WORDS.join("|"));
         let patterns = [
             r"(?s)()-----BEGIN [A-Z ]*PRIVATE KEY-----.*?(?:-----END [A-Z ]*PRIVATE KEY-----|\z)",
+            // The end of a log can begin within a key.
+            r"(?s)\A().*-----END [A-Z ]*PRIVATE KEY-----",
             &format!(
                 r#"(?i)({name}\\?["']?[ \t]*(?:=>|[:=])[ \t]*(?:(?:Bearer|Basic) )?)(?:\\?"[^"\n]*"|'[^'\n]*'|\S+)"#
             ),
@@ -128,6 +130,12 @@ mod tests {
                 "{safe}"
             );
         }
+    }
+
+    #[test]
+    fn a_key_whose_first_line_was_cut_off_is_masked() {
+        let safe = redact_text("hunter2\n-----END PRIVATE KEY-----\nafter");
+        assert_eq!(safe, format!("{MASK}\nafter"));
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! The place that one run fills.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::{AllocId, Allocation, ClientStatus, Observation, Scheduler};
+use super::{AllocId, Allocation, ClientStatus, Observation, Scheduler, TaskState, TaskStatus};
 
 /// At most one run of a slot should be alive.
 ///
@@ -52,16 +54,23 @@ impl Slot {
         })
     }
 
-    /// Whether its job is known to have no such instance any more, or to run it on another node.
-    pub(crate) fn is_covered_by(&self, observation: &Observation) -> bool {
+    /// Whether its job is known to have no such instance any more, or to have run it on another node
+    /// for this long. A job that is gone may only have been collected.
+    pub(crate) fn is_covered_by(&self, observation: &Observation, uptime: Duration) -> bool {
         let Some(job) = observation.job(&self.namespace, &self.job) else { return false };
+        let has_lasted = |task: &TaskStatus| {
+            task.state == TaskState::Running
+                && task.started.is_some_and(|it| observation.since(it) >= uptime)
+        };
         let runs_elsewhere = |it: &Allocation| {
             (&it.group, it.index(), it.client_status)
                 == (&self.group, self.index, ClientStatus::Running)
+                && !it.canary
                 && !observation.is_here(it)
+                && it.task(&self.task).is_some_and(has_lasted)
         };
         match (job.counts.get(&self.group), job.scheduler) {
-            (None, _) => true,
+            (None, _) => job.is_stopped || !job.counts.is_empty(),
             (Some(&count), Scheduler::Service | Scheduler::Batch) => {
                 self.index >= count || job.allocations.iter().any(runs_elsewhere)
             }

@@ -139,6 +139,19 @@ impl Observation {
         self.allocations.as_deref().unwrap_or_default()
     }
 
+    /// A task's events can quote anything, such as the address of an artifact with its password.
+    pub(crate) fn redact_events(&mut self) {
+        let jobs = self.jobs.iter_mut().chain(&mut self.departed);
+        let of_jobs = jobs.flat_map(|it| it.allocations.iter_mut().chain(&mut it.former));
+        let allocations = self.allocations.iter_mut().flatten().chain(of_jobs);
+        for event in allocations.flat_map(|it| &mut it.tasks).flat_map(|it| &mut it.events) {
+            // These quote nothing, and are all that a node at rest has.
+            if !matches!(&*event.kind, "Received" | "Task Setup" | "Started") {
+                event.message = super::redact_text(&event.message);
+            }
+        }
+    }
+
     pub(crate) fn job(&self, namespace: &str, id: &str) -> Option<&JobPlacement> {
         self.jobs.iter().find(|it| it.namespace == namespace && it.job == id)
     }

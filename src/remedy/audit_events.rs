@@ -55,6 +55,12 @@ impl AuditLog {
         }
     }
 
+    /// When each repair by a watch has begun.
+    pub(crate) fn unattended_repairs(&self) -> io::Result<Vec<Timestamp>> {
+        let is_unattended = |it: &Record| it.plan.as_ref().is_some_and(|plan| plan.unattended);
+        Ok(self.records()?.into_iter().filter(is_unattended).map(|it| it.time).collect())
+    }
+
     fn records(&self) -> io::Result<Vec<Record>> {
         let file = os::unless_missing(os::open_without_waiting(self.path()))?;
         let lines = file.into_iter().flat_map(|it| BufReader::new(it).split(b'\n'));

@@ -42,19 +42,8 @@ impl Bundle {
     /// have a finding.
     pub fn of(report: &Report, secrets: Vec<String>) -> Self {
         let mut bundle = Self { files: Vec::new(), contents: Vec::new(), secrets };
-        let mut snapshot = report.snapshot();
-        // Diagnosis parses other text, but a task's events can quote anything.
-        for observation in snapshot.earlier.iter_mut().chain([&mut snapshot.latest]) {
-            let of_jobs = observation
-                .jobs
-                .iter_mut()
-                .flat_map(|it| it.allocations.iter_mut().chain(&mut it.former));
-            let allocations = observation.allocations.iter_mut().flatten().chain(of_jobs);
-            for event in allocations.flat_map(|it| &mut it.tasks).flat_map(|it| &mut it.events) {
-                event.message = redact_text(&event.message);
-            }
-        }
-        let json = stored::encode(snapshot).map(|it| String::from_utf8_lossy(&it).into_owned());
+        let json =
+            stored::encode(report.snapshot()).map(|it| String::from_utf8_lossy(&it).into_owned());
         bundle.insert(SNAPSHOT, "what was seen; --from opens it, and this archive too", json);
         bundle.add_log(
             "logs/agent.log",

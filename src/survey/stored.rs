@@ -8,7 +8,9 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::attribute::{attribute, is_agent, is_engines_helper, is_helper, reading};
-use crate::model::{Container, EngineAnswer, Observation, Problem, Process, ProcessTree, Snapshot};
+use crate::model::{
+    Container, EngineAnswer, Observation, Problem, Process, ProcessTree, Snapshot, redact_text,
+};
 use crate::os;
 
 const FORMAT: u32 = 1;
@@ -80,6 +82,10 @@ fn without_private_details(mut observation: Observation) -> Observation {
             holdings.directory.take_if(|_| !may_be_task);
         }
     }
+    // A script in an argument can have secrets in any form.
+    let tasks = observation.processes.iter_mut().filter(|it| !is_helper(it));
+    tasks.flat_map(|it| &mut it.command).for_each(|word| *word = redact_text(word));
+    observation.redact_events();
     for engine in &mut observation.engines {
         if let EngineAnswer::Listed(containers) = &mut engine.answer {
             // Only a task's mounts are kept in `binds`, and Podman's driver sets no label.
@@ -108,8 +114,9 @@ pub fn load(path: &Path) -> Result<Snapshot, Problem> {
         return Err(problem(format!("a snapshot is at most {} MiB", SIZE_LIMIT >> 20), remake));
     }
     if bytes.starts_with(GZIP) {
-        let unusable =
-            |error| problem(format!("this is not a whole opsctl bundle ({error})"), remake);
+        let unusable = |error| {
+            problem(format!("this is not an opsctl snapshot, nor a whole bundle ({error})"), remake)
+        };
         bytes = super::bundle::snapshot_in(&bytes, SIZE_LIMIT).map_err(unusable)?;
     }
     let text = crate::model::encoding::decode(&bytes).map_err(|_| {

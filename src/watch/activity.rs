@@ -148,21 +148,19 @@ fn task_event<'k>(
     kills: &impl Fn() -> &'k [OomKill],
 ) -> Option<Event> {
     let name = task_name(&allocation.job, &task.name);
-    let said = || redact_text(&event.message);
+    let said = event.message.clone();
     let (kind, summary, cause) = match &*event.kind {
         "Started" => (EventKind::Start, format!("{name} has started"), None),
         "Adopted" => (EventKind::Start, format!("{name} has a new executor"), None),
         "Terminated" => match event.cause_with((&allocation.id, &task.name), kills).describe() {
-            None => {
-                (EventKind::Exit, format!("the agent takes {name} for ended ({})", said()), None)
-            }
+            None => (EventKind::Exit, format!("the agent takes {name} for ended ({said})"), None),
             cause => (EventKind::Exit, format!("{name} has ended"), cause),
         },
         "Driver Failure" | "Setup Failure" | "Failed Artifact Download" | "Failed Validation" => {
-            (EventKind::Exit, format!("{name} could not be started"), Some(said()))
+            (EventKind::Exit, format!("{name} could not be started"), Some(said))
         }
         "Not Restarting" if task.failed => {
-            (EventKind::Exit, format!("the agent has given {name} up"), Some(said()))
+            (EventKind::Exit, format!("the agent has given {name} up"), Some(said))
         }
         _ => return None,
     };

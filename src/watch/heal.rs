@@ -31,8 +31,8 @@ pub(super) struct Healer {
     plans: RefCell<Vec<(FindingId, Plan)>>,
     has_plans: Notify,
     is_busy: Cell<bool>,
-    /// A repair was due, and the budget has had no room since.
-    has_stopped: Cell<bool>,
+    /// Why the last repair could not begin.
+    obstacle: RefCell<Option<String>>,
     tried: RefCell<HashMap<FindingId, Instant>>,
     /// What has been recorded about each stray, so that it is recorded once.
     said: RefCell<HashMap<FindingId, Vec<String>>>,
@@ -66,7 +66,7 @@ pub(super) fn consider(watch: &Watch, report: &Report) -> Response {
     let (healer, mut response) = (&watch.healer, Response::default());
     let Some(healing) = &watch.config.healing else { return response };
     let mut room = healing.budget.saturating_sub(spent(watch));
-    healer.has_stopped.set(healer.has_stopped.get() && room == 0);
+    let mut is_budget_spent = watch.recorder.state.borrow().is_budget_spent && room == 0;
     healer.tried.borrow_mut().retain(|_, tried| tried.elapsed() < RETRY_AFTER);
     healer
         .said
@@ -74,6 +74,11 @@ pub(super) fn consider(watch: &Watch, report: &Report) -> Response {
         .retain(|id, _| !report.is_complete() || report.findings.iter().any(|it| it.id == *id));
     // A report that was taken during a repair may show it half done.
     let decisions = if healer.is_busy.get() { Vec::new() } else { healing.heal.decide(report) };
+    let has_work = decisions.iter().any(|(_, it)| !matches!(it, Decision::Leave(_)));
+    healer
+        .obstacle
+        .borrow_mut()
+        .take_if(|_| report.is_complete() && !healer.is_busy.get() && !has_work);
     for (finding, decision) in decisions {
         let left =
             |why: &str| (EventKind::LeftAlone, format!("{} is left alone: {why}", finding.id));
@@ -81,14 +86,16 @@ pub(super) fn consider(watch: &Watch, report: &Report) -> Response {
             Decision::Leave(why) => left(&why),
             Decision::Wait(time) => {
                 response.due = response.due.into_iter().chain([time]).min();
-                left("it is the only copy that serves, and goes just before its replacement is due")
+                left(
+                    "it is the only copy that serves, and goes once its replacement is due or has lasted",
+                )
             }
             Decision::Repair(plan) if healing.is_dry_run => {
                 (EventKind::WouldRepair, format!("would {}", plan.steps.join("; ")))
             }
             Decision::Repair(_) if healer.tried.borrow().contains_key(&finding.id) => continue,
             Decision::Repair(_) if room == 0 => {
-                healer.has_stopped.set(true);
+                is_budget_spent = true;
                 left("the budget of repairs is spent")
             }
             Decision::Repair(plan) => {
@@ -99,20 +106,39 @@ pub(super) fn consider(watch: &Watch, report: &Report) -> Response {
         };
         response.events.extend(healer.say_once(finding, kind, summary));
     }
-    response.alarm = healer.has_stopped.get().then(|| Alarm {
+    watch.recorder.state.borrow_mut().is_budget_spent = is_budget_spent;
+    let why = is_budget_spent
+        .then(|| format!("its budget of {} in an hour is spent", count(healing.budget, "repair")));
+    response.alarm = why.or(healer.obstacle.borrow().clone()).map(|why| Alarm {
         code: "healing-stopped",
-        summary: format!(
-            "healing has stopped, because {} in an hour did not help; a person must look",
-            count(healing.budget, "repair")
-        ),
+        summary: format!("healing has stopped, and a person must look: {why}"),
     });
     response
+}
+
+/// The state lacks the repairs of a time when the history's disk was full. The audit log has them.
+pub(super) fn recall_repairs(watch: &Watch) {
+    if watch.config.healing.is_none() {
+        return;
+    }
+    let recall = |mut times: Vec<Timestamp>| {
+        times.retain(is_recent);
+        if times.len() > spent(watch) {
+            watch.recorder.state.borrow_mut().repairs = times;
+        }
+    };
+    let recalled = watch.config.audit.unattended_repairs().map(recall);
+    watch.recorder.check("read the audit log", recalled);
+}
+
+fn is_recent(time: &Timestamp) -> bool {
+    duration::between(*time, Timestamp::now()) < BUDGET_PERIOD
 }
 
 /// How many repairs have begun within the last hour.
 fn spent(watch: &Watch) -> usize {
     let repairs = &mut watch.recorder.state.borrow_mut().repairs;
-    repairs.retain(|time| duration::between(*time, Timestamp::now()) < BUDGET_PERIOD);
+    repairs.retain(is_recent);
     repairs.len()
 }
 
@@ -164,7 +190,9 @@ async fn repair(watch: &Watch<'_>, plan: &Plan) {
         Event::new(began, kind, summary).about(plan.about.first().cloned().unwrap_or_default())
     };
     let steps = plan.steps.join("; ");
-    match plan.apply(&mut surveyor, &watch.config.audit, &drop).await {
+    let applied = plan.apply(&mut surveyor, &watch.config.audit, &drop).await;
+    watch.healer.obstacle.replace(applied.as_ref().err().map(|it| it.message.clone()));
+    match applied {
         // The audit log has it, and the history is read together with that.
         Ok(outcome) => {
             let said = outcome.notes.iter().chain(outcome.problem.as_ref().map(|it| &it.message));
@@ -174,6 +202,7 @@ async fn repair(watch: &Watch<'_>, plan: &Plan) {
                 .event(&Event { action: Some("reap".into()), ..event(EventKind::Repair, summary) });
         }
         Err(problem) => {
+            recorder.state.borrow_mut().repairs.retain(|time| *time != began);
             recorder.record(event(EventKind::Warning, format!("cannot {steps}: {problem}")))
         }
     }

@@ -45,6 +45,8 @@ pub(super) struct Notice {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Change {
     New,
+    /// A warning has become critical.
+    Escalated,
     Cleared,
 }
 
@@ -124,18 +126,21 @@ impl Incidents {
 
     fn open(&mut self, report: &Report, id: &str, findings: &[Finding], news: &mut News) {
         let headline = findings.first().map_or(id.into(), |it| it.id.clone());
-        let (false, Some((event, _))) = (self.open.contains_key(id), self.findings.get(&headline))
-        else {
-            return;
+        let Some((event, _)) = self.findings.get(&headline) else { return };
+        let severity = findings.first().map_or(Severity::Critical, |it| it.severity);
+        let change = match self.open.get(id) {
+            None => Change::New,
+            Some(told) if told.severity < severity => Change::Escalated,
+            Some(_) => return,
         };
         let notice = Notice {
             schema: 1,
-            event: Change::New,
+            event: change,
             time: report.observation().taken,
             agent: report.agent.clone(),
             id: id.to_owned(),
             code: event.code.clone().unwrap_or_default(),
-            severity: findings.first().map_or(Severity::Critical, |it| it.severity),
+            severity,
             summary: event.summary.clone(),
             subject: event.subject.clone(),
             cause: findings.iter().find_map(|it| it.cause.clone()),

@@ -56,7 +56,9 @@ impl Looker {
     async fn look(&mut self, watch: &Watch<'_>) -> Result<Duration, WatchError> {
         let (config, recorder) = (watch.config, &watch.recorder);
         let deaths = recorder.state.borrow().deaths.clone();
-        let observation = watch.surveyor().observe().await;
+        let mut observation = watch.surveyor().observe().await;
+        // Findings quote the events, and go to webhooks and to the cluster.
+        observation.redact_events();
         self.admit(watch, &observation)?;
         let report =
             self.suspicions.observe(Observation { deaths, ..observation }, &config.options);
@@ -75,7 +77,7 @@ impl Looker {
         let unchecked =
             grace_left.filter(Duration::is_zero).map(|_| unchecked(&report, config.grace));
         let healing = heal::consider(watch, &report);
-        let is_budget_spent = healing.alarm.is_some();
+        let has_healing_stopped = healing.alarm.is_some();
         let alarms: Vec<_> = unchecked.into_iter().chain(healing.alarm).collect();
         let news = recorder.state.borrow_mut().incidents.advance(
             &report,
@@ -88,7 +90,7 @@ impl Looker {
         watch.healer.begin(healing.plans);
 
         if self.is_settled(&report) {
-            recorder.check("write the metrics", watch.output.report(&report, is_budget_spent));
+            recorder.check("write the metrics", watch.output.report(&report, has_healing_stopped));
             if let Some(publication) = config.publishes.then(|| Publication::of(&report)).flatten()
             {
                 watch.publication.send_replace(Some(publication));

@@ -55,8 +55,8 @@ pub struct Config {
 pub trait Output {
     fn event(&self, event: &Event);
 
-    /// Called after each look. `is_budget_spent`: healing has stopped.
-    fn report(&self, report: &Report, is_budget_spent: bool) -> Result<(), Problem>;
+    /// Called after each look.
+    fn report(&self, report: &Report, has_healing_stopped: bool) -> Result<(), Problem>;
 }
 
 #[derive(Debug)]
@@ -107,6 +107,7 @@ pub async fn run(config: &Config, output: &dyn Output) -> Result<(), WatchError>
         publication: watch::Sender::default(),
         is_stopping: watch::Sender::default(),
     };
+    heal::recall_repairs(&watch);
     os::notify_ready();
     let until_stopped = async {
         let request = async {

@@ -27,6 +27,8 @@ pub(super) struct State {
     pub incidents: Incidents,
     /// When each repair of the last hour began.
     pub repairs: Vec<Timestamp>,
+    /// A repair was due, and the budget has had no room since.
+    pub is_budget_spent: bool,
     /// The notices that `--notify` has not been given yet.
     pub outbox: VecDeque<Notice>,
     pub deaths: Vec<Death>,

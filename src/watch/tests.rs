@@ -4,7 +4,7 @@ use super::activity::Activity;
 use super::incidents::{Absences, CLEARS_AFTER, Change, Incidents};
 use crate::model::{
     BootId, ClientStatus, DesiredStatus, Event, EventKind, JobPlacement, Node, Pid, Port, Problem,
-    Protocol, Scheduler, TaskEvent, TaskState, Unchecked,
+    Protocol, Scheduler, Severity, TaskEvent, TaskState, Ticks, Unchecked,
 };
 use crate::remedy::{Decision, Heal, Jobs};
 use crate::stage::Stage;
@@ -52,6 +52,16 @@ fn decide(stage: &Stage) -> String {
     decide_for(Heal { jobs: Jobs::All, limit: 10 }, stage)
 }
 
+fn shop() -> JobPlacement {
+    JobPlacement {
+        namespace: "default".into(),
+        job: "shop".into(),
+        scheduler: Scheduler::Service,
+        counts: [("front".into(), 1)].into(),
+        ..JobPlacement::default()
+    }
+}
+
 const ONLY_COPY: &str = "it may be the only copy that serves";
 
 #[test]
@@ -71,6 +81,41 @@ fn a_copy_that_blocks_nothing_goes_once_its_replacement_runs() {
     stage.log(201, 2);
     stage.allocation().tasks[0].state = TaskState::Running;
     assert_eq!(decide(&stage), "reap 101");
+    let began = Ticks(stage.0.host.now.0 - 400);
+    [200, 201].into_iter().for_each(|pid| stage.get(pid).identity.started = began);
+    assert_eq!(decide(&stage), "wait 6s");
+}
+
+#[test]
+fn the_only_copy_stays_if_its_replacement_fails_before_it_needs_the_port() {
+    let mut stage = orphaned("1s");
+    listen(&mut stage, 101);
+    note(&mut stage, "Failed Artifact Download", "404", 1);
+    note(&mut stage, "Restarting", "Task restarting in 1s", 1);
+    assert_eq!(decide(&stage), ONLY_COPY);
+}
+
+#[test]
+fn the_only_copy_goes_for_a_failed_allocation_only_just_before_that_is_rescheduled() {
+    let mut stage = orphaned("1s");
+    listen(&mut stage, 101);
+    let own = stage.allocation();
+    (own.client_status, own.tasks[0].state, own.tasks[0].failed) =
+        (ClientStatus::Failed, TaskState::Dead, true);
+    let mut later = own.clone();
+    (later.id, later.followup) = ("b".into(), Some("e".into()));
+    later.created += Duration::from_secs(1);
+    stage.0.allocations.as_mut().unwrap().push(later);
+    stage.0.jobs = vec![shop()];
+    assert_eq!(decide(&stage), ONLY_COPY);
+    for (seconds, decision) in [(60, "wait 52s"), (5, "reap 101")] {
+        let due = stage.0.taken + Duration::from_secs(seconds);
+        stage.0.jobs[0].waiting_evaluations = [("e".into(), due)].into();
+        assert_eq!(decide(&stage), decision);
+    }
+    let failure = TaskEvent { kind: "Driver Failure".into(), ..TaskEvent::default() };
+    stage.0.allocations.as_mut().unwrap()[1].tasks[0].events.push(failure);
+    assert_eq!(decide(&stage), ONLY_COPY);
 }
 
 #[test]
@@ -80,16 +125,11 @@ fn the_orphan_of_a_finished_allocation_goes_only_if_its_work_is_over_or_runs_els
     let mut elsewhere = stage.allocation().clone();
     (elsewhere.id, elsewhere.node_id, elsewhere.client_status) =
         ("b".into(), "other".into(), ClientStatus::Pending);
-    stage.0.jobs = vec![JobPlacement {
-        namespace: "default".into(),
-        job: "shop".into(),
-        scheduler: Scheduler::Service,
-        counts: [("front".into(), 1)].into(),
-        allocations: vec![elsewhere],
-        ..JobPlacement::default()
-    }];
+    stage.0.jobs = vec![JobPlacement { allocations: vec![elsewhere], ..shop() }];
     assert_eq!(decide(&stage), ONLY_COPY);
     stage.0.jobs[0].allocations[0].client_status = ClientStatus::Running;
+    assert_eq!(decide(&stage), ONLY_COPY);
+    stage.0.jobs[0].allocations[0].tasks[0].state = TaskState::Running;
     assert_eq!(decide(&stage), "reap 101");
     stage.0.jobs[0].scheduler = Scheduler::System;
     assert_eq!(decide(&stage), ONLY_COPY);
@@ -103,6 +143,11 @@ fn batch_work_that_nomad_takes_for_complete_is_left_to_finish() {
     let allocation = stage.allocation();
     (allocation.scheduler, allocation.client_status) = (Scheduler::Batch, ClientStatus::Complete);
     assert_eq!(decide(&stage), ONLY_COPY);
+    // The servers have collected the job.
+    stage.0.jobs = vec![JobPlacement { counts: [].into(), ..shop() }];
+    assert_eq!(decide(&stage), ONLY_COPY);
+    stage.0.jobs[0].is_stopped = true;
+    assert_eq!(decide(&stage), "reap 101");
 }
 
 #[test]
@@ -157,6 +202,19 @@ fn an_incident_is_told_once_and_clears_only_on_complete_reports() {
     assert_eq!(advance(&stage, 4), (String::new(), vec![]));
     let (events, notices) = advance(&stage, 5);
     assert_eq!((events.matches("cleared").count(), notices), (3, vec![Change::Cleared]));
+}
+
+#[test]
+fn a_warning_that_becomes_critical_is_told_again() {
+    let (mut incidents, mut absences) = (Incidents::default(), Absences::default());
+    let critical = orphaned("15s").report();
+    let mut warning = orphaned("15s").report();
+    warning.findings.iter_mut().for_each(|it| it.severity = Severity::Warning);
+    let told = [&warning, &critical, &critical, &warning].map(|report| {
+        let news = incidents.advance(report, &[], &mut absences, Instant::now());
+        news.notices.first().map(|it| it.event)
+    });
+    assert_eq!(told, [Some(Change::New), Some(Change::Escalated), None, None]);
 }
 
 #[test]

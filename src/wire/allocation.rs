@@ -46,6 +46,8 @@ pub struct Allocation {
     previous_allocation: Option<String>,
     next_allocation: Option<String>,
     reschedule_tracker: Option<IgnoredAny>,
+    #[serde(rename = "FollowupEvalID")]
+    followup: Option<String>,
     #[serde(default, deserialize_with = "or_default")]
     desired_transition: DesiredTransition,
     #[serde(rename = "DeploymentID")]
@@ -329,6 +331,7 @@ impl From<Allocation> for model::Allocation {
             has_health: wire.deployment_status.healthy.is_some(),
             is_migrating: wire.desired_transition.migrate == Some(true),
             was_rescheduled: wire.reschedule_tracker.is_some(),
+            followup: wire.followup.filter(|id| !id.is_empty()),
             previous: nonempty(wire.previous_allocation).map(AllocId),
             next: nonempty(wire.next_allocation).map(AllocId),
             migrates_disk: group.ephemeral_disk.and_then(|disk| disk.migrate).unwrap_or(false),

@@ -153,6 +153,9 @@ fn heading(line: &str) -> Option<(&str, usize)> {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Evaluation {
+    #[serde(rename = "ID", default)]
+    id: String,
+    wait_until: Option<Timestamp>,
     status: String,
     status_description: Option<String>,
     #[serde(rename = "FailedTGAllocs")]
@@ -169,6 +172,11 @@ pub struct Evaluation {
 pub struct Evaluations(Vec<Evaluation>);
 
 impl Evaluations {
+    pub(crate) fn waiting(&self) -> BTreeMap<String, Timestamp> {
+        let pending = self.0.iter().filter(|it| it.status == "pending");
+        pending.filter_map(|it| Some((it.id.clone(), it.wait_until?))).collect()
+    }
+
     pub(crate) fn stopped_at(&self) -> Option<Timestamp> {
         let stops = self.0.iter().filter(|it| it.triggered_by.as_deref() == Some("job-deregister"));
         stops.map(|it| from_nanos(it.create_time)).max()

@@ -60,6 +60,6 @@ fn a_bundle_replays_lists_what_it_holds_and_keeps_secrets_and_foreign_files_out(
 
         let whole = fs::read(lab.dir().join("b.tar.gz")).unwrap();
         lab.write("cut.tar.gz", &whole[..200]);
-        lab.opsctl(&["doctor", "--from", "cut.tar.gz"]).exits(64).says("not a whole opsctl bundle");
+        lab.opsctl(&["doctor", "--from", "cut.tar.gz"]).exits(64).says("nor a whole bundle");
     });
 }

@@ -58,6 +58,23 @@ fn on_nomads_default_policy_a_chosen_job_is_healed_and_another_only_reported() {
 }
 
 #[test]
+fn an_orphan_whose_port_fails_each_new_allocation_goes_before_the_next() {
+    with_nomad(|lab| {
+        let node = Node::nomad(lab);
+        let (lab, port) = (&node.lab, free_port());
+        let web = static_port(Task::listener(lab, "web", port), port);
+        let web = web.with_default_restarts().in_group(
+            "restart { attempts = 0 }\n reschedule {\n delay = \"5s\"\n delay_function = \"constant\"\n}",
+        );
+        let old = node.run(&web);
+        let _watch = Watch::start(lab, &["--heal-all"]);
+        old.kill_executor();
+        wait_until("the orphan to end", || old.is_gone());
+        wait_until("a replacement to serve", || TcpStream::connect(("127.0.0.1", port)).is_ok());
+    });
+}
+
+#[test]
 fn a_dry_run_ends_nothing_and_a_spent_budget_outlasts_the_watch() {
     isolated(|lab| {
         let node = Node::embedded(lab);

@@ -7,6 +7,7 @@ use opsctl::model::Signal;
 use serde_json::Value;
 
 use super::Watch;
+use crate::agent::harness::{Agent, service, with};
 use crate::repair::{Node, on_loss};
 use crate::support::{Task, eventually, isolated};
 
@@ -17,6 +18,21 @@ fn receive(webhook: &TcpListener, status: &str) -> Value {
     let body = lines.find(|line| line.starts_with('{')).unwrap();
     write!(stream, "HTTP/1.1 {status}\r\nContent-Length: 0\r\nConnection: close\r\n\r\n").unwrap();
     serde_json::from_str(&body).unwrap()
+}
+
+#[test]
+fn a_secret_in_a_tasks_event_reaches_neither_a_notice_nor_the_history() {
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        let watch = Watch::start(&agent.lab, &[]);
+        let job = service("web", "true");
+        agent.run(&with(job, "Tasks/0/Config/work_dir", "/none/token=hunter2"));
+        watch.notices(Some("web"), 1);
+        watch.event("finding", "web");
+        for text in [lab.read("notices"), agent.lab.opsctl(&["history", "--json"]).stdout] {
+            assert!(text.contains("/none/token=") && !text.contains("hunter2"), "{text}");
+        }
+    });
 }
 
 #[test]

@@ -116,6 +116,9 @@ pub(super) fn why_not_now(
         Ok(Some("it is supervised again"))
     } else if alive.iter().any(|it| adoption_of(analysis, it).is_some()) {
         Ok(Some("it has been adopted"))
+    } else if victim.is_unattended && analysis.observation.unchecked.iter().any(|it| it.in_scope) {
+        let message = format!("the node cannot be fully checked any more{}", why_unseen(analysis));
+        Err(Abort::new(Ending::Unverified, message, "`opsctl doctor` says why"))
     } else if victim.was_unwanted && runs().any(|run| analysis.wanted(run) == Wanted::Still)
         || victim.is_unattended && runs().any(|run| need_for(analysis, run) != Need::None)
     {
