@@ -146,6 +146,14 @@ impl Nomad {
             .iter()
             .map(|it| it["ID"].as_str().unwrap().to_owned())
             .collect::<Vec<_>>();
+        // An allocation that is purged while its task restarts can leave its folder for ever.
+        self.server.cli(&["job", "stop", "-detach", job]).exits(0);
+        let has_ended = |id: &String| {
+            let status =
+                |it: Value| it["ClientStatus"] != "pending" && it["ClientStatus"] != "running";
+            self.server.try_api(&format!("allocation/{id}")).is_none_or(status)
+        };
+        wait_until("the job's allocations to end", || ids.iter().all(has_ended));
         self.server.cli(&["job", "stop", "-purge", "-detach", job]).exits(0);
         wait_until("the job to be collected", || {
             self.server.cli(&["system", "gc"]);
