@@ -93,8 +93,11 @@ impl Chaos {
         paths.retain(|path| path.to_str().unwrap().contains(".stderr."));
         paths
             .extend(["record", "spec.json", "origin.json", "stdout"].map(|name| folder.join(name)));
-        paths.extend([folder, self.agent.data.join("agent.lock")]);
+        paths.extend([folder.clone(), self.agent.data.join("agent.lock")]);
         let path = self.pick(&paths).unwrap();
+        if path == folder {
+            self.erased.push(folder.file_name().unwrap().to_str().unwrap().to_owned());
+        }
         let damaged = match self.below(2) {
             0 if path.is_file() => cut_in_half(&path),
             _ => fs::remove_file(&path).or_else(|_| fs::remove_dir_all(&path)),

@@ -32,7 +32,7 @@ const WORKER: &str = r#"
     (setsid env -i /bin/sleep 1000 >/dev/null 2>&1 &)
     n=0
     while n=$((n + 1)); do
-        echo $OPSCTL_RUN_ID $n || exit; echo $OPSCTL_RUN_ID $n >>"$HOME/witness"; sleep 0.1
+        echo $OPSCTL_RUN_ID.$$ $n || exit; echo $OPSCTL_RUN_ID.$$ $n >>"$HOME/witness"; sleep 0.1
         [ -e "$HOME/flood" ] && rm "$HOME/flood" && yes | head -c 8000000 >&2
     done"#;
 
@@ -49,6 +49,8 @@ struct Chaos {
     covered: Vec<String>,
     /// Those of the last step. An agent that is dying also lets go of its pipes.
     let_go: Vec<(PathBuf, Option<Identity>)>,
+    /// The runs whose folder was deleted. To an agent that has not seen one start, it looks new.
+    erased: Vec<String>,
     /// What the agent has acknowledged: each service's version unless it is stopped, and batch jobs.
     services: BTreeMap<&'static str, Option<usize>>,
     batches: Vec<String>,
@@ -283,10 +285,14 @@ impl Chaos {
                 assert_eq!(number, count.to_string(), "a line of run {run} is lost or doubled");
             }
         }
+        let id = |start: &str| start.split('.').next().unwrap().to_owned();
+        let ids: Vec<_> =
+            logged.keys().map(|it| id(it)).filter(|it| !self.erased.contains(it)).collect();
+        assert!(ids.is_sorted_by(|a, b| a < b), "a run has started twice: {logged:?}");
         let mut lost = 0;
         for (run, number) in lab.read("witness").lines().filter_map(|line| line.split_once(' ')) {
             if logged.get(run) < Some(&number.parse().unwrap()) {
-                assert!(!self.covered.iter().any(|it| it == run), "run {run} lost line {number}");
+                assert!(!self.covered.contains(&id(run)), "run {run} lost line {number}");
                 lost += 1;
             }
         }
@@ -321,6 +327,7 @@ fn chaos(lab: &Lab, flags: &[&str]) {
         watched: BTreeMap::new(),
         covered: Vec::new(),
         let_go: Vec::new(),
+        erased: Vec::new(),
         random: seed as u64,
         points: points(),
         faults: BTreeMap::new(),
