@@ -52,7 +52,7 @@ pub(super) struct Args {
     #[arg(long, help_heading = "Healing")]
     dry_run: bool,
 
-    /// Run this shell command for each new and each cleared incident, with JSON on its input
+    /// Run this shell command when an incident begins, escalates or clears, with JSON on its input
     #[arg(long, value_name = "COMMAND", help_heading = "Reporting")]
     notify: Option<String>,
 

@@ -20,7 +20,7 @@ groups:
       - alert: OpsctlHealingStopped
         expr: opsctl_watch_healing_stopped == 1
         labels: {severity: critical}
-        annotations: {summary: "Repairs do not help on {{ $labels.instance }}; run `opsctl history` there"}
+        annotations: {summary: "Healing has stopped on {{ $labels.instance }}; run `opsctl history` there"}
       # The exporter goes on serving the last file, however old it is.
       - alert: OpsctlStale
         expr: time() - opsctl_doctor_timestamp_seconds > 300

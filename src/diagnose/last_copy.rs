@@ -14,6 +14,8 @@ use crate::model::{
 const STARTING: Duration = Duration::from_secs(1);
 /// Nomad's default `min_healthy_time`, for a copy that has no port to show that it serves.
 const PROVEN: Duration = Duration::from_secs(10);
+/// Until then, the agent may not have said yet that a try has failed, or that it was the last.
+const UNDECIDED: Duration = Duration::from_secs(3);
 /// For looking at the node once more, and for the audit log.
 const TIME_TO_REAP: Duration = Duration::from_secs(3);
 
@@ -87,11 +89,22 @@ fn need_before(analysis: &Analysis, stray: &Run, successor: &TaskStatus) -> Need
     if is_new || cannot_start_anyway(successor, stray) {
         return Need::Indefinite;
     }
-    let next_start = successor
-        .events
-        .last()
-        .and_then(|it| restart_delay(it)?.checked_sub(analysis.observation.since(it.time)));
-    need_until(analysis, stray, successor, next_start.unwrap_or_default())
+    let stage = |event: &TaskEvent| {
+        let age = analysis.observation.since(event.time);
+        let undecided = UNDECIDED.checked_sub(age).map(Need::For);
+        Some(match &*event.kind {
+            "Restarting" => {
+                let next_start = restart_delay(event).unwrap_or_default().saturating_sub(age);
+                need_until(analysis, stray, successor, next_start)
+            }
+            // One that lives on is waiting for the port or the lock, or has not asked for it yet.
+            "Started" if analysis.replacement(stray).is_some() => undecided.unwrap_or(Need::None),
+            "Started" | "Terminated" => undecided.unwrap_or(Need::Indefinite),
+            "Not Restarting" | "Killing" | "Killed" => Need::Indefinite,
+            _ => return None,
+        })
+    };
+    successor.events.iter().rev().find_map(stage).unwrap_or(Need::Indefinite)
 }
 
 /// `None` unless the latest allocation of its slot waits for its frozen executor, or has failed on
@@ -113,7 +126,8 @@ fn need_before_next_allocation(analysis: &Analysis, stray: &Run) -> Option<Need>
     let job = observation.job(&latest.namespace, &latest.job)?;
     let due = job.waiting_evaluations.get(latest.followup.as_ref()?)?;
     let next_start = duration::between(observation.taken, *due);
-    has_failed_on_port.then(|| need_until(analysis, stray, task, next_start))
+    let can_be_placed = observation.node.as_ref().is_some_and(|node| node.eligible);
+    (has_failed_on_port && can_be_placed).then(|| need_until(analysis, stray, task, next_start))
 }
 
 /// The stray serves for as long as it can, and is gone when the agent tries again.
@@ -151,7 +165,8 @@ fn cannot_start_anyway(task: &TaskStatus, stray: &Run) -> bool {
 fn is_work_over(analysis: &Analysis, stray: &Run) -> bool {
     let is_dropped = |it: &Allocation| {
         it.desired_status == DesiredStatus::Stop
-            && it.client_status != ClientStatus::Lost
+            // Nomad also stops these when it has found no place for their replacement.
+            && !matches!(it.client_status, ClientStatus::Lost | ClientStatus::Failed)
             && it.next.is_none()
             && !it.is_migrating
     };

@@ -191,7 +191,9 @@ impl Store {
 fn has_others_files(history: &History) -> io::Result<bool> {
     let entries = os::unless_missing(fs::read_dir(&history.folder))?.into_iter().flatten();
     let names = entries.map(|it| Ok(it?.file_name())).collect::<io::Result<Vec<_>>>()?;
-    let is_history = names.iter().any(|name| name == "lock" || name == "watcher.json");
+    let has = |wanted| names.iter().any(|name| name == wanted);
+    // A watch that began on a full disk has left only its lock.
+    let is_history = has("watcher.json") || (has("lock") && !has("state.json"));
     Ok(!is_history && names.iter().any(|name| name != "lost+found"))
 }
 

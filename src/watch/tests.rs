@@ -87,6 +87,29 @@ fn a_copy_that_blocks_nothing_goes_once_its_replacement_runs() {
 }
 
 #[test]
+fn the_only_copy_stays_until_the_agent_has_said_that_it_will_try_again() {
+    for (kind, age, decision) in [
+        ("Terminated", 1, "wait 2s"),
+        ("Terminated", 4, ONLY_COPY),
+        ("Not Restarting", 1, ONLY_COPY),
+        ("Started", 1, "wait 2s"),
+        ("Started", 4, ONLY_COPY),
+    ] {
+        let mut stage = orphaned("1s");
+        listen(&mut stage, 101);
+        note(&mut stage, kind, "", age);
+        assert_eq!(decide(&stage), decision, "{kind}");
+    }
+    let mut stage = orphaned("1s");
+    listen(&mut stage, 101);
+    stage.run(200);
+    stage.log(201, 2);
+    note(&mut stage, "Started", "", 4);
+    stage.allocation().tasks[0].state = TaskState::Running;
+    assert_eq!(decide(&stage), "reap 101");
+}
+
+#[test]
 fn the_only_copy_stays_if_its_replacement_fails_before_it_needs_the_port() {
     let mut stage = orphaned("1s");
     listen(&mut stage, 101);
@@ -113,6 +136,9 @@ fn the_only_copy_goes_for_a_failed_allocation_only_just_before_that_is_reschedul
         stage.0.jobs[0].waiting_evaluations = [("e".into(), due)].into();
         assert_eq!(decide(&stage), decision);
     }
+    stage.0.node.as_mut().unwrap().eligible = false;
+    assert_eq!(decide(&stage), ONLY_COPY);
+    stage.0.node.as_mut().unwrap().eligible = true;
     let failure = TaskEvent { kind: "Driver Failure".into(), ..TaskEvent::default() };
     stage.0.allocations.as_mut().unwrap()[1].tasks[0].events.push(failure);
     assert_eq!(decide(&stage), ONLY_COPY);
@@ -133,7 +159,10 @@ fn the_orphan_of_a_finished_allocation_goes_only_if_its_work_is_over_or_runs_els
     assert_eq!(decide(&stage), "reap 101");
     stage.0.jobs[0].scheduler = Scheduler::System;
     assert_eq!(decide(&stage), ONLY_COPY);
+    // Its replacement has found no place.
     stage.allocation().desired_status = DesiredStatus::Stop;
+    assert_eq!(decide(&stage), ONLY_COPY);
+    stage.allocation().client_status = ClientStatus::Complete;
     assert_eq!(decide(&stage), "reap 101");
 }
 
