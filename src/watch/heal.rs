@@ -59,7 +59,11 @@ pub(super) fn introduce(config: &Config, agent: &AgentSummary) -> String {
             }
         }
     });
-    format!("opsctl {} watches {agent}; {purpose}", env!("CARGO_PKG_VERSION"))
+    let doing = match agent.version {
+        Some(_) => format!("watches {agent}"),
+        None => "waits for an agent to answer".to_owned(),
+    };
+    format!("opsctl {} {doing}; {purpose}", env!("CARGO_PKG_VERSION"))
 }
 
 pub(super) fn consider(watch: &Watch, report: &Report) -> Response {
