@@ -10,9 +10,9 @@ use std::time::Duration;
 
 use opsctl::model::{Identity, Signal};
 use opsctl::os::Pinned;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::harness::{Node, processes};
+use super::harness::{Node, events_of, processes};
 use crate::agent::crashes::{arm, with_crash_points};
 use crate::agent::harness::{batch, service, with};
 use crate::support::{wait_until, with_nomad};
@@ -143,7 +143,12 @@ fn judge_batches(Chaos { node, batches, .. }: &Chaos) -> usize {
         let has_failed = allocation["ClientStatus"] == "failed"
             || node.lab.read("client.log").lines().any(is_refusal);
         let runs = node.lab.read("work").lines().filter(|it| it == *name).count();
-        assert!(runs == 1 || has_failed && runs == 0, "{name} ran {runs} times");
+        let story = |it: &Value| format!("{}: {}", it["ClientStatus"], events_of(it));
+        assert!(
+            runs == 1 || has_failed && runs == 0,
+            "{name} ran {runs} times: {:#?}",
+            node.allocations(name).iter().map(story).collect::<Vec<_>>()
+        );
         has_failed
     };
     batches.iter().filter(has_failed).count()

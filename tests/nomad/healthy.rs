@@ -150,6 +150,9 @@ fn constant_deployments_restarts_and_batch_jobs_raise_nothing_critical() {
         let web =
             |version: usize| Task::plain(lab, "web").count(3).in_group(update).argument(version);
         let crashing = Task::of(lab, "crashing", r#"echo $$ >>"$1"; sleep 0.3; exit 1"#);
+        // The usual number of attempts would not last through a long trial.
+        let endless = "restart {\n attempts = 100000\n delay = \"200ms\"\n interval = \"24h\"\n}";
+        let crashing = crashing.with_default_restarts().in_group(endless);
         nomad.submit(&crashing.hcl());
         let (node, server, done) = (&nomad.client.lab, &nomad.server.lab, AtomicBool::new(false));
         let watch = Watch::start(node, &["--heal-all", "--max-size=2"]);
