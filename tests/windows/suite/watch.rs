@@ -19,7 +19,7 @@ pub fn a_death_is_recorded_notified_and_healed(lab: &Lab) {
     let agent = Agent::start(lab);
     agent.run(&agent.family("restart"));
     let (family, executor) = (lab.family(0), agent.only_run().executor.unwrap());
-    let flags = ["watch", "--heal-all", "--notify", "findstr schema >>notices"];
+    let flags = ["watch", "--heal-all", "--notify", "more >>notices"];
     let watch = lab.spawn(lab.command(opsctl()).args(flags), "watch.log");
     event(lab, "watch-started", "heals every job");
     lab.opsctl(&["watch"]).exits(4).says("another watch");
