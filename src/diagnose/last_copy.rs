@@ -21,20 +21,21 @@ const TIME_TO_REAP: Duration = Duration::from_secs(3);
 
 /// Whether no supervised run has taken over this stray's work on this node.
 pub(crate) fn is_only_serving_copy(analysis: &Analysis, stray: &Run) -> bool {
-    stray.main.is_some() && !is_taken_over(analysis, stray)
+    stray.main.is_some() && taken_over_by(analysis, stray).is_none()
 }
 
 /// A replacement that keeps failing, waits for a lock, or has none of the ports has not taken over.
-fn is_taken_over(analysis: &Analysis, stray: &Run) -> bool {
-    let Some(other) = analysis.replacement(stray) else { return false };
+fn taken_over_by<'a>(analysis: &'a Analysis, stray: &'a Run) -> Option<&'a Run> {
+    let other = analysis.replacement(stray)?;
     let mut locks = analysis.processes(other).flat_map(Process::locks);
     let status = other.task.as_ref().and_then(|task| analysis.status(task));
     let keeps_failing = (analysis.allocation_of(other).zip(status))
         .is_some_and(|(allocation, task)| failures_in_a_row(analysis, allocation, task).len() > 1);
-    !keeps_failing
+    let has_taken_over = !keeps_failing
         && analysis.observation.host.since(other.began) >= STARTING
         && (listens(analysis, other) || !listens(analysis, stray))
-        && !locks.any(|lock| lock.state == LockState::Waiting)
+        && !locks.any(|lock| lock.state == LockState::Waiting);
+    has_taken_over.then_some(other)
 }
 
 fn listens(analysis: &Analysis, run: &Run) -> bool {
@@ -62,15 +63,16 @@ pub(crate) fn need_for(analysis: &Analysis, stray: &Run) -> Need {
     if !serves || is_work_over(analysis, stray) {
         return Need::None;
     }
-    match held::blocked_successor(analysis, stray) {
-        Some(successor) => need_before(analysis, stray, successor),
-        None if is_taken_over(analysis, stray) => need_beside_replacement(analysis, stray),
+    if let Some(successor) = held::blocked_successor(analysis, stray) {
+        return need_before(analysis, stray, successor);
+    }
+    match taken_over_by(analysis, stray) {
+        Some(other) => need_beside(analysis, stray, other),
         None => need_before_next_allocation(analysis, stray).unwrap_or(Need::Indefinite),
     }
 }
 
-fn need_beside_replacement(analysis: &Analysis, stray: &Run) -> Need {
-    let Some(other) = analysis.replacement(stray) else { return Need::Indefinite };
+fn need_beside(analysis: &Analysis, stray: &Run, other: &Run) -> Need {
     if listens(analysis, other) {
         return Need::None;
     }

@@ -148,7 +148,7 @@ fn task_event<'k>(
     kills: &impl Fn() -> &'k [OomKill],
 ) -> Option<Event> {
     let name = task_name(&allocation.job, &task.name);
-    let said = event.message.clone();
+    let said = &event.message;
     let (kind, summary, cause) = match &*event.kind {
         "Started" => (EventKind::Start, format!("{name} has started"), None),
         "Adopted" => (EventKind::Start, format!("{name} has a new executor"), None),
@@ -157,10 +157,10 @@ fn task_event<'k>(
             cause => (EventKind::Exit, format!("{name} has ended"), cause),
         },
         "Driver Failure" | "Setup Failure" | "Failed Artifact Download" | "Failed Validation" => {
-            (EventKind::Exit, format!("{name} could not be started"), Some(said))
+            (EventKind::Exit, format!("{name} could not be started"), Some(said.clone()))
         }
         "Not Restarting" if task.failed => {
-            (EventKind::Exit, format!("the agent has given {name} up"), Some(said))
+            (EventKind::Exit, format!("the agent has given {name} up"), Some(said.clone()))
         }
         _ => return None,
     };

@@ -331,7 +331,7 @@ impl From<Allocation> for model::Allocation {
             has_health: wire.deployment_status.healthy.is_some(),
             is_migrating: wire.desired_transition.migrate == Some(true),
             was_rescheduled: wire.reschedule_tracker.is_some(),
-            followup: wire.followup.filter(|id| !id.is_empty()),
+            followup: nonempty(wire.followup),
             previous: nonempty(wire.previous_allocation).map(AllocId),
             next: nonempty(wire.next_allocation).map(AllocId),
             migrates_disk: group.ephemeral_disk.and_then(|disk| disk.migrate).unwrap_or(false),
