@@ -65,7 +65,7 @@ impl Census {
             if record.ended {
                 // Its executor may take another moment to exit.
                 live.remove(&key);
-                self.unreported += usize::from(!record.destroyed);
+                self.unreported += usize::from(record.destroyed_by.is_none());
             } else if !live.contains(&key) && has_process(store, &key, &record)? {
                 live.insert(key);
             }

@@ -36,8 +36,8 @@ pub(super) struct State {
     pub news: Vec<String>,
     /// Nomad's id for the task, once this agent has asked about the run.
     pub task_id: Option<String>,
-    /// Nomad has learnt of its end.
-    pub is_destroyed: bool,
+    /// The last agent that has learnt of its end.
+    destroyed_by: Option<Identity>,
     /// An executor of Nomad's own has yet to tell how the main process has ended.
     pub awaits_exit: bool,
     /// An exit that the run's executor may not have seen.
@@ -51,7 +51,7 @@ pub(super) struct State {
 pub(super) struct Found {
     pub main: Option<Identity>,
     pub executor: Option<Identity>,
-    pub is_destroyed: bool,
+    pub destroyed_by: Option<Identity>,
 }
 
 impl Run {
@@ -63,7 +63,7 @@ impl Run {
         found: Option<Found>,
     ) -> Arc<Self> {
         let (folder, spec) = (store.run(&key), Arc::new(spec));
-        let Found { main, executor, is_destroyed } = found.unwrap_or_default();
+        let Found { main, executor, destroyed_by } = found.unwrap_or_default();
         let (store, saved) = (store.clone(), (key.clone(), origin.clone(), spec.clone()));
         let setup = RunSetup {
             folder: folder.clone(),
@@ -84,7 +84,7 @@ impl Run {
             let orders = supervisor.supervise(setup, move |event| {
                 run.upgrade().inspect(|run| run.observe(event));
             });
-            let state = watch::Sender::new(State { is_destroyed, ..State::default() });
+            let state = watch::Sender::new(State { destroyed_by, ..State::default() });
             Self { key, origin, spec, is_restored: found.is_some(), state, folder, orders }
         });
         main.inspect(|&main| run.observe(RunEvent::Alive { main, executor }));
@@ -149,13 +149,26 @@ impl Run {
     }
 
     /// For a run that has ended. Its record stays, because a restarted agent asks for its exit again.
-    pub(super) fn destroy(&self) {
-        let was_destroyed = self.state.borrow().is_destroyed;
-        self.state.send_modify(|state| (state.is_destroyed, state.task_id) = (true, None));
+    pub(super) fn destroy(&self, agent: Identity) {
+        let earlier = self.state.borrow().destroyed_by;
+        self.state.send_modify(|state| (state.destroyed_by, state.task_id) = (Some(agent), None));
         // Without this, the next plugin would report the same exit once more, and Nomad would restart again.
-        if !was_destroyed {
-            let _ = self.append(&Entry::Destroyed);
+        if earlier != Some(agent) {
+            let _ = self.append(&Entry::Destroyed(agent));
         }
+    }
+
+    /// Whether a start by this agent is only a repeat of the one that made this run.
+    ///
+    /// An agent can die after it has learnt of an end, and before it has saved or reported that. So
+    /// a success counts as known only to the very agent that was told of it.
+    pub(super) async fn is_news_to(&self, agent: Identity) -> bool {
+        let Some(told) = self.state.borrow().destroyed_by else { return true };
+        self.ended().await;
+        let state = self.state.borrow();
+        !told.is(&agent)
+            && state.exit() == Some(MainExit::Exited(Exit::Code(0)))
+            && state.result.as_ref().is_some_and(|it| !it.interrupted)
     }
 
     /// Whether it is work that has ended by itself, and may have succeeded unseen.
@@ -226,6 +239,6 @@ impl State {
     }
 
     fn may_be_alive(&self) -> bool {
-        self.result.is_none() && !self.is_destroyed
+        self.result.is_none() && self.destroyed_by.is_none()
     }
 }

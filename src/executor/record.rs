@@ -39,8 +39,8 @@ pub(crate) enum Entry {
     OomKill,
     /// No process of the run is left, and none can start.
     Ended,
-    /// From the driver: Nomad has learnt of the end, so its next start of the task is a new run.
-    Destroyed,
+    /// From the driver: this Nomad agent has learnt of the end, so its next start is a new run.
+    Destroyed(Identity),
 }
 
 /// Stored format: part of an [`Entry`]. It says how a run's main process ended.
@@ -98,7 +98,7 @@ pub(crate) struct Record {
     pub main_exit: Option<MainExit>,
     pub had_oom_kill: bool,
     pub ended: bool,
-    pub destroyed: bool,
+    pub destroyed_by: Option<Identity>,
 }
 
 impl Record {
@@ -132,7 +132,7 @@ impl Record {
                     record.main_exit.get_or_insert(main_exit);
                 }
                 Entry::OomKill => record.had_oom_kill = true,
-                Entry::Destroyed => record.destroyed = true,
+                Entry::Destroyed(agent) => record.destroyed_by = Some(agent),
                 Entry::Ended => record.ended = true,
             }
         }

@@ -7,7 +7,9 @@ use serde_json::json;
 
 use super::harness::{Node, events_of, processes};
 use crate::agent::crashes::{arm, with_crash_points};
-use crate::agent::harness::{FAMILY, alive, batch, kill, service, wait_gone};
+use crate::agent::harness::{
+    FAMILY, alive, batch, files_in, job_of, kill, service, task, wait_gone,
+};
 use crate::support::{Lab, wait_until, with_nomad};
 
 /// A [`FAMILY`] whose main process numbers its lines, and notes each that it has written.
@@ -184,6 +186,45 @@ fn batch_work_runs_once_whichever_step_all_three_are_killed_at() {
 fn forget(node: &Node) {
     node.restart_agent(|| {
         fs::remove_file(node.nomad.client.data_dir().join("client/state.db")).unwrap()
+    });
+}
+
+#[test]
+fn finished_work_runs_again_when_asked_to_and_not_when_its_agent_has_forgotten_the_end() {
+    with_nomad(|lab| {
+        let node = Node::start(lab);
+        let mut setup = task("setup", r#"echo >>"$HOME/setups""#);
+        setup["Lifecycle"] = json!({ "Hook": "prestart" });
+        node.run(&job_of("web", "service", vec![setup, task("t", "exec sleep 1000")]));
+        let web = node.running("web");
+        wait_until("the main task", || node.events("web").contains("Started"));
+        node.restart_agent(|| {});
+        wait_until("a signal", || {
+            node.cli(&["alloc", "signal", "-s", "SIGCONT", &web, "t"]).code == Some(0)
+        });
+        node.cli(&["alloc", "restart", "-all-tasks", &web]).exits(0);
+        wait_until("the prestart task to run again", || lab.read("setups") == "\n\n");
+
+        // The agent learns of the end, and neither the servers nor its own state keep that.
+        work(&node, "once");
+        let runs = node.data().join("runs.opsctl").join(node.running("once"));
+        node.nomad.server.stop(Signal::Kill);
+        lab.write("go-once", "");
+        wait_until("the agent to learn of the end", || {
+            let mut texts = files_in(&runs).into_iter().flat_map(fs::read_to_string);
+            texts.any(|it| it.contains("{\"destroyed\""))
+        });
+        node.restart_agent(|| {
+            fs::remove_file(node.nomad.client.data_dir().join("client/state.db")).unwrap();
+            node.nomad.server.resume();
+        });
+        // Nomad starts the tasks of a lost allocation only after a clean restart.
+        wait_until("the agent to have the allocation", || {
+            node.nomad.client.api("agent/self")["stats"]["client"]["num_allocations"] == "2"
+        });
+        node.nomad.client.stop(Signal::Int);
+        node.nomad.client.resume();
+        assert_ran_once(&node, "once");
     });
 }
 

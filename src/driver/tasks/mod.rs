@@ -90,7 +90,7 @@ impl Tasks {
         if let Some(task_id) = &run.state.borrow().task_id {
             self.table().claimed.remove(task_id);
         }
-        run.destroy();
+        run.destroy(self.file.agent);
     }
 
     /// Returns once the task's command has been started, now or earlier.
@@ -98,7 +98,7 @@ impl Tasks {
         let key = run_key(config, RunId(new_id()))?;
         let latest = self.find(config, &key.task, None).await?;
         let run = match latest {
-            Some(run) if !run.state.borrow().is_destroyed => run,
+            Some(run) if run.is_news_to(self.file.agent).await => run,
             Some(run) if run.may_be_done().await => {
                 return Err(failure(
                     "opsctl does not repeat work whose exit status is unknown; check whether it \

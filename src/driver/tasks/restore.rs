@@ -187,14 +187,14 @@ fn remains(store: &Store, boot: BootId) -> io::Result<Vec<Remains>> {
         }
         // Where the record names the executor, the supervisor finds it there, with its main process.
         let executor = executor.filter(|it| !record.executors.contains(it));
-        let found = Found { main: None, executor, is_destroyed: record.destroyed };
+        let found = Found { main: None, executor, destroyed_by: record.destroyed_by };
         all.push(Remains { spec, key, origin, found });
     }
     // A plugin can die between beginning a task's run and removing the one before it.
-    all.sort_by_key(|it| (it.key.task.clone(), it.found.is_destroyed, it.spec.is_none()));
+    all.sort_by_key(|it| (it.key.task.clone(), it.found.destroyed_by.is_some(), it.spec.is_none()));
     all.dedup_by(|earlier, kept| {
         let is_same_task = earlier.key.task == kept.key.task;
-        if is_same_task && earlier.found.is_destroyed {
+        if is_same_task && earlier.found.destroyed_by.is_some() {
             store.discard(&earlier.key);
         }
         is_same_task
