@@ -51,6 +51,8 @@ pub struct Attribution {
     pub foreign_containers: Vec<ForeignContainer>,
     /// Processes that may be a task's orphans, but only by their own word.
     pub unproven: Vec<(TaskRef, Pid)>,
+    /// Logmons that no agent is connected to, and that may be this agent's.
+    pub unproven_logmons: Vec<Pid>,
     /// Processes of some agent's task, where nothing tells whether that agent is this one.
     pub disputed: Vec<Pid>,
     /// The tasks that the executors among those say they run.
@@ -104,6 +106,7 @@ pub(crate) fn attribute(observation: &Observation, tree: &ProcessTree) -> Attrib
             Owner::Other => {}
         }
     }
+    attribution.unproven_logmons = scope.unproven_logmons().map(Process::pid).collect();
     let suspects = scope.workloads.iter().flat_map(|it| it.suspects(&scope, &attribution));
     attribution.unproven = suspects.collect();
     attribution
@@ -157,7 +160,7 @@ impl Attribution {
         let ambiguous = self.ambiguous.iter().flat_map(|case| case.members.iter().map(|m| m.pid));
         let pauses = self.pause_containers.iter().filter(|it| it.is_proved);
         let pauses = pauses.flat_map(|it| it.pids.iter().copied().chain(it.container.shim));
-        let logmons = self.logmons.iter().map(|it| it.pid);
+        let logmons = self.logmons.iter().map(|it| it.pid).chain(self.unproven_logmons.clone());
         let plugins = self.plugins.iter().map(|it| it.pid);
         self.by_pid.keys().copied().chain(logmons).chain(plugins).chain(ambiguous).chain(pauses)
     }

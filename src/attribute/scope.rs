@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use super::claims::Claims;
 use super::evidence::{Evidence, Fingerprint, Owner, TaskFile, claimed_task};
 use super::records::Records;
-use super::workload::{self, Workload, driver, is_launcher, is_logmon};
+use super::workload::{self, Workload, driver, is_connected, is_launcher, is_logmon};
 use super::{Link, Plugin, TaskRef};
 use crate::model::path::{folder_key, undeleted};
 use crate::model::{
@@ -121,6 +121,20 @@ impl<'a> Scope<'a> {
             None => return None,
         };
         Some((process, owner, open.map(|(file, _)| file.task)))
+    }
+
+    /// An agent that is killed while it starts a logmon leaves one that has no file open.
+    pub(super) fn unproven_logmons(&self) -> impl Iterator<Item = &'a Process> {
+        let is_possible =
+            self.workloads.iter().any(|it| it.has_logmons()) && !self.has_rival_beside_agent();
+        self.alive().filter(move |it| {
+            is_possible
+                && is_logmon(it)
+                && is_connected(it) == Some(false)
+                && self.runs_as_agent(it)
+                && self.shares_pids_with_agent(it)
+                && self.logmon(it).is_none()
+        })
     }
 
     /// The task's file that a helper has open, and the allocation folder that it lies in.

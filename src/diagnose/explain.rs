@@ -205,6 +205,11 @@ fn outsider(
             vec![why.to_owned()],
         );
     }
+    if attribution.unproven_logmons.contains(&pid) {
+        let why = "it has no log open, so nothing proves that this agent started it";
+        let summary = "is a logmon that no agent is connected to";
+        return (Role::Logmon, summary.to_owned(), vec![why.to_owned()]);
+    }
     let holds = |it: &&PauseContainer| it.pids.contains(&pid) || it.container.shim == Some(pid);
     if let Some(pause) = attribution.pause_containers.iter().find(holds).filter(|it| it.is_proved) {
         let summary = format!("holds the network of allocation {}", pause.alloc.short());

@@ -26,7 +26,16 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
         leaked(analysis, logmon.kind(), logmon.pid, logmon.task.as_ref(), why)
     });
     let pauses = analysis.attribution.pause_containers.iter().filter_map(|it| pause(analysis, it));
-    executors.chain(logmons).chain(pauses).collect()
+    let unproven = analysis.attribution.unproven_logmons.iter();
+    let unproven = unproven.filter_map(|&pid| unproven_logmon(analysis, pid));
+    executors.chain(logmons).chain(unproven).chain(pauses).collect()
+}
+
+fn unproven_logmon(analysis: &Analysis, pid: Pid) -> Option<Finding> {
+    let why = "no agent is connected to it, and it has no log open";
+    let advice = format!("nothing proves that this agent started it; to end it, run: kill {pid}");
+    let finding = leaked(analysis, "logmon", pid, None, why)?;
+    Some(finding.seen([advice]).then_explain(pid))
 }
 
 fn pause(analysis: &Analysis, pause: &PauseContainer) -> Option<Finding> {

@@ -213,7 +213,7 @@ fn confirmation_time(analysis: &Analysis, finding: &Finding) -> Duration {
         Code::PortHeld | Code::LockHeld => 1,
         // These checks already allow for `--pending-after`.
         Code::StuckPending | Code::StuckStopping | Code::DrainIncomplete => 1,
-        Code::DiskFull | Code::EngineDown | Code::SharedEngine => 1,
+        Code::DiskFull | Code::StateLost | Code::EngineDown | Code::SharedEngine => 1,
         // Information must not cost a healthy node a second observation.
         Code::BatchFailed | Code::Ineligible | Code::LeakedResource => 0,
         Code::ForeignContainer => 0,

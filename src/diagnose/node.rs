@@ -12,7 +12,21 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let observation = &*analysis.observation;
     let standing =
         observation.node.iter().flat_map(|node| [not_ready(observation, node), ineligible(node)]);
-    standing.flatten().chain(disk_full(observation)).collect()
+    standing.flatten().chain(disk_full(observation)).chain(state_lost(observation)).collect()
+}
+
+/// Such a job may still run, but its next exit would be its last.
+fn state_lost(observation: &Observation) -> impl Iterator<Item = Finding> {
+    observation.agent.iter().flat_map(|agent| &agent.recovered_jobs).map(|(namespace, job)| {
+        let summary = format!("the agent starts and restarts nothing for job {job}");
+        let subject = format!("{namespace}/{job}");
+        let advice = "run the job's file again if the job is still wanted, and stop the job if not";
+        let finding = Finding::new(Code::StateLost, Severity::Warning, &subject, summary)
+            .caused_by("its state was damaged, so it does not know whether the job is wanted")
+            .seen([advice.to_owned()])
+            .then_show_job(namespace, job);
+        Finding { namespace: Some(namespace.clone()), job: Some(job.clone()), ..finding }
+    })
 }
 
 fn lack(disk: &Disk) -> Option<String> {

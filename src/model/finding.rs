@@ -48,6 +48,7 @@ codes! {
     StuckPending "stuck-pending" "an allocation has waited longer than its cause explains"
     StuckStopping "stuck-stopping" "an allocation has taken longer to stop than its timeouts explain"
     RestartLoop "restart-loop" "a task keeps failing"
+    StateLost "state-lost" "the embedded agent has lost its state, and starts nothing for a job"
     LogBroken "log-broken" "a task's output does not reach its log"
     NodeNotReady "node-not-ready" "the servers do not count this node as ready"
     Ambiguous "ambiguous" "a process fits both an orphaned and a healthy run"

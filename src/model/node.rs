@@ -78,6 +78,9 @@ pub struct Agent {
     /// Why the embedded agent cannot save its state just now.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub state_error: Option<String>,
+    /// The namespace and id of each job that the embedded agent knows only from a damaged state.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recovered_jobs: Vec<(String, String)>,
     /// The deadline of the drain that it starts when it is told to shut down.
     pub drain_on_shutdown: Option<Duration>,
     /// It shuts down gracefully, and so drains, on SIGINT and on SIGTERM.

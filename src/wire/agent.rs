@@ -22,10 +22,11 @@ pub struct AgentSelf {
 }
 
 /// What only the embedded agent sends.
-#[derive(Deserialize)]
-#[serde(rename_all = "PascalCase")]
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
 struct Opsctl {
     state_error: Option<String>,
+    recovered_jobs: Vec<(String, String)>,
 }
 
 #[derive(Deserialize)]
@@ -98,13 +99,15 @@ impl From<AgentSelf> for model::Agent {
         let default_alloc_dir =
             || Some(format!("{}/alloc", data_dir.as_ref()?.trim_end_matches('/')));
         let is_nomad = opsctl.is_none();
+        let Opsctl { state_error, recovered_jobs } = opsctl.unwrap_or_default();
         let engines = EngineKind::ALL.into_iter().filter(|_| is_nomad);
         let bridge = nonempty(config.client.bridge_network_name).unwrap_or("nomad".to_owned());
         Self {
             kind: if is_nomad { AgentKind::Nomad } else { AgentKind::Embedded },
             engines: engines.map(|kind| engine_settings(kind, &config.plugins)).collect(),
             bridge: is_nomad.then_some(bridge),
-            state_error: opsctl.and_then(|it| it.state_error),
+            state_error,
+            recovered_jobs,
             version,
             alloc_dir: nonempty(config.client.alloc_dir).or_else(default_alloc_dir),
             data_dir,

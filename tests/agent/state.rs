@@ -68,6 +68,9 @@ fn a_damaged_state_is_kept_aside_and_what_runs_is_found_again() {
             assert_eq!((agent.only_run(), agent.node_id()), (run.clone(), node.clone()));
         }
 
+        let report = agent.lab.opsctl(&["doctor"]).exits(1);
+        report.says("starts and restarts nothing for job family");
+
         kill(&first[..1]);
         wait_until("the refusal to start", || {
             agent.waiting("family").contains("state was damaged")
@@ -75,6 +78,7 @@ fn a_damaged_state_is_kept_aside_and_what_runs_is_found_again() {
         assert_eq!((alive(&first), agent.runs()), (0, vec![]));
         agent.run(&family("adopt"));
         agent.family(1);
+        agent.lab.diagnosed(&[]);
         assert_eq!((lab.read("overlaps"), lab.read("done")), (String::new(), "\n".into()));
     });
 }

@@ -8,7 +8,10 @@ use opsctl::os;
 
 use super::assert_says;
 use crate::repair::Node;
-use crate::support::{Lab, Task, signal, skip, wait_until, with_nomad, with_nomad_from};
+use crate::support::{
+    Lab, Nomad, Task, is_alive, signal, skip, wait_until, with_nomad, with_nomad_as_root,
+    with_nomad_from,
+};
 
 fn log_folder(lab: &Lab, job: &str) -> PathBuf {
     let status = lab.opsctl(&["alloc", "status", job, "--json"]).json();
@@ -58,6 +61,27 @@ fn every_break_in_the_way_of_a_log_is_found_and_cured_on_nomad() {
         signal(&stopped, Signal::Cont);
         node.lab.follow(&cut).exits(0);
         node.lab.diagnosed(&[]);
+    });
+}
+
+#[test]
+fn a_logmon_that_never_got_a_log_is_reported_and_is_no_victim() {
+    with_nomad_as_root(|lab| {
+        let node = Node::nomad(lab);
+        node.run(&Task::plain(lab, "web"));
+        // Nomad's helpers start only with the variables of its handshake.
+        let model = writer_of(&log_folder(&node.lab, "web").join("web.stdout.0"));
+        let variables = fs::read_to_string(format!("/proc/{}/environ", model.pid)).unwrap();
+        let mut command = lab.command(Nomad::program());
+        command.arg("logmon").envs(variables.split('\0').filter_map(|it| it.split_once('=')));
+        let idle = lab.spawn(&mut command, "logmon.log");
+
+        let [finding] = node.lab.found(&[], [("leaked-helper", "")]);
+        assert_says(&finding, "warning", &format!("kill {}", idle.pid));
+        node.lab.follow(&finding);
+        let id = finding["id"].as_str().unwrap();
+        node.lab.opsctl(&["reap", "--yes", id]).says("nothing proves");
+        assert!(is_alive(&idle));
     });
 }
 

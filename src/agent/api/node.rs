@@ -10,7 +10,7 @@ use super::usage::Capacity;
 use crate::agent::VERSION;
 use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
-use crate::agent::state::{Drain, DrainResult, State};
+use crate::agent::state::{DesiredState, Drain, DrainResult, State};
 
 pub(super) async fn health(handle: Agent) -> Answer {
     let unsaved = handle.health().unsaved;
@@ -25,11 +25,14 @@ pub(super) async fn health(handle: Agent) -> Answer {
 pub(super) async fn agent(handle: Agent) -> Answer {
     let (state, setup) = (handle.view(), &handle.setup);
     let drain = setup.config.drain_on_shutdown;
+    let recovered = state.jobs.values().filter(|job| job.desired == DesiredState::Unknown);
+    let recovered: Vec<_> = recovered.map(|job| (&job.key.namespace, &job.key.id)).collect();
     let body = json!({
         "Opsctl": {
             "Version": VERSION,
             "Containment": setup.facts.attributes.get(crate::agent::CONTAINMENT),
             "StateError": handle.health().unsaved,
+            "RecoveredJobs": recovered,
         },
         "config": {
             "Version": { "Version": VERSION },

@@ -198,6 +198,10 @@ fn confirmed_by_engine(run: &Run, report: &Report) -> Result<(), Refusal> {
 
 fn of_helper(analysis: &Analysis, pid: Pid) -> Result<Victim, Refusal> {
     match analysis.attribution.pause_containers.iter().find(|it| it.pids.contains(&pid)) {
+        None if analysis.attribution.unproven_logmons.contains(&pid) => Err(Refusal::forbidden(
+            format!("nothing proves that this agent started the logmon, pid {pid}"),
+            format!("to end it, run `kill {pid}`"),
+        )),
         None => Ok(Victim::of_helper(analysis, pid)),
         Some(pause) if pause.is_proved => Ok(Victim::of_pause(analysis, pause)),
         Some(pause) => Err(Refusal::forbidden(
