@@ -74,8 +74,8 @@ pub(super) struct Args {
     #[arg(help_heading = "Reporting")]
     grace: Duration,
 
-    /// The longest pause between two full looks, from 1s to 1m
-    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = interval)]
+    /// The longest pause between two looks, from 1s to 1m
+    #[arg(long, value_name = "DURATION", default_value = "1m", value_parser = interval)]
     interval: Duration,
 
     /// Remove history that is older than this

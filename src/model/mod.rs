@@ -63,8 +63,8 @@ pub use node::{
 };
 pub use problem::{Problem, Unchecked};
 pub use process::{
-    CgroupPath, FileId, Holdings, LocalSocket, Lock, LockState, LogonId, Namespaces, Output, Port,
-    Process, ProcessState, Protocol, TASK_VARIABLES, UserId,
+    CgroupPath, EntryId, FileId, Holdings, LocalSocket, Lock, LockState, LogonId, Namespaces,
+    Output, Port, Process, ProcessState, Protocol, TASK_VARIABLES, UserId,
 };
 pub use query::AllocQuery;
 pub use redact::{redact, redact_text};

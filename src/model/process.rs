@@ -61,6 +61,10 @@ impl fmt::Display for ProcessState {
     }
 }
 
+/// The inode of a process's folder in `/proc`. Listing `/proc` gives it, without a read of the process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EntryId(pub u64);
+
 /// A row of the process table. The fields from `command` on cost more to read, and are empty
 /// until somebody asks for them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,6 +87,9 @@ pub struct Process {
     /// Set if its first thread has ended: one that runs on. Only that one still shows its files.
     #[serde(skip)]
     pub live_thread: Option<Pid>,
+    /// Set in a table that has been read on Linux.
+    #[serde(skip)]
+    pub entry: Option<EntryId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub command: Vec<String>,
     /// Its distinct paths in all cgroup hierarchies, the root left out.

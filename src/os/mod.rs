@@ -50,8 +50,8 @@ pub(crate) use self::system::supervise::{
     is_open_to_all, is_own_folder, is_shortage, make_executable, notify_ready, notify_stopping,
     open_files, open_output, open_shared, parent_process, program_names, program_of,
     raise_open_files, reap_children, remove_tree, reserve, reserved, return_memory, settle,
-    spawn_executor, sync_folder, total_memory, trees, undeletable, uptime, usage, variable_key,
-    wake, write_beneath,
+    share_heap, spawn_executor, sync_folder, total_memory, trees, undeletable, uptime, usage,
+    variable_key, wake, write_beneath,
 };
 pub use self::system::supervise::{
     ContainmentSource, Endpoint, Service, Shutdown, inherited_variables, run_time,

@@ -2,7 +2,7 @@
 //!
 //! There are two steps beyond the process table. To *describe* a process is to read its command,
 //! cgroups and outputs. To *inspect* it is to read its variables and all its open files, which
-//! costs far more. Nothing is kept from one observation to the next, so nothing can be stale.
+//! costs far more. Nothing that is read is kept for the next observation, so nothing can be stale.
 
 #[cfg(test)]
 mod tests;

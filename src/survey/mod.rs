@@ -2,6 +2,7 @@
 
 mod api;
 pub mod bundle;
+mod bystanders;
 mod candidates;
 mod connect;
 mod containers;
@@ -21,6 +22,7 @@ mod surveyor;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::bystanders::Bystanders;
 pub use self::candidates::add_cgroups_of_bystanders;
 pub use self::connect::Target;
 pub use self::pid_file::{PidFile, PidFileStatus};

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::io;
 use std::time::Duration;
 
+use super::Bystanders;
 use super::candidates::Reader;
 use super::containers;
 use super::locality::{self, Place};
@@ -31,8 +32,10 @@ pub(super) fn read(
     place: io::Result<Option<Place>>,
     depth: Depth,
     engine: Option<&str>,
+    skipped: &Bystanders,
 ) {
-    if let Err(error) = place.and_then(|place| try_read(observation, place, depth, engine)) {
+    if let Err(error) = place.and_then(|place| try_read(observation, place, depth, engine, skipped))
+    {
         // Half of the evidence could make an orphan of a healthy process.
         (observation.processes, observation.locality) = (Vec::new(), Locality::Unproven);
         observation.engines.clear();
@@ -47,9 +50,13 @@ fn try_read(
     place: Option<Place>,
     depth: Depth,
     engine: Option<&str>,
+    skipped: &Bystanders,
 ) -> io::Result<()> {
-    let is_elsewhere = matches!(place, Some(Place::Elsewhere));
-    let mut processes = if is_elsewhere { Vec::new() } else { os::process_table()? };
+    let mut processes = match place {
+        Some(Place::Elsewhere) => Vec::new(),
+        _ if skipped.is_empty() => os::process_table()?,
+        _ => os::processes_besides(|pid, entry| skipped.contains(pid, entry))?,
+    };
     observation.host = os::host()?;
     let mut reader = Reader::new(|| Kernel::new(observation), depth);
     let agent = observation.agent.as_ref();
@@ -96,17 +103,21 @@ fn try_read(
     super::driver::read(observation);
     containers::find_engines(observation, engine)?;
     containers::read_forwards(observation);
-    read_tasks(observation, reader)
+    read_tasks(observation, reader, skipped)
 }
 
 pub(super) fn read_again(observation: &mut Observation, depth: Depth) -> io::Result<()> {
     (observation.processes, observation.host) = (os::process_table()?, os::host()?);
     let mut reader = Reader::new(|| Kernel::new(observation), depth);
     reader.describe(&mut observation.processes, |_| true)?;
-    read_tasks(observation, reader)
+    read_tasks(observation, reader, &Bystanders::default())
 }
 
-fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::Result<()> {
+fn read_tasks(
+    observation: &mut Observation,
+    mut reader: Reader<Kernel>,
+    skipped: &Bystanders,
+) -> io::Result<()> {
     let of_drivers = observation.drivers.iter().flat_map(|it| it.runs.iter().flatten());
     let records = observation.records.iter().flatten().chain(of_drivers.map(|it| &it.record));
     let tags = records.filter_map(|record| record.run_tag).collect();
@@ -114,7 +125,7 @@ fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::
     for is_last in [false, false, true] {
         os::find_run_tags(&mut observation.processes, &tags)?;
         members = reader.tasks(observation)?;
-        if is_last || !add_successors(&mut observation.processes)? {
+        if is_last || !add_successors(&mut observation.processes, skipped)? {
             break;
         }
     }
@@ -124,11 +135,12 @@ fn read_tasks(observation: &mut Observation, mut reader: Reader<Kernel>) -> io::
 
 /// A worker that keeps replacing itself can end before it is read, and its successor is not in the
 /// table. So this adds what is new in sessions without a leader, and tells if anything is.
-fn add_successors(table: &mut Vec<Process>) -> io::Result<bool> {
-    let new = os::processes_besides(&table.iter().map(Process::pid).collect())?;
+fn add_successors(table: &mut Vec<Process>, skipped: &Bystanders) -> io::Result<bool> {
+    let known: HashSet<_> = table.iter().map(Process::pid).collect();
+    let new =
+        os::processes_besides(|pid, entry| known.contains(&pid) || skipped.contains(pid, entry))?;
     let alive = table.iter().chain(&new).filter(|it| it.is_alive());
     let leaders: HashSet<_> = alive.map(Process::pid).chain([Pid(0)]).collect();
-    let known = table.len();
     table.extend(new.into_iter().filter(|it| !leaders.contains(&it.session)));
-    Ok(table.len() > known)
+    Ok(table.len() > known.len())
 }

@@ -1,13 +1,14 @@
 //! Makes one observation: asks the API, reads the OS, asks the container engine if there is a reason
 //! to, then asks the API about the allocations that only those two have shown.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::api::{self, Deadline};
-use super::{Depth, Target, containers, locality, processes};
+use super::{Bystanders, Depth, Target, containers, locality, processes};
 use crate::client::{Address, Client};
 use crate::history::History;
 use crate::model::{Engine, Locality, Observation, Problem, Unchecked};
@@ -21,6 +22,8 @@ pub struct Surveyor {
     pub server: Option<Address>,
     /// Where a watch may have recorded the cause of a death.
     pub history: Option<History>,
+    /// They are left out of each observation.
+    pub(crate) skipped: Arc<Bystanders>,
     deadline: Deadline,
 }
 
@@ -32,6 +35,7 @@ impl Surveyor {
             depth: Depth::Tasks,
             server: None,
             history: None,
+            skipped: Arc::default(),
             deadline: Deadline(None),
         }
     }
@@ -92,9 +96,10 @@ impl Surveyor {
         let place = client.as_ref().map(locality::place_of).transpose();
         let mut api_only = observation.clone();
         let (depth, socket) = (self.depth, self.target.engine.clone());
+        let skipped = self.skipped.clone();
         // Reading /proc can block on a process that is stuck in the kernel.
         let reading = os::blocking(move || {
-            processes::read(&mut observation, place, depth, socket.as_deref());
+            processes::read(&mut observation, place, depth, socket.as_deref(), &skipped);
             observation
         });
         let limit =

@@ -14,14 +14,18 @@ use crate::model::{
     AgentKind, Event, EventKind, FindingId, Locality, Observation, Problem, Severity, Snapshot,
 };
 use crate::os;
-use crate::survey::POLL_INTERVAL;
 use crate::survey::deaths::{self, KernelLog};
+use crate::survey::{Bystanders, POLL_INTERVAL};
 
 /// On a busy node some start or stop is always suspected, and a verdict must still come.
 const LONGEST_DOUBT: Duration = Duration::from_secs(10);
+/// A bystander can be moved into a task's cgroup, or begin to write to its log.
+const BYSTANDERS_KEPT: Duration = Duration::from_mins(30);
 
 #[derive(Default)]
 struct Looker {
+    /// Set while the node is at rest, with the time of the last look at every process.
+    bystanders: Option<(Arc<Bystanders>, Instant)>,
     suspicions: Suspicions,
     /// For each suspicion, the observation that first showed it. A snapshot needs that one.
     first_seen: HashMap<FindingId, Arc<Observation>>,
@@ -47,7 +51,9 @@ pub(super) async fn run(watch: &Watch<'_>) -> WatchError {
         // A large node is looked at less often, so that opsctl does not add much to its load.
         let least = POLL_INTERVAL.max(start.elapsed().min(CLEARS_AFTER / 2));
         tokio::time::sleep(least).await;
-        let _ = tokio::time::timeout(next.saturating_sub(least), watch.news.notified()).await;
+        if tokio::time::timeout(next.saturating_sub(least), watch.news.notified()).await.is_ok() {
+            looker.bystanders = None;
+        }
     }
 }
 
@@ -55,13 +61,8 @@ impl Looker {
     /// Returns how soon to look again if there is no news.
     async fn look(&mut self, watch: &Watch<'_>) -> Result<Duration, WatchError> {
         let (config, recorder) = (watch.config, &watch.recorder);
-        let deaths = recorder.state.borrow().deaths.clone();
-        let mut observation = watch.surveyor().observe().await;
-        // Findings quote the events, and go to webhooks and to the cluster.
-        observation.redact_events();
-        self.admit(watch, &observation)?;
-        let report =
-            self.suspicions.observe(Observation { deaths, ..observation }, &config.options);
+        let report = self.diagnose(watch).await;
+        self.admit(watch, report.observation())?;
         if !std::mem::replace(&mut self.has_begun, true) {
             recorder.record(Event::now(
                 EventKind::WatchStarted,
@@ -103,6 +104,30 @@ impl Looker {
             healing.due,
         ];
         Ok(soonest.into_iter().flatten().fold(config.interval, Duration::min))
+    }
+
+    /// A node at rest is looked at without its bystanders. Any other report is of every process.
+    async fn diagnose(&mut self, watch: &Watch<'_>) -> Report {
+        let known = self.bystanders.take().filter(|(_, since)| since.elapsed() < BYSTANDERS_KEPT);
+        if let Some((bystanders, since)) = known {
+            let observation = observe(watch, bystanders.clone()).await;
+            let report = self.suspicions.clone().observe(observation, &watch.config.options);
+            if is_at_rest(&report) {
+                self.keep_bystanders(Arc::unwrap_or_clone(bystanders), since, &report);
+                return report;
+            }
+        }
+        let observation = observe(watch, Arc::default()).await;
+        let report = self.suspicions.observe(observation, &watch.config.options);
+        if is_at_rest(&report) {
+            self.keep_bystanders(Bystanders::default(), Instant::now(), &report);
+        }
+        report
+    }
+
+    fn keep_bystanders(&mut self, mut bystanders: Bystanders, since: Instant, report: &Report) {
+        bystanders.learn(&report.analysis);
+        self.bystanders = Some((Arc::new(bystanders), since));
     }
 
     /// Fails unless the agent is one that this watch can serve, and that no other watch does.
@@ -192,6 +217,19 @@ impl Looker {
             .take_if(|since| report.suspected.is_empty() || since.elapsed() > LONGEST_DOUBT);
         self.doubted_since.is_none()
     }
+}
+
+async fn observe(watch: &Watch<'_>, skipped: Arc<Bystanders>) -> Observation {
+    let (deaths, mut surveyor) = (watch.recorder.state.borrow().deaths.clone(), watch.surveyor());
+    surveyor.skipped = skipped;
+    let mut observation = surveyor.observe().await;
+    // Findings quote the events, and go to webhooks and to the cluster.
+    observation.redact_events();
+    Observation { deaths, ..observation }
+}
+
+fn is_at_rest(report: &Report) -> bool {
+    report.verdict() == Verdict::Healthy && report.suspected.is_empty() && report.ignored.is_empty()
 }
 
 fn unchecked(report: &Report, grace: Duration) -> Alarm {

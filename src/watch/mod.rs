@@ -95,6 +95,7 @@ pub async fn run(config: &Config, output: &dyn Output) -> Result<(), WatchError>
     })?;
     // Each run costs two descriptors.
     os::raise_open_files();
+    os::share_heap();
     let watch = Watch {
         config,
         output,

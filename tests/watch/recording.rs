@@ -53,6 +53,25 @@ fn the_cause_of_a_death_is_told_with_a_watch_and_without() {
     });
 }
 
+#[test]
+fn a_watch_at_rest_still_sees_a_fault_that_brings_no_news() {
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        agent.run(&service("web", "exec sleep 1000"));
+        let main = agent.only_run().main.unwrap();
+        lab.spawn(lab.command("sleep").arg("4321"), "bystander.log");
+        let watch = Watch::start(&agent.lab, &["--interval=1s", "--metrics-file=metrics"]);
+        let mut looks = std::collections::BTreeSet::new();
+        wait_until("a few looks", || looks.insert(lab.read("metrics")) && looks.len() > 4);
+        signal(&main, Signal::Stop);
+        // The finding comes from a look at every process.
+        let snapshot = watch.event("finding", "frozen")["snapshot"].as_str().unwrap().to_owned();
+        let snapshot: serde_json::Value = serde_json::from_str(&lab.read(&snapshot)).unwrap();
+        let processes = snapshot["latest"]["processes"].as_array().unwrap();
+        assert!(processes.iter().filter(|it| it["name"] == "sleep").count() >= 2, "{processes:?}");
+    });
+}
+
 /// Its host has a memory controller.
 #[test]
 fn the_kernel_is_quoted_for_a_shells_child_that_outgrew_its_memory() {

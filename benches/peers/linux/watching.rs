@@ -16,8 +16,8 @@ use super::supervising::Running;
 use super::supervisors::{Nomad, Supervisor};
 
 /// A whole number of the pauses between two looks, and half of one, so that no look is cut in two.
-const WARM_UP: Duration = Duration::from_secs(15);
-const AT_REST: Duration = Duration::from_secs(90);
+const WARM_UP: Duration = Duration::from_secs(30);
+const AT_REST: Duration = Duration::from_mins(3);
 const DEATHS: usize = 5;
 
 pub fn idle_cpu(sandbox: &Sandbox) -> Figures {

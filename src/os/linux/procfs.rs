@@ -7,7 +7,7 @@ use std::os::fd::OwnedFd;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir};
 
 use super::table::is_gone_or_hidden;
-use crate::model::{Pid, UserId};
+use crate::model::{EntryId, Pid, UserId};
 
 /// An open folder of `/proc`. A process's folder stays that process's, even if its PID is reused.
 pub(super) struct Folder(OwnedFd);
@@ -29,10 +29,16 @@ impl Folder {
 
     /// The entries that are numbers: processes, threads or descriptors. Call it only once for each folder.
     pub(super) fn numbers(&self) -> io::Result<Vec<u32>> {
+        Ok(self.numbered_entries()?.into_iter().map(|(number, _)| number).collect())
+    }
+
+    pub(super) fn numbered_entries(&self) -> io::Result<Vec<(u32, EntryId)>> {
         let mut buffer = [MaybeUninit::uninit(); 16 * 1024];
         let (mut entries, mut numbers) = (RawDir::new(&self.0, &mut buffer), Vec::new());
         while let Some(entry) = entries.next() {
-            numbers.extend(entry?.file_name().to_str().ok().and_then(|it| it.parse::<u32>().ok()));
+            let entry = entry?;
+            let number = entry.file_name().to_str().ok().and_then(|it| it.parse().ok());
+            numbers.extend(number.map(|number| (number, EntryId(entry.ino()))));
         }
         Ok(numbers)
     }

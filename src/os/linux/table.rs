@@ -3,13 +3,12 @@
 //! `stat` is parsed here and not by a crate because it is read for every process in every observation,
 //! and because identity needs the raw start ticks.
 
-use std::collections::HashSet;
 use std::io;
 
 use super::host::{boot_id, table_is_filtered};
 use super::procfs::Folder;
 use crate::model::{
-    BootId, CgroupPath, Identity, Output, Pid, Process, ProcessState, Ticks, UserId,
+    BootId, CgroupPath, EntryId, Identity, Output, Pid, Process, ProcessState, Ticks, UserId,
 };
 
 /// Longer command lines are cut; Nomad's executor, the longest that matters, needs under 1 KiB.
@@ -18,21 +17,23 @@ const KERNEL_THREAD_FLAG: u64 = 0x0020_0000;
 
 /// Every process but the kernel's own threads, with the cheap fields only.
 pub fn process_table() -> io::Result<Vec<Process>> {
-    processes_besides(&HashSet::new())
+    processes_besides(|_, _| false)
 }
 
 /// The table without these processes, which are not read.
-pub(crate) fn processes_besides(known: &HashSet<Pid>) -> io::Result<Vec<Process>> {
+pub(crate) fn processes_besides(
+    is_known: impl Fn(Pid, EntryId) -> bool,
+) -> io::Result<Vec<Process>> {
     let (proc, boot) = (Folder::root()?, boot_id()?);
-    let mut pids = proc.numbers()?;
-    pids.retain(|&pid| !known.contains(&Pid(pid)));
-    let mut table = Vec::with_capacity(pids.len());
-    for pid in pids {
+    let mut entries = proc.numbered_entries()?;
+    entries.retain(|&(pid, entry)| !is_known(Pid(pid), entry));
+    let mut table = Vec::with_capacity(entries.len());
+    for (pid, entry) in entries {
         match read_process(&proc, Pid(pid), boot) {
             // `hidepid=1` refuses instead of hiding; `table_is_filtered` reports both.
             Err(error)
                 if error.kind() == io::ErrorKind::PermissionDenied && table_is_filtered() => {}
-            process => table.extend(process?),
+            process => table.extend(process?.map(|it| Process { entry: Some(entry), ..it })),
         }
     }
     Ok(table)

@@ -108,7 +108,9 @@ pub(crate) fn writing_elsewhere(_: &[Pid], _: impl Fn(&str) -> bool) -> Vec<Pid>
 }
 
 /// Only sessions make it worth looking for the processes that are newer than a table.
-pub(crate) fn processes_besides(_: &HashSet<Pid>) -> io::Result<Vec<Process>> {
+pub(crate) fn processes_besides(
+    _: impl Fn(Pid, crate::model::EntryId) -> bool,
+) -> io::Result<Vec<Process>> {
     Ok(Vec::new())
 }
 

@@ -41,6 +41,15 @@ pub(crate) fn raise_open_files() -> Option<u64> {
     before.current
 }
 
+/// Makes later threads use the first one's heap. [`return_memory`] cannot shrink any other.
+pub(crate) fn share_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes only numbers.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
 /// Gives the memory that this process has freed back to the system.
 pub(crate) fn return_memory() {
     #[cfg(target_env = "gnu")]

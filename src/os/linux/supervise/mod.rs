@@ -42,7 +42,9 @@ pub(crate) use install::{first_line_of, is_runnable, path_for, write_program};
 pub(super) use launcher::run_if_launcher;
 pub(crate) use launcher::{settle, spawn_executor};
 pub use machine::run_time;
-pub(crate) use machine::{open_files, raise_open_files, return_memory, total_memory, uptime};
+pub(crate) use machine::{
+    open_files, raise_open_files, return_memory, share_heap, total_memory, uptime,
+};
 pub(crate) use output::{Pipe, create_output, open_output};
 pub(crate) use plugin::{
     connect_socket, find_program, make_executable, parent_process, program_of, usage,

@@ -41,3 +41,6 @@ pub(crate) fn raise_open_files() -> Option<u64> {
 
 /// Does nothing: the heap of Windows gives freed memory back by itself.
 pub(crate) fn return_memory() {}
+
+/// Does nothing: all threads have one heap.
+pub(crate) fn share_heap() {}

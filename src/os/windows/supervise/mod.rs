@@ -29,7 +29,9 @@ pub(crate) use folder::{Folder, remove_tree};
 pub(crate) use install::{first_line_of, is_runnable, path_for, write_program};
 pub(crate) use launch::{Account, become_executor, settle, spawn_executor};
 pub use machine::run_time;
-pub(crate) use machine::{open_files, raise_open_files, return_memory, total_memory, uptime};
+pub(crate) use machine::{
+    open_files, raise_open_files, return_memory, share_heap, total_memory, uptime,
+};
 pub(crate) use output::{Pipe, create_output, open_output};
 pub(crate) use plugin::{
     ExecProcess, connect_socket, find_program, has_only_cgroups_v2, make_executable,
