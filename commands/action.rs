@@ -6,8 +6,8 @@ use clap::Args;
 use crossterm::style::Color;
 use opsctl::client::Session;
 use opsctl::diagnose::{AgentSummary, Options, Report};
-use opsctl::model::Observation;
 use opsctl::model::text::shorten;
+use opsctl::model::{Observation, Problem};
 use opsctl::remedy::{self, Action, Plan, ProcessSummary, Progress};
 use opsctl::survey::Surveyor;
 use serde::Serialize;
@@ -118,6 +118,18 @@ impl Attempt {
         Ok(Text::lines(notes) + ", on " + session.name())
     }
 
+    /// As [`Self::run`], for an action that needs the terminal to itself.
+    pub(super) async fn run_quietly(
+        &mut self,
+        plan: Plan,
+        session: &Session,
+        context: &Context,
+    ) -> CommandResult {
+        let applied =
+            plan.apply(&mut surveyor_of(session, context)?, &context.audit, &|_| {}).await;
+        self.note(applied, context).map(|()| Exit::Ok)
+    }
+
     /// Applies the plan, and shows its progress and its warnings.
     async fn apply(&mut self, surveyor: &mut Surveyor, context: &Context) -> Result<(), Failure> {
         let (Some(plan), console) = (&self.plan, context.console) else { return Ok(()) };
@@ -134,6 +146,15 @@ impl Attempt {
         };
         let applied = plan.apply(surveyor, &context.audit, &show).await;
         drop(spinner);
+        self.note(applied, context)
+    }
+
+    fn note(
+        &mut self,
+        applied: Result<remedy::Outcome, Problem>,
+        context: &Context,
+    ) -> Result<(), Failure> {
+        let console = context.console;
         let outcome = applied.map_err(|problem| Failure { exit: Exit::Failed, problem })?;
         let outcome = self.outcome.insert(outcome);
         self.changed = outcome.changed;

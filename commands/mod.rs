@@ -26,6 +26,7 @@ mod plugin;
 mod processes;
 mod reap;
 mod release;
+mod render;
 mod source;
 mod spinner;
 mod stand_in;
@@ -100,7 +101,7 @@ enum Command {
     /// Look at allocations, read their logs, and act on one
     #[command(subcommand)]
     Alloc(alloc::Command),
-    /// Run, check, list and stop jobs
+    /// Run, check, list, revert and stop jobs
     #[command(subcommand)]
     Job(job::Command),
     /// Check many nodes at once
@@ -112,6 +113,9 @@ enum Command {
     Generate(generate::Command),
     #[command(hide = true)]
     Executor(executor::Args),
+    /// Render one template for the embedded agent
+    #[command(hide = true)]
+    Render,
     #[command(hide = true)]
     StandIn(stand_in::Args),
     #[command(hide = true)]
@@ -151,6 +155,7 @@ fn run(command: Command, context: &Context) -> CommandResult {
         Command::Generate(command) => generate::run(command, context),
         Command::Agent(args) => agent::run(args, context),
         Command::Executor(args) => executor::run(args),
+        Command::Render => render::run(),
         Command::DemoSandbox => demo::sandbox::run(),
         Command::DemoTask(args) => demo::task::run(args),
     }

@@ -20,6 +20,7 @@ pub mod remedy;
 mod stage;
 mod supervise;
 pub mod survey;
+pub mod template;
 pub mod upgrade;
 pub mod watch;
 pub mod wire;

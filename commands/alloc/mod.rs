@@ -1,5 +1,6 @@
 //! `opsctl alloc`
 
+mod exec;
 mod logs;
 mod restart;
 mod signal;
@@ -17,6 +18,7 @@ use super::{CommandResult, Context, Failure};
 pub(super) enum Command {
     Status(status::Args),
     Logs(logs::Args),
+    Exec(exec::Args),
     Restart(restart::Args),
     Signal(signal::Args),
     Stop(stop::Args),
@@ -26,6 +28,7 @@ pub(super) fn run(command: Command, context: &Context) -> CommandResult {
     match command {
         Command::Status(args) => status::run(args, context),
         Command::Logs(args) => block_on(logs::run(args, context)),
+        Command::Exec(args) => block_on(exec::run(args, context)),
         Command::Restart(args) => block_on(restart::run(args, context)),
         Command::Signal(args) => block_on(signal::run(args, context)),
         Command::Stop(args) => block_on(stop::run(args, context)),

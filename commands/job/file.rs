@@ -1,4 +1,4 @@
-//! The job file and variables that `job run` and `job validate` take.
+//! The job file and variables that `job run`, `job plan` and `job validate` take.
 
 use std::path::PathBuf;
 
@@ -50,7 +50,13 @@ pub(super) fn explain(error: CheckError) -> (Vec<Diagnostic>, Failure) {
         CheckError::Invalid(Invalid(all)) => {
             let errors = all.iter().filter(|it| it.level == Level::Error);
             let message = errors.map(Diagnostic::to_string).collect::<Vec<_>>().join("\n");
-            let hint = "nothing was changed; docs/job-files.md says what a job file may hold";
+            let hint = match message.contains("embedded agent") {
+                true => {
+                    "nothing was changed; docs/job-files.md says what the embedded agent runs. \
+                     Nomad runs the rest, on the same executor with `opsctl driver install`"
+                }
+                false => "nothing was changed; docs/job-files.md says what a job file may hold",
+            };
             (all, Failure::usage(message, hint))
         }
     }

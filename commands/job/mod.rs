@@ -1,6 +1,12 @@
 //! `opsctl job`
 
 mod file;
+mod history;
+mod periodic;
+mod plan;
+mod restart;
+mod revert;
+mod rollout;
 mod run;
 mod status;
 mod stop;
@@ -20,6 +26,13 @@ pub(super) enum Command {
     Status(status::Args),
     Stop(stop::Args),
     Validate(validate::Args),
+    Plan(plan::Args),
+    History(history::Args),
+    Revert(revert::Args),
+    Restart(restart::Args),
+    /// Act on a periodic job
+    #[command(subcommand)]
+    Periodic(periodic::Command),
 }
 
 pub(super) async fn run(command: Command, context: &Context) -> CommandResult {
@@ -28,6 +41,11 @@ pub(super) async fn run(command: Command, context: &Context) -> CommandResult {
         Command::Status(args) => status::run(args, context).await,
         Command::Stop(args) => stop::run(args, context).await,
         Command::Validate(args) => validate::run(args, context).await,
+        Command::Plan(args) => plan::run(args, context).await,
+        Command::History(args) => history::run(args, context).await,
+        Command::Revert(args) => revert::run(args, context).await,
+        Command::Restart(args) => restart::run(args, context).await,
+        Command::Periodic(command) => periodic::run(command, context).await,
     }
 }
 

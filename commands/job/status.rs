@@ -2,6 +2,7 @@ use std::cmp::Reverse;
 
 use jiff::Timestamp;
 use opsctl::client::Session;
+use opsctl::model::job::Launch;
 use opsctl::model::text::span;
 use opsctl::model::{Allocation, ClientStatus, JobListing, JobStatus, duration, explain};
 use serde_json::{Value, json};
@@ -56,7 +57,12 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
     let heading = format!("{kind} job {id} in {namespace}, version {version}: {state}");
     let mut lines = vec![format!("On {}", session.name()), heading];
     lines.extend(Some(job.description.clone()).filter(|said| !said.is_empty()));
-    for group in &job.groups {
+    let deployment = client.deployment(name).await?.filter(|it| it.job_version == job.version);
+    lines.extend(
+        deployment.as_ref().map(|it| format!("deployment {}: {}", it.status, it.description)),
+    );
+    let launches = if job.is_periodic { client.launches(name).await?.1 } else { Vec::new() };
+    for group in job.groups.iter().filter(|_| !job.is_parent) {
         let runs =
             |it: &&Allocation| it.group == group.name && it.client_status == ClientStatus::Running;
         let running = allocations.iter().filter(runs).count();
@@ -74,6 +80,10 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
         let header = ["ALLOC", "NAME", "NODE", "VERSION", "STATUS", "RESTARTS", "AGE"];
         blocks.push(Text::table(&header, allocations.iter().map(row)));
     }
+    if !launches.is_empty() {
+        blocks
+            .push(Text::table(&["LAUNCH", "AGE", "STATUS"], launches.iter().rev().map(launch_row)));
+    }
     let troubles = allocations.iter().filter_map(|allocation| {
         let reason = explain(allocation);
         let waits = allocation.is_wanted() && allocation.client_status == ClientStatus::Pending;
@@ -81,7 +91,7 @@ async fn show(session: &Session, id: &str, console: Console) -> CommandResult {
     });
     blocks.push(Text::lines(troubles.take(5)));
     let allocations: Value = allocations.iter().map(describe).collect();
-    let body = json!({"job": job, "allocations": allocations, "unplaced": unplaced});
+    let body = json!({"job": job, "allocations": allocations, "unplaced": unplaced, "deployment": deployment, "launches": launches});
     console.finish(Document::about(Some(session), body), Ok(Text::blocks(blocks)))
 }
 
@@ -96,6 +106,17 @@ fn row(allocation: &Allocation) -> [String; 7] {
         allocation.tasks.iter().map(|task| task.restarts).sum::<u64>().to_string(),
         span(age),
     ]
+}
+
+fn launch_row(job: &JobListing) -> [String; 3] {
+    let time = Launch::of(&job.id).and_then(|it| Timestamp::from_second(it.second).ok());
+    let age = time.map(|time| span(duration::between(time, Timestamp::now())));
+    let state = match status(&job.status, job.stopped) {
+        "dead" if job.complete == 0 && job.failed > 0 => "failed",
+        "dead" => "complete",
+        other => other,
+    };
+    [job.id.clone(), age.unwrap_or_default(), state.to_owned()]
 }
 
 fn status(status: &str, stopped: bool) -> &str {

@@ -39,6 +39,15 @@ impl Facts {
         }
     }
 
+    /// Every name that [`Self::variable`] knows, with its value.
+    pub(super) fn variables(&self, node: &NodeId) -> Vars {
+        let own = ["unique.id", "unique.name", "datacenter", "region", "pool", "class"];
+        let names = (own.iter().map(|name| format!("node.{name}")))
+            .chain(self.attributes.keys().map(|name| format!("attr.{name}")))
+            .chain(self.meta.keys().map(|name| format!("meta.{name}")));
+        names.filter_map(|name| self.variable(node, &name).map(|value| (name, value))).collect()
+    }
+
     /// Says why the node does not meet a constraint, if it does not.
     pub(crate) fn violation(&self, node: &NodeId, constraint: &Constraint) -> Option<String> {
         let resolve = |text: &str| match text.strip_prefix("${").and_then(|t| t.strip_suffix('}')) {

@@ -8,6 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::Setup;
 use super::reconcile::{Accepted, Refusal, Request};
 use super::state::{EventKind, State};
+use super::workers::Results;
 
 pub(super) type Answer = Result<Accepted, Refusal>;
 
@@ -17,6 +18,7 @@ pub(super) struct Handle {
     pub(super) requests: mpsc::Sender<(Request, oneshot::Sender<Answer>)>,
     pub(super) view: watch::Receiver<Arc<State>>,
     pub(super) health: watch::Receiver<Health>,
+    pub(super) checks: Results,
 }
 
 /// Facts about this agent process, which are not saved with the state.

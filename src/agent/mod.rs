@@ -1,12 +1,15 @@
 //! The embedded agent: one node that runs Nomad's jobs and answers Nomad's API.
 //!
 //! `reconcile` makes the decisions, from the data in `state`. `control_loop` saves each one in the
-//! `store` and then carries it out through executors. `api` reaches both through a [`Handle`].
+//! `store` and then carries it out through executors. `api` and the `workers`, which run checks,
+//! downloads and templates, reach both through a [`Handle`].
 
 mod api;
 mod control_loop;
+mod exec;
 mod facts;
 mod handle;
+mod instance;
 mod launch;
 mod layout;
 mod log_writer;
@@ -14,6 +17,7 @@ mod reconcile;
 mod recover;
 mod state;
 mod store;
+mod workers;
 
 use std::net::{IpAddr, Ipv4Addr, TcpListener};
 use std::path::PathBuf;
@@ -38,6 +42,7 @@ use crate::model::job::Vars;
 use crate::os::{self, ContainmentSource, Endpoint, Machine, Shutdown};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+const USER_AGENT: &str = concat!("opsctl/", env!("CARGO_PKG_VERSION"));
 
 pub struct Config {
     pub data_dir: PathBuf,
@@ -92,6 +97,7 @@ pub async fn run(config: Config) -> Result<ExitReason, StartError> {
         servers.spawn(tcp.serve(router.clone()));
     }
     servers.spawn(api::serve_socket(endpoint, router));
+    servers.spawn(workers::run(handle.clone()));
     info!(
         version = VERSION,
         address = format!("unix://{}", socket.display()),

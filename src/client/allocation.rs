@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{Client, ClientError, Method, Request};
 use crate::model::job::LogPolicy;
-use crate::model::{AllocId, Allocation, Signal};
+use crate::model::{AllocId, Allocation, CheckResult, Signal};
 use crate::wire;
 
 /// Nomad sends no header until a followed log has something in it.
@@ -45,6 +45,12 @@ impl Client {
             self.get(&["allocation", id.as_str()]).json().await?;
         let logs = found.log_policy(task);
         Ok((found.into(), logs))
+    }
+
+    /// Those that the agent runs itself, and not Consul's.
+    pub(crate) async fn checks(&self, id: &AllocId) -> Result<Vec<CheckResult>, ClientError> {
+        let request = self.get(&["client", "allocation", id.as_str(), "checks"]);
+        Ok(request.json::<wire::check::Results>().await?.into())
     }
 
     /// Returns before its tasks have ended. The scheduler places a replacement.

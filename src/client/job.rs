@@ -6,7 +6,10 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Client, ClientError, Method, Request};
-use crate::model::{Allocation, Deployment, Evaluation, JobListing, JobStatus, Scheduler};
+use crate::model::job::Launch;
+use crate::model::{
+    Allocation, Deployment, Evaluation, JobListing, JobPlan, JobStatus, JobVersion, Scheduler,
+};
 use crate::wire;
 use crate::wire::rollout::{Evaluations, Receipt};
 
@@ -83,6 +86,62 @@ impl Client {
         Ok(latest.await?.flatten().map(Into::into))
     }
 
+    /// The latest one of this version, also after the job has gone on to another.
+    pub(crate) async fn deployment_of(
+        &self,
+        job: JobRef<'_>,
+        version: u64,
+    ) -> Result<Option<Deployment>, ClientError> {
+        let all: Vec<wire::rollout::Deployment> = self.about(job, &["deployments"]).json().await?;
+        let own = all.into_iter().filter(|it| it.job_version == version);
+        Ok(own.max_by_key(|it| it.create_index).map(Into::into))
+    }
+
+    /// Newest first.
+    pub async fn job_versions(&self, job: JobRef<'_>) -> Result<Vec<JobVersion>, ClientError> {
+        let request = self.about(job, &["versions"]).query("diffs", "true");
+        Ok(request.json::<wire::job_change::Versions>().await?.into())
+    }
+
+    /// A periodic job, if it is still there, and its launches from the oldest on.
+    pub async fn launches(
+        &self,
+        job: JobRef<'_>,
+    ) -> Result<(Option<JobListing>, Vec<JobListing>), ClientError> {
+        let request = self.get(&["jobs"]).query("namespace", job.namespace).query("prefix", job.id);
+        let listed = request.pages::<wire::rollout::Job>().await?;
+        let mut listed: Vec<JobListing> = listed.into_iter().map(Into::into).collect();
+        let parent = listed.iter().find(|it| it.id == job.id).cloned();
+        listed.retain(|it| Launch::of(&it.id).is_some_and(|it| it.parent == job.id));
+        listed.sort_by_key(|it| Launch::of(&it.id).map(|it| it.second));
+        Ok((parent, listed))
+    }
+
+    /// Changes nothing.
+    pub(crate) async fn plan_job(
+        &self,
+        job: JobRef<'_>,
+        json: &Value,
+    ) -> Result<JobPlan, ClientError> {
+        let request = self.change(job, &["plan"]).body(&json!({"Job": json, "Diff": true}));
+        Ok(request.json::<wire::job_change::Plan>().await?.into())
+    }
+
+    /// Fails unless the job is at the version `from`.
+    pub(crate) async fn revert_job(
+        &self,
+        job: JobRef<'_>,
+        to: u64,
+        from: u64,
+    ) -> Result<Receipt, ClientError> {
+        let body = json!({"JobID": job.id, "JobVersion": to, "EnforcePriorVersion": from});
+        self.change(job, &["revert"]).body(&body).json().await
+    }
+
+    pub(crate) async fn force_launch(&self, job: JobRef<'_>) -> Result<Receipt, ClientError> {
+        self.change(job, &["periodic", "force"]).json().await
+    }
+
     pub async fn evaluation(&self, id: &str) -> Result<Option<Evaluation>, ClientError> {
         let found = if_found::<wire::rollout::Evaluation>(self.get(&["evaluation", id])).await?;
         Ok(found.map(Into::into))
@@ -135,8 +194,7 @@ impl Client {
 
     /// Has the scheduler look at a job again. Returns the id of the evaluation.
     pub(crate) async fn evaluate_job(&self, job: JobRef<'_>) -> Result<String, ClientError> {
-        let request = self.request(Method::PUT, &["job", job.id, "evaluate"]);
-        let request = request.query("namespace", job.namespace).body(&json!({"JobID": job.id}));
+        let request = self.change(job, &["evaluate"]).body(&json!({"JobID": job.id}));
         Ok(request.json::<Receipt>().await?.eval_id)
     }
 
@@ -148,6 +206,11 @@ impl Client {
     ) -> Result<Receipt, ClientError> {
         let request = self.request(Method::PUT, path).query("namespace", namespace);
         request.body(&json!({"Job": job})).json().await
+    }
+
+    fn change(&self, job: JobRef<'_>, topic: &[&str]) -> Request<'_> {
+        self.request(Method::PUT, &[&["job", job.id], topic].concat())
+            .query("namespace", job.namespace)
     }
 
     pub(super) fn about(&self, job: JobRef<'_>, topic: &[&str]) -> Request<'_> {

@@ -9,6 +9,7 @@ mod cluster;
 mod driver_setup;
 mod engine;
 mod error;
+mod exec;
 mod job;
 mod limits;
 mod node;

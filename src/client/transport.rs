@@ -9,6 +9,7 @@ use reqwest::header::HeaderValue;
 use reqwest::{Method, Response, StatusCode};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use url::Url;
 
 use super::limits::{self, Body, Budget};
@@ -154,7 +155,16 @@ impl Client {
         }
         let name = format!("{}/{}", self.address, path.join("/"));
         let timeout = self.settings.timeout;
-        let request = Request { client: self, method, url, name, body: None, timeout, scale: 1 };
+        let request = Request {
+            client: self,
+            method,
+            url,
+            name,
+            body: None,
+            timeout,
+            scale: 1,
+            is_websocket: false,
+        };
         match &self.settings.region {
             Some(region) => request.query("region", region),
             None => request,
@@ -219,6 +229,7 @@ pub struct Request<'a> {
     timeout: Duration,
     /// Multiplies the limits on a whole list.
     scale: u16,
+    is_websocket: bool,
 }
 
 /// An answer, and the token of its next page if it has one.
@@ -305,6 +316,14 @@ impl Request<'_> {
         self.in_time(self.send()).await
     }
 
+    /// The connection, once the agent has agreed to make it a WebSocket.
+    pub(super) async fn websocket(self) -> Result<reqwest::Upgraded, ClientError> {
+        let request = Self { is_websocket: true, ..self };
+        let upgrade =
+            async { request.send().await?.upgrade().await.map_err(|it| request.foreign(it)) };
+        request.in_time(upgrade).await
+    }
+
     async fn whole(&self) -> Result<(reqwest::header::HeaderMap, Vec<u8>), ClientError> {
         self.in_time(async {
             let response = self.send().await?;
@@ -326,7 +345,8 @@ impl Request<'_> {
         loop {
             let response = self.build()?.send().await.map_err(|error| self.broken(&error))?;
             let status = response.status();
-            if status.is_success() {
+            if status.is_success() || self.is_websocket && status == StatusCode::SWITCHING_PROTOCOLS
+            {
                 return Ok(response);
             }
             match waits.next().filter(|_| status == StatusCode::TOO_MANY_REQUESTS) {
@@ -357,6 +377,12 @@ impl Request<'_> {
         if let Some(auth) = &settings.http_auth {
             let (user, password) = auth.split_once(':').unwrap_or((auth, ""));
             request = request.basic_auth(user, Some(password));
+        }
+        if self.is_websocket {
+            request = request.header("connection", "Upgrade").header("upgrade", "websocket");
+            request = request
+                .header("sec-websocket-version", "13")
+                .header("sec-websocket-key", generate_key());
         }
         if let Some(body) = &self.body {
             request = request.header("content-type", "application/json").body(body.clone());

@@ -6,7 +6,7 @@
 //! |---|---|---|
 //! | An instance that a job wants | it has a live allocation | `down` |
 //! | An allocation | its `phase` is settled, or is a wait that is not overdue | `stuck_pending`, `stuck_stopping`, `restart_loop` |
-//! | A task that is said to run | it has a process that can run, and a working log | `missing_process`, `frozen`, `log_broken` |
+//! | A task that is said to run | it has a process that can run, a working log, and no failing check | `missing_process`, `frozen`, `log_broken`, `check_failing` |
 //! | A run | it is supervised, and its allocation is wanted or stopping | `orphan`, `dead_executor`, `unmanaged`, `unwanted` |
 //! | A helper | it serves a run | `leaked_helper` |
 //! | The plugin of our driver | it can run | `plugin` |
@@ -18,6 +18,7 @@ mod accounting_tests;
 mod ambiguous;
 mod batch_failed;
 pub(crate) mod cgroup_kill;
+mod check_failing;
 mod collector;
 mod coverage;
 mod dead_executor;
@@ -70,6 +71,7 @@ fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
     let mut findings = [
         ambiguous::check(analysis),
         batch_failed::check(analysis),
+        check_failing::check(analysis, options.pending_after),
         collector::check(analysis),
         dead_executor::check(analysis),
         down::check(analysis),
@@ -213,7 +215,11 @@ fn confirmation_time(analysis: &Analysis, finding: &Finding) -> Duration {
         Code::PortHeld | Code::LockHeld => 1,
         // These checks already allow for `--pending-after`.
         Code::StuckPending | Code::StuckStopping | Code::DrainIncomplete => 1,
-        Code::DiskFull | Code::StateLost | Code::EngineDown | Code::SharedEngine => 1,
+        Code::DiskFull
+        | Code::StateLost
+        | Code::ScheduleStalled
+        | Code::EngineDown
+        | Code::SharedEngine => 1,
         // Information must not cost a healthy node a second observation.
         Code::BatchFailed | Code::Ineligible | Code::LeakedResource => 0,
         Code::ForeignContainer => 0,
@@ -221,5 +227,6 @@ fn confirmation_time(analysis: &Analysis, finding: &Finding) -> Duration {
         Code::Unmanaged | Code::LeakedHelper | Code::MissingProcess | Code::OverCount => 3,
         Code::RestartLoop | Code::Zombie | Code::Unwanted | Code::Down => 3,
         Code::Frozen | Code::LogBroken | Code::NodeNotReady | Code::NetworkBroken => 3,
+        Code::CheckFailing => 3,
     })
 }

@@ -12,7 +12,20 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let observation = &*analysis.observation;
     let standing =
         observation.node.iter().flat_map(|node| [not_ready(observation, node), ineligible(node)]);
-    standing.flatten().chain(disk_full(observation)).chain(state_lost(observation)).collect()
+    let of_jobs = state_lost(observation).chain(schedule_stalled(observation));
+    standing.flatten().chain(disk_full(observation)).chain(of_jobs).collect()
+}
+
+fn schedule_stalled(observation: &Observation) -> impl Iterator<Item = Finding> {
+    let stalled = observation.agent.iter().flat_map(|agent| &agent.stalled_schedules);
+    stalled.map(|(namespace, job, why)| {
+        let summary = format!("the periodic job {job} is not being launched");
+        let subject = format!("{namespace}/{job}");
+        let finding = Finding::new(Code::ScheduleStalled, Severity::Warning, &subject, summary)
+            .caused_by(why.clone())
+            .then_show_job(namespace, job);
+        Finding { namespace: Some(namespace.clone()), job: Some(job.clone()), ..finding }
+    })
 }
 
 /// Such a job may still run, but its next exit would be its last.

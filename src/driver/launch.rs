@@ -104,6 +104,7 @@ impl Launcher {
             memory_limit: None,
             alloc_folder,
             templates: Vec::new(),
+            env_files: Vec::new(),
             kill_signal: stop.signal,
             kill_timeout: stop.timeout,
             logs,

@@ -7,8 +7,8 @@ use std::sync::{Arc, Weak};
 use tokio::sync::{mpsc, watch};
 
 use super::store::{Origin, RunKey, Store};
-use crate::executor::{Entry, MainExit, Record, RecordFile, RunFolder, RunResult, Spec};
-use crate::model::{ContainmentKind, Identity, StopPolicy};
+use crate::executor::{Entry, MainExit, RecordFile, RunFolder, RunResult, Spec};
+use crate::model::{Identity, StopPolicy};
 use crate::os::{self, Exit, Pinned};
 use crate::supervise::{Order, RunEvent, RunSetup, Supervisor};
 
@@ -19,7 +19,7 @@ pub(super) struct Run {
     /// This plugin has found it, and not made it.
     pub is_restored: bool,
     pub state: watch::Sender<State>,
-    folder: RunFolder,
+    pub folder: RunFolder,
     orders: mpsc::UnboundedSender<Order>,
 }
 
@@ -139,13 +139,6 @@ impl Run {
             // Only the next plugin needs this.
             let _ = self.append(&Entry::MainExit(MainExit::Exited(exit)));
         }
-    }
-
-    /// Without a cgroup, its executor must be told to look beyond its own descendants.
-    pub(super) fn note_exec(&self) -> io::Result<()> {
-        let is_needed = self.spec.containment.kind() != ContainmentKind::Cgroup
-            && !Record::read(&self.folder)?.has_exec;
-        if is_needed { self.append(&Entry::Exec) } else { Ok(()) }
     }
 
     /// For a run that has ended. Its record stays, because a restarted agent asks for its exit again.

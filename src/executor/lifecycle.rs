@@ -89,15 +89,16 @@ fn try_start(
     file: &RecordFile,
     logs: &mut LogCopier,
 ) -> Result<(), (String, io::Error)> {
-    let launch = &spec.launch;
+    let launch = spec.completed_launch().map_err(|it| ("read its variables".to_owned(), it))?;
     for template in &spec.templates {
         let (contents, owner) = (template.contents.as_bytes(), launch.account.as_ref());
         os::write_beneath(&spec.alloc_folder, &template.path, contents, template.mode, owner)
             .map_err(|error| (format!("write {}", template.path.display()), error))?;
     }
+    // Messages quote the spec, because the completed launch can hold secrets.
     if !launch.directory.is_dir() {
         return Err((
-            format!("work in {}", launch.directory.display()),
+            format!("work in {}", spec.launch.directory.display()),
             io::Error::other("no such folder"),
         ));
     }
@@ -115,7 +116,7 @@ fn try_start(
         file.append(&Entry::Main(main)).inspect_err(|_| _ = fs::rename(&used, &permit))
     };
     let spawned = launch.spawn(&spec.containment, outputs, announce);
-    spawned.map_err(|error| (format!("run {}", launch.program.display()), error))
+    spawned.map_err(|error| (format!("run {}", spec.launch.program.display()), error))
 }
 
 struct Executor {

@@ -22,4 +22,4 @@ pub(crate) use logs::{LogCopier, create_outputs, open_pipes};
 pub(crate) use members::{Members, RUN_ID_VARIABLE};
 pub(crate) use record::{Entry, MainExit, Record, RecordFile, RunResult};
 pub use spec::RunFolder;
-pub(crate) use spec::{Logs, Spec, TemplateFile};
+pub(crate) use spec::{Logs, Spec, TemplateFile, read_env_files};

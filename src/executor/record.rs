@@ -28,7 +28,7 @@ pub(crate) enum Entry {
     Stop,
     /// From the agent: pass this on to the main process.
     Signal(Signal),
-    /// From the driver: the run has had a process that does not descend from its executor.
+    /// The run has had a process that does not descend from its executor.
     Exec,
     /// The main process was alive when it was told to stop.
     Interrupted,

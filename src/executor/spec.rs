@@ -1,5 +1,7 @@
 //! A run's folder, and the instructions that the agent leaves in it.
 
+use std::borrow::Cow;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{fs, io};
@@ -7,8 +9,12 @@ use std::{fs, io};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Signal, StopPolicy};
+use crate::model::job::Vars;
+use crate::model::{Signal, StopPolicy, environment};
 use crate::os::{self, Containment, Launch};
+
+/// More than a template can produce.
+const ENV_FILE_BYTES: u64 = 4 << 20;
 
 /// `<data dir>/runs/<alloc id>/<task>/<run id>`.
 #[derive(Clone, Debug)]
@@ -67,6 +73,9 @@ pub(crate) struct Spec {
     pub memory_limit: Option<u64>,
     pub alloc_folder: PathBuf,
     pub templates: Vec<TemplateFile>,
+    /// Files of further variables, relative to the allocation's folder. They may hold secrets.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub env_files: Vec<PathBuf>,
     pub kill_signal: Signal,
     pub kill_timeout: Duration,
     /// `None`: the output is thrown away.
@@ -80,6 +89,35 @@ impl Spec {
     pub(crate) fn stop_policy(&self) -> StopPolicy {
         StopPolicy { signal: self.kill_signal, timeout: self.kill_timeout }
     }
+
+    /// `launch` with the variables of `env_files`, which its command may also name.
+    pub(crate) fn completed_launch(&self) -> io::Result<Cow<'_, Launch>> {
+        if self.env_files.is_empty() {
+            return Ok(Cow::Borrowed(&self.launch));
+        }
+        let mut set = read_env_files(&self.alloc_folder, &self.env_files)?;
+        // Only those that identify the run are still in the spec, and diagnosis relies on them.
+        set.retain(|name, _| !self.launch.env.contains_key(name));
+        let complete = |text: &str| environment::replace(text, &set).map_err(io::Error::other);
+        let path = |path: &Path| complete(&path.to_string_lossy()).map(PathBuf::from);
+        let mut launch = Launch {
+            program: path(&self.launch.program)?,
+            args: self.launch.args.iter().map(|it| complete(it)).collect::<io::Result<_>>()?,
+            directory: path(&self.launch.directory)?,
+            ..self.launch.clone()
+        };
+        launch.env.extend(set);
+        Ok(Cow::Owned(launch))
+    }
+}
+
+pub(crate) fn read_env_files(alloc_folder: &Path, files: &[PathBuf]) -> io::Result<Vars> {
+    let mut set = Vars::new();
+    for path in files {
+        let text = io::read_to_string(os::open_beneath(alloc_folder, path)?.take(ENV_FILE_BYTES))?;
+        set.extend(environment::assignments(&text).filter(|(name, _)| !name.is_empty()));
+    }
+    Ok(set)
 }
 
 /// Stored format: part of a [`Spec`].

@@ -89,7 +89,7 @@ fn each_mistake_is_named_with_its_line() {
         ("", "user = cidrhost(\"10.0.0.0/30\", 4)", "f:6: cidrhost: the range has no such host"),
         ("", "user = cidrsubnet(\"::/0\", 129, 0)", "f:6: cidrsubnet: the range has too few"),
         ("", "vault {}", "f:6: group \"g\", task \"t\": `vault` is not supported"),
-        ("", "artifact { source = \"x\" }", "f:6: group \"g\", task \"t\": `artifact` is not"),
+        ("", "artifact { source = \"x\" }", "f:6: group \"g\", task \"t\": this `artifact`"),
         ("", "resources {\nmemory = 1\n}", "f:7: group \"g\", task \"t\": `memory` must be"),
         ("", "meta {\non_executor_loss = 1\n}", "f:7: group \"g\", task \"t\": `on_executor_loss`"),
         ("", "dynamic \"env\" { for_each = [] }", "f:6: `dynamic \"name\"` holds"),

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::job::RestartPolicy;
-use super::{AllocId, Cause, EngineKind, Identity, NodeId, Signal};
+use super::{AllocId, Cause, CheckResult, EngineKind, Identity, NodeId, Signal};
 
 /// Declares the values that Nomad uses today, and `Unknown` for any that it adds.
 macro_rules! status {
@@ -56,6 +56,9 @@ status! {
 
 pub(crate) const SYSBATCH_IS_NOT_REPLACED: &str = "Nomad does not replace a stopped sysbatch allocation; \
     to run the work again, submit the job with a change, such as a new meta value, which runs it on every node";
+
+/// How both agents describe batch work that they have stopped for taking too long.
+pub(crate) const TIMED_OUT: &str = "allocation exceeded max_run_duration";
 
 impl ClientStatus {
     pub fn is_finished(self) -> bool {
@@ -110,6 +113,12 @@ pub struct Allocation {
     #[serde(default)]
     pub network: NetworkMode,
     pub tasks: Vec<TaskStatus>,
+    /// Its job has checks that the agent runs itself. Consul's are not among them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_checks: bool,
+    /// Read only for a running allocation of the observed node.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckResult>,
     /// For a job that `adopt` registered: the processes that it keeps, the main one first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adopted: Vec<Identity>,

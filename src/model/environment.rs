@@ -21,6 +21,8 @@ pub(crate) struct Surroundings<'a> {
     pub inherited: Vec<(String, String)>,
     /// It may not override these, because diagnosis reads them.
     pub identifying: Vars,
+    /// A rendered template sets these. They are left for the executor, since they may be secret.
+    pub deferred: Vec<String>,
     /// The value of a name such as `attr.kernel.name`.
     pub node: &'a dyn Fn(&str) -> Option<String>,
     /// Equal for two spellings of one variable's name.
@@ -32,6 +34,7 @@ impl Default for Surroundings<'_> {
         Self {
             inherited: Vec::new(),
             identifying: Vars::new(),
+            deferred: Vec::new(),
             node: &|_| None,
             key: str::to_owned,
         }
@@ -67,7 +70,7 @@ pub(crate) fn expand(
         let (name, value) = (variable_name(&name), expand(&value, &for_meta)?);
         env.set([name.to_uppercase(), name].map(|it| (format!("NOMAD_META_{it}"), value.clone())));
     }
-    let templated = task.templates.iter().filter(|template| template.env);
+    let templated = task.templates.iter().filter(|it| it.env && it.rendering.is_none());
     let templated: Vec<_> = templated.flat_map(|template| assignments(&template.data)).collect();
     // `env` may use what a template sets, but cannot override it.
     env.set(templated.clone());
@@ -75,6 +78,9 @@ pub(crate) fn expand(
     let own: Vars = own.collect::<Result<_, _>>()?;
     env.set(own);
     env.set(templated);
+    for name in &around.deferred {
+        env.variables.remove(&(around.key)(name));
+    }
     env.set(around.identifying.clone());
 
     let mut expand = |text: &String| expand(text, &env);
@@ -87,6 +93,14 @@ pub(crate) fn expand(
         env: env.variables.into_values().collect(),
         bytes: LIMIT_BYTES - left,
     })
+}
+
+/// Replaces each `${name}` that is among `variables`.
+pub(crate) fn replace(text: &str, variables: &Vars) -> Result<String, TooLarge> {
+    let as_exported =
+        |name: &str| variables.get(&variable_name(name)).filter(|_| name.starts_with("NOMAD_"));
+    let value_of = |name: &str| variables.get(name).or_else(|| as_exported(name)).cloned();
+    interpolate(text, value_of, &mut { LIMIT_BYTES })
 }
 
 /// Where names ignore case, each keeps the spelling that was set last.
@@ -138,7 +152,7 @@ fn interpolate(
 }
 
 /// The `KEY=value` lines of a template.
-fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
+pub(crate) fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
     text.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
         let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
         let value = value.trim();
@@ -167,7 +181,7 @@ mod tests {
     fn a_template_overrides_env_which_may_name_a_label_as_it_is_spelt() {
         let mut task = Task::new("t", JobKind::Batch, "true", Vec::new());
         let data = "A=template".to_owned();
-        task.templates.push(Template { data, destination: "a".into(), mode: 0, env: true });
+        task.templates.push(Template { data, env: true, ..Template::default() });
         task.meta.insert("a-b".into(), "meta".into());
         let own =
             [("A", "env"), ("B", "${A} ${NOMAD_PORT_x-y} ${NOMAD_META_a-b} ${NOMAD_PORT_x:-y}")];

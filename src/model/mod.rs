@@ -1,6 +1,7 @@
 //! Jobs, allocations, nodes, processes and snapshots: plain data.
 
 mod allocation;
+mod check;
 pub(crate) mod constraint;
 mod container;
 mod death;
@@ -16,6 +17,7 @@ mod host;
 mod id;
 mod identity;
 pub mod job;
+mod job_change;
 mod job_placement;
 mod node;
 pub mod path;
@@ -35,11 +37,12 @@ pub mod termination;
 pub mod text;
 mod tree;
 
-pub(crate) use allocation::SYSBATCH_IS_NOT_REPLACED;
 pub use allocation::{
     AdoptedFrom, Allocation, ClientStatus, DesiredStatus, NetworkMode, PortMapping, Scheduler,
     StopPolicy, TaskEvent, TaskState, TaskStatus,
 };
+pub(crate) use allocation::{SYSBATCH_IS_NOT_REPLACED, TIMED_OUT};
+pub use check::{CheckResult, CheckStatus};
 pub(crate) use container::container_of_cgroup;
 pub use container::{
     Collector, Container, ContainerNetwork, ContainerView, Engine, EngineAnswer, EngineKind,
@@ -55,6 +58,7 @@ pub use finding::{Code, Finding, Severity};
 pub use host::{Disk, Host, Platform};
 pub use id::{AllocId, ContainerId, FindingId, NodeId, RunId};
 pub use identity::{BootId, Identity, Pid, Ticks};
+pub use job_change::{GroupPlan, JobChange, JobPlan, JobVersion};
 pub use job_placement::JobPlacement;
 pub(crate) use node::release_series;
 pub use node::{
@@ -69,6 +73,7 @@ pub use process::{
 pub use query::AllocQuery;
 pub use redact::{redact, redact_text};
 pub use restart::{Feature, JobsByFeature, RestartFacts, Servers, Unit};
+pub(crate) use rollout::has_timed_out;
 pub use rollout::{
     Deployment, Evaluation, GroupStatus, JobListing, JobStatus, Reason, Rollout, RolloutState,
     UptimeTracker, explain,

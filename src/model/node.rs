@@ -81,6 +81,9 @@ pub struct Agent {
     /// The namespace and id of each job that the embedded agent knows only from a damaged state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recovered_jobs: Vec<(String, String)>,
+    /// The namespace and id of each periodic job that the embedded agent does not launch, and why.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stalled_schedules: Vec<(String, String, String)>,
     /// The deadline of the drain that it starts when it is told to shut down.
     pub drain_on_shutdown: Option<Duration>,
     /// It shuts down gracefully, and so drains, on SIGINT and on SIGTERM.

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{AllocId, Allocation, ClientStatus, DesiredStatus, Scheduler, TaskState, TaskStatus};
+use super::{
+    AllocId, Allocation, ClientStatus, DesiredStatus, Scheduler, TIMED_OUT, TaskState, TaskStatus,
+};
 
 /// A line in a list of jobs. The numbers count allocations.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -41,6 +43,19 @@ pub struct JobStatus {
     /// Periodic or parameterized: it has no allocations, only child jobs.
     #[serde(skip)]
     pub is_parent: bool,
+    #[serde(skip)]
+    pub is_periodic: bool,
+}
+
+impl JobStatus {
+    pub(crate) fn is_batch(&self) -> bool {
+        matches!(self.kind, Scheduler::Batch | Scheduler::Sysbatch)
+    }
+
+    /// Whether it is batch work that has ended by itself, and that will not be tried again.
+    pub fn has_ended(&self) -> bool {
+        self.is_batch() && self.status == "dead" && !self.stopped && !self.is_parent
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -55,19 +70,33 @@ pub struct GroupStatus {
 /// The scheduler's answer to one change of a job.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Evaluation {
+    pub job: String,
     pub pending: bool,
     pub failure: Option<String>,
     /// Why, by group.
     pub unplaced: BTreeMap<String, String>,
 }
 
-/// Nomad's supervision of a rolling update.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// The agent's supervision of a rolling update.
+///
+/// Public format: `deployment` in `job status --json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Deployment {
     pub job_version: u64,
-    pub failure: Option<String>,
+    /// `running`, `successful`, `failed`, `cancelled`, or one of Nomad's other waits.
+    pub status: String,
+    pub description: String,
     /// The canaries that must run before an operator can promote them; 0 if nobody need act.
+    #[serde(skip)]
     pub canaries_to_promote: usize,
+    #[serde(skip)]
+    pub has_healthy_canaries: bool,
+}
+
+impl Deployment {
+    fn failure(&self) -> Option<String> {
+        (self.status == "failed").then(|| format!("its deployment failed: {}", self.description))
+    }
 }
 
 /// One reading of a job that was just submitted.
@@ -79,6 +108,8 @@ pub struct Rollout {
     pub evaluation: Evaluation,
     pub deployment: Option<Deployment>,
     pub allocations: Vec<Allocation>,
+    /// The last that were seen. Nomad forgets an allocation's checks when it rolls it back.
+    pub failing_checks: Vec<super::CheckResult>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,18 +141,18 @@ impl From<String> for Reason {
 impl Rollout {
     pub fn state(&self) -> RolloutState {
         let Self { job, evaluation, .. } = self;
-        let deployment = self.deployment.as_ref().filter(|it| it.job_version == self.version);
-        let failure = evaluation.failure.as_ref().or(deployment.and_then(|it| it.failure.as_ref()));
+        let deployment = self.own_deployment();
+        let failure = evaluation.failure.clone().or(deployment.and_then(Deployment::failure));
         let current = self.current();
         let (ready, wanted) = self.tally();
         let canaries = deployment.map_or(0, |it| it.canaries_to_promote);
 
         if evaluation.pending {
             RolloutState::UnderWay("waiting for the scheduler".to_owned().into())
-        } else if let Some(failed) = current.iter().find(|it| has_failed(it)) {
+        } else if let Some(failed) = current.iter().find(|it| has_failed(it) || has_timed_out(it)) {
             RolloutState::Failed(explain(failed))
         } else if let Some(failure) = failure {
-            RolloutState::Failed(failure.clone().into())
+            RolloutState::Failed(failure.into())
         } else if job.stopped || job.version != self.version {
             RolloutState::Failed(
                 "it was stopped or changed by someone else meanwhile".to_owned().into(),
@@ -151,6 +182,53 @@ impl Rollout {
                 },
             ))
         }
+    }
+
+    /// As [`Self::state`], but a service is `Running` only once it is healthy, and batch work is
+    /// under way until it has ended for good.
+    pub fn outcome(&self) -> RolloutState {
+        let (state, job) = (self.state(), &self.job);
+        let is_current = !job.stopped && job.version == self.version;
+        let Some(deployment) = self.own_deployment().filter(|_| !self.evaluation.pending) else {
+            let may_go_on = job.is_batch() && is_current && job.status != "dead";
+            return match state {
+                RolloutState::Running if job.is_batch() => {
+                    RolloutState::UnderWay("waiting for it to end".to_owned().into())
+                }
+                RolloutState::Failed(reason) if may_go_on => RolloutState::UnderWay(reason),
+                other => other,
+            };
+        };
+        let waiting = || RolloutState::UnderWay(deployment.description.clone().into());
+        match (&*deployment.status, state) {
+            ("failed", _) => {
+                let own = self.allocations.iter().filter(|it| it.job_version == self.version);
+                let trouble = own.map(explain).find(|it| it.culprit.is_some());
+                let Reason { text, culprit } = trouble.unwrap_or_default();
+                let words =
+                    deployment.failure().into_iter().chain(Some(text).filter(|it| !it.is_empty()));
+                RolloutState::Failed(Reason { text: words.collect::<Vec<_>>().join("; "), culprit })
+            }
+            ("successful" | "cancelled", state) => state,
+            (_, RolloutState::AwaitsPromotion) if !deployment.has_healthy_canaries => waiting(),
+            // Nomad may still replace it before the progress deadline.
+            (_, RolloutState::Failed(reason)) if is_current => RolloutState::UnderWay(reason),
+            (_, RolloutState::Running) => waiting(),
+            (_, state) => state,
+        }
+    }
+
+    /// The verdict of its deployment. `None`: that goes on, or there is none.
+    pub fn is_healthy(&self) -> Option<bool> {
+        match &*self.own_deployment()?.status {
+            "successful" => Some(true),
+            "failed" => Some(false),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn own_deployment(&self) -> Option<&Deployment> {
+        self.deployment.as_ref().filter(|it| it.job_version == self.version)
     }
 
     /// How many allocations run or are done, and how many should.
@@ -186,10 +264,9 @@ impl Rollout {
 
     /// An allocation is `running` as soon as its first prestart task is, which is too early.
     fn is_ready(&self, allocation: &Allocation) -> bool {
-        let may_end = matches!(self.job.kind, Scheduler::Batch | Scheduler::Sysbatch);
         let is_ready = |task: &TaskStatus| match task.state {
             TaskState::Running => true,
-            TaskState::Dead => may_end && !task.failed,
+            TaskState::Dead => self.job.is_batch() && !task.failed,
             TaskState::Pending | TaskState::Unknown => false,
         };
         let group = self.job.groups.iter().find(|group| group.name == allocation.group);
@@ -221,6 +298,10 @@ fn has_failed(allocation: &Allocation) -> bool {
     allocation.client_status == ClientStatus::Failed
 }
 
+pub(crate) fn has_timed_out(allocation: &Allocation) -> bool {
+    allocation.description == TIMED_OUT
+}
+
 /// What an allocation that is not running last went through, or waits for.
 pub fn explain(allocation: &Allocation) -> Reason {
     let id = allocation.id.short();
@@ -240,7 +321,9 @@ fn last_failure(task: &TaskStatus) -> Option<String> {
         return None;
     }
     let is_cause = |kind: &str| kind == "Terminated" || kind.to_lowercase().contains("fail");
-    let cause = task.events.iter().rposition(|event| is_cause(&event.kind))?;
+    let cause = task.events.iter().rposition(|event| is_cause(&event.kind));
+    // Nomad reports a template's failure only as its reason for killing the task.
+    let cause = cause.or_else(|| task.events.iter().position(|event| is_cause(&event.message)))?;
     let decision = task.events[cause..].iter().find(|event| event.kind.ends_with("Restarting"));
     let words = [Some(&task.events[cause]), decision].into_iter().flatten();
     Some(words.map(|it| format!("{}: {}", it.kind, it.message)).collect::<Vec<_>>().join("; "))
@@ -356,7 +439,8 @@ mod tests {
     #[test]
     fn running_canaries_end_the_wait_if_an_operator_must_promote_them() {
         let mut update = rollout(Scheduler::Service, 3, vec![running(0)]);
-        let deployment = Deployment { job_version: 1, failure: None, canaries_to_promote: 1 };
+        let deployment =
+            Deployment { job_version: 1, canaries_to_promote: 1, ..Deployment::default() };
         update.deployment = Some(deployment);
         assert_eq!(update.state(), RolloutState::AwaitsPromotion);
     }

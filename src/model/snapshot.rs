@@ -52,6 +52,9 @@ pub struct Observation {
     /// The jobs that this node's allocations alone do not account for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub jobs: Vec<JobPlacement>,
+    /// The namespace and id of each job that has failed here, and is the latest launch of a periodic job.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub latest_launches: Vec<(String, String)>,
     /// The embedded agent's runs. `None` on Nomad.
     pub records: Option<Vec<RunRecord>>,
     /// The data folders of opsctl's task driver that the node or a process names.

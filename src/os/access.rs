@@ -27,7 +27,7 @@ pub(super) fn folder_of(path: &Path) -> &Path {
 }
 
 /// Splits a path into its folders and its file name. Fails if it leaves the folder it starts in.
-pub(super) fn steps_inside(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)> {
+pub(crate) fn steps_inside(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)> {
     let outside = || io::Error::other("the path leads out of the allocation's folder");
     let mut names = Vec::new();
     for component in relative.components() {
@@ -40,6 +40,12 @@ pub(super) fn steps_inside(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)>
     }
     let name = names.pop().ok_or_else(outside)?;
     Ok((names, name))
+}
+
+/// Opens a file at `relative` inside `root` for reading, and follows no link on the way.
+pub(crate) fn open_beneath(root: &Path, relative: &Path) -> io::Result<File> {
+    let (folders, name) = steps_inside(relative)?;
+    folders.into_iter().try_fold(super::Folder::open(root)?, |it, step| it.child(step))?.file(name)
 }
 
 /// The last whole lines of a plain file that fit in `limit` bytes.

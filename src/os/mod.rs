@@ -14,7 +14,9 @@ mod pinned;
 mod threads;
 
 pub use self::access::Readers;
-pub(crate) use self::access::{Access, read_end, unless_damaged, unless_missing};
+pub(crate) use self::access::{
+    Access, open_beneath, read_end, steps_inside, unless_damaged, unless_missing,
+};
 pub(crate) use self::command::run_with_limit;
 pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::event::Reaped;
@@ -45,8 +47,8 @@ pub(crate) use self::system::relay::executor_above;
 pub use self::system::relay::{Received, Relay, become_command, exit_like};
 pub(crate) use self::system::supervise::{
     Account, Containment, ExecProcess, Folder, Hold, Pipe, Waker, become_executor,
-    collect_executor, connect_socket, create_file, create_folder, create_output, die,
-    discard_range, exit_of, find_program, find_run_tags, has_only_cgroups_v2, is_at,
+    collect_executor, connect_socket, create_beneath, create_file, create_folder, create_output,
+    die, discard_range, exit_of, find_program, find_run_tags, has_only_cgroups_v2, is_at,
     is_open_to_all, is_own_folder, is_shortage, make_executable, notify_ready, notify_stopping,
     open_files, open_output, open_shared, parent_process, program_names, program_of,
     raise_open_files, reap_children, remove_tree, reserve, reserved, return_memory, settle,
@@ -62,10 +64,10 @@ pub use self::system::terminal::{Interruptions, suspend, terminal_takes_utf8};
 pub(crate) use self::system::{
     FolderFinder, Freezer, ask_to_stop, cgroup_root_for, compare_outputs, disk, empty_cgroups,
     exists_for, forwards, interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source,
-    mount_sources, oom_kills, output_of, outside_cgroups, processes_besides, shell, spawn_detached,
-    unit_of, user_behind_root, variable, writing_elsewhere,
+    mount_sources, oom_kills, output_of, outside_cgroups, own_command, processes_besides, shell,
+    spawn_detached, unit_of, user_behind_root, variable, writing_elsewhere,
 };
-pub use self::system::{file_id_for, is_locked, namespaces, run_if_helper, run_tap};
+pub use self::system::{file_id_for, is_locked, limit_memory, namespaces, run_if_helper, run_tap};
 pub(crate) use self::threads::{blocking, blocking_io, spawn_or_run};
 
 // `cfg_select!` is not used, because rustfmt does not see the modules inside it.

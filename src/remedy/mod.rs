@@ -20,14 +20,16 @@ mod reap;
 mod target;
 
 pub use self::adopt::Adopt;
-pub use self::allocation::AllocationTarget;
+pub use self::allocation::{AllocationExec, AllocationTarget, ExecResult};
 pub use self::audit::AuditLog;
 pub use self::drain::DrainRequest;
 pub use self::driver::{DriverPaths, DriverSite, DriverStatus};
 use self::execution::{Abort, Execution, OnProgress, PollError};
 pub use self::execution::{Measure, Progress};
 pub use self::fleet::FleetDoctor;
-pub use self::job::{CheckError, CheckedJob, JobFile, JobRun, JobStop, RunResult};
+pub use self::job::{
+    CheckError, CheckedJob, JobFile, JobRestart, JobRun, JobStop, RunResult, Submission, Wait,
+};
 use self::plan::Work;
 pub use self::plan::{Details, Ending, Outcome, Plan, ProcessSummary, Refusal, RefusalKind};
 pub(crate) use self::reap::Decision;
@@ -52,7 +54,9 @@ pub enum Action {
     StopAllocation(AllocationTarget),
     /// One task, or all that run.
     Signal(AllocationTarget, Option<String>, Signal),
+    Exec(AllocationExec),
     RunJob(JobRun),
+    RestartJob(JobRestart),
     StopJob(JobStop),
     FleetDoctor(FleetDoctor),
     InstallDriver(Box<DriverSite>),
@@ -87,7 +91,11 @@ impl Action {
                 Some(Subject::of(&target.allocation, task.as_deref()))
             }
             Self::StopAllocation(target) => Some(Subject::of(&target.allocation, None)),
-            Self::RunJob(JobRun { job, .. }) => Some(Subject::of_job(&job.namespace, &job.id)),
+            Self::Exec(exec) => Some(Subject::of(&exec.target.allocation, Some(&exec.task))),
+            Self::RunJob(JobRun { submission, .. }) => {
+                Some(Subject::of_job(submission.job().namespace, submission.job().id))
+            }
+            Self::RestartJob(restart) => Some(restart.subject()),
             Self::StopJob(stop) => Some(stop.subject()),
             Self::Adopt(_) | Self::Release(_) => {
                 let run = report.analysis.attribution.run_of(plan.processes.first()?.pid)?;
@@ -110,7 +118,9 @@ impl Action {
             Self::Signal(target, task, signal) => {
                 target.plan_signal(task.as_deref(), *signal, report)
             }
-            Self::RunJob(run) => Ok(run.plan(report)),
+            Self::Exec(exec) => exec.plan(report),
+            Self::RunJob(run) => run.plan(report),
+            Self::RestartJob(restart) => restart.plan(report),
             Self::FleetDoctor(doctor) => Ok(doctor.plan(report)),
             Self::StopJob(stop) => Ok(stop.plan(report)),
             Self::InstallDriver(site) => site.plan_install(report),
@@ -205,7 +215,9 @@ impl Plan {
             Work::Signal(target, task, signal) => {
                 target.signal(task.as_deref(), *signal, execution).await
             }
+            Work::Exec(exec) => exec.apply(execution).await,
             Work::RunJob(run) => run.apply(execution).await,
+            Work::RestartJob(_) => job::restart::apply(execution).await,
             Work::FleetDoctor(doctor) => doctor.apply(execution).await,
             Work::StopJob(stop) => stop.apply(execution).await,
             Work::InstallDriver { site, agent, user } => site.install(*agent, *user, execution),

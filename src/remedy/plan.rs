@@ -8,7 +8,10 @@ use super::adopt::{Adoption, Release};
 use super::at_risk::AtRisk;
 use super::drain::DrainWork;
 use super::reap::Victim;
-use super::{AllocationTarget, DriverSite, FleetDoctor, JobRun, JobStop, RunResult};
+use super::{
+    AllocationExec, AllocationTarget, DriverSite, ExecResult, FleetDoctor, JobRun, JobStop,
+    RunResult,
+};
 use crate::attribute::Analysis;
 use crate::client::ClientError;
 use crate::diagnose::{AgentSummary, Report};
@@ -64,7 +67,10 @@ pub(super) enum Work {
     Restart(AllocationTarget, Option<String>),
     StopAllocation(AllocationTarget),
     Signal(AllocationTarget, Option<String>, Signal),
+    Exec(AllocationExec),
     RunJob(JobRun),
+    /// Each allocation with its own part of the plan.
+    RestartJob(Vec<(AllocationTarget, Plan)>),
     FleetDoctor(FleetDoctor),
     StopJob(JobStop),
     /// The copy is tried as `user`, with the temporary folder of `agent`.
@@ -92,8 +98,8 @@ impl Plan {
 
     /// Whether it is everyday work, which neither waits for the audit log nor fails without it.
     pub(super) fn is_routine(&self) -> bool {
-        use Work::{FleetDoctor, RunJob, Signal, StopJob};
-        matches!(self.work, StopJob(_) | RunJob(_) | Signal(..) | FleetDoctor(_))
+        use Work::{Exec, FleetDoctor, RunJob, Signal, StopJob};
+        matches!(self.work, StopJob(_) | RunJob(_) | Signal(..) | Exec(_) | FleetDoctor(_))
     }
 
     /// Whether the agent is asked to stop work, and opsctl itself plans to signal nothing.
@@ -226,6 +232,7 @@ pub struct Details {
     /// After `alloc signal`: the tasks that got the signal.
     pub signalled: Vec<String>,
     pub job_run: Option<RunResult>,
+    pub exec: ExecResult,
     pub fleet: Option<Fleet>,
 }
 

@@ -3,6 +3,7 @@
 
 mod decide;
 mod direct_stop;
+pub(crate) mod exec;
 mod launch;
 mod output;
 mod run;

@@ -69,6 +69,7 @@ pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: 
     };
     let ((), records, has_access) =
         tokio::join!(ask_about_node(client, node_id, deadline, observation), records, has_access);
+    ask_about_checks(client, deadline, observation).await;
     match records {
         Ok(records) => observation.records = records,
         Err(problem) => {
@@ -82,6 +83,27 @@ pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: 
         };
         let reason = has_access.err().map_or_else(lacking, |problem| problem.message);
         observation.unchecked.push(Unchecked::gap("allocations of other namespaces", reason));
+    }
+}
+
+async fn ask_about_checks(client: &Client, deadline: Deadline, observation: &mut Observation) {
+    let listed = observation.allocations.iter_mut().flatten();
+    let checked = listed
+        .filter(|it| it.has_checks && it.is_wanted() && it.client_status == ClientStatus::Running);
+    let asked = stream::iter(checked).map(|allocation| async move {
+        let checks = async {
+            match client.checks(&allocation.id).await {
+                // It has gone since it was listed, or the agent has lost it. Other checks report that.
+                Err(error) if error.is_not_found() => Ok(Vec::new()),
+                other => other,
+            }
+        };
+        allocation.checks = deadline.enforce(checks).await?;
+        Ok::<_, Problem>(())
+    });
+    let answers: Vec<_> = asked.buffer_unordered(MAX_REQUESTS).collect().await;
+    if let Some(problem) = answers.into_iter().find_map(Result::err) {
+        observation.unchecked.push(Unchecked::gap("the allocations' checks", problem.message));
     }
 }
 
@@ -138,6 +160,7 @@ pub(crate) async fn ask_about_rest(
 ) {
     let jobs_of_unlisted = ask_about_unlisted(client, deadline, observation).await;
     jobs::ask(client, deadline, jobs_of_unlisted, observation).await;
+    jobs::ask_about_launches(client, deadline, observation).await;
 }
 
 /// Being absent from the list proves nothing: ACLs filter it, and it is a moment old. Returns the

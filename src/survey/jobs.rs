@@ -9,10 +9,11 @@ use futures_util::{StreamExt, stream};
 
 use super::api::{Deadline, MAX_REQUESTS};
 use crate::client::{Client, ClientError, JobRef};
+use crate::model::job::Launch;
 use crate::model::placement::Fit;
 use crate::model::{
     Allocation, ClientStatus, DesiredStatus, JobListing, JobPlacement, Node, NodeListing,
-    Observation, Scheduler, Unchecked,
+    Observation, Scheduler, Unchecked, has_timed_out,
 };
 
 /// A namespace and a job id.
@@ -62,6 +63,40 @@ pub(super) async fn ask(
         match answer {
             Ok(job) => observation.jobs.push(job),
             Err(gap) => observation.unchecked.push(gap),
+        }
+    }
+}
+
+/// A launch that has failed here matters only until the next one, which may be on any node.
+pub(super) async fn ask_about_launches(
+    client: &Client,
+    deadline: Deadline,
+    observation: &mut Observation,
+) {
+    let failed = observation
+        .listed()
+        .iter()
+        .filter(|it| it.client_status == ClientStatus::Failed || has_timed_out(it));
+    let parents = failed
+        .filter_map(|it| Some((it.namespace.clone(), Launch::of(&it.job)?.parent.to_owned())));
+    for (namespace, id) in parents.collect::<BTreeSet<JobName>>() {
+        let what = format!("the latest launch of job {id}");
+        let launches = async {
+            match client.launches(JobRef { namespace: &namespace, id: &id }).await {
+                Err(error) if error.is_denied() => Ok(None),
+                other => other.map(Some),
+            }
+        };
+        match deadline.enforce(launches).await {
+            Ok(Some((Some(parent), mut launches))) if !parent.stopped => {
+                let latest = launches.pop().filter(|it| !it.stopped);
+                observation.latest_launches.extend(latest.map(|it| (namespace, it.id)));
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => {
+                observation.unchecked.push(Unchecked::note(what, "the token lacks list-jobs"))
+            }
+            Err(problem) => observation.unchecked.push(Unchecked::gap(what, problem.message)),
         }
     }
 }

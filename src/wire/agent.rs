@@ -27,6 +27,7 @@ pub struct AgentSelf {
 struct Opsctl {
     state_error: Option<String>,
     recovered_jobs: Vec<(String, String)>,
+    stalled_schedules: Vec<(String, String, String)>,
 }
 
 #[derive(Deserialize)]
@@ -99,7 +100,7 @@ impl From<AgentSelf> for model::Agent {
         let default_alloc_dir =
             || Some(format!("{}/alloc", data_dir.as_ref()?.trim_end_matches('/')));
         let is_nomad = opsctl.is_none();
-        let Opsctl { state_error, recovered_jobs } = opsctl.unwrap_or_default();
+        let Opsctl { state_error, recovered_jobs, stalled_schedules } = opsctl.unwrap_or_default();
         let engines = EngineKind::ALL.into_iter().filter(|_| is_nomad);
         let bridge = nonempty(config.client.bridge_network_name).unwrap_or("nomad".to_owned());
         Self {
@@ -108,6 +109,7 @@ impl From<AgentSelf> for model::Agent {
             bridge: is_nomad.then_some(bridge),
             state_error,
             recovered_jobs,
+            stalled_schedules,
             version,
             alloc_dir: nonempty(config.client.alloc_dir).or_else(default_alloc_dir),
             data_dir,

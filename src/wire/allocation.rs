@@ -163,7 +163,25 @@ struct Group {
     count: Option<u32>,
     shutdown_delay: Option<u64>,
     ephemeral_disk: Option<EphemeralDisk>,
+    services: Option<Vec<Service>>,
     tasks: Option<Vec<Task>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Service {
+    provider: Option<String>,
+    checks: Option<Vec<IgnoredAny>>,
+}
+
+impl Group {
+    fn has_checks(&self) -> bool {
+        let of_tasks = self.tasks.iter().flatten().flat_map(|task| &task.services);
+        let mut own = self.services.iter().chain(of_tasks).flatten();
+        own.any(|it| {
+            it.provider.as_deref() == Some("nomad") && it.checks.iter().flatten().count() > 0
+        })
+    }
 }
 
 #[derive(Deserialize)]
@@ -186,6 +204,7 @@ struct Task {
     restart_policy: Option<Restart>,
     log_config: Option<LogConfig>,
     config: Option<DriverConfig>,
+    services: Option<Vec<Service>>,
 }
 
 #[derive(Deserialize)]
@@ -299,7 +318,7 @@ impl From<Allocation> for model::Allocation {
         let group = groups.into_iter().find(|group| group.name == wire.task_group);
         let group = group.unwrap_or_default();
         let group_delay = Duration::from_nanos(group.shutdown_delay.unwrap_or(0));
-        let mut tasks = Vec::new();
+        let (has_checks, mut tasks) = (group.has_checks(), Vec::new());
         for task in group.tasks.unwrap_or_default() {
             let state = wire.task_states.remove(&task.name).unwrap_or_default();
             tasks.push(task_status(task, state, group_delay));
@@ -341,6 +360,8 @@ impl From<Allocation> for model::Allocation {
             port_mappings: ports.into_iter().map(Into::into).collect(),
             network: networks.iter().flatten().next().map(Network::mode).unwrap_or_default(),
             tasks,
+            has_checks,
+            checks: Vec::new(),
             adopted_from: meta.opsctl_adopted_from.and_then(|it| serde_json::from_str(&it).ok()),
             adopted: adopted.split(' ').filter_map(|identity| identity.parse().ok()).collect(),
         }

@@ -77,6 +77,7 @@ impl From<Job> for model::JobStatus {
             stopped: wire.stop,
             version: wire.version.unwrap_or(0),
             groups: wire.task_groups.into_iter().flatten().map(group).collect(),
+            is_periodic: wire.periodic.is_some(),
             is_parent: wire.periodic.is_some()
                 || wire.parameterized_job.is_some() && !wire.dispatched,
         }
@@ -155,6 +156,8 @@ fn heading(line: &str) -> Option<(&str, usize)> {
 pub struct Evaluation {
     #[serde(rename = "ID", default)]
     id: String,
+    #[serde(rename = "JobID", default)]
+    job_id: String,
     wait_until: Option<Timestamp>,
     status: String,
     status_description: Option<String>,
@@ -198,14 +201,14 @@ impl Evaluations {
 /// How many nodes were rejected, by reason.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Placement {
+pub(super) struct Placement {
     constraint_filtered: Option<BTreeMap<String, u64>>,
     dimension_exhausted: Option<BTreeMap<String, u64>>,
     quota_exhausted: Option<Vec<String>>,
 }
 
 impl Placement {
-    fn explain(self) -> String {
+    pub(super) fn explain(self) -> String {
         let filtered = self.constraint_filtered.unwrap_or_default().into_keys();
         let exhausted = self.dimension_exhausted.unwrap_or_default().into_keys();
         let exhausted = exhausted.chain(self.quota_exhausted.unwrap_or_default());
@@ -221,6 +224,7 @@ impl From<Evaluation> for model::Evaluation {
         let said = wire.status_description.unwrap_or_default();
         let unplaced = wire.unplaced.into_iter().flatten();
         Self {
+            job: wire.job_id,
             pending: wire.status == "pending",
             failure: (wire.status == "failed").then(|| format!("the scheduler failed: {said}")),
             unplaced: unplaced.map(|(group, placement)| (group, placement.explain())).collect(),
@@ -231,7 +235,9 @@ impl From<Evaluation> for model::Evaluation {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Deployment {
-    job_version: u64,
+    pub job_version: u64,
+    #[serde(default)]
+    pub create_index: u64,
     status: String,
     status_description: Option<String>,
     task_groups: Option<BTreeMap<String, DeployedGroup>>,
@@ -241,6 +247,7 @@ pub struct Deployment {
 #[serde(default, rename_all = "PascalCase")]
 struct DeployedGroup {
     desired_canaries: u32,
+    healthy_allocs: u32,
     auto_promote: bool,
     promoted: bool,
 }
@@ -248,12 +255,14 @@ struct DeployedGroup {
 impl From<Deployment> for model::Deployment {
     fn from(wire: Deployment) -> Self {
         let groups = wire.task_groups.unwrap_or_default().into_values();
-        let waiting = groups.filter(|group| !group.promoted && !group.auto_promote);
-        let said = wire.status_description.unwrap_or_default();
+        let waiting: Vec<_> =
+            groups.filter(|group| !group.promoted && !group.auto_promote).collect();
         Self {
             job_version: wire.job_version,
-            failure: (wire.status == "failed").then(|| format!("its deployment failed: {said}")),
-            canaries_to_promote: waiting.map(|group| group.desired_canaries as usize).sum(),
+            status: wire.status,
+            description: wire.status_description.unwrap_or_default(),
+            canaries_to_promote: waiting.iter().map(|it| it.desired_canaries as usize).sum(),
+            has_healthy_canaries: waiting.iter().all(|it| it.healthy_allocs >= it.desired_canaries),
         }
     }
 }

@@ -4,7 +4,7 @@
 //! variables that choose a longer run or replay one round, and `round` for the rules.
 
 mod artifacts;
-mod dice;
+pub mod dice;
 mod disk;
 mod faults;
 mod freezer;

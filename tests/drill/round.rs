@@ -110,6 +110,9 @@ impl Round {
 
     /// The judge's verdict now.
     fn sample(&mut self) -> Verdict {
+        if self.watch.as_ref().is_some_and(|watch| watch.has_repaired_again(&self.node.lab)) {
+            self.judge.forget();
+        }
         let (time, verdict) = (jiff::Timestamp::now(), self.judge.verdict(&self.node));
         self.watch.iter().for_each(|watch| watch.note(&self.judge, time));
         verdict

@@ -1,7 +1,7 @@
 //! With `OPSCTL_DRILL_WATCH` set, `watch --heal-all` runs through the round, and must end no process
 //! of a run that the judge finds no fault with.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -18,6 +18,7 @@ const CONFIRMATION: Duration = Duration::from_millis(900);
 pub struct Watch {
     /// When the judge last began a sample that found no fault with a process.
     last_healthy: RefCell<BTreeMap<Pid, Timestamp>>,
+    known_repairs: Cell<usize>,
 }
 
 impl Watch {
@@ -36,11 +37,15 @@ impl Watch {
         self.last_healthy.borrow_mut().extend(processes.map(|it| (it.pid, sampled)));
     }
 
+    /// Whether there is a repair that was not there at the last call.
+    pub fn has_repaired_again(&self, lab: &Lab) -> bool {
+        let count = repairs(lab).len();
+        self.known_repairs.replace(count) < count
+    }
+
     /// The number of its repairs, or else the record of one that has ended a healthy process.
     pub fn judge(&self, lab: &Lab) -> Result<usize, String> {
-        let log = lab.read("audit.jsonl");
-        let records = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        let repairs: Vec<_> = records.filter(|it| it["plan"]["unattended"] == true).collect();
+        let repairs = repairs(lab);
         for repair in &repairs {
             let began: Timestamp = repair["time"].as_str().unwrap().parse().unwrap();
             let was_healthy = |victim: &Value| {
@@ -56,4 +61,10 @@ impl Watch {
         }
         Ok(repairs.len())
     }
+}
+
+fn repairs(lab: &Lab) -> Vec<Value> {
+    let log = lab.read("audit.jsonl");
+    let records = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    records.filter(|it| it["plan"]["unattended"] == true).collect()
 }

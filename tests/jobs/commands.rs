@@ -1,24 +1,12 @@
 //! `opsctl job` and the actions of `opsctl alloc`. Each story runs on both agents.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::{CHATTY, job_file};
+use super::{CHATTY, job_file, json, opsctl, wait_for_log};
 use crate::agent::harness::Agent;
 use crate::support::{
     Finished, Lab, Nomad, NomadOptions, Task, is_alive, isolated, wait_until, with_nomad,
 };
-
-fn opsctl(lab: &Lab, line: &str) -> Finished {
-    lab.opsctl(&line.split(' ').collect::<Vec<_>>())
-}
-
-fn json(lab: &Lab, line: &str, code: i32) -> Value {
-    opsctl(lab, &format!("{line} --json")).exits(code).json()
-}
-
-fn wait_for_log(lab: &Lab, allocation: &str, expected: &str) {
-    wait_until(expected, || opsctl(lab, &format!("alloc logs {allocation}")).stdout == expected);
-}
 
 fn a_service_is_run_changed_handled_and_stopped(lab: &Lab) {
     lab.write("web.hcl", job_file("web", "service", CHATTY, "", ""));

@@ -8,7 +8,7 @@ use opsctl::model::job::Job;
 
 use crate::support::{Finished, Lab, Nomad, with_nomad};
 
-fn fixture(name: &str) -> PathBuf {
+pub(super) fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures").join(name)
 }
 

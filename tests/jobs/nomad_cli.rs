@@ -30,6 +30,18 @@ fn every_listed_command_works(agent: &Agent, lab: &Lab) {
     nomad(lab, "job run web.hcl");
     assert_eq!(agent.only_run().id, first.id);
 
+    nomad(lab, "job plan web.hcl").says("All tasks successfully allocated");
+    nomad(lab, "job history -p web").says("Stable");
+    nomad(lab, &format!("alloc checks {id}"));
+    for terminal in ["-t=false -i=false", "-t=false"] {
+        let exec = nomad(lab, &format!("alloc exec {terminal} {id} printenv GREETING"));
+        assert_eq!(exec.stdout, "hello\n");
+    }
+    let with_terminal = format!("{} alloc exec {id} tty", Nomad::program().display());
+    Finished::of(lab.command("script").args(["-qec", &with_terminal, "/dev/null"]))
+        .exits(0)
+        .says("/dev/pts/");
+
     nomad(lab, "job status").says("web");
     nomad(lab, "job status we").says(id).says("running");
     nomad(lab, "job status -verbose -evals web").says(id);
@@ -94,9 +106,7 @@ fn job_run_fails_with_the_reason_if_the_job_is_refused_or_unfit_or_cannot_start(
             lab.write("job.hcl", job_file(id, "service", script, "", task));
             try_nomad(&lab, "job run job.hcl")
         };
-        run("a", "true", "artifact { source = \"x\" }")
-            .exits(1)
-            .says("`artifact` is not supported");
+        run("a", "true", "artifact { source = \"x\" }").exits(1).says("downloads only from");
         run("b", "true", "resources { memory = 2000 }").exits(2).says("needs 2000 MB");
         run("c", "true", "service { name = \"c\" }\nuser = \"no-such-user\"")
             .exits(1)

@@ -106,6 +106,7 @@ fn allocation(scene: &Scene, id: &AllocId, page: &mut Page) {
     page.field("status", [it.status() + &description.unwrap_or_default()]);
     page.field("job", [format!("{}, {}, version {}", it.job, it.scheduler, it.job_version)]);
     page.field("ports", Some(list(&it.ports)).filter(|ports| !ports.is_empty()));
+    page.field("checks", it.checks.iter().map(ToString::to_string));
     page.field("replaces", it.previous.as_ref().map(AllocId::short));
 }
 

@@ -6,7 +6,7 @@ use opsctl::attribute::{Analysis, Run, Supervision, TaskRef};
 use opsctl::diagnose::Report;
 use opsctl::model::text::{count, list};
 use opsctl::model::{
-    Allocation, ClientStatus, Finding, Locality, Observation, TaskState, TaskStatus,
+    Allocation, CheckStatus, ClientStatus, Finding, Locality, Observation, TaskState, TaskStatus,
 };
 
 use crate::ui::outline::{Alert, Key, Outline, Row};
@@ -93,11 +93,14 @@ fn job(outline: &mut Outline, namespace: &str, id: &str) -> usize {
 
 fn allocation_row(observation: &Observation, allocation: &Allocation, job: usize) -> Row {
     let Allocation { id, name, client_status, .. } = allocation;
+    let fails_check =
+        allocation.checks.iter().any(|it| it.status == CheckStatus::Failure && !it.is_optional);
     let (status, tone) = match client_status {
         ClientStatus::Failed | ClientStatus::Lost => (client_status.as_str(), Tone::Warning),
         ClientStatus::Complete => (client_status.as_str(), Tone::Past),
         _ if !allocation.is_wanted() => ("stopping", Tone::Busy),
         ClientStatus::Pending => (client_status.as_str(), Tone::Busy),
+        ClientStatus::Running if fails_check => ("unhealthy", Tone::Warning),
         ClientStatus::Running => (client_status.as_str(), Tone::Good),
         ClientStatus::Unknown => (client_status.as_str(), Tone::Unknown),
     };

@@ -28,6 +28,7 @@ fn allocation(view: &View, allocation: &Allocation) -> Value {
         "canary": allocation.canary,
         "created": allocation.created,
         "ports": allocation.ports,
+        "checks": allocation.checks,
         "tasks": allocation.tasks.iter().map(|it| task(view, allocation, it)).collect::<Value>(),
     })
 }

@@ -67,6 +67,7 @@ fn full(view: &View, allocation: &Allocation, context: &Context) -> Text {
     if !allocation.ports.is_empty() {
         facts.push(format!("  ports {}", list(&allocation.ports)));
     }
+    facts.extend(allocation.checks.iter().map(|check| format!("  check {check}")));
     let mut blocks = vec![Text::lines(facts)];
     blocks.extend(allocation.tasks.iter().map(|it| task(view, allocation, it)));
     let is_about = |it: &Incident| it.findings.iter().any(|it| it.alloc_id.as_ref() == Some(id));

@@ -9,8 +9,8 @@ use super::query::Scope;
 use super::reply::{Agent, Answer, Failure, answer, job_at, nanos};
 use crate::agent::handle::Handle;
 use crate::agent::state::{Allocation, Event, State, StopReason, TaskState, Verdict};
-use crate::model::AllocId;
 use crate::model::job::{Group, Port, Task};
+use crate::model::{AllocId, TIMED_OUT};
 use crate::os::Exit;
 
 pub(super) async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
@@ -41,14 +41,15 @@ pub(super) async fn read(agent: Agent, Path(id): Path<AllocId>) -> Answer {
     answer(&state, whole(&agent, &state, allocation))
 }
 
-/// The agent runs no service checks.
-pub(super) async fn checks(agent: Agent) -> Answer {
-    answer(&agent.view(), json!({}))
-}
-
 pub(crate) fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> Value {
     let revision = state.revision(allocation.revision);
     let tasks = allocation.tasks.iter().map(|(name, state)| (name.clone(), task(state)));
+    // To Nomad, work that has run out of time is complete, and was never told to stop.
+    let (stop, timed_out) = match allocation.stop {
+        Some(StopReason::TimedOut) => (None, Some(TIMED_OUT)),
+        stop => (stop, None),
+    };
+    let health = (allocation.healthy || allocation.is_overdue).then_some(allocation.healthy);
     json!({
         "ID": allocation.id,
         "Name": allocation.name(),
@@ -59,11 +60,11 @@ pub(crate) fn stub(handle: &Handle, state: &State, allocation: &Allocation) -> V
         "TaskGroup": allocation.slot.group,
         "NodeID": state.node.id,
         "NodeName": handle.setup.facts.name,
-        "DesiredStatus": if allocation.stop.is_some() { "stop" } else { "run" },
-        "DesiredDescription": allocation.stop.map_or("", StopReason::describe),
+        "DesiredStatus": if stop.is_some() { "stop" } else { "run" },
+        "DesiredDescription": stop.map_or("", StopReason::describe),
         "ClientStatus": allocation.status().as_str(),
-        "ClientDescription": allocation.waiting.as_deref().unwrap_or_default(),
-        "DeploymentStatus": allocation.healthy.then(|| json!({ "Healthy": true })),
+        "ClientDescription": timed_out.or(allocation.waiting.as_deref()).unwrap_or_default(),
+        "DeploymentStatus": health.map(|it| json!({ "Healthy": it })),
         "PreviousAllocation": allocation.previous.clone().unwrap_or_default(),
         "NextAllocation": allocation.next.clone().unwrap_or_default(),
         "TaskStates": tasks.collect::<Map<_, _>>(),

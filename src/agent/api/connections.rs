@@ -85,7 +85,7 @@ impl Connection {
     /// `read_timeout` is for the head of each request.
     pub(super) async fn serve(
         self,
-        stream: impl AsyncRead + AsyncWrite + Unpin,
+        stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
         router: Router,
         read_timeout: Option<Duration>,
     ) {
@@ -102,7 +102,7 @@ impl Connection {
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new()).header_read_timeout(read_timeout);
         // A client that disconnects, or does not speak HTTP, is not worth logging.
-        let _ = http.serve_connection(TokioIo::new(stream), service).await;
+        let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
     }
 
     fn activity(&self) -> MutexGuard<'_, Activity> {

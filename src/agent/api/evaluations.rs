@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use axum::extract::{Path, Query};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::derived_id::DerivedId;
 use super::query::Scope;
@@ -59,13 +59,17 @@ fn evaluation(state: &State, derived_id: DerivedId) -> Value {
     json["Namespace"] = job.key.namespace.as_str().into();
     let unplaced = unplaced(state, job);
     if !unplaced.is_empty() {
-        let metrics = |why: &str| json!({"NodesEvaluated": 1, "ConstraintFiltered": {why: 1}});
-        let groups = unplaced.into_iter().map(|(group, why)| (group.to_owned(), metrics(why)));
-        json["FailedTGAllocs"] = groups.collect::<Map<_, _>>().into();
-    } else if job.revision > derived_id.index {
-        json["DeploymentID"] = deployments::id(state, job).unwrap_or_default().into();
+        json["FailedTGAllocs"] = failed_groups(unplaced);
+    } else if let Some(first) = job.versions.iter().find(|it| it.revision > derived_id.index) {
+        json["DeploymentID"] = deployments::id(state, job, first).unwrap_or_default().into();
     }
     json
+}
+
+/// Takes each group with the reason why it cannot be placed.
+pub(super) fn failed_groups<'a>(unplaced: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
+    let metrics = |why: &str| json!({"NodesEvaluated": 1, "ConstraintFiltered": {why: 1}});
+    unplaced.into_iter().map(|(group, why)| (group, metrics(why))).collect()
 }
 
 /// The groups that cannot be placed until an operator makes room, each with the reason.

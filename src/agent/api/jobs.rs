@@ -9,7 +9,7 @@ use super::evaluations;
 use super::query::{Scope, Stopping};
 use super::reply::{Agent, Answer, Failure, answer, job_at, parse};
 use crate::agent::reconcile::Request;
-use crate::agent::state::{DesiredState, JobKey, JobState, State};
+use crate::agent::state::{DesiredState, JobKey, JobState, Launches, Outcome, State};
 use crate::model::ClientStatus;
 use crate::model::job::Group;
 use crate::wire;
@@ -22,6 +22,7 @@ pub(super) async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
         let mut json = current(&state, job);
         json["JobSummary"] = summary(&state, job);
         json.as_object_mut().map(|fields| fields.remove("TaskGroups"));
+        json["Periodic"] = json["Periodic"].is_object().into();
         json
     };
     answer(&state, keys.filter_map(|key| state.job(key)).map(stub).collect::<Value>())
@@ -45,13 +46,13 @@ pub(super) async fn read_summary(
     answer(&state, summary(&state, find(&state, &scope.key(id))?))
 }
 
-fn find<'a>(state: &'a State, key: &JobKey) -> Result<&'a JobState, Failure> {
+pub(super) fn find<'a>(state: &'a State, key: &JobKey) -> Result<&'a JobState, Failure> {
     state.job(key).ok_or_else(|| Failure::not_found("job"))
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "PascalCase")]
-struct Submission {
+pub(super) struct Submission {
     #[serde(alias = "job")]
     job: Value,
     enforce_index: bool,
@@ -62,7 +63,7 @@ struct Submission {
 
 impl Submission {
     /// As in Nomad, a namespace in the request overrides the one in the job.
-    fn decode(&mut self, scope: &Scope) -> Result<Accepted, Rejected> {
+    pub(super) fn decode(&mut self, scope: &Scope) -> Result<Accepted, Rejected> {
         if let (Some(namespace), Some(job)) = (scope.named(), self.job.as_object_mut()) {
             job.retain(|key, _| !key.eq_ignore_ascii_case("Namespace"));
             job.insert("Namespace".to_owned(), namespace.into());
@@ -85,15 +86,28 @@ pub(super) async fn register(
     if id.is_some_and(|Path(id)| id != job.id) {
         return Err(Failure::bad_request("the job's ID is not the one in the path"));
     }
-    let (key, before) = (JobKey::of(&job), agent.view().index);
+    let key = JobKey::of(&job);
     let if_revision = submission.enforce_index.then_some(submission.job_modify_index);
-    let accepted = agent.submit(Request::RunJob { job: Box::new(job), if_revision }).await?;
+    submit(&agent, &key, Request::RunJob { job: Box::new(job), if_revision }, &warnings).await
+}
+
+/// For a request that may give a job a new version.
+pub(super) async fn submit(
+    agent: &Agent,
+    key: &JobKey,
+    request: Request,
+    warnings: &[JobProblem],
+) -> Answer {
+    let before = agent.view().index;
+    let accepted = agent.submit(request).await?;
     let state = agent.view();
+    let job = state.job(key).map(|job| state.revision(job.revision));
+    let is_evaluated = job.is_none_or(|it| it.job.periodic.is_none());
     let body = json!({
-        "EvalID": evaluations::id(&state, &key, before),
-        "JobModifyIndex": state.job(&key).map(|job| job.revision),
+        "EvalID": if is_evaluated { evaluations::id(&state, key, before) } else { String::new() },
+        "JobModifyIndex": job.map(|it| it.index),
         "Index": accepted.index,
-        "Warnings": lines(&warnings),
+        "Warnings": lines(warnings),
     });
     answer(&state, body)
 }
@@ -126,21 +140,31 @@ pub(super) async fn stop(
 }
 
 fn current(state: &State, job: &JobState) -> Value {
-    let unfinished = || state.allocations_of(&job.key).filter(|it| it.finished.is_none());
-    let status = if unfinished().any(|allocation| allocation.admitted) {
+    let revision = state.revision(job.revision);
+    let is_scheduled = revision.job.periodic.is_some() && job.desired == DesiredState::Run;
+    let status = if is_scheduled || state.allocations_of(&job.key).any(|it| it.admitted) {
         "running"
-    } else if job.waiting.is_some() || unfinished().next().is_some() {
-        "pending"
-    } else {
+    } else if state.is_dead(job) {
         "dead"
+    } else {
+        "pending"
     };
-    let mut json = job_at(state.revision(job.revision));
+    let description =
+        if is_scheduled { Some(schedule(&job.launches)) } else { job.waiting.clone() };
+    let mut json = job_at(revision);
+    json["Stable"] = (job.outcome() == Some(&Outcome::Stable)).into();
     json["Stop"] = (job.desired == DesiredState::Stop).into();
     json["Status"] = status.into();
-    json["StatusDescription"] = job.waiting.as_deref().unwrap_or_default().into();
+    json["StatusDescription"] = description.unwrap_or_default().into();
     json["CreateIndex"] = job.create_index.into();
     json["ModifyIndex"] = job.modify_index.into();
     json
+}
+
+fn schedule(Launches { next, skipped, .. }: &Launches) -> String {
+    let next =
+        next.map_or("no launch is due".to_owned(), |it| format!("the next launch is at {it}"));
+    [next].into_iter().chain(skipped.clone()).collect::<Vec<_>>().join("; ")
 }
 
 /// Counts the allocations that are still on record, where Nomad counts all there ever were.

@@ -2,10 +2,12 @@
 
 mod actions;
 mod allocations;
+mod checks;
 mod connections;
 mod deployments;
 mod derived_id;
 mod evaluations;
+mod exec;
 mod jobs;
 mod logs;
 mod metrics;
@@ -15,6 +17,7 @@ mod reply;
 mod runs;
 mod tcp;
 mod usage;
+mod versions;
 
 use axum::extract::DefaultBodyLimit;
 use axum::handler::Handler;
@@ -40,7 +43,8 @@ pub(crate) fn router(handle: Handle) -> Router {
         .route("/v1/allocation/{id}", get(allocations::read))
         .route("/v1/allocation/{id}/stop", write(actions::stop))
         .route("/v1/allocations", get(allocations::list))
-        .route("/v1/client/allocation/{id}/checks", get(allocations::checks))
+        .route("/v1/client/allocation/{id}/checks", get(checks::of_allocation))
+        .route("/v1/client/allocation/{id}/exec", get(exec::open))
         .route("/v1/client/allocation/{id}/restart", write(actions::restart))
         .route("/v1/client/allocation/{id}/signal", write(actions::signal))
         .route("/v1/client/allocation/{id}/stats", get(usage::of_allocation))
@@ -53,8 +57,13 @@ pub(crate) fn router(handle: Handle) -> Router {
         .route("/v1/job/{id}", write(jobs::register).get(jobs::read).delete(jobs::stop))
         .route("/v1/job/{id}/allocations", get(allocations::of_job))
         .route("/v1/job/{id}/deployment", get(deployments::of_job))
+        .route("/v1/job/{id}/deployments", get(deployments::all_of_job))
         .route("/v1/job/{id}/evaluations", get(evaluations::of_job))
+        .route("/v1/job/{id}/periodic/force", write(versions::force_launch))
+        .route("/v1/job/{id}/plan", write(versions::plan))
+        .route("/v1/job/{id}/revert", write(versions::revert))
         .route("/v1/job/{id}/summary", get(jobs::read_summary))
+        .route("/v1/job/{id}/versions", get(versions::list))
         .route("/v1/jobs", write(jobs::register).get(jobs::list))
         .route("/v1/metrics", get(metrics::read))
         .route("/v1/node/{id}", get(node::read))

@@ -27,12 +27,16 @@ pub(super) async fn agent(handle: Agent) -> Answer {
     let drain = setup.config.drain_on_shutdown;
     let recovered = state.jobs.values().filter(|job| job.desired == DesiredState::Unknown);
     let recovered: Vec<_> = recovered.map(|job| (&job.key.namespace, &job.key.id)).collect();
+    let stalled = state.jobs.values().filter_map(|job| {
+        Some((&job.key.namespace, &job.key.id, state.why_stalled(job, jiff::Timestamp::now())?))
+    });
     let body = json!({
         "Opsctl": {
             "Version": VERSION,
             "Containment": setup.facts.attributes.get(crate::agent::CONTAINMENT),
             "StateError": handle.health().unsaved,
             "RecoveredJobs": recovered,
+            "StalledSchedules": stalled.collect::<Vec<_>>(),
         },
         "config": {
             "Version": { "Version": VERSION },

@@ -12,6 +12,7 @@ use crate::agent::facts::REGION;
 use crate::agent::handle::Handle;
 use crate::agent::reconcile::Refusal;
 use crate::agent::state::{Revision, State};
+use crate::model::job::Launch;
 use crate::wire;
 
 pub(super) type Agent = extract::State<Handle>;
@@ -81,7 +82,8 @@ pub(crate) fn job_at(revision: &Revision) -> Value {
     // Nomad's client requires these fields.
     job["Region"] = REGION.into();
     job["NodePool"] = "default".into();
-    job["ParentID"] = "".into();
+    job["ParentID"] = Launch::of(&revision.job.id).map_or("", |it| it.parent).into();
+    job["Stable"] = false.into();
     job["Stop"] = false.into();
     job
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tracing::{info, warn};
 
-use crate::agent::state::{Allocation, EventKind, State};
+use crate::agent::state::{Allocation, EventKind, Outcome, State, Version};
 
 /// Logs what is new in `after`, and counts its task events.
 pub(super) fn changes(before: &State, after: &State, counts: &mut BTreeMap<EventKind, u64>) {
@@ -14,6 +14,20 @@ pub(super) fn changes(before: &State, after: &State, counts: &mut BTreeMap<Event
         if old.is_none_or(|old| (old.revision, old.desired) != (job.revision, job.desired)) {
             let version = after.revision(job.revision).version;
             info!(job = key.to_string(), version, wish = ?job.desired, "job changed");
+        }
+        let is_known = |it: &&Version| old.is_some_and(|old| old.versions.contains(it));
+        for Version { revision, outcome } in job.versions.iter().filter(|it| !is_known(it)) {
+            let (job, version) = (key.to_string(), after.revision(*revision).version);
+            match outcome {
+                Some(Outcome::Stable) => info!(job, version, "deployment successful"),
+                Some(Outcome::Failed(why)) => warn!(job, version, why, "deployment failed"),
+                None => {}
+            }
+        }
+        if let Some(why) = &job.launches.skipped
+            && old.is_none_or(|old| old.launches.skipped != job.launches.skipped)
+        {
+            warn!(job = key.to_string(), why, "launch skipped");
         }
         if job.waiting.is_some() && old.is_none_or(|old| old.waiting != job.waiting) {
             info!(job = key.to_string(), why = job.waiting, "job waiting");
@@ -42,7 +56,10 @@ fn allocation(old: Option<&Allocation>, new: &Allocation, counts: &mut BTreeMap<
             let (title, detail) = (event.kind.title(), &event.message);
             match event.kind {
                 EventKind::Received => {}
-                EventKind::Unstartable | EventKind::NotRestarting | EventKind::ExecutorLost => {
+                EventKind::Unstartable
+                | EventKind::NotRestarting
+                | EventKind::ExecutorLost
+                | EventKind::DownloadFailed => {
                     warn!(alloc, name, task, detail, "{title}");
                 }
                 _ => info!(alloc, name, task, detail, "{title}"),

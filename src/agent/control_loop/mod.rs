@@ -94,6 +94,7 @@ impl ControlLoop {
             requests: submit,
             view: view.subscribe(),
             health: health.subscribe(),
+            checks: Default::default(),
         };
         let mut control_loop = Self {
             setup,

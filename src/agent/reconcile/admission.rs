@@ -1,11 +1,11 @@
 //! Whether an allocation may have its slot, its memory and its ports.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
 use super::tasks::Tasks;
 use crate::agent::facts::Facts;
-use crate::agent::state::{Allocation, Slot, State};
+use crate::agent::state::{Allocation, JobKey, Slot, State};
 use crate::model::AllocId;
 use crate::model::job::{Group, Job};
 
@@ -25,8 +25,31 @@ pub(super) struct Claims {
 
 impl Claims {
     pub(super) fn of(state: &State) -> Self {
+        Self::among(state, |_| true)
+    }
+
+    /// The groups of a job that would not fit beside the other jobs, each with the reason.
+    pub(super) fn misfits(facts: &Facts, state: &State, job: &Job) -> BTreeMap<String, String> {
+        let key = JobKey::of(job);
+        let (mut claims, mut own_ports) =
+            (Self::among(state, |it| it.slot.job != key), BTreeSet::new());
+        let mut add = |group: &Group| {
+            let mut fixed = group.ports.iter().filter_map(|port| port.fixed);
+            let twice = fixed.find(|&port| !own_ports.insert(port));
+            let why = (violation(facts, state, job, group).or(claims.shortage(facts, group, None)))
+                .or(twice.map(|port| format!("two of its allocations need port {port}")));
+            claims.memory_mb += if why.is_none() { group.memory_mb() } else { 0 };
+            why
+        };
+        let misfit = |group: &Group| {
+            Some((group.name.clone(), (0..job.slots(group)).find_map(|_| add(group))?))
+        };
+        job.groups.iter().filter_map(misfit).collect()
+    }
+
+    fn among(state: &State, counts: impl Fn(&Allocation) -> bool) -> Self {
         let mut claims = Self::default();
-        for allocation in state.allocations.values().filter(|allocation| allocation.admitted) {
+        for allocation in state.allocations.values().filter(|it| it.admitted && counts(it)) {
             claims.add(allocation, state.group_of(allocation).map_or(0, Group::memory_mb));
         }
         claims

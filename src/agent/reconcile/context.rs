@@ -11,7 +11,7 @@ use crate::supervise::Order;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Now {
-    /// For display only. No decision depends on it.
+    /// Only the launches of periodic jobs depend on it.
     pub wall: Timestamp,
     pub uptime: Uptime,
 }

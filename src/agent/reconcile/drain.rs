@@ -60,7 +60,7 @@ impl Turn<'_> {
         for (kind, allocation) in &left {
             let spared = match kind {
                 JobKind::Service => false,
-                JobKind::Batch => allocation.admitted,
+                JobKind::Batch | JobKind::Sysbatch => allocation.admitted,
                 JobKind::System => others_left,
             };
             if forced || !spared {

@@ -4,10 +4,8 @@ use super::admission::{self, Claims};
 use super::context::Earliest;
 use super::tasks::Tasks;
 use crate::agent::recover::UNIDENTIFIED;
-use crate::agent::state::{
-    DesiredState, EventKind, Phase, Run, RunState, StopReason, Uptime, Verdict,
-};
-use crate::model::job::{Hook, JobKind, Task};
+use crate::agent::state::{DesiredState, EventKind, Phase, Run, RunState, StopReason, Verdict};
+use crate::model::job::{Hook, Task};
 use crate::supervise::Order;
 
 /// When an allocation must be reconciled again, even if it does not change.
@@ -21,16 +19,12 @@ fn hook(task: &Task) -> Option<Hook> {
     task.lifecycle.map(|lifecycle| lifecycle.hook)
 }
 
-fn is_sidecar(task: &Task) -> bool {
-    task.lifecycle.is_some_and(|lifecycle| lifecycle.sidecar && lifecycle.hook != Hook::Poststop)
-}
-
 impl<'t> Tasks<'t, '_> {
     /// Whether an exit with status 0 means that the task is done.
     pub(crate) fn runs_to_completion(&self, task: &Task) -> bool {
         match task.lifecycle {
-            Some(_) => !is_sidecar(task),
-            None => self.job().kind == JobKind::Batch,
+            Some(_) => !task.is_sidecar(),
+            None => self.job().kind.is_batch(),
         }
     }
 
@@ -53,7 +47,7 @@ impl<'t> Tasks<'t, '_> {
         } else if let Some(leader) = tasks().find(|task| task.leader && verdict(task).is_some()) {
             Some(format!("the leader, task {:?}, has ended", leader.name))
         } else {
-            let over = is_sidecar(task) && self.first_alive(|task| hook(task).is_none()).is_none();
+            let over = task.is_sidecar() && self.first_alive(|task| hook(task).is_none()).is_none();
             over.then(|| "the main tasks have ended".to_owned())
         }
     }
@@ -64,7 +58,7 @@ impl<'t> Tasks<'t, '_> {
             let state = self.of(other);
             let (over, running) = (state.verdict().is_some(), state.is_running());
             match (hook(task), hook(other)) {
-                (None, Some(Hook::Prestart)) => !(over || running && is_sidecar(other)),
+                (None, Some(Hook::Prestart)) => !(over || running && other.is_sidecar()),
                 (Some(Hook::Poststart), None) => !(over || running),
                 (Some(Hook::Poststop), other) => other != Some(Hook::Poststop) && !over,
                 _ => false,
@@ -83,6 +77,7 @@ impl<'t> Tasks<'t, '_> {
             waiting = self.admit(claims.get_or_insert_with(|| Claims::of(self.state))).err();
             wake.on_any_change = waiting.is_some();
         }
+        self.settle_deadline(&mut wake);
         for task in &self.group.tasks {
             let reason = self.settle_task(task, &mut wake);
             waiting = waiting.or(reason.map(|reason| format!("task {:?} {reason}", task.name)));
@@ -92,19 +87,25 @@ impl<'t> Tasks<'t, '_> {
             self.allocation.finished.get_or_insert(self.context.now.uptime);
             (self.allocation.admitted, self.allocation.waiting) = (false, None);
         } else if !self.allocation.healthy {
-            let at = self.healthy_at();
-            self.allocation.healthy =
-                at.is_some_and(|at| wake.at.is_due(at, self.context.now.uptime));
+            self.settle_health(&mut wake);
         }
         wake
     }
 
-    fn healthy_at(&self) -> Option<Uptime> {
-        let lasting = |task: &&Task| hook(task).is_none() || is_sidecar(task);
-        let since =
-            |task| self.of(task).run().filter(|run| run.state == RunState::Supervised)?.since;
-        let starts: Option<Vec<_>> = self.group.tasks.iter().filter(lasting).map(since).collect();
-        Some(starts?.into_iter().max()?.saturating_add(self.group.update.min_healthy_time))
+    /// Starts the clock of its deadlines, and stops batch work whose time is up.
+    fn settle_deadline(&mut self, wake: &mut NextPass) {
+        let (now, limit) = (self.context.now.uptime, self.group.max_run_duration);
+        let allocation = &mut self.allocation;
+        if allocation.admitted
+            && allocation.stop.is_none()
+            && (!allocation.healthy || limit.is_some())
+        {
+            let began = *allocation.began.get_or_insert(now);
+            let is_working = self.first_alive(|task| hook(task) != Some(Hook::Poststop)).is_some();
+            if is_working && limit.is_some_and(|it| wake.at.is_due(began.saturating_add(it), now)) {
+                self.allocation.stop = Some(StopReason::TimedOut);
+            }
+        }
     }
 
     /// Returns what the task is waiting for, unless the wait is a normal part of its lifecycle.
@@ -122,11 +123,16 @@ impl<'t> Tasks<'t, '_> {
         }
         match (self.of(task).phase.clone(), self.stop_cause(task)) {
             (Phase::Dead(_), _) => None,
-            (Phase::Ready | Phase::Delayed { .. }, Some(_)) => {
+            (Phase::Ready | Phase::Delayed { .. } | Phase::Preparing { .. }, Some(_)) => {
                 self.set_dead(task, Verdict::Stopped);
                 None
             }
             (Phase::Ready, None) => self.start(task, wake),
+            (Phase::Preparing { waiting }, None) => Some(match waiting {
+                Some(what) => format!("waits for {what}"),
+                None if self.owes_download(task) => "downloads its artifacts".to_owned(),
+                None => "renders its templates".to_owned(),
+            }),
             (Phase::Delayed { until }, None) => {
                 let returning =
                     self.of(task).abandoned.iter().any(|r| r.state == RunState::Returning);
@@ -179,13 +185,27 @@ impl<'t> Tasks<'t, '_> {
             wake.on_any_change = true;
             return Some(format!("cannot start: {obstacle}"));
         }
+        if self.owes_download(task) {
+            self.note(task, EventKind::Downloading, "The agent is downloading artifacts");
+        }
+        match task.needs_preparation() {
+            true => self.of_mut(task).phase = Phase::Preparing { waiting: None },
+            false => self.begin_run(task),
+        }
+        None
+    }
+
+    fn owes_download(&self, task: &Task) -> bool {
+        !task.artifacts.is_empty() && !self.of(task).has_artifacts
+    }
+
+    pub(super) fn begin_run(&mut self, task: &Task) {
         let id = self.context.new_run_id(self.state);
         let agent = format!("opsctl-{}", self.state.node.id.short());
         let name = self.key(task, &id).cgroup_name();
         let containment = self.context.facts.containment.for_run(&agent, &name);
         self.order(task, &id, Order::Run);
         self.of_mut(task).phase = Phase::Live(Box::new(Run::new(id, containment)));
-        None
     }
 
     fn obstacle(&self, task: &Task) -> Option<String> {
@@ -215,7 +235,7 @@ impl<'t> Tasks<'t, '_> {
     /// Stops the leader first and sidecars last, each after its shutdown delay.
     fn stop_in_order(&mut self, task: &Task, run: &Run, why: &str, wake: &mut NextPass) {
         let now = self.context.now.uptime;
-        let turn = |task: &Task| (!task.leader, is_sidecar(task));
+        let turn = |task: &Task| (!task.leader, task.is_sidecar());
         let will_stop = |run: &Run| !matches!(run.state, RunState::Unattended | RunState::Released);
         let mut others = self.group.tasks.iter();
         let behind =

@@ -6,10 +6,15 @@
 mod admission;
 mod collect;
 mod context;
+mod deployment;
 mod drain;
+mod health;
 mod lifecycle;
 mod observe;
+mod periodic;
 mod placement;
+mod preview;
+mod report;
 mod request;
 mod retry;
 mod settle;
@@ -19,5 +24,7 @@ mod tests;
 mod turn;
 
 pub(crate) use self::context::{Context, Effect, Now};
+pub(crate) use self::preview::preview;
+pub(crate) use self::report::{FileNews, Report};
 pub(crate) use self::request::{Accepted, Refusal, Request};
 pub(crate) use self::turn::{Agenda, Turn};

@@ -9,7 +9,7 @@ use super::tasks::Tasks;
 use super::turn::Turn;
 use crate::agent::state::{EventKind, Phase, Run, RunKey, RunState, Verdict};
 use crate::executor::{MainExit, RunResult};
-use crate::model::job::{JobKind, OnExecutorLoss, Task};
+use crate::model::job::{OnExecutorLoss, Task};
 use crate::model::{AllocId, BootId, Identity};
 use crate::os::Exit;
 use crate::supervise::{Order, RunEvent};
@@ -43,12 +43,9 @@ impl Turn<'_> {
                 false => tasks.order(task, &run.id, standing_order(run.state, Order::Run)),
             });
         }
-        // The node may have less memory now, so allocations that are not running are admitted anew.
-        for id in &ids {
-            self.edit(id, |tasks| {
-                let allocation = &mut tasks.allocation;
-                allocation.admitted &= allocation.tasks.values().any(|task| task.run().is_some());
-            });
+        ids.iter().for_each(|id| _ = self.edit(id, |tasks| tasks.resume()));
+        for key in self.state.jobs.keys().cloned().collect::<Vec<_>>() {
+            self.edit_job(&key, |job| job.progress = None);
         }
         self.agenda.dirty.extend(ids);
     }
@@ -72,11 +69,30 @@ fn standing_order(state: RunState, if_supervised: Order) -> Order {
 }
 
 impl Tasks<'_, '_> {
+    fn resume(&mut self) {
+        let (is_batch, allocation) = (self.job().kind.is_batch(), &mut self.allocation);
+        // The node may have less memory now, so an allocation that is not running is admitted anew.
+        allocation.admitted &= allocation.tasks.values().any(|task| task.run().is_some());
+        // No check has run while the agent was away, so that time counts neither for health nor against it.
+        if !allocation.healthy && !is_batch {
+            allocation.began = None;
+            allocation.checks.clear();
+        }
+        for task in allocation.tasks.values_mut() {
+            if let Phase::Preparing { .. } = task.phase {
+                task.phase = Phase::Ready;
+            }
+        }
+    }
+
     fn forget_deadlines(&mut self) {
         let allocation = &mut self.allocation;
+        allocation.began = None;
         allocation.finished = allocation.finished.map(|_| Duration::ZERO);
         allocation.reschedules.fill(Duration::ZERO);
         for task in allocation.tasks.values_mut() {
+            // A power cut may have lost what was not synced.
+            task.has_artifacts = false;
             task.attempts = task.attempts.map(|(_, made)| (Duration::ZERO, made));
             if let Phase::Delayed { .. } = task.phase {
                 task.phase = Phase::Ready;
@@ -146,12 +162,14 @@ impl Tasks<'_, '_> {
         let cut_short = interrupted || run.state == RunState::Stopping || rebooted && !finite;
         if finite && !interrupted && succeeded {
             self.set_dead(task, Verdict::Succeeded);
-        } else if finite && !interrupted && unseen && self.job().kind == JobKind::Batch {
+        } else if finite && !interrupted && unseen && self.job().kind.is_batch() {
             self.note(task, EventKind::NotRestarting, "The work may have been done");
             self.set_dead(task, Verdict::Unknown);
         } else if self.stop_cause(task).is_some() {
             self.note(task, EventKind::Killed, "No process of the task is left");
             self.set_dead(task, Verdict::Stopped);
+        } else if run.is_unhealthy {
+            self.retry_or_fail(task);
         } else if cut_short || unseen && (rebooted || run.state != RunState::Supervised) {
             // The task did not fail by itself, so this does not count as a restart attempt.
             self.restart(task, Duration::ZERO, "its last run was ended from outside");
@@ -159,13 +177,18 @@ impl Tasks<'_, '_> {
             self.note(task, EventKind::NotRestarting, "Its command does not exist");
             self.set_dead(task, Verdict::Failed);
         } else {
-            let now = self.context.now.uptime;
-            match retry::restart(&task.restart, &mut self.of_mut(task).attempts, now) {
-                Ok(delay) => self.restart(task, delay, "its restart policy allows it"),
-                Err(why) => {
-                    self.note(task, EventKind::NotRestarting, why);
-                    self.set_dead(task, Verdict::Failed);
-                }
+            self.retry_or_fail(task);
+        }
+    }
+
+    /// Counts a failure against the task's restart policy.
+    pub(super) fn retry_or_fail(&mut self, task: &Task) {
+        let now = self.context.now.uptime;
+        match retry::restart(&task.restart, &mut self.of_mut(task).attempts, now) {
+            Ok(delay) => self.restart(task, delay, "its restart policy allows it"),
+            Err(why) => {
+                self.note(task, EventKind::NotRestarting, why);
+                self.set_dead(task, Verdict::Failed);
             }
         }
     }

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::admission::{self, Claims, STATE_LOST};
 use super::retry;
 use super::turn::Turn;
+use crate::agent::facts::Facts;
 use crate::agent::state::{
-    Allocation, DesiredState, Event, EventKind, JobKey, JobState, Revision, Slot, StopReason,
-    TaskState, Uptime, Verdict,
+    Allocation, DesiredState, Event, EventKind, JobKey, JobState, Revision, Slot, State,
+    StopReason, TaskState, Uptime, Verdict,
 };
 use crate::model::job::{Group, Job, JobKind, Task};
 
@@ -31,10 +32,6 @@ pub(super) fn heads<'a>(ranked: &[&'a Arc<Allocation>]) -> Heads<'a> {
     heads
 }
 
-pub(super) fn count(job: &Job, group: &Group) -> u32 {
-    if job.kind == JobKind::System { group.count.min(1) } else { group.count }
-}
-
 /// Whether an allocation of the old group can stand for one of the new group. Any change to a task
 /// gives one that has finished another try.
 fn runs_alike(
@@ -49,14 +46,39 @@ fn runs_alike(
         && old.tasks.iter().zip(&new.tasks).all(goes_on)
 }
 
+/// Whether the allocation can be moved to this version of its job as it is.
+pub(super) fn goes_on_as(
+    facts: &Facts,
+    state: &State,
+    head: &Allocation,
+    job: &Job,
+    group: &Group,
+) -> bool {
+    let old_job = &state.revision(head.revision).job;
+    state.group_of(head).is_some_and(|old| {
+        runs_alike(head, (old_job, old), (job, group))
+            && (old_job.constraints_of(old).eq(job.constraints_of(group))
+                || admission::violation(facts, state, job, group).is_none())
+    })
+}
+
 impl Turn<'_> {
     pub(super) fn settle_jobs(&mut self) {
         let allocations: Vec<_> = self.state.allocations.values().cloned().collect();
         let by_job = by_job(&allocations);
         for job in self.state.jobs.values().cloned().collect::<Vec<_>>() {
-            let waiting = self.settle_job(&job, by_job.get(&job.key).map_or(&[], Vec::as_slice));
+            let ranked = by_job.get(&job.key).map_or(&[][..], Vec::as_slice);
+            let before = self.state.index;
+            let waiting = self.settle_job(&job, ranked);
+            // Otherwise `ranked` is out of date, and another pass follows.
+            if self.state.index == before {
+                self.judge_deployment(&job, ranked);
+            }
             if waiting != job.waiting {
                 self.edit_job(&job.key, |job| job.waiting = waiting);
+            }
+            if job.launches.next.is_some() || job.launches.skipped.is_some() {
+                self.launch_if_due(&job.key);
             }
         }
     }
@@ -70,7 +92,7 @@ impl Turn<'_> {
         let heads = heads(ranked);
         for allocation in ranked {
             let Slot { group, index, .. } = &allocation.slot;
-            let slots = revision.job.group(group).map_or(0, |group| count(&revision.job, group));
+            let slots = revision.job.group(group).map_or(0, |group| revision.job.slots(group));
             if job.desired != DesiredState::Run || *index >= slots {
                 self.dismiss(allocation, StopReason::NotNeeded);
             } else if heads[&(group.as_str(), *index)].id != allocation.id {
@@ -83,7 +105,15 @@ impl Turn<'_> {
 
     /// Stops an allocation. An operator's reason overrides `Replaced`, which spares abandoned runs.
     pub(super) fn dismiss(&mut self, allocation: &Allocation, reason: StopReason) {
-        let outranked = |old| old == StopReason::Replaced && old != reason && !allocation.is_gone();
+        let outranked = |old| match old {
+            StopReason::Replaced => old != reason && !allocation.is_gone(),
+            // These are not replaced, but a job that is stopped and run again must run them.
+            StopReason::TimedOut | StopReason::Requested => {
+                reason == StopReason::NotNeeded
+                    && self.state.revision(allocation.revision).job.kind.is_batch()
+            }
+            _ => false,
+        };
         if allocation.stop.is_none_or(outranked) {
             self.edit(&allocation.id, |tasks| tasks.allocation.stop = Some(reason));
         }
@@ -99,13 +129,14 @@ impl Turn<'_> {
         let mut waiting = None;
         let mut outdated = Vec::new();
         let mut not_yet_healthy = 0;
-        for index in 0..count(job, group) {
+        for index in 0..job.slots(group) {
             let head = heads.get(&(group.name.as_str(), index)).map(|head| head.as_ref());
             let mut reschedules = Vec::new();
             if let Some(head) = head {
                 let current = self.update_in_place(head, revision, group);
                 if head.stop.is_none() && head.finished.is_none() {
-                    not_yet_healthy += u32::from(current && !head.healthy);
+                    let is_healthy = self.state.allocations[&head.id].healthy;
+                    not_yet_healthy += u32::from(current && !is_healthy);
                     outdated.extend((!current).then_some(head));
                     continue;
                 }
@@ -130,15 +161,23 @@ impl Turn<'_> {
         if head.revision == revision.index {
             return true;
         }
-        let old_job = &self.state.revision(head.revision).job;
-        let alike = self.state.group_of(head).is_some_and(|old| {
-            runs_alike(head, (old_job, old), (&revision.job, group))
-                && (old_job.constraints_of(old).eq(revision.job.constraints_of(group))
-                    || self.violation(revision, group).is_none())
-        });
+        let alike = goes_on_as(self.context.facts, &self.state, head, &revision.job, group);
         if alike {
             self.edit(&head.id, |tasks| {
-                tasks.allocation.revision = revision.index;
+                // What was healthy once must not make a new version stable while it is sick.
+                let is_sick = tasks.healthy_at().is_none() && !revision.job.kind.is_batch();
+                let allocation = &mut tasks.allocation;
+                allocation.healthy &= !is_sick || allocation.finished.is_some();
+                allocation.revision = revision.index;
+                // New checks must be passed, and a new deployment has its own deadline.
+                if tasks.group.services != group.services {
+                    allocation.checks.clear();
+                    allocation.healthy &=
+                        allocation.finished.is_some() || group.checks().next().is_none();
+                }
+                if !allocation.healthy && !revision.job.kind.is_batch() {
+                    (allocation.began, allocation.is_overdue) = (None, false);
+                }
                 for (old, new) in tasks.group.tasks.iter().zip(&group.tasks) {
                     tasks.adapt(old, new);
                 }
@@ -164,11 +203,13 @@ impl Turn<'_> {
         let unknown = head.tasks.keys().any(|name| verdict(name) == Some(Verdict::Unknown));
         match (head.stop, head.finished) {
             // Batch work may have finished by itself just as the drain stopped it.
-            (Some(StopReason::Drained), finished) if job.kind == JobKind::Batch => {
+            (Some(StopReason::Drained), finished) if job.kind.is_batch() => {
                 let mut mains = group.tasks.iter().filter(|task| task.lifecycle.is_none());
                 let done = mains.all(|task| verdict(&task.name) == Some(Verdict::Succeeded));
                 finished.is_some() && !done && !unknown
             }
+            (Some(StopReason::TimedOut), _) => false,
+            (Some(StopReason::Requested), _) => job.kind != JobKind::Sysbatch,
             (Some(_), _) => true,
             (None, Some(failed)) if head.has_failed() && !unknown => {
                 let recent = retry::recent(&group.reschedule, &head.reschedules, failed);
@@ -203,7 +244,7 @@ impl Turn<'_> {
             return Some("the node is ineligible".to_owned());
         }
         let limit = match group.update.max_parallel {
-            limit @ 1.. if revision.job.kind != JobKind::Batch => limit,
+            limit @ 1.. if !revision.job.kind.is_batch() => limit,
             _ => u32::MAX,
         };
         let claims = Claims::of(&self.state);

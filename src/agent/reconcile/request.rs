@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::report::Report;
 use super::tasks::Tasks;
 use super::turn::Turn;
 use crate::agent::state::{
-    Allocation, DesiredState, DrainResult, DrainSpec, EventKind, JobKey, JobState, Phase, Revision,
-    RunKey, RunState, StopReason, Verdict,
+    Allocation, DesiredState, DrainResult, DrainSpec, EventKind, JobKey, Phase, RunKey, RunState,
+    StopReason, Verdict,
 };
 use crate::model::job::{Hook, Job, Task};
 use crate::model::{AllocId, RunId, Signal};
@@ -21,6 +22,13 @@ pub(crate) enum Request {
         job: Box<Job>,
         if_revision: Option<u64>,
     },
+    /// An earlier version becomes the next one. With `if_version`, only if that is the current one.
+    RevertJob {
+        job: JobKey,
+        version: u64,
+        if_version: Option<u64>,
+    },
+    ForceLaunch(JobKey),
     StopJob {
         job: JobKey,
         purge: bool,
@@ -53,6 +61,8 @@ pub(crate) enum Request {
     Release(RunId),
     /// Removes all finished allocations and jobs from the state.
     Collect,
+    /// This comes from a worker, which also needs to know that it has been saved.
+    Report(Report),
 }
 
 impl Request {
@@ -64,6 +74,7 @@ impl Request {
             Self::SetEligible(eligible) => !eligible,
             Self::RunJob { .. } | Self::Restart { .. } | Self::CancelDrain { .. } => false,
             Self::Adopt { .. } | Self::Release(_) => false,
+            Self::RevertJob { .. } | Self::ForceLaunch(_) | Self::Report(_) => false,
         }
     }
 
@@ -105,6 +116,11 @@ impl Turn<'_> {
         let before = self.state.index;
         match request {
             Request::RunJob { job, if_revision } => self.run_job(*job, if_revision)?,
+            Request::RevertJob { job, version, if_version } => {
+                self.revert(&job, version, if_version)?
+            }
+            Request::ForceLaunch(job) => self.force_launch(&job)?,
+            Request::Report(report) => self.take_report(report),
             Request::StopJob { job, purge } => self.stop_job(&job, purge)?,
             Request::StopAllocation(id) => {
                 let allocation =
@@ -160,20 +176,9 @@ impl Turn<'_> {
             self.edit_job(&key, |job| job.desired = DesiredState::Run);
             return Ok(());
         }
-        self.state.index += 1;
-        let index = self.state.index;
-        let version = current.map_or(0, |current| current.version + 1);
-        let revision = Revision { index, version, submitted: self.context.now.wall, job };
-        self.state.revisions.insert(index, Arc::new(revision));
-        let job = JobState {
-            key: key.clone(),
-            revision: index,
-            desired: DesiredState::Run,
-            waiting: None,
-            create_index: old.map_or(index, |old| old.create_index),
-            modify_index: index,
-        };
-        self.state.jobs.insert(key, Arc::new(job));
+        // A launch that is due under the old schedule is not lost.
+        self.launch_if_due(&key);
+        self.register(job);
         Ok(())
     }
 
@@ -282,7 +287,7 @@ impl<'t> Tasks<'t, '_> {
                     (Phase::Live(run), _) => run.state != RunState::Released,
                     (Phase::Delayed { .. }, _) => true,
                     (Phase::Dead(_), Some(lifecycle)) => hooks && lifecycle.hook != Hook::Poststop,
-                    (Phase::Dead(_), None) | (Phase::Ready, _) => false,
+                    (Phase::Dead(_), None) | (Phase::Ready | Phase::Preparing { .. }, _) => false,
                 }
         });
         if chosen.is_empty() || self.allocation.finished.is_some() {

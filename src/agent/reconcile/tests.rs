@@ -13,7 +13,9 @@ use crate::agent::facts::Facts;
 use crate::agent::state::{Allocation, JobKey, RunKey, State};
 use crate::agent::state::{DesiredState, DrainSpec, Phase, RunState, Slot, Verdict};
 use crate::executor::{MainExit, RunResult};
-use crate::model::job::{Group, Hook, Job, JobKind, Lifecycle, OnExecutorLoss, Port, Task};
+use crate::model::job::{
+    Group, Hook, Job, JobKind, Lifecycle, OnExecutorLoss, Periodic, Port, Task,
+};
 use crate::model::{BootId, ClientStatus, Identity};
 use crate::os::Exit;
 use crate::supervise::{Order, RunEvent};
@@ -31,6 +33,7 @@ struct Node {
     state: State,
     agenda: Agenda,
     uptime: Duration,
+    wall: Timestamp,
     turns: u64,
     disk_full: bool,
     alive: BTreeMap<RunKey, Process>,
@@ -41,12 +44,13 @@ impl Node {
     fn new() -> Self {
         let (state, agenda, alive, ever) = Default::default();
         let (facts, uptime) = (Facts::example(), Duration::ZERO);
-        Self { facts, state, agenda, uptime, turns: 0, disk_full: false, alive, ever }
+        let wall = Timestamp::UNIX_EPOCH;
+        Self { facts, state, agenda, uptime, wall, turns: 0, disk_full: false, alive, ever }
     }
 
     fn turn<T>(&mut self, act: impl FnOnce(&mut Turn) -> T) -> T {
         self.turns += 1;
-        let now = Now { wall: Timestamp::UNIX_EPOCH, uptime: self.uptime };
+        let now = Now { wall: self.wall, uptime: self.uptime };
         let seed = self.turns << 32;
         let context = Context::new(&self.facts, now, seed, self.disk_full.then_some("full"));
         let mut turn = Turn::begin(self.state.clone(), self.agenda.clone(), context);
@@ -153,6 +157,7 @@ impl Node {
 
     fn wait(&mut self, seconds: u64) {
         self.uptime += Duration::from_secs(seconds);
+        self.wall += Duration::from_secs(seconds);
         // Only what is on the agenda gets a turn, so that a missing timer shows.
         if self.agenda.next().is_some_and(|at| at <= self.uptime) {
             self.turn(|_| ());
@@ -344,6 +349,36 @@ proptest! {
     }
 
     #[test]
+    fn each_due_time_is_launched_at_most_once_whatever_the_clock_does(
+        steps in prop::collection::vec((0..5u8, 1..200u64), 1..40),
+    ) {
+        let (crons, time_zone) = (vec!["* * * * *".to_owned()], "UTC".to_owned());
+        let periodic = Some(Periodic { crons, time_zone, prohibit_overlap: false, enabled: true });
+        let version = |it| Job { periodic: periodic.clone(), ..job(JobKind::Batch, 1, it, OnExecutorLoss::Adopt, false) };
+        let mut node = Node::new();
+        node.run(version(0));
+        let mut launched_until = Timestamp::MIN;
+        for (what, seconds) in steps {
+            let (before, due) = (node.ever.len(), node.state.jobs[&JobKey::of(&version(0))].launches.next);
+            match what {
+                0 => node.wall -= Duration::from_secs(seconds),
+                1 => node.restart(true),
+                2 => node.run(version(seconds as u8 % 2)),
+                _ => node.wait(seconds),
+            }
+            node.keys().iter().for_each(|key| node.end(key, Exit::Code(0), false));
+            if node.ever.len() > before {
+                prop_assert_eq!(node.ever.len(), before + 1);
+                prop_assert!(due.is_some_and(|due| launched_until < due && due <= node.wall));
+                launched_until = node.wall;
+            }
+        }
+        let before = node.ever.len();
+        node.wait(86_400);
+        prop_assert_eq!(node.ever.len(), before + 1, "a day of missed times is one launch");
+    }
+
+    #[test]
     fn an_update_never_takes_down_more_than_max_parallel(
         count in 1..6u32,
         max_parallel in 1..4u32,
@@ -446,4 +481,44 @@ fn a_task_is_not_signalled_before_its_shutdown_delay_has_passed() {
         node.alive.values().next().unwrap().order
     });
     assert_eq!(orders, [Order::Run, Order::Stop]);
+}
+
+#[test]
+fn a_schedule_that_a_wrong_clock_has_silenced_says_so_and_can_be_reset() {
+    let (crons, time_zone) = (vec!["@hourly".to_owned()], "UTC".to_owned());
+    let periodic = Some(Periodic { crons, time_zone, prohibit_overlap: true, enabled: true });
+    let tick = Job { periodic, ..job(JobKind::Batch, 1, 0, OnExecutorLoss::Adopt, false) };
+    let (mut node, key) = (Node::new(), JobKey::of(&tick));
+    let why = |node: &Node| node.state.why_stalled(&node.state.jobs[&key], node.wall);
+    node.run(tick.clone());
+    node.wait(1_000_000);
+    node.end(&node.keys()[0], Exit::Code(0), false);
+    node.wall = Timestamp::UNIX_EPOCH;
+    assert!(why(&node).unwrap().contains("in the future"));
+    node.request(Request::StopJob { job: key.clone(), purge: false });
+    node.run(tick);
+    node.wait(3600);
+    assert_eq!((node.alive.len(), why(&node)), (1, None));
+    node.wait(7200);
+    assert!(why(&node).unwrap().contains("has not finished"));
+}
+
+#[test]
+fn a_version_that_fails_is_rolled_back_once_and_no_further() {
+    let version = |version| {
+        let mut web = job(JobKind::Service, 1, version, OnExecutorLoss::Adopt, false);
+        (web.groups[0].update.auto_revert, web.groups[0].tasks[0].restart.attempts) = (true, 0);
+        web
+    };
+    let mut node = Node::new();
+    node.run(version(0));
+    node.calm_down();
+    node.run(version(1));
+    for _ in 0..20 {
+        node.obey_all();
+        node.keys().iter().for_each(|key| node.end(key, Exit::Code(1), false));
+        node.wait(60);
+    }
+    let current = node.state.revision(node.state.jobs.values().next().unwrap().revision);
+    assert_eq!((current.version, &current.job), (2, &version(0)));
 }

@@ -177,15 +177,7 @@ fn rebuild(folders: &[RunFiles], boot: BootId) -> State {
 }
 
 fn with_unknown_wish(key: JobKey, index: u64) -> Arc<JobState> {
-    let (desired, waiting) = (DesiredState::Unknown, None);
-    Arc::new(JobState {
-        key,
-        revision: index,
-        desired,
-        waiting,
-        create_index: index,
-        modify_index: index,
-    })
+    Arc::new(JobState::new(key, index, DesiredState::Unknown))
 }
 
 fn make_current(task: &mut TaskState, run: Run) {
@@ -266,8 +258,7 @@ fn without_runs(allocation: &Allocation, kind: JobKind) -> Allocation {
     for task in allocation.tasks.values_mut() {
         task.abandoned.clear();
         if task.run().is_some() {
-            let batch = kind == JobKind::Batch;
-            task.phase = if batch { Phase::Dead(Verdict::Stopped) } else { Phase::Ready };
+            task.phase = if kind.is_batch() { Phase::Dead(Verdict::Stopped) } else { Phase::Ready };
         }
     }
     allocation

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{JobKey, Run, RunKey, TaskState, Uptime, Verdict};
-use crate::model::{AllocId, ClientStatus};
+use super::{CheckState, JobKey, Run, RunKey, TaskState, Uptime, Verdict};
+use crate::model::{AllocId, ClientStatus, TIMED_OUT};
 
 /// The place that one allocation at a time may fill.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -30,8 +30,16 @@ pub(crate) struct Allocation {
     /// It has its slot, its memory and its ports, and keeps them until it is finished.
     pub admitted: bool,
     pub ports: BTreeMap<String, u16>,
-    /// Its tasks have all been running for the job's `min_healthy_time`, at some point.
+    /// At some point its tasks have all run, and its checks have passed, for `min_healthy_time`.
     pub healthy: bool,
+    /// Its `healthy_deadline` has passed before that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_overdue: bool,
+    /// Its `healthy_deadline` or its `max_run_duration` counts from this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began: Option<Uptime>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub checks: Vec<CheckState>,
     /// What it, or one of its tasks, is waiting for.
     pub waiting: Option<String>,
     pub tasks: BTreeMap<String, TaskState>,
@@ -55,6 +63,8 @@ pub(crate) enum StopReason {
     Drained,
     /// It failed and was rescheduled, or gave way to an adopted run.
     Replaced,
+    /// Batch work has reached its `max_run_duration`.
+    TimedOut,
 }
 
 impl StopReason {
@@ -65,6 +75,7 @@ impl StopReason {
             Self::Requested => "an operator stopped it",
             Self::Drained => "the node is being drained",
             Self::Replaced => "another allocation has taken its place",
+            Self::TimedOut => TIMED_OUT,
         }
     }
 }
@@ -90,6 +101,9 @@ impl Allocation {
             admitted: false,
             ports: BTreeMap::new(),
             healthy: false,
+            is_overdue: false,
+            began: None,
+            checks: Vec::new(),
             waiting: None,
             tasks,
             finished: None,

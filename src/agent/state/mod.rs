@@ -4,6 +4,8 @@
 //! names never change. A field that is added later needs `#[serde(default)]`.
 
 mod allocation;
+mod check;
+mod deployment;
 mod node;
 mod task;
 
@@ -16,11 +18,13 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use allocation::{Allocation, Slot, StopReason};
+pub(crate) use check::{CheckKey, CheckState};
+pub(crate) use deployment::{Outcome, Progress, Tally, Version};
 pub(crate) use node::{Drain, DrainResult, DrainSpec, Node};
 pub(crate) use task::{Event, EventKind, Phase, Run, RunKey, RunState, TaskState, Verdict};
 
-use crate::model::job::{Group, Job};
-use crate::model::{AllocId, RunId};
+use crate::model::job::{Group, Job, Launch};
+use crate::model::{AllocId, RunId, duration};
 
 /// A time since boot. All deadlines use it, so a step of the wall clock does not move them.
 pub(super) type Uptime = Duration;
@@ -76,6 +80,60 @@ pub(super) struct JobState {
     pub waiting: Option<String>,
     pub create_index: u64,
     pub modify_index: u64,
+    /// Oldest first. The last is `revision`.
+    #[serde(default)]
+    pub versions: Vec<Version>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<Progress>,
+    #[serde(default, skip_serializing_if = "Launches::is_empty")]
+    pub launches: Launches,
+}
+
+impl JobState {
+    /// A job with one version.
+    pub(super) fn new(key: JobKey, revision: u64, desired: DesiredState) -> Self {
+        Self {
+            key,
+            revision,
+            desired,
+            waiting: None,
+            create_index: revision,
+            modify_index: revision,
+            versions: vec![Version { revision, outcome: None }],
+            progress: None,
+            launches: Launches::default(),
+        }
+    }
+
+    /// That of its current version.
+    pub(super) fn outcome(&self) -> Option<&Outcome> {
+        self.versions.last()?.outcome.as_ref()
+    }
+
+    /// The revisions that it refers to.
+    pub(super) fn revisions(&self) -> impl Iterator<Item = u64> {
+        self.versions.iter().map(|it| it.revision).chain([self.revision])
+    }
+}
+
+/// Where a periodic job is in its schedule.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct Launches {
+    /// Every due time up to this one has been dealt with.
+    pub last: Option<Timestamp>,
+    pub next: Option<Timestamp>,
+    /// Why the last due time gave no launch.
+    pub skipped: Option<String>,
+}
+
+impl Launches {
+    pub(super) fn is_far_ahead(&self, now: Timestamp) -> bool {
+        self.last.is_some_and(|last| duration::between(now, last) > Duration::from_hours(24))
+    }
+
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What the operator last asked of a job.
@@ -113,6 +171,37 @@ impl State {
         self.allocations.values().map(Arc::as_ref).filter(move |found| found.slot.job == *job)
     }
 
+    /// The jobs that a periodic job has launched, as far as they are still kept.
+    pub(super) fn launches_of<'a>(&'a self, job: &'a JobKey) -> impl Iterator<Item = &'a JobState> {
+        let is_launch = |it: &&JobState| {
+            it.key.namespace == job.namespace
+                && Launch::of(&it.key.id).is_some_and(|it| it.parent == job.id)
+        };
+        self.jobs.values().map(Arc::as_ref).filter(is_launch)
+    }
+
+    /// Why a periodic job launches nothing. A skip for a launch of under an hour's age is ordinary.
+    pub(super) fn why_stalled(&self, job: &JobState, now: Timestamp) -> Option<String> {
+        let launches = Some(&job.launches).filter(|_| job.desired == DesiredState::Run)?;
+        if let Some(last) = launches.last.filter(|_| launches.is_far_ahead(now)) {
+            let cure = "set the clock; or, if it was wrong then, stop the job and run it again";
+            return Some(format!("its last launch was at {last}, which is in the future; {cure}"));
+        }
+        let is_old = |it: &JobState| {
+            let age = duration::between(self.revision(it.revision).submitted, now);
+            age > Duration::from_hours(1) && !self.is_dead(it)
+        };
+        launches
+            .skipped
+            .clone()
+            .filter(|_| launches.next.is_none() || self.launches_of(&job.key).any(is_old))
+    }
+
+    /// Whether nothing of the job runs, and nothing will.
+    pub(super) fn is_dead(&self, job: &JobState) -> bool {
+        job.waiting.is_none() && self.allocations_of(&job.key).all(|it| it.finished.is_some())
+    }
+
     /// Every run that the agent believes to be alive.
     pub(super) fn runs(&self) -> impl Iterator<Item = (RunKey, &Run)> {
         self.allocations.values().flat_map(|allocation| allocation.runs())
@@ -134,7 +223,10 @@ impl State {
                 group.tasks.iter().all(|task| allocation.tasks.contains_key(&task.name))
             })
         };
-        self.jobs.values().all(|job| self.revisions.contains_key(&job.revision))
+        self.jobs
+            .values()
+            .flat_map(|job| job.revisions())
+            .all(|it| self.revisions.contains_key(&it))
             && self.allocations.values().all(|allocation| {
                 self.jobs.contains_key(&allocation.slot.job)
                     && self.revisions.contains_key(&allocation.revision)

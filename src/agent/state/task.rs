@@ -22,6 +22,9 @@ pub(crate) struct TaskState {
     pub started: Option<Timestamp>,
     pub finished: Option<Timestamp>,
     pub last_restart: Option<Timestamp>,
+    /// Its artifacts are downloaded once, and not at each start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_artifacts: bool,
     /// The latest few, oldest first.
     pub events: Vec<Event>,
 }
@@ -34,6 +37,10 @@ pub(crate) enum Phase {
     Ready,
     Delayed {
         until: Uptime,
+    },
+    /// Its artifacts are being downloaded, or its templates rendered.
+    Preparing {
+        waiting: Option<String>,
     },
     Live(Box<Run>),
     Dead(Verdict),
@@ -95,6 +102,9 @@ pub(crate) struct Run {
     /// Set if an update has changed it since the run began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stop_policy: Option<StopPolicy>,
+    /// It is being ended for failing a check, which counts as a failure of its own.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unhealthy: bool,
 }
 
 impl Run {
@@ -108,6 +118,7 @@ impl Run {
             since: None,
             trouble: None,
             stop_policy: None,
+            is_unhealthy: false,
         }
     }
 }
@@ -197,6 +208,9 @@ pub(crate) enum EventKind {
     ExecutorLost,
     Adopted,
     Released,
+    Downloading,
+    DownloadFailed,
+    Template,
 }
 
 impl EventKind {
@@ -217,6 +231,9 @@ impl EventKind {
             Self::ExecutorLost => "Executor Lost",
             Self::Adopted => "Adopted",
             Self::Released => "Released",
+            Self::Downloading => "Downloading Artifacts",
+            Self::DownloadFailed => "Failed Artifact Download",
+            Self::Template => "Template",
         }
     }
 }

@@ -232,9 +232,9 @@ fn convert(kind: Kind, value: &Value) -> ValueResult<Json> {
         Kind::Texts => texts(value)?.into(),
         Kind::Number => value.to_integer()?.into(),
         Kind::Flag => value.to_bool()?.into(),
-        Kind::UnusedDuration if value.to_integer().is_ok() => value.to_integer()?.into(),
+        Kind::LenientDuration if value.to_integer().is_ok() => value.to_integer()?.into(),
         // Nomad takes a bare number for nanoseconds, which nobody means.
-        Kind::Duration | Kind::UnusedDuration => {
+        Kind::Duration | Kind::LenientDuration => {
             let duration = duration::parse(&value.to_text()?).map_err(|cause| cause.to_string())?;
             json!(duration.as_nanos() as u64)
         }

@@ -48,6 +48,22 @@ pub fn run_if_helper() {
     supervise::run_if_launcher();
 }
 
+/// This very program, even if its file has been replaced since it started.
+pub(crate) fn own_command() -> std::io::Result<std::process::Command> {
+    let mut command = std::process::Command::new("/proc/self/exe");
+    std::os::unix::process::CommandExt::arg0(&mut command, "opsctl");
+    Ok(command)
+}
+
+/// The calling process ends, without a core dump, if it asks for more memory than this.
+pub fn limit_memory(bytes: u64) {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    // Either fails only if the limit is lower already.
+    for (resource, limit) in [(Resource::Data, Some(bytes)), (Resource::Core, Some(0))] {
+        let _ = setrlimit(resource, Rlimit { current: limit, maximum: limit });
+    }
+}
+
 /// Runs a command line as the system's shell does.
 pub(crate) fn shell(line: &str) -> std::process::Command {
     let mut command = std::process::Command::new("/bin/sh");

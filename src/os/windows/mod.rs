@@ -45,3 +45,10 @@ pub(crate) fn shell(line: &str) -> std::process::Command {
     command.raw_arg(format!("/d /s /c \"{line}\""));
     command
 }
+
+pub(crate) fn own_command() -> std::io::Result<std::process::Command> {
+    std::env::current_exe().map(std::process::Command::new)
+}
+
+/// Does nothing: only a limit on time holds here.
+pub fn limit_memory(_bytes: u64) {}

@@ -1,11 +1,13 @@
 //! Actions on one allocation, through its agent.
 
+mod exec;
 mod restart;
 mod signal;
 mod stop;
 
 use std::time::Duration;
 
+pub use self::exec::{AllocationExec, ExecResult};
 use super::{Abort, Execution, ProcessSummary, Refusal, is_alive};
 use crate::attribute::{Analysis, TaskRef};
 use crate::model::text::{list, span};

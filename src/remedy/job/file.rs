@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use crate::client::{ClientError, JobRef, Session, job_namespace};
+use crate::client::{Client, ClientError, JobRef, Session, job_namespace};
 use crate::jobspec::{self, Diagnostic, Inputs, Invalid, Portable, Source};
-use crate::model::AgentKind;
+use crate::model::{AgentKind, JobPlan};
 use crate::wire;
 use crate::wire::job::Level;
 
@@ -97,6 +97,11 @@ impl JobFile {
 }
 
 impl CheckedJob {
+    /// What registering it would do.
+    pub async fn plan(&self, client: &Client) -> Result<JobPlan, ClientError> {
+        client.plan_job(self.reference(), &self.json).await
+    }
+
     pub(super) fn reference(&self) -> JobRef<'_> {
         JobRef { namespace: &self.namespace, id: &self.id }
     }

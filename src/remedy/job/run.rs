@@ -1,24 +1,39 @@
-//! Registering a job, and waiting until it runs or has failed.
+//! Setting a job going, and waiting to see what becomes of it.
 
 use std::time::{Duration, Instant};
 
-use super::CheckedJob;
-use super::file::from_nomad;
+use super::Submission;
 use crate::client::{Client, ClientError, JobRef, Log};
 use crate::diagnose::Report;
-use crate::jobspec::{self, Diagnostic};
+use crate::jobspec::Diagnostic;
+use crate::model::job::DEFAULT_NAMESPACE;
 use crate::model::text::{count, shell_words};
-use crate::model::{AgentKind, Problem, Reason, Rollout, RolloutState, UptimeTracker};
+use crate::model::{
+    AgentKind, CheckResult, CheckStatus, Problem, Reason, Rollout, RolloutState, UptimeTracker,
+};
 use crate::remedy::plan::Work;
-use crate::remedy::{Abort, Ending, Execution, Plan};
-use crate::wire::job::Level;
+use crate::remedy::{Abort, Ending, Execution, Plan, Refusal};
 
 #[derive(Clone, Debug)]
 pub struct JobRun {
-    pub job: CheckedJob,
+    pub submission: Submission,
     pub agent: AgentKind,
-    /// How long to wait for the job to run. `None`: not at all.
-    pub wait: Option<Duration>,
+    pub wait: Wait,
+}
+
+/// What to wait for, and for how long at most.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    No,
+    Running(Duration),
+    /// A deployment's verdict, or the end of batch work.
+    Outcome(Option<Duration>),
+}
+
+impl Wait {
+    fn judge(self, rollout: &Rollout) -> RolloutState {
+        if matches!(self, Self::Outcome(_)) { rollout.outcome() } else { rollout.state() }
+    }
 }
 
 /// What became of a job that was registered.
@@ -32,56 +47,56 @@ pub struct RunResult {
 }
 
 impl JobRun {
-    /// The plan goes into the audit log, so it has nothing of the job's content or variables.
-    pub(in crate::remedy) fn plan(&self, report: &Report) -> Plan {
-        let CheckedJob { file, namespace, id, .. } = &self.job;
-        let words = ["job", "run", "--namespace", namespace, file];
-        let mut plan = Plan::new(format!("Run job {id} in {namespace}"), words, report);
-        plan.steps.push(format!("register job {id} from {file}"));
-        plan.steps.extend(self.wait.map(|_| "wait until it runs or has failed".to_owned()));
+    pub(in crate::remedy) fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
+        let mut plan = self.submission.plan(self.agent, report)?;
+        plan.steps.extend(match self.wait {
+            Wait::No => None,
+            Wait::Running(_) => Some("wait until it runs or has failed".to_owned()),
+            Wait::Outcome(_) => {
+                Some("wait until it is healthy, has finished or has failed".to_owned())
+            }
+        });
         plan.work = Work::RunJob(self.clone());
-        plan
+        Ok(plan)
     }
 
     pub(in crate::remedy) async fn apply(
         &self,
         execution: &mut Execution<'_>,
     ) -> Result<(), Abort> {
-        let (client, name) = (execution.surveyor.client()?, self.job.reference());
+        let (client, name) = (execution.surveyor.client()?, self.submission.job());
         let before = client.job(name).await.map_err(Abort::unverified)?;
-        let receipt = client.register_job(name.namespace, &self.job.json).await?;
-        execution.outcome.changed = true;
-        let job = client.job(name).await.map_err(Abort::unverified)?;
+        let submitted = self.submission.submit(&client, execution).await?;
+        let job =
+            client.job(JobRef { id: &submitted.id, ..name }).await.map_err(Abort::unverified)?;
         let purged = "the job was purged as soon as it was registered";
         let job = job.ok_or_else(|| Problem::new(purged, "run it again"))?;
-        let changed = before.is_none_or(|before| before.stopped || before.version != job.version);
-        let warnings = self.lost_keys(&client).await.map_err(Abort::unverified)?;
+        let before = before.filter(|before| before.id == job.id);
+        let changed = before.as_ref().is_none_or(|it| it.stopped || it.version != job.version);
+        let warnings = self.submission.lost_keys(&client).await.map_err(Abort::unverified)?;
         execution.outcome.changed = changed;
 
         let mut rollout = Rollout { version: job.version, job, ..Rollout::default() };
+        // A version that fails at once can have been reverted already.
+        if let Some(next) = before.map(|it| it.version + 1).filter(|it| *it < rollout.version)
+            && let Ok(Some(first)) = client.deployment_of((&rollout.job).into(), next).await
+            && first.status == "failed"
+        {
+            rollout.version = next;
+        }
         let (state, result) = match self.wait {
-            None => {
+            Wait::No => {
                 let state = if changed { "registered" } else { "unchanged" };
-                let note = format!("job {} version {} is {state}", name.id, rollout.version);
+                let note = format!("job {} version {} is {state}", submitted.id, rollout.version);
                 ("registered", Ok(note))
             }
-            Some(_) => {
-                let watched = self.watch(&receipt.eval_id, &mut rollout, execution).await;
-                conclude(&client, &rollout, changed, watched).await
+            _ => {
+                let watched = self.watch(&submitted.evaluation, &mut rollout, execution).await;
+                conclude(&client, &rollout, self.wait, changed, watched).await
             }
         };
         execution.outcome.details.job_run = Some(RunResult { state, rollout, warnings });
         result.map(|note| execution.note(note))
-    }
-
-    async fn lost_keys(&self, client: &Client) -> Result<Vec<Diagnostic>, ClientError> {
-        let CheckedJob { json, file, may_lose_keys, .. } = &self.job;
-        let stored =
-            if *may_lose_keys { client.job_json(self.job.reference()).await? } else { None };
-        let paths = stored.iter().flat_map(|stored| jobspec::ignored_keys(json, stored));
-        let message =
-            |path| format!("Nomad does not know {path}, and has registered the job without it");
-        Ok(paths.map(|path| from_nomad(file, Level::Warning, &message(path))).collect())
     }
 
     /// Keeps `rollout` up to date until it has ended.
@@ -99,17 +114,27 @@ impl JobRun {
         };
         let (start, mut uptime) = (Instant::now(), UptimeTracker::default());
         let waits_for = async |execution: &mut Execution| {
-            refresh(&execution.surveyor.client()?, evaluation, rollout).await?;
+            let client = execution.surveyor.client()?;
+            refresh(&client, evaluation, rollout).await?;
+            if matches!(self.wait, Wait::Outcome(_)) && rollout.own_deployment().is_some() {
+                note_failing_checks(&client, rollout).await;
+            }
             let (ready, wanted) = rollout.tally();
             let tally = format!("job {}: {ready} of {wanted} running", rollout.job.id);
             let steady_for = uptime.observe(rollout, start.elapsed());
-            Ok(match rollout.state() {
+            let is_settled = steady_for >= settling || rollout.is_healthy() == Some(true);
+            Ok(match self.wait.judge(rollout) {
                 RolloutState::UnderWay(reason) => Some(format!("{tally}; {}", reason.text)),
-                RolloutState::Running if steady_for < settling => Some(tally),
+                RolloutState::Running if !is_settled => Some(tally),
                 _ => None,
             })
         };
-        execution.poll(self.wait, waits_for).await
+        let limit = match self.wait {
+            Wait::No => Some(Duration::ZERO),
+            Wait::Running(limit) => Some(limit),
+            Wait::Outcome(limit) => limit,
+        };
+        execution.poll(limit, waits_for).await
     }
 }
 
@@ -127,7 +152,13 @@ async fn refresh(
     // Likewise, once the deployment has failed, the allocation that says why is listed.
     rollout.deployment = client.deployment(job).await?;
     rollout.allocations = client.job_allocations(job).await?;
-    match client.job(job).await? {
+    let now = client.job(job).await?;
+    // The job may have a later version because this one has failed and been reverted.
+    if now.as_ref().is_some_and(|now| now.version != rollout.version && !now.stopped) {
+        rollout.deployment = client.deployment_of(job, rollout.version).await.ok().flatten();
+        rollout.allocations = client.job_allocations(job).await?;
+    }
+    match now {
         Some(job) => rollout.job = job,
         None => rollout.job.stopped = true,
     }
@@ -138,6 +169,7 @@ async fn refresh(
 async fn conclude(
     client: &Client,
     rollout: &Rollout,
+    wait: Wait,
     changed: bool,
     watched: Result<(), Abort>,
 ) -> (&'static str, Result<String, Abort>) {
@@ -145,32 +177,70 @@ async fn conclude(
     let subject = format!("job {} version {version}", job.id);
     let allocations = count(rollout.tally().0, "allocation");
     let is = if changed { "is" } else { "is unchanged, and" };
+    let command = |verb| match &*job.namespace {
+        DEFAULT_NAMESPACE => shell_words(&["opsctl", "job", verb, &job.id]),
+        namespace => shell_words(&["opsctl", "job", verb, "--namespace", namespace, &job.id]),
+    };
+    let again =
+        (!changed && job.has_ended()).then(|| format!("; `{}` runs it again", command("restart")));
+    let again = again.unwrap_or_default();
     if let Err(abort) = watched {
-        return match rollout.state() {
+        return match wait.judge(rollout) {
             RolloutState::UnderWay(why) => ("waiting", Err(with_stderr(client, abort, &why).await)),
             _ => ("waiting", Err(abort)),
         };
     }
-    match rollout.state() {
+    // Only the outcome says that a failed version has been rolled back.
+    match if rollout.is_healthy() == Some(false) { rollout.outcome() } else { wait.judge(rollout) }
+    {
         RolloutState::Failed(reason) => {
-            let status = ["opsctl", "job", "status", "--namespace", &job.namespace, &job.id];
-            let message = format!("{subject} has failed: {}", reason.text);
-            let abort =
-                Abort::new(Ending::Failed, message, format!("see `{}`", shell_words(&status)));
-            ("failed", Err(with_stderr(client, abort, &reason).await))
+            let is_unsaid =
+                |check: &&CheckResult| !reason.text.contains(&format!("{:?}", check.name));
+            let checks = rollout.failing_checks.iter().filter(is_unsaid);
+            let checks: String = checks.map(|check| format!("\n  check {check}")).collect();
+            let message = format!("{subject} has failed: {}{checks}", reason.text);
+            let abort = Abort::new(Ending::Failed, message, format!("see `{}`", command("status")));
+            let Abort(ending, mut problem) = with_stderr(client, abort, &reason).await;
+            problem.hint += &again;
+            ("failed", Err(Abort(ending, problem)))
         }
         RolloutState::Unplaced(reason) | RolloutState::UnderWay(reason) => {
             let message = format!("{subject} cannot be placed now: {}", reason.text);
             let hint = "it stays registered and starts once it fits; or change it, or stop it";
             ("unplaced", Err(Abort::new(Ending::GaveUp, message, hint)))
         }
-        RolloutState::Registered => ("registered", Ok(format!("{subject} {is} registered"))),
-        RolloutState::Running => ("running", Ok(format!("{subject} {is} running: {allocations}"))),
+        RolloutState::Registered => {
+            let next = Some(&job.description).filter(|it| job.is_periodic && !it.is_empty());
+            let next = next.map(|it| format!("; {it}")).unwrap_or_default();
+            ("registered", Ok(format!("{subject} {is} registered{next}")))
+        }
+        RolloutState::Running => {
+            let health = match (rollout.own_deployment(), rollout.is_healthy()) {
+                (Some(_), None) => "; its health is still open, and --wait waits for that",
+                (_, Some(true)) => ", and its deployment has succeeded",
+                _ => "",
+            };
+            ("running", Ok(format!("{subject} {is} running: {allocations}{health}")))
+        }
         RolloutState::Complete => {
-            ("complete", Ok(format!("{subject} {is} complete: {allocations}")))
+            ("complete", Ok(format!("{subject} {is} complete: {allocations}{again}")))
         }
         RolloutState::AwaitsPromotion => {
             ("awaits_promotion", Ok(format!("the canaries of {subject} run, and await promotion")))
+        }
+    }
+}
+
+/// Of the first allocation that has any. They only add to a message, so an error is left out.
+async fn note_failing_checks(client: &Client, rollout: &mut Rollout) {
+    for allocation in
+        rollout.allocations.iter().filter(|it| it.job_version == rollout.version).take(10)
+    {
+        let mut checks = client.checks(&allocation.id).await.unwrap_or_default();
+        checks.retain(|it| it.status == CheckStatus::Failure);
+        if !checks.is_empty() {
+            rollout.failing_checks = checks;
+            return;
         }
     }
 }

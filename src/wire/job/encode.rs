@@ -6,10 +6,11 @@ use serde_json::{Value, json};
 
 use super::policy::{DELAY_FUNCTIONS, RESTART_MODES};
 use super::task::HOOKS;
+use super::{artifact, periodic, service, template};
 use crate::model::constraint::OPERATORS;
 use crate::model::job::{
-    Constraint, Group, Job, JobKind, OnExecutorLoss, Port, ReschedulePolicy, RestartPolicy, Task,
-    Template, UpdatePolicy,
+    Constraint, Group, Job, OnExecutorLoss, Port, ReschedulePolicy, RestartPolicy, Task,
+    UpdatePolicy,
 };
 
 /// The job object, fit to register with either agent. It lacks what a server adds, such as
@@ -24,6 +25,7 @@ pub fn encode(job: &Job) -> Value {
         "Datacenters": job.datacenters,
         "Meta": job.meta,
         "Constraints": constraints(&job.constraints),
+        "Periodic": job.periodic.as_ref().map(periodic::encode),
         "TaskGroups": job.groups.iter().map(|each| group(job, each)).collect::<Value>(),
     })
 }
@@ -36,9 +38,11 @@ fn group(job: &Job, group: &Group) -> Value {
         "Constraints": constraints(&group.constraints),
         "Networks": (!group.ports.is_empty()).then(|| [network(&group.ports)]),
         "RestartPolicy": group.tasks.first().map(|task| restart(&task.restart)),
-        "ReschedulePolicy": (job.kind != JobKind::System).then(|| reschedule(&group.reschedule)),
-        "Update": (job.kind != JobKind::Batch).then(|| update(&group.update)),
+        "ReschedulePolicy": (!job.kind.is_per_node()).then(|| reschedule(&group.reschedule)),
+        "Update": (!job.kind.is_batch()).then(|| update(&group.update)),
         "ShutdownDelay": (!group.shutdown_delay.is_zero()).then(|| nanos(group.shutdown_delay)),
+        "MaxRunDuration": group.max_run_duration.map(nanos),
+        "Services": service::encode(group, None),
         "EphemeralDisk": {"SizeMB": 300, "Sticky": false, "Migrate": false},
         "Tasks": group.tasks.iter().map(|each| task(job, group, each)).collect::<Value>(),
     })
@@ -65,7 +69,9 @@ fn task(job: &Job, group: &Group, task: &Task) -> Value {
         "Env": task.env,
         "Meta": meta,
         "Constraints": constraints(&task.constraints),
-        "Templates": task.templates.iter().map(template).collect::<Value>(),
+        "Templates": task.templates.iter().map(template::encode).collect::<Value>(),
+        "Artifacts": task.artifacts.iter().map(artifact::encode).collect::<Value>(),
+        "Services": service::encode(group, Some(&task.name)),
         "Resources": {
             "CPU": task.resources.cpu_mhz,
             "MemoryMB": task.resources.memory_mb,
@@ -86,18 +92,6 @@ fn task(job: &Job, group: &Group, task: &Task) -> Value {
             "MaxFileSizeMB": task.logs.max_file_size_mb,
             "Disabled": task.logs.disabled,
         },
-    })
-}
-
-fn template(template: &Template) -> Value {
-    // The data is plain text, so the delimiter must be one that it does not contain.
-    let longest_run = template.data.split(|c| c != '{').map(str::len).max().unwrap_or_default();
-    json!({
-        "EmbeddedTmpl": template.data,
-        "DestPath": template.destination,
-        "Perms": format!("{:04o}", template.mode),
-        "Envvars": template.env,
-        "LeftDelim": "{".repeat(longest_run.max(1) + 1),
     })
 }
 
@@ -139,13 +133,20 @@ fn reschedule(policy: &ReschedulePolicy) -> Value {
 }
 
 fn update(policy: &UpdatePolicy) -> Value {
-    json!({"MaxParallel": policy.max_parallel, "MinHealthyTime": nanos(policy.min_healthy_time)})
+    json!({
+        "MaxParallel": policy.max_parallel,
+        "MinHealthyTime": nanos(policy.min_healthy_time),
+        "HealthCheck": if policy.ignores_checks { "task_states" } else { "checks" },
+        "HealthyDeadline": nanos(policy.healthy_deadline),
+        "ProgressDeadline": nanos(policy.progress_deadline),
+        "AutoRevert": policy.auto_revert,
+    })
 }
 
-fn name<T: PartialEq>(names: &[(&'static str, T)], value: T) -> Option<&'static str> {
+pub(super) fn name<T: PartialEq>(names: &[(&'static str, T)], value: T) -> Option<&'static str> {
     names.iter().find(|(_, each)| *each == value).map(|(name, _)| *name)
 }
 
-fn nanos(duration: Duration) -> i64 {
+pub(super) fn nanos(duration: Duration) -> i64 {
     i64::try_from(duration.as_nanos()).unwrap_or(i64::MAX)
 }

@@ -169,6 +169,39 @@ impl<'a> Fields<'a> {
         objects.into_iter().map(name).collect()
     }
 
+    /// Reads a block that the job can do without. If it has an error, that is only a warning which
+    /// begins with `consequence`, and the result is `None`.
+    pub(super) fn or_ignore<T>(
+        mut self,
+        consequence: &str,
+        read: impl FnOnce(&mut Self) -> T,
+    ) -> Option<T> {
+        let before = self.problems.borrow().len();
+        let result = read(&mut self);
+        let new = self.problems.borrow_mut().split_off(before);
+        let is_sound = new.iter().all(|it| it.level == Level::Warning);
+        for JobProblem { level, path, message, .. } in new {
+            let key = path.strip_prefix(&self.path).unwrap_or_default().trim_start_matches('/');
+            match level {
+                Level::Error => self.warn(key, format!("{consequence}: {message}")),
+                Level::Warning => self.warn(key, message),
+            }
+        }
+        is_sound.then_some(result)
+    }
+
+    /// Each key with each of its values, which are one text or a list of them.
+    pub(super) fn pairs(&mut self, key: &str) -> Vec<(String, String)> {
+        let Some(object) = self.object(key) else { return Vec::new() };
+        let entries = object.unread.iter().flat_map(|&(name, value)| {
+            let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+            values.iter().map(move |value| (name, value))
+        });
+        entries
+            .filter_map(|(name, it)| Some((name.to_owned(), object.as_text(name, it)?)))
+            .collect()
+    }
+
     /// Names end up in paths, URLs and terminals.
     pub(super) fn check_name(&self, key: &str, noun: &str, name: &str) {
         let fault = if name.is_empty() {

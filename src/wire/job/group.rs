@@ -1,19 +1,23 @@
 //! A task group.
 
-use serde_json::Value;
-
 use super::fields::Fields;
 use super::{
-    Inherited, MAX_COUNT, MAX_TASKS_PER_GROUP, constraint, network, policy, task, unsupported,
+    Inherited, MAX_COUNT, MAX_TASKS_PER_GROUP, constraint, network, policy, service, task,
+    unsupported,
 };
-use crate::model::job::{Group, JobKind, RestartPolicy};
+use crate::model::job::{Group, RestartPolicy};
 
 pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited) -> Group {
     let kind = inherited.kind;
     let mut group = Group::new(&name, kind, Vec::new());
     group.count = fields.number("Count", "count", 0..=MAX_COUNT).unwrap_or(group.count);
-    if kind == JobKind::System && group.count > 1 {
-        fields.error("Count", "a system job runs once on each node, so `count` cannot exceed 1");
+    if kind.is_per_node() && group.count > 1 {
+        let why = format!("a {} job runs once on each node", kind.as_str());
+        fields.error("Count", format!("{why}, so `count` cannot exceed 1"));
+    }
+    group.max_run_duration = fields.duration("MaxRunDuration").filter(|it| !it.is_zero());
+    if group.max_run_duration.is_some() && !kind.is_batch() {
+        fields.error("MaxRunDuration", "only batch and sysbatch jobs have a `max_run_duration`");
     }
     group.meta = fields.vars("Meta");
     group.constraints = constraint::list(&mut fields);
@@ -30,8 +34,12 @@ pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited)
         inherited.on_executor_loss = policy;
     }
     let restart = policy::restart(fields.object("RestartPolicy"), RestartPolicy::default_for(kind));
-    let tasks = fields.named("Tasks", "task", MAX_TASKS_PER_GROUP).into_iter();
-    group.tasks = tasks.map(|(name, task)| task::decode(&name, task, inherited, restart)).collect();
+    let mut services: Vec<_> =
+        fields.objects("Services").into_iter().map(|it| (None, it)).collect();
+    for (name, mut task) in fields.named("Tasks", "task", MAX_TASKS_PER_GROUP) {
+        services.extend(task.objects("Services").into_iter().map(|it| (Some(name.clone()), it)));
+        group.tasks.push(task::decode(&name, task, inherited, restart));
+    }
     if group.tasks.iter().filter(|task| task.leader).count() > 1 {
         fields.error("", "only one task can be the `leader`");
     }
@@ -39,26 +47,10 @@ pub(super) fn decode(name: String, mut fields: Fields, mut inherited: Inherited)
         fields.error("", "a main task is needed: every task here has a `lifecycle`");
     }
 
-    services(&mut fields);
+    group.services = service::list(services, inherited.job_name, &group);
     if let Some(disk) = fields.object("EphemeralDisk") {
         disk.finish(unsupported::DISK);
     }
     fields.finish(unsupported::GROUP);
     group
-}
-
-/// Registering a service only concerns a cluster, but some parts of one change how a task runs.
-pub(super) fn services(owner: &mut Fields) {
-    for mut service in owner.objects("Services") {
-        let restarts = |fields: &mut Fields| fields.take("CheckRestart").is_some();
-        if service.take("Connect").is_some_and(Value::is_object) {
-            let message = "`connect` is not supported by the embedded agent: there is no Consul";
-            service.error("Connect", message);
-        } else if restarts(&mut service) || service.objects("Checks").iter_mut().any(restarts) {
-            let message = "`check_restart` is not supported by the embedded agent: no check is run";
-            service.error("", message);
-        } else {
-            service.warn("", "`service` is ignored: nothing is registered, and no check is run");
-        }
-    }
 }

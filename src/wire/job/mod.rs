@@ -3,14 +3,19 @@
 //! Every job reaches the embedded agent through [`decode`], whether it began as a file or as a
 //! request, so this is the one place that decides what the agent accepts.
 
+mod artifact;
 mod constraint;
+mod diff;
 mod encode;
 mod fields;
 mod group;
 mod network;
+mod periodic;
 mod policy;
 mod problem;
+mod service;
 mod task;
+mod template;
 #[cfg(test)]
 mod tests;
 mod unsupported;
@@ -19,6 +24,7 @@ use std::cell::RefCell;
 
 use serde_json::Value;
 
+pub(crate) use self::diff::diff;
 pub use self::encode::encode;
 use self::fields::Fields;
 pub(crate) use self::fields::quote;
@@ -65,7 +71,8 @@ pub(crate) fn decode(json: &Value) -> Result<Accepted, Rejected> {
 
 /// The settings that a group inherits from its job, and a task from its group.
 #[derive(Clone, Copy)]
-struct Inherited {
+struct Inherited<'a> {
+    job_name: &'a str,
     kind: JobKind,
     on_executor_loss: OnExecutorLoss,
     reschedule: ReschedulePolicy,
@@ -92,9 +99,11 @@ fn job(mut fields: Fields) -> Job {
     job.datacenters = datacenters(&mut fields).unwrap_or(job.datacenters);
     job.meta = fields.vars("Meta");
     job.constraints = constraint::list(&mut fields);
+    job.periodic = fields.object("Periodic").map(|it| periodic::decode(it, kind));
 
     let reschedule = ReschedulePolicy::default_for(kind);
     let inherited = Inherited {
+        job_name: &job.name,
         kind,
         on_executor_loss: on_executor_loss(&fields, &job.meta).unwrap_or_default(),
         reschedule: policy::reschedule(fields.object("Reschedule"), kind, reschedule),
@@ -143,8 +152,12 @@ fn check_expansion(fields: &Fields, job: &Job) {
     }
 }
 
-const KINDS: [(&str, JobKind); 3] =
-    [("service", JobKind::Service), ("batch", JobKind::Batch), ("system", JobKind::System)];
+const KINDS: [(&str, JobKind); 4] = [
+    ("service", JobKind::Service),
+    ("batch", JobKind::Batch),
+    ("system", JobKind::System),
+    ("sysbatch", JobKind::Sysbatch),
+];
 
 fn namespace(fields: &mut Fields) -> String {
     let name = fields.text("Namespace").unwrap_or_else(|| DEFAULT_NAMESPACE.to_owned());

@@ -1,5 +1,7 @@
 //! Restart, reschedule and update policies. Each block changes only the settings that it names.
 
+use std::time::Duration;
+
 use super::fields::Fields;
 use super::{MAX_COUNT, unsupported};
 use crate::model::job::{
@@ -49,11 +51,12 @@ pub(super) fn reschedule(
             .unwrap_or(base.delay_function),
         max_delay: fields.duration("MaxDelay").unwrap_or(base.max_delay),
     };
-    if kind == JobKind::System && is_enabled(&policy) {
-        fields.warn("", "`reschedule` is ignored: a system job is never rescheduled");
+    if kind.is_per_node() && is_enabled(&policy) {
+        let why = format!("a {} job is never rescheduled", kind.as_str());
+        fields.warn("", format!("`reschedule` is ignored: {why}"));
     }
     fields.finish(&[]);
-    if kind == JobKind::System { ReschedulePolicy::NEVER } else { policy }
+    if kind.is_per_node() { ReschedulePolicy::NEVER } else { policy }
 }
 
 /// Checked only after the group's block is merged with the job's, since either may be partial.
@@ -84,15 +87,32 @@ pub(super) fn update(block: Option<Fields>, kind: JobKind, base: UpdatePolicy) -
     // Nomad prints a block of zeros for a batch job that has none.
     let is_set = max_parallel.is_some_and(|count| count > 0)
         || min_healthy_time.is_some_and(|time| !time.is_zero());
-    if kind == JobKind::Batch && is_set {
+    if kind.is_batch() && is_set {
         fields.warn("", "`update` is ignored: a batch job has no rolling update");
     }
-    fields.finish(unsupported::UPDATE);
-    match kind {
-        JobKind::Batch => base,
-        JobKind::Service | JobKind::System => UpdatePolicy {
-            max_parallel: max_parallel.unwrap_or(base.max_parallel),
-            min_healthy_time: min_healthy_time.unwrap_or(base.min_healthy_time),
-        },
+    let ignores_checks = match fields.text("HealthCheck").as_deref() {
+        None => base.ignores_checks,
+        Some("task_states") => true,
+        Some("checks") => false,
+        Some(_) => {
+            let why = "the embedded agent knows only \"checks\" and \"task_states\"";
+            fields.warn("HealthCheck", format!("`health_check` is ignored: {why}"));
+            base.ignores_checks
+        }
+    };
+    let deadlines = ["HealthyDeadline", "ProgressDeadline"].map(|key| fields.duration(key));
+    let policy = UpdatePolicy {
+        max_parallel: max_parallel.unwrap_or(base.max_parallel),
+        min_healthy_time: min_healthy_time.unwrap_or(base.min_healthy_time),
+        ignores_checks,
+        healthy_deadline: deadlines[0].unwrap_or(base.healthy_deadline),
+        progress_deadline: deadlines[1].unwrap_or(base.progress_deadline),
+        auto_revert: fields.flag("AutoRevert").unwrap_or(base.auto_revert),
+    };
+    let is_void = |deadline: Duration| !deadline.is_zero() && policy.in_force(deadline).is_none();
+    if !kind.is_batch() && deadlines.into_iter().flatten().any(is_void) {
+        fields.warn("", "a deadline is ignored unless it is longer than `min_healthy_time`");
     }
+    fields.finish(unsupported::UPDATE);
+    if kind.is_batch() { base } else { policy }
 }

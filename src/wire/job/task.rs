@@ -1,9 +1,9 @@
-//! A task, its command and its templates.
+//! A task and its command.
 
 use super::fields::{Fields, quote};
-use super::{Inherited, constraint, group, network, policy, unsupported};
+use super::{Inherited, artifact, constraint, network, policy, template, unsupported};
 use crate::model::Signal;
-use crate::model::job::{Hook, Lifecycle, LogPolicy, Resources, RestartPolicy, Task, Template};
+use crate::model::job::{Hook, Lifecycle, LogPolicy, Resources, RestartPolicy, Task};
 
 pub(super) const HOOKS: [(&str, Hook); 3] =
     [("prestart", Hook::Prestart), ("poststart", Hook::Poststart), ("poststop", Hook::Poststop)];
@@ -33,7 +33,10 @@ pub(super) fn decode(
     task.on_executor_loss =
         super::on_executor_loss(&fields, &task.meta).unwrap_or(from.on_executor_loss);
     task.constraints = constraint::list(&mut fields);
-    task.templates = fields.objects("Templates").into_iter().map(|it| template(it, name)).collect();
+    task.templates =
+        fields.objects("Templates").into_iter().map(|it| template::decode(it, name)).collect();
+    task.artifacts =
+        fields.objects("Artifacts").into_iter().map(|it| artifact::decode(it, name)).collect();
     task.resources = fields.object("Resources").map(resources).unwrap_or_default();
     task.restart = policy::restart(fields.object("RestartPolicy"), restart);
     match fields.text("KillSignal").map(|name| name.parse::<Signal>()) {
@@ -49,7 +52,6 @@ pub(super) fn decode(
     task.lifecycle = fields.object("Lifecycle").and_then(lifecycle);
     task.leader = fields.flag("Leader").unwrap_or_default();
     task.logs = fields.object("LogConfig").map(logs).unwrap_or_default();
-    group::services(&mut fields);
     fields.finish(unsupported::TASK);
     task
 }
@@ -66,48 +68,6 @@ fn command(mut config: Fields, task: &mut Task) {
         config.error("work_dir", "`work_dir` must be an absolute path");
     }
     config.finish(unsupported::CONFIG);
-}
-
-fn template(mut fields: Fields, task: &str) -> Template {
-    let data = fields.text("EmbeddedTmpl").unwrap_or_default();
-    let opening = fields.text("LeftDelim").unwrap_or_else(|| "{{".to_owned());
-    if data.contains(&opening) {
-        let message = format!(
-            "template actions ({}) are not supported by the embedded agent: use variables, or set \
-             `left_delimiter` if this is plain text",
-            quote(&opening)
-        );
-        fields.error("EmbeddedTmpl", message);
-    }
-    let destination = fields.text("DestPath").unwrap_or_default();
-    if destination.is_empty() {
-        fields.error("", "a `template` needs a `destination`");
-    } else if !stays_in_bounds(&destination, task) {
-        fields.error("DestPath", "`destination` must be in the task's folder or in ../alloc");
-    }
-    let perms = fields.text("Perms").unwrap_or_else(|| "644".to_owned());
-    let mode = u32::from_str_radix(&perms, 8).ok().filter(|mode| *mode <= 0o777);
-    if mode.is_none() {
-        fields.error("Perms", "`perms` must be octal digits, from \"000\" to \"777\"");
-    }
-    let env = fields.flag("Envvars").unwrap_or_default();
-    fields.finish(unsupported::TEMPLATE);
-    Template { data, destination, mode: mode.unwrap_or_default(), env }
-}
-
-/// The node checks again, once it has replaced the variables.
-fn stays_in_bounds(destination: &str, task: &str) -> bool {
-    let mut path = vec![task];
-    for step in destination.split(['/', '\\']) {
-        match step {
-            "" | "." => {}
-            "${NOMAD_ALLOC_DIR}" => path = vec!["alloc"],
-            ".." if path.is_empty() => return false,
-            ".." => _ = path.pop(),
-            _ => path.push(step),
-        }
-    }
-    path.first().is_some_and(|folder| [task, "alloc"].contains(folder))
 }
 
 fn resources(mut fields: Fields) -> Resources {

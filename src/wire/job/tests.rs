@@ -66,15 +66,15 @@ fn a_bad_setting_is_refused_with_its_path() {
         |extra: (&str, &str)| json!({"Templates": [{"DestPath": "a", extra.0: extra.1}]});
     let ports = json!([{"Label": "a", "Value": 1}, {"Label": "b", "Value": 1}]);
     for (at, members, path) in [
-        ("", json!({"Type": "sysbatch"}), "/Type"),
+        ("", json!({"Type": "cron"}), "/Type"),
         ("", json!({"ID": "../x"}), "/ID"),
         ("", json!({"Namespace": "a/b"}), "/Namespace"),
-        ("", json!({"Periodic": {}}), "/Periodic"),
+        ("", json!({"ParameterizedJob": {}}), "/ParameterizedJob"),
         ("", json!({"TaskGroups": []}), "/TaskGroups"),
         ("", json!({"Meta": {"on_executor_loss": "x"}}), "/Meta/on_executor_loss"),
         (GROUP, json!({"Count": 1001}), "/Count"),
         (GROUP, json!({"Count": -1}), "/Count"),
-        (GROUP, json!({"MaxRunDuration": 5}), "/MaxRunDuration"),
+        (GROUP, json!({"MaxRunDuration": -5}), "/MaxRunDuration"),
         (
             GROUP,
             json!({"Networks": [{"DynamicPorts": [{"Label": "a", "To": 80}]}]}),
@@ -89,7 +89,11 @@ fn a_bad_setting_is_refused_with_its_path() {
             json!({"Networks": [{"ReservedPorts": ports}]}),
             "/Networks/0/ReservedPorts/1/Value",
         ),
-        (GROUP, json!({"Services": [{"Checks": [{"CheckRestart": {}}]}]}), "/Services/0"),
+        (
+            GROUP,
+            json!({"Services": [{"Provider": "nomad", "Connect": {"Native": true}}]}),
+            "/Services/0/Connect",
+        ),
         (GROUP, json!({"Constraints": vec![json!({"LTarget": "a"}); 1001]}), "/Constraints"),
         (TASK, json!({"Name": ".."}), "/Name"),
         (TASK, json!({"Driver": "docker"}), "/Driver"),
@@ -148,7 +152,7 @@ fn what_only_concerns_a_cluster_is_a_warning() {
 fn a_flood_of_warnings_does_not_hide_an_error() {
     let json = job_with(&[
         (TASK, json!({"Services": vec![json!({}); 500]})),
-        ("", json!({"Periodic": {}})),
+        ("", json!({"ParameterizedJob": {}})),
     ]);
     let rejected = decode(&json).unwrap_err();
     assert_eq!(rejected.errors().count(), 1);

@@ -23,11 +23,12 @@ impl Unsupported {
     pub(super) fn judge(&self, value: &Value) -> Option<(Level, String)> {
         let default = serde_json::from_str(self.default).unwrap_or(Value::Null);
         let level = self.level.filter(|_| !is_default(value, &default))?;
-        let verdict = match level {
-            Level::Error => "is not supported by the embedded agent",
-            Level::Warning => "is ignored",
+        let Self { word, why, .. } = self;
+        let message = match level {
+            Level::Error => format!("`{word}` is not supported by the embedded agent: {why}"),
+            Level::Warning => format!("`{word}` is ignored: {why}"),
         };
-        Some((level, format!("`{}` {verdict}: {}", self.word, self.why)))
+        Some((level, message))
     }
 
     const fn unless(self, default: &'static str) -> Self {
@@ -75,7 +76,6 @@ const NO_VAULT: &str = "there is no Vault";
 const NO_IDENTITY: &str = "tasks get no workload identity";
 const HOST_NETWORK: &str = "tasks use the host's network";
 const HOST_FILES: &str = "tasks see the host's files; use a path";
-const NO_HEALTH: &str = "an allocation is healthy once it has run for `min_healthy_time`";
 
 const AFFINITY: Unsupported = warning("Affinities", "affinity", ONE_NODE);
 const SPREAD: Unsupported = warning("Spreads", "spread", ONE_NODE);
@@ -89,7 +89,6 @@ const VAULT: Unsupported = error("Vault", "vault", NO_VAULT);
 const SECRETS: Unsupported = error("Secrets", "secret", "there is no secret store");
 
 pub(super) const JOB: &[Unsupported] = &[
-    error("Periodic", "periodic", "run the job from a timer"),
     error("ParameterizedJob", "parameterized", "use variables"),
     error("Payload", "Payload", "jobs cannot be dispatched"),
     error("Stop", "Stop", "remove it to run the job, or use `opsctl job stop`"),
@@ -125,7 +124,6 @@ pub(super) const JOB: &[Unsupported] = &[
 
 pub(super) const GROUP: &[Unsupported] = &[
     error("Volumes", "volume", HOST_FILES).unless("{}"),
-    error("MaxRunDuration", "max_run_duration", "start the command through `timeout`"),
     SECRETS,
     VAULT,
     AFFINITY,
@@ -161,19 +159,15 @@ pub(super) const PORT: &[Unsupported] = &[
 pub(super) const UPDATE: &[Unsupported] = &[
     error("Canary", "canary", "an update would replace allocations without waiting for promotion"),
     warning("AutoPromote", "auto_promote", "there are no canaries"),
-    warning("AutoRevert", "auto_revert", "run the earlier job file to go back"),
-    warning("HealthCheck", "health_check", NO_HEALTH).unless(r#""checks""#),
-    warning("HealthyDeadline", "healthy_deadline", NO_HEALTH).unless("300000000000"),
-    warning("ProgressDeadline", "progress_deadline", NO_HEALTH).unless("600000000000"),
     warning("Stagger", "stagger", ONE_NODE).unless("30000000000"),
 ];
 
-// A template without actions never changes, so the settings about changes have no effect.
+// Templates are rendered at every start.
 pub(super) const RESTART: &[Unsupported] = &[harmless("RenderTemplates")];
 pub(super) const TEMPLATE: &[Unsupported] = &[
-    error("SourcePath", "source", "use `data = file(\"...\")`"),
     error("Uid", "uid", "the file belongs to the task's user").unless("-1"),
     error("Gid", "gid", "the file belongs to the task's user").unless("-1"),
+    // These are left unread only for a template without actions, which never changes.
     harmless("ChangeMode"),
     harmless("ChangeScript"),
     harmless("ChangeSignal"),
@@ -185,8 +179,10 @@ pub(super) const TEMPLATE: &[Unsupported] = &[
     harmless("Wait"),
 ];
 
+// What is downloaded always belongs to the task's user.
+pub(super) const ARTIFACT: &[Unsupported] = &[harmless("Chown")];
+
 pub(super) const TASK: &[Unsupported] = &[
-    error("Artifacts", "artifact", "fetch the file in a prestart task"),
     error("CSIPluginConfig", "csi_plugin", HOST_FILES),
     error("DispatchPayload", "dispatch_payload", "jobs cannot be dispatched"),
     error("Identities", "identity", NO_IDENTITY),
@@ -199,7 +195,7 @@ pub(super) const TASK: &[Unsupported] = &[
     VAULT,
     AFFINITY,
     CONSUL,
-    warning("Actions", "action", "commands cannot be run inside a task"),
+    warning("Actions", "action", "use `opsctl alloc exec`"),
     warning("ScalingPolicies", "scaling", "there is no autoscaler"),
 ];
 

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Cursor, Write};
+use std::net::{TcpListener, TcpStream};
 use std::os::windows::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
@@ -118,6 +120,56 @@ pub fn arguments_variables_and_exit_codes_come_through(lab: &Lab) {
     assert_eq!(paths, [(&"PATH".to_owned(), &r"C:\mine".to_owned())]);
     assert!(!variables.contains_key("OPSCTL_ADDR"), "the agent's own variables have leaked");
     assert_eq!(folder.join("local"), PathBuf::from(&variables["NOMAD_TASK_DIR"]));
+}
+
+/// Answers every request with a zip that holds the file `word`.
+fn serve_zip() -> u16 {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    zip.start_file("word", zip::write::SimpleFileOptions::default()).unwrap();
+    zip.write_all(b"zipped").unwrap();
+    let body = zip.finish().unwrap().into_inner();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let answer = move |mut peer: TcpStream| {
+        BufReader::new(&peer).lines().find(|line| !line.as_ref().is_ok_and(|it| !it.is_empty()));
+        let head = format!("HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n", body.len());
+        let _ = peer.write_all(&[head.as_bytes(), &body].concat());
+    };
+    std::thread::spawn(move || listener.incoming().flatten().for_each(answer));
+    port
+}
+
+pub fn checks_templates_artifacts_schedules_and_exec_work(lab: &Lab) {
+    let (agent, port, second) = (Agent::start(lab), serve_zip(), 1_000_000_000u64);
+    let mut job = agent.job("web", "service", &["stubborn"]);
+    job["Update"] = json!({ "MinHealthyTime": 1 });
+    let task = task_of(&mut job);
+    task["Artifacts"] = json!([{ "GetterSource": format!("http://127.0.0.1:{port}/a.zip") }]);
+    let data = r#"WORD={{ file "local/word" | toUpper }}"#;
+    task["Templates"] =
+        json!([{ "DestPath": "secrets/env", "EmbeddedTmpl": data, "Envvars": true }]);
+    let checks = ["http", "tcp", "script"].map(|kind| {
+        let mut check =
+            json!({ "Name": kind, "Type": kind, "Interval": second, "Timeout": 60 * second });
+        if kind == "script" {
+            (check["Command"], check["Args"]) = (json!(task::program()), json!(["task", "report"]));
+        }
+        check
+    });
+    task["Services"] = json!([{ "PortLabel": port.to_string(), "Checks": checks }]);
+    agent.run(&job);
+    lab.opsctl(&["job", "run", "--wait", "--timeout=2m", "job.json"]).exits(0);
+    let status = lab.opsctl(&["alloc", "status", "web", "--json"]).json();
+    assert_eq!(status["allocations"][0]["checks"].as_array().unwrap().len(), 3);
+    let program = task::program().display().to_string();
+    lab.opsctl(&["alloc", "exec", "web", "--", &program, "task", "report"]).exits(0).says("ZIPPED");
+    agent.stop("web");
+
+    let mut job = agent.job("tick", "batch", &["once", "ticks"]);
+    job["Periodic"] =
+        json!({ "Spec": "* * * * * * *", "TimeZone": "Europe/Paris", "ProhibitOverlap": true });
+    agent.run(&job);
+    wait_until("a launch", || lab.read("ticks").starts_with("ran"));
 }
 
 pub fn a_batch_file_is_found_by_its_name_and_its_arguments_stay_text(lab: &Lab) {

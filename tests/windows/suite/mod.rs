@@ -41,6 +41,7 @@ pub fn main() {
         embedded::a_stop_asks_first_and_then_ends_the_whole_job,
         embedded::arguments_variables_and_exit_codes_come_through,
         embedded::a_batch_file_is_found_by_its_name_and_its_arguments_stay_text,
+        embedded::checks_templates_artifacts_schedules_and_exec_work,
         embedded::the_state_is_saved_while_another_program_holds_its_file,
         nomad::an_orphan_is_reaped_and_its_replacement_kept,
         nomad::what_a_killed_wrapper_leaves_is_an_orphan,

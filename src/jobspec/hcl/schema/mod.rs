@@ -3,6 +3,7 @@
 //! Settings that the embedded agent lacks are listed too. `wire::job` refuses or ignores them.
 
 mod cluster;
+mod service;
 
 /// A setting's name in HCL, its key in JSON, and what it holds.
 pub(super) struct Setting(pub &'static str, pub &'static str, pub Kind);
@@ -14,8 +15,8 @@ pub(super) enum Kind {
     Number,
     Flag,
     Duration,
-    /// The embedded agent ignores it, so a bare number does no harm.
-    UnusedDuration,
+    /// The job runs whatever its value, so a bare number is no error here.
+    LenientDuration,
     /// `version = ">= 1"` is short for an `operator` and a `value`; this is the key of the value.
     Operator,
     /// Arbitrary keys, written as a block or as a map.
@@ -50,7 +51,7 @@ const CONSUL: Setting = Setting("consul", "Consul", One(cluster::CONSUL));
 const META: Setting = Setting("meta", "Meta", Free);
 const MIGRATE: Setting = Setting("migrate", "Migrate", One(cluster::MIGRATE));
 const RESTART_POLICY: Setting = Setting("restart", "RestartPolicy", One(RESTART));
-const SERVICES: Setting = Setting("service", "Services", Many(cluster::SERVICE));
+const SERVICES: Setting = Setting("service", "Services", Many(service::SERVICE));
 const SHUTDOWN_DELAY: Setting = Setting("shutdown_delay", "ShutdownDelay", Duration);
 const SPREAD: Setting = Setting("spread", "Spreads", Many(cluster::SPREAD));
 const UPDATE_POLICY: Setting = Setting("update", "Update", One(UPDATE));
@@ -68,7 +69,7 @@ pub(super) const JOB: Schema = closed(&[
     Setting("namespace", "Namespace", Text),
     Setting("node_pool", "NodePool", Text),
     Setting("parameterized", "ParameterizedJob", One(ANY)),
-    Setting("periodic", "Periodic", One(ANY)),
+    Setting("periodic", "Periodic", One(PERIODIC)),
     Setting("priority", "Priority", Number),
     Setting("region", "Region", Text),
     Setting("reschedule", "Reschedule", One(RESCHEDULE)),
@@ -115,7 +116,7 @@ const GROUP: Schema = closed(&[
 
 pub(super) const TASK: Schema = closed(&[
     Setting("action", "Actions", Named(ACTION, "Name")),
-    Setting("artifact", "Artifacts", Many(ANY)),
+    Setting("artifact", "Artifacts", Many(ARTIFACT)),
     Setting("config", "Config", Free),
     Setting("csi_plugin", "CSIPluginConfig", One(ANY)),
     Setting("dispatch_payload", "DispatchPayload", One(ANY)),
@@ -147,6 +148,16 @@ pub(super) const TASK: Schema = closed(&[
 
 const ACTION: Schema =
     closed(&[Setting("args", "Args", Texts), Setting("command", "Command", Text)]);
+
+const ARTIFACT: Schema = closed(&[
+    Setting("chown", "Chown", Flag),
+    Setting("destination", "RelativeDest", Text),
+    Setting("headers", "GetterHeaders", Free),
+    Setting("insecure", "GetterInsecure", Flag),
+    Setting("mode", "GetterMode", Text),
+    Setting("options", "GetterOptions", Free),
+    Setting("source", "GetterSource", Text),
+]);
 
 const CHANGE_SCRIPT: Schema = closed(&[
     Setting("args", "Args", Texts),
@@ -194,6 +205,14 @@ const NETWORK: Schema = closed(&[
     Setting("mode", "Mode", Text),
     // `wire::job` tells a static port by its number, whichever list it is in.
     Setting("port", "DynamicPorts", Named(PORT, "Label")),
+]);
+
+const PERIODIC: Schema = closed(&[
+    Setting("cron", "Spec", Text),
+    Setting("crons", "Specs", Texts),
+    Setting("enabled", "Enabled", Flag),
+    Setting("prohibit_overlap", "ProhibitOverlap", Flag),
+    Setting("time_zone", "TimeZone", Text),
 ]);
 
 const PORT: Schema = closed(&[
@@ -266,6 +285,6 @@ const UPDATE: Schema = closed(&[
 ]);
 
 const WAIT: Schema = closed(&[
-    Setting("max", "Max", Kind::UnusedDuration),
-    Setting("min", "Min", Kind::UnusedDuration),
+    Setting("max", "Max", Kind::LenientDuration),
+    Setting("min", "Min", Kind::LenientDuration),
 ]);

@@ -1,7 +1,8 @@
 //! Files with owners and modes, in folders that a task may be able to write to.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::Path;
@@ -13,6 +14,8 @@ use super::Account;
 use crate::os::access::{Access, steps_inside, unless_missing};
 use crate::os::linux::folders::mount_of;
 
+/// A larger file in a mounted folder never counts as the same.
+const COMPARED_BYTES: u64 = 16 << 20;
 const FOLDER: OFlags = OFlags::DIRECTORY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 /// Creates a folder unless it exists. Its parent must.
@@ -104,16 +107,56 @@ pub(crate) fn reserved(file: &File) -> io::Result<u64> {
     Ok((file.metadata()?.blocks() * 512).saturating_sub(16 * 1024))
 }
 
-/// Writes a new file at `relative` inside `root`, whatever links a task has planted on the way.
-/// It replaces no file in a folder that the task has mounted, which may be the host's.
+/// Writes a new file at `relative` inside `root`, whatever links a task has planted on the way. A
+/// reader finds the old file or the whole new one. It replaces no file in a folder that the task has
+/// mounted, which may be the host's.
 pub(crate) fn write_beneath(
     root: &Path,
     relative: &Path,
-    contents: &[u8],
+    mut contents: impl Read,
     mode: u32,
     owner: Option<&Account>,
 ) -> io::Result<()> {
     let (names, name) = steps_inside(relative)?;
+    let (folder, is_mounted) = descend(root, names, owner)?;
+    if is_mounted {
+        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
+        let found = rustix::fs::openat(&folder, name, flags, Mode::empty()).map_err(Into::into);
+        if let Some(found) = unless_missing(found)? {
+            let (mut old, mut new) = (Vec::new(), Vec::new());
+            File::from(found).take(COMPARED_BYTES + 1).read_to_end(&mut old)?;
+            contents.take(COMPARED_BYTES).read_to_end(&mut new)?;
+            let foreign = || io::Error::other("another file is there, in a folder that is mounted");
+            return (old == new).then_some(()).ok_or_else(foreign);
+        }
+    }
+    let draft = format!(".opsctl-{}", uuid::Uuid::new_v4());
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(rustix::fs::openat(&folder, &draft, flags, Mode::RUSR | Mode::WUSR)?);
+    let written = io::copy(&mut contents, &mut file).and_then(|_| {
+        give(&file, owner)?;
+        file.set_permissions(Permissions::from_mode(mode))?;
+        Ok(rustix::fs::renameat(&folder, &draft, &folder, name)?)
+    });
+    written.inspect_err(|_| _ = rustix::fs::unlinkat(&folder, &draft, AtFlags::empty()))
+}
+
+/// Creates a folder at `relative` inside `root`, with the same care.
+pub(crate) fn create_beneath(
+    root: &Path,
+    relative: &Path,
+    owner: Option<&Account>,
+) -> io::Result<()> {
+    let (names, name) = steps_inside(relative)?;
+    descend(root, names.into_iter().chain([name]), owner).map(drop)
+}
+
+/// Creates the folders that are missing. Also tells whether the last is on another mount.
+fn descend<'a>(
+    root: &Path,
+    names: impl IntoIterator<Item = &'a OsStr>,
+    owner: Option<&Account>,
+) -> io::Result<(File, bool)> {
     let mut folder = File::from(rustix::fs::open(root, FOLDER, Mode::empty())?);
     let mount = mount_of(&folder)?;
     for step in names {
@@ -123,22 +166,8 @@ pub(crate) fn write_beneath(
             give(&folder, owner)?;
         }
     }
-    if mount_of(&folder)? != mount {
-        let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let found = rustix::fs::openat(&folder, name, flags, Mode::empty()).map_err(Into::into);
-        if let Some(found) = unless_missing(found)? {
-            let mut old = Vec::new();
-            File::from(found).take(contents.len() as u64 + 1).read_to_end(&mut old)?;
-            let foreign = || io::Error::other("another file is there, in a folder that is mounted");
-            return (old == contents).then_some(()).ok_or_else(foreign);
-        }
-    }
-    unless_missing(rustix::fs::unlinkat(&folder, name, AtFlags::empty()).map_err(Into::into))?;
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let mut file = File::from(rustix::fs::openat(&folder, name, flags, Mode::RUSR | Mode::WUSR)?);
-    file.write_all(contents)?;
-    give(&file, owner)?;
-    file.set_permissions(Permissions::from_mode(mode))
+    let is_mounted = mount_of(&folder)? != mount;
+    Ok((folder, is_mounted))
 }
 
 pub(super) fn give(file: &File, owner: Option<&Account>) -> io::Result<()> {
@@ -172,7 +201,8 @@ mod tests {
         fs::write(&precious, "precious").unwrap();
         std::os::unix::fs::symlink(other.path(), root.path().join("folder")).unwrap();
         std::os::unix::fs::symlink(&precious, root.path().join("file")).unwrap();
-        let write = |path: &str| write_beneath(root.path(), Path::new(path), b"new", 0o644, None);
+        let write =
+            |path: &str| write_beneath(root.path(), Path::new(path), &b"new"[..], 0o644, None);
 
         assert!(write("folder/file").is_err());
         assert!(write("a/../../file").is_err());

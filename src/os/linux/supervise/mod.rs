@@ -34,8 +34,9 @@ pub(crate) use environment::{program_names, variable_key};
 pub(crate) use exec::ExecProcess;
 pub(crate) use exit::{collect_executor, die, exit_of, reap_children, watch_exit};
 pub(crate) use files::{
-    create_file, create_folder, discard_range, is_at, is_open_to_all, is_own_folder, is_shortage,
-    open_shared, reserve, reserved, sync_folder, undeletable, write_beneath,
+    create_beneath, create_file, create_folder, discard_range, is_at, is_open_to_all,
+    is_own_folder, is_shortage, open_shared, reserve, reserved, sync_folder, undeletable,
+    write_beneath,
 };
 pub(crate) use folder::{Folder, remove_tree};
 pub(crate) use install::{first_line_of, is_runnable, path_for, write_program};

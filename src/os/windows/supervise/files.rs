@@ -1,11 +1,12 @@
 //! The agent's files. On Windows tasks run as the agent's user, so every file is private to it.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
 use std::ops::Range;
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 
 use windows_sys::Win32::Storage::FileSystem::{
@@ -116,15 +117,33 @@ fn open_plain(path: &Path, options: &mut OpenOptions) -> io::Result<File> {
 pub(crate) fn write_beneath(
     root: &Path,
     relative: &Path,
-    contents: &[u8],
+    mut contents: impl io::Read,
     _mode: u32,
     _owner: Option<&Account>,
 ) -> io::Result<()> {
-    let ((names, name), mut path) = (steps_inside(relative)?, root.to_owned());
+    let (names, name) = plain_steps(relative)?;
+    let path = descend(root, names)?.join(name);
+    unless_missing(fs::remove_file(&path))?;
+    io::copy(&mut contents, &mut File::create_new(path)?).map(drop)
+}
+
+/// Creates a folder at `relative` inside `root`, with the same care.
+pub(crate) fn create_beneath(root: &Path, relative: &Path, _: Option<&Account>) -> io::Result<()> {
+    let (names, name) = plain_steps(relative)?;
+    descend(root, names.into_iter().chain([name])).map(drop)
+}
+
+fn plain_steps(relative: &Path) -> io::Result<(Vec<&OsStr>, &OsStr)> {
     // A colon would name a drive, or an alternate data stream of another file.
-    if relative.as_os_str().as_encoded_bytes().contains(&b':') {
-        return Err(io::Error::other("a name on Windows cannot hold a colon"));
+    match relative.as_os_str().as_encoded_bytes().contains(&b':') {
+        true => Err(io::Error::other("a name on Windows cannot hold a colon")),
+        false => steps_inside(relative),
     }
+}
+
+/// Creates the folders that are missing.
+fn descend<'a>(root: &Path, names: impl IntoIterator<Item = &'a OsStr>) -> io::Result<PathBuf> {
+    let mut path = root.to_owned();
     for step in names {
         path.push(step);
         create_folder(&path, Access::Private, None)?;
@@ -132,9 +151,7 @@ pub(crate) fn write_beneath(
             return Err(io::Error::other(format!("{} is not a plain folder", path.display())));
         }
     }
-    path.push(name);
-    unless_missing(fs::remove_file(&path))?;
-    File::create_new(path)?.write_all(contents)
+    Ok(path)
 }
 
 /// Does nothing: NTFS journals changes to folders, and `rename_over` waits for the disk.
@@ -171,7 +188,8 @@ mod tests {
     #[test]
     fn writing_beneath_a_folder_stays_inside() {
         let root = tempfile::tempdir().unwrap();
-        let write = |path: &str| write_beneath(root.path(), Path::new(path), b"new", 0o644, None);
+        let write =
+            |path: &str| write_beneath(root.path(), Path::new(path), &b"new"[..], 0o644, None);
         for outside in [r"a\..\..\file", r"C:\file", r"\file", r"a\C:file", "file:stream"] {
             assert!(write(outside).is_err(), "{outside}");
         }

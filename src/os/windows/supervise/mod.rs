@@ -3,6 +3,7 @@
 mod containment;
 mod endpoint;
 mod environment;
+mod exec;
 mod exit;
 mod files;
 mod folder;
@@ -19,11 +20,13 @@ pub(crate) use containment::{Containment, Hold, find_run_tags, trees};
 pub use endpoint::Endpoint;
 pub use environment::inherited_variables;
 pub(crate) use environment::{program_names, variable_key};
+pub(crate) use exec::ExecProcess;
 pub(super) use exit::{children, remember_child};
 pub(crate) use exit::{collect_executor, die, exit_of, reap_children, watch_exit};
 pub(crate) use files::{
-    create_file, create_folder, discard_range, is_at, is_open_to_all, is_own_folder, is_shortage,
-    open_shared, reserve, reserved, sync_folder, undeletable, write_beneath,
+    create_beneath, create_file, create_folder, discard_range, is_at, is_open_to_all,
+    is_own_folder, is_shortage, open_shared, reserve, reserved, sync_folder, undeletable,
+    write_beneath,
 };
 pub(crate) use folder::{Folder, remove_tree};
 pub(crate) use install::{first_line_of, is_runnable, path_for, write_program};
@@ -34,8 +37,8 @@ pub(crate) use machine::{
 };
 pub(crate) use output::{Pipe, create_output, open_output};
 pub(crate) use plugin::{
-    ExecProcess, connect_socket, find_program, has_only_cgroups_v2, make_executable,
-    parent_process, program_of, usage,
+    connect_socket, find_program, has_only_cgroups_v2, make_executable, parent_process, program_of,
+    usage,
 };
 pub use service::{Service, Shutdown};
 pub(crate) use service::{notify_ready, notify_stopping};

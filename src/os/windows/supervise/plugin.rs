@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::{Account, Containment, Endpoint};
 use crate::model::{Identity, Pid};
-use crate::os::{Exec, ExecStreams, Exit, Launch, Pinned, Usage};
+use crate::os::{Pinned, Usage};
 
 fn unsupported<T>() -> io::Result<T> {
     Err(io::Error::new(io::ErrorKind::Unsupported, "the task driver is for Linux only"))
@@ -37,30 +37,6 @@ pub(crate) fn usage(_: Pid) -> Option<Usage> {
 
 pub(crate) fn has_only_cgroups_v2() -> bool {
     false
-}
-
-pub(crate) struct ExecProcess(std::convert::Infallible);
-
-impl ExecProcess {
-    pub(crate) fn resizer(&mut self) -> fn(u16, u16) {
-        match self.0 {}
-    }
-
-    pub(crate) async fn wait(&mut self) -> io::Result<Exit> {
-        match self.0 {}
-    }
-}
-
-impl Launch {
-    pub(crate) fn exec(
-        &self,
-        _: &Containment,
-        _program: &str,
-        _args: &[String],
-        _: ExecStreams,
-    ) -> io::Result<Exec> {
-        unsupported()
-    }
 }
 
 impl Account {

@@ -5,11 +5,23 @@
 //!
 //! Text may still hold `${NOMAD_*}`, `${attr.*}` and the like, which only the node can resolve.
 
+mod artifact;
+mod periodic;
+mod policy;
+mod service;
+mod template;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::artifact::{Artifact, ArtifactMode};
+pub(crate) use self::artifact::{Checksum, Download, Hash, Packing};
+pub use self::periodic::{Launch, Periodic};
+pub use self::policy::{DelayFunction, ReschedulePolicy, RestartMode, RestartPolicy, UpdatePolicy};
+pub use self::service::{Check, CheckRestart, HttpProbe, OnUpdate, Probe, Service};
+pub use self::template::{ChangeMode, Rendering, Template};
 use super::{Signal, StopPolicy};
 
 /// The namespace of a job that names none.
@@ -33,6 +45,9 @@ pub struct Job {
     pub meta: Vars,
     pub constraints: Vec<Constraint>,
     pub groups: Vec<Group>,
+    /// Such a job runs nothing itself. It launches a copy of itself at each due time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub periodic: Option<Periodic>,
 }
 
 impl Job {
@@ -48,11 +63,21 @@ impl Job {
             meta: Vars::new(),
             constraints: Vec::new(),
             groups,
+            periodic: None,
         }
     }
 
     pub fn group(&self, name: &str) -> Option<&Group> {
         self.groups.iter().find(|group| group.name == name)
+    }
+
+    /// How many allocations of `group` the node should have.
+    pub(crate) fn slots(&self, group: &Group) -> u32 {
+        match self.periodic {
+            Some(_) => 0,
+            None if self.kind.is_per_node() => group.count.min(1),
+            None => group.count,
+        }
     }
 
     /// The `meta` that a task sees: its own over its group's over the job's.
@@ -80,14 +105,25 @@ pub enum JobKind {
     Batch,
     /// A service with one allocation on each node, never rescheduled.
     System,
+    /// Batch work with one allocation on each node, never rescheduled.
+    Sysbatch,
 }
 
 impl JobKind {
+    pub(crate) fn is_batch(self) -> bool {
+        matches!(self, Self::Batch | Self::Sysbatch)
+    }
+
+    pub(crate) fn is_per_node(self) -> bool {
+        matches!(self, Self::System | Self::Sysbatch)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Service => "service",
             Self::Batch => "batch",
             Self::System => "system",
+            Self::Sysbatch => "sysbatch",
         }
     }
 }
@@ -105,6 +141,12 @@ pub struct Group {
     /// The delay before any task is asked to stop. Each task's own delay follows it.
     pub shutdown_delay: Duration,
     pub tasks: Vec<Task>,
+    /// Its tasks' services too, since a change of one restarts nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
+    /// Batch work is stopped this long after it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub max_run_duration: Option<Duration>,
 }
 
 impl Group {
@@ -120,11 +162,23 @@ impl Group {
             update: UpdatePolicy::default(),
             shutdown_delay: Duration::ZERO,
             tasks,
+            services: Vec::new(),
+            max_run_duration: None,
         }
     }
 
     pub fn task(&self, name: &str) -> Option<&Task> {
         self.tasks.iter().find(|task| task.name == name)
+    }
+
+    /// A check is known by its position here.
+    pub(crate) fn checks(&self) -> impl Iterator<Item = (&Service, &Check)> {
+        self.services.iter().flat_map(|service| service.checks.iter().map(move |it| (service, it)))
+    }
+
+    /// The task of this name, or without a name all that are meant to keep running.
+    pub(crate) fn tasks_behind(&self, name: Option<&str>) -> impl Iterator<Item = &Task> {
+        self.tasks.iter().filter(move |it| name.map_or(it.is_lasting(), |name| it.name == name))
     }
 
     /// The memory that one allocation declares.
@@ -148,6 +202,8 @@ pub struct Task {
     pub meta: Vars,
     pub constraints: Vec<Constraint>,
     pub templates: Vec<Template>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub artifacts: Vec<Artifact>,
     pub resources: Resources,
     /// Already merged with the group's.
     pub restart: RestartPolicy,
@@ -179,6 +235,7 @@ impl Task {
             meta: Vars::new(),
             constraints: Vec::new(),
             templates: Vec::new(),
+            artifacts: Vec::new(),
             resources: Resources::default(),
             restart: RestartPolicy::default_for(kind),
             kill_signal: "SIGINT".to_owned(),
@@ -189,6 +246,21 @@ impl Task {
             logs: LogPolicy::default(),
             on_executor_loss: OnExecutorLoss::default(),
         }
+    }
+
+    /// It starts before or after the main tasks, and runs on beside them.
+    pub(crate) fn is_sidecar(&self) -> bool {
+        self.lifecycle.is_some_and(|it| it.sidecar && it.hook != Hook::Poststop)
+    }
+
+    /// A main task or a sidecar.
+    pub(crate) fn is_lasting(&self) -> bool {
+        self.lifecycle.is_none() || self.is_sidecar()
+    }
+
+    /// Whether files must be downloaded or rendered before it starts.
+    pub(crate) fn needs_preparation(&self) -> bool {
+        !self.artifacts.is_empty() || self.templates.iter().any(|it| it.rendering.is_some())
     }
 
     pub(crate) fn stop_policy(&self) -> StopPolicy {
@@ -265,19 +337,6 @@ pub struct Port {
     pub fixed: Option<u16>,
 }
 
-/// A file that is written before the task starts.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Template {
-    /// The file's content, written as it is.
-    pub data: String,
-    /// Relative to the task's folder, or starting with a `${NOMAD_*_DIR}`.
-    pub destination: String,
-    /// Unix permission bits.
-    pub mode: u32,
-    /// The content is also read as `KEY=value` lines into the task's environment.
-    pub env: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Resources {
     /// Shown and passed on in `NOMAD_CPU_LIMIT`, never enforced.
@@ -319,104 +378,6 @@ pub struct LogPolicy {
 impl Default for LogPolicy {
     fn default() -> Self {
         Self { max_files: 10, max_file_size_mb: 10, disabled: false }
-    }
-}
-
-/// How a failed task is started again within its allocation.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RestartPolicy {
-    /// Restarts allowed in each `interval`.
-    pub attempts: u32,
-    pub interval: Duration,
-    pub delay: Duration,
-    pub mode: RestartMode,
-}
-
-impl RestartPolicy {
-    pub(crate) fn default_for(kind: JobKind) -> Self {
-        let (attempts, interval) = match kind {
-            JobKind::Service | JobKind::System => (2, Duration::from_mins(30)),
-            JobKind::Batch => (3, Duration::from_hours(24)),
-        };
-        Self { attempts, interval, delay: Duration::from_secs(15), mode: RestartMode::Fail }
-    }
-}
-
-/// What happens once the attempts of an interval are used up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum RestartMode {
-    /// The allocation fails.
-    Fail,
-    /// The task waits for the next interval.
-    Delay,
-}
-
-/// How a failed allocation is replaced by a new one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct ReschedulePolicy {
-    /// When set, `attempts` and `interval` do not apply.
-    pub unlimited: bool,
-    /// Replacements allowed in any `interval`.
-    pub attempts: u32,
-    pub interval: Duration,
-    /// The first wait, which `delay_function` grows up to `max_delay`.
-    pub delay: Duration,
-    pub delay_function: DelayFunction,
-    /// Zero if the delay is constant.
-    pub max_delay: Duration,
-}
-
-impl ReschedulePolicy {
-    pub(crate) const NEVER: Self = Self {
-        unlimited: false,
-        attempts: 0,
-        interval: Duration::ZERO,
-        delay: Duration::ZERO,
-        delay_function: DelayFunction::Constant,
-        max_delay: Duration::ZERO,
-    };
-
-    pub(crate) fn default_for(kind: JobKind) -> Self {
-        match kind {
-            JobKind::Service => Self {
-                unlimited: true,
-                delay: Duration::from_secs(30),
-                delay_function: DelayFunction::Exponential,
-                max_delay: Duration::from_hours(1),
-                ..Self::NEVER
-            },
-            JobKind::Batch => Self {
-                attempts: 1,
-                interval: Duration::from_hours(24),
-                delay: Duration::from_secs(5),
-                ..Self::NEVER
-            },
-            JobKind::System => Self::NEVER,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum DelayFunction {
-    Constant,
-    Exponential,
-    Fibonacci,
-}
-
-/// How a changed job replaces its allocations.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct UpdatePolicy {
-    /// Allocations replaced at a time. Zero: all at once.
-    pub max_parallel: u32,
-    /// How long a replacement must run before the next one is begun.
-    pub min_healthy_time: Duration,
-}
-
-impl Default for UpdatePolicy {
-    fn default() -> Self {
-        Self { max_parallel: 1, min_healthy_time: Duration::from_secs(10) }
     }
 }
 

@@ -1,0 +1,250 @@
+//! Downloads and renders a task's files before each start, and keeps its templates current.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::render::{Inputs, Renderer};
+use super::told::{self, Told};
+use super::{artifact, services};
+use crate::agent::handle::Handle;
+use crate::agent::instance::Instance;
+use crate::agent::reconcile::{FileNews, Report, Request};
+use crate::agent::state::{Phase, RunState, State, TaskState};
+use crate::model::AllocId;
+use crate::model::job::{ChangeMode, Task, Template};
+use crate::os;
+
+/// How often files are read again, as in Nomad.
+const POLL_EVERY: Duration = Duration::from_secs(2);
+/// One change of a service is several changes of the state.
+const SETTLING: Duration = Duration::from_millis(100);
+
+struct Files {
+    handle: Handle,
+    alloc: AllocId,
+    task: Task,
+    /// What each template on the disk was rendered from. `None`: that is not known.
+    inputs: Vec<Option<Inputs>>,
+    /// For each template. It is empty until it has been loaded.
+    told: Vec<Option<Told>>,
+    /// The last trouble that was reported while the task ran.
+    trouble: Option<FileNews>,
+}
+
+pub(super) async fn run(handle: Handle, alloc: AllocId, task: String) {
+    let find = |state: &State| state.group_of(state.allocations.get(&alloc)?)?.task(&task).cloned();
+    let Some(task) = find(&handle.view()) else { return };
+    let inputs = vec![None; task.templates.len()];
+    let mut files = Files { handle, alloc, task, inputs, told: Vec::new(), trouble: None };
+    loop {
+        let is_due = |state: &State| {
+            files.is_preparing(state) || files.is_running(state) && files.may_change()
+        };
+        let is_preparing = files.is_preparing(&*files.handle.until(is_due).await);
+        if is_preparing { files.prepare().await } else { files.follow().await }
+    }
+}
+
+impl Files {
+    fn state<'a>(&self, state: &'a State) -> Option<&'a TaskState> {
+        state.allocations.get(&self.alloc)?.tasks.get(&self.task.name)
+    }
+
+    fn is_preparing(&self, state: &State) -> bool {
+        self.state(state).is_some_and(|it| matches!(it.phase, Phase::Preparing { .. }))
+    }
+
+    /// A held run could not be told of a change.
+    fn is_running(&self, state: &State) -> bool {
+        self.state(state)
+            .and_then(TaskState::run)
+            .is_some_and(|it| it.state == RunState::Supervised)
+    }
+
+    fn may_change(&self) -> bool {
+        let mut templates = self.task.templates.iter().zip(&self.inputs);
+        templates.any(|(it, inputs)| {
+            on_change(it).is_some() && inputs.as_ref().is_none_or(Inputs::can_change)
+        })
+    }
+
+    async fn prepare(&mut self) {
+        let has_artifacts = self.state(&self.handle.view()).is_some_and(|it| it.has_artifacts);
+        let news = match self.renderer(true).await {
+            Err(news) => news,
+            Ok(renderer) if !has_artifacts && !self.task.artifacts.is_empty() => {
+                let (artifacts, scratch) = (&self.task.artifacts, self.handle.setup.layout.runs());
+                let Renderer { folder, variables, .. } = &*renderer;
+                let fetched = artifact::fetch_all(artifacts, variables, folder, &scratch).await;
+                fetched.map_or_else(FileNews::DownloadFailed, |()| FileNews::Downloaded)
+            }
+            Ok(renderer) => {
+                let templates = self.task.templates.clone();
+                match blocking(move || write_all(&renderer, &templates)).await {
+                    Ok((inputs, told)) => {
+                        (self.inputs, self.told, self.trouble) = (inputs, told, None);
+                        FileNews::Prepared
+                    }
+                    Err(news) => news,
+                }
+            }
+        };
+        let waits = matches!(news, FileNews::Waiting(_));
+        self.report(news).await;
+        if waits {
+            sleep(POLL_EVERY).await;
+        }
+    }
+
+    async fn follow(&mut self) {
+        let (index, uses_services) = (self.handle.view().index, self.uses_services());
+        let is_news =
+            |state: &State| uses_services && state.index != index || !self.is_running(state);
+        let _ = timeout(POLL_EVERY, self.handle.until(is_news)).await;
+        sleep(SETTLING).await;
+        if !self.is_running(&self.handle.view()) {
+            return;
+        }
+        let trouble = self.rewrite().await.err();
+        if let Some(news) = trouble.clone().filter(|_| trouble != self.trouble) {
+            self.report(news).await;
+        }
+        self.trouble = trouble;
+    }
+
+    fn uses_services(&self) -> bool {
+        self.inputs.iter().flatten().any(Inputs::uses_services)
+    }
+
+    /// A template that fails does not hold the others back.
+    async fn rewrite(&mut self) -> Result<(), FileNews> {
+        let renderer = self.renderer(false).await?;
+        if self.told.is_empty() {
+            // Without the record, every template counts as changed.
+            let folder = renderer.folder.clone();
+            self.told = blocking(move || Ok(told::load(&folder).unwrap_or_default())).await?;
+            self.told.resize(self.inputs.len(), None);
+        }
+        let (mut changed, mut result) = (Vec::new(), Ok(()));
+        for at in 0..self.inputs.len() {
+            let Some((mode, splay)) = on_change(&self.task.templates[at]) else { continue };
+            let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
+            let (known, told) = (self.inputs[at].clone(), self.told[at]);
+            let render = move || match known.filter(|it| !renderer.has_changed(it)) {
+                Some(same) => Ok((None, same)),
+                None => renderer.render(&template).map(|(text, inputs)| {
+                    let is_news = told.is_none_or(|it| it.differs_from(Told::of(&inputs, &text)));
+                    (is_news.then_some(text), inputs)
+                }),
+            };
+            match blocking(render).await {
+                Ok((Some(text), inputs)) => changed.push((at, text, inputs, mode, splay)),
+                Ok((None, inputs)) => self.inputs[at] = Some(inputs),
+                Err(news) => result = Err(news),
+            }
+        }
+        // The wait comes first, so that the task is told as soon as its files have changed.
+        let splays = changed.iter().filter(|it| it.3 != ChangeMode::Noop).map(|it| it.4);
+        let share = f64::from(uuid::Uuid::new_v4().as_fields().0) / f64::from(u32::MAX);
+        sleep(splays.max().unwrap_or_default().mul_f64(share)).await;
+        let mut modes = Vec::new();
+        for (at, text, inputs, mode, _) in changed {
+            let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
+            let told = Told::of(&inputs, &text);
+            match blocking(move || renderer.write(&template, &text)).await {
+                Ok(()) => {
+                    (self.inputs[at], self.told[at]) = (Some(inputs), Some(told));
+                    modes.push(mode);
+                }
+                Err(news) => result = Err(news),
+            }
+        }
+        if !modes.is_empty() {
+            self.report(FileNews::Changed(modes)).await;
+            let told = self.told.clone();
+            blocking(move || save(&renderer, &told)).await?;
+        }
+        result
+    }
+
+    async fn renderer(&self, is_starting: bool) -> Result<Arc<Renderer>, FileNews> {
+        let (setup, state) = (self.handle.setup.clone(), self.handle.view());
+        let (alloc, task) = (self.alloc.clone(), self.task.name.clone());
+        blocking(move || {
+            let allocation = state.allocations.get(&alloc);
+            let instance =
+                allocation.and_then(|it| Instance::in_state(&setup, &state, it, Some(&task)));
+            let instance = instance.ok_or(FileNews::Waiting("its allocation".to_owned()))?;
+            let folder = instance.folder().map_err(FileNews::TemplateFailed)?;
+            if is_starting {
+                let failed = |error| FileNews::Waiting(format!("the task's folder: {error}"));
+                setup.layout.create_folders().and_then(|()| folder.create()).map_err(failed)?;
+            }
+            let variables = instance.variables().map_err(FileNews::TemplateFailed)?;
+            let services = services::list(&setup, &state, &instance.job.namespace);
+            Ok(Arc::new(Renderer {
+                folder,
+                allocations: setup.layout.allocs(),
+                variables,
+                services,
+            }))
+        })
+        .await
+    }
+
+    /// A report is refused while the state cannot be saved.
+    async fn report(&self, news: FileNews) {
+        let report =
+            Report::Files { alloc: self.alloc.clone(), task: self.task.name.clone(), news };
+        while self.handle.submit(Request::Report(report.clone())).await.is_err() {
+            sleep(POLL_EVERY).await;
+        }
+    }
+}
+
+/// With the template's splay.
+fn on_change(template: &Template) -> Option<(ChangeMode, Duration)> {
+    template.rendering.as_ref().and_then(|it| Some((it.on_change?, it.splay)))
+}
+
+type Written = (Vec<Option<Inputs>>, Vec<Option<Told>>);
+
+/// One template can read another's file, so those that wait are tried again while any gets written.
+fn write_all(renderer: &Renderer, templates: &[Template]) -> Result<Written, FileNews> {
+    let (mut done, mut told) = (vec![None; templates.len()], vec![None; templates.len()]);
+    loop {
+        let (mut has_written, mut waiting) = (false, None);
+        for (at, (template, done)) in
+            templates.iter().zip(&mut done).enumerate().filter(|it| it.1.1.is_none())
+        {
+            match renderer.render(template) {
+                Ok((text, inputs)) => {
+                    renderer.write(template, &text)?;
+                    told[at] = Some(Told::of(&inputs, &text));
+                    (*done, has_written) = (Some(inputs), true);
+                }
+                Err(news @ FileNews::Waiting(_)) => waiting = waiting.or(Some(news)),
+                Err(failure) => return Err(failure),
+            }
+        }
+        match waiting {
+            None => return save(renderer, &told).map(|()| (done, told)),
+            Some(news) if !has_written => return Err(news),
+            Some(_) => {}
+        }
+    }
+}
+
+fn save(renderer: &Renderer, told: &[Option<Told>]) -> Result<(), FileNews> {
+    let failed = |error| FileNews::Waiting(format!("room in the allocation's folder: {error}"));
+    told::save(&renderer.folder, told).map_err(failed)
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, FileNews> + Send + 'static,
+) -> Result<T, FileNews> {
+    let crashed = || Err(FileNews::TemplateFailed("a thread has panicked".to_owned()));
+    os::blocking(work).await.unwrap_or_else(crashed)
+}
