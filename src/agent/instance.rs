@@ -126,10 +126,16 @@ impl<'a> Instance<'a> {
         let mut variables: Vars =
             named.map(|(name, value)| (format!("NOMAD_{name}"), value)).collect();
         for (label, &port) in &allocation.ports {
+            let to = group
+                .ports
+                .iter()
+                .find(|it| it.label == *label)
+                .and_then(|it| it.to)
+                .unwrap_or(port);
             let (label, ip) = (variable_name(label), setup.facts.ip);
-            variables.insert(format!("NOMAD_ALLOC_PORT_{label}"), port.to_string());
-            for prefix in ["NOMAD", "NOMAD_HOST"] {
-                variables.insert(format!("{prefix}_PORT_{label}"), port.to_string());
+            variables.insert(format!("NOMAD_ALLOC_PORT_{label}"), to.to_string());
+            for (prefix, number) in [("NOMAD", to), ("NOMAD_HOST", port)] {
+                variables.insert(format!("{prefix}_PORT_{label}"), number.to_string());
                 variables.insert(format!("{prefix}_IP_{label}"), ip.to_string());
                 variables.insert(
                     format!("{prefix}_ADDR_{label}"),

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use crate::attribute::Analysis;
+use crate::attribute::{Analysis, Supervision, TaskRef};
 use crate::model::text::list;
 use crate::model::{
     Allocation, ClientStatus, Code, DesiredStatus, Finding, JobPlacement, Observation, Scheduler,
-    Severity, Unchecked, explain,
+    Severity, TaskStatus, Unchecked, explain,
 };
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -16,7 +16,7 @@ pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
         .filter(|it| it.is_long_running() && it.client_status.is_finished())
         .collect();
     ended.sort_by_key(|it| Reverse(it.created));
-    let vacated = ended.into_iter().filter_map(|it| vacated(observation, it));
+    let vacated = ended.into_iter().filter_map(|it| vacated(analysis, it));
     let missing = observation.jobs.iter().flat_map(|job| missing(observation, job));
     let mut seen = HashSet::new();
     vacated.chain(missing).filter(|finding| seen.insert(finding.id.clone())).collect()
@@ -88,7 +88,21 @@ fn takes_work(observation: &Observation) -> bool {
     observation.node.as_ref().is_some_and(|node| node.eligible && node.drain.is_none())
 }
 
-fn vacated(observation: &Observation, ended: &Allocation) -> Option<Finding> {
+/// The servers can hear seconds later that an allocation's tasks have started.
+fn runs_already(analysis: &Analysis, successor: &Allocation) -> bool {
+    let Some(here) = analysis.allocation(&successor.id) else { return false };
+    let runs = |task: &TaskStatus| {
+        analysis
+            .attribution
+            .runs_of(&TaskRef::of(here, task))
+            .any(|run| run.supervision == Supervision::Supervised)
+    };
+    let mut main = here.tasks.iter().filter(|task| task.hook.is_none()).peekable();
+    main.peek().is_some() && main.all(|task| task.restarts == 0 && runs(task))
+}
+
+fn vacated(analysis: &Analysis, ended: &Allocation) -> Option<Finding> {
+    let observation = &*analysis.observation;
     let group = Group::of(observation, ended);
     // Nomad marks a failed allocation as stopped when it replaces it, on whichever node.
     let is_unreplaced = ended.desired_status == DesiredStatus::Run && has_failed(ended);
@@ -96,6 +110,7 @@ fn vacated(observation: &Observation, ended: &Allocation) -> Option<Finding> {
     let successor = history.iter().find(|it| it.is_wanted());
     if (group.job.is_none() && !is_unreplaced)
         || history.iter().any(|it| it.client_status == ClientStatus::Running)
+        || successor.is_some_and(|it| runs_already(analysis, it))
         || !group.needs(ended, successor.is_some())
     {
         return None;

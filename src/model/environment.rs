@@ -153,14 +153,31 @@ fn interpolate(
 
 /// The `KEY=value` lines of a template.
 pub(crate) fn assignments(text: &str) -> impl Iterator<Item = (String, String)> {
-    text.lines().map(str::trim).filter(|line| !line.starts_with('#')).filter_map(|line| {
+    lines(text).filter_map(|(_, line)| {
         let (name, value) = line.strip_prefix("export ").unwrap_or(line).split_once('=')?;
         let value = value.trim();
-        let double = || serde_json::Deserializer::from_str(value).into_iter().next()?.ok();
-        let single = || Some(value.strip_prefix('\'')?.split_once('\'')?.0.to_owned());
         let bare = || value.split(" #").next().unwrap_or(value).trim_end().to_owned();
-        Some((name.trim().to_owned(), double().or_else(single).unwrap_or_else(bare)))
+        Some((name.trim().to_owned(), unquoted(value).unwrap_or_else(bare)))
     })
+}
+
+/// The number of the first line that has no `=`, or a quote that is not closed.
+pub(crate) fn first_bad_line(text: &str) -> Option<usize> {
+    let is_sound = |value: &str| !value.starts_with(['"', '\'']) || unquoted(value).is_some();
+    let bad =
+        lines(text).find(|(_, it)| !it.split_once('=').is_some_and(|it| is_sound(it.1.trim())));
+    bad.map(|(number, _)| number)
+}
+
+/// Those that are neither empty nor a comment, with their numbers.
+fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
+    let lines = text.lines().map(|line| line.trim_start_matches('\u{feff}').trim());
+    (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+}
+
+fn unquoted(value: &str) -> Option<String> {
+    let double = serde_json::Deserializer::from_str(value).into_iter().next().and_then(Result::ok);
+    double.or_else(|| Some(value.strip_prefix('\'')?.split_once('\'')?.0.to_owned()))
 }
 
 #[cfg(test)]
@@ -192,6 +209,13 @@ mod tests {
         let job = Job::new("j", JobKind::Batch, Vec::new());
         let env = expand(&job, &group, &task, &around).unwrap().env;
         assert_eq!([&env["A"], &env["B"]], ["template", "template 80 meta ${NOMAD_PORT_x:-y}"]);
+    }
+
+    #[test]
+    fn a_line_that_sets_nothing_is_found_and_a_byte_order_mark_is_skipped() {
+        let texts = ["\u{feff}A=1\n\n# b\nC='d' # e", "A=1\nB", "A=\"b"];
+        assert_eq!(texts.map(first_bad_line), [None, Some(2), Some(1)]);
+        assert_eq!(assignments(texts[0]).next().unwrap().0, "A");
     }
 
     #[test]

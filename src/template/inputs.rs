@@ -1,15 +1,17 @@
 //! The functions that give what is outside the template, and the record of what they were asked for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use gotmpl::{Template, TemplateError, Value};
 use jiff::Timestamp;
 use serde_json::json;
 
 use super::arguments::{Outcome, exactly, integer, list, string, text, texts};
-use super::{Input, LIMIT_BYTES, ServiceNames, functions, json};
+use super::{Input, LIMIT_BYTES, Limited, ServiceNames, functions, json};
 use crate::model::digest_bits;
+
+const DEEPEST_EXECUTION: usize = 8;
 
 type Function = fn(&Session, &[Value]) -> Outcome;
 
@@ -18,6 +20,7 @@ pub(super) const ALL: &[(&str, Function)] = &[
     ("envOrDefault", |session, it| {
         texts(it).map(|[name, default]| string(session.variable(name).unwrap_or(default)))
     }),
+    ("executeTemplate", Session::execute),
     ("file", Session::file),
     ("mustEnv", Session::required_variable),
     ("nomadService", Session::service),
@@ -28,6 +31,7 @@ pub(super) const ALL: &[(&str, Function)] = &[
 /// One rendering.
 pub(super) struct Session {
     pub input: Input,
+    pub template: OnceLock<Template>,
     notes: Mutex<Notes>,
 }
 
@@ -37,6 +41,7 @@ struct Notes {
     services: ServiceNames,
     /// The first error of one of our functions.
     failure: Option<String>,
+    depth: usize,
 }
 
 pub(super) fn has_function(name: &str) -> bool {
@@ -56,8 +61,10 @@ fn add(
     name: &'static str,
     function: impl Fn(&Session, &[Value]) -> Outcome + Send + Sync + 'static,
 ) -> Template {
-    let session = session.clone();
+    // The session owns the template, which must not own it in turn.
+    let session = Arc::downgrade(session);
     template.func(name, move |arguments| {
+        let Some(session) = session.upgrade() else { return Ok(Value::Nil) };
         function(&session, arguments).map_err(|why| {
             let why = format!("`{name}` failed: {why}");
             TemplateError::Exec(session.notes().failure.get_or_insert(why).clone())
@@ -67,7 +74,7 @@ fn add(
 
 impl Session {
     pub(super) fn new(input: Input) -> Self {
-        Self { input, notes: Mutex::default() }
+        Self { input, template: OnceLock::new(), notes: Mutex::default() }
     }
 
     /// The files and the services that were asked for.
@@ -140,6 +147,21 @@ impl Session {
             tags.entry(&instance.name).or_default().extend(&instance.tags);
         }
         Ok(list(tags.iter().map(|it| json::record(json!({"Name": it.0, "Tags": it.1})))))
+    }
+
+    fn execute(&self, arguments: &[Value]) -> Outcome {
+        let (name, dot) = match arguments {
+            [name, dot] => (text(name)?, dot),
+            _ => (texts::<1>(arguments)?[0], &Value::Nil),
+        };
+        let is_shallow = self.notes().depth < DEEPEST_EXECUTION;
+        let template =
+            self.template.get().filter(|_| is_shallow).ok_or("it is nested too deeply")?;
+        let mut text = Limited::default();
+        self.notes().depth += 1;
+        let done = template.execute_template_fmt(&mut text, name, dot);
+        self.notes().depth -= 1;
+        done.map(|()| string(text.0)).map_err(|error| self.explain(&error))
     }
 }
 

@@ -99,7 +99,7 @@ pub fn render(input: Input) -> Output {
         let template = template.delims(&delimiters[0], &delimiters[1]).parse(text);
         let template = template.map_err(|error| error.to_string())?;
         let mut text = Limited::default();
-        let done = template.execute_fmt(&mut text, &Value::Nil);
+        let done = session.template.get_or_init(|| template).execute_fmt(&mut text, &Value::Nil);
         done.map(|()| text.0).map_err(|error| session.explain(&error))
     });
     let (files, services) = session.used();

@@ -55,6 +55,6 @@ fn endless_output_and_endless_recursion_are_errors() {
     assert!(
         rendered("{{ range 9999 }}{{ indent 9999 \"x\" }}{{ end }}").unwrap_err().contains("2 MiB")
     );
-    let recursion = r#"{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}"#;
-    assert!(rendered(recursion).unwrap_err().contains("depth"));
+    let recursion = r#"{{ define "a" }}{{ executeTemplate "a" }}{{ end }}{{ template "a" }}"#;
+    assert!(rendered(recursion).unwrap_err().contains("nested too deeply"));
 }

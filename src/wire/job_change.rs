@@ -82,7 +82,8 @@ impl Diff {
 fn masked(setting: &str, value: &str) -> String {
     let name = setting.trim_end_matches(']').rsplit(['[', '.']).next().unwrap_or_default();
     let sample = format!("{name}=value");
-    if redact_text(&sample) == sample { redact_text(value) } else { "[redacted]".to_owned() }
+    let is_public = redact_text(&sample) == sample || name == "SuccessBeforePassing";
+    if is_public { redact_text(value) } else { "[redacted]".to_owned() }
 }
 
 #[derive(Deserialize)]

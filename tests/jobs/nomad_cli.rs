@@ -78,6 +78,20 @@ fn every_listed_command_works(agent: &Agent, lab: &Lab) {
     nomad(lab, "job status web").says("dead (stopped)");
     nomad(lab, "job stop -purge web");
     nomad(lab, "job status").says("No running jobs");
+
+    let periodic = "periodic { cron = \"0 0 1 1 ? 2099\" }\ngroup ";
+    lab.write(
+        "tick.hcl",
+        job_file("tick", "batch", "touch $HOME/ran", "", "").replace("group ", periodic),
+    );
+    nomad(lab, "job run tick.hcl").says("next launch");
+    nomad(lab, "job periodic force tick");
+    wait_until("the launch", || lab.dir().join("ran").exists());
+    nomad(lab, "job stop -purge tick");
+    nomad(lab, "job run -detach -var greeting=hi tick.hcl");
+    nomad(lab, "job run -detach tick.hcl");
+    nomad(lab, "job revert -detach tick 0");
+    nomad(lab, "job inspect tick").says("\"hi\"");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::artifacts::{serve, shell, zip};
 use super::files::fixture;
 use super::opsctl;
 use crate::agent::harness::Agent;
-use crate::support::{Lab, Nomad, eventually, free_port, with_nomad_from};
+use crate::support::{Lab, Nomad, NomadOptions, eventually, free_port, with_nomad_from};
 
 /// The embedded agent has no event for making a task's folder.
 const NOMADS_OWN_EVENT: &str = "Task Setup";
@@ -57,7 +57,10 @@ fn tasks_see_what_they_see_on_nomad_and_have_the_same_events() {
         let (url, sum) = (serve(lab), hex::encode(Sha256::digest("plain\n")));
         lab.write("v.hcl", format!("url = {url:?}\nsum = {sum:?}\nport = {}\n", free_port()));
 
-        let (nomad, agent) = (Nomad::start(lab), Agent::start(lab));
+        // Nomad turns `executeTemplate` off by default.
+        let client = "client {\n template {\n function_denylist = [\"plugin\"]\n }\n}";
+        let options = NomadOptions { client, ..NomadOptions::default() };
+        let (nomad, agent) = (Nomad::start_with(lab, options), Agent::start(lab));
         let path = |job: &str| format!("job/{job}/allocations");
         let ours = story(&agent.lab, "v.hcl", |job| agent.get(&path(job)));
         let theirs = story(&nomad.client.lab, "v.hcl", |job| nomad.server.api(&path(job)));

@@ -54,8 +54,11 @@ fn a_template_follows_the_services_of_the_node() {
     isolated(|lab| {
         let agent = Agent::start(lab);
         let data = r#"{{ range nomadService "api" }}{{ .Address }}:{{ .Port }} {{ end }}."#;
+        // This one would restart its task for ever if the task's start changed it.
+        let own = template(r#"{{ len (nomadService "own") }}"#, "destination = \"local/own\"");
+        let own = own + "service { name = \"own\" }\n";
         let list = template(data, "destination = \"local/list\"\nchange_mode = \"noop\"");
-        lab.write("proxy.hcl", job_file("proxy", "service", "exec sleep 1000", "", &list));
+        lab.write("proxy.hcl", job_file("proxy", "service", "exec sleep 1000", "", &(own + &list)));
         opsctl(&agent.lab, "job run proxy.hcl --detach").exits(0);
         let proxy = agent.only_run();
         let listed = || lab.read(&format!("data/alloc/{}/t/local/list", proxy.alloc_id));

@@ -118,7 +118,7 @@ const fn watch(
     Row { name, sizes: &[10_000], unit, peer: Peer::Nomad, target, trials: 1, method }
 }
 
-pub const ROWS: [Row; 23] = [
+pub const ROWS: [Row; 24] = [
     Row {
         name: "memory",
         sizes: &[100],
@@ -146,6 +146,18 @@ pub const ROWS: [Row; 23] = [
         target: Target::Ratio(0.5),
         trials: 1,
         method: alike(supervising::memory_of_daemon),
+    },
+    Row {
+        name: "agent-checks",
+        sizes: &[100],
+        unit: "MiB",
+        peer: Peer::Supervisord,
+        target: Target::Ratio(0.5),
+        trials: 1,
+        method: Method::Apart {
+            ours: supervising::memory_with_checks,
+            peer: supervising::memory_of_daemon,
+        },
     },
     Row {
         name: "idle",

@@ -1,5 +1,7 @@
 //! The rows about keeping tasks running.
 
+use std::io::{Read, Write};
+use std::net::TcpListener;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,6 +12,7 @@ use super::sandbox::{Sandbox, kill, spawn, wait_until};
 use super::supervisors::{Opsctl, Supervisor};
 
 const REPEATS: usize = 9;
+const ROUNDS_OF_CHECKS: usize = 30;
 /// Ten seconds after its start each allocation is saved as healthy, which is not idleness.
 const HEALTHY_WITHIN: Duration = Duration::from_secs(14);
 const IDLE_WINDOW: Duration = Duration::from_secs(20);
@@ -85,6 +88,17 @@ pub fn memory_per_task(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
 
 pub fn memory_of_daemon(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
     meter::pss_kib(Running::at_rest(sandbox, supervisor, sandbox.size).daemon) as f64 / 1024.0
+}
+
+pub fn memory_with_checks(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {
+    let running = Running::at_rest(sandbox, supervisor, sandbox.size);
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    Opsctl::add_checks(sandbox, server.local_addr().unwrap().port());
+    for mut peer in server.incoming().flatten().take(ROUNDS_OF_CHECKS * sandbox.size) {
+        let _ = peer.read(&mut [0; 4096]);
+        let _ = peer.write_all(b"HTTP/1.0 200 OK\r\n\r\n");
+    }
+    meter::pss_kib(running.daemon) as f64 / 1024.0
 }
 
 pub fn idle_cpu(sandbox: &Sandbox, supervisor: &dyn Supervisor) -> f64 {

@@ -25,7 +25,13 @@ pub(super) async fn list(agent: Agent, Query(scope): Query<Scope>) -> Answer {
         json["Periodic"] = json["Periodic"].is_object().into();
         json
     };
-    answer(&state, keys.filter_map(|key| state.job(key)).map(stub).collect::<Value>())
+    let stubs = keys.filter_map(|key| state.job(key)).map(stub);
+    answer(
+        &state,
+        stubs
+            .filter(|it| it["Periodic"] == true || !scope.wants_only_periodic())
+            .collect::<Value>(),
+    )
 }
 
 pub(super) async fn read(

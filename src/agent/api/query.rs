@@ -23,9 +23,17 @@ const LONGEST_WAIT: Duration = Duration::from_mins(5);
 pub(super) struct Scope {
     namespace: String,
     prefix: String,
+    filter: String,
 }
 
+/// `nomad job periodic force` lists jobs with this filter.
+const ONLY_PERIODIC: &str = "Periodic is not nil";
+
 impl Scope {
+    pub(super) fn wants_only_periodic(&self) -> bool {
+        self.filter == ONLY_PERIODIC
+    }
+
     /// The namespace, if the request names one.
     pub(super) fn named(&self) -> Option<&str> {
         Some(self.namespace.as_str()).filter(|name| !["", "*"].contains(name))
@@ -80,7 +88,8 @@ pub(super) async fn serve(
         return Err(Failure::internal("No path to region"));
     }
     // A caller that acts on a list must not be given more than it asked for.
-    if !common.filter.is_empty() {
+    let is_honoured = common.filter == ONLY_PERIODIC && request.uri().path() == "/v1/jobs";
+    if !common.filter.is_empty() && !is_honoured {
         return Err(Failure::unsupported("filter"));
     }
     if let Some(seen) = common.index.filter(|&index| index > 0 && request.method() == Method::GET) {

@@ -61,11 +61,11 @@ impl Tasks<'_, '_> {
                 self.note(task, EventKind::DownloadFailed, why);
                 self.retry_or_fail(task);
             }
-            (Phase::Preparing { waiting }, FileNews::Waiting(why)) => {
-                if waiting.as_ref() != Some(&why) {
-                    self.note(task, EventKind::Template, format!("Missing: {why}"));
-                    self.of_mut(task).phase = Phase::Preparing { waiting: Some(why) };
-                }
+            (Phase::Preparing { waiting }, FileNews::Waiting(why))
+                if waiting.as_ref() != Some(&why) =>
+            {
+                self.note(task, EventKind::Template, format!("Missing: {why}"));
+                self.of_mut(task).phase = Phase::Preparing { waiting: Some(why) };
             }
             (Phase::Preparing { .. }, FileNews::TemplateFailed(why)) => {
                 self.note(task, EventKind::Killing, format!("Template failed: {why}"));

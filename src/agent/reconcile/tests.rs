@@ -191,7 +191,7 @@ impl Node {
         let (done, by_operator) = (self.done(), matches!(step, Step::Run(_) | Step::Ask(..)));
         let pick = |number: usize| self.keys().get(number % self.alive.len().max(1)).cloned();
         match step {
-            Step::Run(job) => self.run(job),
+            Step::Run(job) => self.run(*job),
             Step::Ask(what, number) => self.ask(what, number),
             Step::Obey(number) => pick(number).iter().for_each(|key| self.obey(key)),
             Step::ObeyAll => self.obey_all(),
@@ -273,7 +273,7 @@ impl Node {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Run(Job),
+    Run(Box<Job>),
     Ask(u8, usize),
     Obey(usize),
     ObeyAll,
@@ -298,7 +298,7 @@ fn job(kind: JobKind, count: u32, version: u8, policy: OnExecutorLoss, hooks: bo
         tasks.push(task("proxy", Some((Hook::Prestart, true))));
         tasks.push(task("clean", Some((Hook::Poststop, false))));
     }
-    let ports = vec![Port { label: "http".into(), fixed: None }];
+    let ports = vec![Port { label: "http".into(), fixed: None, to: None }];
     Job::new(kind.as_str(), kind, vec![Group { count, ports, ..Group::new("g", kind, tasks) }])
 }
 
@@ -308,7 +308,7 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
     let jobs = (kind, 0..4u32, 0..2u8, select(OnExecutorLoss::ALL.to_vec()), any::<bool>());
     let exit = select(vec![Exit::Code(0), Exit::Code(1), Exit::Unknown]);
     let step = prop_oneof![
-        3 => jobs.prop_map(|(k, count, v, policy, hooks)| Step::Run(job(k, count, v, policy, hooks))),
+        3 => jobs.prop_map(|(k, count, v, policy, hooks)| Step::Run(job(k, count, v, policy, hooks).into())),
         5 => (0..11u8, 0..60usize).prop_map(|(what, number)| Step::Ask(what, number)),
         3 => (0..60usize).prop_map(Step::Obey),
         4 => Just(Step::ObeyAll),

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::agent::instance::TaskFolder;
 use crate::agent::reconcile::FileNews;
+use crate::model::environment;
 use crate::model::job::{Rendering, Template, Vars};
 use crate::os;
 use crate::template::{Input, Output, ServiceInstance, ServiceNames};
@@ -90,12 +91,16 @@ impl Renderer {
             }
             match new.first() {
                 None => {
+                    let text = output.text.map_err(failed)?;
+                    if let Some(line) = environment::first_bad_line(&text).filter(|_| template.env)
+                    {
+                        return Err(failed(format!(
+                            "line {line} is not KEY=value, or leaves a quote open"
+                        )));
+                    }
                     let (services, asked) =
                         (output.services.among(&self.services), output.services);
-                    return Ok((
-                        output.text.map_err(failed)?,
-                        Inputs { files: input.files, asked, services },
-                    ));
+                    return Ok((text, Inputs { files: input.files, asked, services }));
                 }
                 Some((name, Err(why))) if new.iter().all(|it| it.1.is_err()) => {
                     // A name that is made of another file's text must stay out of the state.
@@ -125,8 +130,7 @@ impl Renderer {
     }
 
     fn replace(&self, text: &str) -> String {
-        crate::model::environment::replace(text, &self.variables)
-            .unwrap_or_else(|_| text.to_owned())
+        environment::replace(text, &self.variables).unwrap_or_else(|_| text.to_owned())
     }
 
     fn is_own(&self, name: &str) -> bool {
@@ -143,7 +147,13 @@ impl Renderer {
         let path = self.path_of(name);
         let opened = match (path.strip_prefix(&self.allocations), path.strip_prefix("/")) {
             (Ok(inside), _) => os::open_beneath(&self.allocations, inside),
-            (_, Ok(all)) if self.folder.owner.is_some() => os::open_beneath(Path::new("/"), all),
+            (_, Ok(all)) if self.folder.owner.is_some() => os::open_beneath(Path::new("/"), all)
+                .map_err(|error| match os::real_path(&path).is_ok_and(|real| real != path) {
+                    true => io::Error::other(
+                        "no link is followed for a task with a `user`; name the real path",
+                    ),
+                    false => error,
+                }),
             _ => os::open_without_waiting(&path),
         };
         let text = opened.and_then(|file| match file.metadata()? {

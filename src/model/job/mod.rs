@@ -335,6 +335,9 @@ pub struct Port {
     pub label: String,
     /// `None`: the agent picks a free one.
     pub fixed: Option<u16>,
+    /// The other number that tasks are told to listen on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -73,7 +73,7 @@ fn parse(text: &str) -> Result<Cron, String> {
     let invalid = |why: &dyn fmt::Display| format!("{text:?} is no cron expression: {why}");
     let fields: Vec<_> =
         spelt_out.split_whitespace().map(|it| if it == "?" { "*" } else { it }).collect();
-    let fields = match fields.len() {
+    let mut fields: Vec<String> = match fields.len() {
         5 => [&["0"], &fields[..], &["*"]].concat(),
         6 => [&["0"], &fields[..]].concat(),
         7 => fields,
@@ -82,7 +82,13 @@ fn parse(text: &str) -> Result<Cron, String> {
                 &"write five to seven fields, or @hourly, @daily, @weekly, @monthly or @yearly",
             ));
         }
-    };
+    }
+    .into_iter()
+    .map(Into::into)
+    .collect();
+    // A range can end on Sunday, and Nomad's years begin in 1970.
+    fields[5] = format!("{},", fields[5]).replace("-0,", "-7,").trim_end_matches(',').to_owned();
+    fields[6] = fields[6].replace("*/", "1970/");
     // When the clocks change, a job for certain hours runs once, and one for all hours keeps its pace.
     let rule = if fields[2] == "*" { FixedTimeRule::SingleValue } else { FixedTimeRule::All };
     let parser = CronParser::builder().sloppy_ranges(true).fixed_time_rule(rule).build();
@@ -138,6 +144,9 @@ mod tests {
             ("0 0 * * Friday#2", "27-01-08, 27-02-12, 27-03-12"),
             ("0 0 ? * 5L", "27-01-29, 27-02-26, 27-03-26"),
             ("0 0 5 * 7", "27-01-03, 27-01-05, 27-01-10"),
+            ("0 0 * * 6-0", "27-01-02, 27-01-03, 27-01-09"),
+            ("0 0 * * SAT-SUN", "27-01-02, 27-01-03, 27-01-09"),
+            ("0 0 1 1 * */4", "30-01-01, 34-01-01, 38-01-01"),
             ("0 0 30 2 *", ""),
         ] {
             assert_eq!(due(cron, "UTC", "2027-01-01T00:00:00.5Z").unwrap(), expected, "{cron}");

@@ -115,7 +115,12 @@ impl JobStop {
             (false, false) => "is stopped",
             (false, true) => "was stopped already",
         };
-        execution.note(format!("job {} {state}", job.id));
+        let rest = if self.job.is_periodic {
+            "; a launch that has begun goes on until it is stopped by its own id"
+        } else {
+            ""
+        };
+        execution.note(format!("job {} {state}{rest}", job.id));
         Ok(())
     }
 

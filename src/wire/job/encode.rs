@@ -98,7 +98,7 @@ fn task(job: &Job, group: &Group, task: &Task) -> Value {
 fn network(ports: &[Port]) -> Value {
     let list = |fixed: bool| {
         let ports = ports.iter().filter(|port| port.fixed.is_some() == fixed);
-        let port = |port: &Port| json!({"Label": port.label, "Value": port.fixed.unwrap_or(0)});
+        let port = |port: &Port| json!({"Label": port.label, "Value": port.fixed.unwrap_or(0), "To": port.to.unwrap_or(0)});
         ports.map(port).collect::<Value>()
     };
     json!({"ReservedPorts": list(true), "DynamicPorts": list(false)})

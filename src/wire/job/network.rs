@@ -9,7 +9,7 @@ use crate::model::job::Port;
 #[derive(Default)]
 struct Ports {
     /// Their order has no meaning, so it must not make a job look changed.
-    by_label: BTreeMap<String, Option<u16>>,
+    by_label: BTreeMap<String, Port>,
     fixed: BTreeSet<u16>,
 }
 
@@ -19,7 +19,7 @@ pub(super) fn ports(group: &mut Fields) -> Vec<Port> {
         listed_ports(&mut network).for_each(|port| ports.add(port));
         network.finish(unsupported::NETWORK);
     }
-    ports.by_label.into_iter().map(|(label, fixed)| Port { label, fixed }).collect()
+    ports.by_label.into_values().collect()
 }
 
 /// Older jobs have a network in a task's `resources`. Nomad gives its ports other variables than a group's.
@@ -48,13 +48,16 @@ impl Ports {
             fields.error("Value", format!("port {port} is asked for twice"));
         }
         // To Nomad, -1 means the host's port, and 0 that there is no mapping.
-        let mapped = fields.number("To", "to", -1..=i32::from(u16::MAX)).filter(|&to| to > 0);
-        if mapped.is_some() && mapped != fixed.map(i32::from) {
-            let message =
-                "`to` must equal `static`: the embedded agent's tasks use the host's network";
-            fields.error("To", message);
+        let to = fields.number("To", "to", -1..=i32::from(u16::MAX));
+        let to = to.and_then(|it| u16::try_from(it).ok()).filter(|&it| it > 0 && Some(it) != fixed);
+        if to.is_some() {
+            fields.warn(
+                "To",
+                "`to` sets NOMAD_PORT_<label>, and no port is forwarded to it; use `static`",
+            );
         }
-        if label.contains('=') || self.by_label.insert(label.clone(), fixed).is_some() {
+        let port = Port { label: label.clone(), fixed, to };
+        if label.contains('=') || self.by_label.insert(label.clone(), port).is_some() {
             let label = quote(&label);
             fields.error("Label", format!("the port label {label} is taken or contains '='"));
         }

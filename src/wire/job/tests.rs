@@ -77,7 +77,7 @@ fn a_bad_setting_is_refused_with_its_path() {
         (GROUP, json!({"MaxRunDuration": -5}), "/MaxRunDuration"),
         (
             GROUP,
-            json!({"Networks": [{"DynamicPorts": [{"Label": "a", "To": 80}]}]}),
+            json!({"Networks": [{"DynamicPorts": [{"Label": "a", "To": 80000}]}]}),
             "/Networks/0/DynamicPorts/0/To",
         ),
         (GROUP, json!({"Cuont": 2}), "/Cuont"),

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use opsctl::model::RunRecord;
 use rustix::process::Pid;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Supervisor, job};
 use crate::linux::http::{self, Reply};
@@ -20,6 +20,16 @@ impl Opsctl {
         let mut command = sandbox.command(&sandbox.opsctl);
         command.args(arguments).env("OPSCTL_ADDR", format!("unix://{}", socket(sandbox).display()));
         command
+    }
+
+    /// Gives each task an HTTP check of this port, every second.
+    pub fn add_checks(sandbox: &Sandbox, port: u16) {
+        let second = 1_000_000_000;
+        let check = json!({ "Type": "http", "Interval": second, "Timeout": second });
+        let mut job = job(sandbox, sandbox.size);
+        job["Job"]["TaskGroups"][0]["Services"] =
+            json!([{ "PortLabel": port.to_string(), "Checks": [check] }]);
+        call(sandbox, "jobs", Some(&job)).unwrap();
     }
 
     /// The runs and the state's index, once that is beyond `seen`.
