@@ -2,7 +2,8 @@
 
 use std::io::{self, BufWriter, Write};
 
-use opsctl::{os, template};
+use opsctl::os::limit_memory;
+use opsctl::template::render;
 
 use super::{CommandResult, Exit, Failure};
 
@@ -10,9 +11,9 @@ const MEMORY_BYTES: u64 = 512 << 20;
 
 /// Renders the template on standard input.
 pub(super) fn run() -> CommandResult {
-    os::limit_memory(MEMORY_BYTES);
-    let render = || {
-        let output = template::render(serde_json::from_reader(io::stdin().lock())?);
+    limit_memory(MEMORY_BYTES);
+    let answer = || {
+        let output = render(serde_json::from_reader(io::stdin().lock())?);
         let mut stdout = BufWriter::new(io::stdout().lock());
         serde_json::to_writer(&mut stdout, &output)?;
         stdout.flush()
@@ -23,5 +24,5 @@ pub(super) fn run() -> CommandResult {
             "only the agent runs this command",
         )
     };
-    render().map(|()| Exit::Ok).map_err(failed)
+    answer().map(|()| Exit::Ok).map_err(failed)
 }

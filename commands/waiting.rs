@@ -10,14 +10,14 @@ pub(super) struct WaitArgs {
     #[arg(long)]
     detach: bool,
 
-    /// Stop waiting after this long, with exit code 6. The agent carries on [default: 5m]
-    #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
-    pub timeout: Option<Duration>,
+    /// Stop waiting after this long, with exit code 6. The agent carries on
+    #[arg(long, value_name = "DURATION", default_value = "5m", value_parser = duration::parse)]
+    timeout: Option<Duration>,
 }
 
 impl WaitArgs {
     /// `None`: do not wait.
     pub(super) fn limit(&self) -> Option<Duration> {
-        (!self.detach).then_some(self.timeout.unwrap_or(Duration::from_mins(5)))
+        self.timeout.filter(|_| !self.detach)
     }
 }

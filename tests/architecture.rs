@@ -105,12 +105,17 @@ fn only_the_os_folder_knows_which_system_it_is_on() {
     }
 }
 
-/// The console escapes all that it prints. The others here print logs, help and their own protocol.
+/// The console escapes all that it prints. The others here print logs, a command's output, help and their own protocol.
 #[test]
 fn a_command_prints_only_through_the_console() {
     let exempt =
         ["console.rs", "spinner.rs", "alloc/logs.rs", "unparsed.rs", "agent.rs", "plugin.rs"];
-    let exempt = [&exempt[..], &["demo/sandbox.rs", "demo/task.rs", "watch.rs"]].concat();
+    let exempt = [
+        &exempt[..],
+        &["demo/sandbox.rs", "demo/task.rs", "watch.rs"],
+        &["alloc/exec.rs", "render.rs"],
+    ]
+    .concat();
     let printing = r"\b(std(?:out|err)\(\)(?:\.is_terminal)?|e?print(?:ln)?!|indicatif)";
     let mut found = matches("commands", printing);
     found.retain(|(path, call)| {
@@ -124,6 +129,9 @@ fn a_command_prints_only_through_the_console() {
 fn nothing_uses_what_panics_when_there_can_be_no_thread() {
     let panics = r"\b(thread::spawn|spawn_blocking|enable_steady_tick|tokio::fs|lookup_host)\b";
     for Folder { path, .. } in folders() {
-        assert_eq!(matches(&path, panics), []);
+        let mut found = matches(&path, panics);
+        // A child's pipes can only be read by threads there, and Windows has no limit on PIDs.
+        found.retain(|(file, _)| !file.ends_with("windows/supervise/exec.rs"));
+        assert_eq!(found, []);
     }
 }

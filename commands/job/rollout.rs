@@ -29,21 +29,22 @@ impl RolloutArgs {
 }
 
 #[derive(clap::Args)]
+#[command(mut_arg("timeout", |it| it.default_value_if("wait", "true", None)))]
 pub(super) struct OutcomeArgs {
-    /// Wait for the outcome: a deployment's verdict, or the end of batch work. Only --timeout limits that
+    /// Wait for the outcome: a deployment's verdict, or the end of batch work. Only an explicit --timeout limits that
     #[arg(long, conflicts_with = "detach")]
     wait: bool,
 
     #[command(flatten)]
-    pub waiting: WaitArgs,
+    waiting: WaitArgs,
 }
 
 impl OutcomeArgs {
     pub(super) fn wait(&self) -> Wait {
         match self.waiting.limit() {
-            None => Wait::No,
-            Some(_) if self.wait => Wait::Outcome(self.waiting.timeout),
+            limit if self.wait => Wait::Outcome(limit),
             Some(limit) => Wait::Running(limit),
+            None => Wait::No,
         }
     }
 }
@@ -69,7 +70,7 @@ pub(super) async fn perform(
     let body = json!({
         "changed": attempt.changed,
         "outcome": run.map(|run| run.state),
-        "healthy": run.and_then(|run| run.rollout.is_healthy()),
+        "healthy": run.and_then(|run| Some(run.rollout.is_healthy()? && run.rollout.failing_checks.is_empty())),
         "job": run.map(|run| &run.rollout.job),
         "allocations": run.iter().flat_map(|run| run.rollout.current()).map(describe).collect::<Value>(),
         "diagnostics": diagnostics,

@@ -25,6 +25,8 @@ pub struct JobListing {
     pub failed: u64,
     #[serde(skip)]
     pub groups: Vec<String>,
+    #[serde(skip)]
+    pub is_periodic: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

@@ -88,7 +88,7 @@ pub(super) async fn ask_about_launches(
             }
         };
         match deadline.enforce(launches).await {
-            Ok(Some((Some(parent), mut launches))) if !parent.stopped => {
+            Ok(Some((Some(parent), mut launches))) if parent.is_periodic && !parent.stopped => {
                 let latest = launches.pop().filter(|it| !it.stopped);
                 observation.latest_launches.extend(latest.map(|it| (namespace, it.id)));
             }

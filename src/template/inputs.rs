@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::arguments::{Outcome, exactly, integer, list, string, text, texts};
-use super::{Input, LIMIT_BYTES, Limited, ServiceNames, functions, json};
+use super::{Input, LIMIT_BYTES, Limited, ServiceNames, functions, json, time};
 use crate::model::digest_bits;
 
 const DEEPEST_EXECUTION: usize = 8;
@@ -25,7 +25,7 @@ pub(super) const ALL: &[(&str, Function)] = &[
     ("mustEnv", Session::required_variable),
     ("nomadService", Session::service),
     ("nomadServices", Session::services),
-    ("timestamp", |_, it| timestamp(it)),
+    ("timestamp", |session, it| timestamp(session.input.now, it)),
 ];
 
 /// One rendering.
@@ -165,10 +165,7 @@ impl Session {
     }
 }
 
-fn timestamp(arguments: &[Value]) -> Outcome {
-    match arguments {
-        [] => Ok(string(Timestamp::now().strftime("%FT%TZ").to_string())),
-        _ if texts(arguments)? == ["unix"] => Ok(string(Timestamp::now().as_second().to_string())),
-        _ => Err("the embedded agent knows no format but \"unix\"".to_owned()),
-    }
+fn timestamp(now: Timestamp, arguments: &[Value]) -> Outcome {
+    let [layout] = if arguments.is_empty() { ["2006-01-02T15:04:05Z"] } else { texts(arguments)? };
+    Ok(string(time::in_layout(now, layout)))
 }

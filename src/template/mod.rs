@@ -9,6 +9,7 @@ mod inputs;
 mod json;
 #[cfg(test)]
 mod tests;
+mod time;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 
 use gotmpl::parse::{Expr, ListNode, Node, Parser, PipeNode};
 use gotmpl::{MissingKey, Template, Value};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use self::inputs::Session;
@@ -36,6 +38,7 @@ pub struct Input {
     /// A key that a map lacks is an error.
     pub is_strict: bool,
     pub variables: Vars,
+    pub now: Timestamp,
     /// By the path that the template names. One that is missing reads as empty.
     pub files: BTreeMap<String, String>,
     pub services: Vec<ServiceInstance>,

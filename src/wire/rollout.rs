@@ -24,7 +24,8 @@ pub struct Job {
     /// Absent from a list, which has `job_summary` instead.
     task_groups: Option<Vec<Group>>,
     job_summary: Option<JobSummary>,
-    periodic: Option<IgnoredAny>,
+    /// In a list it is a boolean.
+    periodic: Option<serde_json::Value>,
     parameterized_job: Option<IgnoredAny>,
     #[serde(default)]
     dispatched: bool,
@@ -95,6 +96,7 @@ impl From<Job> for model::JobListing {
             kind: wire.r#type,
             status: wire.status,
             stopped: wire.stop,
+            is_periodic: wire.periodic.is_some_and(|it| it != false),
             pending: sum(|it| it.queued) + sum(|it| it.starting),
             running: sum(|it| it.running),
             complete: sum(|it| it.complete),

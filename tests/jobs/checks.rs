@@ -70,6 +70,7 @@ fn a_bad_version_is_rolled_back_and_a_sick_one_is_found(lab: &Lab) {
     lab.write("sick", "");
     let doctor = lab.diagnosed(&["check-failing"]);
     assert!(doctor.finding("check-failing").to_string().contains("503"));
+    assert_eq!(json(lab, "job run web.hcl --var greeting=200 --wait", 0)["healthy"], false);
     opsctl(lab, "alloc status web").exits(0).says("ready");
 }
 

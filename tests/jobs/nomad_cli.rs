@@ -124,7 +124,7 @@ fn job_run_fails_with_the_reason_if_the_job_is_refused_or_unfit_or_cannot_start(
         run("b", "true", "resources { memory = 2000 }").exits(2).says("needs 2000 MB");
         run("c", "true", "service { name = \"c\" }\nuser = \"no-such-user\"")
             .exits(1)
-            .says("`service` is ignored")
+            .says("not registered in Consul")
             .says("failed");
     });
 }

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::request::Refusal;
 use super::turn::Turn;
 use crate::agent::state::{
-    Allocation, DesiredState, JobKey, JobState, Outcome, Progress, Revision, Tally, Version,
+    Allocation, DesiredState, EventKind, JobKey, JobState, Outcome, Progress, Revision, Tally,
+    Version,
 };
 use crate::model::job::{Group, Job};
 
@@ -139,7 +140,12 @@ fn why_unhealthy(allocation: &Allocation, group: &Group) -> String {
         let state = allocation.check(group, index).filter(|it| !it.satisfies(check))?;
         Some(format!("check {:?} fails: {}", check.name, state.summary))
     });
-    let why = failing.or(allocation.waiting.clone()).map(|why| format!(": {why}"));
+    let exit =
+        allocation.tasks.iter().filter(|(_, task)| task.restarts > 0).find_map(|(name, task)| {
+            let last = task.events.iter().rfind(|it| it.kind == EventKind::Terminated)?;
+            Some(format!("task {name:?} keeps failing: {}", last.message))
+        });
+    let why = failing.or(exit).or(allocation.waiting.clone()).map(|why| format!(": {why}"));
     let deadline = group.update.healthy_deadline;
     format!("Allocation {id} was not healthy within {deadline:?}{}", why.unwrap_or_default())
 }

@@ -183,7 +183,7 @@ impl Files {
                 setup.layout.create_folders().and_then(|()| folder.create()).map_err(failed)?;
             }
             let variables = instance.variables().map_err(FileNews::TemplateFailed)?;
-            let services = services::list(&setup, &state, instance.allocation);
+            let services = services::list(&setup, &state, &instance.job.namespace);
             Ok(Arc::new(Renderer {
                 folder,
                 allocations: setup.layout.allocs(),

@@ -62,6 +62,7 @@ impl Renderer {
             delimiters: delimiters.clone(),
             is_strict: *is_strict,
             variables: self.variables.clone(),
+            now: jiff::Timestamp::now(),
             files: BTreeMap::new(),
             services: self.services.clone(),
         };

@@ -4,26 +4,23 @@ use std::collections::BTreeSet;
 
 use crate::agent::Setup;
 use crate::agent::instance::Instance;
-use crate::agent::state::{Allocation, State};
+use crate::agent::state::State;
 use crate::template::ServiceInstance;
 
-/// As in Nomad, a service is listed whatever its checks say, until its allocation is told to
-/// stop. So a `shutdown_delay` gives its users time to move away. A task's service is listed while
-/// the task runs, and a group's from before its tasks start, so that their templates can use it.
-pub(super) fn list(setup: &Setup, state: &State, reader: &Allocation) -> Vec<ServiceInstance> {
-    let namespace = &reader.slot.job.namespace;
-    let allocations = state.allocations.values().filter(|it| it.slot.job.namespace == *namespace);
+/// As in Nomad, a service is listed whatever its checks say, until its allocation is told to stop.
+/// So a `shutdown_delay` gives its users time to move away. It is listed before its tasks start and
+/// while they restart, or tasks whose templates list each other would restart each other for ever.
+pub(super) fn list(setup: &Setup, state: &State, namespace: &str) -> Vec<ServiceInstance> {
+    let allocations = state.allocations.values().filter(|it| it.slot.job.namespace == namespace);
+    let allocations = allocations.filter(|it| it.admitted && it.stop.is_none() && !it.has_failed());
     let offered = allocations.filter_map(|it| Some((it, state.group_of(it)?)));
     let offered = offered
         .flat_map(|(it, group)| group.services.iter().map(move |service| (it, group, service)));
     let listed = offered.filter_map(|(allocation, group, service)| {
         let task = service.task.as_deref();
-        let is_offered = match task {
-            // A task would otherwise be restarted for its own start.
-            Some(_) if allocation.id != reader.id => allocation.serving_runs(group, task).is_some(),
-            _ => allocation.admitted && allocation.stop.is_none() && !allocation.has_failed(),
-        };
-        is_offered.then_some(())?;
+        if task.and_then(|it| allocation.tasks.get(it)).is_some_and(|it| it.verdict().is_some()) {
+            return None;
+        }
         let instance = Instance::in_state(setup, state, allocation, task)?;
         let (address, port) = instance.address(service, service.port.as_deref());
         let name = instance.replace(&service.name);

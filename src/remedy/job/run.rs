@@ -9,7 +9,8 @@ use crate::jobspec::Diagnostic;
 use crate::model::job::DEFAULT_NAMESPACE;
 use crate::model::text::{count, shell_words};
 use crate::model::{
-    AgentKind, CheckResult, CheckStatus, Problem, Reason, Rollout, RolloutState, UptimeTracker,
+    AgentKind, Allocation, CheckResult, CheckStatus, Problem, Reason, Rollout, RolloutState,
+    UptimeTracker,
 };
 use crate::remedy::plan::Work;
 use crate::remedy::{Abort, Ending, Execution, Plan, Refusal};
@@ -116,7 +117,13 @@ impl JobRun {
         let waits_for = async |execution: &mut Execution| {
             let client = execution.surveyor.client()?;
             refresh(&client, evaluation, rollout).await?;
-            if matches!(self.wait, Wait::Outcome(_)) && rollout.own_deployment().is_some() {
+            let has_succeeded = rollout.is_healthy() == Some(true);
+            if has_succeeded {
+                rollout.failing_checks.clear();
+            }
+            if has_succeeded
+                || matches!(self.wait, Wait::Outcome(_)) && rollout.own_deployment().is_some()
+            {
                 note_failing_checks(&client, rollout).await;
             }
             let (ready, wanted) = rollout.tally();
@@ -206,7 +213,7 @@ async fn conclude(
         }
         RolloutState::Unplaced(reason) | RolloutState::UnderWay(reason) => {
             let message = format!("{subject} cannot be placed now: {}", reason.text);
-            let hint = "it stays registered and starts once it fits; or change it, or stop it";
+            let hint = "it starts once it fits, unless `auto_revert` takes it back first; or change it, or stop it";
             ("unplaced", Err(Abort::new(Ending::GaveUp, message, hint)))
         }
         RolloutState::Registered => {
@@ -220,6 +227,11 @@ async fn conclude(
                 (_, Some(true)) => ", and its deployment has succeeded",
                 _ => "",
             };
+            let failing = rollout
+                .failing_checks
+                .first()
+                .map(|it| format!(", but now it fails the check {it}"));
+            let health = health.to_owned() + &failing.unwrap_or_default();
             ("running", Ok(format!("{subject} {is} running: {allocations}{health}")))
         }
         RolloutState::Complete => {
@@ -233,11 +245,10 @@ async fn conclude(
 
 /// Of the first allocation that has any. They only add to a message, so an error is left out.
 async fn note_failing_checks(client: &Client, rollout: &mut Rollout) {
-    for allocation in
-        rollout.allocations.iter().filter(|it| it.job_version == rollout.version).take(10)
-    {
+    let is_own = |it: &&Allocation| it.job_version == rollout.version && it.is_wanted();
+    for allocation in rollout.allocations.iter().filter(is_own).take(10) {
         let mut checks = client.checks(&allocation.id).await.unwrap_or_default();
-        checks.retain(|it| it.status == CheckStatus::Failure);
+        checks.retain(|it| it.status == CheckStatus::Failure && !it.is_optional);
         if !checks.is_empty() {
             rollout.failing_checks = checks;
             return;
