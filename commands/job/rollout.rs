@@ -70,7 +70,7 @@ pub(super) async fn perform(
     let body = json!({
         "changed": attempt.changed,
         "outcome": run.map(|run| run.state),
-        "healthy": run.and_then(|run| Some(run.rollout.is_healthy()? && run.rollout.failing_checks.is_empty())),
+        "healthy": run.and_then(|run| Some(run.rollout.is_healthy()? && run.rollout.failing_checks.is_empty() && result.is_ok())),
         "job": run.map(|run| &run.rollout.job),
         "allocations": run.iter().flat_map(|run| run.rollout.current()).map(describe).collect::<Value>(),
         "diagnostics": diagnostics,

@@ -106,6 +106,9 @@ impl Spec {
             directory: path(&self.launch.directory)?,
             ..self.launch.clone()
         };
+        for value in launch.env.values_mut() {
+            *value = complete(value)?;
+        }
         launch.env.extend(set);
         Ok(Cow::Owned(launch))
     }

@@ -108,6 +108,7 @@ fn a_task_is_restarted_for_a_check_that_keeps_failing() {
 fn a_script_check_runs_inside_the_task_and_a_plain_run_leaves_health_open() {
     isolated(|lab| {
         let agent = Agent::start(lab);
+        let script = "test -e local/doomed && exec sleep 2; exec sleep 1000";
         let service = r#"service {
             check {
               type     = "script"
@@ -117,7 +118,7 @@ fn a_script_check_runs_inside_the_task_and_a_plain_run_leaves_health_open() {
               timeout  = "20s"
             }
           }"#;
-        lab.write("web.hcl", job_file("web", "service", "exec sleep 1000", "", service));
+        lab.write("web.hcl", job_file("web", "service", script, "", service));
         opsctl(&agent.lab, "job run web.hcl").exits(0).says("health");
         let check = eventually("a result", || {
             Some(live_allocation(&agent.lab)["checks"][0].clone())
@@ -126,5 +127,9 @@ fn a_script_check_runs_inside_the_task_and_a_plain_run_leaves_health_open() {
         assert!(check.to_string().contains("hello"), "{check}");
         opsctl(&agent.lab, "alloc exec web -- touch local/ready").exits(0);
         assert_eq!(json(&agent.lab, "job run web.hcl --wait", 0)["healthy"], true);
+
+        // Its next run fails the check and then ends.
+        opsctl(&agent.lab, "alloc exec web -- mv local/ready local/doomed").exits(0);
+        opsctl(&agent.lab, "job restart web --yes").exits(7);
     });
 }

@@ -4,7 +4,12 @@ use std::fs;
 
 use super::{CHATTY, job_file, opsctl, wait_for_log};
 use crate::agent::harness::{Agent, files_in};
-use crate::support::{isolated, isolated_as_root, wait_until};
+use crate::support::{Lab, isolated, isolated_as_root, wait_until};
+
+/// The agent must not see the file half written.
+fn replace(lab: &Lab, name: &str, text: &str) {
+    fs::rename(lab.write("draft", text), lab.dir().join(name)).unwrap();
+}
 
 fn template(data: &str, more: &str) -> String {
     format!("template {{\ndata = {data:?}\nsplay = \"0s\"\n{more}\n}}\n")
@@ -19,7 +24,7 @@ fn a_changed_file_has_its_effect_and_its_content_never_enters_the_state() {
         let templates = [
             template(r#"{{ timestamp "unix" }}"#, "destination = \"local/time\""),
             template(
-                &format!("GREETING={{{{ file {secret:?} }}}}"),
+                &format!("SECRET={{{{ file {secret:?} }}}}"),
                 "destination = \"secrets/env\"\nenv = true",
             ),
             template(
@@ -27,12 +32,16 @@ fn a_changed_file_has_its_effect_and_its_content_never_enters_the_state() {
                 "destination = \"local/a\"\nchange_mode = \"signal\"\nchange_signal = \"SIGHUP\"",
             ),
         ];
-        lab.write("web.hcl", job_file("web", "service", CHATTY, "", &templates.concat()));
+        lab.write(
+            "web.hcl",
+            job_file("web", "service", CHATTY, "", &templates.concat())
+                .replace("var.greeting", "\"${SECRET}\""),
+        );
         opsctl(&agent.lab, "job run web.hcl").exits(0);
         wait_for_log(&agent.lab, "web", "start first-s3cret\n");
 
         agent.restart();
-        lab.write("signalled", "second-s3cret");
+        replace(lab, "signalled", "second-s3cret");
         wait_for_log(&agent.lab, "web", "start first-s3cret\nhup\n");
         agent.end(opsctl::model::Signal::Kill);
         lab.write("secret", "third-s3cret");
@@ -46,6 +55,26 @@ fn a_changed_file_has_its_effect_and_its_content_never_enters_the_state() {
             let text = String::from_utf8_lossy(&fs::read(&path).unwrap_or_default()).into_owned();
             assert!(!text.contains("s3cret"), "{}", path.display());
         }
+    });
+}
+
+#[test]
+fn a_task_is_not_restarted_while_one_of_its_templates_fails() {
+    isolated(|lab| {
+        let (agent, number) = (Agent::start(lab), lab.write("number", "1"));
+        let templates = [("a", ""), ("b", "| parseInt")].map(|(name, pipe)| {
+            template(
+                &format!("{{{{ file {number:?} {pipe} }}}}"),
+                &format!("destination = {name:?}"),
+            )
+        });
+        lab.write("web.hcl", job_file("web", "service", CHATTY, "", &templates.concat()));
+        opsctl(&agent.lab, "job run web.hcl").exits(0);
+        replace(lab, "number", "one");
+        wait_until("the event", || agent.events("web").contains("stays as it is"));
+        assert!(!agent.events("web").contains("re-rendered"));
+        replace(lab, "number", "2");
+        wait_for_log(&agent.lab, "web", "start hello\nstart hello\n");
     });
 }
 

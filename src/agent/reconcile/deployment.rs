@@ -6,11 +6,11 @@ use super::request::Refusal;
 use super::turn::Turn;
 use crate::agent::state::{
     Allocation, DesiredState, EventKind, JobKey, JobState, Outcome, Progress, Revision, Tally,
-    Version,
+    Version, is_far_ahead,
 };
 use crate::model::job::{Group, Job};
 
-/// As many as Nomad keeps. The latest stable one is kept besides.
+/// As many as Nomad keeps. The latest stable one is always among them.
 const VERSIONS_KEPT: usize = 6;
 
 impl Turn<'_> {
@@ -32,10 +32,11 @@ impl Turn<'_> {
             }
             new.versions.splice(..0, versions);
             // Stopping the job and running it again ends the wait for a time that a wrong clock gave.
-            let is_reset = old.desired == DesiredState::Stop
-                && old.launches.is_far_ahead(self.context.now.wall);
+            let is_wrong = |last: &_| {
+                old.desired == DesiredState::Stop && is_far_ahead(*last, self.context.now.wall)
+            };
             (new.create_index, new.launches.last) =
-                (old.create_index, old.launches.last.filter(|_| !is_reset));
+                (old.create_index, old.launches.last.filter(|it| !is_wrong(it)));
         }
         self.state.jobs.insert(key.clone(), Arc::new(new));
         self.schedule_next_launch(&key);

@@ -70,6 +70,7 @@ impl Turn<'_> {
         let after = job.launches.last.unwrap_or(Timestamp::MIN).max(self.context.now.wall);
         let next = periodic.next_after(after);
         self.edit_job(key, |job| match next {
+            Ok(None) => (job.launches.next, job.launches.skipped) = (None, None),
             Ok(next) => job.launches.next = next,
             Err(why) => (job.launches.next, job.launches.skipped) = (None, Some(why)),
         });

@@ -126,11 +126,12 @@ pub(super) struct Launches {
     pub skipped: Option<String>,
 }
 
-impl Launches {
-    pub(super) fn is_far_ahead(&self, now: Timestamp) -> bool {
-        self.last.is_some_and(|last| duration::between(now, last) > Duration::from_hours(24))
-    }
+/// Whether one of the two times must come from a clock that was wrong.
+pub(super) fn is_far_ahead(time: Timestamp, now: Timestamp) -> bool {
+    duration::between(now, time) > Duration::from_hours(24)
+}
 
+impl Launches {
     fn is_empty(&self) -> bool {
         *self == Self::default()
     }
@@ -183,9 +184,13 @@ impl State {
     /// Why a periodic job launches nothing. A skip for a launch of under an hour's age is ordinary.
     pub(super) fn why_stalled(&self, job: &JobState, now: Timestamp) -> Option<String> {
         let launches = Some(&job.launches).filter(|_| job.desired == DesiredState::Run)?;
-        if let Some(last) = launches.last.filter(|_| launches.is_far_ahead(now)) {
+        let last =
+            launches.last.unwrap_or(Timestamp::MIN).max(self.revision(job.revision).submitted);
+        if launches.next.is_some() && is_far_ahead(last, now) {
             let cure = "set the clock; or, if it was wrong then, stop the job and run it again";
-            return Some(format!("its last launch was at {last}, which is in the future; {cure}"));
+            return Some(format!(
+                "it was last launched or submitted at {last}, which is in the future; {cure}"
+            ));
         }
         let is_old = |it: &JobState| {
             let age = duration::between(self.revision(it.revision).submitted, now);

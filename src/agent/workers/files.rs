@@ -33,6 +33,16 @@ struct Files {
     trouble: Option<FileNews>,
 }
 
+/// A rendering that the task does not know of.
+struct Change {
+    /// The template's position.
+    at: usize,
+    text: String,
+    inputs: Inputs,
+    mode: ChangeMode,
+    splay: Duration,
+}
+
 pub(super) async fn run(handle: Handle, alloc: AllocId, task: String) {
     let find = |state: &State| state.group_of(state.allocations.get(&alloc)?)?.task(&task).cloned();
     let Some(task) = find(&handle.view()) else { return };
@@ -99,7 +109,9 @@ impl Files {
     }
 
     async fn follow(&mut self) {
-        let (index, uses_services) = (self.handle.view().index, self.uses_services());
+        // While a template fails, each try starts a process, so only the clock brings one.
+        let uses_services = self.uses_services() && self.trouble.is_none();
+        let index = self.handle.view().index;
         let is_news =
             |state: &State| uses_services && state.index != index || !self.is_running(state);
         let _ = timeout(POLL_EVERY, self.handle.until(is_news)).await;
@@ -118,39 +130,22 @@ impl Files {
         self.inputs.iter().flatten().any(Inputs::uses_services)
     }
 
-    /// A template that fails does not hold the others back.
     async fn rewrite(&mut self) -> Result<(), FileNews> {
-        let renderer = self.renderer(false).await?;
-        if self.told.is_empty() {
-            // Without the record, every template counts as changed.
-            let folder = renderer.folder.clone();
-            self.told = blocking(move || Ok(told::load(&folder).unwrap_or_default())).await?;
-            self.told.resize(self.inputs.len(), None);
-        }
-        let (mut changed, mut result) = (Vec::new(), Ok(()));
-        for at in 0..self.inputs.len() {
-            let Some((mode, splay)) = on_change(&self.task.templates[at]) else { continue };
-            let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
-            let (known, told) = (self.inputs[at].clone(), self.told[at]);
-            let render = move || match known.filter(|it| !renderer.has_changed(it)) {
-                Some(same) => Ok((None, same)),
-                None => renderer.render(&template).map(|(text, inputs)| {
-                    let is_news = told.is_none_or(|it| it.differs_from(Told::of(&inputs, &text)));
-                    (is_news.then_some(text), inputs)
-                }),
-            };
-            match blocking(render).await {
-                Ok((Some(text), inputs)) => changed.push((at, text, inputs, mode, splay)),
-                Ok((None, inputs)) => self.inputs[at] = Some(inputs),
-                Err(news) => result = Err(news),
-            }
+        let (changes, result) = self.changes().await?;
+        if changes.is_empty() {
+            return result;
         }
         // The wait comes first, so that the task is told as soon as its files have changed.
-        let splays = changed.iter().filter(|it| it.3 != ChangeMode::Noop).map(|it| it.4);
+        let splays = changes.iter().filter(|it| it.mode != ChangeMode::Noop).map(|it| it.splay);
         let share = f64::from(uuid::Uuid::new_v4().as_fields().0) / f64::from(u32::MAX);
-        sleep(splays.max().unwrap_or_default().mul_f64(share)).await;
-        let mut modes = Vec::new();
-        for (at, text, inputs, mode, _) in changed {
+        let wait = splays.max().unwrap_or_default().mul_f64(share);
+        if timeout(wait, self.handle.until(|state| !self.is_running(state))).await.is_ok() {
+            return result;
+        }
+        let (changes, mut result) =
+            if wait.is_zero() { (changes, result) } else { self.changes().await? };
+        let (renderer, mut modes) = (self.renderer(false).await?, Vec::new());
+        for Change { at, text, inputs, mode, .. } in changes {
             let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
             let told = Told::of(&inputs, &text);
             match blocking(move || renderer.write(&template, &text)).await {
@@ -167,6 +162,38 @@ impl Files {
             blocking(move || save(&renderer, &told)).await?;
         }
         result
+    }
+
+    /// With the failure of any other template.
+    async fn changes(&mut self) -> Result<(Vec<Change>, Result<(), FileNews>), FileNews> {
+        let renderer = self.renderer(false).await?;
+        if self.told.is_empty() {
+            // Without the record, every template counts as changed.
+            let folder = renderer.folder.clone();
+            self.told = blocking(move || Ok(told::load(&folder).unwrap_or_default())).await?;
+            self.told.resize(self.inputs.len(), None);
+        }
+        let (mut changes, mut result) = (Vec::new(), Ok(()));
+        for at in 0..self.inputs.len() {
+            let Some((mode, splay)) = on_change(&self.task.templates[at]) else { continue };
+            let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
+            let (known, told) = (self.inputs[at].clone(), self.told[at]);
+            let render = move || match known.filter(|it| !renderer.has_changed(it)) {
+                Some(same) => Ok((None, same)),
+                None => renderer.render(&template).map(|(text, inputs)| {
+                    let is_news = told.is_none_or(|it| it.differs_from(Told::of(&inputs, &text)));
+                    (is_news.then_some(text), inputs)
+                }),
+            };
+            match blocking(render).await {
+                Ok((Some(text), inputs)) => changes.push(Change { at, text, inputs, mode, splay }),
+                Ok((None, inputs)) => self.inputs[at] = Some(inputs),
+                Err(news) => result = Err(news),
+            }
+        }
+        // A start renders every template, so the task would not come back from a restart.
+        changes.retain(|it| result.is_ok() || it.mode != ChangeMode::Restart);
+        Ok((changes, result))
     }
 
     async fn renderer(&self, is_starting: bool) -> Result<Arc<Renderer>, FileNews> {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use crate::client::{Client, ClientError, JobRef};
 use crate::diagnose::Report;
 use crate::model::text::count;
-use crate::model::{CheckStatus, ClientStatus, JobStatus, Subject};
+use crate::model::{Allocation, CheckStatus, ClientStatus, JobStatus, Problem, Subject};
+use crate::remedy::execution::PollError;
 use crate::remedy::plan::Work;
 use crate::remedy::{Abort, AllocationTarget, Execution, Plan, Refusal};
 
@@ -100,10 +101,22 @@ async fn wait_for_checks(
 ) -> Result<(), Abort> {
     let (client, id) = (execution.surveyor.client()?, &target.allocation.id);
     let waits_for = async |_: &mut Execution| {
+        let Some(Allocation { tasks, .. }) =
+            client.allocation(id).await?.filter(Allocation::is_wanted)
+        else {
+            let message =
+                format!("allocation {} has ended before it passed its checks", id.short());
+            return Err(PollError::Fatal(Problem::new(
+                message,
+                format!("see `opsctl alloc status {id}`"),
+            )));
+        };
         // Nomad keeps a result from before the restart until the check's next turn.
-        let tasks = client.allocation(id).await?.map(|it| it.tasks).unwrap_or_default();
         let started = tasks.iter().filter_map(|it| it.started).max().map(|it| it.as_second());
         let checks = client.checks(id).await?;
+        if checks.is_empty() {
+            return Ok(Some(format!("allocation {} has no result of a check yet", id.short())));
+        }
         let open = checks.iter().filter(|it| !it.is_optional).find(|check| {
             check.status != CheckStatus::Success || check.time.map(|it| it.as_second()) < started
         });

@@ -129,7 +129,7 @@ impl JobRun {
             let (ready, wanted) = rollout.tally();
             let tally = format!("job {}: {ready} of {wanted} running", rollout.job.id);
             let steady_for = uptime.observe(rollout, start.elapsed());
-            let is_settled = steady_for >= settling || rollout.is_healthy() == Some(true);
+            let is_settled = steady_for >= settling;
             Ok(match self.wait.judge(rollout) {
                 RolloutState::UnderWay(reason) => Some(format!("{tally}; {}", reason.text)),
                 RolloutState::Running if !is_settled => Some(tally),

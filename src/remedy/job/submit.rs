@@ -63,6 +63,9 @@ impl Submission {
                 "is one launch of a periodic job",
                 format!("launch another with `opsctl job periodic force {parent}`"),
             ),
+            Self::Again(_) if id.contains("/dispatch-") => {
+                refuse("was dispatched", "dispatch another with `nomad job dispatch`".to_owned())
+            }
             Self::Again(job) if job.kind == Scheduler::Sysbatch && agent.has_servers() => {
                 refuse("cannot be run again as it is", SYSBATCH_IS_NOT_REPLACED.to_owned())
             }

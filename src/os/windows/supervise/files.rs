@@ -123,8 +123,11 @@ pub(crate) fn write_beneath(
 ) -> io::Result<()> {
     let (names, name) = plain_steps(relative)?;
     let path = descend(root, names)?.join(name);
-    unless_missing(fs::remove_file(&path))?;
-    io::copy(&mut contents, &mut File::create_new(path)?).map(drop)
+    let draft = path.with_added_extension("opsctl-draft");
+    unless_missing(fs::remove_file(&draft))?;
+    let copied = io::copy(&mut contents, &mut File::create_new(&draft)?);
+    let moved = copied.and_then(|_| crate::os::rename_over(&draft, &path));
+    moved.inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
 /// Creates a folder at `relative` inside `root`, with the same care.
