@@ -56,6 +56,18 @@ impl Connection {
         given.flatten().collect()
     }
 
+    /// The variables that give a child process the same connection. Unlike flags, they do not show
+    /// other users a password in the address.
+    pub(super) fn variables(&self) -> Vec<(&'static str, String)> {
+        let variables = [
+            ("OPSCTL_ADDR", self.address.clone()),
+            ("NOMAD_REGION", self.region.clone()),
+            ("OPSCTL_AGENT_USER", self.agent_user.clone()),
+            ("OPSCTL_REQUEST_TIMEOUT", Some(format!("{:?}", self.request_timeout))),
+        ];
+        variables.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+    }
+
     /// With this address, whatever was named.
     pub(super) fn at(&self, address: &Address) -> Self {
         Self { address: Some(address.to_string()), ..self.clone() }

@@ -1,6 +1,7 @@
 //! `opsctl tui`
 
 use std::env;
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::time::Duration;
 
@@ -11,14 +12,14 @@ use opsctl::os;
 
 use super::source::Source;
 use super::{CommandResult, Context, Exit, Failure, history};
-use crate::ui::{self, Live, Setup, Subject, Theme};
+use crate::ui::{self, Live, OwnCommand, Setup, Subject, Theme};
 
 const FASTEST_REFRESH: Duration = Duration::from_millis(100);
 
 /// Watch a node: its allocations beside its processes, and what is wrong between them
 ///
 /// Repairs go through the same plans as the commands, and each is shown before it is carried out.
-/// Press ? for the keys.
+/// Pointed at a Nomad server, it opens on the cluster's nodes. Press ? for the keys.
 #[derive(clap::Args)]
 pub(super) struct Args {
     #[command(flatten)]
@@ -62,10 +63,24 @@ pub(super) fn run(Args { source, screen }: Args, context: &Context) -> CommandRe
             target: context.connection.target()?,
             refresh: screen.refresh,
             audit: (!context.read_only).then(|| context.audit.clone()),
+            own_command: (!context.read_only).then(|| own_command(context, &[])),
+            connection: context.connection.flags(),
             history: recent_history(context),
         })),
     };
     show(Setup { options: source.options(), ..screen.setup(subject) })
+}
+
+/// This program with the context's connection and audit log, and without the variables in `unset`.
+pub(super) fn own_command(context: &Context, unset: &[OsString]) -> OwnCommand {
+    let (connection, audit) = (context.connection.variables(), context.audit.path().to_owned());
+    let unset = unset.to_vec();
+    Box::new(move || {
+        let mut command = os::own_command()?;
+        unset.iter().for_each(|name| _ = command.env_remove(name));
+        command.envs(connection.clone()).env("OPSCTL_AUDIT_LOG", &audit);
+        Ok(command)
+    })
 }
 
 /// What cannot be read of it takes the place of its events.

@@ -1,11 +1,13 @@
-//! The one tree model behind all three lists: findings, allocations and processes.
+//! The one tree model behind every list: findings, allocations, processes and nodes.
 
 use std::collections::HashMap;
 use std::ops::AddAssign;
 use std::time::Duration;
 
 use opsctl::attribute::TaskRef;
-use opsctl::model::{AllocId, Code, Finding, Pid, Process, RunId, Severity, Ticks};
+use opsctl::model::{
+    AllocId, Allocation, Code, Finding, NodeId, Pid, Process, RunId, Severity, Ticks,
+};
 
 use super::theme::Tone;
 
@@ -17,12 +19,14 @@ const HISTORY: usize = 120;
 /// What a row shows. A selection is a key, never a position.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(super) enum Key {
+    /// The node whose allocations are shown.
     #[default]
     Node,
-    Job {
-        namespace: String,
-        id: String,
-    },
+    /// A node in the list of the cluster.
+    ClusterNode(NodeId),
+    Job(JobName),
+    /// The allocations that have finished, and have left neither a process nor a finding.
+    Past,
     Allocation(AllocId),
     Task(TaskRef),
     Run(RunId),
@@ -31,6 +35,23 @@ pub(super) enum Key {
     Incident(String),
     /// Something that could not be checked.
     Gap(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct JobName {
+    pub namespace: String,
+    pub id: String,
+}
+
+impl JobName {
+    pub(super) fn of(allocation: &Allocation) -> Self {
+        Self { namespace: allocation.namespace.clone(), id: allocation.job.clone() }
+    }
+
+    pub(super) fn in_finding(finding: &Finding) -> Option<Self> {
+        let namespace = finding.namespace.clone().unwrap_or_default();
+        Some(Self { namespace, id: finding.job.clone()? })
+    }
 }
 
 impl Key {
@@ -46,7 +67,7 @@ impl Key {
     pub(super) fn covers(&self, finding: &Finding) -> bool {
         match self {
             Self::Node => true,
-            Self::Job { namespace, id } => {
+            Self::Job(JobName { namespace, id }) => {
                 finding.job.as_ref() == Some(id)
                     && finding.namespace.as_deref().unwrap_or_default() == namespace
             }
@@ -59,7 +80,7 @@ impl Key {
             // The healthy half of a duplicate is among its PIDs, but is not at fault.
             Self::Process(pid, _) => finding.code != Code::Duplicate && finding.pids.contains(pid),
             Self::Incident(name) => incident_name(finding) == name,
-            Self::Gap(_) => false,
+            Self::Gap(_) | Self::Past | Self::ClusterNode(_) => false,
         }
     }
 }
@@ -72,13 +93,16 @@ fn incident_name(finding: &Finding) -> &str {
 pub(super) struct Usage {
     /// In percent of one core.
     pub cpu: f32,
+    /// Resident memory. In a sum, a page counts once for each process that shares it.
     pub memory_kib: f32,
+    pub processes: u32,
 }
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, other: Self) {
         self.cpu += other.cpu;
         self.memory_kib += other.memory_kib;
+        self.processes += other.processes;
     }
 }
 
@@ -127,8 +151,9 @@ pub(super) struct Row {
     pub alerts_within: Alert,
     pub usage: Usage,
     pub usage_within: Usage,
-    /// Oldest first. A process shows its own usage; any other row shows the sum of what it
-    /// contains.
+    /// What the job declares for the running tasks that this row stands for. Zero if unknown.
+    pub declared: Usage,
+    /// Of [`Self::shown_usage`], oldest first.
     pub history: Vec<Usage>,
     pub age: Option<Duration>,
     pub process: Option<ProcessColumns>,
@@ -139,8 +164,17 @@ pub(super) struct Row {
     pub starts_folded: bool,
     /// It has nothing to do with the agent.
     pub foreign: bool,
+    /// Its end is no news, so it goes at once.
+    pub is_fleeting: bool,
     /// For how many refreshes it has been gone.
     pub ended: Option<u8>,
+}
+
+impl Row {
+    /// A process shows its own usage; any other row shows the sum of what it contains.
+    pub(super) fn shown_usage(&self) -> Usage {
+        if self.process.is_some() { self.usage } else { self.usage_within }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -148,7 +182,6 @@ pub(super) struct ProcessColumns {
     pub pid: Pid,
     pub user: String,
     pub ports: String,
-    pub cpu_ms: u64,
 }
 
 #[derive(Debug, Default)]
@@ -160,11 +193,6 @@ pub(super) struct Outline {
 }
 
 impl Outline {
-    pub(super) fn with_capacity(rows: usize) -> Self {
-        let (index, rows) = (HashMap::with_capacity(rows), Vec::with_capacity(rows));
-        Self { rows, ordered: Vec::new(), index }
-    }
-
     /// The position of the row with this key, which is made if there is none.
     pub(super) fn entry(&mut self, key: Key, make: impl FnOnce() -> Row) -> usize {
         *self.index.entry(key).or_insert_with_key(|key| {
@@ -173,12 +201,17 @@ impl Outline {
         })
     }
 
+    /// Lets the row at `at` stand for this key too.
+    pub(super) fn alias(&mut self, key: Key, at: usize) {
+        self.index.insert(key, at);
+    }
+
     pub(super) fn find(&self, key: &Key) -> Option<usize> {
         self.index.get(key).copied()
     }
 
     /// As `find`, but quicker if the row is at `guess`, as it usually is between refreshes.
-    pub(super) fn find_near(&self, guess: usize, key: &Key) -> Option<usize> {
+    fn find_near(&self, guess: usize, key: &Key) -> Option<usize> {
         self.rows.get(guess).filter(|row| row.key == *key).map(|_| guess).or_else(|| self.find(key))
     }
 
@@ -208,14 +241,13 @@ impl Outline {
                 has_gone[then] = false;
                 &before.rows[then].history
             });
-            let now = if row.process.is_some() { row.usage } else { row.usage_within };
+            let now = row.shown_usage();
             row.history = [&past[past.len().saturating_sub(HISTORY - 1)..], &[now]].concat();
             let codes: Vec<_> = row.alert.codes.iter().map(|code| code.as_str()).collect();
             let Row { title, name, note, status, words, .. } = row;
             *words = [title, name, note, status, words, &*codes.join(" ")].join(" ").to_lowercase();
         }
-        // A row about something unchecked offers no action, so it can go at once.
-        let lingers = |row: &&Row| row.ended < Some(LINGER) && !matches!(row.key, Key::Gap(_));
+        let lingers = |row: &&Row| row.ended < Some(LINGER) && !row.is_fleeting;
         let gone = before.rows.iter().zip(has_gone).filter_map(|(row, has)| has.then_some(row));
         for row in gone.filter(lingers) {
             let parent = row.parent.and_then(|at| self.find(&before.rows[at].key));

@@ -1,17 +1,19 @@
 //! Taking over the terminal, and giving it back whatever happens.
 
-use std::io::{self, BufWriter, Stdout};
+use std::io::{self, BufWriter, Stdout, Write};
 use std::mem::ManuallyDrop;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use crossterm::event::{
     DisableBracketedPaste, DisableMouseCapture, EnableBracketedPaste, EnableMouseCapture,
 };
+use crossterm::style::Print;
 use crossterm::terminal::{
     BeginSynchronizedUpdate, EndSynchronizedUpdate, EnterAlternateScreen, LeaveAlternateScreen,
     disable_raw_mode, enable_raw_mode,
 };
 use crossterm::{cursor, execute, queue};
-use opsctl::model::text::is_hazard;
+use opsctl::model::text::{is_hazard, printable};
 use opsctl::os;
 use ratatui::backend::CrosstermBackend;
 use ratatui::buffer::Buffer;
@@ -63,6 +65,20 @@ impl Terminal {
         give_back();
         os::suspend();
         self.retake()
+    }
+
+    /// Leaves the terminal to another program, below a line that says what it is.
+    pub(super) fn lend<T>(&mut self, heading: &str, program: impl FnOnce() -> T) -> io::Result<T> {
+        give_back();
+        writeln!(io::stdout(), "{}", printable(heading))?;
+        let result = program();
+        self.retake().map(|()| result)
+    }
+
+    /// Asks the terminal to fill its clipboard (OSC 52), which also works over SSH. A terminal that
+    /// will not do so gives no sign of it.
+    pub(super) fn copy(&mut self, text: &str) -> io::Result<()> {
+        execute!(io::stdout(), Print(format!("\x1b]52;c;{}\x1b\\", BASE64_STANDARD.encode(text))))
     }
 
     pub(super) fn draw(&mut self, draw: impl FnOnce(&mut Buffer)) -> io::Result<()> {

@@ -1,4 +1,7 @@
 #[allow(dead_code, reason = "the tests use the rest of it")]
+#[path = "../../tests/fleet/servers.rs"]
+mod servers;
+#[allow(dead_code, reason = "the tests use the rest of it")]
 #[path = "../../tests/tui/staged.rs"]
 mod staged;
 #[allow(dead_code, reason = "the tests use the rest of it")]
@@ -11,6 +14,7 @@ use std::time::{Duration, Instant};
 use opsctl::model::Snapshot;
 use opsctl::survey::stored;
 
+use self::servers::{NODES, Servers};
 use self::staged::Staged;
 use self::terminal::{ESCAPE, Terminal};
 
@@ -20,7 +24,9 @@ const PRESSES: usize = 200;
 const IDLE_FRAME_BYTES: usize = 64;
 
 /// What is measured, the keys that lead there, and the keys that are pressed in turn.
-const CASES: [(&str, &str, &[&str]); 9] = [
+type Case = (&'static str, &'static str, &'static [&'static str]);
+
+const ON_A_NODE: [Case; 9] = [
     ("next finding", "", &["n"]),
     ("down the allocations", "\tg", &["j"]),
     ("page down the allocations", "g", &["\x1b[6~", "\x1b[6~", "\x1b[5~"]),
@@ -30,6 +36,12 @@ const CASES: [(&str, &str, &[&str]); 9] = [
     ("whole host and back", "", &["H"]),
     ("change the order", "", &["s"]),
     ("type a filter", "/wor", &["k", "e", "r", "\x7f", "\x7f", "\x7f"]),
+];
+
+const ON_THE_CLUSTER: [Case; 3] = [
+    ("down the nodes", "", &["j"]),
+    ("first and last node", "g", &["G", "g"]),
+    ("type a filter of nodes", "/n", &["1", "2", "\x7f", "\x7f"]),
 ];
 
 fn node() -> Snapshot {
@@ -49,20 +61,31 @@ fn node() -> Snapshot {
 pub fn main() {
     let (folder, snapshot) = (tempfile::tempdir().unwrap(), node());
     stored::save(&folder.path().join("node.json"), snapshot.clone()).unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_opsctl"));
-    command.args(["tui", "--from", "node.json"]).current_dir(&folder).env("LANG", "C.UTF-8");
-    let mut screen = Terminal::start(&command, 250, 70);
+    let tui = |flags: [&str; 2]| {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_opsctl"));
+        command.arg("tui").args(flags).current_dir(&folder).env("LANG", "C.UTF-8");
+        Terminal::start(&command, 250, 70)
+    };
+    let mut screen = tui(["--from", "node.json"]);
     screen.shows("10 incidents");
 
     let (allocations, processes) =
         (snapshot.latest.listed().len(), snapshot.latest.processes.len());
     println!("{allocations} allocations, {processes} processes, {PRESSES} presses each\n");
+    measure(&mut screen, &ON_A_NODE);
+
+    println!("\n{NODES} nodes\n");
+    let (_servers, address) = Servers::start();
+    measure(tui(["--address", &address.to_string()]).shows("1000 nodes"), &ON_THE_CLUSTER);
+}
+
+fn measure(screen: &mut Terminal, cases: &[Case]) {
     println!("{:28}{:>10}{:>10}{:>10}{:>12}", "", "median", "99%", "worst", "over 16 ms");
-    for (name, lead_in, keys) in CASES {
+    for (name, lead_in, keys) in cases {
         screen.press(lead_in);
         while screen.receive(Duration::from_millis(100)).is_some() {}
         let mut times: Vec<_> =
-            keys.iter().cycle().take(PRESSES).map(|key| time(&mut screen, key)).collect();
+            keys.iter().cycle().take(PRESSES).map(|key| time(screen, key)).collect();
         times.sort();
         let late = times.iter().filter(|&&time| time > FRAME).count();
         let [median, high, worst] =

@@ -58,10 +58,15 @@ pub(super) fn run(Args { screen }: Args, context: &Context) -> CommandResult {
         return block_on(tell_story(surveyor(), &context));
     }
     let surveyor = surveyor();
+    let names = std::env::vars_os().map(|(name, _)| name);
+    let of_nomad: Vec<_> =
+        names.filter(|it| it.as_encoded_bytes().starts_with(b"NOMAD_")).collect();
     let live = Live {
         surveyor,
         target,
         refresh: screen.refresh,
+        own_command: Some(tui::own_command(&context, &of_nomad)),
+        connection: context.connection.flags(),
         audit: Some(context.audit),
         history: Vec::new(),
     };

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use opsctl::attribute::Run;
 use opsctl::diagnose::{Options, Report, Suspicions};
-use opsctl::model::Signal;
+use opsctl::model::{Allocation, CheckStatus, Signal};
 use opsctl::os::{self, Pinned};
 use opsctl::survey::Surveyor;
 use serde_json::{Value, json};
@@ -19,8 +19,8 @@ use crate::commands::Failure;
 pub(super) const TIMEOUT: Duration = Duration::from_mins(1);
 
 pub(super) const STORY: &str = "\
-This demo has started an agent and five jobs, and has killed the executors of two. The agent holds
-the slot of ledger, and has started mailer a second time, as Nomad would. The processes are real.";
+This demo has started an agent and five services, and has killed the executors of two. The agent
+holds the slot of ledger, and has started mailer a second time, as Nomad would. The processes are real.";
 
 struct Job {
     id: &'static str,
@@ -42,6 +42,11 @@ const JOBS: [Job; 5] = [
     Job { id: "storefront", group: "web",    task: "http",   role: Role::Web,   count: 2, workers: 2, fault: None },
 ];
 
+/// It has finished before the screen opens, and so is among the past allocations.
+#[rustfmt::skip]
+const BATCH: Job =
+    Job { id: "migrate",    group: "schema", task: "apply",  role: Role::Migrate, count: 1, workers: 0, fault: None };
+
 /// Returns once the executors are dead and the duplicate runs.
 pub(super) async fn stage(
     sandbox: &Sandbox,
@@ -58,8 +63,8 @@ pub(super) async fn stage(
         tokio::time::sleep(Duration::from_millis(20)).await;
     }
 
-    progress("running five jobs");
-    for job in &JOBS {
+    progress("running five services");
+    for job in JOBS.iter().chain([&BATCH]) {
         let json = job.json(sandbox).map_err(|error| failed(error.to_string()))?;
         client.register_job("default", &json).await.map_err(|error| failed(error.to_string()))?;
     }
@@ -88,7 +93,12 @@ pub(super) async fn stage(
 
 /// Whether every slot has its run, with all of its workers, and nothing looks odd.
 pub(super) fn is_whole(report: &Report) -> bool {
-    complete_runs(report) == slots() && report.suspected.is_empty()
+    let is_settled = |it: &Allocation| match it.job == BATCH.id {
+        true => it.client_status.is_finished(),
+        false => it.checks.iter().all(|check| check.status == CheckStatus::Success),
+    };
+    let are_settled = report.observation().listed().iter().all(is_settled);
+    complete_runs(report) == slots() && report.suspected.is_empty() && are_settled
 }
 
 fn slots() -> usize {
@@ -129,7 +139,7 @@ pub(super) async fn until(
 impl Job {
     fn json(&self, sandbox: &Sandbox) -> io::Result<Value> {
         // Two mailers can run side by side because they need no port, so mail is sent twice.
-        let listens = self.role != Role::Mail;
+        let listens = !matches!(self.role, Role::Mail | Role::Migrate);
         let mut args = vec!["demo-task".to_owned(), self.role.to_string()];
         args.extend(listens.then(|| "--port=${NOMAD_PORT_main}".to_owned()));
         args.extend((self.workers > 0).then(|| format!("--workers={}", self.workers)));
@@ -144,13 +154,19 @@ impl Job {
         });
         let networks = listens.then(|| json!({ "DynamicPorts": [{ "Label": "main" }] }));
         let nanos = |seconds| Duration::from_secs(seconds).as_nanos() as u64;
+        let check =
+            json!({"Type": "http", "Path": "/", "Interval": nanos(1), "Timeout": nanos(30)});
+        let service =
+            json!({"Name": self.id, "Provider": "nomad", "PortLabel": "main", "Checks": [check]});
         let group = json!({
+            "Services": Vec::from_iter((self.role == Role::Web).then_some(service)),
             "Name": self.group,
             "Count": self.count,
             "Networks": Vec::from_iter(networks),
             "RestartPolicy": { "Attempts": 100, "Interval": nanos(600), "Delay": 0, "Mode": "delay" },
             "Tasks": [task],
         });
-        Ok(json!({ "ID": self.id, "Type": "service", "TaskGroups": [group] }))
+        let kind = if self.role == Role::Migrate { "batch" } else { "service" };
+        Ok(json!({ "ID": self.id, "Type": kind, "TaskGroups": [group] }))
     }
 }

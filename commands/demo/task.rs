@@ -35,6 +35,8 @@ pub(super) enum Role {
     Books,
     Cache,
     Mail,
+    /// Batch work, which ends at once.
+    Migrate,
     Web,
     Worker,
 }
@@ -52,6 +54,10 @@ pub(crate) fn run(args: Args) -> CommandResult {
 }
 
 fn play(Args { role, port, workers }: Args) -> io::Result<()> {
+    if role == Role::Migrate {
+        log(format_args!("the schema is up to date"));
+        return Ok(());
+    }
     let sandbox = env::var(SANDBOX).ok().and_then(|text| text.parse().ok());
     let sandbox = sandbox.map(|it| Pinned::open(&it)).transpose()?.flatten();
     let sandbox = sandbox.ok_or_else(|| io::Error::other("no demo is running"))?;
@@ -91,13 +97,17 @@ impl Role {
         match self {
             Self::Books | Self::Mail => 40,
             Self::Web => 20,
-            Self::Cache | Self::Worker => 8,
+            Self::Cache | Self::Migrate | Self::Worker => 8,
         }
     }
 
     fn report(self, round: u64, random: u64) {
         let pick = |choices: &[&'static str]| choices[(random % choices.len() as u64) as usize];
         let (serial, millis) = (4800 + round, 2 + (random >> 8) % 40);
+        if round % 9 == 2 && self != Self::Worker {
+            let slow = format_args!("\x1b[33mslow\x1b[0m: the database took {} ms", 900 + millis);
+            write_line(io::stderr(), slow);
+        }
         match self {
             Self::Books => log(format_args!("committed batch {serial}: {millis} entries")),
             Self::Cache => log(format_args!("{serial} keys, hit rate {}%", 90 + random % 10)),
@@ -107,17 +117,21 @@ impl Role {
             }
             Self::Web => {
                 let request = pick(&["GET /", "GET /cart", "GET /products/42", "POST /orders"]);
-                log(format_args!("{request} 200 {millis} ms"));
+                log(format_args!("{request} \x1b[32m200\x1b[0m {millis} ms"));
             }
-            Self::Worker => {}
+            Self::Migrate | Self::Worker => {}
         }
     }
 }
 
-/// Logs a line with the PID, which shows which run wrote it.
 fn log(message: fmt::Arguments) {
+    write_line(io::stdout(), message);
+}
+
+/// The PID shows which run wrote it.
+fn write_line(mut stream: impl Write, message: fmt::Arguments) {
     let time = jiff::ZonedDateTime::now();
-    let _ = writeln!(io::stdout(), "{} [{}] {message}", time.strftime("%H:%M:%S"), process::id());
+    let _ = writeln!(stream, "{} [{}] {message}", time.strftime("%H:%M:%S"), process::id());
 }
 
 fn serve(listener: &TcpListener) {

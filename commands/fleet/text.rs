@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use opsctl::fleet::{ClusterFinding, Fleet, JOB_ID, NodeResult, Status};
 use opsctl::model::duration;
-use opsctl::model::text::{count, list, span};
+use opsctl::model::text::{count, span};
 
 use crate::commands::console::or_dash;
 use crate::commands::{Context, Text, findings};
@@ -15,7 +15,7 @@ pub(super) fn report(context: &Context, fleet: &Fleet, is_published: bool) -> Te
     let header = ["STATUS", "NODE", "ID", "VERSION", "AGE", "DETAIL"];
     let mut blocks = vec![Text::table(&header, fleet.nodes.iter().map(row))];
     blocks.extend(fleet.findings.iter().map(|finding| entry(context, finding)));
-    let others = fleet.unchecked.iter().filter(|gap| !gap.what.starts_with("node "));
+    let others = fleet.unchecked_besides_nodes();
     blocks.extend(others.map(|gap| findings::unchecked_line(context, gap)));
     if fleet.unchecked.iter().any(|gap| gap.reason.contains("Permission denied")) {
         let who = if is_published { "your token" } else { JOB_ID };
@@ -26,13 +26,6 @@ pub(super) fn report(context: &Context, fleet: &Fleet, is_published: bool) -> Te
 }
 
 fn row(node: &NodeResult) -> [String; 6] {
-    let finding = node.findings.first().map(|first| match node.findings.len() {
-        1 => first.summary.clone(),
-        all => format!("{} ({all} findings)", first.summary),
-    });
-    let notes = Some(list(&node.not_covered)).filter(|it| !it.is_empty());
-    let notes = notes.map(|it| format!("not covered: {it}"));
-    let detail: Vec<_> = finding.into_iter().chain(node.reason.clone()).chain(notes).collect();
     let age = |taken| span(duration::between(taken, Timestamp::now()));
     [
         node.status.as_str().to_owned(),
@@ -40,7 +33,7 @@ fn row(node: &NodeResult) -> [String; 6] {
         or_dash(node.node_id.as_ref().map(|id| id.short().to_owned())),
         or_dash(node.version.clone()),
         or_dash(node.taken.map(age)),
-        detail.join("; "),
+        node.detail(),
     ]
 }
 

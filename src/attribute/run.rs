@@ -123,7 +123,7 @@ impl Run {
     }
 
     /// Whether it runs beyond the agent's control.
-    pub(crate) fn is_stray(&self) -> bool {
+    pub fn is_stray(&self) -> bool {
         !matches!(self.supervision, Supervision::Supervised | Supervision::OtherDriver)
     }
 }

@@ -60,7 +60,7 @@ impl Client {
     }
 
     /// The job as the agent holds it, with any secrets in it.
-    pub(crate) async fn job_json(&self, job: JobRef<'_>) -> Result<Option<Value>, ClientError> {
+    pub async fn job_json(&self, job: JobRef<'_>) -> Result<Option<Value>, ClientError> {
         if_found(self.about(job, &[])).await
     }
 

@@ -131,7 +131,7 @@ pub async fn read_published(
     Ok(Fleet::new(results.collect().await, Some(servers.map_err(|it| it.to_string()))))
 }
 
-async fn read_node(client: &Client, node: NodeListing, max_age: Duration) -> NodeResult {
+pub(super) async fn read_node(client: &Client, node: NodeListing, max_age: Duration) -> NodeResult {
     let result = NodeResult::of(&node);
     if node.status != "ready" {
         return result.unchecked(format!("the node is {}", node.status));

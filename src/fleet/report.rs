@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::checks::{self, ClusterFinding};
 use super::{Instance, instances};
 use crate::diagnose::{AgentSummary, Report, Verdict};
+use crate::model::text::list;
 use crate::model::{FindingId, NodeId, NodeListing, Problem, Servers, Severity, Unchecked};
 
 /// What `doctor --json` printed. A node's opsctl may be newer than this one, so a finding's code is
@@ -127,6 +128,17 @@ impl NodeResult {
         }
     }
 
+    /// Its worst finding, and what was not checked, in one line.
+    pub fn detail(&self) -> String {
+        let finding = self.findings.first().map(|first| match self.findings.len() {
+            1 => first.summary.clone(),
+            all => format!("{} ({all} findings)", first.summary),
+        });
+        let notes = Some(list(&self.not_covered)).filter(|it| !it.is_empty());
+        let notes = notes.map(|it| format!("not covered: {it}"));
+        finding.into_iter().chain(self.reason.clone()).chain(notes).collect::<Vec<_>>().join("; ")
+    }
+
     pub(super) fn unchecked(self, reason: impl Into<String>) -> Self {
         Self { status: self.status.max(Status::Unchecked), reason: Some(reason.into()), ..self }
     }
@@ -185,6 +197,11 @@ impl Fleet {
             None
         });
         Self { findings: checks::check(&nodes, servers.as_ref()), nodes, unchecked }
+    }
+
+    /// Each node has its own gap as its `reason`.
+    pub fn unchecked_besides_nodes(&self) -> impl Iterator<Item = &Unchecked> {
+        self.unchecked.iter().filter(|gap| !gap.what.starts_with("node "))
     }
 
     pub fn is_complete(&self) -> bool {

@@ -235,6 +235,11 @@ pub struct TaskStatus {
     pub restart: Option<RestartPolicy>,
     pub shutdown_delay: Duration,
     pub memory_mb: u64,
+    /// What it reserves: whole cores if there are any, or else MHz.
+    #[serde(default)]
+    pub cores: u64,
+    #[serde(default)]
+    pub cpu_mhz: u64,
     /// Oldest first. Nomad keeps ten.
     pub events: Vec<TaskEvent>,
 }
@@ -259,6 +264,8 @@ impl Default for TaskStatus {
             restart: None,
             shutdown_delay: Duration::ZERO,
             memory_mb: 0,
+            cores: 0,
+            cpu_mhz: 0,
             events: Vec::new(),
         }
     }

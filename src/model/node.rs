@@ -136,6 +136,9 @@ pub struct Node {
     /// `ready`, `down` and so on.
     pub status: String,
     pub eligible: bool,
+    /// How many of a job's MHz make up one core here, if the agent says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub mhz_per_core: Option<u64>,
     /// Those that its drivers have detected.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub engines: Vec<EngineKind>,

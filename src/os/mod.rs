@@ -8,6 +8,7 @@ mod command;
 mod descriptors;
 mod event;
 mod launch;
+mod load;
 mod machine;
 mod net;
 mod pinned;
@@ -22,6 +23,7 @@ pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::event::Reaped;
 pub use self::event::{Exit, Interruption};
 pub(crate) use self::launch::{Exec, ExecStreams, Launch, Usage};
+pub use self::load::{HostLoad, HostMeter};
 pub(crate) use self::machine::Machine;
 pub use self::machine::system_version;
 pub(crate) use self::net::is_own_address;
@@ -64,10 +66,13 @@ pub use self::system::terminal::{Interruptions, suspend, terminal_takes_utf8};
 pub(crate) use self::system::{
     FolderFinder, Freezer, ask_to_stop, cgroup_root_for, compare_outputs, disk, empty_cgroups,
     exists_for, forwards, interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source,
-    mount_sources, oom_kills, output_of, outside_cgroups, own_command, processes_besides, shell,
-    spawn_detached, unit_of, user_behind_root, variable, writing_elsewhere,
+    mount_sources, oom_kills, output_of, outside_cgroups, processes_besides, shell, spawn_detached,
+    unit_of, user_behind_root, variable, writing_elsewhere,
 };
-pub use self::system::{file_id_for, is_locked, limit_memory, namespaces, run_if_helper, run_tap};
+pub use self::system::{
+    file_id_for, is_locked, limit_memory, namespaces, own_command, proportional_memory,
+    run_if_helper, run_tap,
+};
 pub(crate) use self::threads::{blocking, blocking_io, spawn_or_run};
 
 // `cfg_select!` is not used, because rustfmt does not see the modules inside it.

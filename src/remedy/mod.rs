@@ -20,7 +20,7 @@ mod reap;
 mod target;
 
 pub use self::adopt::Adopt;
-pub use self::allocation::{AllocationExec, AllocationTarget, ExecResult};
+pub use self::allocation::{AllocationExec, AllocationTarget, DEFAULT_WAIT, ExecResult};
 pub use self::audit::AuditLog;
 pub use self::drain::DrainRequest;
 pub use self::driver::{DriverPaths, DriverSite, DriverStatus};

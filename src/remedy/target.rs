@@ -34,7 +34,7 @@ impl ProcessTarget {
         process.ok_or_else(|| Refusal::unknown(report, "process", pid))
     }
 
-    pub(super) fn words(&self, verb: &str) -> Vec<String> {
+    pub fn words(&self, verb: &str) -> Vec<String> {
         match self {
             Self::Finding(id) => vec![verb.to_owned(), id.to_string()],
             Self::Pid(pid) => vec![verb.to_owned(), "--pid".to_owned(), pid.to_string()],

@@ -264,6 +264,10 @@ struct Resources {
     memory_mb: Option<u64>,
     #[serde(rename = "MemoryMaxMB")]
     memory_max_mb: Option<i64>,
+    #[serde(rename = "Cores")]
+    cores: Option<u64>,
+    #[serde(rename = "CPU")]
+    cpu_mhz: Option<u64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -404,6 +408,8 @@ fn task_status(task: Task, state: TaskState, group_delay: Duration) -> model::Ta
             || logging.is_some_and(|it| discards_logs(&it)),
         restart: task.restart_policy.map(Into::into),
         shutdown_delay: group_delay + Duration::from_nanos(task.shutdown_delay.unwrap_or(0)),
+        cores: task.resources.as_ref().and_then(|it| it.cores).unwrap_or(0),
+        cpu_mhz: task.resources.as_ref().and_then(|it| it.cpu_mhz).unwrap_or(0),
         memory_mb: task.resources.and_then(memory_mb).unwrap_or(0),
         events: state.events.into_iter().flatten().map(event).collect(),
     }

@@ -58,7 +58,10 @@ impl From<Node> for model::Node {
         let folder = |name| {
             Some((name, wire.attributes.get(&format!("driver.{name}.opsctl_data_dir"))?.clone()))
         };
+        let number = |name| wire.attributes.get(name)?.parse::<u64>().ok();
+        let compute = number("cpu.totalcompute").zip(number("cpu.numcores"));
         Self {
+            mhz_per_core: compute.and_then(|(total, cores)| total.checked_div(cores)),
             driver_folders: DriverName::ALL.into_iter().filter_map(folder).collect(),
             engines: detected.filter_map(|(name, _)| EngineKind::of_driver(name)).collect(),
             id: wire.id,

@@ -1,6 +1,7 @@
 //! `fleet doctor`.
 
 mod real;
+pub mod servers;
 mod simulated;
 
 use serde_json::Value;

@@ -1,5 +1,7 @@
 //! The TUI: the real binary in a pseudo-terminal.
 
+mod cluster;
+mod daily;
 mod repairs;
 mod screenshots;
 mod svg;

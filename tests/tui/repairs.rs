@@ -13,7 +13,7 @@ fn an_orphan_is_found_spared_by_cancel_and_then_reaped() {
         screen.shows("HEALTHY");
         let old = orphan(&agent, "restart");
         let new = agent.family(1);
-        screen.shows("CRITICAL").shows("✗ duplicate, orphan, dead-executor");
+        screen.shows("CRITICAL").shows("runs twice");
 
         screen.press("r").shows("opsctl reap orphan-").shows(&format!("processes {}", old[0].pid));
         screen.press(ENTER).loses("Cancel");
@@ -77,7 +77,7 @@ fn a_task_is_restarted_and_its_allocation_stopped() {
         agent.run(&family("adopt"));
         let first = agent.family(0);
         let mut screen = tui(&agent.lab, &[], 120, 36);
-        screen.shows("HEALTHY").shows("1 running").press("jjjR").shows("opsctl alloc restart");
+        screen.shows("HEALTHY").shows("1 running").press("jjR").shows("opsctl alloc restart");
         screen.confirm();
         let second = agent.family(1);
         assert_eq!((alive(&first), alive(&second)), (0, 3));

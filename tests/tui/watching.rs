@@ -60,7 +60,8 @@ fn escapes_in_a_process_name_and_in_a_live_log_stay_text() {
         let shown = r"\u{1b}]0;owned\u{7}\u{1b}[2J\u{9b}日本";
         screen.shows("1 running").press("j").shows(shown);
         lab.write("go", "");
-        screen.shows("│ second").shows(&format!("{shown} 1000")).press("e").shows("│ trouble");
+        screen.shows("│ second").shows("│▎trouble").shows(&format!("{shown} 1000"));
+        screen.press("e").shows("Logs: stderr").loses("│ second").shows("│▎trouble");
         let received = String::from_utf8_lossy(&screen.received);
         assert!(!received.contains(['\x07', '\u{9b}']) && !received.contains("\x1b]"));
     });

@@ -5,7 +5,8 @@ use std::time::Instant;
 use jiff::Timestamp;
 use opsctl::remedy::{Action, Outcome, Progress};
 
-use super::{App, Dialog, Effect, Verb};
+use super::intent::Intent;
+use super::{App, Dialog, Effect, Verb, choices};
 use crate::ui::scene::TimelineEntry;
 use crate::ui::theme::Tone;
 
@@ -21,30 +22,42 @@ pub(crate) struct Underway {
 
 impl App {
     pub(super) fn open(&mut self, dialog: Dialog) {
-        (self.dialog, self.dialog_scroll, self.is_typing) = (Some(dialog), 0, false);
-        self.drawn.shows_plan = false;
+        (self.dialog, self.dialog_scroll) = (Some(dialog), 0);
+        (self.typing, self.notice, self.drawn.shows_plan) = (None, None, false);
     }
 
     pub(super) fn propose(&mut self, verb: Verb) -> Option<Effect> {
         match self.intent(verb) {
-            Ok(action) if action.needs_cluster(&self.scene.report) => {
-                self.notify(Tone::Busy, "asking where the work can go".to_owned());
-                return Some(Effect::ReadCluster(verb, action.into()));
+            Ok(Intent::Plan(action)) => self.show_plan(verb, *action),
+            Ok(Intent::Prepare(preparation)) => {
+                self.notify(Tone::Busy, "asking the agent what that would affect");
+                return Some(Effect::Prepare(verb, preparation));
             }
-            Ok(action) => self.show_plan(verb, &action),
+            Ok(Intent::Shell(task)) => return Some(Effect::Shell(task)),
+            Ok(Intent::Elsewhere(command)) => self.open(Dialog::Elsewhere(verb, command)),
             Err(why_not) => self.notify(Tone::Warning, why_not),
         }
         None
     }
 
     /// Plans from the newest observation, even while the screen is paused on an older one.
-    pub(super) fn show_plan(&mut self, verb: Verb, action: &Action) {
-        self.notice = None;
+    pub(super) fn show_plan(&mut self, verb: Verb, action: Action) {
         let newest = self.held.as_ref().map_or(&self.scene, |(newest, _)| newest);
         self.open(match action.plan(&newest.report) {
-            Ok(plan) => Dialog::Confirm { verb, plan: plan.into(), accept: false },
+            Ok(plan) => {
+                Dialog::Confirm { verb, action: action.into(), plan: plan.into(), accept: false }
+            }
             Err(refusal) => Dialog::Refused(verb, refusal.problem),
         });
+    }
+
+    /// The changed plan is a new one, which must be seen and accepted afresh.
+    pub(super) fn pick(&mut self, choice: usize) {
+        if let Some(Dialog::Confirm { verb, action, .. }) = &self.dialog
+            && let Some(picked) = choices(action).into_iter().nth(choice)
+        {
+            self.show_plan(*verb, picked.action);
+        }
     }
 
     pub(super) fn close_dialog(&mut self, accept: bool) -> Option<Effect> {

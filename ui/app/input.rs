@@ -7,26 +7,22 @@ use crossterm::event::{
     MouseEventKind,
 };
 
-use super::{App, Dialog, Effect, Focus, List, Mode, Spot, Tab};
+use super::{App, Dialog, Effect, Field, Focus, List, Mode, Spot, Tab};
 use crate::ui::keys::{self, Command};
+use crate::ui::outline::Key;
 use crate::ui::pane::Fold;
+use crate::ui::scene::Scope;
 use crate::ui::theme::Tone;
 
-const LONGEST_FILTER: usize = 200;
+const LONGEST_FIELD: usize = 200;
 const LINES_PER_NOTCH: isize = 3;
-const PANES: [Focus; 4] = [
-    Focus::List(List::Findings),
-    Focus::List(List::Allocations),
-    Focus::List(List::Processes),
-    Focus::Detail,
-];
 
 impl App {
     pub(super) fn input(&mut self, input: Input) -> Option<Effect> {
         match input {
             Input::Key(key) if key.kind != KeyEventKind::Release => self.key(key),
             Input::Mouse(mouse) => self.mouse(mouse),
-            Input::Paste(text) if self.is_typing => {
+            Input::Paste(text) => {
                 self.type_in(&text);
                 None
             }
@@ -36,21 +32,17 @@ impl App {
 
     fn key(&mut self, key: KeyEvent) -> Option<Effect> {
         let is_control = key.modifiers.contains(KeyModifiers::CONTROL);
+        let is_typing = self.typing.is_some();
         match (key.code, &mut self.dialog) {
-            (KeyCode::Char('u'), _) if self.is_typing && is_control => {
-                self.view.filter.clear();
-                self.refilter();
-            }
+            (KeyCode::Char('u'), _) if is_typing && is_control => self.edit(String::clear),
             (KeyCode::Char('c'), Some(_)) if is_control => {
                 self.dialog = None;
                 return self.command(Command::Quit);
             }
             _ if is_control => return self.command(keys::command(key)?),
-            (KeyCode::Char(letter), _) if self.is_typing => self.type_in(&letter.to_string()),
-            (KeyCode::Backspace, _) if self.is_typing => {
-                self.view.filter.pop();
-                self.refilter();
-            }
+            (KeyCode::Char(letter), _) if is_typing => self.type_in(&letter.to_string()),
+            (KeyCode::Backspace, _) if is_typing => self.edit(|text| _ = text.pop()),
+            (KeyCode::Char(digit @ '1'..='9'), Some(_)) => self.pick(digit as usize - '1' as usize),
             // No letter selects the confirm button, so stray typing cannot confirm a plan.
             (KeyCode::Left, Some(Dialog::Confirm { accept, .. })) => *accept = false,
             (KeyCode::Right, Some(Dialog::Confirm { accept, .. })) => *accept = true,
@@ -63,9 +55,24 @@ impl App {
     }
 
     fn type_in(&mut self, text: &str) {
-        let room = LONGEST_FILTER.saturating_sub(self.view.filter.chars().count());
-        self.view.filter.extend(text.chars().filter(|it| !it.is_control()).take(room));
-        self.refilter();
+        self.edit(|field| {
+            let room = LONGEST_FIELD.saturating_sub(field.chars().count());
+            field.extend(text.chars().filter(|it| !it.is_control()).take(room));
+        });
+    }
+
+    fn edit(&mut self, change: impl FnOnce(&mut String)) {
+        match self.typing {
+            Some(Field::Filter) => {
+                change(&mut self.view.filter);
+                self.refilter();
+            }
+            Some(Field::LogSearch) => {
+                change(&mut self.log.search);
+                self.log.restart_search();
+            }
+            None => {}
+        }
     }
 
     fn mouse(&mut self, mouse: MouseEvent) -> Option<Effect> {
@@ -77,6 +84,10 @@ impl App {
             (MouseEventKind::ScrollDown, _) => Some(Command::Lines(LINES_PER_NOTCH)),
             (MouseEventKind::Down(MouseButton::Left), Some(spot)) => match spot {
                 Spot::Button { accept } => return self.close_dialog(accept),
+                Spot::Choice(choice) => {
+                    self.pick(choice);
+                    None
+                }
                 Spot::Key(command) => Some(command),
                 Spot::Pane(_) => None,
                 Spot::Line(list, line) | Spot::FoldMarker(list, line) => {
@@ -94,7 +105,7 @@ impl App {
             }
             _ => {}
         }
-        (self.is_untouched, self.is_typing, self.notice) = (false, false, None);
+        (self.is_untouched, self.typing, self.notice) = (false, None, None);
         self.command(command?)
     }
 
@@ -107,27 +118,37 @@ impl App {
             Command::Suspend => return Some(Effect::Suspend),
             Command::Lines(lines) => self.scroll(lines),
             Command::Pages(pages) => self.scroll(pages * page),
+            Command::CopyCommand => return self.copy_command(),
             _ if self.dialog.is_some() => return self.command_in_dialog(command),
 
             Command::Fold | Command::Unfold | Command::ToggleFold => self.fold(command),
             Command::FoldAll(folded) => self.steer(|pane, outline| pane.fold_all(outline, folded)),
             Command::NextPane(by) => {
-                let at = PANES.iter().position(|&it| it == self.focus).unwrap_or(0);
-                self.focus_on(PANES[(at + PANES.len()).saturating_add_signed(by) % PANES.len()]);
+                let lists = self.lists().iter().copied().map(Focus::List);
+                let panes: Vec<_> = lists.chain([Focus::Detail]).collect();
+                let at = panes.iter().position(|&it| it == self.focus).unwrap_or(0);
+                self.focus_on(panes[(at + panes.len()).saturating_add_signed(by) % panes.len()]);
             }
-            Command::NextFinding(by) => self.next_finding(by),
-            Command::Open if self.is_typing => self.is_typing = false,
-            Command::Open if !(self.is_zoomed && self.focus == Focus::Detail) => {
-                (self.focus, self.is_zoomed) = (Focus::Detail, true);
-            }
-            Command::Open | Command::Back => self.back(),
+            Command::Next(by) if self.is_searching() => self.log.step(by),
+            Command::Next(by) => self.next_finding(by),
+            Command::Open => self.open_selection(),
+            Command::Back => self.back(),
             Command::Zoom => self.is_zoomed ^= true,
             Command::Show(tab) => self.show_tab(tab),
-            Command::OtherLog => {
-                self.stderr ^= true;
+            Command::OtherStreams => {
+                self.log.streams = self.log.streams.next();
+                self.log.restart_search();
                 self.show_tab(Tab::Logs);
             }
-            Command::Filter => self.is_typing = true,
+            Command::Wrap => {
+                self.log.is_unwrapped ^= true;
+                self.log.must_reveal = true;
+                self.show_tab(Tab::Logs);
+            }
+            Command::Search if self.is_in_log() => self.typing = Some(Field::LogSearch),
+            Command::Search => self.typing = Some(Field::Filter),
+            Command::Cluster => self.toggle_cluster(),
+            Command::CopyId => return self.copy_id(),
             Command::Sort => {
                 self.view.sort = self.view.sort.next();
                 self.settle();
@@ -140,6 +161,12 @@ impl App {
                 self.notify(Tone::Plain, "this is a saved snapshot");
             }
             Command::Pause => self.toggle_pause(),
+            Command::Save if self.scope != Scope::Agent => {
+                self.notify(
+                    Tone::Warning,
+                    "a snapshot needs the node: run `opsctl doctor --save` there",
+                );
+            }
             Command::Save => {
                 return self.scene_arrived.map(|_| Effect::Save(Arc::clone(&self.scene)));
             }
@@ -200,14 +227,34 @@ impl App {
         }
     }
 
-    /// Leaves the zoom or the detail pane. If there is neither, or while typing, clears the filter.
+    /// Enter: keeps what was typed, opens a node, or gives the detail pane the whole screen.
+    fn open_selection(&mut self) {
+        let node = self.selected().filter(|_| self.focus == Focus::List(List::Nodes));
+        match node.map(|row| row.key.clone()) {
+            _ if self.typing.is_some() => self.typing = None,
+            Some(Key::ClusterNode(id)) => self.open_node(id),
+            _ if self.is_zoomed && self.focus == Focus::Detail => self.back(),
+            _ => (self.focus, self.is_zoomed) = (Focus::Detail, true),
+        }
+    }
+
+    /// Undoes the innermost thing: a search, the zoom or the detail pane, the filter, the scope.
     fn back(&mut self) {
-        if !self.is_typing && (self.is_zoomed || self.focus == Focus::Detail) {
-            (self.is_zoomed, self.focus) = (false, Focus::List(self.lead));
-        } else {
-            self.is_typing = false;
-            self.view.filter.clear();
-            self.settle();
+        match self.typing.take() {
+            Some(Field::LogSearch) => self.log.search.clear(),
+            None if self.is_searching() => {
+                (self.log.search, self.detail_scroll) = Default::default()
+            }
+            None if self.is_zoomed || self.focus == Focus::Detail => {
+                (self.is_zoomed, self.focus) = (false, Focus::List(self.lead));
+            }
+            None if self.view.filter.is_empty() && self.scope != Scope::Agent => {
+                self.toggle_cluster()
+            }
+            Some(Field::Filter) | None => {
+                self.view.filter.clear();
+                self.settle();
+            }
         }
     }
 }

@@ -1,8 +1,12 @@
 //! The state of the screen, and how each event changes it. It returns effects and does no I/O.
 
 mod actions;
+mod choices;
+mod copy;
 mod input;
 mod intent;
+mod logs;
+mod scope;
 mod selection;
 
 use std::collections::VecDeque;
@@ -19,11 +23,18 @@ use opsctl::survey::Depth;
 use ratatui::layout::Rect;
 
 pub(crate) use self::actions::{ActionId, Underway};
-pub(super) use self::intent::Verb;
+pub(super) use self::choices::{Choice, choices};
+pub(super) use self::intent::{Preparation, Verb};
+use self::logs::LogView;
+pub(super) use self::scope::Role;
 use super::keys::Command;
+use super::log::LogTail;
+use super::outline::{JobName, Key, Row};
 use super::pane::{Pane, ViewOptions};
-use super::scene::{Scene, TimelineEntry};
+use super::scene::{Scene, Scope, TimelineEntry};
+use super::spec::SpecLine;
 use super::theme::Tone;
+use super::work::Wanted;
 
 const TIMELINE_LIMIT: usize = 1000;
 const NOTICE_LASTS: Duration = Duration::from_secs(8);
@@ -33,9 +44,15 @@ pub(super) enum Event {
     Interrupted(Interruption),
     Tick,
     Scene(Arc<Scene>),
-    Log(LogSource, Result<String, Problem>),
-    /// The answer to [`Effect::ReadCluster`].
-    ClusterRead(Verb, Box<Action>),
+    /// The agent is a server that runs no tasks.
+    IsServer,
+    Log(TaskRef, LogTail),
+    Spec(JobName, Result<Vec<SpecLine>, Problem>),
+    /// The bytes of a row's processes, with each page counted once. `None`: the system does not say.
+    Memory(Key, Option<u64>),
+    /// The answer to [`Effect::Prepare`].
+    Prepared(Verb, Result<Box<Action>, Problem>),
+    ShellFailed(String),
     Progress(ActionId, Progress),
     Applied(ActionId, Outcome),
     Saved(Result<PathBuf, Problem>),
@@ -43,7 +60,9 @@ pub(super) enum Event {
 
 #[derive(Debug)]
 pub(super) enum Effect {
-    ReadCluster(Verb, Box<Action>),
+    Prepare(Verb, Preparation),
+    Shell(TaskRef),
+    Copy(String),
     Apply(ActionId, Box<Plan>),
     Save(Arc<Scene>),
     Repaint,
@@ -63,10 +82,7 @@ pub(super) enum List {
     Findings,
     Allocations,
     Processes,
-}
-
-impl List {
-    pub(super) const ALL: [Self; 3] = [Self::Findings, Self::Allocations, Self::Processes];
+    Nodes,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,11 +98,12 @@ pub(super) enum Tab {
     Events,
     Usage,
     Timeline,
+    Spec,
 }
 
 impl Tab {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Details, Self::Logs, Self::Events, Self::Usage, Self::Timeline];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Details, Self::Logs, Self::Events, Self::Usage, Self::Timeline, Self::Spec];
 
     /// Whether this tab is read from the bottom, where new lines appear.
     pub(super) fn follows(self) -> bool {
@@ -94,10 +111,11 @@ impl Tab {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct LogSource {
-    pub task: TaskRef,
-    pub stderr: bool,
+/// A line that can be typed into.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Field {
+    Filter,
+    LogSearch,
 }
 
 pub(super) enum Dialog {
@@ -105,10 +123,13 @@ pub(super) enum Dialog {
     /// `accept`: whether the confirm button is selected, and not Cancel.
     Confirm {
         verb: Verb,
+        action: Box<Action>,
         plan: Box<Plan>,
         accept: bool,
     },
     Refused(Verb, Problem),
+    /// The command that does it on the node itself.
+    Elsewhere(Verb, Vec<String>),
     Underway(ActionId),
     /// With the plan's title.
     Ended(String, Outcome),
@@ -128,6 +149,7 @@ pub(super) enum Spot {
     Line(List, usize),
     FoldMarker(List, usize),
     Key(Command),
+    Choice(usize),
     Button { accept: bool },
 }
 
@@ -138,7 +160,7 @@ pub(super) struct Drawn {
     pub spots: Vec<(Rect, Spot)>,
     /// The height in lines of the dialog, or else of the focused pane.
     pub page: usize,
-    pub shows_log: bool,
+    pub tabs: Vec<Tab>,
     /// A plan that has not been on the screen cannot be accepted.
     pub shows_plan: bool,
 }
@@ -146,20 +168,26 @@ pub(super) struct Drawn {
 pub(super) struct App {
     pub mode: Mode,
     pub zone: TimeZone,
+    /// The flags that lead another command to the same agent.
+    pub connection: Vec<String>,
     pub now: Instant,
+    pub role: Role,
+    pub scope: Scope,
     pub scene: Arc<Scene>,
     /// When `scene` arrived. `None` until the first scene has arrived.
     pub scene_arrived: Option<Instant>,
     /// While paused: the newest scene, and when it arrived.
     pub held: Option<(Arc<Scene>, Option<Instant>)>,
+    /// The cluster as it was last shown, and when that arrived.
+    last_cluster: Option<(Arc<Scene>, Option<Instant>)>,
     pub timeline: VecDeque<TimelineEntry>,
 
-    panes: [Pane; 3],
+    panes: [Pane; 4],
     pub focus: Focus,
-    /// The list whose cursor is the selection. The other two follow it.
+    /// The list whose cursor is the selection. The others follow it.
     pub lead: List,
     pub view: ViewOptions,
-    pub is_typing: bool,
+    pub typing: Option<Field>,
     pub is_zoomed: bool,
     /// Until the user does something, the selection goes to the worst finding.
     is_untouched: bool,
@@ -167,8 +195,9 @@ pub(super) struct App {
     pub tab: Tab,
     /// Counted from the top, or from the bottom if [`Tab::follows`].
     pub detail_scroll: usize,
-    pub stderr: bool,
-    pub log: Option<(LogSource, Result<String, Problem>)>,
+    pub log: LogView,
+    pub spec: Option<(JobName, Result<Vec<SpecLine>, Problem>)>,
+    pub memory: Option<(Key, u64)>,
 
     pub dialog: Option<Dialog>,
     pub dialog_scroll: usize,
@@ -185,22 +214,27 @@ impl App {
         Self {
             mode,
             zone,
+            connection: Vec::new(),
             now: Instant::now(),
+            role: Role::Alone,
+            scope: Scope::Agent,
             scene: Arc::default(),
             scene_arrived: None,
             held: None,
+            last_cluster: None,
             timeline: VecDeque::new(),
             panes: Default::default(),
             focus: Focus::List(List::Allocations),
             lead: List::Allocations,
             view: ViewOptions::default(),
-            is_typing: false,
+            typing: None,
             is_zoomed: false,
             is_untouched: true,
             tab: Tab::Details,
             detail_scroll: 0,
-            stderr: false,
-            log: None,
+            log: LogView::default(),
+            spec: None,
+            memory: None,
             dialog: None,
             dialog_scroll: 0,
             underway: Vec::new(),
@@ -220,16 +254,20 @@ impl App {
             Event::Interrupted(Interruption::Suspend) => return Some(Effect::Suspend),
             Event::Interrupted(Interruption::Resumed) => return Some(Effect::Repaint),
             Event::Tick => {}
-            Event::Scene(scene) => self.receive(scene),
-            Event::Log(source, text) => {
-                let is_being_read = self.held.is_some() || self.detail_scroll > 0;
-                if !(is_being_read && self.log.as_ref().is_some_and(|(it, _)| *it == source)) {
-                    self.log = Some((source, text));
-                }
+            Event::Scene(scene) if scene.scope == self.scope => self.receive(scene),
+            Event::Scene(_) => {}
+            Event::IsServer => {
+                self.role = Role::Server;
+                self.enter(Scope::Cluster);
             }
+            Event::Log(task, tail) => self.receive_log(task, tail),
+            Event::Spec(job, lines) => self.spec = Some((job, lines)),
+            Event::Memory(key, bytes) => self.memory = bytes.map(|bytes| (key, bytes)),
+            Event::ShellFailed(why) => self.notify(Tone::Warning, why),
             // The operator may have moved on to another dialog meanwhile.
-            Event::ClusterRead(..) if self.dialog.is_some() => {}
-            Event::ClusterRead(verb, action) => self.show_plan(verb, &action),
+            Event::Prepared(..) if self.dialog.is_some() => {}
+            Event::Prepared(verb, Ok(action)) => self.show_plan(verb, *action),
+            Event::Prepared(verb, Err(problem)) => self.open(Dialog::Refused(verb, problem)),
             Event::Progress(id, progress) => self.progress(id, progress),
             Event::Applied(id, outcome) => self.applied(id, outcome),
             Event::Saved(Ok(path)) => self.notify(Tone::Good, format!("wrote {}", path.display())),
@@ -265,16 +303,36 @@ impl App {
             Some(Notice { tone, text: text.into(), until: Some(self.now + NOTICE_LASTS) });
     }
 
-    pub(super) fn depth(&self) -> Depth {
-        if self.view.whole_host { Depth::Everyone } else { Depth::Candidates }
+    pub(super) fn scene_age(&self) -> Duration {
+        self.scene_arrived.map(|arrived| self.now.duration_since(arrived)).unwrap_or_default()
     }
 
-    /// The log of the selected task.
-    pub(super) fn log_source(&self) -> Option<LogSource> {
-        Some(LogSource { task: self.scene.task_of(self.selected()?)?, stderr: self.stderr })
+    pub(super) fn selected_task(&self) -> Option<TaskRef> {
+        self.scene.task_of(self.selected()?)
     }
 
-    pub(super) fn wanted_log(&self) -> Option<LogSource> {
-        self.drawn.shows_log.then(|| self.log_source()).flatten()
+    pub(super) fn selected_job(&self) -> Option<JobName> {
+        self.scene.job_of(self.selected()?)
+    }
+
+    /// The row whose usage the detail pane shows.
+    pub(super) fn measured(&self) -> Option<&Row> {
+        let row = self.selected()?;
+        if row.process.is_some() { Some(row) } else { self.scene.home(row) }
+    }
+
+    pub(super) fn wanted(&self) -> Wanted {
+        let shows = |tab| self.drawn.tabs.contains(&tab);
+        // The node is selected at first, and measuring all of it would be costly.
+        let is_sum = |row: &&Row| row.shown_usage().processes > 1 && row.key != Key::Node;
+        let measured = self.measured().filter(|_| shows(Tab::Details) || shows(Tab::Usage));
+        Wanted {
+            scope: self.scope.clone(),
+            depth: if self.view.whole_host { Depth::Everyone } else { Depth::Candidates },
+            log: self.selected_task().filter(|_| shows(Tab::Logs)),
+            spec: self.selected_job().filter(|_| shows(Tab::Spec)),
+            memory: measured.filter(is_sum).map(|row| row.key.clone()),
+            scene: Arc::clone(&self.scene),
+        }
     }
 }

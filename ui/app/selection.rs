@@ -1,4 +1,4 @@
-//! Keeps one selection in step across the three lists.
+//! Keeps one selection in step across the lists.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -15,6 +15,7 @@ impl List {
             Self::Findings => &scene.findings,
             Self::Allocations => &scene.allocations,
             Self::Processes => &scene.processes,
+            Self::Nodes => &scene.nodes,
         }
     }
 }
@@ -37,6 +38,9 @@ impl App {
         if self.scene_arrived.is_none() {
             self.pane_mut(List::Allocations).cursor = Some(Key::Node);
         }
+        if self.pane(List::Nodes).cursor.is_none() {
+            self.pane_mut(List::Nodes).cursor = scene.nodes.rows.first().map(|it| it.key.clone());
+        }
         let worst =
             scene.report.incidents().next().map(|it| it.headline).filter(|_| self.is_untouched);
         if let Some(finding) = worst {
@@ -44,10 +48,11 @@ impl App {
             (self.focus, self.lead) = (Focus::List(List::Findings), List::Findings);
             self.is_untouched = false;
         }
-        for list in List::ALL {
+        for &list in self.lists() {
             self.pane_mut(list).forget_removed_rows(list.of(&scene));
         }
         (self.scene, self.scene_arrived) = (scene, arrived);
+        self.learn_role();
         self.settle();
     }
 
@@ -98,10 +103,8 @@ impl App {
         }
         let first =
             |list: List| Some((list, self.pane(list).lines.iter().position(|it| it.matches)?));
-        let lists = [self.lead, List::Allocations, List::Processes];
-        if let Some((list, line)) =
-            lists.into_iter().filter(|&it| it != List::Findings).find_map(first)
-        {
+        let lists = std::iter::once(self.lead).chain(self.lists().iter().copied());
+        if let Some((list, line)) = lists.filter(|&it| it != List::Findings).find_map(first) {
             (self.focus, self.lead) = (Focus::List(list), list);
             self.steer(|pane, outline| pane.select(outline, line));
         }
@@ -113,7 +116,7 @@ impl App {
         self.lay_out(lead);
         let scene = Arc::clone(&self.scene);
         let row = self.pane(lead).selected(lead.of(&scene));
-        for list in List::ALL.into_iter().filter(|&list| list != lead) {
+        for list in self.lists().iter().copied().filter(|&list| list != lead) {
             self.pane_mut(list).cursor = row.and_then(|row| counterpart(&scene, row, list));
             self.lay_out(list);
         }
@@ -133,6 +136,7 @@ fn counterpart(scene: &Scene, row: &Row, list: List) -> Option<Key> {
     match list {
         List::Findings => finding.map(Key::incident),
         List::Allocations => home.map(|home| home.key.clone()),
+        List::Nodes => row.link.clone(),
         List::Processes => {
             // Prefer the finding's own process, such as a leaked helper, to the task's main one.
             let named = finding.filter(|it| it.run.is_none() && row.key == Key::incident(it));

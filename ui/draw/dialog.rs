@@ -12,7 +12,7 @@ use ratatui::widgets::{Block, BorderType, Widget};
 use super::Canvas;
 use super::bars::spinner;
 use super::text::{Page, cells, plain, put, put_right, span};
-use crate::ui::app::{ActionId, App, Dialog, Spot};
+use crate::ui::app::{ActionId, App, Choice, Dialog, Spot, choices};
 use crate::ui::keys::HELP;
 use crate::ui::theme::{ACCENT, FAINT, STRONG, Tone};
 
@@ -30,9 +30,11 @@ impl Canvas<'_> {
         let width = body.width.min(if matches!(dialog, Dialog::Help) { 80 } else { WIDEST });
         let mut page = Page::new(width - 4);
         let mut buttons = vec![("Close".to_owned(), false)];
+        let mut places = Vec::new();
         let (title, tone) = match dialog {
             Dialog::Help => help(&mut page),
-            Dialog::Confirm { verb, plan, .. } => {
+            Dialog::Confirm { verb, action, plan, .. } => {
+                places = options(&choices(action), &mut page);
                 if !plan.is_empty() {
                     buttons = vec![("Cancel".to_owned(), false), (capitalised(verb.word()), true)];
                 }
@@ -42,6 +44,18 @@ impl Canvas<'_> {
                 problem(refusal, &mut page);
                 page.text("Nothing has changed.", FAINT);
                 (format!("Cannot {}", verb.word()), Tone::Warning)
+            }
+            Dialog::Elsewhere(verb, command) => {
+                let node = app.scene.report.agent.place();
+                page.text(
+                    format!("This needs the node's processes. Run it on {node}, as root:"),
+                    Style::new(),
+                );
+                page.gap();
+                page.hang(plain("  "), shell_words(command), ACCENT);
+                page.gap();
+                page.text("It looks at the node afresh, and shows its plan before it acts.", FAINT);
+                (format!("{} on {node}", capitalised(verb.word())), Tone::Busy)
             }
             Dialog::Underway(id) => {
                 buttons = vec![("Hide".to_owned(), false)];
@@ -68,6 +82,12 @@ impl Canvas<'_> {
 
         self.app.dialog_scroll = top;
         self.app.drawn.spots.clear();
+        for (choice, place) in places.into_iter().enumerate() {
+            if let Some(row) = place.y.checked_sub(cells(top)) {
+                let place = Rect { x: content.x + place.x, y: content.y + row, ..place };
+                self.spot(place.intersection(content), Spot::Choice(choice));
+            }
+        }
         (self.app.drawn.page, self.app.drawn.shows_plan) = (content.height.into(), true);
         let foot = Rect { y: inner.bottom() - 1, height: 1, ..inner };
         let room = self.buttons(foot, buttons, accept);
@@ -109,6 +129,7 @@ fn help(page: &mut Page) -> (String, Tone) {
             }));
             lines.push(Vec::new());
         }
+        lines.pop();
         lines
     };
     let lines = if page.width >= 2 * COLUMN {
@@ -130,6 +151,31 @@ fn help(page: &mut Page) -> (String, Tone) {
         legend.map(|(tone, word)| span(format!("{} {word}  ", tone.symbol()), tone.style()));
     page.lines.push(legend.to_vec().into());
     ("Keys".to_owned(), Tone::Busy)
+}
+
+/// Returns the place of each choice within the page.
+fn options(choices: &[Choice], page: &mut Page) -> Vec<Rect> {
+    let (mut places, mut group) = (Vec::new(), "");
+    for (digit, choice) in (1..).zip(choices) {
+        let label = match choice.is_on {
+            true => span(format!("[{}]", choice.label), STRONG.reversed()),
+            false => plain(format!(" {} ", choice.label)),
+        };
+        let entry = Line::from(vec![span(digit.to_string(), ACCENT), label, plain(" ")]);
+        let is_new = std::mem::replace(&mut group, choice.group) != group;
+        if is_new || page.lines.last().is_none_or(|it| it.width() + entry.width() > page.width) {
+            page.lines.push(Page::label(if is_new { group } else { "" }).into());
+        }
+        let y = cells(page.lines.len() - 1);
+        if let Some(line) = page.lines.last_mut() {
+            places.push(Rect { x: cells(line.width()), y, width: cells(entry.width()), height: 1 });
+            line.extend(entry);
+        }
+    }
+    if !choices.is_empty() {
+        page.gap();
+    }
+    places
 }
 
 fn confirm(plan: &Plan, page: &mut Page) -> (String, Tone) {

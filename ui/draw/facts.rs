@@ -5,17 +5,20 @@ use std::collections::HashSet;
 use opsctl::attribute::{Run, TaskRef};
 use opsctl::diagnose::explain;
 use opsctl::model::text::{self, count, list, shell_words};
-use opsctl::model::{AllocId, Finding, Pid, RunId, duration};
+use opsctl::model::{AllocId, Finding, NodeId, Pid, RunId, duration};
+use ratatui::style::Style;
 
-use super::detail::METRICS;
 use super::text::{Page, span};
+use super::usage;
 use crate::ui::app::App;
 use crate::ui::outline::{Key, Row};
-use crate::ui::scene::Scene;
+use crate::ui::scene::{Scene, Scope, finding_key};
 use crate::ui::theme::{ACCENT, FAINT, STRONG, Tone};
 
 /// The most incidents shown for one selection. The rest are only in the findings list.
 const INCIDENTS_SHOWN: usize = 5;
+/// A finding about the cluster can have a line for each of thousands of instances.
+const EVIDENCE_SHOWN: usize = 50;
 
 pub(super) fn describe(app: &App, page: &mut Page) {
     let scene = &*app.scene;
@@ -28,36 +31,73 @@ pub(super) fn describe(app: &App, page: &mut Page) {
     let findings: Vec<_> = scene.findings_of(row).collect();
     let incidents = findings.chunk_by(|one, other| Key::incident(one) == Key::incident(other));
     match &row.key {
+        Key::Incident(_) if scene.scope == Scope::Cluster => {
+            return cluster_finding(scene, row, page);
+        }
         Key::Incident(_) => {
             incident(&findings, page);
-            return scene.home(row).into_iter().for_each(|home| usage(home, page));
+            return usage::lines(app, page);
         }
         Key::Gap(_) => return gap(row, page),
-        Key::Process(pid, _) => process(scene, row, *pid, page),
+        Key::Process(pid, _) => {
+            process(scene, row, *pid, page);
+            usage::lines(app, page);
+        }
         key => {
             page.text(format!("{}: {}", row.title, row.status), STRONG);
+            usage::lines(app, page);
             match key {
                 Key::Node => node(scene, page),
-                Key::Job { namespace, .. } => page.field("namespace", [namespace]),
+                Key::ClusterNode(id) => return cluster_node(scene, id, page),
+                Key::Job(job) => page.field("namespace", [&job.namespace]),
                 Key::Allocation(id) => allocation(scene, id, page),
                 Key::Task(it) => task(scene, it, page),
                 Key::Run(id) => run(scene, id, page),
-                Key::Process(..) | Key::Incident(_) | Key::Gap(_) => {}
+                Key::Process(..) | Key::Incident(_) | Key::Gap(_) | Key::Past => {}
             }
             page.field("age", row.age.map(text::span));
         }
     }
-    usage(row, page);
     for findings in incidents.take(INCIDENTS_SHOWN).filter(|_| row.key != Key::Node) {
         page.gap();
         incident(findings, page);
     }
 }
 
-fn usage(row: &Row, page: &mut Page) {
-    if row.usage_within.memory_kib > 0.0 {
-        page.lines.extend(METRICS.iter().map(|metric| metric.line(&row.history, page.width)));
+fn cluster_node(scene: &Scene, id: &NodeId, page: &mut Page) {
+    let Some(node) = scene.fleet.nodes.iter().find(|it| it.node_id.as_ref() == Some(id)) else {
+        return;
+    };
+    for finding in node.findings.iter().take(INCIDENTS_SHOWN) {
+        let tone = Tone::from(finding.severity);
+        page.hang(
+            span(format!("{} ", tone.symbol()), tone.style().bold()),
+            &finding.summary,
+            Style::new(),
+        );
     }
+    page.field("unchecked", &node.reason);
+    page.styled_field("uncovered", &node.not_covered, FAINT);
+    let facts = [
+        Some(id.to_string()),
+        node.datacenter.clone(),
+        node.version.as_ref().map(|it| format!("Nomad {it}")),
+    ];
+    page.field("node", [facts.into_iter().flatten().collect::<Vec<_>>().join(", ")]);
+}
+
+fn cluster_finding(scene: &Scene, row: &Row, page: &mut Page) {
+    let Some(finding) = scene.fleet.findings.iter().find(|it| finding_key(it) == row.key) else {
+        return;
+    };
+    page.hang(span(format!("{} ", row.tone.symbol()), row.tone.style().bold()), &row.name, STRONG);
+    page.field("nodes", [list(&finding.nodes)]);
+    page.field("evidence", finding.evidence.iter().take(EVIDENCE_SHOWN));
+    let more = finding.evidence.len().saturating_sub(EVIDENCE_SHOWN);
+    page.field(
+        "",
+        (more > 0).then(|| format!("and {more} more in `opsctl fleet doctor --published --json`")),
+    );
 }
 
 fn incident(findings: &[&Finding], page: &mut Page) {
@@ -94,7 +134,11 @@ fn node(scene: &Scene, page: &mut Page) {
     });
     page.field("drain", drain);
     let processes = count(scene.observation.processes.len(), "process");
-    page.field("host", [format!("{}, {processes}", scene.observation.host.name)]);
+    page.field(
+        "host",
+        (!scene.is_remote()).then(|| format!("{}, {processes}", scene.observation.host.name)),
+    );
+    page.styled_field("uncovered", scene.published().iter().flat_map(|it| &it.not_covered), FAINT);
     let notes = report.unchecked.iter().filter(|entry| !entry.in_scope);
     page.styled_field("uncovered", notes.map(|it| format!("{}: {}", it.what, it.reason)), FAINT);
 }
@@ -108,6 +152,10 @@ fn allocation(scene: &Scene, id: &AllocId, page: &mut Page) {
     page.field("ports", Some(list(&it.ports)).filter(|ports| !ports.is_empty()));
     page.field("checks", it.checks.iter().map(ToString::to_string));
     page.field("replaces", it.previous.as_ref().map(AllocId::short));
+    if let [only] = &it.tasks[..] {
+        page.field("task", [format!("{}, {}", only.name, only.state)]);
+        task(scene, &TaskRef::of(it, only), page);
+    }
 }
 
 fn task(scene: &Scene, task: &TaskRef, page: &mut Page) {
@@ -117,7 +165,12 @@ fn task(scene: &Scene, task: &TaskRef, page: &mut Page) {
     page.field("latest", it.events.last().map(|it| format!("{}: {}", it.kind, it.message)));
     let restarts = count(it.restarts as usize, "restart");
     let timeout = text::span(scene.observation.stop_policy(it).timeout);
-    page.field("driver", [format!("{}, {} MB declared, {restarts}", it.driver, it.memory_mb)]);
+    let cpu = match (it.cores, it.cpu_mhz) {
+        (0, 0) => String::new(),
+        (0, mhz) => format!(" and {mhz} MHz"),
+        (cores, _) => format!(" and {}", count(cores as usize, "core")),
+    };
+    page.field("driver", [format!("{}, {} MB{cpu} declared, {restarts}", it.driver, it.memory_mb)]);
     page.field("stop", [format!("{}, then SIGKILL after {timeout}", it.stop.signal)]);
 }
 

@@ -1,11 +1,15 @@
 //! Draws the screen. It changes nothing in the state except the layout that it has worked out.
 
 mod bars;
+mod columns;
 mod detail;
 mod dialog;
 mod facts;
+mod header;
 mod lists;
+mod log;
 mod text;
+mod usage;
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -54,10 +58,10 @@ impl Canvas<'_> {
             (true, Focus::List(list)) => self.list(list, above_status(body)),
             (true, Focus::Detail) => self.detail(above_status(body)),
             (false, _) => {
-                let [findings, allocations, processes, detail] = self.panes(body);
-                self.list(List::Findings, findings);
-                self.list(List::Allocations, allocations);
-                self.list(List::Processes, processes);
+                let [findings, left, right, detail] = self.panes(body);
+                for (&list, area) in self.app.lists().iter().zip([findings, left, right]) {
+                    self.list(list, area);
+                }
                 self.detail(above_status(detail));
             }
         }
@@ -73,7 +77,13 @@ impl Canvas<'_> {
         let detail = if body.height < 15 { 3 } else { (body.height / 3).min(22) };
         let [findings, trees, detail] =
             Layout::vertical([Length(findings), Fill(1), Length(detail)]).areas(body);
-        let left = (trees.width * 2 / 5).max(trees.width.min(80) * 19 / 40).min(84);
+        if !self.app.lists().contains(&List::Processes) {
+            return [findings, trees, Rect::ZERO, detail];
+        }
+        // In steps, so that the panes do not shift with every change of a status.
+        let needed =
+            columns::full_width(self.app, List::Allocations).min(1000).next_multiple_of(8) + 2;
+        let left = needed.max(trees.width * 2 / 5).max(40).min(trees.width / 2);
         let [allocations, processes] = Layout::horizontal([Length(left), Fill(1)])
             .spacing(u16::from(!self.is_boxed))
             .areas(trees);

@@ -1,5 +1,7 @@
 //! Fits text into cells. All text from other programs is escaped here before it is drawn.
 
+use std::ops::Range;
+
 use opsctl::model::text::printable;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
@@ -7,7 +9,7 @@ use ratatui::style::Style;
 use ratatui::text::{Line, Span};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-use crate::ui::outline::Alert;
+use crate::ui::outline::{Alert, Usage};
 use crate::ui::theme::{FAINT, Tone};
 
 /// The labels of [`Page::field`] take this many cells.
@@ -71,6 +73,11 @@ pub(super) fn memory(kib: f32) -> String {
     format!("{value:.*}{unit}", usize::from(value < 9.95 && unit != 'K'))
 }
 
+/// `≤` marks a sum of several processes, which counts the pages that they share more than once.
+pub(super) fn resident(usage: Usage) -> String {
+    format!("{}{}", if usage.processes > 1 { "≤" } else { "" }, memory(usage.memory_kib))
+}
+
 pub(super) fn percent(cpu: f32) -> String {
     format!("{cpu:.*}%", usize::from(cpu < 99.95))
 }
@@ -103,8 +110,9 @@ impl Page {
     ) {
         let mut line = lead.into();
         let indent = line.width();
-        for piece in wrap(&printable(text.as_ref()), self.width.saturating_sub(indent)) {
-            line.push_span(Span::styled(piece.to_owned(), style));
+        let text = printable(text.as_ref());
+        for piece in wrap(&text, self.width.saturating_sub(indent)) {
+            line.push_span(Span::styled(text[piece].to_owned(), style));
             self.lines.push(std::mem::replace(&mut line, Span::raw(" ".repeat(indent)).into()));
         }
     }
@@ -138,21 +146,21 @@ impl Page {
 }
 
 /// Breaks at spaces where it can. There is always a first line.
-fn wrap(mut text: &str, width: usize) -> Vec<&str> {
-    let mut lines = Vec::new();
+pub(super) fn wrap(whole: &str, width: usize) -> Vec<Range<usize>> {
+    let (mut lines, mut text) = (Vec::new(), whole);
     loop {
-        let mut used = 0;
+        let (start, mut used) = (whole.len() - text.len(), 0);
         let overflow = text.char_indices().find(|&(at, letter)| {
             used += letter.width().unwrap_or(0);
             used > width && at > 0
         });
         let Some((end, letter)) = overflow else {
-            lines.push(text);
+            lines.push(start..whole.len());
             return lines;
         };
         let space = text[..end].rfind(' ').filter(|&at| at > 0 && letter != ' ');
         let (line, rest) = text.split_at(space.unwrap_or(end));
-        lines.push(line);
+        lines.push(start..start + line.len());
         text = rest.trim_start_matches(' ');
     }
 }
@@ -163,6 +171,9 @@ mod tests {
 
     #[test]
     fn text_wraps_at_spaces_and_by_cells() {
+        let wrap = |text: &'static str, width| {
+            Vec::from_iter(wrap(text, width).into_iter().map(|it| &text[it]))
+        };
         assert_eq!(wrap("one two three", 7), ["one two", "three"]);
         assert_eq!(wrap("a unbreakable", 6), ["a", "unbrea", "kable"]);
         assert_eq!(wrap("日本語です", 5), ["日本", "語で", "す"]);

@@ -36,6 +36,7 @@ pub(super) fn outline(report: &Report, allocations: &Outline) -> Outline {
             status: "unchecked".to_owned(),
             tone: Tone::Unknown,
             order: (String::new(), u64::MAX),
+            is_fleeting: true,
             ..Row::default()
         });
     }

@@ -2,28 +2,43 @@
 //! before drawing.
 
 mod allocations;
+mod builder;
+mod cluster;
 mod findings;
 mod processes;
 mod timeline;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use opsctl::attribute::TaskRef;
-use opsctl::diagnose::{Options, Report, Suspicions};
-use opsctl::model::{AllocId, Allocation, Finding, Observation, Snapshot};
+use opsctl::attribute::{Run, TaskRef};
+use opsctl::diagnose::{Report, Verdict};
+use opsctl::fleet::{Fleet, NodeResult, Status};
+use opsctl::model::{
+    AllocId, Allocation, Finding, Identity, Locality, NodeId, Observation, Snapshot,
+};
+use opsctl::os::HostLoad;
 
 pub(super) use self::allocations::node_status;
-use self::timeline::Timeline;
+pub(super) use self::builder::SceneBuilder;
+pub(super) use self::cluster::{finding_key, status_tone};
 pub(super) use self::timeline::TimelineEntry;
-use super::outline::{Key, Outline, Row};
+use super::outline::{JobName, Key, Outline, Row};
 
-/// Longer than any suspicion takes to become a finding.
-const CONFIRMS_ALL: Duration = Duration::from_secs(4);
+/// What the screen is about.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) enum Scope {
+    /// The node of the agent that opsctl is pointed at.
+    #[default]
+    Agent,
+    Cluster,
+    /// Another node, as the servers see it.
+    Node(NodeId),
+}
 
 #[derive(Debug, Default)]
 pub(super) struct Scene {
+    pub scope: Scope,
     pub observation: Arc<Observation>,
     /// The report on the latest observation. It does not use the agent's earlier answers.
     pub report: Report,
@@ -32,12 +47,38 @@ pub(super) struct Scene {
     pub findings: Outline,
     pub allocations: Outline,
     pub processes: Outline,
+    pub nodes: Outline,
+    /// `None` unless the node is the host that opsctl runs on.
+    pub load: Option<HostLoad>,
+    /// What the nodes in scope have published, as it was last read.
+    pub fleet: Arc<Fleet>,
+    /// The time since the previous scene.
+    pub interval: Duration,
     /// What has changed since the previous scene.
     pub changes: Vec<TimelineEntry>,
     earlier: Option<Arc<Observation>>,
 }
 
 impl Scene {
+    pub(super) fn verdict(&self) -> Verdict {
+        let published = match (&self.scope, self.published().map(|it| it.status)) {
+            (Scope::Cluster, _) => self.fleet.verdict(),
+            (_, Some(Status::Critical)) => Verdict::Critical,
+            _ => Verdict::Healthy,
+        };
+        self.report.verdict().max(published)
+    }
+
+    /// What the node has published, if this scene is of another node.
+    pub(super) fn published(&self) -> Option<&NodeResult> {
+        self.fleet.nodes.first().filter(|_| matches!(self.scope, Scope::Node(_)))
+    }
+
+    /// Whether the node's processes are out of opsctl's reach.
+    pub(super) fn is_remote(&self) -> bool {
+        self.observation.locality == Locality::Remote
+    }
+
     /// For how long the agent has not answered.
     pub(super) fn stale_for(&self) -> Option<Duration> {
         (!Arc::ptr_eq(&self.observation, &self.answer))
@@ -62,6 +103,7 @@ impl Scene {
             Key::Process(..) | Key::Incident(_) | Key::Gap(_) => {
                 self.allocations.get(row.link.as_ref()?)
             }
+            Key::ClusterNode(_) => None,
             _ => Some(row),
         }
     }
@@ -78,7 +120,7 @@ impl Scene {
             let allocation = match key {
                 Key::Task(task) => return Some(task.clone()),
                 Key::Allocation(id) => self.allocation(id)?,
-                Key::Job { namespace, id } => (self.answer.listed().iter())
+                Key::Job(JobName { namespace, id }) => (self.answer.listed().iter())
                     .filter(|it| it.job == *id && it.namespace == *namespace)
                     .min_by_key(|it| (!it.is_wanted(), &it.name))?,
                 _ => return None,
@@ -88,6 +130,33 @@ impl Scene {
         })
     }
 
+    pub(super) fn allocation_of(&self, row: &Row) -> Option<&Allocation> {
+        self.lineage(row).find_map(|key| match key {
+            Key::Allocation(id) => self.allocation(id),
+            _ => None,
+        })
+    }
+
+    pub(super) fn job_of(&self, row: &Row) -> Option<JobName> {
+        let job = self.lineage(row).find_map(|key| match key {
+            Key::Job(job) => Some(job.clone()),
+            _ => None,
+        });
+        // A job that has no allocation here has no row either.
+        let named = || self.findings_of(row).next().filter(|it| row.key == Key::incident(it));
+        job.or_else(|| self.allocation_of(row).map(JobName::of))
+            .or_else(|| JobName::in_finding(named()?))
+    }
+
+    /// The processes whose usage a row of the allocation tree adds up.
+    pub(super) fn processes_of(&self, key: &Key) -> Vec<Identity> {
+        let (analysis, at) = (&self.report.analysis, self.allocations.find(key));
+        let runs = analysis.attribution.runs.iter().filter(|run| {
+            self.allocations.lineage(&Key::Run(run.id.clone())).any(|above| Some(above) == at)
+        });
+        runs.flat_map(Run::pids).filter_map(|pid| Some(analysis.process(pid)?.identity)).collect()
+    }
+
     /// The worst first. A process that has ended has none, whoever has its PID now.
     pub(super) fn findings_of<'a>(&'a self, row: &'a Row) -> impl Iterator<Item = &'a Finding> {
         let run = row.link.as_ref().filter(|it| row.process.is_some() && matches!(it, Key::Run(_)));
@@ -95,66 +164,5 @@ impl Scene {
             row.ended.is_none()
                 && (row.key.covers(finding) || run.is_some_and(|run| run.covers(finding)))
         })
-    }
-}
-
-/// Keeps the history that is needed to turn the next observation into a scene.
-pub(super) struct SceneBuilder {
-    options: Options,
-    suspicions: Suspicions,
-    timeline: Timeline,
-    /// Oldest first. Keeping them here also means that this thread frees them, not the one that
-    /// handles keys.
-    recent: VecDeque<Arc<Scene>>,
-}
-
-impl SceneBuilder {
-    pub(super) fn new(options: Options) -> Self {
-        let (suspicions, timeline, recent) = Default::default();
-        Self { options, suspicions, timeline, recent }
-    }
-
-    pub(super) fn replay(&mut self, Snapshot { earlier, latest }: Snapshot) -> Arc<Scene> {
-        if let Some(earlier) = earlier {
-            self.observe(earlier);
-        }
-        self.observe(latest)
-    }
-
-    pub(super) fn observe(&mut self, observation: Observation) -> Arc<Scene> {
-        let before = self.recent.back().cloned().unwrap_or_default();
-        let confirms =
-            |it: &Arc<Scene>| observation.host.since(it.observation.host.now) >= CONFIRMS_ALL;
-        while self.recent.len() > 2 && confirms(&self.recent[1]) {
-            self.recent.pop_front();
-        }
-        let observation = Arc::new(observation);
-        let is_stale = observation.allocations.is_none() && before.answer.allocations.is_some();
-        let answer = Arc::clone(if is_stale { &before.answer } else { &observation });
-        let report = self.suspicions.observe(Arc::clone(&observation), &self.options);
-
-        let mut processes = processes::outline(&report, &answer, &before);
-        let mut allocations = allocations::outline(&report, &answer, &processes);
-        let mut findings = findings::outline(&report, &allocations);
-        processes.finish(&before.processes, "ended");
-        allocations.finish(&before.allocations, "ended");
-        findings.finish(&before.findings, if report.is_complete() { "cleared" } else { "unseen" });
-
-        let earlier = self.recent.front().map(|scene| Arc::clone(&scene.observation));
-        let changes = Vec::new();
-        let mut scene = Scene {
-            observation,
-            report,
-            answer,
-            findings,
-            allocations,
-            processes,
-            changes,
-            earlier,
-        };
-        scene.changes = self.timeline.changes(&before, &scene);
-        let scene = Arc::new(scene);
-        self.recent.push_back(Arc::clone(&scene));
-        scene
     }
 }

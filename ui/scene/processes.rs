@@ -1,8 +1,9 @@
 //! The process tree.
 
 use std::collections::{HashMap, HashSet};
+use std::time::Duration;
 
-use opsctl::attribute::is_launcher;
+use opsctl::attribute::{Analysis, Run, is_launcher};
 use opsctl::diagnose::Report;
 use opsctl::model::text::shorten;
 use opsctl::model::{Code, Locality, Observation, Pid, Process, ProcessState};
@@ -13,8 +14,17 @@ use crate::ui::theme::Tone;
 
 /// A row keeps only as much of a command line as the widest screen could show.
 const LONGEST_NOTE: usize = 400;
+/// The end of a worker that is younger than this is routine.
+const LONG_LIVED: Duration = Duration::from_mins(5);
 
-pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> Outline {
+/// Without `whole_host` it leaves out the processes that have nothing to do with the agent. On a
+/// large host, their rows would cost most of a refresh.
+pub(super) fn outline(
+    report: &Report,
+    answer: &Observation,
+    before: &Scene,
+    whole_host: bool,
+) -> Outline {
     let analysis = &report.analysis;
     let (tree, attribution) = (analysis.tree(), &analysis.attribution);
     let alerts = alerts(report);
@@ -29,25 +39,30 @@ pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> 
         Locality::Unproven | Locality::Remote => false,
     };
 
-    let mut outline = Outline::with_capacity(analysis.observation.processes.len());
-    // The rows of the current process's ancestors, from the top down.
-    let mut above = Vec::new();
-    let family = |root| std::iter::once((root, 0)).chain(tree.descendants(Process::pid(root)));
-    for (process, depth) in tree.roots().flat_map(family) {
+    let mut outline = Outline::default();
+    for (process, parent) in from_the_top(analysis) {
         let (pid, key) = (process.pid(), Key::process(process));
-        let then = before.processes.find_near(outline.rows.len(), &key);
-        let cpu = cpu_percent(&analysis.observation, process, before, then);
-        let mut row = row(&analysis.observation, process, cpu);
-        above.truncate(depth);
-        row.parent = above.last().copied();
-        row.alert = alerts.get(&pid).cloned().unwrap_or_default();
         let is_our_zombie = !process.is_alive() && ours.contains(&process.parent);
         let starts_executors =
             |it: &Process| is_agent(it) || attribution.plugin(it.pid()).is_some();
         let is_our_launcher =
             is_launcher(process) && tree.parent(pid).is_some_and(starts_executors);
-        row.foreign =
+        let foreign =
             !(ours.contains(&pid) || is_our_zombie || is_our_launcher || is_agent(process));
+        // One that has just ceased to be the agent's must not be shown as ended.
+        let would_linger = || before.processes.get(&key).is_some_and(|it| !it.is_fleeting);
+        if foreign && !whole_host && !would_linger() {
+            continue;
+        }
+        let cpu = cpu_percent(&analysis.observation, process, &before.report.analysis);
+        let mut row = Row { foreign, ..row(&analysis.observation, process, cpu) };
+        row.parent = parent.and_then(|parent| outline.find(&Key::process(parent)));
+        row.alert = alerts.get(&pid).cloned().unwrap_or_default();
+        let is_worker = |run: &Run| run.main != Some(pid) && run.helpers().all(|it| it != pid);
+        let is_routine = (is_our_zombie || attribution.run_of(pid).is_some_and(is_worker))
+            && row.alert.severity.is_none()
+            && row.age < Some(LONG_LIVED);
+        row.is_fleeting = foreign || is_routine;
         if let Some(run) = attribution.run_of(pid) {
             let name = analysis.name(run);
             row.link = Some(Key::Run(run.id.clone()));
@@ -74,9 +89,37 @@ pub(super) fn outline(report: &Report, answer: &Observation, before: &Scene) -> 
         } else if is_our_launcher || is_agent(process) {
             row.link = Some(Key::Node);
         }
-        above.push(outline.entry(key, || row));
+        outline.entry(key, || row);
     }
     outline
+}
+
+/// Each process with the one that it is drawn under, which comes earlier. That is its parent, except
+/// that what an executor has adopted goes under the executor.
+fn from_the_top(analysis: &Analysis) -> Vec<(&Process, Option<&Process>)> {
+    let (tree, attribution) = (analysis.tree(), &analysis.attribution);
+    let (mut adopted, mut moved) = (HashMap::<Pid, Vec<&Process>>::new(), HashSet::new());
+    for run in &attribution.runs {
+        // An executor that descends from a run could end up below itself.
+        let is_outside =
+            |pid: &Pid| tree.ancestors(*pid).all(|above| attribution.run_of(above.pid()).is_none());
+        let Some(executor) = run.executor.filter(is_outside) else { continue };
+        let own: HashSet<_> = run.pids().chain(run.helpers()).collect();
+        let is_detached = |pid: &Pid| tree.parent(*pid).is_none_or(|it| !own.contains(&it.pid()));
+        let detached = run.pids().chain(run.built_in_executor).filter(is_detached);
+        let detached = detached.filter(|pid| moved.insert(*pid)).filter_map(|pid| tree.get(pid));
+        adopted.entry(executor).or_default().extend(detached);
+    }
+    let stays = |process: &&Process| !moved.contains(&process.pid());
+    let mut order: Vec<_> = tree.roots().filter(stays).map(|root| (root, None)).collect();
+    let mut next = 0;
+    while let Some(&(parent, _)) = order.get(next) {
+        let children = tree.children(parent.pid()).filter(stays);
+        let adopted = adopted.get(&parent.pid()).into_iter().flatten().copied();
+        order.extend(children.chain(adopted).map(|child| (child, Some(parent))));
+        next += 1;
+    }
+    order
 }
 
 /// The healthy half of a duplicate is among the finding's PIDs, but gets no alert.
@@ -119,11 +162,11 @@ fn row(observation: &Observation, process: &Process, cpu: f32) -> Row {
             ProcessState::Sleeping => Tone::Past,
             ProcessState::Blocked | ProcessState::Stopped | ProcessState::Zombie => Tone::Warning,
         },
-        usage: Usage { cpu, memory_kib: process.memory_bytes as f32 / 1024.0 },
+        usage: Usage { cpu, memory_kib: process.memory_bytes as f32 / 1024.0, processes: 1 },
         age: Some(observation.host.since(process.started())),
         order: (String::new(), process.started().0 << 24 | u64::from(pid.0) & 0xff_ffff),
         words: format!("{user} {ports}"),
-        process: Some(ProcessColumns { pid, user, ports, cpu_ms: process.cpu_ms }),
+        process: Some(ProcessColumns { pid, user, ports }),
         ..Row::default()
     }
 }
@@ -137,16 +180,10 @@ fn without_folder(program: &str) -> &str {
     program.rsplit('/').next().filter(|_| is_path).unwrap_or(program)
 }
 
-/// The usage since the previous observation, in which its row was `then`. For a new process, the
-/// usage over its whole life.
-fn cpu_percent(
-    observation: &Observation,
-    process: &Process,
-    before: &Scene,
-    then: Option<usize>,
-) -> f32 {
-    let known = then.map(|at| &before.processes.rows[at]).filter(|row| row.ended.is_none());
-    let (used_ms, since) = match known.and_then(|row| row.process.as_ref()) {
+/// The usage since the previous observation. For a new process, the usage over its whole life.
+fn cpu_percent(observation: &Observation, process: &Process, before: &Analysis) -> f32 {
+    let then = before.process(process.pid()).filter(|it| it.started() == process.started());
+    let (used_ms, since) = match then {
         Some(then) => (process.cpu_ms.saturating_sub(then.cpu_ms), before.observation.host.now),
         None => (process.cpu_ms, process.started()),
     };

@@ -41,17 +41,18 @@ impl Timeline {
         let mut changes = Vec::new();
         let mut note =
             |tone, text| changes.push(TimelineEntry { time: now.observation.taken, tone, text });
-        let is_first = before.allocations.rows.is_empty();
+        let is_first = before.allocations.rows.is_empty() && before.nodes.rows.is_empty();
         match (&before.report.error, &now.report.error) {
             (None, Some(problem)) => note(Tone::Unknown, format!("lost the agent: {problem}")),
             (Some(_), None) => note(Tone::Good, "the agent answers again".to_owned()),
             (None, None) if is_first => note(Tone::Plain, format!("watching {}", now.report.agent)),
             _ => {}
         }
-        // A job's status only repeats those of its allocations.
-        let rows = now.allocations.rows.iter().filter(|row| !matches!(row.key, Key::Job { .. }));
-        for row in rows.filter(|_| !is_first) {
-            match before.allocations.get(&row.key) {
+        // These statuses only repeat those of their allocations.
+        let rows =
+            now.allocations.rows.iter().filter(|it| !matches!(it.key, Key::Job(_) | Key::Past));
+        for row in rows.chain(&now.nodes.rows).filter(|_| !is_first) {
+            match before.allocations.get(&row.key).or(before.nodes.get(&row.key)) {
                 Some(was) if was.status == row.status => {}
                 Some(was) => {
                     note(row.tone, format!("{}: {} → {}", row.title, was.status, row.status));

@@ -181,7 +181,7 @@ fn wide_characters_and_escapes_stay_within_their_cells() {
 
 #[test]
 fn the_plainest_theme_has_a_stand_in_for_every_symbol() {
-    for keys in ["", "r", "r→⏎", "?", "4", "5", "⇥⇥⏎", "⇥g-"] {
+    for keys in ["", "r", "r→⏎", "?", "4", "5", "D1", "⇥⇥⏎", "⇥g-"] {
         let mut rig = Rig::troubled(160, 44);
         rig.press(keys).event(Event::Tick);
         let questions = rig.screen().matches('?').count();
@@ -205,7 +205,7 @@ proptest! {
 
     #[test]
     fn no_input_at_any_size_panics_or_accepts_a_plan_unasked(
-        steps in prop::collection::vec(("[jkgGhl nNz1-5e/sHprRaSDU?⏎⎋+-]{1,4}", 0..150u16, 0..36u16, 0..8), 8),
+        steps in prop::collection::vec(("[jkgGhl nNz1-7e/sHprRaSDUKLJxycCW?⏎⎋+-]{1,4}", 0..150u16, 0..36u16, 0..8), 8),
     ) {
         let mut rig = Rig::troubled(40, 12);
         for (keys, width, height, happening) in steps {

@@ -1,6 +1,7 @@
 //! The whole screen, fed with made-up observations and keys.
 
 mod behaviour;
+mod daily;
 mod screens;
 #[path = "../../tests/tui/staged.rs"]
 mod staged;
@@ -12,13 +13,14 @@ use crossterm::event::{
 };
 use opsctl::diagnose::Options;
 use opsctl::model::{Locality, Observation, Problem};
+use opsctl::os::HostLoad;
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 use unicode_width::UnicodeWidthStr;
 
 use self::staged::Staged;
 use super::app::{App, Effect, Event, Mode};
-use super::scene::SceneBuilder;
+use super::scene::{SceneBuilder, Scope};
 use super::{Theme, draw};
 
 struct Rig {
@@ -44,7 +46,7 @@ impl Rig {
         node.process(50, 1, 50, &["/usr/sbin/sshd"]);
         let mut rig = Self {
             node,
-            scene_builder: SceneBuilder::new(Options::default()),
+            scene_builder: SceneBuilder::new(Scope::Agent, Options::default()),
             app: App::new(Mode::Live, jiff::tz::TimeZone::UTC, None),
             theme: Theme { colour: true, unicode: true },
             buffer: Buffer::empty(Rect::new(0, 0, width, height)),
@@ -73,7 +75,9 @@ impl Rig {
     }
 
     fn see(&mut self, observation: Observation) {
-        let scene = self.scene_builder.observe(observation);
+        let load =
+            HostLoad { cpu: Some(12.0), memory: Some((3 << 30, 16 << 30)), average: Some(0.5) };
+        let scene = self.scene_builder.observe(observation, Some(load));
         self.event(Event::Scene(scene));
     }
 

@@ -11,6 +11,7 @@ pub(super) mod listener;
 mod listening;
 mod logs;
 pub(super) mod member;
+mod memory;
 mod mounts;
 mod network;
 pub(super) mod pinned;
@@ -33,6 +34,7 @@ pub(crate) use freezer::Freezer;
 pub use holdings::is_locked;
 pub(crate) use holdings::{compare_outputs, variable};
 pub(crate) use logs::{oom_kills, output_of};
+pub use memory::proportional_memory;
 pub(crate) use mounts::{cgroup_root_for, mount_points, mount_source, mount_sources};
 pub(crate) use network::{forwards, interfaces};
 pub(crate) use pinned::ask_to_stop;
@@ -49,7 +51,7 @@ pub fn run_if_helper() {
 }
 
 /// This very program, even if its file has been replaced since it started.
-pub(crate) fn own_command() -> std::io::Result<std::process::Command> {
+pub fn own_command() -> std::io::Result<std::process::Command> {
     let mut command = std::process::Command::new("/proc/self/exe");
     std::os::unix::process::CommandExt::arg0(&mut command, "opsctl");
     Ok(command)

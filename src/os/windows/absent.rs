@@ -121,6 +121,10 @@ pub fn is_locked(path: &Path) -> Option<bool> {
     (!path.exists()).then_some(false)
 }
 
+pub fn proportional_memory(_: &Identity) -> io::Result<u64> {
+    unsupported("proportional set size")
+}
+
 pub(crate) fn oom_kills() -> io::Result<Vec<OomKill>> {
     Ok(Vec::new())
 }

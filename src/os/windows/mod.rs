@@ -33,7 +33,7 @@ pub(crate) use absent::{
     oom_kills, output_of, outside_cgroups, processes_besides, spawn_detached, unit_of, variable,
     writing_elsewhere,
 };
-pub use absent::{file_id_for, is_locked, namespaces, run_tap};
+pub use absent::{file_id_for, is_locked, namespaces, proportional_memory, run_tap};
 pub(crate) use console::ask_to_stop;
 pub use console::run_if_helper;
 pub(crate) use host::{disk, user_behind_root};
@@ -46,7 +46,7 @@ pub(crate) fn shell(line: &str) -> std::process::Command {
     command
 }
 
-pub(crate) fn own_command() -> std::io::Result<std::process::Command> {
+pub fn own_command() -> std::io::Result<std::process::Command> {
     std::env::current_exe().map(std::process::Command::new)
 }
 

@@ -13,7 +13,8 @@ use crate::attribute::{Analysis, TaskRef};
 use crate::model::text::{list, span};
 use crate::model::{Allocation, Observation, Problem, TaskState, TaskStatus};
 
-const DEFAULT_WAIT: Duration = Duration::from_mins(5);
+/// How long an action waits for the agent, unless it is told otherwise.
+pub const DEFAULT_WAIT: Duration = Duration::from_mins(5);
 
 /// The allocation may be on any node. On this one, the end of its processes is verified too.
 #[derive(Clone, Debug)]
