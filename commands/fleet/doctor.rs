@@ -20,7 +20,8 @@ use crate::commands::{CommandResult, Context, Exit, Failure, Text};
 /// Run `doctor` on many nodes, and show one table
 ///
 /// One sysbatch job runs it on the chosen nodes, which need opsctl and the raw_exec driver. The job
-/// is removed afterwards. Exits as `doctor` does; a node that did not report is unchecked (3).
+/// is removed afterwards; --dry-run shows the whole of it. Exits as `doctor` does; a node that did
+/// not report is unchecked (3).
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Only nodes of these datacenters
@@ -146,10 +147,13 @@ async fn run_job(args: &Args, partial: &mut Partial, context: &Context) -> Resul
     let job = args.job(session.client.namespace().unwrap_or("default"));
     let doctor = FleetDoctor::read(session, job).await?;
     partial.job = doctor.job.spec(Timestamp::now());
+    let summary = doctor.job.summary().into_iter().map(|(key, it)| format!("  {key:5}  {it}"));
     let plan = Action::FleetDoctor(doctor).plan(&report)?;
-    let (spec, steps) = (Text::json(&partial.job), plan.steps.join(", "));
-    let text =
-        Text::lines([spec, format!("Through {}, opsctl will {steps}.", session.name()).into()]);
+    let steps = format!("Through {}, opsctl will {}.", session.name(), plan.steps.join(", "));
+    let text = Text::lines(match dry_run {
+        true => [Text::json(&partial.job), steps.into()],
+        false => [steps.into(), Text::lines(summary)],
+    });
     // Stdout is for the report, but in a dry run this is the result.
     match (context.console.json, dry_run) {
         (false, true) => context.console.say(text),

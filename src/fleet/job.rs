@@ -6,10 +6,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::model::NodeListing;
+use crate::model::text::shell_words;
 
 /// Always the same, because an ACL policy is attached to a job by its id.
 pub const JOB_ID: &str = "opsctl-fleet-doctor";
 pub(super) const TASK: &str = "doctor";
+const CPU_MHZ: u32 = 50;
+const MEMORY_MB: u32 = 128;
 
 /// Which nodes. An empty list stands for all.
 #[derive(Clone, Debug, Default)]
@@ -64,6 +67,41 @@ impl DoctorJob {
             .flat_map(|(flag, values)| values.iter().map(move |it| format!("--{flag}={it}")))
     }
 
+    /// What an operator needs to know of [`Self::spec`] in order to agree to it.
+    pub fn summary(&self) -> Vec<(&'static str, String)> {
+        let NodeFilter { datacenters, pool, classes } = &self.filter;
+        let chosen =
+            [("datacenter", &datacenters[..]), ("pool", pool.as_slice()), ("class", classes)];
+        let chosen = chosen.iter().filter(|(_, names)| !names.is_empty());
+        let chosen: Vec<_> =
+            chosen.map(|(kind, names)| format!("{kind} {}", names.join(" or "))).collect();
+        let command = [vec![self.program.clone()], self.arguments()].concat();
+        vec![
+            ("job", format!("{JOB_ID}, sysbatch, in namespace {}", self.namespace)),
+            ("nodes", if chosen.is_empty() { "all".to_owned() } else { chosen.join(", ") }),
+            ("runs", shell_words(&command)),
+            ("with", format!("raw_exec, {CPU_MHZ} MHz and {MEMORY_MB} MB, at the lowest priority")),
+        ]
+    }
+
+    /// A node that cannot see everything in time should still report what it did see.
+    fn node_timeout(&self) -> String {
+        format!("{}s", (self.timeout / 2).as_secs().max(1))
+    }
+
+    fn arguments(&self) -> Vec<String> {
+        let own = [
+            "doctor",
+            "--json",
+            "--address",
+            &self.agent_address,
+            "--timeout",
+            &self.node_timeout(),
+        ];
+        let ignore = self.ignore.iter().map(|rule| format!("--ignore={rule}"));
+        own.map(str::to_owned).into_iter().chain(ignore).collect()
+    }
+
     /// Nomad's JSON. It holds no token: the task uses the identity that Nomad gives it.
     pub fn spec(&self, now: Timestamp) -> Value {
         let NodeFilter { datacenters, pool, classes } = &self.filter;
@@ -71,12 +109,7 @@ impl DoctorJob {
             let classes = classes.join(",");
             json!({"LTarget": "${node.class}", "Operand": "set_contains_any", "RTarget": classes})
         });
-        // A node that cannot see everything in time should still report what it did see.
-        let limit = format!("{}s", (self.timeout / 2).as_secs().max(1));
-        let address = &self.agent_address;
-        let own = ["doctor", "--json", "--address", address, "--timeout", &limit];
-        let ignore = self.ignore.iter().map(|rule| format!("--ignore={rule}"));
-        let arguments: Vec<_> = own.map(str::to_owned).into_iter().chain(ignore).collect();
+        let (arguments, limit) = (self.arguments(), self.node_timeout());
         let expires = now.checked_add(self.timeout.saturating_add(Duration::from_mins(1)));
         json!({
             "ID": JOB_ID,
@@ -99,7 +132,7 @@ impl DoctorJob {
                     "Config": {"command": self.program, "args": arguments},
                     "Env": {"OPSCTL_FLEET_RUN": self.nonce, "OPSCTL_REQUEST_TIMEOUT": limit},
                     "Identity": {"Env": true},
-                    "Resources": {"CPU": 50, "MemoryMB": 128},
+                    "Resources": {"CPU": CPU_MHZ, "MemoryMB": MEMORY_MB},
                     "LogConfig": {"MaxFiles": 2, "MaxFileSizeMB": 16},
                 }],
             }],

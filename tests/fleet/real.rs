@@ -49,7 +49,9 @@ fn of_three_clients_behind_acls_one_has_an_orphan_and_one_is_stopped() {
 
         let shown = fleet_doctor(operator, &[]).exits(4).says("sysbatch");
         assert!(!shown.stdout.contains(token) && !shown.stderr.contains(token));
-        fleet_doctor(operator, &["--dry-run"]).exits(0);
+        assert!(shown.stderr.contains(" doctor --json ") && !shown.stderr.contains("TaskGroups"));
+        operator.opsctl(&["fleet", "doctor", "--dry-run"]).exits(0).says("TaskGroups");
+        assert_eq!(fleet_doctor(operator, &["--dry-run"]).exits(0).json()["job"]["ID"], JOB_ID);
         fleet_doctor(operator, &["--yes", "--read-only"]).exits(4);
         assert!(!has_job(&nomad));
         let blind = fleet_doctor(operator, &["--yes"]).exits(3).json();
