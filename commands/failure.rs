@@ -71,7 +71,7 @@ impl From<Ending> for Exit {
 impl From<Refusal> for Failure {
     fn from(Refusal { kind, problem }: Refusal) -> Self {
         let exit = match kind {
-            RefusalKind::Unknown(_) => Exit::Usage,
+            RefusalKind::Unknown(_) | RefusalKind::Ambiguous => Exit::Usage,
             RefusalKind::Blind => Exit::Blind,
             RefusalKind::Forbidden => Exit::Refused,
         };

@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{AllocId, Allocation, Finding, FindingId, Severity};
 
+/// What follows a job's id in the id of a run that was launched from it.
+const LAUNCHES: [&str; 2] = ["/periodic-", "/dispatch-"];
+
 /// Stored format: a line of the history. Public format: an entry of `events` in JSON documents.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Event {
@@ -109,12 +112,16 @@ impl Subject {
         }
     }
 
+    /// Its job, or the job of which that is a periodic or dispatched run.
+    pub(crate) fn parent_job(&self) -> Option<&str> {
+        let job = self.job.as_deref()?;
+        Some(LAUNCHES.iter().find_map(|it| job.rsplit_once(it)).map_or(job, |(parent, _)| parent))
+    }
+
     /// Whether it is about this job, or about a periodic or dispatched run of it.
     pub(crate) fn is_of_job(&self, job: &str) -> bool {
         let rest = self.job.as_deref().and_then(|own| own.strip_prefix(job));
-        rest.is_some_and(|it| {
-            it.is_empty() || it.starts_with("/periodic-") || it.starts_with("/dispatch-")
-        })
+        rest.is_some_and(|rest| rest.is_empty() || LAUNCHES.iter().any(|it| rest.starts_with(it)))
     }
 }
 

@@ -62,6 +62,17 @@ codes! {
     LeakedResource "leaked-resource" "mounts or cgroups that finished allocations have left"
 }
 
+impl FindingId {
+    /// Whether the text is a code, a hyphen and eight hex digits.
+    pub(crate) fn is_form_of(text: &str) -> bool {
+        text.rsplit_once('-').is_some_and(|(code, digest)| {
+            code.parse::<Code>().is_ok()
+                && digest.len() == 8
+                && digest.bytes().all(|it| it.is_ascii_hexdigit())
+        })
+    }
+}
+
 impl fmt::Display for Code {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.as_str())

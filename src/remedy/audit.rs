@@ -7,10 +7,11 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Action, OnProgress, Outcome, Plan, ProcessSummary, is_alive};
-use crate::model::Problem;
+use crate::model::{Problem, Subject};
 use crate::os;
 
 const FORMAT: u32 = 1;
@@ -47,15 +48,17 @@ impl AuditLog {
         Entry { log: self, file: None, id, is_routine: plan.is_routine(), is_disk_full: false }
     }
 
-    /// Whether this action has been taken on this finding id or PID before, and its result still
-    /// holds. That distinguishes a harmless rerun from a mistyped target.
+    /// Whether this action has been taken on this finding id, PID or name before, and its result
+    /// still holds. That distinguishes a harmless rerun from a mistyped target.
     pub(super) fn has_settled(&self, action: &Action, target: &str) -> Result<bool, Problem> {
         let mentions = |record: Value| {
             let list = |key: &str| record["plan"][key].as_array().into_iter().flatten();
             let mut named = list("findings").chain(list("processes").map(|it| &it["pid"]));
             let mut identities =
                 list("processes").filter_map(|it| it["identity"].as_str()?.parse().ok());
-            named.any(|it| it.to_string().trim_matches('"') == target)
+            let mut about = list("about").filter_map(|it| Subject::deserialize(it).ok());
+            (named.any(|it| it.to_string().trim_matches('"') == target)
+                || action.name().is_some_and(|name| about.any(|it| name.fits(&it))))
                 && match (action, record["plan"]["command"][1].as_str()) {
                     (Action::Reap(_), Some("reap")) => !identities.any(|it| is_alive(&it)),
                     (Action::Adopt(_), Some("adopt")) => identities.any(|it| is_alive(&it)),

@@ -15,6 +15,9 @@ mod fleet;
 mod foreign_tests;
 mod job;
 mod leftovers;
+mod name;
+#[cfg(test)]
+mod name_tests;
 mod plan;
 mod reap;
 mod target;
@@ -30,6 +33,7 @@ pub use self::fleet::FleetDoctor;
 pub use self::job::{
     CheckError, CheckedJob, JobFile, JobRestart, JobRun, JobStop, RunResult, Submission, Wait,
 };
+pub use self::name::Name;
 use self::plan::Work;
 pub use self::plan::{Details, Ending, Outcome, Plan, ProcessSummary, Refusal, RefusalKind};
 pub(crate) use self::reap::Decision;
@@ -64,6 +68,15 @@ pub enum Action {
 }
 
 impl Action {
+    /// The job's or task's name that it was given as its target.
+    fn name(&self) -> Option<&Name> {
+        match self {
+            Self::Reap(Reap { selection: Selection::Named { name, .. }, .. })
+            | Self::Adopt(Adopt { target: ProcessTarget::Name(name), .. }) => Some(name),
+            _ => None,
+        }
+    }
+
     /// Whether the plan depends on more of the cluster than the report covers.
     pub fn needs_cluster(&self, report: &Report) -> bool {
         matches!(self, Self::Drain(_)) && report.agent.kind.is_some_and(|it| it.has_servers())

@@ -169,6 +169,8 @@ pub enum RefusalKind {
     Forbidden,
     /// Nothing has this finding id, PID or name.
     Unknown(String),
+    /// The name fits more than one thing.
+    Ambiguous,
 }
 
 impl Refusal {

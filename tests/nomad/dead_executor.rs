@@ -32,15 +32,17 @@ fn only_the_old_run_is_found_and_reaped(lab: &Lab) {
     node.opsctl(&["reap", "--all", "--yes", "--read-only"]).exits(4);
     node.opsctl(&["reap", "--pid", &new.main().to_string(), "--yes", "--force"]).exits(4);
     node.opsctl(&["reap", "--all", "--dry-run"]).exits(0).says("Left alone");
+    node.opsctl(&["reap", "we", "--yes"]).exits(64);
+    node.opsctl(&["reap", "web", "--yes", "--namespace=other"]).exits(64);
     assert!(old.is_whole());
 
-    let reaped = node.opsctl(&["reap", "--all", "--yes", "--json"]).exits(0).json();
+    let reaped = node.opsctl(&["reap", "web", "--yes", "--json"]).exits(0).json();
     assert_eq!(reaped["changed"], true);
     assert_eq!(pids(reaped["plan"]["processes"].as_array().unwrap()), old.pids());
     assert!(old.is_gone() && new.is_whole());
     node.assert_healthy();
 
-    for rerun in ["--all", doctor.id("orphan")] {
+    for rerun in ["--all", "web", doctor.id("orphan")] {
         assert_eq!(
             node.opsctl(&["reap", rerun, "--yes", "--json"]).exits(0).json()["changed"],
             false

@@ -111,7 +111,8 @@ fn on_nomad_adoption_takes_no_line_of_the_replacements_and_keeps_the_whole_tree(
         let old = task.run(1);
         old.kill_executor();
         let new = task.run(2);
-        node.opsctl(&["adopt", "--pid", &old.main().to_string(), "--yes"]).exits(0);
+        node.opsctl(&["adopt", "web", "--yes"]).exits(0);
+        node.opsctl(&["adopt", "web", "--yes"]).exits(0).says("dealt with already");
         let doctor = node.diagnosed(&["duplicate"]);
         assert_eq!((doctor.exit, doctor.pids("duplicate").len()), (1, 3));
         node.opsctl(&["reap", doctor.id("duplicate"), "--yes"]).exits(4);

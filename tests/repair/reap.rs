@@ -95,6 +95,7 @@ fn a_held_run_goes_only_by_name_and_with_its_hidden_daemon() {
         let doctor = lab.diagnosed(&["orphan", "dead-executor"]);
         assert_eq!(doctor.pids("orphan"), old.pids());
         lab.opsctl(&["reap", "--all", "--yes", "--force"]).exits(0).says("it is held");
+        lab.opsctl(&["reap", "db", "--yes", "--force"]).exits(0).says("it is held");
         assert!(old.is_whole());
 
         lab.opsctl(&doctor.next("orphan")).exits(0);

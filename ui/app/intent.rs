@@ -109,22 +109,21 @@ impl App {
 
 /// `None` for an action that the servers can carry out.
 fn command_on_node(action: &Action) -> Option<Vec<String>> {
-    let words = match action {
+    let words = |words: &[&str]| ["opsctl"].iter().chain(words).map(|&it| it.to_owned()).collect();
+    Some(match action {
         Action::Reap(Reap { selection: Selection::Findings(ids), .. }) => {
-            ["reap".to_owned()].into_iter().chain(ids.iter().map(ToString::to_string)).collect()
+            words(&["reap"].into_iter().chain(ids.iter().map(|id| id.as_str())).collect::<Vec<_>>())
         }
-        Action::Reap(_) => vec!["reap".to_owned(), "--all".to_owned()],
-        Action::Adopt(Adopt { target, replace, .. }) => target
-            .words("adopt")
-            .into_iter()
-            .chain(replace.then(|| "--replace".to_owned()))
-            .collect(),
-        Action::Release(target) => target.words("release"),
-        Action::Drain(_) => vec!["drain".to_owned()],
-        Action::UndoDrain => vec!["drain".to_owned(), "--undo".to_owned()],
+        Action::Reap(Reap { selection: Selection::All { .. }, .. }) => words(&["reap", "--all"]),
+        Action::Adopt(Adopt { target: ProcessTarget::Finding(id), replace, .. }) => match replace {
+            true => words(&["adopt", id.as_str(), "--replace"]),
+            false => words(&["adopt", id.as_str()]),
+        },
+        Action::Release(ProcessTarget::Pid(pid)) => words(&["release", "--pid", &pid.to_string()]),
+        Action::Drain(_) => words(&["drain"]),
+        Action::UndoDrain => words(&["drain", "--undo"]),
         _ => return None,
-    };
-    Some([vec!["opsctl".to_owned()], words].concat())
+    })
 }
 
 fn victims(scene: &Scene, row: &Row) -> Result<Selection, NotApplicable> {

@@ -31,10 +31,14 @@ pub struct Adopt {
 
 impl Adopt {
     pub(super) fn plan(&self, report: &Report) -> Result<Plan, Refusal> {
-        let (analysis, process) = (&report.analysis, self.target.resolve(report)?);
+        let (analysis, (process, mut words)) = (&report.analysis, self.target.resolve(report)?);
+        // Replacing stops a healthy copy, so it takes the same certainty about the job as `reap`.
+        if let (ProcessTarget::Name(name), true) = (&self.target, self.replace) {
+            name.job(report)?;
+        }
         let pid = process.pid();
         let run = analysis.attribution.run_of(pid);
-        let mut words = self.target.words("adopt");
+        words.insert(0, "adopt".to_owned());
         words.extend(self.replace.then(|| "--replace".to_owned()));
         let mut plan = Plan::new(format!("Adopt pid {pid}"), words, report);
         if !self.command.is_empty() {

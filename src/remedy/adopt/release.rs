@@ -37,9 +37,10 @@ pub(in crate::remedy) fn plan_release(
     target: &ProcessTarget,
     report: &Report,
 ) -> Result<Plan, Refusal> {
-    let (analysis, process) = (&report.analysis, target.resolve(report)?);
+    let (analysis, (process, words)) = (&report.analysis, target.resolve(report)?);
     let pid = process.pid();
-    let mut plan = Plan::new(format!("Release pid {pid}"), target.words("release"), report);
+    let words = ["release".to_owned()].into_iter().chain(words);
+    let mut plan = Plan::new(format!("Release pid {pid}"), words, report);
     let run =
         analysis.attribution.run_of(pid).filter(|run| run.supervision == Supervision::Supervised);
     let (supervisor, by) = match (adoption_of(analysis, process), run) {

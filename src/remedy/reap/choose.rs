@@ -7,15 +7,16 @@ use crate::attribute::{Analysis, PauseContainer, Run, Supervision, Wanted, is_ag
 use crate::diagnose::{Report, unwanted};
 use crate::model::text::{count, shell_words};
 use crate::model::{Code, Finding, Locality, Pid, Process, RunStanding, UserId};
-use crate::remedy::Refusal;
-use crate::remedy::target::{finding, run_of};
+use crate::remedy::target::{finding, run_of, subject_of};
+use crate::remedy::{Name, Refusal};
 
 /// The victims, and what `--all` leaves alone.
 type Choice = (Vec<Victim>, Vec<String>);
 
 pub(super) fn choose(selection: &Selection, report: &Report) -> Result<Choice, Refusal> {
     let (mut victims, left_alone) = match selection {
-        Selection::All { limit } => all(*limit, report)?,
+        Selection::All { limit } => all(None, *limit, report)?,
+        Selection::Named { name, limit } => named(name, *limit, report)?,
         Selection::Pid(pid) => (vec![by_pid(*pid, report)?], Vec::new()),
         Selection::Findings(ids) => {
             let victims = ids.iter().map(|id| by_finding(finding(report, id)?, report));
@@ -76,17 +77,34 @@ pub(super) fn strays(report: &Report) -> impl Iterator<Item = (&Finding, Result<
     })
 }
 
-fn all(limit: usize, report: &Report) -> Result<Choice, Refusal> {
+fn named(name: &Name, limit: usize, report: &Report) -> Result<Choice, Refusal> {
+    let job = name.job(report)?;
+    let (victims, mut left_alone) = all(Some(name), limit, report)?;
+    if victims.is_empty() && left_alone.is_empty() {
+        left_alone.push(format!("{name} has no stray on this node ({job})"));
+    }
+    let is_jobless = |it: &&Finding| subject_of(&report.analysis, it).job.is_none();
+    let jobless = strays(report).map(|(finding, _)| finding).filter(is_jobless);
+    left_alone.extend(jobless.map(|it| format!("{}: its job is not known", it.id)));
+    Ok((victims, left_alone))
+}
+
+fn all(within: Option<&Name>, limit: usize, report: &Report) -> Result<Choice, Refusal> {
     let (mut victims, mut left_alone) = (Vec::new(), Vec::new());
-    for (finding, victim) in strays(report) {
+    let is_within = |it| within.is_none_or(|name| name.fits(&subject_of(&report.analysis, it)));
+    for (finding, victim) in strays(report).filter(|(finding, _)| is_within(finding)) {
         match victim {
             Ok(victim) => victims.push(victim),
             Err(reason) => left_alone.push(format!("{}: {reason}", finding.id)),
         }
     }
     if victims.len() > limit {
+        let target = within.map_or("--all".to_owned(), |name| format!("reaping {name}"));
         return Err(Refusal::forbidden(
-            format!("--all would end {}, and its limit is {limit}", count(victims.len(), "stray")),
+            format!(
+                "{target} would end {}, and its limit is {limit}",
+                count(victims.len(), "stray")
+            ),
             format!("read `opsctl doctor`, then pass --max-victims {}", victims.len()),
         ));
     }

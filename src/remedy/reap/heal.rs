@@ -8,7 +8,7 @@ use crate::diagnose::last_copy::{Need, need_for};
 use crate::model::text::count;
 use crate::model::{Finding, Subject};
 use crate::remedy::plan::Work;
-use crate::remedy::target::run_of;
+use crate::remedy::target::{run_of, subject_of};
 use crate::remedy::{Plan, Refusal};
 
 #[derive(Clone, Debug)]
@@ -48,12 +48,7 @@ impl Heal {
     pub(crate) fn decide<'a>(&self, report: &'a Report) -> Vec<(&'a Finding, Decision)> {
         let analysis = &report.analysis;
         let strays: Vec<_> = choose::strays(report).collect();
-        let is_chosen = |finding: &Finding| {
-            // The findings of a run can be about the task that it blocks, so its own job is looked up.
-            self.jobs.covers(
-                &run_of(analysis, finding).map_or(finding.subject(), |it| analysis.subject(it)),
-            )
-        };
+        let is_chosen = |finding: &Finding| self.jobs.covers(&subject_of(analysis, finding));
         let victims =
             strays.iter().filter(|(finding, victim)| victim.is_ok() && is_chosen(finding)).count();
         let decide = |finding: &Finding, refusal: Option<String>| {

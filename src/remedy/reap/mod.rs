@@ -16,7 +16,7 @@ pub(crate) use self::heal::Decision;
 pub use self::heal::{Heal, Jobs};
 pub(super) use self::victim::{Victim, describe};
 use super::plan::Work;
-use super::{Plan, ProcessSummary, Refusal};
+use super::{Name, Plan, ProcessSummary, Refusal};
 use crate::attribute::Analysis;
 use crate::client::Address;
 use crate::diagnose::Report;
@@ -41,6 +41,11 @@ pub enum Selection {
     /// Every proven stray that the agent is replacing or no longer wants, if there are no more
     /// than this many.
     All {
+        limit: usize,
+    },
+    /// The part of [`Self::All`] that belongs to one job or task. The limit is for that part.
+    Named {
+        name: Name,
         limit: usize,
     },
 }
@@ -69,7 +74,7 @@ impl Reap {
             victims.iter_mut().for_each(|victim| victim.stop = None);
         }
         let title = format!("Reap {}", count(victims.len(), "stray"));
-        let mut plan = Plan::new(title, self.words(), report);
+        let mut plan = Plan::new(title, self.words(report)?, report);
         for victim in &victims {
             plan.steps.push(step(victim, analysis));
             plan.processes.extend(ProcessSummary::of(analysis, victim.processes(analysis)));
@@ -84,19 +89,27 @@ impl Reap {
         Ok(plan)
     }
 
-    fn words(&self) -> Vec<String> {
+    fn words(&self, report: &Report) -> Result<Vec<String>, Refusal> {
         let mut words = vec!["reap".to_owned()];
         match &self.selection {
             Selection::Findings(ids) => words.extend(ids.iter().map(ToString::to_string)),
             Selection::Pid(pid) => words.extend(["--pid".to_owned(), pid.to_string()]),
-            Selection::All { limit: Selection::DEFAULT_LIMIT } => words.push("--all".to_owned()),
-            Selection::All { limit } => {
-                words.extend(["--all".to_owned(), format!("--max-victims={limit}")])
+            Selection::All { .. } => words.push("--all".to_owned()),
+            Selection::Named { name, .. } => {
+                words.push(name.to_string());
+                // So the command means the same job whatever NOMAD_NAMESPACE says.
+                let namespace = name.job(report)?.namespace;
+                words.push(format!("--namespace={}", namespace.as_deref().unwrap_or("*")));
             }
+        }
+        if let Selection::All { limit } | Selection::Named { limit, .. } = self.selection
+            && limit != Selection::DEFAULT_LIMIT
+        {
+            words.push(format!("--max-victims={limit}"));
         }
         words.extend(self.force.then(|| "--force".to_owned()));
         words.extend(self.server.as_ref().map(|server| format!("--server={server}")));
-        words
+        Ok(words)
     }
 }
 
