@@ -23,3 +23,17 @@ fn bash_completes_a_flag_of_a_subcommand() {
         assert_eq!(offered.stdout, "--datacenter\n");
     });
 }
+
+#[test]
+fn the_rpm_installs_what_the_deb_does() {
+    let (manifest, spec) =
+        (include_str!("../Cargo.toml"), include_str!("../packaging/opsctl.spec"));
+    let assets =
+        manifest.split_once("\nassets = [\n").unwrap().1.lines().take_while(|it| *it != "]");
+    let sources: Vec<_> = assets.map(|line| line.split('"').nth(1).unwrap()).collect();
+    assert!(sources.contains(&"target/release/opsctl"));
+    for source in sources {
+        let source = source.replace("target/release", "%{release_dir}").replace("/**/*.md", " ");
+        assert!(spec.replace('"', "").contains(&source), "{source}");
+    }
+}
