@@ -109,7 +109,7 @@ fn only_the_os_folder_knows_which_system_it_is_on() {
 #[test]
 fn a_command_prints_only_through_the_console() {
     let exempt =
-        ["console.rs", "spinner.rs", "alloc/logs.rs", "unparsed.rs", "agent.rs", "plugin.rs"];
+        ["console.rs", "spinner.rs", "alloc/logs/mod.rs", "unparsed.rs", "agent.rs", "plugin.rs"];
     let exempt = [
         &exempt[..],
         &["demo/sandbox.rs", "demo/task.rs", "watch.rs"],

@@ -75,6 +75,13 @@ impl Layout {
         Err(StartError::InUse(layout.root))
     }
 
+    /// The folder of an agent that would listen at this path. It is only for reading.
+    pub(super) fn around(socket: &Path) -> Option<Self> {
+        let layout =
+            Self { root: os::real_path(std::path::absolute(socket).ok()?.parent()?).ok()? };
+        (socket.file_name() == layout.socket().file_name()).then_some(layout)
+    }
+
     pub(crate) fn create_folders(&self) -> io::Result<()> {
         os::create_folder(&self.root, Access::Traversable, None)?;
         os::create_folder(&self.runs(), Access::Private, None)?;

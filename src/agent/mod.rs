@@ -12,7 +12,9 @@ mod handle;
 mod instance;
 mod launch;
 mod layout;
+mod log_reader;
 mod log_writer;
+mod offline;
 mod reconcile;
 mod recover;
 mod state;
@@ -30,6 +32,7 @@ use tracing::{info, warn};
 pub use self::api::Tcp;
 pub use self::layout::StartError;
 pub use self::log_writer::LogWriter;
+pub use self::offline::{DataFolder, StoredLog};
 
 use self::api::TcpServer;
 use self::control_loop::ControlLoop;

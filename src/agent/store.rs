@@ -136,35 +136,20 @@ pub(super) enum LoadError {
     Io(io::Error),
 }
 
-pub(super) struct Store {
-    path: PathBuf,
-    /// `None`: the next save writes the whole file.
-    file: Option<File>,
+/// What a state file holds.
+struct Journal {
+    state: State,
+    /// Up to the end of its last whole line.
     length: u64,
     rewrite_at: u64,
-    /// The file has disk space up to here.
-    reserved: u64,
-    saved: Arc<State>,
+    /// There are more bytes after `length`.
+    is_torn: bool,
+    /// It has today's format.
+    is_current: bool,
 }
 
-impl Store {
-    /// A store that replaces whatever is at `path` when it first saves.
-    pub(super) fn new(path: &Path) -> Self {
-        Self {
-            path: path.to_owned(),
-            file: None,
-            length: 0,
-            rewrite_at: 0,
-            reserved: 0,
-            saved: Arc::default(),
-        }
-    }
-
-    pub(super) fn load(path: &Path) -> Result<(Self, State), LoadError> {
-        Self::load_with(path, MIGRATIONS)
-    }
-
-    fn load_with(path: &Path, migrations: &[Migration]) -> Result<(Self, State), LoadError> {
+impl Journal {
+    fn read(path: &Path, migrations: &[Migration]) -> Result<Self, LoadError> {
         let damaged = LoadError::Damaged;
         if path.metadata().is_ok_and(|it| !it.is_file()) {
             return Err(damaged("it is not a plain file".to_owned()));
@@ -198,15 +183,56 @@ impl Store {
         if !state.is_whole() {
             return Err(damaged("it refers to records that are missing".to_owned()));
         }
+        let (is_torn, is_current) = (length < bytes.len() as u64, migrations.is_empty());
+        Ok(Self { state, length, rewrite_at, is_torn, is_current })
+    }
+}
+
+/// The saved state. Unlike [`Store::load`], it leaves the file as it is.
+pub(super) fn read(path: &Path) -> Result<State, LoadError> {
+    Journal::read(path, MIGRATIONS).map(|journal| journal.state)
+}
+
+pub(super) struct Store {
+    path: PathBuf,
+    /// `None`: the next save writes the whole file.
+    file: Option<File>,
+    length: u64,
+    rewrite_at: u64,
+    /// The file has disk space up to here.
+    reserved: u64,
+    saved: Arc<State>,
+}
+
+impl Store {
+    /// A store that replaces whatever is at `path` when it first saves.
+    pub(super) fn new(path: &Path) -> Self {
+        Self {
+            path: path.to_owned(),
+            file: None,
+            length: 0,
+            rewrite_at: 0,
+            reserved: 0,
+            saved: Arc::default(),
+        }
+    }
+
+    pub(super) fn load(path: &Path) -> Result<(Self, State), LoadError> {
+        Self::load_with(path, MIGRATIONS)
+    }
+
+    fn load_with(path: &Path, migrations: &[Migration]) -> Result<(Self, State), LoadError> {
+        let Journal { state, length, rewrite_at, is_torn, is_current } =
+            Journal::read(path, migrations)?;
         // The previous agent may have died before it synced its last change. Sync before acting on
         // it.
         let file = File::options().write(true).open(path).map_err(LoadError::Io)?;
         // Cutting the file also frees its reserve, so that is done only if needed.
-        let cut = if length < bytes.len() as u64 { file.set_len(length) } else { Ok(()) };
+        let cut = if is_torn { file.set_len(length) } else { Ok(()) };
         let reserved = cut.and_then(|()| file.sync_data()).and_then(|()| os::reserved(&file));
         let reserved = reserved.map_err(LoadError::Io)?.max(length);
         // A file of an older format is never appended to: the next save replaces it.
-        let (file, saved) = (migrations.is_empty().then_some(file), Arc::new(state.clone()));
+        let (file, saved) = (is_current.then_some(file), Arc::new(state.clone()));
         Ok((Self { path: path.to_owned(), file, length, rewrite_at, reserved, saved }, state))
     }
 

@@ -20,6 +20,13 @@ pub struct Log<'a> {
     pub stderr: bool,
 }
 
+impl Log<'_> {
+    /// `stdout` or `stderr`.
+    pub fn stream(self) -> &'static str {
+        if self.stderr { "stderr" } else { "stdout" }
+    }
+}
+
 impl Client {
     /// On any node and in any namespace. Their tasks' definitions are missing.
     pub(crate) async fn allocations_by_prefix(
@@ -117,15 +124,16 @@ impl Client {
     fn log(&self, log: Log<'_>, last: Option<usize>) -> Request<'_> {
         self.get(&["client", "fs", "logs", log.allocation.as_str()])
             .query("task", log.task)
-            .query("type", if log.stderr { "stderr" } else { "stdout" })
+            .query("type", log.stream())
             .query("origin", if last.is_some() { "end" } else { "start" })
             .query("offset", &last.unwrap_or(0).to_string())
             .query("plain", "true")
     }
 }
 
-/// `None` unless the line before them ends within `text`, which shows that they are whole.
-fn start_of_last(lines: usize, text: &[u8]) -> Option<usize> {
+/// Where the last `lines` lines begin. `None` unless the line before them ends within `text`, which
+/// shows that they are whole.
+pub fn start_of_last(lines: usize, text: &[u8]) -> Option<usize> {
     let Some(skipped) = lines.checked_sub(1) else { return Some(text.len()) };
     let text = text.strip_suffix(b"\n").unwrap_or(text);
     let mut ends = text.iter().enumerate().rev().filter(|(_, byte)| **byte == b'\n');

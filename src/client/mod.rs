@@ -21,7 +21,7 @@ mod transport;
 mod watch;
 
 pub use address::{Address, BadAddress};
-pub use allocation::Log;
+pub use allocation::{Log, start_of_last};
 pub(crate) use engine::EngineClient;
 pub use error::ClientError;
 pub use job::JobRef;

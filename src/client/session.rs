@@ -70,7 +70,34 @@ impl Session {
 
     /// By the start of its id, on any node; or by its name, its group's or its job's, on this node.
     pub async fn find_allocation(&self, text: &str) -> Result<Allocation, LookupError> {
-        let (client, query) = (&self.client, AllocQuery(text));
+        let query = AllocQuery(text);
+        let (by_id, here) = self.candidates(query).await?;
+        let found = query.one(&by_id, &here)?.ok_or_else(|| self.no_allocation(text))?;
+        self.whole(found, text).await
+    }
+
+    /// As [`Self::find_allocation`], but a name may fit several. The result is never empty.
+    pub async fn find_allocations(&self, text: &str) -> Result<Vec<Allocation>, LookupError> {
+        let query = AllocQuery(text);
+        let (by_id, here) = self.candidates(query).await?;
+        match query.several(&by_id, &here)?[..] {
+            [] => Err(self.no_allocation(text).into()),
+            [only] => Ok(vec![self.whole(only, text).await?]),
+            // These are from the node's list, which has their tasks' definitions.
+            ref several => Ok(several.iter().copied().cloned().collect()),
+        }
+    }
+
+    async fn whole(&self, found: &Allocation, text: &str) -> Result<Allocation, LookupError> {
+        Ok(self.client.allocation(&found.id).await?.ok_or_else(|| self.no_allocation(text))?)
+    }
+
+    /// Those whose id starts so, and those of this node.
+    async fn candidates(
+        &self,
+        query: AllocQuery<'_>,
+    ) -> Result<(Vec<Allocation>, Vec<Allocation>), ClientError> {
+        let client = &self.client;
         let by_id = match query.id_prefix() {
             Some(prefix) => client.allocations_by_prefix(&prefix).await?,
             None => Vec::new(),
@@ -84,12 +111,12 @@ impl Session {
         };
         let namespace = client.namespace().filter(|namespace| *namespace != "*");
         here.retain(|it| namespace.is_none_or(|name| name == it.namespace));
-        let unknown = || {
-            let hint =
-                "give four or more characters of an id, or a name that `opsctl alloc status` lists";
-            Problem::new(format!("{} has no allocation {text:?}", self.name()), hint)
-        };
-        let found = query.one(&by_id, &here)?.ok_or_else(unknown)?;
-        Ok(client.allocation(&found.id).await?.ok_or_else(unknown)?)
+        Ok((by_id, here))
+    }
+
+    fn no_allocation(&self, text: &str) -> Problem {
+        let hint =
+            "give four or more characters of an id, or a name that `opsctl alloc status` lists";
+        Problem::new(format!("{} has no allocation {text:?}", self.name()), hint)
     }
 }

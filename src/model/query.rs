@@ -31,12 +31,31 @@ impl AllocQuery<'_> {
         Ok(Vec::from_iter(self.unique(by_id.collect())?))
     }
 
-    /// For an action. A name means the live allocations that have it, or else the latest ones.
+    /// For logs. A name may mean several allocations, but the start of an id means only one.
+    pub(crate) fn several<'a>(
+        self,
+        by_id: &'a [Allocation],
+        listed: &'a [Allocation],
+    ) -> Result<Vec<&'a Allocation>, Problem> {
+        if !by_id.is_empty() {
+            return self.one(by_id, listed).map(Vec::from_iter);
+        }
+        let mut named = self.current(listed);
+        named.sort_by_key(|it| (&it.namespace, &it.group, it.index(), it.created));
+        Ok(named)
+    }
+
+    /// For an action.
     pub(crate) fn one<'a>(
         self,
         by_id: &'a [Allocation],
         listed: &'a [Allocation],
     ) -> Result<Option<&'a Allocation>, Problem> {
+        self.unique(by_id.iter().chain(self.current(listed)).collect())
+    }
+
+    /// The live allocations that have the name, or else the latest ones.
+    fn current(self, listed: &[Allocation]) -> Vec<&Allocation> {
         let mut named = self.named(listed);
         if named.iter().any(|it| !it.client_status.is_finished()) {
             named.retain(|it| !it.client_status.is_finished());
@@ -44,7 +63,7 @@ impl AllocQuery<'_> {
             named.sort_by_key(|it| (&it.namespace, &it.name, Reverse(it.created)));
             named.dedup_by_key(|it| (it.namespace.clone(), it.name.clone()));
         }
-        self.unique(by_id.iter().chain(named).collect())
+        named
     }
 
     fn named(self, listed: &[Allocation]) -> Vec<&Allocation> {

@@ -1,6 +1,7 @@
 //! A task's output, whatever the task does and whoever dies.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use opsctl::model::{RunRecord, Signal};
@@ -168,6 +169,49 @@ fn the_last_output_of_a_task_that_ends_without_an_executor_is_kept() {
         crate::support::signal(&agent.process, Signal::Cont);
         agent.wait_finished("work");
         assert_eq!(agent.stdout(run.alloc_id.as_str()), numbers(100));
+    });
+}
+
+#[test]
+fn with_the_agent_down_logs_are_read_from_its_folder_and_no_link_is_followed() {
+    isolated(|lab| {
+        let agent = Agent::start(lab);
+        let script = r#"echo "up $NOMAD_ALLOC_INDEX"; until [ -e "$HOME/go" ]; do sleep 0.02; done
+            printf late; exec sleep 1000"#;
+        agent.run(&with(service("web", script), "Count", 2));
+        let logs = |words: &[&str]| agent.lab.opsctl(&[&["alloc", "logs"], words].concat());
+        wait_until("both logs", || logs(&["web"]).stdout.matches(" | up ").count() == 2);
+        let (merged, runs) = (logs(&["web"]).stdout, agent.runs());
+        kill(&[agent.process]);
+        wait_gone(&[agent.process]);
+
+        assert_eq!(logs(&["web"]).exits(0).says("does not answer").stdout, merged);
+        logs(&["absent"]).exits(64);
+        lab.spawn(&mut agent.lab.opsctl_command(&["alloc", "logs", "-f", "web"]), "followed");
+        lab.write("go", "");
+        wait_until("the follower", || lab.read("followed").matches(" | late").count() == 2);
+        let id = runs[0].alloc_id.as_str();
+        assert_eq!(logs(&[id, "-n", "1"]).exits(0).stdout, "late");
+
+        fs::create_dir(lab.dir().join("outside")).unwrap();
+        let secret = lab.write("outside/t.stdout.0", "secret\n");
+        let (folder, moved) = (folder(&agent, &runs[0]), lab.dir().join("moved"));
+        let is_refused = || {
+            assert_eq!(logs(&[id]).exits(3).stdout, "");
+            let rest = logs(&["web"]).exits(3).says("1 of 2 logs").stdout;
+            assert!(rest.contains("late") && !rest.contains("secret"), "{rest}");
+        };
+        // Its executor would make the log again.
+        kill(&[runs[0].executor.unwrap()]);
+        wait_gone(&[runs[0].executor.unwrap()]);
+        for link in [fs::hard_link::<PathBuf, PathBuf>, symlink] {
+            fs::remove_file(folder.join("t.stdout.0")).unwrap();
+            link(secret.clone(), folder.join("t.stdout.0")).unwrap();
+            is_refused();
+        }
+        fs::rename(&folder, moved).unwrap();
+        symlink(lab.dir().join("outside"), &folder).unwrap();
+        is_refused();
     });
 }
 

@@ -25,6 +25,9 @@ fn a_service_is_run_changed_handled_and_stopped(lab: &Lab) {
     assert_ne!(id, first["allocations"][0]["id"]);
     wait_for_log(lab, &id[..7], "start ${x}é\n");
     wait_until("stderr", || json(lab, "alloc logs web --stderr", 0)["text"] == "oops\n");
+    let both = opsctl(lab, "alloc logs web --both").exits(0).stdout;
+    assert_eq!(both, "stdout | start ${x}é\nstderr | oops\n");
+    assert_eq!(json(lab, "alloc logs web --both", 0)["logs"][1]["text"], "oops\n");
     opsctl(lab, "job status web").exits(0).says(&id[..8]).says("run/running");
     wait_until("the list", || json(lab, "job status", 0)["jobs"][0]["running"] == 1);
 

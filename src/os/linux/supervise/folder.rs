@@ -48,7 +48,8 @@ impl Folder {
         let flags = OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let file = rustix::fs::openat(&self.0, name, flags, Mode::empty())?;
         match rustix::fs::fstat(&file)?.st_nlink {
-            1 => Ok(file.into()),
+            // A file that was deleted just now has no name left.
+            0 | 1 => Ok(file.into()),
             _ => Err(io::Error::other("it is a link")),
         }
     }
