@@ -76,6 +76,9 @@ pub struct Allocation {
     pub job: String,
     pub group: String,
     pub node_id: NodeId,
+    /// The node's name when the allocation was placed. Older snapshots lack it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node_name: Option<String>,
     pub scheduler: Scheduler,
     pub job_version: u64,
     /// The group's count in this allocation's version of the job, which may be out of date.

@@ -40,6 +40,7 @@ pub struct Allocation {
     task_group: String,
     #[serde(rename = "NodeID", default)]
     node_id: NodeId,
+    node_name: Option<String>,
     desired_status: DesiredStatus,
     client_status: ClientStatus,
     client_description: Option<String>,
@@ -342,6 +343,7 @@ impl From<Allocation> for model::Allocation {
             job: wire.job_id,
             group: wire.task_group,
             node_id: wire.node_id,
+            node_name: nonempty(wire.node_name),
             scheduler: wire.job.r#type.or(wire.job_type).unwrap_or_default(),
             job_version: wire.job.version.or(wire.job_version).unwrap_or(0),
             count: group.count.unwrap_or(1),

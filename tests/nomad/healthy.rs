@@ -104,6 +104,10 @@ fn two_agents_on_one_host_stay_apart_and_a_server_shows_no_process() {
             (&shown["job"], pids(shown["tasks"][0]["processes"].as_array().unwrap())),
             (&"web".into(), vec![])
         );
+        assert_eq!(shown["node_name"], "client");
+        let node = format!("client ({})", &shown["node_id"].as_str().unwrap()[..8]);
+        server.opsctl(&["alloc", "status"]).exits(0).says("NODE").says(&node);
+        server.opsctl(&["alloc", "status", "web"]).exits(0).says(&format!("on node {node}"));
         for action in
             [&["reap", "--all"][..], &["drain"], &["adopt", "--pid", &old.main().to_string()]]
         {

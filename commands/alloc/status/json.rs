@@ -22,6 +22,7 @@ fn allocation(view: &View, allocation: &Allocation) -> Value {
         "group": allocation.group,
         "job_version": allocation.job_version,
         "node_id": allocation.node_id,
+        "node_name": allocation.node_name,
         "desired_status": allocation.desired_status,
         "client_status": allocation.client_status,
         "description": allocation.description,

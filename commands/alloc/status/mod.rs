@@ -43,6 +43,11 @@ struct View<'a> {
 }
 
 impl View<'_> {
+    /// A server that runs no tasks lists the allocations of every node.
+    fn is_of_cluster(&self) -> bool {
+        self.observation.agent.as_ref().is_some_and(|agent| agent.node_id.is_none())
+    }
+
     /// Without a task: those about the allocation as a whole, or any of its tasks.
     fn findings(&self, allocation: &Allocation, task: Option<&str>) -> Vec<&Finding> {
         let is_about = |finding: &&Finding| {

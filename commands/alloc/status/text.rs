@@ -20,25 +20,23 @@ pub(super) fn render(
     let mut blocks = match allocations {
         [] => vec!["no allocations".into()],
         _ if in_full => allocations.iter().map(|it| full(view, it, context)).collect(),
+        _ if view.is_of_cluster() => vec![cluster_overview(view, allocations)],
         _ => vec![overview(view, allocations)],
     };
     blocks.push(findings::unchecked(context, view.report));
     let incidents = view.report.incidents().count();
     if incidents > 0 && !in_full {
-        blocks.push(
-            format!("{} on this node: see `opsctl doctor`", count(incidents, "incident")).into(),
-        );
+        let place = if view.is_of_cluster() { "in the cluster" } else { "on this node" };
+        let incidents = count(incidents, "incident");
+        blocks.push(format!("{incidents} {place}: see `opsctl doctor`").into());
     }
     findings::page(view.report, blocks)
 }
 
 fn overview(view: &View, allocations: &[&Allocation]) -> Text {
-    let tasks = allocations.iter().flat_map(|&it| it.tasks.iter().map(move |task| (it, task)));
-    let rows = tasks.map(|(allocation, task)| {
+    let rows = tasks(allocations).map(|(allocation, task)| {
         let current = view.current(&TaskRef::of(allocation, task));
         let memory = |run| view.report.analysis.processes(run).map(|it| it.memory_bytes).sum();
-        let findings = view.findings(allocation, Some(&task.name));
-        let codes: Vec<_> = findings.iter().map(|finding| finding.code.as_str()).collect();
         [
             allocation.id.short().to_owned(),
             allocation.name.clone(),
@@ -47,11 +45,42 @@ fn overview(view: &View, allocations: &[&Allocation]) -> Text {
             or_dash(current.and_then(|run| run.main).map(|pid| pid.to_string())),
             or_dash(current.map(|run| run.supervision.to_string())),
             or_dash(current.map(memory).map(size)),
-            or_dash(codes.join(",")),
+            codes(view, allocation, task),
         ]
     });
     let header = ["ALLOC", "NAME", "TASK", "STATUS", "PID", "RUN", "MEMORY", "FINDINGS"];
     Text::table(&header, rows)
+}
+
+/// A server shows no processes, so the node stands in their place.
+fn cluster_overview(view: &View, allocations: &[&Allocation]) -> Text {
+    let rows = tasks(allocations).map(|(allocation, task)| {
+        [
+            allocation.id.short().to_owned(),
+            allocation.name.clone(),
+            task.name.clone(),
+            allocation.status(),
+            node(allocation),
+            codes(view, allocation, task),
+        ]
+    });
+    Text::table(&["ALLOC", "NAME", "TASK", "STATUS", "NODE", "FINDINGS"], rows)
+}
+
+fn tasks<'a>(all: &[&'a Allocation]) -> impl Iterator<Item = (&'a Allocation, &'a TaskStatus)> {
+    all.iter().flat_map(|&it| it.tasks.iter().map(move |task| (it, task)))
+}
+
+fn codes(view: &View, allocation: &Allocation, task: &TaskStatus) -> String {
+    let findings = view.findings(allocation, Some(&task.name));
+    let codes: Vec<_> = findings.iter().map(|finding| finding.code.as_str()).collect();
+    or_dash(codes.join(","))
+}
+
+/// `web-3 (6f1c2a9e)`. Two nodes can have one name.
+fn node(allocation: &Allocation) -> String {
+    let id = allocation.node_id.short();
+    allocation.node_name.as_ref().map_or_else(|| id.to_owned(), |name| format!("{name} ({id})"))
 }
 
 fn full(view: &View, allocation: &Allocation, context: &Context) -> Text {
@@ -64,6 +93,9 @@ fn full(view: &View, allocation: &Allocation, context: &Context) -> Text {
         format!("  {}{colon}{description}", allocation.status()),
         format!("  namespace {namespace}, job version {job_version}, created {age} ago"),
     ];
+    if view.is_of_cluster() {
+        facts.push(format!("  on node {}", node(allocation)));
+    }
     if !allocation.ports.is_empty() {
         facts.push(format!("  ports {}", list(&allocation.ports)));
     }
