@@ -44,7 +44,7 @@ pub(super) struct Checks {
 impl Checks {
     pub(super) fn options(&self) -> Options {
         let pending_after = self.pending_after.unwrap_or(Options::default().pending_after);
-        Options { pending_after, ignore: self.ignore.clone() }
+        Options { pending_after, ignore: self.ignore.clone(), only: None }
     }
 }
 
@@ -67,19 +67,34 @@ impl Source {
     }
 
     pub(super) fn survey(&self, context: &Context, depth: Depth) -> Result<Report, Failure> {
+        self.survey_only(context, depth, None)
+    }
+
+    /// `only` names the allocations to report on, in place of the whole node.
+    pub(super) fn survey_only(
+        &self,
+        context: &Context,
+        depth: Depth,
+        only: Option<String>,
+    ) -> Result<Report, Failure> {
+        let options = Options { only, ..self.options() };
         if let Some(snapshot) = self.saved()? {
-            return Ok(diagnose(snapshot, &self.options()));
+            return Ok(diagnose(snapshot, &options));
         }
         let mut surveyor = self.surveyor(context)?;
         surveyor.depth = depth;
-        block_on(async { Ok(self.survey_with(&mut surveyor).await) })
+        block_on(async { Ok(self.survey_in_time(&mut surveyor, &options).await) })
     }
 
     /// `--timeout` starts anew with each call.
     pub(super) async fn survey_with(&self, surveyor: &mut Surveyor) -> Report {
+        self.survey_in_time(surveyor, &self.options()).await
+    }
+
+    async fn survey_in_time(&self, surveyor: &mut Surveyor, options: &Options) -> Report {
         if let Some(limit) = self.timeout {
             surveyor.give_up_after(limit);
         }
-        surveyor.survey(&self.options()).await
+        surveyor.survey(options).await
     }
 }

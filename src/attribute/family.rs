@@ -68,6 +68,17 @@ pub(super) fn families<'a>(scope: &Scope<'a>, taken: impl Iterator<Item = Pid>) 
     families
 }
 
+/// Each executor with those that descent and sessions tie to it. The process table shows them.
+pub(super) fn under_executors<'a>(scope: &Scope<'a>) -> Vec<(&'a Process, Vec<&'a Process>)> {
+    let mut gatherer = Gatherer::new(scope);
+    let executors = scope.executors.keys().filter_map(|&pid| scope.tree.get(pid));
+    let family = |executor| {
+        let members = gatherer.relatives(executor).into_iter().map(|(process, _)| process);
+        (executor, members.collect())
+    };
+    executors.map(family).collect()
+}
+
 /// A process whose own evidence starts a family.
 struct Seed<'a> {
     process: &'a Process,
@@ -135,10 +146,14 @@ impl<'s, 'a> Gatherer<'s, 'a> {
         process.is_alive() && !self.taken.contains(&process.pid())
     }
 
-    fn under(&mut self, executor: &'a Process) -> Family<'a> {
+    fn relatives(&mut self, executor: &'a Process) -> Vec<Linked<'a>> {
         let mut seeds = Vec::new();
         self.push_relatives(executor, &mut seeds);
-        let mut members = self.gather(seeds);
+        self.gather(seeds)
+    }
+
+    fn under(&mut self, executor: &'a Process) -> Family<'a> {
+        let mut members = self.relatives(executor);
         let adopted = self.adopted(executor, &members);
         members.extend(self.gather_descendants(adopted));
         self.family(Some(executor), members)

@@ -9,8 +9,8 @@ use super::workload::driver::{self, Driver};
 use super::workload::{self, Workload, is_agent, is_helper};
 use crate::model::path::undeleted;
 use crate::model::{
-    AllocId, CgroupPath, DriverName, EngineKind, Host, Observation, Pid, Process, ProcessTree,
-    RunId, UserId,
+    AgentKind, AllocId, CgroupPath, DriverName, EngineKind, Host, Observation, Pid, Process,
+    ProcessTree, RunId, UserId,
 };
 
 /// Which processes can be passed over, unless they descend from a member of a run.
@@ -50,12 +50,23 @@ pub(crate) fn log_is_evidence(
 
 /// The processes whose variables and open files are needed, whatever attribution finds.
 pub(crate) fn must_inspect(observation: &Observation, tree: &ProcessTree) -> Vec<Pid> {
-    // A shim or a proxy matters only once it has been attributed.
-    let programs = tree.processes().iter().filter(|it| is_agent(it) || is_helper(it));
+    let programs = tree.processes().iter().filter(|it| is_always_inspected(it));
     let daemons = observation.engines.iter().flat_map(|it| engine_daemons(observation, it.kind));
-    let programs = programs.filter(|it| !container::is_engines_helper(it)).chain(daemons);
+    let programs = programs.chain(daemons);
     let by_workload = workload::of(observation).iter().map(|it| it.must_inspect(observation, tree));
     programs.map(Process::pid).chain(by_workload.flatten()).collect()
+}
+
+/// Whether it is among those of [`must_inspect`] whatever the API says.
+pub(crate) fn is_always_inspected(process: &Process) -> bool {
+    // A shim or a proxy matters only once it has been attributed.
+    (is_agent(process) || is_helper(process)) && !container::is_engines_helper(process)
+}
+
+/// Whether the cgroups and outputs of every session leader are needed. Otherwise the shortcut
+/// applies to leaders too, and the agent has no containers.
+pub(crate) fn describes_leaders(observation: &Observation) -> bool {
+    observation.kind() != Some(AgentKind::Embedded) || !observation.host.platform.is_linux()
 }
 
 /// The processes that are called like the daemons of an engine. That is enough for advice.

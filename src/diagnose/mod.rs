@@ -30,6 +30,7 @@ mod duplicate;
 mod engine_down;
 mod events;
 mod explain;
+mod focus;
 mod frozen;
 mod held;
 pub(crate) mod last_copy;
@@ -61,7 +62,7 @@ use std::time::Duration;
 pub(crate) use self::drain_incomplete::why_not_drained;
 pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
-use crate::attribute::{Analysis, Supervision};
+use crate::attribute::{Analysis, Focus, Supervision};
 use crate::model::text::list;
 use crate::model::{
     AllocId, Allocation, Code, Finding, FindingId, Observation, Snapshot, Ticks, Unchecked,
@@ -97,6 +98,10 @@ fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
     ]
     .concat();
     findings.extend(unwanted::check(analysis, options.pending_after, &findings));
+    if let Some(query) = &options.only {
+        let focus = Focus::new(&analysis.observation, query);
+        findings.retain(|finding| focus::concerns(analysis, &focus, finding));
+    }
     let advised = findings.into_iter().map(|finding| obstacle::advise(analysis, finding));
     advised.map(|finding| death::explain(analysis, finding)).collect()
 }
@@ -106,11 +111,13 @@ pub struct Options {
     /// How long an allocation or a drain may wait beyond what its cause explains.
     pub pending_after: Duration,
     pub ignore: Vec<Ignore>,
+    /// Reports only on the allocations that this [`AllocQuery`](crate::model::AllocQuery) names.
+    pub only: Option<String>,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { pending_after: Duration::from_mins(1), ignore: Vec::new() }
+        Self { pending_after: Duration::from_mins(1), ignore: Vec::new(), only: None }
     }
 }
 
@@ -165,6 +172,7 @@ impl Suspicions {
         }
         // A lone observation must show its doubts, since no second one may follow.
         unchecked.extend(doubts.into_iter().filter(|_| had_doubts != Some(false)));
+        unchecked.extend(options.only.as_deref().map(focus::rest_of_node));
         Report { ignored, suspected, ..Report::new(analysis, unchecked, findings) }
     }
 }

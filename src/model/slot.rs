@@ -79,6 +79,11 @@ impl Slot {
         }
     }
 
+    /// Whether it is a slot of the instance that this allocation is, as a canary or not.
+    pub(crate) fn is_of_instance(&self, allocation: &Allocation) -> bool {
+        *self == Self { canary: self.canary, ..Self::of(allocation, &self.task) }
+    }
+
     /// One that only the runs of this very task share.
     pub(crate) fn of_unknown(allocation: &AllocId, task: &str) -> Self {
         Self { job: allocation.to_string(), task: task.to_owned(), ..Self::default() }

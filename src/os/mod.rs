@@ -4,6 +4,7 @@
 #![expect(unsafe_code, reason = "the one place for system calls that no crate wraps")]
 
 mod access;
+mod activity;
 mod command;
 mod descriptors;
 mod event;
@@ -18,6 +19,7 @@ pub use self::access::Readers;
 pub(crate) use self::access::{
     Access, open_beneath, read_end, steps_inside, unless_damaged, unless_missing,
 };
+pub(crate) use self::activity::Activity;
 pub(crate) use self::command::run_with_limit;
 pub(crate) use self::descriptors::Descriptors;
 pub(crate) use self::event::Reaped;
@@ -64,10 +66,11 @@ pub(crate) use self::system::supervise::{first_line_of, is_runnable, path_for, w
 pub use self::system::table::{describe, process, process_table};
 pub use self::system::terminal::{Interruptions, suspend, terminal_takes_utf8};
 pub(crate) use self::system::{
-    FolderFinder, Freezer, ask_to_stop, cgroup_root_for, compare_outputs, disk, empty_cgroups,
-    exists_for, forwards, interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source,
-    mount_sources, oom_kills, output_of, outside_cgroups, processes_besides, shell, spawn_detached,
-    unit_of, user_behind_root, variable, writing_elsewhere,
+    FolderFinder, Freezer, activity, ask_to_stop, cgroup_root_for, compare_outputs, disk,
+    empty_cgroups, exists_for, forwards, interfaces, is_gone_or_hidden, leave_cgroups,
+    mount_points, mount_source, mount_sources, oom_kills, open_file, output_of, outside_cgroups,
+    processes_besides, read_command, shell, spawn_detached, unit_of, user_behind_root, variable,
+    writing_elsewhere,
 };
 pub use self::system::{
     file_id_for, is_locked, limit_memory, namespaces, own_command, proportional_memory,

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::jobs::{self, JobName};
-use crate::attribute::attribute;
+use crate::attribute::{Focus, attribute};
 use crate::client::{Client, ClientError};
 use crate::model::{
     AllocId, ClientStatus, NodeId, Observation, Problem, ProcessTree, Unchecked, Unlisted,
@@ -43,11 +43,21 @@ impl Deadline {
     }
 }
 
-pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: &mut Observation) {
-    let agent = match deadline.enforce(client.agent()).await {
-        Ok(agent) => observation.agent.insert(agent).clone(),
-        Err(problem) => return observation.error = Some(problem),
-    };
+pub(super) async fn ask_agent(client: &Client, deadline: Deadline, observation: &mut Observation) {
+    match deadline.enforce(client.agent()).await {
+        Ok(agent) => observation.agent = Some(agent),
+        Err(problem) => observation.error = Some(problem),
+    }
+}
+
+/// Asks an agent that has answered what it runs. With `only`, unrelated allocations lack their checks.
+pub(super) async fn ask_about_work(
+    client: &Client,
+    deadline: Deadline,
+    only: Option<&str>,
+    observation: &mut Observation,
+) {
+    let Some(agent) = observation.agent.clone() else { return };
     let Some(node_id) = &agent.node_id else {
         let listing = deadline.enforce(client.cluster_allocations()).await;
         observation.allocations = listing.map_err(|problem| observation.error = Some(problem)).ok();
@@ -69,7 +79,7 @@ pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: 
     };
     let ((), records, has_access) =
         tokio::join!(ask_about_node(client, node_id, deadline, observation), records, has_access);
-    ask_about_checks(client, deadline, observation).await;
+    ask_about_checks(client, deadline, only, observation).await;
     match records {
         Ok(records) => observation.records = records,
         Err(problem) => {
@@ -86,8 +96,15 @@ pub(crate) async fn ask_agent(client: &Client, deadline: Deadline, observation: 
     }
 }
 
-async fn ask_about_checks(client: &Client, deadline: Deadline, observation: &mut Observation) {
+async fn ask_about_checks(
+    client: &Client,
+    deadline: Deadline,
+    only: Option<&str>,
+    observation: &mut Observation,
+) {
+    let unrelated = only.map(|query| Focus::new(observation, query).unrelated());
     let listed = observation.allocations.iter_mut().flatten();
+    let listed = listed.filter(|it| unrelated.as_ref().is_none_or(|all| !all.contains(&it.id)));
     let checked = listed
         .filter(|it| it.has_checks && it.is_wanted() && it.client_status == ClientStatus::Running);
     let asked = stream::iter(checked).map(|allocation| async move {

@@ -2,7 +2,7 @@
 //!
 //! There are two steps beyond the process table. To *describe* a process is to read its command,
 //! cgroups and outputs. To *inspect* it is to read its variables and all its open files, which
-//! costs far more. Nothing that is read is kept for the next observation, so nothing can be stale.
+//! costs far more. None of this is kept for the next observation, so none of it can be stale.
 
 #[cfg(test)]
 mod tests;
@@ -14,7 +14,7 @@ use super::Depth;
 use super::pool::Pool;
 use super::source::Source;
 use crate::attribute::reading::{self, Shortcut};
-use crate::attribute::{attribute, is_agent};
+use crate::attribute::{Unrelated, attribute, is_agent, is_helper};
 use crate::model::{Observation, Pid, Process, ProcessTree, RunRecord, TaskState};
 use crate::os;
 
@@ -46,11 +46,43 @@ impl<S: Source> Reader<S> {
     ///
     /// An executor leads a session, and Nomad always has several threads. The embedded agent mostly
     /// has this program's name. If it has not, it is not found, and the caller describes everyone.
-    pub(super) fn programs(&mut self, processes: &mut [Process], observer: Pid) -> io::Result<()> {
-        self.describe(processes, |it| it.leads_session() || it.threads > 1)?;
+    ///
+    /// With `has_focus`, a helper gets only its command until [`Self::leave_out`].
+    pub(super) fn programs(
+        &mut self,
+        observation: &mut Observation,
+        has_focus: bool,
+    ) -> io::Result<()> {
+        let (observer, describes_leaders) =
+            (observation.host.observer, reading::describes_leaders(observation));
+        let processes = &mut observation.processes;
+        let may_be_program = |it: &Process| it.leads_session() || it.threads > 1;
+        if has_focus || !describes_leaders {
+            let possible = processes.iter_mut().filter(|it| may_be_program(it));
+            self.sources.read(possible.collect(), S::recognise)?;
+        }
+        self.describe(processes, |it| match is_helper(it) {
+            true => !has_focus,
+            false => is_agent(it) || (describes_leaders && may_be_program(it)),
+        })?;
         let known = processes.iter().filter(|it| it.pid() == observer || is_agent(it));
         let names: HashSet<_> = known.map(|process| process.name.clone()).collect();
-        self.describe(processes, |it| names.contains(&it.name))
+        self.describe(processes, |it| names.contains(&it.name) && !is_helper(it))
+    }
+
+    /// Takes the runs and the logmons of these allocations out of the observation, and gives their PIDs.
+    pub(super) fn leave_out(
+        &mut self,
+        unrelated: &Unrelated,
+        observation: &mut Observation,
+    ) -> io::Result<HashSet<Pid>> {
+        let mut left_out = HashSet::new();
+        if observation.is_local() && !matches!(reading::shortcut(observation), Shortcut::None) {
+            left_out = unrelated.processes(observation, |it| self.sources.own.task_file(it));
+            observation.processes.retain(|it| !left_out.contains(&it.pid()));
+        }
+        self.describe(&mut observation.processes, is_helper)?;
+        Ok(left_out)
     }
 
     /// Reads all that attribution needs, and gives the processes that it has accounted for.
@@ -82,7 +114,11 @@ impl<S: Source> Reader<S> {
         }
     }
 
-    fn inspect(&mut self, processes: &mut [Process], wanted: HashSet<Pid>) -> io::Result<()> {
+    pub(super) fn inspect(
+        &mut self,
+        processes: &mut [Process],
+        wanted: HashSet<Pid>,
+    ) -> io::Result<()> {
         // An explanation names a process's parent.
         let chosen = processes.iter().filter(|it| wanted.contains(&it.pid()));
         let parents: HashSet<_> = chosen.map(|it| it.parent).collect();

@@ -8,6 +8,7 @@ mod connect;
 mod containers;
 pub(crate) mod deaths;
 mod driver;
+mod idle;
 mod jobs;
 mod locality;
 mod pid_file;
@@ -42,6 +43,13 @@ impl Surveyor {
     /// Observes until every suspicion from the first observation has gone away or become a finding.
     /// A healthy node is observed once.
     pub async fn survey(&mut self, options: &Options) -> Report {
+        if let Some(query) = &options.only {
+            // What leaves out processes can show that all is well, but is no ground for a finding.
+            let report = Suspicions::default().observe(self.observe_only(query).await, options);
+            if report.is_calm(query) {
+                return report;
+            }
+        }
         let mut report = Suspicions::default().observe(self.observe().await, options);
         if report.suspected.is_empty()
             && report.findings.iter().any(|it| it.code == Code::BatchFailed)

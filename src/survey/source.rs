@@ -4,15 +4,21 @@ use std::collections::{HashMap, HashSet};
 use std::io;
 
 use super::Depth;
-use crate::attribute::{is_helper, reading};
+use crate::attribute::{is_agent, is_helper, reading};
 use crate::model::{ContainerView, FileId, Observation, Pid, Process, redact};
 use crate::os::{self, Descriptors, FolderFinder, HoldingsReader};
 
 /// Where the costly fields come from.
 pub(super) trait Source: Send {
+    /// Reads its command alone, and keeps that only if it is an agent's or a helper's.
+    fn recognise(&mut self, process: &mut Process) -> io::Result<()>;
+
     fn describe(&mut self, process: &mut Process) -> io::Result<()>;
 
     fn inspect(&mut self, process: &mut Process, depth: Depth) -> io::Result<()>;
+
+    /// One of the files of a task that it has open. `None`: none was seen.
+    fn task_file(&self, process: &Process) -> Option<String>;
 
     /// Processes that are seen to be in no cgroup of a task. Some may be left out, to keep the
     /// cost below that of asking this many `processes` one by one.
@@ -74,6 +80,15 @@ impl Kernel {
 }
 
 impl Source for Kernel {
+    fn recognise(&mut self, process: &mut Process) -> io::Result<()> {
+        os::read_command(process)?;
+        if !is_helper(process) {
+            // The rest may have secrets, and is masked when the agent is described.
+            process.command.truncate(if is_agent(process) { 2 } else { 0 });
+        }
+        Ok(())
+    }
+
     fn describe(&mut self, process: &mut Process) -> io::Result<()> {
         os::describe(process)?;
         // Secrets are masked here, so that no later output can show them.
@@ -122,6 +137,10 @@ impl Source for Kernel {
             holdings.task_files.push(path);
         }
         Ok(())
+    }
+
+    fn task_file(&self, process: &Process) -> Option<String> {
+        os::open_file(process.readable_id(), |path| reading::allocation_folder_of(path).is_some())
     }
 
     fn outside_task_cgroups(&self, processes: usize) -> HashSet<Pid> {

@@ -1,5 +1,5 @@
 //! Makes one observation: asks the API, reads the OS, asks the container engine if there is a reason
-//! to, then asks the API about the allocations that only those two have shown.
+//! to, then asks about the allocations that only those two have shown.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,11 +8,16 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 
 use super::api::{self, Deadline};
+use super::idle::IdleRows;
+use super::processes::{Request, Table};
 use super::{Bystanders, Depth, Target, containers, locality, processes};
 use crate::client::{Address, Client};
 use crate::history::History;
 use crate::model::{Engine, Locality, Observation, Problem, Unchecked};
 use crate::os;
+
+/// A process table that has waited longer than this for the API is read again.
+const TABLE_KEEPS: Duration = Duration::from_millis(500);
 
 pub struct Surveyor {
     target: Target,
@@ -24,6 +29,8 @@ pub struct Surveyor {
     pub history: Option<History>,
     /// They are left out of each observation.
     pub(crate) skipped: Arc<Bystanders>,
+    /// `None` unless [`Self::keep_idle_rows`] was called.
+    idle: Option<IdleRows>,
     deadline: Deadline,
 }
 
@@ -36,8 +43,14 @@ impl Surveyor {
             server: None,
             history: None,
             skipped: Arc::default(),
+            idle: None,
             deadline: Deadline(None),
         }
+    }
+
+    /// Spends memory to make later observations cheaper. That pays for whoever refreshes a screen.
+    pub fn keep_idle_rows(&mut self) {
+        self.idle.get_or_insert_default();
     }
 
     /// Keeps to an agent that has been found already. A second search could find another one.
@@ -86,6 +99,19 @@ impl Surveyor {
 
     /// Asks `engine` in place of any other of its kind, even if nothing on the host points to it any more.
     pub(crate) async fn observe_with(&mut self, engine: Option<Engine>) -> Observation {
+        self.make_observation(engine, None).await
+    }
+
+    /// Leaves out the processes of running allocations that have nothing to do with those of `query`.
+    pub(super) async fn observe_only(&mut self, query: &str) -> Observation {
+        self.make_observation(None, Some(query)).await
+    }
+
+    async fn make_observation(
+        &mut self,
+        engine: Option<Engine>,
+        only: Option<&str>,
+    ) -> Observation {
         let address = self.target.address.as_ref().map(Address::to_string);
         let mut observation = Observation { address, ..Observation::default() };
         let client = self.client().map_err(|problem| observation.error = Some(problem)).ok();
@@ -93,25 +119,10 @@ impl Surveyor {
             observation.address = Some(client.address().to_string());
             api::ask_agent(client, self.deadline, &mut observation).await;
         }
-        let place = client.as_ref().map(locality::place_of).transpose();
-        let mut api_only = observation.clone();
-        let (depth, socket) = (self.depth, self.target.engine.clone());
-        let skipped = self.skipped.clone();
-        // Reading /proc can block on a process that is stuck in the kernel.
-        let reading = os::blocking(move || {
-            processes::read(&mut observation, place, depth, socket.as_deref(), &skipped);
-            observation
-        });
-        let limit =
-            self.deadline.or_after(self.target.settings.timeout.max(processes::READ_TIMEOUT));
-        let mut observation = match tokio::time::timeout_at(limit, reading).await {
-            Ok(Some(observation)) => observation,
-            _ => {
-                let reason = "reading them did not finish in time; one may be stuck in the kernel";
-                api_only.unchecked.push(Unchecked::gap("this host's processes", reason));
-                api_only
-            }
-        };
+        if self.read_host(client.as_ref(), only, &mut observation).await.is_none() {
+            let reason = "reading them did not finish in time; one may be stuck in the kernel";
+            observation.unchecked.push(Unchecked::gap("this host's processes", reason));
+        }
         observation.taken = Timestamp::now();
         if let Some(engine) = engine {
             observation.engines.retain(|it| it.kind != engine.kind);
@@ -131,5 +142,64 @@ impl Surveyor {
             _ => {}
         }
         observation
+    }
+
+    /// Adds the agent's work and the host's processes. `None`: the latter were not read in time.
+    async fn read_host(
+        &mut self,
+        client: Option<&Client>,
+        only: Option<&str>,
+        observation: &mut Observation,
+    ) -> Option<()> {
+        let request = Arc::new(Request {
+            depth: self.depth,
+            engine: self.target.engine.clone(),
+            skipped: self.skipped.clone(),
+            only: only.map(str::to_owned),
+        });
+        let is_lean = self.depth == Depth::Candidates;
+        let idle = self.idle.as_mut().map(std::mem::take).filter(|_| is_lean);
+        let agent = observation.agent.clone();
+        let read_table = async |idle| {
+            let place = client.map(locality::place_of).transpose();
+            let (request, agent) = (Arc::clone(&request), agent.clone());
+            let table = self.in_time(move || Table::read(&request, agent, place?, idle)).await;
+            (table, Instant::now())
+        };
+        let ask = async {
+            if let Some(client) = client {
+                api::ask_about_work(client, self.deadline, only, observation).await;
+            }
+        };
+        // The API takes about as long as the table. But a repair needs a table that is newer than the
+        // API's answer, and so does a user who has waited long for that answer.
+        let table = if is_lean {
+            match tokio::join!(ask, read_table(idle)) {
+                ((), (Some(_), read)) if read.elapsed() > TABLE_KEEPS => read_table(None).await.0,
+                ((), (table, _)) => table,
+            }
+        } else {
+            ask.await;
+            read_table(None).await.0
+        }?;
+        let mut whole = observation.clone();
+        let read_rest = move || {
+            let idle = processes::read(&mut whole, table, &request);
+            (whole, idle)
+        };
+        let (whole, idle) = self.in_time(read_rest).await?;
+        *observation = whole;
+        self.idle = self.idle.is_some().then_some(idle);
+        Some(())
+    }
+
+    /// Reading `/proc` can block on a process that is stuck in the kernel.
+    async fn in_time<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> Option<T> {
+        let limit =
+            self.deadline.or_after(self.target.settings.timeout.max(processes::READ_TIMEOUT));
+        tokio::time::timeout_at(limit, os::blocking(read)).await.ok().flatten()
     }
 }

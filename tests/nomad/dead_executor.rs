@@ -1,6 +1,7 @@
 //! The main job: an executor dies, its task runs twice, and opsctl shows and repairs it.
 
 use opsctl::model::Signal;
+use serde_json::Value;
 
 use crate::support::{
     Lab, Nomad, Task, alone, free_port, pids, wait_until, with_nomad, with_nomad_as_root,
@@ -27,6 +28,10 @@ fn only_the_old_run_is_found_and_reaped(lab: &Lab) {
     let shown = &status["allocations"][0]["tasks"][0];
     assert_eq!([&shown["pid"], &shown["executor_pid"]], [new.main().0, new.executor.pid.0]);
     assert_eq!(pids(shown["processes"].as_array().unwrap()), doctor.pids("duplicate"));
+    let only = node.opsctl(&["alloc", "status", "web", "--only", "--json"]).exits(0).json();
+    let ids =
+        |all: &Value| Vec::from_iter(all.as_array().unwrap().iter().map(|it| it["id"].clone()));
+    assert_eq!(ids(&only["findings"]), ids(&doctor.document["findings"]));
 
     node.opsctl(&["reap", "--all"]).exits(4).says("no terminal");
     node.opsctl(&["reap", "--all", "--yes", "--read-only"]).exits(4);
@@ -50,8 +55,7 @@ fn only_the_old_run_is_found_and_reaped(lab: &Lab) {
     }
     node.opsctl(&["adopt", doctor.id("orphan"), "--yes"]).exits(64);
     node.opsctl(&["reap", "orphan-00000000", "--yes"]).exits(64);
-    let audit: Vec<serde_json::Value> =
-        lab.read("audit.jsonl").lines().map(|it| it.parse().unwrap()).collect();
+    let audit: Vec<Value> = lab.read("audit.jsonl").lines().map(|it| it.parse().unwrap()).collect();
     assert_eq!(audit.iter().map(|record| &record["event"]).collect::<Vec<_>>(), ["begin", "end"]);
     assert_eq!((audit[0]["plan"].clone(), task.starts()), (reaped["plan"].clone(), 2));
 }
@@ -140,6 +144,10 @@ fn an_executor_killed_while_the_agent_is_down_is_seen_before_and_after_its_retur
             node.diagnosed(&["duplicate", "orphan", "dead-executor"]).id("orphan"),
             doctor.id("orphan")
         );
+        let only = node.opsctl(&["alloc", "status", "calm", "--only", "--json"]).exits(0);
+        let only = only.says("the rest of the node").json();
+        let shown = only["allocations"][0]["tasks"][0]["processes"].as_array().unwrap();
+        assert_eq!((pids(shown), &only["findings"]), (calm.pids(), &serde_json::json!([])));
         node.opsctl(&["reap", "--all", "--yes"]).exits(0);
         assert!(old.is_gone() && new.is_whole() && calm.is_whole());
         node.assert_healthy();

@@ -36,6 +36,7 @@ pub(super) struct Refresher {
 impl Refresher {
     /// Returns when the screen has closed.
     pub(super) async fn run(mut self, mut surveyor: Surveyor) {
+        surveyor.keep_idle_rows();
         let mut wanted = self.wanted.clone();
         loop {
             let scope = wanted.borrow().scope.clone();

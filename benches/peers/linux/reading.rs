@@ -24,7 +24,7 @@ pub fn doctor(sandbox: &Sandbox) -> Figures {
     doctor_among(sandbox, &["sleep"])
 }
 
-/// The worst case: every process must be read in full.
+/// The worst case: any process can be an executor.
 pub fn doctor_among_leaders(sandbox: &Sandbox) -> Figures {
     doctor_among(sandbox, &["setsid", "sleep"])
 }
@@ -44,12 +44,20 @@ fn doctor_among(sandbox: &Sandbox, sleeper: &[&str]) -> Figures {
 }
 
 pub fn status(sandbox: &Sandbox) -> Figures {
+    status_with(sandbox, &[])
+}
+
+pub fn status_only(sandbox: &Sandbox) -> Figures {
+    status_with(sandbox, &["--only"])
+}
+
+fn status_with(sandbox: &Sandbox, flags: &[&str]) -> Figures {
     let Some(nomad) = Peer::Nomad.program() else { return Figures::default() };
     Running::start(sandbox, &Nomad, sandbox.size);
     wait_until("Nomad to list its tasks", || Nomad.reports_running(sandbox, sandbox.size));
     let id = Nomad::allocations().unwrap()[0]["ID"].as_str().unwrap().to_owned();
     let [mut ours, mut peer] = [&sandbox.opsctl, &nomad].map(|program| sandbox.command(program));
-    ours.args(["alloc", "status", &id, "--json"]).env("NOMAD_ADDR", Nomad::url());
+    ours.args(["alloc", "status", &id, "--json"]).args(flags).env("NOMAD_ADDR", Nomad::url());
     peer.args(["alloc", "status", "-json", &id]).env("NOMAD_ADDR", Nomad::url());
 
     let said = ours.stdout(Stdio::piped()).output().unwrap().stdout;
@@ -125,13 +133,13 @@ fn cpu_per_refresh(
     terminal.shows(first_screen);
     let process = Pid::from_raw(terminal.pid().cast_signed()).unwrap();
     let reads = || meter::field(&format!("/proc/{process}/io"), "syscr:").unwrap();
-    // A refresh reads something of every process, and is over when the program has come to rest.
+    // A refresh reads several files of each task, and is over when the program has come to rest.
     let refresh = || {
         let before = reads();
         wait_until("a refresh", || {
             let used = meter::cpu(process);
             sleep(Duration::from_millis(300));
-            reads() - before >= sandbox.size as u64 / 2
+            reads() - before >= 5 * sandbox.size.div_ceil(PROCESSES_PER_TASK) as u64
                 && meter::cpu(process) - used < Duration::from_millis(5)
         });
         meter::cpu(process) + agent.map(meter::cpu).unwrap_or_default()

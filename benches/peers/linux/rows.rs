@@ -118,7 +118,7 @@ const fn watch(
     Row { name, sizes: &[10_000], unit, peer: Peer::Nomad, target, trials: 1, method }
 }
 
-pub const ROWS: [Row; 24] = [
+pub const ROWS: [Row; 25] = [
     Row {
         name: "memory",
         sizes: &[100],
@@ -226,7 +226,7 @@ pub const ROWS: [Row; 24] = [
         sizes: &[10_000],
         unit: "ms",
         peer: Peer::Ps,
-        target: Target::Ratio(0.5),
+        target: Target::Ratio(0.7),
         trials: 1,
         method: Method::Together(reading::doctor_among_leaders),
     },
@@ -235,9 +235,18 @@ pub const ROWS: [Row; 24] = [
         sizes: &[100],
         unit: "ms",
         peer: Peer::Nomad,
-        target: Target::Ratio(0.25),
+        target: Target::Ratio(0.8),
         trials: 1,
         method: Method::Together(reading::status),
+    },
+    Row {
+        name: "status-only",
+        sizes: &[100],
+        unit: "ms",
+        peer: Peer::Nomad,
+        target: Target::Ratio(0.33),
+        trials: 1,
+        method: Method::Together(reading::status_only),
     },
     Row {
         name: "containers",
@@ -253,7 +262,7 @@ pub const ROWS: [Row; 24] = [
         sizes: &[10_000],
         unit: "ms",
         peer: Peer::Htop,
-        target: Target::Ratio(1.0 / 3.0),
+        target: Target::Ratio(0.25),
         trials: 1,
         method: Method::Together(reading::tui),
     },

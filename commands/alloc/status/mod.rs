@@ -19,6 +19,10 @@ pub(crate) struct Args {
     #[arg(value_name = "ALLOC")]
     allocation: Option<String>,
 
+    /// Check only ALLOC and the rivals for its slots, not the whole node. This is faster
+    #[arg(long, requires = "allocation")]
+    only: bool,
+
     /// Only this job's
     #[arg(long)]
     job: Option<String>,
@@ -40,6 +44,8 @@ pub(crate) struct Args {
 struct View<'a> {
     observation: &'a Observation,
     report: &'a Report,
+    /// The report has only the findings that concern the allocations that are shown.
+    is_focused: bool,
 }
 
 impl View<'_> {
@@ -66,12 +72,13 @@ impl View<'_> {
 }
 
 pub(super) fn run(args: Args, context: &Context) -> CommandResult {
-    let (report, failure) = match args.source.survey(context, Depth::Candidates) {
+    let only = args.allocation.clone().filter(|_| args.only);
+    let (report, failure) = match args.source.survey_only(context, Depth::Candidates, only) {
         Ok(report) => (report, None),
         Err(failure) => (Report::default(), Some(failure)),
     };
     let selected = failure.map_or_else(|| select(&args, &report), Err);
-    let view = View { observation: report.observation(), report: &report };
+    let view = View { observation: report.observation(), report: &report, is_focused: args.only };
     if context.console.json {
         let body = json::body(&view, selected.as_deref().unwrap_or_default());
         let mut document = Document::new(&report, body);

@@ -23,6 +23,12 @@ pub(super) fn render(
         _ if view.is_of_cluster() => vec![cluster_overview(view, allocations)],
         _ => vec![overview(view, allocations)],
     };
+    if view.is_focused {
+        // Those of a rival or of the node are under no allocation above.
+        let is_shown = |incident: &Incident| allocations.iter().any(|it| is_about(incident, it));
+        let others = view.report.entries().filter(|it| !is_shown(it));
+        blocks.extend(others.map(|it| findings::incident(context, view.report, it)));
+    }
     blocks.push(findings::unchecked(context, view.report));
     let incidents = view.report.incidents().count();
     if incidents > 0 && !in_full {
@@ -102,10 +108,13 @@ fn full(view: &View, allocation: &Allocation, context: &Context) -> Text {
     facts.extend(allocation.checks.iter().map(|check| format!("  check {check}")));
     let mut blocks = vec![Text::lines(facts)];
     blocks.extend(allocation.tasks.iter().map(|it| task(view, allocation, it)));
-    let is_about = |it: &Incident| it.findings.iter().any(|it| it.alloc_id.as_ref() == Some(id));
-    let incidents = view.report.entries().filter(is_about);
+    let incidents = view.report.entries().filter(|it| is_about(it, allocation));
     blocks.extend(incidents.map(|it| findings::incident(context, view.report, it)));
     Text::blocks(blocks)
+}
+
+fn is_about(incident: &Incident, allocation: &Allocation) -> bool {
+    incident.findings.iter().any(|it| it.alloc_id.as_ref() == Some(&allocation.id))
 }
 
 fn task(view: &View, allocation: &Allocation, task: &TaskStatus) -> Text {

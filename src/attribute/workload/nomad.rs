@@ -9,6 +9,13 @@ use crate::model::{CgroupPath, Observation, Pid, Process, ProcessTree, RunId};
 
 pub(super) struct Nomad;
 
+/// The argument of an executor.
+#[derive(serde::Deserialize)]
+struct ExecutorConfig {
+    #[serde(rename = "LogFile")]
+    log_file: String,
+}
+
 impl Workload for Nomad {
     /// `DIR/ALLOC/TASK/executor.out`, or in `DIR/ALLOC/alloc/logs`: `.TASK.stdout.fifo`, which the
     /// task writes, and `TASK.stdout.0`, which its logmon writes. `qemu` calls the first
@@ -31,8 +38,8 @@ impl Workload for Nomad {
     }
 
     fn executor(&self, process: &Process) -> Option<TaskFile> {
-        let config: serde_json::Value = serde_json::from_str(executor_argument(process)?).ok()?;
-        self.task_file(&with_slashes(config["LogFile"].as_str()?))
+        let config: ExecutorConfig = serde_json::from_str(executor_argument(process)?).ok()?;
+        self.task_file(&with_slashes(&config.log_file))
     }
 
     fn why_unmanaged(&self, _: &Scope, executor: &Process, _: &RunId) -> Option<&'static str> {

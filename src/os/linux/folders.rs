@@ -4,11 +4,11 @@
 //! renamed, deleted, or reached by two paths. So folders are compared by device and inode.
 
 use std::collections::HashMap;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
 use std::{fs, io};
 
-use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, StatxFlags};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, ResolveFlags, StatxFlags};
 
 use super::mounts::mounts;
 use crate::model::{FileId, Namespaces, Pid};
@@ -34,11 +34,21 @@ impl FolderFinder {
         path: &str,
         folder: &str,
     ) -> io::Result<Option<FileId>> {
-        let file = refer(&format!("/proc/{pid}/fd/{descriptor}"))?;
-        let id = identify(&file)?;
+        let link = format!("/proc/{pid}/fd/{descriptor}");
+        let id = identify_path(&link)?;
         if let Some(&known) = self.by_file.get(&id) {
             return Ok(Some(known));
         }
+        // Nearly always the process finds the file under its name, and then nothing need be opened.
+        let inside = |path| identify_path(&format!("/proc/{pid}/root{path}"));
+        if inside(path).is_ok_and(|it| it == id)
+            && let Ok(found) = inside(folder)
+        {
+            self.by_file.insert(id, found);
+            return Ok(Some(found));
+        }
+        let file = refer(&link)?;
+        let id = identify(&file)?;
         let now = fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
         if !now.to_string_lossy().starts_with(path) {
             return Err(io::ErrorKind::NotFound.into());
@@ -46,7 +56,7 @@ impl FolderFinder {
         // A task of the `exec` driver has a root of its own, but its logs were opened in ours.
         for root in [&*format!("/proc/{pid}/root"), ""] {
             let Ok(candidate) = refer(&format!("{root}{folder}")) else { continue };
-            let by_name = refer(&format!("{root}{path}")).and_then(|it| identify(&it));
+            let by_name = identify_path(&format!("{root}{path}"));
             // A deleted file has no name to look up, but it still belongs to one mount.
             if by_name.is_ok_and(|it| it == id) || mount_of(&candidate)? == mount_of(&file)? {
                 return Ok(Some(*self.by_file.entry(id).insert_entry(identify(&candidate)?).get()));
@@ -78,7 +88,7 @@ fn refer_for(pid: Pid, path: &str) -> io::Result<OwnedFd> {
 }
 
 pub(super) fn open_file_id(pid: Pid, descriptor: u32) -> io::Result<FileId> {
-    identify(&refer(&format!("/proc/{pid}/fd/{descriptor}"))?)
+    identify_path(&format!("/proc/{pid}/fd/{descriptor}"))
 }
 
 /// How `/proc/locks` names a file: `fe:00:1573`. The device is that of its mount, because `stat`
@@ -92,7 +102,12 @@ pub(super) fn name_in_locks(path: &Path) -> io::Result<String> {
 }
 
 pub fn namespaces(pid: Pid) -> io::Result<Namespaces> {
-    let inode = |kind| io::Result::Ok(rustix::fs::stat(format!("/proc/{pid}/ns/{kind}"))?.st_ino);
+    // `mnt:[4026531841]`. To follow the link would make the kernel build an inode.
+    let inode = |kind| {
+        let link = fs::read_link(format!("/proc/{pid}/ns/{kind}"))?;
+        let number = link.to_str().and_then(|it| it.split(['[', ']']).nth(1)?.parse().ok());
+        number.ok_or_else(|| io::Error::other(format!("{} names no namespace", link.display())))
+    };
     Ok(Namespaces { mount: inode("mnt")?, pid: inode("pid")? })
 }
 
@@ -101,9 +116,16 @@ fn refer(path: &str) -> io::Result<OwnedFd> {
 }
 
 pub(super) fn identify(file: &OwnedFd) -> io::Result<FileId> {
+    identify_at(file, "", AtFlags::EMPTY_PATH)
+}
+
+fn identify_path(path: &str) -> io::Result<FileId> {
+    identify_at(CWD, path, AtFlags::NO_AUTOMOUNT)
+}
+
+fn identify_at(start: impl AsFd, path: &str, flags: AtFlags) -> io::Result<FileId> {
     // Cached attributes will do, and the file's server may be hung.
-    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
-    let found = rustix::fs::statx(file, "", flags, StatxFlags::INO)?;
+    let found = rustix::fs::statx(start, path, flags | AtFlags::STATX_DONT_SYNC, StatxFlags::INO)?;
     let device = rustix::fs::makedev(found.stx_dev_major, found.stx_dev_minor);
     Ok(FileId { device, inode: found.stx_ino })
 }

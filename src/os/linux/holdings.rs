@@ -102,9 +102,8 @@ impl HoldingsReader {
         let mut holdings = Holdings {
             program: folder.link("exe")?,
             directory: folder.link("cwd")?,
-            task_variables: folder
-                .entries("environ", ENVIRONMENT_LIMIT)?
-                .iter()
+            task_variables: String::from_utf8_lossy(&folder.read("environ", ENVIRONMENT_LIMIT)?)
+                .split('\0')
                 .filter_map(|entry| entry.split_once('='))
                 .filter(|(name, _)| TASK_VARIABLES.contains(name))
                 .map(|(name, value)| (name.to_owned(), value.to_owned()))
@@ -132,8 +131,7 @@ impl HoldingsReader {
                     wanted == Descriptors::OpenAndAwaited
                         && *waits_on.get_or_init(|| awaited_descriptor(folder)) == Some(descriptor)
                 };
-                // Nobody locks a log, and nearly every task's process has two open.
-                if !link.contains("/alloc/logs/")
+                if may_be_locked(&link)
                     && let Some(state) = lock_state(folder, descriptor, is_awaited)?
                 {
                     let file = open_file_id(pid, descriptor).ok();
@@ -147,6 +145,14 @@ impl HoldingsReader {
         distinct(&mut holdings.sockets);
         Ok((holdings, files))
     }
+}
+
+/// Nobody locks a log, of which nearly every task's process has two open, nor the files in which
+/// Go's runtime watches its CPU limit.
+fn may_be_locked(path: &str) -> bool {
+    let is_cpu_limit = path.starts_with("/sys/fs/cgroup/")
+        && path.rsplit('/').next().is_some_and(|name| name.starts_with("cpu."));
+    !is_cpu_limit && !path.contains("/alloc/logs/") && !path.ends_with("/executor.out")
 }
 
 /// One variable of the environment that a process was started with.

@@ -38,10 +38,10 @@ pub use memory::proportional_memory;
 pub(crate) use mounts::{cgroup_root_for, mount_points, mount_source, mount_sources};
 pub(crate) use network::{forwards, interfaces};
 pub(crate) use pinned::ask_to_stop;
-pub(crate) use prefilter::{outside_cgroups, writing_elsewhere};
+pub(crate) use prefilter::{open_file, outside_cgroups, writing_elsewhere};
 pub(crate) use rehome::{leave_cgroups, spawn_detached};
 pub(crate) use service::{disk, exists_for, unit_of};
-pub(crate) use table::{is_gone_or_hidden, processes_besides};
+pub(crate) use table::{activity, is_gone_or_hidden, processes_besides, read_command};
 pub use tap::run_tap;
 
 /// Does the work of a helper process, if the back end has started this process as one.

@@ -44,6 +44,14 @@ pub(crate) fn writing_elsewhere(pids: &[Pid], is_task_log: impl Fn(&str) -> bool
     pids.iter().copied().filter(|pid| writes_elsewhere(*pid)).collect()
 }
 
+/// The path of one such file that the process has open.
+pub(crate) fn open_file(pid: Pid, is_wanted: impl Fn(&str) -> bool) -> Option<String> {
+    let descriptors = Folder::at(&format!("/proc/{pid}/fd")).ok()?;
+    // A program opens the files that it works on after those of its runtime.
+    let mut numbers = descriptors.numbers().ok()?.into_iter().rev();
+    numbers.find_map(|it| descriptors.link(&it.to_string()).ok()?.filter(|path| is_wanted(path)))
+}
+
 /// The cgroup v2 tree, if its paths are those that `/proc` gives. In a container they need not be.
 fn cgroup_mount() -> Option<&'static Path> {
     let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;

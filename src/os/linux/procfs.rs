@@ -2,12 +2,15 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, RawDir};
 
 use super::table::is_gone_or_hidden;
 use crate::model::{EntryId, Pid, UserId};
+
+/// `PATH_MAX`. For a longer path the kernel gives an error.
+const LONGEST_LINK: usize = 4096;
 
 /// An open folder of `/proc`. A process's folder stays that process's, even if its PID is reused.
 pub(super) struct Folder(OwnedFd);
@@ -15,12 +18,16 @@ pub(super) struct Folder(OwnedFd);
 impl Folder {
     const FLAGS: OFlags = OFlags::DIRECTORY.union(OFlags::CLOEXEC);
 
+    pub(super) fn at(path: &str) -> io::Result<Self> {
+        Ok(Self(rustix::fs::openat(CWD, path, Self::FLAGS, Mode::empty())?))
+    }
+
     pub(super) fn root() -> io::Result<Self> {
-        Ok(Self(rustix::fs::openat(CWD, "/proc", Self::FLAGS, Mode::empty())?))
+        Self::at("/proc")
     }
 
     pub(super) fn of(pid: Pid) -> io::Result<Self> {
-        Ok(Self(rustix::fs::openat(CWD, format!("/proc/{pid}"), Self::FLAGS, Mode::empty())?))
+        Self::at(&format!("/proc/{pid}"))
     }
 
     pub(super) fn below(&self, name: &str) -> io::Result<Self> {
@@ -43,22 +50,8 @@ impl Folder {
         Ok(numbers)
     }
 
-    /// At most `limit` bytes. It stops at the first short read, which saves a system call. That is
-    /// right for a process's own files, but not for tables such as `net/unix`.
     pub(super) fn read(&self, name: &str, limit: usize) -> io::Result<Vec<u8>> {
-        let file = rustix::fs::openat(&self.0, name, OFlags::CLOEXEC, Mode::empty())?;
-        let (mut chunk, mut bytes) = ([MaybeUninit::uninit(); 4096], Vec::new());
-        loop {
-            let (filled, left) = rustix::io::retry_on_intr(|| {
-                let (filled, left) = rustix::io::read(&file, &mut chunk)?;
-                bytes.extend_from_slice(filled);
-                Ok((bytes.len(), left.len()))
-            })?;
-            if left > 0 || filled >= limit {
-                bytes.truncate(limit);
-                return Ok(bytes);
-            }
-        }
+        read_at(&self.0, name, limit)
     }
 
     /// The whole of such a file.
@@ -66,17 +59,15 @@ impl Folder {
         self.read(name, usize::MAX).map(text)
     }
 
-    /// The NUL-separated entries of a file such as `cmdline`.
     pub(super) fn entries(&self, name: &str, limit: usize) -> io::Result<Vec<String>> {
-        let all = text(self.read(name, limit)?);
-        // A program that rewrites its title pads it with NULs.
-        Ok(all.trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect())
+        self.read(name, limit).map(entries)
     }
 
     /// `None`: it has been closed, or this user may not see it.
     pub(super) fn link(&self, name: &str) -> io::Result<Option<String>> {
-        match rustix::fs::readlinkat(&self.0, name, Vec::new()).map_err(io::Error::from) {
-            Ok(target) => Ok(Some(text(target.into_bytes()))),
+        let mut buffer = [MaybeUninit::uninit(); LONGEST_LINK];
+        match rustix::fs::readlinkat_raw(&self.0, name, &mut buffer).map_err(io::Error::from) {
+            Ok((target, _)) => Ok(Some(String::from_utf8_lossy(target).into_owned())),
             Err(error) if is_gone_or_hidden(&error) => Ok(None),
             Err(error) => Err(error),
         }
@@ -87,8 +78,33 @@ impl Folder {
     }
 }
 
+/// At most `limit` bytes. It stops at the first short read, which saves a system call. That is
+/// right for a process's own files, but not for tables such as `net/unix`.
+pub(super) fn read_at(folder: impl AsFd, name: &str, limit: usize) -> io::Result<Vec<u8>> {
+    let file = rustix::fs::openat(folder, name, OFlags::CLOEXEC, Mode::empty())?;
+    let (mut chunk, mut bytes) = ([MaybeUninit::uninit(); 4096], Vec::new());
+    loop {
+        let (filled, left) = rustix::io::retry_on_intr(|| {
+            let (filled, left) = rustix::io::read(&file, &mut chunk)?;
+            bytes.extend_from_slice(filled);
+            Ok((bytes.len(), left.len()))
+        })?;
+        if left > 0 || filled >= limit {
+            bytes.truncate(limit);
+            return Ok(bytes);
+        }
+    }
+}
+
+/// The NUL-separated entries of a file such as `cmdline`.
+pub(super) fn entries(bytes: Vec<u8>) -> Vec<String> {
+    // A program that rewrites its title pads it with NULs.
+    text(bytes).trim_end_matches('\0').split_terminator('\0').map(str::to_owned).collect()
+}
+
 fn text(bytes: Vec<u8>) -> String {
-    String::from_utf8_lossy(&bytes).into_owned()
+    String::from_utf8(bytes)
+        .unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into_owned())
 }
 
 #[cfg(test)]

@@ -6,10 +6,11 @@
 use std::io;
 
 use super::host::{boot_id, table_is_filtered};
-use super::procfs::Folder;
+use super::procfs::{self, Folder};
 use crate::model::{
     BootId, CgroupPath, EntryId, Identity, Output, Pid, Process, ProcessState, Ticks, UserId,
 };
+use crate::os::{Activity, run_time};
 
 /// Longer command lines are cut; Nomad's executor, the longest that matters, needs under 1 KiB.
 const COMMAND_LIMIT: usize = 16 * 1024;
@@ -22,7 +23,7 @@ pub fn process_table() -> io::Result<Vec<Process>> {
 
 /// The table without these processes, which are not read.
 pub(crate) fn processes_besides(
-    is_known: impl Fn(Pid, EntryId) -> bool,
+    mut is_known: impl FnMut(Pid, EntryId) -> bool,
 ) -> io::Result<Vec<Process>> {
     let (proc, boot) = (Folder::root()?, boot_id()?);
     let mut entries = proc.numbered_entries()?;
@@ -37,6 +38,16 @@ pub(crate) fn processes_besides(
         }
     }
     Ok(table)
+}
+
+/// `None`: it is gone, or its clock cannot be trusted to show a short run.
+pub(crate) fn activity(pid: Pid) -> Option<Activity> {
+    // A sandbox such as gVisor counts whole ticks.
+    let run_time = run_time(pid).filter(|it| !it.subsec_nanos().is_multiple_of(1_000_000))?;
+    // SAFETY: the call takes a plain number. rustix has no type for the group 0, which stands for
+    // one outside this PID namespace.
+    let group = unsafe { libc::getpgid(pid.0.try_into().ok()?) };
+    Some(Activity { run_time, group: Pid(group.try_into().ok()?) })
 }
 
 /// Whichever process has this PID now, with the cheap fields only.
@@ -123,6 +134,16 @@ fn parse_stat(line: &[u8], pid: Pid, boot: BootId, user: UserId) -> Option<Proce
         threads,
         ..Process::default()
     })
+}
+
+/// Fills in `command` alone. It stays empty if the process has ended, or is hidden from this user.
+pub(crate) fn read_command(process: &mut Process) -> io::Result<()> {
+    let path = format!("/proc/{}/cmdline", process.readable_id());
+    match procfs::read_at(rustix::fs::CWD, &path, COMMAND_LIMIT) {
+        Err(error) if is_gone_or_hidden(&error) => {}
+        command => process.command = procfs::entries(command?),
+    }
+    Ok(())
 }
 
 /// Fills in `command`, the cgroups and `outputs`. A process that has ended meanwhile is marked as a

@@ -107,9 +107,18 @@ pub(crate) fn writing_elsewhere(_: &[Pid], _: impl Fn(&str) -> bool) -> Vec<Pid>
     Vec::new()
 }
 
+pub(crate) fn open_file(_: Pid, _: impl Fn(&str) -> bool) -> Option<String> {
+    None
+}
+
+/// Windows counts CPU time in whole ticks, so a short run may not show.
+pub(crate) fn activity(_: Pid) -> Option<crate::os::Activity> {
+    None
+}
+
 /// Only sessions make it worth looking for the processes that are newer than a table.
 pub(crate) fn processes_besides(
-    _: impl Fn(Pid, crate::model::EntryId) -> bool,
+    _: impl FnMut(Pid, crate::model::EntryId) -> bool,
 ) -> io::Result<Vec<Process>> {
     Ok(Vec::new())
 }

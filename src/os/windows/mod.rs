@@ -28,15 +28,17 @@ pub(super) mod table;
 pub(super) mod terminal;
 
 pub(crate) use absent::{
-    FolderFinder, Freezer, cgroup_root_for, compare_outputs, empty_cgroups, exists_for, forwards,
-    interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source, mount_sources,
-    oom_kills, output_of, outside_cgroups, processes_besides, spawn_detached, unit_of, variable,
-    writing_elsewhere,
+    FolderFinder, Freezer, activity, cgroup_root_for, compare_outputs, empty_cgroups, exists_for,
+    forwards, interfaces, is_gone_or_hidden, leave_cgroups, mount_points, mount_source,
+    mount_sources, oom_kills, open_file, output_of, outside_cgroups, processes_besides,
+    spawn_detached, unit_of, variable, writing_elsewhere,
 };
 pub use absent::{file_id_for, is_locked, namespaces, proportional_memory, run_tap};
 pub(crate) use console::ask_to_stop;
 pub use console::run_if_helper;
 pub(crate) use host::{disk, user_behind_root};
+// The command is all that describes a process here.
+pub(crate) use table::describe as read_command;
 
 /// Runs a command line as the system's shell does.
 pub(crate) fn shell(line: &str) -> std::process::Command {
