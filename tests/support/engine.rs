@@ -6,8 +6,9 @@ use std::process::Command;
 
 use opsctl::model::{Identity, Pid};
 
+use super::conda;
 use super::isolation::{Programs, has_root};
-use super::nomad_programs::{install_from_conda, nomad_variables, with_runs};
+use super::nomad_programs::{nomad_variables, with_runs};
 use super::{Finished, Lab, NomadOptions, identity_of};
 
 const ENGINE: &str = "OPSCTL_TEST_ENGINE";
@@ -30,7 +31,7 @@ pub fn engine_variables(name: &str) -> Result<Vec<Programs>, String> {
     }
     let mut more = vec![(ENGINE, name.into())];
     if name == "podman" {
-        more.push((PLUGINS, install_from_conda("nomad-driver-podman", "0.5.2")?));
+        more.push((PLUGINS, conda::install("nomad-driver-podman", "0.5.2")?));
     }
     Ok(nomad_variables()?.into_iter().map(|run| [run, more.clone()].concat()).collect())
 }

@@ -1,5 +1,6 @@
 //! What the end-to-end tests share.
 
+mod conda;
 mod engine;
 mod finished;
 mod isolation;

@@ -9,7 +9,7 @@ use opsctl::model::UserId;
 use super::isolation::{
     Programs, can_seal, has_root, is_ci, is_inner, isolated_with, skip_unless_ci, test_name,
 };
-use super::{Finished, Lab, skip};
+use super::{Finished, Lab, conda, skip};
 
 pub(super) const PROGRAM: &str = "OPSCTL_TEST_NOMAD";
 const OLDER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_OLDER";
@@ -109,28 +109,5 @@ pub(super) fn named_by(variable: &str) -> Option<PathBuf> {
 
 fn install(version: &str) -> Result<PathBuf, String> {
     let hint = |why| format!("{why}; or set {PROGRAM}, or put nomad on PATH");
-    Ok(install_from_conda("nomad", version).map_err(hint)?.join("nomad"))
-}
-
-/// Gives the folder of its programs.
-pub(super) fn install_from_conda(package: &str, version: &str) -> Result<PathBuf, String> {
-    let cache = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    let prefix = cache.join(format!("{package}-{version}"));
-    let lock = fs::File::create(cache.join("conda.lock")).unwrap();
-    lock.lock().unwrap();
-    if !prefix.join("installed").exists() {
-        let _ = fs::remove_dir_all(&prefix);
-        let output = Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
-            .arg("--prefix")
-            .args([prefix.as_os_str(), format!("{package}={version}").as_ref()])
-            .output()
-            .map_err(|_| format!("no {package}: put micromamba on PATH"))?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            return Err(format!("micromamba could not install {package} {version}: {said}"));
-        }
-        fs::write(prefix.join("installed"), "").unwrap();
-    }
-    Ok(prefix.join("bin"))
+    Ok(conda::install("nomad", version).map_err(hint)?.join("nomad"))
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, thread};
 
-use super::{Finished, Lab, Task, skip, wait_until};
+use super::{Finished, Lab, Task, conda, skip, wait_until};
 
 /// PostgreSQL refuses to run as root.
 const AS_NOBODY: &str = "setpriv --reuid=65534 --regid=65534 --clear-groups";
@@ -97,21 +97,5 @@ fn install() -> Result<PathBuf, String> {
     if fs::symlink_metadata(&cache).unwrap().uid() != user {
         return Err(format!("{} belongs to another user", cache.display()));
     }
-    let (prefix, lock) = (cache.join("prefix"), fs::File::open(&cache).unwrap());
-    lock.lock().unwrap();
-    if !prefix.join("installed").exists() {
-        let _ = fs::remove_dir_all(&prefix);
-        let output = Command::new("micromamba")
-            .args(["create", "--quiet", "--yes", "--override-channels", "--channel", "conda-forge"])
-            .args(["--always-copy", "postgresql", "--prefix"])
-            .arg(&prefix)
-            .output()
-            .map_err(|_| "no PostgreSQL: install it, or put micromamba on PATH")?;
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            return Err(format!("micromamba could not install PostgreSQL: {said}"));
-        }
-        fs::write(prefix.join("installed"), "").unwrap();
-    }
-    Ok(prefix.join("bin"))
+    conda::install_at(&cache.join("prefix"), &["--always-copy", "postgresql"])
 }
