@@ -137,6 +137,14 @@ pub(super) fn run(args: Args, context: &Context) -> CommandResult {
         ),
     };
     let heal = Heal { jobs, limit: args.max_victims };
+    // A write to a pipe waits for a reader, and nothing would be watched meanwhile.
+    if let Some(path) = args.metrics_file.as_ref().filter(|it| it.exists() && !it.is_file()) {
+        let message = format!("the metrics file {} is not a regular file", path.display());
+        return Err(Failure::usage(
+            message,
+            "name a file such as opsctl.prom in the exporter's folder",
+        ));
+    }
     let heals = args.heal_all || !args.heal.is_empty();
     if is_dry_run && args.publish {
         context.console.note("warning: nothing is published with --dry-run or --read-only");

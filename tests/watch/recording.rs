@@ -10,7 +10,7 @@ use crate::agent::harness::{Agent, batch, mount_disk, service, with};
 use crate::doctor::snapshots::assert_fits;
 use crate::driver::harness::{Node, processes};
 use crate::support::{
-    Nomad, Task, isolated, isolated_as_root, signal, wait_until, with_engine, with_nomad,
+    Finished, Nomad, Task, isolated, isolated_as_root, signal, wait_until, with_engine, with_nomad,
 };
 
 #[test]
@@ -102,6 +102,8 @@ fn one_watch_runs_for_an_agent_and_the_time_without_one_is_a_gap() {
             || events(lab, "gap").iter().map(|it| it["until"].is_string()).collect::<Vec<_>>();
         assert_eq!(gaps(), [false]);
         lab.opsctl(&["watch", "--publish", "--history-dir=other"]).exits(64).says("no cluster");
+        Finished::of(lab.command("mkfifo").arg("pipe")).exits(0);
+        lab.opsctl(&["watch", "--metrics-file=pipe"]).exits(64).says("not a regular file");
         agent.run(&service("web", "exec sleep 1000"));
         let run = agent.only_run();
 
