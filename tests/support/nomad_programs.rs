@@ -1,6 +1,6 @@
 //! Which `nomad` programs a test runs with, and where they come from.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{env, fs};
 
