@@ -24,20 +24,24 @@ impl<'a> Focus<'a> {
         Self { observation, query, chosen }
     }
 
-    /// Whether it is chosen, is the same instance as one that is, or has adopted a run of one.
+    /// Whether it is chosen, is the same instance as one that is, or is tied to one by an adoption.
     pub(crate) fn covers(&self, other: &Allocation) -> bool {
-        self.chosen.iter().any(|chosen| {
-            let has_adopted = other.adopted_from.as_ref().is_some_and(|from| {
-                (&other.namespace, &from.job, &from.group, from.index)
-                    == (&chosen.namespace, &chosen.job, &chosen.group, chosen.index())
-            });
-            has_adopted || chosen.is_same_instance(other)
+        let has_adopted = |keeper: &Allocation, origin: &Allocation| {
+            keeper.adopted_from.as_ref().is_some_and(|from| {
+                (&keeper.namespace, &from.job, &from.group, from.index)
+                    == (&origin.namespace, &origin.job, &origin.group, origin.index())
+            })
+        };
+        let mut chosen = self.chosen.iter();
+        chosen.any(|it| {
+            it.is_same_instance(other) || has_adopted(it, other) || has_adopted(other, it)
         })
     }
 
     /// Whether the query names an allocation that is not listed. Its orphans can outlive it.
     pub(crate) fn names_unlisted(&self, id: &AllocId, job: Option<&str>) -> bool {
-        job == Some(self.query)
+        let after_job = job.and_then(|job| self.query.strip_prefix(job));
+        after_job.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
             || (self.chosen.is_empty() && id.as_str().starts_with(&self.query.to_ascii_lowercase()))
     }
 

@@ -115,8 +115,14 @@ impl Session {
     }
 
     fn no_allocation(&self, text: &str) -> Problem {
-        let hint =
-            "give four or more characters of an id, or a name that `opsctl alloc status` lists";
+        let hint = match self.agent.node_id {
+            Some(_) => {
+                "give four or more characters of an id, or a name that `opsctl alloc status` lists"
+            }
+            None => {
+                "a server takes no name; give four or more characters of an id that `opsctl alloc status` lists"
+            }
+        };
         Problem::new(format!("{} has no allocation {text:?}", self.name()), hint)
     }
 }

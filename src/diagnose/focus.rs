@@ -1,12 +1,24 @@
 //! A report on some allocations only, for `alloc status --only`.
 
+use std::collections::HashSet;
+
 use super::events::failures_in_a_row;
 use super::{Report, find_allocation};
 use crate::attribute::{Analysis, Focus};
 use crate::model::{Allocation, Code, Finding, LockState, Process, TaskState, Unchecked};
 
+/// Keeps each incident whole: one of its findings may warn against the cure of another.
+pub(super) fn narrow(analysis: &Analysis, query: &str, findings: &mut Vec<Finding>) {
+    let focus = Focus::new(&analysis.observation, query);
+    let direct = findings.iter().filter(|it| concerns(analysis, &focus, it));
+    let runs: HashSet<_> = direct.filter_map(|it| it.run.clone()).collect();
+    findings.retain(|it| {
+        it.run.as_ref().is_some_and(|run| runs.contains(run)) || concerns(analysis, &focus, it)
+    });
+}
+
 /// Whether the finding is about a chosen allocation, a rival for its slots, or all that runs here.
-pub(super) fn concerns(analysis: &Analysis, focus: &Focus, finding: &Finding) -> bool {
+fn concerns(analysis: &Analysis, focus: &Focus, finding: &Finding) -> bool {
     let mut chosen = focus.chosen.iter();
     let Some(id) = &finding.alloc_id else {
         // This includes a stray whose task is not known, since it may be a chosen one's.

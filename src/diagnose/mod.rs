@@ -62,7 +62,7 @@ use std::time::Duration;
 pub(crate) use self::drain_incomplete::why_not_drained;
 pub use self::explain::{Explanation, Role, explain};
 pub use self::report::{AgentSummary, Ignore, Incident, Report, Verdict};
-use crate::attribute::{Analysis, Focus, Supervision};
+use crate::attribute::{Analysis, Supervision};
 use crate::model::text::list;
 use crate::model::{
     AllocId, Allocation, Code, Finding, FindingId, Observation, Snapshot, Ticks, Unchecked,
@@ -99,8 +99,7 @@ fn run_checks(analysis: &Analysis, options: &Options) -> Vec<Finding> {
     .concat();
     findings.extend(unwanted::check(analysis, options.pending_after, &findings));
     if let Some(query) = &options.only {
-        let focus = Focus::new(&analysis.observation, query);
-        findings.retain(|finding| focus::concerns(analysis, &focus, finding));
+        focus::narrow(analysis, query, &mut findings);
     }
     let advised = findings.into_iter().map(|finding| obstacle::advise(analysis, finding));
     advised.map(|finding| death::explain(analysis, finding)).collect()

@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream};
 use tokio::time::Instant;
 
 use super::jobs::{self, JobName};
+use super::storage;
 use crate::attribute::{Focus, attribute};
 use crate::client::{Client, ClientError};
 use crate::model::{
@@ -178,6 +179,11 @@ pub(crate) async fn ask_about_rest(
     let jobs_of_unlisted = ask_about_unlisted(client, deadline, observation).await;
     jobs::ask(client, deadline, jobs_of_unlisted, observation).await;
     jobs::ask_about_launches(client, deadline, observation).await;
+    if let Some(node) = observation.node.as_ref().filter(|_| storage::has_unlisted(observation)) {
+        // An allocation that has arrived since the list has mounts and cgroups too.
+        let again = deadline.enforce(client.node_allocations(&node.id)).await;
+        storage::keep_proven_leftovers(observation, again);
+    }
 }
 
 /// Being absent from the list proves nothing: ACLs filter it, and it is a moment old. Returns the

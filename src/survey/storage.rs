@@ -4,8 +4,10 @@ use std::collections::HashSet;
 use std::io;
 
 use crate::attribute::reading;
-use crate::model::{Observation, Unchecked};
+use crate::model::{Allocation, Observation, Problem, Unchecked};
 use crate::os;
+
+const LEFTOVERS: &str = "mounts and cgroups of finished allocations";
 
 pub(super) fn read(observation: &mut Observation) {
     let Some((agent, process)) = observation.agent.clone().zip(observation.agent_process()) else {
@@ -28,8 +30,7 @@ pub(super) fn read(observation: &mut Observation) {
     }
     // These only ever give information, so a failure leaves the report complete.
     if let Err(error) = read_leftovers(observation) {
-        let what = "mounts and cgroups of finished allocations";
-        observation.unchecked.push(Unchecked::note(what, error.to_string()));
+        observation.unchecked.push(Unchecked::note(LEFTOVERS, error.to_string()));
     }
 }
 
@@ -50,4 +51,46 @@ fn read_leftovers(observation: &mut Observation) -> io::Result<()> {
     }
     observation.empty_cgroups = empty;
     Ok(())
+}
+
+/// Whether a mount or an empty cgroup is of an allocation that is not listed.
+pub(super) fn has_unlisted(observation: &Observation) -> bool {
+    let mut paths = observation.mounts.iter().chain(&observation.empty_cgroups);
+    paths.any(|path| !is_of_any(path, observation.listed()))
+}
+
+/// Drops what belongs to an allocation that only the `later` list has.
+pub(super) fn keep_proven_leftovers(
+    observation: &mut Observation,
+    later: Result<Vec<Allocation>, Problem>,
+) {
+    let Observation { mounts, empty_cgroups, allocations, unchecked, .. } = observation;
+    let listed = allocations.as_deref().unwrap_or_default();
+    for paths in [mounts, empty_cgroups] {
+        paths.retain(|it| {
+            is_of_any(it, listed) || later.as_ref().is_ok_and(|all| !is_of_any(it, all))
+        });
+    }
+    unchecked.extend(later.err().map(|it| Unchecked::note(LEFTOVERS, it.message)));
+}
+
+fn is_of_any(path: &str, allocations: &[Allocation]) -> bool {
+    allocations.iter().any(|it| path.contains(it.id.as_str()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::{ALLOC, Stage};
+
+    #[test]
+    fn the_mounts_of_an_allocation_that_has_just_arrived_are_no_leftovers() {
+        let mut observation = Stage::new().0;
+        let later = observation.allocations.replace(Vec::new()).unwrap();
+        let gone = "cccccccc-0000-4000-8000-000000000000/web/secrets";
+        observation.mounts = vec![format!("{ALLOC}/web/secrets"), gone.to_owned()];
+        assert!(has_unlisted(&observation));
+        keep_proven_leftovers(&mut observation, Ok(later));
+        assert_eq!(observation.mounts, [gone]);
+    }
 }

@@ -5,6 +5,7 @@ use std::fs;
 use opsctl::model::Signal;
 use opsctl::os::Pinned;
 
+use crate::agent::harness::{Agent, service};
 use crate::support::{
     Nomad, NomadOptions, Task, eventually, free_port, is_alive, signal, wait_until, with_nomad,
     with_nomad_as_root,
@@ -236,9 +237,14 @@ fn tasks_that_outlive_a_draining_shutdown_are_told_from_those_of_a_restart() {
         let (id, server) =
             (nomad.client.node_id(), format!("--server=127.0.0.1:{}", nomad.server.port));
 
+        // The servers know nothing of this one's tasks, which does not make them unwanted.
+        let other = Agent::start(lab);
+        other.run(&service("other", "exec sleep 1000"));
+        other.only_run();
         nomad.client.stop(Signal::Kill);
         let doctor = node.doctor_with(&[&server]);
         assert_eq!((doctor.exit, doctor.codes()), (3, vec![]));
+        node.opsctl(&["alloc", "status", "web", &server]).exits(0).says("UNCHECKED the agent");
 
         nomad.client.resume();
         signal(&nomad.client.process(), Signal::Term);

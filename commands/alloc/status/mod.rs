@@ -5,7 +5,7 @@ mod text;
 
 use opsctl::attribute::{Run, TaskRef};
 use opsctl::diagnose::Report;
-use opsctl::model::{AllocQuery, Allocation, Finding, Observation};
+use opsctl::model::{AllocQuery, Allocation, Finding, Observation, Unchecked};
 use opsctl::survey::Depth;
 
 use crate::commands::document::Document;
@@ -74,7 +74,13 @@ impl View<'_> {
 pub(super) fn run(args: Args, context: &Context) -> CommandResult {
     let only = args.allocation.clone().filter(|_| args.only);
     let (report, failure) = match args.source.survey_only(context, Depth::Candidates, only) {
-        Ok(report) => (report, None),
+        Ok(mut report) => {
+            // A server has given the list, so the agent's silence would otherwise go unmentioned.
+            let silence = report.error.as_ref().filter(|_| report.observation().server.is_some());
+            let gap = silence.map(|it| Unchecked::gap("the agent", &it.message));
+            report.unchecked.extend(gap);
+            (report, None)
+        }
         Err(failure) => (Report::default(), Some(failure)),
     };
     let selected = failure.map_or_else(|| select(&args, &report), Err);

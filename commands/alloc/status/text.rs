@@ -121,7 +121,9 @@ fn task(view: &View, allocation: &Allocation, task: &TaskStatus) -> Text {
     let (TaskStatus { name, driver, state, .. }, analysis) = (task, &view.report.analysis);
     let failed = if task.failed { " (failed)" } else { "" };
     let restarts = count(task.restarts as usize, "restart");
-    let mut lines = vec![Text::from(format!("Task {name}: {state}{failed}, {driver}, {restarts}"))];
+    // A server's list does not name the driver.
+    let driver = if driver.is_empty() { String::new() } else { format!("{driver}, ") };
+    let mut lines = vec![Text::from(format!("Task {name}: {state}{failed}, {driver}{restarts}"))];
     for run in analysis.attribution.runs_of(&TaskRef::of(allocation, task)).rev() {
         let (age, executor) = (span(view.observation.host.since(run.began)), executor(view, run));
         lines.push(format!("  Run {}: {}, {age} old; {executor}", run.id, run.supervision).into());

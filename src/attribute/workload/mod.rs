@@ -30,7 +30,9 @@ pub(super) fn of(observation: &Observation) -> &'static [&'static dyn Workload] 
     use self::nomad::Nomad;
     use self::nomad_windows::NomadOnWindows;
     use self::other_driver::OtherDriver;
-    match (observation.kind(), observation.host.platform) {
+    // Only Nomad has servers, and they know nothing of an embedded agent on the same host.
+    let kind = observation.kind().or(observation.server.as_ref().map(|_| AgentKind::Nomad));
+    match (kind, observation.host.platform) {
         (Some(AgentKind::Embedded), _) => &[&Embedded],
         (Some(AgentKind::Nomad), Platform::Linux) => &[&Driver, &Nomad, &OtherDriver],
         (Some(AgentKind::Nomad), Platform::Windows) => &[&NomadOnWindows, &OtherDriver],

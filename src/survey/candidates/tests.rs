@@ -169,18 +169,28 @@ fn a_rival_for_the_slot_is_reported_even_if_its_allocation_is_gone() {
         ("NOMAD_ALLOC_NAME", "shop.front[0]"),
     ];
     stage.holdings(201).task_variables = slot.map(|(name, it)| (name.into(), it.into())).into();
-    for query in [ALLOC, OTHER] {
+    for query in [ALLOC, OTHER, "shop.front[0]"] {
         assert!(!assert_nothing_is_hidden(&stage.0, query));
         assert!(codes_for(&stage, query).starts_with(&[Code::Duplicate, Code::Orphan]));
     }
 }
 
 #[test]
-fn a_task_that_waits_for_a_lock_needs_the_whole_node() {
+fn a_task_that_waits_for_a_lock_needs_the_whole_node_and_shares_the_holders_incident() {
     let mut stage = two_jobs();
     stage.holdings(101).locks =
         vec![Lock { path: "/run/lock".into(), state: LockState::Waiting, file: None }];
     assert!(!assert_nothing_is_hidden(&stage.0, "shop"));
+
+    stage.kill(200);
+    stage.run(210);
+    [210, 211].into_iter().for_each(|pid| move_to_other(&mut stage, pid));
+    stage.holdings(201).locks =
+        vec![Lock { path: "/run/lock".into(), state: LockState::Exclusive, file: None }];
+    for query in ["shop", "bank"] {
+        let codes = codes_for(&stage, query);
+        assert!(codes.contains(&Code::LockHeld) && codes.contains(&Code::Orphan), "{codes:?}");
+    }
 }
 
 #[test]
