@@ -145,7 +145,10 @@ fn shell(
                 // These keys were typed for the shell, and must not act on the TUI.
                 Ok(Event::Input(_)) | Err(_) => {}
                 Ok(Event::Interrupted(Interruption::Suspend)) => opsctl::os::suspend(),
-                Ok(event @ Event::Interrupted(Interruption::Leave)) => leaving = Some(event),
+                Ok(event @ Event::Interrupted(Interruption::Leave)) => {
+                    leaving = Some(event);
+                    shell.end()?;
+                }
                 Ok(event) => drop(app.update(event, Instant::now())),
             }
         }

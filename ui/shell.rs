@@ -5,7 +5,8 @@ use std::io::{self, Seek};
 use std::process::{Child, Command};
 
 use opsctl::attribute::TaskRef;
-use opsctl::model::Platform;
+use opsctl::model::{Pid, Platform, Signal};
+use opsctl::os::Pinned;
 
 /// Starts this program with the TUI's connection and audit log.
 pub(crate) type OwnCommand = Box<dyn Fn() -> io::Result<Command>>;
@@ -32,6 +33,12 @@ impl Shell {
 
     pub(super) fn has_ended(&mut self) -> io::Result<bool> {
         Ok(self.child.try_wait()?.is_some())
+    }
+
+    /// Asks `alloc exec` to end, which closes the shell's terminal.
+    pub(super) fn end(&self) -> io::Result<()> {
+        // It has not been waited for, so the PID is still its own.
+        Pinned::open_pid(Pid(self.child.id()))?.map_or(Ok(()), |it| it.signal(Signal::Term))
     }
 
     /// What `alloc exec` has complained of, or else how the shell has ended, unless that was well.

@@ -3,6 +3,7 @@ use std::thread;
 use std::time::Duration;
 
 use crossterm::terminal;
+use opsctl::os::{Interruption, Interruptions};
 use opsctl::remedy::{Action, AllocationExec, ExecResult};
 use opsctl::wire::exec::{Chunk, Input, Output, TerminalSize};
 use serde_json::json;
@@ -69,6 +70,9 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
 fn listen(has_terminal: bool) -> mpsc::Receiver<Input> {
     let (sender, inputs) = mpsc::channel(4);
     if has_terminal && io::stdin().is_terminal() {
+        if let Ok(interruptions) = Interruptions::listen() {
+            tokio::spawn(leave_when_asked(interruptions));
+        }
         // Every key then goes to the command, Ctrl-C too.
         let _ = terminal::enable_raw_mode();
         let _ = sender.try_send(Input { tty_size: size(), stdin: None });
@@ -90,6 +94,15 @@ fn listen(has_terminal: bool) -> mpsc::Receiver<Input> {
     inputs
 }
 
+/// Death by a signal would leave the terminal in raw mode.
+async fn leave_when_asked(mut interruptions: Interruptions) {
+    while interruptions.next().await != Interruption::Leave {}
+    let _ = terminal::disable_raw_mode();
+    std::process::exit(ENDED_BY_SIGTERM);
+}
+
+/// As a shell reports it.
+const ENDED_BY_SIGTERM: i32 = 128 + 15;
 const CTRL_D: u8 = 4;
 
 fn typed(bytes: Vec<u8>) -> Input {

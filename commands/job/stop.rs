@@ -37,7 +37,9 @@ pub(super) async fn run(args: Args, context: &Context) -> CommandResult {
     let name = json!({"namespace": job.namespace, "id": job.id});
     let mut attempt = Attempt::new(args.consent.dry_run);
     let result = async {
-        let stop = JobStop::read(&session.client, job, args.purge, args.waiting.limit()).await?;
+        let mut stop =
+            JobStop::read(&session.client, job, args.purge, args.waiting.limit()).await?;
+        stop.is_for_this_version = !args.consent.yes;
         perform(stop, args.consent, &session, &mut attempt, context).await
     };
     let result = result.await;

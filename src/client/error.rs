@@ -97,6 +97,9 @@ impl ClientError {
             Self::Status { status: 429, .. } => {
                 "the agent has too many connections from this address; try again"
             }
+            Self::Status { body, .. } if body.contains("Task not running") => {
+                "it has stopped or is restarting; `opsctl alloc status` shows its state"
+            }
             Self::Status { status: 500, body, .. } if body.contains("rpc error") => {
                 "check that the agent can reach its servers"
             }

@@ -137,10 +137,12 @@ fn try_read(
         };
         observation.unchecked.push(Unchecked::gap("other users' processes", reason));
     }
-    observation.alloc_dirs = agent.map(locality::alloc_dirs).unwrap_or_default();
-    // If it is gone, its path is compared instead, for processes that see the agent's paths.
-    let folder = agent.and_then(|it| it.alloc_dir.as_ref()).zip(observation.agent_process());
-    observation.alloc_folder = folder.and_then(|(dir, it)| os::file_id_for(it.pid, dir).ok());
+    if let Some(agent) = agent {
+        observation.alloc_dirs = locality::alloc_dirs(agent);
+        // If it is gone, its path is compared instead, for processes that see the agent's paths.
+        let folder = agent.alloc_dir.as_ref().zip(observation.agent_process());
+        observation.alloc_folder = folder.and_then(|(dir, it)| os::file_id_for(it.pid, dir).ok());
+    }
     if let Some(agent) = observation.agent_process() {
         observation.cgroup_root = os::cgroup_root_for(agent.pid)?;
     }

@@ -74,7 +74,7 @@ impl Surveyor {
     }
 
     /// Reads the OS again, and keeps the API's part of `observation` as it was.
-    pub async fn observe_processes(
+    pub(crate) async fn observe_processes(
         &mut self,
         observation: &Observation,
     ) -> Result<Observation, Problem> {
@@ -119,6 +119,31 @@ impl Surveyor {
             observation.address = Some(client.address().to_string());
             api::ask_agent(client, self.deadline, &mut observation).await;
         }
+        self.complete(observation, client, engine, only).await
+    }
+
+    /// Reads all but the API, for an agent that is known not to answer. Its folders are as in `last`.
+    pub async fn observe_without_agent(&mut self, last: &Observation, why: Problem) -> Observation {
+        let observation = Observation {
+            address: last.address.clone(),
+            alloc_dirs: last.alloc_dirs.clone(),
+            alloc_folder: last.alloc_folder,
+            alloc_source: last.alloc_source.clone(),
+            cgroup_root: last.cgroup_root.clone(),
+            error: Some(why),
+            ..Observation::default()
+        };
+        self.complete(observation, None, None, None).await
+    }
+
+    /// Adds all that comes after the agent's first answer.
+    async fn complete(
+        &mut self,
+        mut observation: Observation,
+        client: Option<Client>,
+        engine: Option<Engine>,
+        only: Option<&str>,
+    ) -> Observation {
         if self.read_host(client.as_ref(), only, &mut observation).await.is_none() {
             let reason = "reading them did not finish in time; one may be stuck in the kernel";
             observation.unchecked.push(Unchecked::gap("this host's processes", reason));

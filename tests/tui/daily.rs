@@ -1,12 +1,12 @@
 //! The keys for daily work, in one visit to a node of each agent.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use opsctl::model::Pid;
+use opsctl::model::{Pid, Signal};
 
 use super::terminal::{ENTER, ESCAPE, Terminal};
 use super::tui;
 use crate::agent::harness::{Agent, alive, family};
-use crate::support::{Lab, Nomad, identity_of, isolated, wait_until, with_nomad};
+use crate::support::{Lab, Nomad, identity_of, isolated, signal, wait_until, with_nomad};
 
 /// It logs to both streams, and says when it gets SIGUSR1.
 const JOB: &str = r#"job "web" {
@@ -88,6 +88,27 @@ fn a_task_is_read_signalled_entered_and_stopped() {
 #[test]
 fn on_nomad_a_task_is_read_signalled_entered_and_stopped() {
     with_nomad(|lab| visit(&Nomad::start(lab).client.lab));
+}
+
+#[test]
+fn a_stop_spares_a_newer_job_and_sigterm_ends_an_open_shell() {
+    isolated(|lab| {
+        let lab = &Agent::start(lab).lab;
+        let run = |job: &str| {
+            lab.opsctl(&["job", "run", lab.write("web.hcl", job).to_str().unwrap()]).exits(0)
+        };
+        run(JOB);
+        let screen = &mut tui(lab, &[], 120, 36);
+        screen.shows("1 running").press("jjJ").shows("▶ Cancel");
+        run(&JOB.replace("group \"g\" {", "group \"g\" {\ncount = 2"));
+        screen.press("\t\r").shows("has changed since the plan").press(ENTER).shows("2 running");
+
+        screen.press("x").shows("A shell in task t").until("raw mode", |it| !it.is_restored());
+        screen.press("echo in-$NOMAD_TASK_NAME\r").shows("in-t");
+        signal(&identity_of(Pid(screen.pid())), Signal::Term);
+        screen.ends();
+        assert!(screen.is_restored());
+    });
 }
 
 #[test]

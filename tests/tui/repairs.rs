@@ -37,7 +37,9 @@ fn on_nomad_an_orphan_is_reaped_and_its_replacement_kept() {
         screen.shows("Nomad 1.").shows("executor of web").shows("logmon of");
         old.kill_executor();
         let new = task.run(2);
-        screen.shows("runs twice").press("n3").shows("Restarting").press("r").confirm();
+        screen.shows("runs twice").press("n3").shows("Restarting");
+        screen.press("a").shows("▶ Cancel").loses("--replace").press(ENTER).loses("Cancel");
+        screen.press("r").confirm();
         assert!(old.is_gone() && new.is_whole());
         screen.shows("HEALTHY");
     });

@@ -5,8 +5,9 @@ use serde_json::json;
 
 use super::terminal::Terminal;
 use super::tui;
-use crate::agent::harness::{Agent, family, service, with};
-use crate::support::{alone, identity_of, isolated, signal};
+use crate::agent::harness::{Agent, FAMILY, family, service, with};
+use crate::driver::harness::Node;
+use crate::support::{alone, identity_of, isolated, signal, with_nomad};
 
 #[test]
 fn the_processes_stay_live_while_the_agent_is_dead_or_frozen() {
@@ -31,6 +32,21 @@ fn the_processes_stay_live_while_the_agent_is_dead_or_frozen() {
         screen.shows("1 task process");
         signal(&agent.process, Signal::Cont);
         screen.loses("STALE");
+    });
+}
+
+#[test]
+fn a_drivers_task_stays_in_view_while_nomad_hangs() {
+    with_nomad(|lab| {
+        let node = Node::start(lab);
+        node.run(&service("web", FAMILY));
+        let [_, child, _] = node.family(0);
+        let mut screen = tui(&node.lab, &[], 160, 44);
+        screen.shows("HEALTHY").shows("3 task processes");
+        signal(&node.nomad.client.process(), Signal::Stop);
+        screen.shows("STALE");
+        signal(&child, Signal::Kill);
+        screen.shows("1 run · 2 task processes");
     });
 }
 

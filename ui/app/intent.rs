@@ -1,7 +1,7 @@
 //! Turns a verb and the selection into an action. The plan then decides whether it is allowed.
 
 use opsctl::attribute::{Run, TaskRef};
-use opsctl::model::{Code, Finding, Pid, TaskState};
+use opsctl::model::{AgentKind, Code, Finding, Pid, TaskState};
 use opsctl::remedy::{
     Action, Adopt, AllocationTarget, DrainRequest, ProcessTarget, Reap, Selection, names_stray,
 };
@@ -151,8 +151,9 @@ fn adoption(scene: &Scene, row: &Row) -> Result<Adopt, NotApplicable> {
         [] => Err("there is no orphan here to adopt; n goes to the next finding"),
         [orphan] => Ok(Adopt {
             target: ProcessTarget::Finding(orphan.id.clone()),
-            // An orphan with a duplicate can be kept only by replacing. The plan shows the cost.
-            replace: with(Code::Duplicate).any(|duplicate| duplicate.run == orphan.run),
+            // The embedded agent keeps such an orphan only by replacing. The plan shows the cost.
+            replace: scene.observation.kind() == Some(AgentKind::Embedded)
+                && with(Code::Duplicate).any(|duplicate| duplicate.run == orphan.run),
             command: Vec::new(),
         }),
         _ => Err("there are several orphans here; select one"),

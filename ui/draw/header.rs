@@ -91,7 +91,9 @@ fn subject(scene: &Scene) -> Vec<Span<'static>> {
     let (status, tone) = node_status(answer);
     let agent = answer.agent.as_ref().map(|agent| {
         let version = scene.published().and_then(|it| it.version.as_ref());
-        format!("{} {}", agent.kind, version.unwrap_or(&agent.version))
+        // The agent that answers for a published node is a server, which may run another version.
+        let version = if scene.published().is_some() { version } else { Some(&agent.version) };
+        format!("{} {}", agent.kind, version.map_or("", String::as_str)).trim_end().to_owned()
     });
     let status = answer.node.is_some().then(|| span(status, tone.style()));
     let agent = plain(agent.as_deref().unwrap_or("no agent"));
@@ -131,9 +133,9 @@ fn of_nodes(scene: &Scene) -> Vec<Span<'static>> {
     };
     let tallies =
         [Status::Critical, Status::Unchecked, Status::Warning, Status::Healthy].map(tally);
-    std::iter::once(plain(count(nodes.len(), "node")))
-        .chain(tallies.into_iter().flatten())
-        .collect()
+    let is_known = !nodes.is_empty() || scene.report.error.is_none();
+    let all = is_known.then(|| plain(count(nodes.len(), "node")));
+    all.into_iter().chain(tallies.into_iter().flatten()).collect()
 }
 
 fn qualifiers(app: &App) -> Vec<Span<'static>> {

@@ -143,6 +143,7 @@ fn placeholder(app: &App, list: List) -> Span<'static> {
             span(text, Tone::Good.style())
         }
         _ if !app.view.filter.is_empty() => span("nothing matches", FAINT),
+        List::Nodes if report.error.is_some() => span("the servers have not answered", FAINT),
         List::Nodes => span("the servers list none", FAINT),
         _ if app.scene.observation.processes.is_empty() => {
             span("none can be seen from here", FAINT)

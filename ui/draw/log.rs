@@ -27,18 +27,18 @@ impl Canvas<'_> {
 
         let (view, height) = (&self.app.log, usize::from(area.height));
         let lines: Vec<_> = view.lines().collect();
-        // The first cell marks the lines of stderr.
-        let width =
-            if view.is_unwrapped { usize::MAX } else { usize::from(area.width).saturating_sub(1) };
+        let search = if self.app.is_in_log() { &*view.search } else { "" };
+        let current =
+            view.matching().into_iter().nth_back(view.matches_back).filter(|_| !search.is_empty());
         let pieces = |(at, line): (usize, &&LogLine)| {
+            // The current match may lie beyond the edge. The first cell marks the lines of stderr.
+            let is_cut = view.is_unwrapped && current != Some(at);
+            let width = if is_cut { usize::MAX } else { usize::from(area.width).saturating_sub(1) };
             wrap(&line.text, width).into_iter().map(move |piece| (at, piece))
         };
         let rows: Vec<_> = lines.iter().enumerate().flat_map(pieces).collect();
         let hidden = rows.len().saturating_sub(height);
 
-        let search = if self.app.is_in_log() { &*view.search } else { "" };
-        let current =
-            view.matching().into_iter().nth_back(view.matches_back).filter(|_| !search.is_empty());
         if let Some(current) = current.filter(|_| must_reveal) {
             let start = lines[current].matches(search).first().map_or(0, |it| it.start);
             let row = rows.iter().rposition(|(at, piece)| *at == current && piece.start <= start);

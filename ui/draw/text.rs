@@ -32,8 +32,16 @@ pub(super) fn put(buffer: &mut Buffer, area: Rect, line: impl Into<Line<'static>
     if line.width() <= area.width.into() {
         buffer.set_line(area.x, area.y, &line, area.width);
     } else {
-        let (x, y) = buffer.set_line(area.x, area.y, &line, area.width - 1);
-        buffer.set_string(x.min(area.right() - 1), y, "…", FAINT);
+        // `set_line` would fill the cell that a wide character leaves with the next span's first letter.
+        let (mut x, last) = (area.x, area.right() - 1);
+        for span in line.spans {
+            let (span, room) = (Span { style: line.style.patch(span.style), ..span }, last - x);
+            x = buffer.set_span(x, area.y, &span, room).0;
+            if span.width() > room.into() {
+                break;
+            }
+        }
+        buffer.set_string(x, area.y, "…", FAINT);
     }
 }
 
@@ -178,6 +186,13 @@ mod tests {
         assert_eq!(wrap("a unbreakable", 6), ["a", "unbrea", "kable"]);
         assert_eq!(wrap("日本語です", 5), ["日本", "語で", "す"]);
         assert_eq!(wrap("ab", 0), ["a", "b"]);
+    }
+
+    #[test]
+    fn a_cut_line_gets_no_letter_from_further_on() {
+        let mut buffer = Buffer::empty(Rect::new(0, 0, 6, 1));
+        put(&mut buffer, Rect::new(0, 0, 6, 1), vec![plain("日本語です"), plain("needle")]);
+        assert_eq!(buffer[(4, 0)].symbol(), "…");
     }
 
     #[test]

@@ -106,19 +106,24 @@ impl Canvas<'_> {
         let Some(row) = app.measured().filter(|_| !app.scene.is_remote()) else {
             return put(self.buffer, area, span("nothing to measure from here", FAINT));
         };
-        let has_footer = u16::from(area.height > 3);
-        let [charts, footer] = Layout::vertical([Fill(1), Length(has_footer)]).areas(area);
+        let columns = (area.width.saturating_sub(2) / 2).saturating_sub(SCALE);
+        let covered = app.scene.interval * cells(row.history.len()).min(columns).into();
+        let notes = [Some(format!("{}, last {}", row.title, duration(covered))), sharing(app, row)];
+        let mut page = Page::new(area.width);
+        page.text(notes.into_iter().flatten().collect::<Vec<_>>().join(" · "), FAINT);
+        let footer = cells(page.lines.len()).min(area.height / 3);
+        let [charts, footer] = Layout::vertical([Fill(1), Length(footer)]).areas(area);
+        page.draw(0, footer, self.buffer);
         let halves: [Rect; 2] = Layout::horizontal([Fill(1); 2]).spacing(2).areas(charts);
         for (metric, half) in METRICS.iter().zip(halves) {
             let [heading, chart] = Layout::vertical([Length(1), Fill(1)]).areas(half);
             let [scale, chart] = Layout::horizontal([Length(SCALE), Fill(1)]).areas(chart);
-            let (values, top) = metric.recent(row, chart.width.into());
+            let (values, top) = metric.recent(row, columns.into());
             let peak = (metric.format)(values.iter().copied().fold(0.0, f32::max));
-            let covered = app.scene.interval * values.len() as u32;
             let line = vec![
                 span(metric.name, FAINT),
                 span(format!(" {}", metric.present(row)), STRONG),
-                span(format!("  peak {peak} in {}", duration(covered)), FAINT),
+                span(format!("  peak {peak}"), FAINT),
             ];
             put(self.buffer, heading, line);
             for (at, place) in (0..).zip(scale.rows()) {
@@ -138,11 +143,5 @@ impl Canvas<'_> {
                 .style(metric.style)
                 .render(chart, self.buffer);
         }
-        let notes = [Some(row.title.clone()), sharing(app, row)];
-        put(
-            self.buffer,
-            footer,
-            span(notes.into_iter().flatten().collect::<Vec<_>>().join(" · "), FAINT),
-        );
     }
 }

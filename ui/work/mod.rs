@@ -87,7 +87,8 @@ impl Workers {
                 let job = client.job(JobRef { namespace: &namespace, id: &id }).await?;
                 let hint = "it has been purged; `opsctl job status` lists the others";
                 let job = job.ok_or_else(|| Problem::new(format!("there is no job {id}"), hint))?;
-                let stop = JobStop::read(&client, job, false, Some(DEFAULT_WAIT)).await?;
+                let mut stop = JobStop::read(&client, job, false, Some(DEFAULT_WAIT)).await?;
+                stop.is_for_this_version = true;
                 Ok(Action::StopJob(stop).into())
             }
         };

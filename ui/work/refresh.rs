@@ -98,20 +98,14 @@ impl Refresher {
         limit: Duration,
         last: Option<&Observation>,
     ) -> Observation {
-        let mut os_only = Surveyor::new(Target::default());
+        let mut os_only = Surveyor::new(self.found.borrow().clone());
         os_only.depth = surveyor.depth;
         let mut observing = pin!(surveyor.observe());
         let Some(last) = last.filter(|last| last.locality != Locality::Remote) else {
             return observing.await;
         };
         let silence = Problem::new("the agent is slow to answer", "look at its process");
-        let unanswered = Observation {
-            address: last.address.clone(),
-            alloc_dirs: last.alloc_dirs.clone(),
-            alloc_folder: last.alloc_folder,
-            error: last.error.clone().or(Some(silence)),
-            ..Observation::default()
-        };
+        let why = last.error.clone().unwrap_or(silence);
         let mut limit = if last.error.is_some() { self.refresh.max(OVERDUE / 2) } else { limit };
         loop {
             if let Ok(observation) = timeout(limit, &mut observing).await {
@@ -119,11 +113,9 @@ impl Refresher {
             }
             let meanwhile = tokio::select! {
                 observation = &mut observing => return observation,
-                meanwhile = os_only.observe_processes(&unanswered) => meanwhile,
+                meanwhile = os_only.observe_without_agent(last, why.clone()) => meanwhile,
             };
-            if let Ok(observation) = meanwhile {
-                self.show(builder, Observation { taken: jiff::Timestamp::now(), ..observation });
-            }
+            self.show(builder, meanwhile);
             limit = self.refresh;
         }
     }

@@ -7,7 +7,7 @@ use crate::diagnose::Report;
 use crate::model::text::{count, list};
 use crate::model::{Agent, Allocation, JobStatus, Subject};
 use crate::remedy::plan::Work;
-use crate::remedy::{Abort, Execution, Plan, at_risk, leftovers};
+use crate::remedy::{Abort, Ending, Execution, Plan, at_risk, leftovers};
 
 #[derive(Clone, Debug)]
 pub struct JobStop {
@@ -17,6 +17,8 @@ pub struct JobStop {
     purge: bool,
     /// How long to wait for the allocations to end. `None`: not at all.
     wait: Option<Duration>,
+    /// A person confirms the plan, and may take long, so a newer version of the job is left running.
+    pub is_for_this_version: bool,
 }
 
 impl JobStop {
@@ -26,7 +28,7 @@ impl JobStop {
         purge: bool,
         wait: Option<Duration>,
     ) -> Result<Self, ClientError> {
-        let mut stop = Self { job, live: Vec::new(), purge, wait };
+        let mut stop = Self { job, live: Vec::new(), purge, wait, is_for_this_version: false };
         stop.live = stop.unfinished(client).await?;
         Ok(stop)
     }
@@ -86,6 +88,15 @@ impl JobStop {
         execution: &mut Execution<'_>,
     ) -> Result<(), Abort> {
         let (client, job) = (execution.surveyor.client()?, JobRef::from(&self.job));
+        if self.is_for_this_version
+            && let Some(now) = client.job(job).await?
+            && !now.stopped
+            && now.version != self.job.version
+        {
+            let message =
+                format!("job {} has changed since the plan, to version {}", job.id, now.version);
+            return Err(Abort::new(Ending::Refused, message, "look at it, and stop it again"));
+        }
         let permission = client.may_stop_job(job.namespace, self.purge);
         at_risk::stop(&execution.plan.strays, permission, execution).await?;
         if self.makes_request() {
