@@ -3,7 +3,7 @@
 //! It times the real program in a 250x70 pseudo-terminal, from the write of a key until the last
 //! byte of the frame that answers it has been read. Run it with `cargo bench --bench keys`.
 #![allow(unreachable_pub, reason = "nothing is outside this program")]
-#![allow(clippy::unwrap_used, clippy::print_stdout)]
+#![allow(clippy::unwrap_used, clippy::panic, clippy::print_stdout)]
 
 #[cfg(target_os = "linux")]
 mod linux;

@@ -118,7 +118,7 @@ impl App {
             Command::Suspend => return Some(Effect::Suspend),
             Command::Lines(lines) => self.scroll(lines),
             Command::Pages(pages) => self.scroll(pages * page),
-            Command::CopyCommand => return self.copy_command(),
+            Command::CopyCommandLine => return self.copy_command(),
             _ if self.dialog.is_some() => return self.command_in_dialog(command),
 
             Command::Fold | Command::Unfold | Command::ToggleFold => self.fold(command),

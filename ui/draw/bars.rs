@@ -121,7 +121,7 @@ fn offers(app: &App) -> Vec<KeyHint> {
         offer(!app.is_in_log(), "/", "filter", Command::Search),
         offer(has_cluster && is_own, "C", "cluster", Command::Cluster),
         offer(true, "y", "copy id", Command::CopyId),
-        offer(true, "c", "copy command", Command::CopyCommand),
+        offer(true, "c", "copy command", Command::CopyCommandLine),
         offer(is_own, "H", other_processes, Command::WholeHost),
         offer(is_own, "s", "sort", Command::Sort),
         offer(in_tree, "Space", "fold", Command::ToggleFold),
@@ -135,7 +135,7 @@ fn offers(app: &App) -> Vec<KeyHint> {
 
 fn dialog_offers(dialog: &Dialog) -> Vec<KeyHint> {
     let (scroll, back) = (("↑ ↓", "scroll", None), Some(Command::Back));
-    let copy = ("c", "copy", Some(Command::CopyCommand));
+    let copy = ("c", "copy", Some(Command::CopyCommandLine));
     match dialog {
         Dialog::Confirm { plan, action, .. } if !plan.is_empty() => {
             let mut offers =
