@@ -102,6 +102,9 @@ fn the_driver_is_installed_used_upgraded_and_removed_and_nomad_always_starts() {
 
         node.stop("web");
         node.finished("web");
+        // A lasting suspicion about another task is no reason to refuse.
+        node.run_under("raw_exec", &service("careless", "sleep 0.2 & exec sleep 1000"));
+        lab.found(&[], [("zombie", "careless")]);
         driver(lab, "uninstall --yes").exits(4).says("the node takes work");
         make_ineligible(&node);
         driver(lab, "uninstall --yes").exits(0).says("restart the agent before");

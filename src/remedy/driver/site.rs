@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 
 use super::config;
 use super::program::{self, PluginProgram};
-use crate::diagnose::{Options, Report, diagnose};
+use crate::diagnose::{Options, Report};
 use crate::driver::Census;
 use crate::model::text::{list, shell_words};
 use crate::model::{
-    AgentKind, DriverHealth, DriverName, Identity, Locality, Pid, PluginSetup, Problem, Snapshot,
-    UserId, release_series,
+    AgentKind, DriverHealth, DriverName, Identity, Locality, Pid, PluginSetup, Problem, UserId,
+    release_series,
 };
 use crate::os;
 use crate::remedy::{Plan, Refusal, RefusalKind};
@@ -55,9 +55,8 @@ struct Answers {
 }
 
 impl DriverSite {
-    /// One observation is enough here, because no finding is acted on.
     pub async fn survey(surveyor: &mut Surveyor) -> Report {
-        diagnose(Snapshot { earlier: None, latest: surveyor.observe().await }, &Options::default())
+        surveyor.survey(&Options::default()).await
     }
 
     pub async fn read(
@@ -226,8 +225,8 @@ async fn ask(surveyor: &mut Surveyor, report: &Report) -> Result<Answers, Proble
 
 fn plugin_dir(setup: Option<&PluginSetup>, report: &Report) -> Result<PathBuf, Refusal> {
     let unknown = |why: String| {
-        let hint =
-            "name the folder with --plugin-dir; by default it is `plugins` in Nomad's data_dir";
+        let hint = "wait for an agent that is starting, or name the folder with --plugin-dir; by \
+                    default it is `plugins` in Nomad's data_dir";
         blind(Problem::new(format!("cannot find Nomad's plugin folder: {why}"), hint))
     };
     let Some((setup, agent)) = setup.zip(report.observation().agent_process()) else {
