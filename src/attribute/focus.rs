@@ -26,15 +26,9 @@ impl<'a> Focus<'a> {
 
     /// Whether it is chosen, is the same instance as one that is, or is tied to one by an adoption.
     pub(crate) fn covers(&self, other: &Allocation) -> bool {
-        let has_adopted = |keeper: &Allocation, origin: &Allocation| {
-            keeper.adopted_from.as_ref().is_some_and(|from| {
-                (&keeper.namespace, &from.job, &from.group, from.index)
-                    == (&origin.namespace, &origin.job, &origin.group, origin.index())
-            })
-        };
         let mut chosen = self.chosen.iter();
         chosen.any(|it| {
-            it.is_same_instance(other) || has_adopted(it, other) || has_adopted(other, it)
+            it.is_same_instance(other) || it.keeps_orphan_of(other) || other.keeps_orphan_of(it)
         })
     }
 

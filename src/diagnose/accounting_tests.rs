@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::{Options, Verdict, diagnose};
 use crate::model::{
-    Allocation, ClientStatus, Code, DesiredStatus, JobPlacement, Node, Pid, ProcessState, Severity,
-    Snapshot, TaskEvent, TaskState, TaskStatus, Ticks,
+    AdoptedFrom, Allocation, ClientStatus, Code, DesiredStatus, JobPlacement, Node, Pid,
+    ProcessState, Severity, Snapshot, TaskEvent, TaskState, TaskStatus, Ticks,
 };
 use crate::stage::Stage;
 
@@ -90,6 +90,28 @@ fn with_job(mut stage: Stage, count: u32, others: &[(u32, ClientStatus, u64)]) -
         ..JobPlacement::default()
     }];
     stage
+}
+
+#[test]
+fn an_adopted_copy_makes_a_failure_a_warning_while_it_lives() {
+    let mut stage = old_container();
+    let kept = stage.process(500, 1, 500).identity;
+    let origin = stage.allocation().clone();
+    let (job, group, task) = (origin.job.clone(), origin.group.clone(), "web".to_owned());
+    let adoption = Allocation {
+        id: "cccccccc-0000-4000-8000-000000000000".into(),
+        job: "opsctl-adopted-web".into(),
+        adopted: vec![kept],
+        adopted_from: Some(AdoptedFrom { job, group, index: 0, task }),
+        ..origin
+    };
+    let failed = stage.allocation();
+    (failed.client_status, failed.tasks[0].state) = (ClientStatus::Failed, TaskState::Dead);
+    stage.0.allocations.as_mut().unwrap().push(adoption);
+    assert_eq!(found(&stage), [(Code::Down, Severity::Warning)]);
+    assert!(stage.report().findings[0].summary.contains("only the adopted pid 500"));
+    stage.kill(500);
+    assert_eq!(found(&stage), [(Code::Down, Severity::Critical)]);
 }
 
 #[test]

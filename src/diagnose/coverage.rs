@@ -6,7 +6,7 @@ use super::draft::pids;
 use super::{down, engine_down, plugin};
 use crate::attribute::{Analysis, Supervision};
 use crate::model::text::{count, list, span};
-use crate::model::{Platform, Unchecked, Unlisted};
+use crate::model::{Observation, Platform, Unchecked, Unlisted};
 
 pub(super) fn unchecked(analysis: &Analysis) -> Vec<Unchecked> {
     let mut entries = analysis.observation.unchecked.clone();
@@ -91,9 +91,13 @@ fn without_agent(analysis: &Analysis) -> Option<Unchecked> {
         .iter()
         .filter(|run| run.supervision == Supervision::Supervised)
         .count();
-    (analysis.observation.agent.is_none() && analysis.observation.node.is_none() && runs > 0).then(|| {
-        let reason = "the agent does not answer. Tasks normally outlive it, unless it exited during a drain: \
-                      pass --server ADDRESS to ask the servers";
+    let Observation { agent, node, address, .. } = &*analysis.observation;
+    (agent.is_none() && node.is_none() && runs > 0).then(|| {
+        let reason = match address {
+            None => "no agent was chosen",
+            Some(_) => "the agent does not answer. Tasks normally outlive it, unless it exited during a drain: \
+                      pass --server ADDRESS to ask the servers",
+        };
         Unchecked::gap(format!("whether the agent still wants {}", count(runs, "run")), reason)
     })
 }

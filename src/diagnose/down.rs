@@ -6,8 +6,8 @@ use std::collections::HashSet;
 use crate::attribute::{Analysis, Supervision, TaskRef};
 use crate::model::text::list;
 use crate::model::{
-    Allocation, ClientStatus, Code, DesiredStatus, Finding, JobPlacement, Observation, Scheduler,
-    Severity, TaskStatus, Unchecked, explain,
+    Allocation, ClientStatus, Code, DesiredStatus, Finding, Identity, JobPlacement, Observation,
+    Pid, Scheduler, Severity, TaskStatus, Unchecked, explain,
 };
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -130,9 +130,12 @@ fn vacated(analysis: &Analysis, ended: &Allocation) -> Option<Finding> {
     }
 
     let Allocation { namespace, job, name, .. } = ended;
-    let runs_nowhere = group.running() == 0 && (group.job.is_some() || group.count == 1);
+    let adopted = adopted_copy(analysis, ended);
+    let runs_nowhere =
+        adopted.is_none() && group.running() == 0 && (group.job.is_some() || group.count == 1);
+    let instead = adopted.map_or("nothing".to_owned(), |pid| format!("only the adopted pid {pid}"));
     let summary = format!(
-        "{name} is down: its allocation is {}, and nothing runs in its place",
+        "{name} is down: its allocation is {}, and {instead} runs in its place",
         ended.client_status
     );
     let reason = explain(ended);
@@ -157,6 +160,17 @@ fn vacated(analysis: &Analysis, ended: &Allocation) -> Option<Finding> {
             None => finding.then_show_job(namespace, job),
         },
     )
+}
+
+/// The live orphan of this instance that an adoption job keeps.
+fn adopted_copy(analysis: &Analysis, ended: &Allocation) -> Option<Pid> {
+    let listed = analysis.observation.listed().iter();
+    let mut kept =
+        listed.filter(|it| it.is_wanted() && it.keeps_orphan_of(ended)).flat_map(|it| &it.adopted);
+    let is_alive = |main: &&Identity| {
+        analysis.process(main.pid).is_some_and(|it| it.identity.is(main) && it.is_alive())
+    };
+    kept.find(is_alive).map(|it| it.pid)
 }
 
 /// What will bring the instance back.

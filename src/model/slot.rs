@@ -96,6 +96,14 @@ impl Allocation {
         split_index(&self.name).map_or(0, |(_, index)| index)
     }
 
+    /// Whether it has adopted a run of the instance that `origin` is.
+    pub(crate) fn keeps_orphan_of(&self, origin: &Self) -> bool {
+        self.adopted_from.as_ref().is_some_and(|from| {
+            (&self.namespace, &from.job, &from.group, from.index)
+                == (&origin.namespace, &origin.job, &origin.group, origin.index())
+        })
+    }
+
     /// Whether both are the same instance of the same group of the same job.
     pub(crate) fn is_same_instance(&self, other: &Self) -> bool {
         (&self.namespace, &self.job, &self.group, self.index())

@@ -223,7 +223,7 @@ async fn conclude(
         }
         RolloutState::Running => {
             let health = match (rollout.own_deployment(), rollout.is_healthy()) {
-                (Some(_), None) => "; its health is still open, and --wait waits for that",
+                (Some(_), None) => " (not yet healthy; --wait waits for that)",
                 (_, Some(true)) => ", and its deployment has succeeded",
                 _ => "",
             };
