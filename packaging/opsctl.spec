@@ -32,7 +32,9 @@ put share/man/man1 "%{release_dir}/assets/"*.1.gz
 put share/bash-completion/completions "%{release_dir}/assets/opsctl"
 put share/zsh/site-functions "%{release_dir}/assets/_opsctl"
 put share/fish/vendor_completions.d "%{release_dir}/assets/opsctl.fish"
-put share/doc/opsctl LICENSE-*
+put share/doc/opsctl LICENSE-* README.md
+put share/doc/opsctl/screenshots screenshots/*
+put share/doc/opsctl/docs docs/schema.json
 find docs -name '*.md' | while read -r page; do put "share/doc/opsctl/$(dirname "$page")" "$page"; done
 put share/doc/opsctl/packaging packaging/alerts.yml packaging/watch.nomad.hcl
 put share/doc/opsctl/packaging/ansible packaging/ansible/*
