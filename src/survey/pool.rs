@@ -8,7 +8,7 @@ use crate::model::Process;
 /// A node in trouble has no cores to spare for more.
 const MOST_THREADS: usize = 4;
 /// A thread is started only if it gets this many processes.
-const SMALLEST_SHARE: usize = 64;
+const SMALLEST_SHARE: usize = 32;
 
 /// A source for each thread, because a source has caches.
 pub(super) struct Pool<S> {
