@@ -147,7 +147,8 @@ fn shell(
                 Ok(Event::Interrupted(Interruption::Suspend)) => opsctl::os::suspend(),
                 Ok(event @ Event::Interrupted(Interruption::Leave)) => {
                     leaving = Some(event);
-                    shell.end()?;
+                    // Windows refuses, but there the console has told the shell itself.
+                    let _ = shell.end();
                 }
                 Ok(event) => drop(app.update(event, Instant::now())),
             }

@@ -96,13 +96,19 @@ fn listen(has_terminal: bool) -> mpsc::Receiver<Input> {
 
 /// Death by a signal would leave the terminal in raw mode.
 async fn leave_when_asked(mut interruptions: Interruptions) {
-    while interruptions.next().await != Interruption::Leave {}
+    loop {
+        match interruptions.next().await {
+            Interruption::Leave => break,
+            Interruption::Suspend => opsctl::os::suspend(),
+            Interruption::Resumed => {}
+        }
+    }
     let _ = terminal::disable_raw_mode();
-    std::process::exit(ENDED_BY_SIGTERM);
+    std::process::exit(INTERRUPTED);
 }
 
-/// As a shell reports it.
-const ENDED_BY_SIGTERM: i32 = 128 + 15;
+/// What a shell reports for SIGTERM. It stands for the other signals too.
+const INTERRUPTED: i32 = 128 + 15;
 const CTRL_D: u8 = 4;
 
 fn typed(bytes: Vec<u8>) -> Input {

@@ -110,6 +110,10 @@ fn an_adopted_copy_makes_a_failure_a_warning_while_it_lives() {
     stage.0.allocations.as_mut().unwrap().push(adoption);
     assert_eq!(found(&stage), [(Code::Down, Severity::Warning)]);
     assert!(stage.report().findings[0].summary.contains("only the adopted pid 500"));
+    let other = TaskStatus { name: "other".into(), ..stage.allocation().tasks[0].clone() };
+    stage.allocation().tasks.push(other);
+    assert_eq!(found(&stage), [(Code::Down, Severity::Critical)]);
+    stage.allocation().tasks.pop();
     stage.kill(500);
     assert_eq!(found(&stage), [(Code::Down, Severity::Critical)]);
 }

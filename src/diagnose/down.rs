@@ -162,15 +162,22 @@ fn vacated(analysis: &Analysis, ended: &Allocation) -> Option<Finding> {
     )
 }
 
-/// The live orphan of this instance that an adoption job keeps.
+/// A live process that an adoption job keeps, if there is one for each main task of this instance.
 fn adopted_copy(analysis: &Analysis, ended: &Allocation) -> Option<Pid> {
-    let listed = analysis.observation.listed().iter();
-    let mut kept =
-        listed.filter(|it| it.is_wanted() && it.keeps_orphan_of(ended)).flat_map(|it| &it.adopted);
     let is_alive = |main: &&Identity| {
         analysis.process(main.pid).is_some_and(|it| it.identity.is(main) && it.is_alive())
     };
-    kept.find(is_alive).map(|it| it.pid)
+    let copy_of = |task: &TaskStatus| {
+        let is_its = |it: &&Allocation| {
+            it.is_wanted()
+                && it.keeps_orphan_of(ended)
+                && it.adopted_from.as_ref().is_some_and(|from| from.task == task.name)
+        };
+        let adoptions = analysis.observation.listed().iter().filter(is_its);
+        adoptions.flat_map(|it| &it.adopted).find(is_alive).map(|it| it.pid)
+    };
+    let main = ended.tasks.iter().filter(|task| task.hook.is_none());
+    main.map(copy_of).collect::<Option<Vec<_>>>()?.first().copied()
 }
 
 /// What will bring the instance back.

@@ -1,4 +1,4 @@
-//! Makes one observation: asks the API, reads the OS, asks the container engine if there is a reason
+//! Makes one observation: asks the API and reads the OS, asks the container engine if there is a reason
 //! to, then asks about the allocations that only those two have shown.
 
 use std::sync::Arc;

@@ -98,7 +98,10 @@ impl Refresher {
         limit: Duration,
         last: Option<&Observation>,
     ) -> Observation {
-        let mut os_only = Surveyor::new(self.found.borrow().clone());
+        // A container engine that hangs too must not hold the processes back.
+        let mut target = self.found.borrow().clone();
+        target.settings.timeout = OVERDUE / 2;
+        let mut os_only = Surveyor::new(target);
         os_only.depth = surveyor.depth;
         let mut observing = pin!(surveyor.observe());
         let Some(last) = last.filter(|last| last.locality != Locality::Remote) else {
