@@ -27,7 +27,11 @@ pub(super) fn check(analysis: &Analysis, pending_after: Duration) -> Vec<Finding
 fn stuck(analysis: &Analysis, allocation: &Allocation, wait: &Wait, waited: Duration) -> Finding {
     let runs: Vec<_> = analysis.runs_in(allocation).filter(|run| !run.is_orphan()).collect();
     let mut processes: Vec<_> = runs.iter().flat_map(|run| analysis.processes(run)).collect();
-    let is_stuck = |it: &Process| it.is_frozen() || it.state == ProcessState::Blocked;
+    // Nobody has told a poststop task to end, and a shell is blocked whenever it starts a command.
+    let is_at_work =
+        wait.task.is_some_and(|it| it.has_hook("poststop") && it.state == TaskState::Running);
+    let is_stuck =
+        |it: &Process| it.is_frozen() || (it.state == ProcessState::Blocked && !is_at_work);
     processes.sort_by_key(|it| !is_stuck(it));
     let summary = format!("{} has been stopping for {}", allocation.name, span(waited));
     let finding =
@@ -51,7 +55,7 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, wait: &Wait, waited: Dura
         return Finding { run, ..frozen::with_cause(finding, process) };
     }
     match wait.task {
-        Some(task) if task.has_hook("poststop") && task.state == TaskState::Running => finding
+        Some(task) if is_at_work => finding
             .caused_by(format!("the poststop task {} has not finished", task.name))
             .seen([format!(
                 "nothing limits a poststop task; wait for it, or end it with `opsctl alloc signal \
