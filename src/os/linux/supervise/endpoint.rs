@@ -93,9 +93,13 @@ impl axum::serve::Listener for Endpoint {
 
 impl Drop for Endpoint {
     fn drop(&mut self) {
-        if self.is_in_place() {
+        if !self.is_in_place() {
+            return;
+        }
+        // On a full disk a task would take the inode between a removal and the making of a spare.
+        let spare = self.path.with_extension("spare");
+        if !self.has_spare || spare.exists() || fs::rename(&self.path, spare).is_err() {
             let _ = fs::remove_file(&self.path);
-            self.keep_spare();
         }
     }
 }
