@@ -31,7 +31,8 @@ fn screenshots() {
 
         resize(screen, 120, 36).press("r").shows("▶ Cancel");
         shoot(screen, "reap", &DARK);
-        screen.confirm().shows("1 incident").press("na").confirm().shows("HEALTHY").loses("○");
+        screen.confirm().shows("1 incident").press("na").confirm().shows("HEALTHY");
+        screen.loses("○ ended").loses("○ cleared");
         resize(screen, 160, 45).press("5").click("web[0]").shows("allocation storefront");
         shoot(screen, "light", &LIGHT);
         assert_eq!(screen.press(ENTER).press("q").ends(), 0);
