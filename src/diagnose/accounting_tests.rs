@@ -252,6 +252,24 @@ fn a_batch_job_is_not_stopping_while_its_poststart_task_works() {
 }
 
 #[test]
+fn a_poststop_task_is_blamed_for_a_late_stop_even_while_it_is_blocked() {
+    for state in [ProcessState::Sleeping, ProcessState::Blocked] {
+        let mut stage = Stage::new();
+        stage.run(100);
+        stage.member(102, 101, 100).state = state;
+        let then = ago(&stage, 3600);
+        let allocation = stage.allocation();
+        (allocation.desired_status, allocation.modified) = (DesiredStatus::Stop, then);
+        allocation.tasks[0].hook = Some("poststop".into());
+        let findings = stage.report().findings;
+        let late = findings.iter().find(|it| it.code == Code::StuckStopping).unwrap();
+        assert!(late.cause.as_ref().unwrap().contains("poststop task"), "{late:?}");
+        let names_stack = late.evidence.iter().any(|it| it.contains("/proc/102/stack"));
+        assert_eq!(names_stack, state == ProcessState::Blocked, "{late:?}");
+    }
+}
+
+#[test]
 fn a_service_that_waits_out_a_long_restart_delay_is_reported() {
     let after = |seconds| {
         let mut stage = old_container();

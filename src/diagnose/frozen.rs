@@ -93,10 +93,14 @@ pub(super) fn with_cause(finding: Finding, process: &Process) -> Finding {
         }
         None => finding
             .caused_by(format!("pid {pid} waits in the kernel, where no signal reaches it"))
-            .seen([format!(
-                "/proc/{pid}/stack shows for what; a disk or a network mount is usual"
-            )]),
+            .seen([kernel_stack(process)]),
     }
+}
+
+/// Where a person learns what a blocked process waits for.
+pub(super) fn kernel_stack(process: &Process) -> String {
+    let pid = process.pid();
+    format!("/proc/{pid}/stack shows what it waits for; a disk or a network mount is usual")
 }
 
 /// How a person lets a stopped process go on.

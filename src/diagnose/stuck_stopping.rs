@@ -30,9 +30,9 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, wait: &Wait, waited: Dura
     // Nobody has told a poststop task to end, and a shell is blocked whenever it starts a command.
     let is_at_work =
         wait.task.is_some_and(|it| it.has_hook("poststop") && it.state == TaskState::Running);
-    let is_stuck =
-        |it: &Process| it.is_frozen() || (it.state == ProcessState::Blocked && !is_at_work);
-    processes.sort_by_key(|it| !is_stuck(it));
+    let is_blocked = |it: &Process| it.state == ProcessState::Blocked;
+    let is_stuck = |it: &Process| it.is_frozen() || (is_blocked(it) && !is_at_work);
+    processes.sort_by_key(|it| (!is_stuck(it), !is_blocked(it)));
     let summary = format!("{} has been stopping for {}", allocation.name, span(waited));
     let finding =
         Finding::new(Code::StuckStopping, Severity::Warning, allocation.id.as_str(), summary)
@@ -57,6 +57,7 @@ fn stuck(analysis: &Analysis, allocation: &Allocation, wait: &Wait, waited: Dura
     match wait.task {
         Some(task) if is_at_work => finding
             .caused_by(format!("the poststop task {} has not finished", task.name))
+            .seen(processes.first().filter(|it| is_blocked(it)).map(|it| frozen::kernel_stack(it)))
             .seen([format!(
                 "nothing limits a poststop task; wait for it, or end it with `opsctl alloc signal \
                  --task {} --signal SIGTERM {}`",

@@ -26,7 +26,7 @@ pub(super) async fn patrol(tasks: Arc<Tasks>, names: watch::Sender<Vec<String>>)
     let mut named = Vec::new();
     loop {
         let runs = if is_grace_over(&tasks) { unclaimed(&tasks) } else { Vec::new() };
-        let forgotten = || runs.iter().filter(|run| has_begun(run));
+        let forgotten = || runs.iter().filter(|run| run.has_begun());
         for run in forgotten().filter(|run| !named.contains(&run.key)) {
             warn!(run = %run.key, "Nomad has forgotten this run; it goes on until its allocation is stopped");
             let news = "Nomad has forgotten the running task, and cannot restart or signal it; \
@@ -54,7 +54,7 @@ pub(super) fn note_claim(tasks: &Tasks) {
 fn update_file(tasks: &Tasks) {
     let (mut file, ids) = (
         tasks.file.clone(),
-        unclaimed(tasks).into_iter().filter(|it| has_begun(it)).map(|it| it.key.id.clone()),
+        unclaimed(tasks).into_iter().filter(|it| it.has_begun()).map(|it| it.key.id.clone()),
     );
     match is_grace_over(tasks) {
         true => file.forgotten = ids.collect(),
@@ -98,11 +98,6 @@ fn unclaimed(tasks: &Tasks) -> Vec<Arc<Run>> {
         table.runs.values().filter(|it| it.state.borrow().is_unclaimed()).cloned().collect();
     runs.sort_by(|one, other| one.key.cmp(&other.key));
     runs
-}
-
-/// A new run is in the table for a moment before it is claimed, and starts nothing until then.
-fn has_begun(run: &Run) -> bool {
-    run.is_restored || run.state.borrow().main.is_some()
 }
 
 pub(super) fn is_grace_over(tasks: &Tasks) -> bool {

@@ -43,7 +43,7 @@ pub(super) async fn make_way(tasks: &Tasks, slot: &Slot, task: &TaskKey) -> Resu
 }
 
 async fn wait_unless_wanted(tasks: &Tasks, rival: &Run, task: &TaskKey) -> Result<(), Status> {
-    let is_unclaimed = || rival.state.borrow().is_unclaimed();
+    let is_unclaimed = || rival.has_begun() && rival.state.borrow().is_unclaimed();
     let (start, mut is_announced) = (Instant::now(), false);
     // When its stop is due, counted from `start`. A stop is final, so this stands if the API fails.
     let mut due: Option<Duration> = None;

@@ -114,6 +114,11 @@ impl Run {
         self.state.borrow().result.is_some()
     }
 
+    /// A new run is in the table for a moment before it is claimed, and starts nothing until then.
+    pub(super) fn has_begun(&self) -> bool {
+        self.is_restored || self.state.borrow().main.is_some()
+    }
+
     pub(super) fn may_be_alive(&self) -> bool {
         self.state.borrow().may_be_alive()
     }
