@@ -1,6 +1,5 @@
 //! Findings, for people.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use crossterm::style::Color;
@@ -49,11 +48,8 @@ pub(super) fn page(report: &Report, blocks: impl IntoIterator<Item = Text>) -> T
 }
 
 /// One entry: the headline, the other findings of the run, the evidence and the next command.
-pub(super) fn incident(
-    context: &Context,
-    report: &Report,
-    Incident { headline, findings }: Incident,
-) -> Text {
+pub(super) fn incident(context: &Context, report: &Report, incident: Incident) -> Text {
+    let Incident { headline, findings } = incident;
     let mut lines = vec![self::headline(context, headline.severity, &headline.summary)];
     let mut field = |name: &str, values: Vec<String>| {
         for (at, value) in values.iter().enumerate() {
@@ -72,18 +68,14 @@ pub(super) fn incident(
     ];
     let place: Vec<_> = place.into_iter().flatten().collect();
     field("about", place.chunks(3).map(|place| place.join(", ")).collect());
-    field("cause", findings.iter().find_map(|finding| finding.cause.clone()).into_iter().collect());
-    let mut seen = HashSet::new();
-    let evidence = findings.iter().flat_map(|it| &it.evidence).filter(|line| seen.insert(*line));
-    field("evidence", evidence.cloned().collect());
-    // Adopting is a real alternative to reaping; the other findings' commands would do the same.
-    let is_adoption = |words: &&Vec<String>| words.get(1).is_some_and(|verb| verb == "adopt");
-    let mut next = vec![&headline.next];
-    next.extend(findings.iter().map(|it| &it.next).filter(is_adoption));
-    next.dedup();
+    field("cause", incident.cause().map(str::to_owned).into_iter().collect());
+    field("evidence", incident.evidence().map(str::to_owned).collect());
     // With the address, if that was given as a flag, each works when it is pasted.
     let address = context.connection.flags();
-    field("next", next.iter().map(|words| shell_words(&[&words[..], &address].concat())).collect());
+    field(
+        "next",
+        incident.next().map(|words| shell_words(&[words, &address[..]].concat())).collect(),
+    );
     Text::lines(lines)
 }
 

@@ -23,9 +23,8 @@ use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver};
 use std::time::{Duration, Instant};
 
-use opsctl::attribute::TaskRef;
 use opsctl::diagnose::Options;
-use opsctl::model::Snapshot;
+use opsctl::model::{Snapshot, TaskRef};
 use opsctl::os::Interruption;
 use opsctl::remedy::AuditLog;
 use opsctl::survey::{Surveyor, Target};

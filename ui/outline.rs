@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::ops::AddAssign;
 use std::time::Duration;
 
-use opsctl::attribute::TaskRef;
 use opsctl::model::{
-    AllocId, Allocation, Code, Finding, NodeId, Pid, Process, RunId, Severity, Ticks,
+    AllocId, Allocation, Code, Finding, NodeId, Pid, Process, RunId, Severity, TaskRef, Ticks,
 };
 
 use super::theme::Tone;

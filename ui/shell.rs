@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::process::{Child, Command};
 
-use opsctl::attribute::TaskRef;
-use opsctl::model::{Pid, Platform, Signal};
+use opsctl::model::{Pid, Platform, Signal, TaskRef};
 use opsctl::os::Pinned;
 
 /// Starts this program with the TUI's connection and audit log.

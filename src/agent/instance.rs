@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 use super::Setup;
 use super::facts::REGION;
 use super::state::{Allocation, State};
-use crate::executor::RUN_ID_VARIABLE;
 use crate::model::environment::{self, Expanded, Surroundings, expand, variable_name};
 use crate::model::job::{Group, Job, Launch, Service, Task, Vars};
-use crate::model::{NodeId, RunId};
+use crate::model::{NodeId, RUN_ID_VARIABLE, RunId};
 use crate::os::{self, Access, Account};
 
 pub(super) struct Instance<'a> {

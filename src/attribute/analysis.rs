@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Attribution, Run, Supervision, TaskRef, attribute, reading, workload};
+use super::{Attribution, Run, Supervision, attribute, reading, workload};
 use crate::model::{
     AllocId, Allocation, ClientStatus, Links, Observation, Pid, Process, ProcessTree, RunStanding,
-    Slot, Subject, TaskState, TaskStatus, Unlisted,
+    Slot, Subject, TaskRef, TaskState, TaskStatus, Unlisted,
 };
 
 /// An observation with its process tree and its attribution. Checks, plans and views all ask this.
@@ -168,7 +168,7 @@ impl Analysis {
     pub fn name(&self, run: &Run) -> String {
         match (self.job(run), &run.task) {
             (Some(job), Some(task)) => task_name(job, &task.name),
-            (None, Some(task)) => format!("{}/{}", task.alloc.short(), task.name),
+            (None, Some(task)) => task.short(),
             (_, None) => "an unknown task".to_owned(),
         }
     }

@@ -5,11 +5,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::TaskRef;
 use super::evidence::Owner;
 use super::scope::Scope;
 use super::workload::is_agent;
-use crate::model::{AllocId, Namespaces, Process};
+use crate::model::{AllocId, Namespaces, Process, TaskRef};
 
 #[derive(Default)]
 pub(super) struct Claims<'a> {

@@ -1,8 +1,8 @@
 //! Facts that tie a process to a task, and the names in which agents spell tasks.
 
-use super::{Link, TaskRef};
+use super::Link;
 use crate::model::path::with_slashes;
-use crate::model::{Process, RunId};
+use crate::model::{Process, RunId, TaskRef};
 
 /// A fact that ties a process to a task of some agent.
 #[derive(Clone, Debug, PartialEq, Eq)]

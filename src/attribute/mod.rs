@@ -36,10 +36,10 @@ pub(crate) use self::container::is_engines_helper;
 pub use self::container::{Containerised, ForeignContainer, PauseContainer};
 use self::evidence::Owner;
 pub(crate) use self::focus::{Focus, Unrelated};
-pub use self::run::{Ambiguous, Link, Logmon, Member, Plugin, Run, Supervision, TaskRef};
+pub use self::run::{Ambiguous, Link, Logmon, Member, Plugin, Run, Supervision};
 use self::scope::Scope;
 pub use self::workload::{is_agent, is_helper, is_launcher};
-use crate::model::{Observation, Pid, Process, ProcessTree, RunId};
+use crate::model::{Observation, Pid, Process, ProcessTree, RunId, TaskRef};
 
 /// This agent's processes, by run.
 #[derive(Clone, Debug, Default)]

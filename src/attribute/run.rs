@@ -5,22 +5,8 @@ use std::fmt;
 
 use super::Containerised;
 use crate::model::{
-    AllocId, Allocation, ContainerId, DriverName, Pid, Process, ProcessTree, RunId, RunStanding,
-    TaskStatus, Ticks,
+    ContainerId, DriverName, Pid, Process, ProcessTree, RunId, RunStanding, TaskRef, Ticks,
 };
-
-/// One task of one allocation.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TaskRef {
-    pub alloc: AllocId,
-    pub name: String,
-}
-
-impl TaskRef {
-    pub fn of(allocation: &Allocation, task: &TaskStatus) -> Self {
-        Self { alloc: allocation.id.clone(), name: task.name.clone() }
-    }
-}
 
 /// One start of a task, with those of its processes that are still alive.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,11 +9,11 @@ use super::claims::Claims;
 use super::evidence::{Evidence, Fingerprint, Owner, TaskFile, claimed_task};
 use super::records::Records;
 use super::workload::{self, Workload, driver, is_connected, is_launcher, is_logmon};
-use super::{Link, Plugin, TaskRef};
+use super::{Link, Plugin};
 use crate::model::path::{folder_key, undeleted};
 use crate::model::{
-    AllocId, Allocation, FileId, Observation, Pid, Process, ProcessTree, TaskStatus, Unlisted,
-    UserId,
+    AllocId, Allocation, FileId, Observation, Pid, Process, ProcessTree, TaskRef, TaskStatus,
+    Unlisted, UserId,
 };
 
 pub(super) struct Scope<'a> {

@@ -10,8 +10,8 @@ use super::family::Family;
 use super::origin::{Origin, origin};
 use super::scope::Scope;
 use super::workload::{driver, is_connected};
-use super::{Ambiguous, Link, Run, Supervision, TaskRef};
-use crate::model::{Identity, Process, RunId, TaskStatus, Unlisted, digest};
+use super::{Ambiguous, Link, Run, Supervision};
+use crate::model::{Identity, Process, RunId, TaskRef, TaskStatus, Unlisted, digest};
 
 /// The runs, and the families that fit two of them.
 pub(super) fn into_runs(scope: &Scope, families: &[Family]) -> (Vec<Run>, Vec<Ambiguous>) {

@@ -20,7 +20,7 @@ mod tls;
 mod transport;
 mod watch;
 
-pub use address::{Address, BadAddress};
+pub use address::Address;
 pub use allocation::{Log, start_of_last};
 pub(crate) use engine::EngineClient;
 pub use error::ClientError;

@@ -17,9 +17,9 @@ use std::fmt;
 use std::time::Duration;
 
 use super::events::{failures_in_a_row, restart_delay};
-use crate::attribute::{Analysis, Run, Supervision, TaskRef, Wanted};
+use crate::attribute::{Analysis, Run, Supervision, Wanted};
 use crate::model::job::{RestartMode, RestartPolicy};
-use crate::model::{Allocation, Pid, TaskState, TaskStatus, release_series};
+use crate::model::{Allocation, Pid, TaskRef, TaskState, TaskStatus, release_series};
 
 /// The first event that makes Nomad empty the cgroup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

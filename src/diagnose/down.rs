@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 
-use crate::attribute::{Analysis, Supervision, TaskRef};
+use crate::attribute::{Analysis, Supervision};
 use crate::model::text::list;
 use crate::model::{
     Allocation, ClientStatus, Code, DesiredStatus, Finding, Identity, JobPlacement, Observation,
-    Pid, Scheduler, Severity, TaskStatus, Unchecked, explain,
+    Pid, Scheduler, Severity, TaskRef, TaskStatus, Unchecked, explain,
 };
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
@@ -117,7 +117,7 @@ fn vacated(analysis: &Analysis, ended: &Allocation) -> Option<Finding> {
     }
     let finished = || history.iter().copied().filter(|it| it.client_status.is_finished());
     let failures: Vec<_> = finished().take_while(|it| has_failed(it)).collect();
-    // One that was stopped on purpose is missed only if this node could have taken its successor.
+    // A stopped allocation counts as missing only if this node could have run its replacement.
     let is_missed = match has_failed(ended) {
         true => failures.iter().any(|it| it.id == ended.id),
         false => {

@@ -5,11 +5,11 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::events::end_of;
-use crate::attribute::{Analysis, Member, Run, TaskRef, Wanted};
+use crate::attribute::{Analysis, Member, Run, Wanted};
 use crate::model::text::{list, shorten, span};
 use crate::model::{
     Allocation, Code, Finding, FindingId, Pid, RunStanding, SYSBATCH_IS_NOT_REPLACED, Scheduler,
-    Severity, Subject, TaskStatus, digest,
+    Severity, Subject, TaskRef, TaskStatus, digest,
 };
 
 /// The evidence names this many members. `pids` has them all.

@@ -1,9 +1,9 @@
 //! Two runs of one slot.
 
 use super::draft::pids;
-use crate::attribute::{Analysis, Run, Supervision, TaskRef, task_name};
+use crate::attribute::{Analysis, Run, Supervision, task_name};
 use crate::model::text::span;
-use crate::model::{Allocation, Code, Finding, Severity, Slot, TaskState, TaskStatus};
+use crate::model::{Allocation, Code, Finding, Severity, Slot, TaskRef, TaskState, TaskStatus};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     let copies = analysis.attribution.runs.iter().filter(|run| is_copy(run));

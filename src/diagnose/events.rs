@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::attribute::{Analysis, Run, TaskRef};
-use crate::model::{Allocation, TaskEvent, TaskState, TaskStatus, duration};
+use crate::attribute::{Analysis, Run};
+use crate::model::{Allocation, TaskEvent, TaskRef, TaskState, TaskStatus, duration};
 
 /// Runs that last longer than this fail, but do not loop.
 const BRIEF: Duration = Duration::from_mins(5);

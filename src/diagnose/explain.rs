@@ -7,7 +7,7 @@ use crate::attribute::{
     Analysis, PauseContainer, Run, Supervision, is_engines_helper, is_helper, is_launcher,
 };
 use crate::model::run_cgroup::is_holders;
-use crate::model::{Code, ContainerId, Engine, Finding, Locality, Pid, Process};
+use crate::model::{Code, ContainerId, Engine, Finding, Pid, Process};
 
 /// Public format: `role` in `explain --json`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -165,7 +165,7 @@ fn outsider(
 ) -> (Role, String, Vec<String>) {
     let pid = process.pid();
     let attribution = &analysis.attribution;
-    let is_agent = |pid| matches!(analysis.observation.locality, Locality::Local { process, .. } if process.pid == pid);
+    let is_agent = |pid| analysis.observation.agent_process().is_some_and(|it| it.pid == pid);
     if let Some(plugin) = attribution.plugin(pid) {
         let why = "it is the agent's child and holds no task; if it ends, the agent starts another";
         let summary = format!("is the agent's plugin for the {} driver", plugin.name);
@@ -193,8 +193,7 @@ fn outsider(
         );
     }
     if let Some(logmon) = attribution.logmons.iter().find(|logmon| logmon.pid == pid) {
-        let task =
-            logmon.task.as_ref().map(|task| format!(" of {}/{}", task.alloc.short(), task.name));
+        let task = logmon.task.as_ref().map(|task| format!(" of {}", task.short()));
         let why = match logmon.is_docker_logger {
             true => "it passes the container's output from Docker to the task's logmon",
             false => "a task whose logmon ends loses its output, and may die at its next write",

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::draft::pids;
 use super::events::failures_in_a_row;
-use crate::attribute::{Analysis, Run, TaskRef, Wanted, task_name};
+use crate::attribute::{Analysis, Run, Wanted, task_name};
 use crate::model::{
     Allocation, Code, Finding, LockState, NetworkMode, Pid, Port, Process, Protocol, Severity,
-    Slot, TaskState, TaskStatus,
+    Slot, TaskRef, TaskState, TaskStatus,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -204,8 +204,9 @@ impl<'a> Claimant<'a> {
             self.is_failing || (self.task.state == TaskState::Pending && self.task.hook.is_none());
         // A task need not declare its ports and locks, but it needs those of its earlier run.
         let wants_the_same = is_successor && is_down;
-        // One that waits or retries for its port is not failing, but listens on nothing.
-        let is_deaf = is_successor && self.own().all(|process| process.ports().is_empty());
+        // A replacement that waits for its port does not fail, but has no listening socket.
+        let listens_on_nothing =
+            is_successor && self.own().all(|process| process.ports().is_empty());
         // Only the tasks of one allocation share a network namespace other than the host's.
         let is_beside = stray.task.as_ref().is_some_and(|task| task.alloc == self.allocation.id);
         let is_needed = |holder: &Process, port: &Port| {
@@ -213,7 +214,7 @@ impl<'a> Claimant<'a> {
             match self.declared_ports().any(|it| it == port.number()) {
                 _ if !shares_network || self.is_served(port) => false,
                 true => is_successor || (is_down && (is_beside || self.lacks(holder, port))),
-                false => (wants_the_same || is_deaf) && self.allocation.ports.is_empty(),
+                false => (wants_the_same || listens_on_nothing) && self.allocation.ports.is_empty(),
             }
         };
         let mut held = holdings(self.analysis.processes(stray), is_needed);

@@ -99,7 +99,7 @@ fn need_before(analysis: &Analysis, stray: &Run, successor: &TaskStatus) -> Need
                 let next_start = restart_delay(event).unwrap_or_default().saturating_sub(age);
                 need_until(analysis, stray, successor, next_start)
             }
-            // One that lives on is waiting for the port or the lock, or has not asked for it yet.
+            // A replacement that still runs waits for the port or lock, or has not asked for it yet.
             "Started" if analysis.replacement(stray).is_some() => undecided.unwrap_or(Need::None),
             "Started" | "Terminated" => undecided.unwrap_or(Need::Indefinite),
             "Not Restarting" | "Killing" | "Killed" => Need::Indefinite,
@@ -155,10 +155,7 @@ fn cannot_start_anyway(task: &TaskStatus, stray: &Run) -> bool {
                     .iter()
                     .any(|it| event.message.contains(it)),
         ),
-        "Setup Failure" | "Failed Artifact Download" | "Failed Validation" | "Task hook failed" => {
-            Some(true)
-        }
-        _ => None,
+        _ => event.is_failed_start().then_some(true),
     };
     task.events.iter().rev().find_map(verdict).unwrap_or(task.started.is_none())
 }

@@ -1,8 +1,8 @@
 //! An executor, a logger or a pause container that serves nothing.
 
-use crate::attribute::{Analysis, Logmon, PauseContainer, Supervision, TaskRef};
+use crate::attribute::{Analysis, Logmon, PauseContainer, Supervision};
 use crate::model::text::{size, span};
-use crate::model::{Code, Finding, Pid, Severity, TaskState};
+use crate::model::{Code, Finding, Pid, Severity, TaskRef, TaskState};
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
     // While an agent is down, all its helpers are cut off from it.
@@ -94,8 +94,7 @@ fn leaked(
     why: &str,
 ) -> Option<Finding> {
     let helper = analysis.process(pid)?;
-    let of_task =
-        task.map(|task| format!(" of {}/{}", task.alloc.short(), task.name)).unwrap_or_default();
+    let of_task = task.map(|task| format!(" of {}", task.short())).unwrap_or_default();
     let summary = format!("the {kind}{of_task}, pid {pid}, serves nothing");
     let (age, memory) = (analysis.age(pid), size(helper.memory_bytes));
     let finding =

@@ -8,8 +8,8 @@ use std::collections::BTreeSet;
 
 use super::frozen;
 use crate::attribute::reading::is_task_output;
-use crate::attribute::{Analysis, Containerised, Run, Supervision, TaskRef};
-use crate::model::{Allocation, Code, Finding, Process, Severity, TaskState};
+use crate::attribute::{Analysis, Containerised, Run, Supervision};
+use crate::model::{Allocation, Code, Finding, Process, Severity, TaskRef, TaskState};
 
 const DELETED: &str = " (deleted)";
 

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use crate::attribute::{Analysis, Supervision, TaskRef, task_name};
+use crate::attribute::{Analysis, Supervision, task_name};
 use crate::model::job::RestartMode;
 use crate::model::text::span;
-use crate::model::{Allocation, Code, Finding, Locality, Severity, TaskState, TaskStatus};
+use crate::model::{Allocation, Code, Finding, Severity, TaskRef, TaskState, TaskStatus};
 
 /// A Nomad agent that has just started can take half a minute to report a change.
 const REPORTS_LATE_FOR: Duration = Duration::from_secs(45);
 
 pub(super) fn check(analysis: &Analysis) -> Vec<Finding> {
-    let Locality::Local { process: agent, .. } = analysis.observation.locality else {
+    let Some(agent) = analysis.observation.agent_process() else {
         return Vec::new();
     };
     let agent_age = analysis.observation.host.since(agent.started);

@@ -4,8 +4,8 @@
 
 use super::frozen::{freezer, resume, thaw};
 use super::plugin;
-use crate::attribute::{Analysis, Run, TaskRef};
-use crate::model::{Code, Finding, Process};
+use crate::attribute::{Analysis, Run};
+use crate::model::{Code, Finding, Process, TaskRef};
 
 pub(super) fn advise(analysis: &Analysis, mut finding: Finding) -> Finding {
     let Some(advice) = obstacle(analysis, &finding) else { return finding };

@@ -8,8 +8,8 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::events::restart_delay;
-use crate::attribute::{Analysis, TaskRef};
-use crate::model::{Allocation, ClientStatus, DesiredStatus, TaskState, TaskStatus};
+use crate::attribute::Analysis;
+use crate::model::{Allocation, ClientStatus, DesiredStatus, TaskRef, TaskState, TaskStatus};
 
 pub(super) enum Phase<'a> {
     /// Each task runs, has finished, is paused, or is a poststop task whose turn has not come.

@@ -1,6 +1,7 @@
 //! What diagnosis concludes.
 
 use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
 use std::str::FromStr;
 use std::sync::Arc;
 
@@ -117,6 +118,28 @@ pub struct Incident<'a> {
     pub findings: &'a [Finding],
 }
 
+impl<'a> Incident<'a> {
+    pub fn cause(self) -> Option<&'a str> {
+        self.findings.iter().find_map(|it| it.cause.as_deref())
+    }
+
+    /// Each line once, since the findings of a run share most of theirs.
+    pub fn evidence(self) -> impl Iterator<Item = &'a str> {
+        let mut seen = HashSet::new();
+        let lines = self.findings.iter().flat_map(|it| &it.evidence);
+        lines.map(String::as_str).filter(move |line| seen.insert(*line))
+    }
+
+    /// The first command, and an adoption, which is a real alternative. The other commands would do
+    /// the same as the first.
+    pub fn next(self) -> impl Iterator<Item = &'a [String]> {
+        let mut commands = self.findings.iter().map(|it| &it.next[..]).filter(|it| !it.is_empty());
+        let first = commands.next();
+        let is_adoption = |words: &&[String]| words.get(1).is_some_and(|verb| verb == "adopt");
+        first.into_iter().chain(commands.find(is_adoption).filter(|it| Some(*it) != first))
+    }
+}
+
 impl Report {
     pub(super) fn new(
         analysis: Analysis,
@@ -126,7 +149,7 @@ impl Report {
         let rank = |it: &Finding| (Reverse(it.severity), it.code, it.job.clone(), it.id.clone());
         findings.sort_by_cached_key(rank);
         // Keep each run's findings together, at the place of its worst one.
-        let mut first_of = std::collections::HashMap::new();
+        let mut first_of = HashMap::new();
         let mut placed: Vec<_> = (findings.into_iter().enumerate())
             .map(|(at, it)| {
                 (it.run.clone().map_or(at, |run| *first_of.entry(run).or_insert(at)), it)

@@ -9,11 +9,10 @@ use tokio::sync::{Mutex, Semaphore};
 use tokio::time::{sleep, timeout};
 
 use super::launch::Policies;
-use super::store::TaskKey;
 use crate::client::{Address, Client, ClientError, Settings};
 use crate::model::job::LogPolicy;
 use crate::model::termination::Termination;
-use crate::model::{Allocation, DesiredStatus, Identity, Protocol, TaskState};
+use crate::model::{Allocation, DesiredStatus, Identity, Protocol, TaskRef, TaskState};
 use crate::os::{self, Descriptors, HoldingsReader};
 
 /// A task's start waits no longer than this for an answer.
@@ -45,7 +44,7 @@ impl Api {
         Self { agent, route, token_file, client: Mutex::default(), requests }
     }
 
-    pub(super) async fn policies(&self, task: &TaskKey) -> Result<Policies, String> {
+    pub(super) async fn policies(&self, task: &TaskRef) -> Result<Policies, String> {
         let (allocation, logs) = self.allocation(task).await?;
         let policies = logs.zip(allocation.task(&task.name)).map(|(logs, task)| {
             let is_work =
@@ -57,17 +56,17 @@ impl Api {
 
     /// Whether the servers are known to have no more use for the task. One that they do not know may
     /// be wanted, because servers that are restored from a backup forget healthy work too.
-    pub(super) async fn is_unwanted(&self, task: &TaskKey) -> bool {
+    pub(super) async fn is_unwanted(&self, task: &TaskRef) -> bool {
         self.allocation(task).await.is_ok_and(|(it, _)| is_unwanted(&it, &task.name))
     }
 
     /// For an unwanted task: the longest that Nomad may still take to tell the driver to stop it.
-    pub(super) async fn time_until_stop(&self, task: &TaskKey) -> Option<Duration> {
+    pub(super) async fn time_until_stop(&self, task: &TaskRef) -> Option<Duration> {
         let (allocation, _) = self.allocation(task).await.ok()?;
         is_unwanted(&allocation, &task.name).then(|| time_until_stop(&allocation, &task.name))
     }
 
-    async fn allocation(&self, task: &TaskKey) -> Result<(Allocation, Option<LogPolicy>), String> {
+    async fn allocation(&self, task: &TaskRef) -> Result<(Allocation, Option<LogPolicy>), String> {
         let ask = async {
             let _turn = self.requests.acquire().await;
             let known = self.client.lock().await.clone();

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use super::settings::PluginSettings;
 use super::store::{RunKey, Store};
-use crate::executor::{Members, RUN_ID_VARIABLE, Record};
-use crate::model::{DriverName, Identity, Pid, Process};
+use crate::executor::{Members, Record};
+use crate::model::{DriverName, Identity, Pid, Process, RUN_ID_VARIABLE};
 use crate::os::{self, Pinned};
 
 /// The driver under one name, from one plugin folder.
@@ -130,7 +130,7 @@ fn claimed_runs() -> io::Result<Vec<(Pid, String)>> {
 
 /// The data folder and the run that an executor's command line names.
 fn run_of_executor(process: &Process, name: DriverName) -> Option<(PathBuf, RunKey)> {
-    let folder = process.command.get(2).filter(|_| process.subcommand() == Some("executor"))?;
+    let folder = process.executor_argument()?;
     let store = Store { root: Path::new(folder).ancestors().nth(4)?.to_owned(), name };
     let key = store.run_at(Path::new(folder))?;
     Some((store.root, key))

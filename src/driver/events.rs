@@ -6,7 +6,7 @@ use futures_util::{Stream, stream};
 use tokio::sync::{Mutex, mpsc};
 
 use super::proto::{TaskEvent, Time};
-use super::store::TaskKey;
+use crate::model::TaskRef;
 
 /// Further events are dropped while this many wait.
 const BACKLOG: usize = 4096;
@@ -23,7 +23,7 @@ impl Events {
         Self { sender, receiver: Arc::new(Mutex::new(receiver)) }
     }
 
-    pub(super) fn send(&self, task: &TaskKey, message: String) {
+    pub(super) fn send(&self, task: &TaskRef, message: String) {
         let (alloc_id, task, time) = (task.alloc.to_string(), task.name.clone(), Some(Time::now()));
         let _ =
             self.sender.try_send(TaskEvent { id: String::new(), alloc_id, task, time, message });

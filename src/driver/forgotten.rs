@@ -29,9 +29,9 @@ pub(super) async fn patrol(tasks: Arc<Tasks>, names: watch::Sender<Vec<String>>)
         let forgotten = || runs.iter().filter(|run| run.has_begun());
         for run in forgotten().filter(|run| !named.contains(&run.key)) {
             warn!(run = %run.key, "Nomad has forgotten this run; it goes on until its allocation is stopped");
-            let news = "Nomad has forgotten the running task, and cannot restart or signal it; \
+            let event = "Nomad has forgotten the running task, and cannot restart or signal it; \
                         run `opsctl doctor`";
-            tasks.events.send(&run.key.task, news.to_owned());
+            tasks.events.send(&run.key.task, event.to_owned());
         }
         named = forgotten().map(|run| run.key.clone()).collect();
         update_file(&tasks);

@@ -3,10 +3,11 @@
 use std::collections::BTreeSet;
 use std::io;
 
-use super::store::{RunKey, Store, TaskKey};
+use super::store::{RunKey, Store};
 use crate::executor::Record;
 use crate::model::{
     AllocId, ContainmentKind, DriverFolder, DriverName, DriverRun, RunId, RunRecord, RunStanding,
+    TaskRef,
 };
 
 /// `with_executor` are the runs that a live executor names. Their folders may have been deleted.
@@ -17,7 +18,7 @@ pub(crate) fn inspect(
 ) -> io::Result<DriverFolder> {
     let store = Store { root: data_dir.into(), name };
     let file = unless_lost(store.read_plugin_file())?;
-    let key = |(alloc, name, id)| RunKey { task: TaskKey { alloc, name }, id };
+    let key = |(alloc, name, id)| RunKey { task: TaskRef { alloc, name }, id };
     let keys: BTreeSet<_> =
         store.list()?.into_iter().chain(with_executor.into_iter().map(key)).collect();
     let forgotten: BTreeSet<_> = file.iter().flat_map(|it| &it.forgotten).collect();

@@ -8,9 +8,9 @@ use super::cgroups::{self, Host, Placement};
 use super::proto::TaskConfig;
 use super::settings::{self, PluginSettings, TaskSettings};
 use super::store::RunKey;
-use crate::executor::{Logs, RUN_ID_VARIABLE, Spec};
-use crate::model::StopPolicy;
+use crate::executor::{Logs, Spec};
 use crate::model::job::LogPolicy;
+use crate::model::{RUN_ID_VARIABLE, StopPolicy};
 use crate::os::{self, Account, Containment, Launch};
 
 /// What every task of this agent is started with.

@@ -10,9 +10,8 @@ use tonic::Status;
 use super::forgotten::{end_if_over, is_grace_over};
 use super::grpc::passing_failure;
 use super::run::Run;
-use super::store::TaskKey;
 use super::tasks::Tasks;
-use crate::model::Slot;
+use crate::model::{Slot, TaskRef};
 use crate::supervise::Order;
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
@@ -20,7 +19,7 @@ const CHECK_EVERY: Duration = Duration::from_secs(1);
 const LATENESS: Duration = Duration::from_secs(10);
 
 /// Returns once the task may start, or says why it may not.
-pub(super) async fn make_way(tasks: &Tasks, slot: &Slot, task: &TaskKey) -> Result<(), Status> {
+pub(super) async fn make_way(tasks: &Tasks, slot: &Slot, task: &TaskRef) -> Result<(), Status> {
     let mut wanted = Vec::new();
     loop {
         let is_rival = |run: &Run| {
@@ -42,7 +41,7 @@ pub(super) async fn make_way(tasks: &Tasks, slot: &Slot, task: &TaskKey) -> Resu
     }
 }
 
-async fn wait_unless_wanted(tasks: &Tasks, rival: &Run, task: &TaskKey) -> Result<(), Status> {
+async fn wait_unless_wanted(tasks: &Tasks, rival: &Run, task: &TaskRef) -> Result<(), Status> {
     let is_unclaimed = || rival.has_begun() && rival.state.borrow().is_unclaimed();
     let (start, mut is_announced) = (Instant::now(), false);
     // When its stop is due, counted from `start`. A stop is final, so this stands if the API fails.
@@ -78,8 +77,8 @@ async fn wait_unless_wanted(tasks: &Tasks, rival: &Run, task: &TaskKey) -> Resul
             }
         }
         if !std::mem::replace(&mut is_announced, true) {
-            let news = format!("Waiting for the run of {} to end", rival.key.task.short());
-            tasks.events.send(task, news);
+            let event = format!("Waiting for the run of {} to end", rival.key.task.short());
+            tasks.events.send(task, event);
         }
         let _ = timeout(CHECK_EVERY, rival.ended()).await;
     }

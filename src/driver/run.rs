@@ -33,7 +33,7 @@ pub(super) struct State {
     /// Set once no process is left.
     pub result: Option<RunResult>,
     /// Task events that have not been sent to Nomad yet.
-    pub news: Vec<String>,
+    pub pending_events: Vec<String>,
     /// Nomad's id for the task, once this agent has asked about the run.
     pub task_id: Option<String>,
     /// The last agent that has learnt of its end.
@@ -101,13 +101,13 @@ impl Run {
         self.order(Order::Adopt);
     }
 
-    pub(super) fn take_news(&self) -> Vec<String> {
-        let mut news = Vec::new();
+    pub(super) fn take_events(&self) -> Vec<String> {
+        let mut events = Vec::new();
         self.state.send_if_modified(|state| {
-            news = take(&mut state.news);
+            events = take(&mut state.pending_events);
             false
         });
-        news
+        events
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -191,7 +191,7 @@ impl Run {
             RunEvent::ExecutorLost { .. } => self.order(Order::Adopt),
             RunEvent::Trouble(why) => self.state.send_modify(|state| {
                 state
-                    .news
+                    .pending_events
                     .push(format!("opsctl cannot start an executor, and keeps trying: {why}"));
                 state.trouble = Some(why);
             }),
@@ -211,7 +211,7 @@ impl State {
     fn note_alive(&mut self, main: Identity, executor: Option<Identity>) {
         if let (Some(_), Some(new)) = (self.main, executor.filter(|_| executor != self.executor)) {
             let (executor, main) = (new.pid, main.pid);
-            self.news.push(format!(
+            self.pending_events.push(format!(
                 "Adopted by a new executor, pid {executor}; the task is still pid {main}"
             ));
         }

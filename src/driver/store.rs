@@ -9,28 +9,15 @@ use serde::{Deserialize, Serialize};
 
 use super::launch::Policies;
 use crate::executor::RunFolder;
-use crate::model::{AllocId, BootId, DriverName, Identity, RunId, Slot, digest_bits};
+use crate::model::{BootId, DriverName, Identity, RunId, Slot, TaskRef, digest_bits};
 use crate::os::{self, Access, Containment};
 
 /// A plugin that has just been killed takes a moment to release the lock.
 const LOCK_WITHIN: Duration = Duration::from_secs(2);
 
-/// One task of one allocation. It has one run at a time.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct TaskKey {
-    pub alloc: AllocId,
-    pub name: String,
-}
-
-impl TaskKey {
-    pub(super) fn short(&self) -> String {
-        format!("{}/{}", self.alloc.short(), self.name)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct RunKey {
-    pub task: TaskKey,
+    pub task: TaskRef,
     pub id: RunId,
 }
 
@@ -54,7 +41,7 @@ impl RunKey {
             _ => None,
         });
         let [alloc, name, id] = steps.collect::<Option<Vec<_>>>()?[..] else { return None };
-        Some(Self { task: TaskKey { alloc: alloc.into(), name: name.to_owned() }, id: id.into() })
+        Some(Self { task: TaskRef { alloc: alloc.into(), name: name.to_owned() }, id: id.into() })
     }
 }
 

@@ -3,11 +3,8 @@
 use std::io;
 
 use super::{Record, RunFolder, logs};
-use crate::model::{Identity, Pid};
+use crate::model::{Identity, Pid, RUN_ID_VARIABLE};
 use crate::os::{self, Containment};
-
-/// Every task has this variable. Its value is the name of its run's folder.
-pub(crate) const RUN_ID_VARIABLE: &str = "OPSCTL_RUN_ID";
 
 /// No one kind of evidence is enough: a process can leave its cgroup, its tag, its session and its
 /// parent. So all of them count, and a process that has once been found stays a member.

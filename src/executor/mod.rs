@@ -19,7 +19,7 @@ pub(crate) use crash::{crash_point, crash_variables};
 pub use guard::{Guard, GuardError, GuardedTask};
 pub use lifecycle::run;
 pub(crate) use logs::{LogCopier, create_outputs, open_pipes};
-pub(crate) use members::{Members, RUN_ID_VARIABLE};
+pub(crate) use members::Members;
 pub(crate) use record::{Entry, MainExit, Record, RecordFile, RunResult};
 pub use spec::RunFolder;
 pub(crate) use spec::{Logs, Spec, TemplateFile, read_env_files};

@@ -335,3 +335,17 @@ pub struct TaskEvent {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<Cause>,
 }
+
+impl TaskEvent {
+    /// Whether a try has failed before the task's program ran.
+    pub(crate) fn is_failed_start(&self) -> bool {
+        matches!(
+            &*self.kind,
+            "Driver Failure"
+                | "Failed Artifact Download"
+                | "Failed Validation"
+                | "Setup Failure"
+                | "Task hook failed"
+        )
+    }
+}

@@ -33,6 +33,7 @@ pub mod run_cgroup;
 mod signal;
 mod slot;
 mod snapshot;
+mod task_ref;
 pub mod termination;
 pub mod text;
 mod tree;
@@ -66,6 +67,7 @@ pub use node::{
     NodeListing,
 };
 pub use problem::{Problem, Unchecked};
+pub(crate) use process::RUN_ID_VARIABLE;
 pub use process::{
     CgroupPath, EntryId, FileId, Holdings, LocalSocket, Lock, LockState, LogonId, Namespaces,
     Output, Port, Process, ProcessState, Protocol, TASK_VARIABLES, UserId,
@@ -79,7 +81,8 @@ pub use rollout::{
     UptimeTracker, explain,
 };
 pub use run::{ContainmentKind, RunRecord, RunStanding};
-pub use signal::{Signal, UnknownSignal};
+pub use signal::Signal;
 pub use slot::Slot;
 pub use snapshot::{Locality, Observation, Snapshot, Unlisted};
+pub use task_ref::TaskRef;
 pub use tree::{Links, ProcessTree};

@@ -261,6 +261,9 @@ pub struct Holdings {
     pub frozen_by: Option<String>,
 }
 
+/// Every task has this variable. Its value is the name of its run's folder.
+pub(crate) const RUN_ID_VARIABLE: &str = "OPSCTL_RUN_ID";
+
 /// The only environment variables that are ever kept: the others may be secrets.
 pub const TASK_VARIABLES: [&str; 8] = [
     "NOMAD_ALLOC_DIR",
@@ -270,7 +273,7 @@ pub const TASK_VARIABLES: [&str; 8] = [
     "NOMAD_JOB_ID",
     "NOMAD_NAMESPACE",
     "NOMAD_TASK_NAME",
-    "OPSCTL_RUN_ID",
+    RUN_ID_VARIABLE,
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

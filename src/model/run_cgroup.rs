@@ -9,6 +9,12 @@ pub const SLICE: &str = "opsctl.slice";
 /// The cgroup, in an agent's scope, of the process that keeps the scope alive.
 pub const HOLDER: &str = "holder";
 
+const AGENT_PREFIX: &str = "opsctl-";
+
+pub fn agent_name(short_node_id: &str) -> String {
+    format!("{AGENT_PREFIX}{short_node_id}")
+}
+
 /// The path from the top to the parent of an agent's runs, when they are in a systemd scope.
 pub fn parent_in_scope(agent: &str) -> String {
     format!("{SLICE}/{agent}.scope/runs")
@@ -42,7 +48,7 @@ impl<'a> RunCgroup<'a> {
                 [agent, run, ..] => (agent, None, run),
                 _ => return None,
             };
-            let (node, run) = (agent.strip_prefix("opsctl-")?, run.strip_suffix(".run")?);
+            let (node, run) = (agent.strip_prefix(AGENT_PREFIX)?, run.strip_suffix(".run")?);
             Some(Self { top, node, scope, run })
         })
     }

@@ -126,7 +126,7 @@ impl Observation {
     }
 
     /// The agent's process, if it is proved to run on this host.
-    pub(crate) fn agent_process(&self) -> Option<Identity> {
+    pub fn agent_process(&self) -> Option<Identity> {
         match self.locality {
             Locality::Local { process, .. } => Some(process),
             Locality::Unproven | Locality::Remote => None,

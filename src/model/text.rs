@@ -77,12 +77,18 @@ pub fn span(duration: Duration) -> String {
 pub fn size(bytes: u64) -> String {
     let (mut value, mut unit) = (bytes as f64, "B");
     for larger in ["KiB", "MiB", "GiB", "TiB"] {
-        if value >= 1000.0 {
+        if value >= 999.5 {
             (value, unit) = (value / 1024.0, larger);
         }
     }
     let decimals = usize::from(value < 9.95 && unit != "B");
     format!("{value:.decimals$} {unit}")
+}
+
+/// Escapes HTML's special characters as Go does, so that a job gives the same bytes on both agents.
+pub(crate) fn html_safe_json(json: String) -> String {
+    let special = ['<', '>', '&', '\u{2028}', '\u{2029}'];
+    special.iter().fold(json, |json, &c| json.replace(c, &format!("\\u{:04x}", u32::from(c))))
 }
 
 /// `1 process`, `3 processes`.

@@ -7,14 +7,14 @@ use std::time::Duration;
 
 use super::reap::{self, describe};
 use super::{Abort, Ending, Execution, Plan, Reap, Selection};
-use crate::attribute::{Analysis, Run, TaskRef};
+use crate::attribute::{Analysis, Run};
 use crate::client::ClientError;
 use crate::diagnose::Report;
 use crate::diagnose::cgroup_kill::{self, KillPoint};
 use crate::diagnose::last_copy::is_only_serving_copy;
 use crate::model::termination::Termination;
 use crate::model::text::list;
-use crate::model::{AllocId, Pid, RunId};
+use crate::model::{AllocId, Pid, RunId, TaskRef};
 
 /// A stray that opsctl stops before Nomad can kill it.
 #[derive(Clone, Debug)]

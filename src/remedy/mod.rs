@@ -31,7 +31,7 @@ use self::execution::{Abort, Execution, OnProgress, PollError};
 pub use self::execution::{Measure, Progress};
 pub use self::fleet::FleetDoctor;
 pub use self::job::{
-    CheckError, CheckedJob, JobFile, JobRestart, JobRun, JobStop, RunResult, Submission, Wait,
+    CheckError, JobFile, JobRestart, JobRun, JobStop, RunResult, Submission, Wait,
 };
 pub use self::name::Name;
 use self::plan::Work;

@@ -98,7 +98,7 @@ impl Decider {
         executor: Option<Identity>,
         now: Duration,
     ) -> Action {
-        if let Some(event) = self.news(record, executor) {
+        if let Some(event) = self.next_event(record, executor) {
             return Action::Report(event);
         }
         let since_launch = now.saturating_sub(self.last_launch);
@@ -126,7 +126,7 @@ impl Decider {
         }
     }
 
-    fn news(&mut self, record: &Record, executor: Option<Identity>) -> Option<RunEvent> {
+    fn next_event(&mut self, record: &Record, executor: Option<Identity>) -> Option<RunEvent> {
         // A damaged record may name no supervisor, or an earlier one.
         let supervising =
             executor.filter(|_| [record.supervisor, self.supervising].contains(&executor));

@@ -13,10 +13,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{deaths, stored};
-use crate::attribute::TaskRef;
 use crate::diagnose::Report;
 use crate::model::text::{printable, size};
-use crate::model::{Problem, redact_text};
+use crate::model::{Problem, TaskRef, redact_text};
 use crate::os::{self, Folder};
 
 /// Everything is in this folder, so that unpacking scatters nothing.

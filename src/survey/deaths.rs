@@ -10,12 +10,12 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::attribute::{Analysis, Run, Supervision, TaskRef};
+use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::{
-    AgentKind, Cause, Death, ExitStatus, Observation, OomKill, Pid, Process, duration,
+    AgentKind, Cause, Death, ExitStatus, Observation, OomKill, Pid, Process, TaskRef, duration,
 };
 use crate::os;
-use crate::wire::agent_log::{self, ExecutorLine, ExecutorNews};
+use crate::wire::agent_log::{self, ExecutorEvent, ExecutorLine};
 
 const LOG_BYTES: u64 = 4 << 20;
 /// Go prints every goroutine's stack before it exits.
@@ -49,16 +49,16 @@ impl Ended<'_> {
         mut lines: impl Iterator<Item = &'l ExecutorLine> + Clone,
         kernel: &KernelLog,
     ) -> (Option<Timestamp>, Cause) {
-        let logged = lines.clone().find_map(|line| match line.news {
-            ExecutorNews::Exited(pid, status) if pid == self.pid && line.time >= self.began => {
+        let logged = lines.clone().find_map(|line| match line.event {
+            ExecutorEvent::Exited(pid, status) if pid == self.pid && line.time >= self.began => {
                 Some((line.time, status))
             }
             _ => None,
         });
         let time = self.time.or(logged.map(|it| it.0));
         let status = self.status.or(logged.and_then(|it| it.1));
-        let panic = lines.find_map(|line| match (&line.news, time?) {
-            (ExecutorNews::Panicked(text), end) if line.time >= self.began => {
+        let panic = lines.find_map(|line| match (&line.event, time?) {
+            (ExecutorEvent::Panicked(text), end) if line.time >= self.began => {
                 (line.time.duration_since(end).unsigned_abs() < LONGEST_PANIC).then(|| text.clone())
             }
             _ => None,

@@ -195,7 +195,7 @@ async fn fits(
     let judged =
         groups.into_iter().filter_map(|(group, it)| match it.fit(&node, Some(&attributes)) {
             Fit::No { .. } => Some((group, false)),
-            // That one never keeps the first instance off a node.
+            // `distinct_hosts` never keeps a group's first instance off a node.
             Fit::Yes if it.other_constraints.iter().all(|it| it == "distinct_hosts") => {
                 Some((group, true))
             }

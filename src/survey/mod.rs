@@ -44,7 +44,7 @@ impl Surveyor {
     /// A healthy node is observed once.
     pub async fn survey(&mut self, options: &Options) -> Report {
         if let Some(query) = &options.only {
-            // What leaves out processes can show that all is well, but is no ground for a finding.
+            // A partial observation can show that all is well, but a finding needs a full one.
             let report = Suspicions::default().observe(self.observe_only(query).await, options);
             if report.is_calm(query) {
                 return report;

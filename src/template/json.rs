@@ -4,6 +4,7 @@ use gotmpl::Value;
 use serde_json::Value as Json;
 
 use super::arguments::{Outcome, list, map, mistyped, string};
+use crate::model::text::html_safe_json;
 
 /// Go reads every number of a JSON text as a float.
 pub(super) fn parse(text: &str) -> Outcome {
@@ -50,8 +51,6 @@ pub(super) fn from_value(value: &Value) -> Outcome<Json> {
     })
 }
 
-/// Go makes its JSON safe to embed in HTML.
 pub(super) fn escaped(json: String) -> Value {
-    let special = ['<', '>', '&', '\u{2028}', '\u{2029}'];
-    string(special.iter().fold(json, |json, &c| json.replace(c, &format!("\\u{:04x}", c as u32))))
+    string(html_safe_json(json))
 }

@@ -13,7 +13,7 @@ mod task;
 mod tests;
 mod version;
 
-pub use self::after::{Baseline, Comparison, FailOn, NodeChange, OldExecutor};
+pub use self::after::{Baseline, Comparison, FailOn};
 pub use self::before::{Advice, Assessment, Reason, assess};
 pub use self::releases::{BugStatus, KnownBug};
 pub use self::task::{TaskComparison, TaskResult};

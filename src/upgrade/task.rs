@@ -5,10 +5,10 @@ use std::fmt;
 use serde::Serialize;
 
 use self::TaskResult::{Duplicated, Finished, Missing, Moved, Restarted, SameProcess, Unknown};
-use crate::attribute::{Analysis, Run, TaskRef};
+use crate::attribute::{Analysis, Run};
 use crate::model::{
     AllocId, Allocation, ClientStatus, Code, DesiredStatus, Finding, Identity, Pid, Scheduler,
-    Severity, TaskState, TaskStatus,
+    Severity, TaskRef, TaskState, TaskStatus,
 };
 
 /// Public format: `baseline.tasks[].fate` in `doctor --json`.

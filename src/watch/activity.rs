@@ -156,7 +156,7 @@ fn task_event<'k>(
             None => (EventKind::Exit, format!("the agent takes {name} for ended ({said})"), None),
             cause => (EventKind::Exit, format!("{name} has ended"), cause),
         },
-        "Driver Failure" | "Setup Failure" | "Failed Artifact Download" | "Failed Validation" => {
+        _ if event.is_failed_start() => {
             (EventKind::Exit, format!("{name} could not be started"), Some(said.clone()))
         }
         "Not Restarting" if task.failed => {

@@ -51,13 +51,13 @@ async fn follow_path(
 ) -> Result<Infallible, ClientError> {
     // A query that has never worked brings no news, however often it fails.
     let mut index = client.next_index(path, 0).await?;
-    watch.news.notify_one();
+    watch.wake.notify_one();
     loop {
         sleep(BETWEEN_QUERIES).await;
         // An index of 0 would not block.
         let next = client.next_index(path, index.max(1)).await;
         if next != Ok(index) {
-            watch.news.notify_one();
+            watch.wake.notify_one();
         }
         index = next?;
     }

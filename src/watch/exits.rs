@@ -159,7 +159,7 @@ pub(super) async fn follow(watch: &Watch<'_>) {
             let until_gone = async move {
                 it.record_end(watch).await;
                 handle.abort();
-                watch.news.notify_one();
+                watch.wake.notify_one();
             };
             followed.push(Abortable::new(until_gone, registration));
         }
@@ -208,7 +208,7 @@ impl HeldRun {
         }
         tokio::time::sleep(LOGGED_WITHIN).await;
         self.record_death(watch, &ended);
-        watch.news.notify_one();
+        watch.wake.notify_one();
         true
     }
 

@@ -179,7 +179,7 @@ pub(super) async fn run(watch: &Watch<'_>) {
             }
         }
         healer.is_busy.set(false);
-        watch.news.notify_one();
+        watch.wake.notify_one();
     }
 }
 

@@ -61,7 +61,7 @@ pub(super) struct Alarm {
 pub(super) struct Absences(BTreeMap<FindingId, Instant>);
 
 #[derive(Default)]
-pub(super) struct News {
+pub(super) struct Updates {
     pub events: Vec<Event>,
     pub notices: Vec<Notice>,
 }
@@ -79,8 +79,8 @@ impl Incidents {
         alarms: &[Alarm],
         absences: &mut Absences,
         now: Instant,
-    ) -> News {
-        let mut news = News::default();
+    ) -> Updates {
+        let mut updates = Updates::default();
         // Empty cgroups and folders come and go with every restart.
         for incident in report.entries().filter(|it| it.headline.code != Code::LeakedResource) {
             let id = self.id_for(incident.findings);
@@ -88,10 +88,10 @@ impl Incidents {
                 let event =
                     Event::new(report.observation().taken, EventKind::Finding, &finding.summary);
                 let event = event.about_finding(finding).caused_by(finding.cause.clone());
-                self.announce(event, &id, &mut news);
+                self.announce(event, &id, &mut updates);
             }
             if incident.headline.severity > Severity::Info {
-                self.open(report, &id, incident.findings, &mut news);
+                self.open(report, &id, incident.findings, &mut updates);
             }
         }
         for Alarm { code, summary } in alarms {
@@ -101,11 +101,11 @@ impl Incidents {
                 severity: Some(Severity::Critical),
                 ..Event::new(report.observation().taken, EventKind::Finding, summary)
             };
-            self.announce(event, code, &mut news);
-            self.open(report, code, &[], &mut news);
+            self.announce(event, code, &mut updates);
+            self.open(report, code, &[], &mut updates);
         }
-        self.clear(report, alarms, absences, now, &mut news);
-        news
+        self.clear(report, alarms, absences, now, &mut updates);
+        updates
     }
 
     /// An incident keeps its id when its findings change.
@@ -117,14 +117,14 @@ impl Incidents {
         known.filter(|_| !self.open.contains_key(&of_run)).unwrap_or(of_run)
     }
 
-    fn announce(&mut self, event: Event, incident: &str, news: &mut News) {
+    fn announce(&mut self, event: Event, incident: &str, updates: &mut Updates) {
         self.findings.entry(event.finding.clone().unwrap_or_default()).or_insert_with(|| {
-            news.events.push(event.clone());
+            updates.events.push(event.clone());
             (event, incident.to_owned())
         });
     }
 
-    fn open(&mut self, report: &Report, id: &str, findings: &[Finding], news: &mut News) {
+    fn open(&mut self, report: &Report, id: &str, findings: &[Finding], updates: &mut Updates) {
         let headline = findings.first().map_or(id.into(), |it| it.id.clone());
         let Some((event, _)) = self.findings.get(&headline) else { return };
         let severity = findings.first().map_or(Severity::Critical, |it| it.severity);
@@ -146,7 +146,7 @@ impl Incidents {
             cause: findings.iter().find_map(|it| it.cause.clone()),
             findings: findings.iter().filter_map(|it| serde_json::to_value(it).ok()).collect(),
         };
-        news.notices.push(notice.clone());
+        updates.notices.push(notice.clone());
         self.open.insert(id.to_owned(), notice);
     }
 
@@ -156,7 +156,7 @@ impl Incidents {
         alarms: &[Alarm],
         absences: &mut Absences,
         now: Instant,
-        news: &mut News,
+        updates: &mut Updates,
     ) {
         let found = report.findings.iter().map(|it| &it.id).chain(&report.suspected);
         let present: BTreeSet<_> =
@@ -177,7 +177,7 @@ impl Incidents {
                 span(duration::between(event.time, time)),
                 event.summary
             );
-            news.events.push(Event {
+            updates.events.push(Event {
                 time,
                 kind: EventKind::Cleared,
                 summary,
@@ -187,7 +187,7 @@ impl Incidents {
         }
         let live: BTreeSet<_> = self.findings.values().map(|(_, incident)| incident).collect();
         let over = self.open.extract_if(.., |id, _| !live.contains(id));
-        news.notices.extend(over.map(|(_, notice)| Notice {
+        updates.notices.extend(over.map(|(_, notice)| Notice {
             event: Change::Cleared,
             time,
             ..notice

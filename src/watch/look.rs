@@ -5,7 +5,7 @@ use std::fs::File;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::incidents::{Absences, Alarm, CLEARS_AFTER, News};
+use super::incidents::{Absences, Alarm, CLEARS_AFTER, Updates};
 use super::{Watch, WatchError, heal, notify};
 use crate::diagnose::{Report, Suspicions, Verdict};
 use crate::fleet::published::Publication;
@@ -31,7 +31,7 @@ struct Looker {
     first_seen: HashMap<FindingId, Arc<Observation>>,
     absences: Absences,
     unchecked_since: Option<Instant>,
-    /// When the last report that was not healthy, or no report at all, was the latest word.
+    /// When the watch began, or the node was last not healthy. `None` once health has been passed on.
     doubted_since: Option<Instant>,
     /// The lock on the agent's allocation folder.
     agent_lock: Option<File>,
@@ -51,7 +51,7 @@ pub(super) async fn run(watch: &Watch<'_>) -> WatchError {
         // A large node is looked at less often, so that opsctl does not add much to its load.
         let least = POLL_INTERVAL.max(start.elapsed().min(CLEARS_AFTER / 2));
         tokio::time::sleep(least).await;
-        if tokio::time::timeout(next.saturating_sub(least), watch.news.notified()).await.is_ok() {
+        if tokio::time::timeout(next.saturating_sub(least), watch.wake.notified()).await.is_ok() {
             looker.bystanders = None;
         }
     }
@@ -80,13 +80,13 @@ impl Looker {
         let healing = heal::consider(watch, &report);
         let has_healing_stopped = healing.alarm.is_some();
         let alarms: Vec<_> = unchecked.into_iter().chain(healing.alarm).collect();
-        let news = recorder.state.borrow_mut().incidents.advance(
+        let updates = recorder.state.borrow_mut().incidents.advance(
             &report,
             &alarms,
             &mut self.absences,
             now,
         );
-        self.record_news(watch, &report, news).await;
+        self.record_updates(watch, &report, updates).await;
         healing.events.into_iter().for_each(|event| recorder.record(event));
         watch.healer.begin(healing.plans);
 
@@ -177,11 +177,11 @@ impl Looker {
         *deaths = found;
     }
 
-    async fn record_news(
+    async fn record_updates(
         &mut self,
         watch: &Watch<'_>,
         report: &Report,
-        News { mut events, notices }: News,
+        Updates { mut events, notices }: Updates,
     ) {
         let earlier = self.first_seen.values().min_by_key(|it| it.host.now).cloned();
         let latest = &report.analysis.observation;

@@ -76,7 +76,7 @@ struct Watch<'a> {
     /// Set once the agent has been found. A second search could find another one.
     client: RefCell<Option<Client>>,
     /// Asks for a look.
-    news: Notify,
+    wake: Notify,
     /// The latest that Nomad has logged about executors.
     executor_lines: RefCell<VecDeque<ExecutorLine>>,
     exits: exits::Exits,
@@ -101,7 +101,7 @@ pub async fn run(config: &Config, output: &dyn Output) -> Result<(), WatchError>
         output,
         recorder: Recorder::open(claim(config)?, output)?,
         client: RefCell::default(),
-        news: Notify::new(),
+        wake: Notify::new(),
         executor_lines: RefCell::default(),
         exits: exits::Exits::default(),
         healer: heal::Healer::default(),

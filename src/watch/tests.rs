@@ -204,14 +204,14 @@ fn an_incident_is_told_once_and_clears_only_on_complete_reports() {
     let (mut incidents, mut absences, start) =
         (Incidents::default(), Absences::default(), Instant::now());
     let mut advance = |stage: &Stage, periods: u32| {
-        let news =
+        let updates =
             incidents.advance(&stage.report(), &[], &mut absences, start + CLEARS_AFTER * periods);
-        let codes: Vec<_> = news
+        let codes: Vec<_> = updates
             .events
             .iter()
             .map(|it| format!("{} {}", it.kind, it.code.as_ref().unwrap()))
             .collect();
-        (codes.join(", "), news.notices.iter().map(|it| it.event).collect::<Vec<_>>())
+        (codes.join(", "), updates.notices.iter().map(|it| it.event).collect::<Vec<_>>())
     };
     let mut stage = orphaned("15s");
     assert_eq!(
@@ -240,8 +240,8 @@ fn a_warning_that_becomes_critical_is_told_again() {
     let mut warning = orphaned("15s").report();
     warning.findings.iter_mut().for_each(|it| it.severity = Severity::Warning);
     let told = [&warning, &critical, &critical, &warning].map(|report| {
-        let news = incidents.advance(report, &[], &mut absences, Instant::now());
-        news.notices.first().map(|it| it.event)
+        let updates = incidents.advance(report, &[], &mut absences, Instant::now());
+        updates.notices.first().map(|it| it.event)
     });
     assert_eq!(told, [Some(Change::New), Some(Change::Escalated), None, None]);
 }

@@ -14,11 +14,11 @@ pub struct ExecutorLine {
     pub time: Timestamp,
     pub alloc: AllocId,
     pub task: String,
-    pub news: ExecutorNews,
+    pub event: ExecutorEvent,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ExecutorNews {
+pub enum ExecutorEvent {
     Exited(Pid, Option<ExitStatus>),
     /// The first line of a panic. Only from 1.11 or so is it logged above the debug level.
     Panicked(String),
@@ -50,17 +50,17 @@ pub fn parse(line: &str) -> Option<ExecutorLine> {
     let Fields { time, module, message, alloc_id: alloc, task_name: task, id, error } = fields;
     let (_, below) = module.strip_prefix("client.driver_mgr.")?.split_once(".executor")?;
     let is_panic = ["panic: ", "fatal error: ", "SIG"].iter().any(|it| message.starts_with(it));
-    let news = match (below, &*message) {
+    let event = match (below, &*message) {
         ("", "plugin process exited") => {
-            ExecutorNews::Exited(id.to_string().trim_matches('"').parse().ok()?, status(&error))
+            ExecutorEvent::Exited(id.to_string().trim_matches('"').parse().ok()?, status(&error))
         }
         // What the executor prints is logged under its program's name.
         _ if is_panic && below.starts_with('.') => {
-            ExecutorNews::Panicked(shorten(&redact_text(&message), 200).into_owned())
+            ExecutorEvent::Panicked(shorten(&redact_text(&message), 200).into_owned())
         }
         _ => return None,
     };
-    Some(ExecutorLine { time, alloc, task, news })
+    Some(ExecutorLine { time, alloc, task, event })
 }
 
 fn fields(line: &str) -> Option<Fields> {
@@ -112,29 +112,31 @@ mod tests {
 
     #[test]
     fn exits_and_panics_are_read_as_each_release_writes_them() {
-        let news = |rest: &str| parse(&format!("{START}{rest}")).map(|it| (it.task, it.news));
-        let exited = |pid, status| ExecutorNews::Exited(Pid(pid), Some(status));
+        let event = |rest: &str| parse(&format!("{START}{rest}")).map(|it| (it.task, it.event));
+        let exited = |pid, status| ExecutorEvent::Exited(Pid(pid), Some(status));
         assert_eq!(
-            news(
+            event(
                 r#": plugin process exited: alloc_id=a driver=raw_exec task_name=t path=/n pid=7 error="signal: killed""#
             ),
             Some(("t".into(), exited(7, ExitStatus::KILLED)))
         );
         assert_eq!(
-            news(
+            event(
                 r#": plugin process exited: alloc_id=a task_name="a b" id=8 error="exit status 2""#
             ),
             Some(("a b".into(), exited(8, ExitStatus::Code(2))))
         );
         assert_eq!(
-            news(".nomad.exe: fatal error: stack overflow: alloc_id=a driver=raw_exec task_name=t"),
-            Some(("t".into(), ExecutorNews::Panicked("fatal error: stack overflow".into())))
+            event(
+                ".nomad.exe: fatal error: stack overflow: alloc_id=a driver=raw_exec task_name=t"
+            ),
+            Some(("t".into(), ExecutorEvent::Panicked("fatal error: stack overflow".into())))
         );
-        assert_eq!(news(".nomad: goroutine 1 [running]:: alloc_id=a task_name=t"), None);
+        assert_eq!(event(".nomad: goroutine 1 [running]:: alloc_id=a task_name=t"), None);
 
         let json = r#"{"@message":"plugin process exited","@module":"client.driver_mgr.exec.executor",
             "@timestamp":"2026-01-02T03:04:05Z","alloc_id":"a","task_name":"t","pid":9,"error":"signal: terminated"}"#;
-        assert_eq!(parse(json).unwrap().news, exited(9, ExitStatus::Signal(15)));
+        assert_eq!(parse(json).unwrap().event, exited(9, ExitStatus::Signal(15)));
     }
 
     #[test]

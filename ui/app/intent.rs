@@ -1,7 +1,7 @@
 //! Turns a verb and the selection into an action. The plan then decides whether it is allowed.
 
-use opsctl::attribute::{Run, TaskRef};
-use opsctl::model::{AgentKind, Code, Finding, Pid, TaskState};
+use opsctl::attribute::Run;
+use opsctl::model::{AgentKind, Code, Finding, Pid, TaskRef, TaskState};
 use opsctl::remedy::{
     Action, Adopt, AllocationTarget, DrainRequest, ProcessTarget, Reap, Selection, names_stray,
 };

@@ -15,8 +15,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use jiff::tz::TimeZone;
-use opsctl::attribute::TaskRef;
-use opsctl::model::Problem;
+use opsctl::model::{Problem, TaskRef};
 use opsctl::os::Interruption;
 use opsctl::remedy::{Action, Outcome, Plan, Progress};
 use opsctl::survey::Depth;

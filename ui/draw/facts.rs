@@ -1,11 +1,9 @@
 //! The Details tab: what is known of the selection, and the evidence against it.
 
-use std::collections::HashSet;
-
-use opsctl::attribute::{Run, TaskRef};
-use opsctl::diagnose::explain;
+use opsctl::attribute::Run;
+use opsctl::diagnose::{Incident, explain};
 use opsctl::model::text::{self, count, list, shell_words};
-use opsctl::model::{AllocId, Finding, NodeId, Pid, RunId, duration};
+use opsctl::model::{AllocId, Finding, NodeId, Pid, RunId, TaskRef, duration};
 use ratatui::style::Style;
 
 use super::text::{Page, span};
@@ -101,17 +99,14 @@ fn cluster_finding(scene: &Scene, row: &Row, page: &mut Page) {
 }
 
 fn incident(findings: &[&Finding], page: &mut Page) {
+    let findings: &[Finding] = &findings.iter().copied().cloned().collect::<Vec<_>>();
     let Some(headline) = findings.first() else { return };
+    let incident = Incident { headline, findings };
     let tone = Tone::from(headline.severity);
     page.hang(span(format!("{} ", tone.symbol()), tone.style().bold()), &headline.summary, STRONG);
-    page.field("cause", findings.iter().find_map(|finding| finding.cause.as_ref()));
-    let mut seen = HashSet::new();
-    let evidence = findings.iter().flat_map(|it| &it.evidence).filter(|line| seen.insert(*line));
-    page.field("evidence", evidence);
-    // The other findings' commands would do the same, unless they are of another kind.
-    let mut next: Vec<_> = findings.iter().map(|it| &it.next).filter(|it| !it.is_empty()).collect();
-    next.dedup_by_key(|words| words.get(1).cloned());
-    page.styled_field("next", next.into_iter().map(|words| shell_words(words)), ACCENT);
+    page.field("cause", incident.cause());
+    page.field("evidence", incident.evidence());
+    page.styled_field("next", incident.next().map(shell_words), ACCENT);
 }
 
 fn gap(row: &Row, page: &mut Page) {

@@ -2,11 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use opsctl::attribute::{Analysis, Run, Supervision, TaskRef};
+use opsctl::attribute::{Analysis, Run, Supervision};
 use opsctl::diagnose::Report;
 use opsctl::model::text::{count, list};
 use opsctl::model::{
-    Allocation, CheckStatus, ClientStatus, Finding, Locality, Observation, TaskState, TaskStatus,
+    Allocation, CheckStatus, ClientStatus, Finding, Locality, Observation, TaskRef, TaskState,
+    TaskStatus,
 };
 
 use crate::ui::outline::{Alert, JobName, Key, Outline, Row, Usage};
@@ -76,10 +77,7 @@ fn node(answer: &Observation) -> Row {
         (None, Locality::Remote) => "cluster".to_owned(),
         (None, _) => answer.host.name.clone(),
     };
-    let link = match answer.locality {
-        Locality::Local { process, .. } => Some(Key::Process(process.pid, process.started)),
-        Locality::Unproven | Locality::Remote => None,
-    };
+    let link = answer.agent_process().map(|it| Key::Process(it.pid, it.started));
     let (status, tone) = node_status(answer);
     let title = format!("node {name}");
     Row { name, title, link, status: status.to_owned(), tone, ..Row::default() }

@@ -11,11 +11,11 @@ mod timeline;
 use std::sync::Arc;
 use std::time::Duration;
 
-use opsctl::attribute::{Run, TaskRef};
+use opsctl::attribute::Run;
 use opsctl::diagnose::{Report, Verdict};
 use opsctl::fleet::{Fleet, NodeResult, Status};
 use opsctl::model::{
-    AllocId, Allocation, Finding, Identity, Locality, NodeId, Observation, Snapshot,
+    AllocId, Allocation, Finding, Identity, Locality, NodeId, Observation, Snapshot, TaskRef,
 };
 use opsctl::os::HostLoad;
 

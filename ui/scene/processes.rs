@@ -6,7 +6,7 @@ use std::time::Duration;
 use opsctl::attribute::{Analysis, Run, is_launcher};
 use opsctl::diagnose::Report;
 use opsctl::model::text::shorten;
-use opsctl::model::{Code, Locality, Observation, Pid, Process, ProcessState};
+use opsctl::model::{Code, Observation, Pid, Process, ProcessState};
 
 use super::Scene;
 use crate::ui::outline::{Alert, Key, Outline, ProcessColumns, Row, Usage};
@@ -34,10 +34,8 @@ pub(super) fn outline(
         .chain(attribution.unproven.iter().map(|(_, pid)| *pid))
         .collect();
     // Taken from the last answer, so that an agent that hangs is still shown.
-    let is_agent = |it: &Process| match answer.locality {
-        Locality::Local { process, .. } => process.is(&it.identity),
-        Locality::Unproven | Locality::Remote => false,
-    };
+    let is_agent =
+        |it: &Process| answer.agent_process().is_some_and(|agent| agent.is(&it.identity));
 
     let mut outline = Outline::default();
     for (process, parent) in from_the_top(analysis) {

@@ -9,10 +9,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use opsctl::attribute::TaskRef;
 use opsctl::client::JobRef;
 use opsctl::diagnose::Options;
-use opsctl::model::Problem;
+use opsctl::model::{Problem, TaskRef};
 use opsctl::os::{HostMeter, Interruptions};
 use opsctl::remedy::{Action, AuditLog, DEFAULT_WAIT, Ending, JobStop, Outcome, Plan};
 use opsctl::survey::{Depth, Surveyor, Target, add_cgroups_of_bystanders, stored};

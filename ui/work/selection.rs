@@ -4,9 +4,8 @@ use std::io;
 use std::sync::mpsc::Sender;
 use std::time::{Duration, Instant};
 
-use opsctl::attribute::TaskRef;
 use opsctl::client::{Client, JobRef, Log};
-use opsctl::model::Problem;
+use opsctl::model::{Problem, TaskRef};
 use opsctl::os;
 use opsctl::survey::Target;
 use tokio::sync::watch::Receiver;

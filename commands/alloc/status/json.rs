@@ -1,7 +1,7 @@
 //! The `allocations` of `alloc status --json`.
 
-use opsctl::attribute::{Run, TaskRef};
-use opsctl::model::{Allocation, RunId, TaskStatus};
+use opsctl::attribute::Run;
+use opsctl::model::{Allocation, RunId, TaskRef, TaskStatus};
 use serde_json::{Value, json};
 
 use super::View;

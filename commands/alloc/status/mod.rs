@@ -3,9 +3,9 @@
 mod json;
 mod text;
 
-use opsctl::attribute::{Run, TaskRef};
+use opsctl::attribute::Run;
 use opsctl::diagnose::Report;
-use opsctl::model::{AllocQuery, Allocation, Finding, Observation, Unchecked};
+use opsctl::model::{AllocQuery, Allocation, Finding, Observation, TaskRef, Unchecked};
 use opsctl::survey::Depth;
 
 use crate::commands::document::Document;

@@ -1,9 +1,9 @@
 //! `alloc status` for people: a line for each task, or everything about an allocation.
 
-use opsctl::attribute::{Containerised, Run, TaskRef};
+use opsctl::attribute::{Containerised, Run};
 use opsctl::diagnose::Incident;
 use opsctl::model::text::{count, list, size, span};
-use opsctl::model::{Allocation, Process, TaskStatus};
+use opsctl::model::{Allocation, Process, TaskRef, TaskStatus};
 
 use super::View;
 use crate::commands::console::or_dash;

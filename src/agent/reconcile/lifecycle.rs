@@ -6,6 +6,7 @@ use super::tasks::Tasks;
 use crate::agent::recover::UNIDENTIFIED;
 use crate::agent::state::{DesiredState, EventKind, Phase, Run, RunState, StopReason, Verdict};
 use crate::model::job::{Hook, Task};
+use crate::model::run_cgroup;
 use crate::supervise::Order;
 
 /// When an allocation must be reconciled again, even if it does not change.
@@ -201,7 +202,7 @@ impl<'t> Tasks<'t, '_> {
 
     pub(super) fn begin_run(&mut self, task: &Task) {
         let id = self.context.new_run_id(self.state);
-        let agent = format!("opsctl-{}", self.state.node.id.short());
+        let agent = run_cgroup::agent_name(self.state.node.id.short());
         let name = self.key(task, &id).cgroup_name();
         let containment = self.context.facts.containment.for_run(&agent, &name);
         self.order(task, &id, Order::Run);

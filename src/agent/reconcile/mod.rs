@@ -25,6 +25,6 @@ mod turn;
 
 pub(crate) use self::context::{Context, Effect, Now};
 pub(crate) use self::preview::preview;
-pub(crate) use self::report::{FileNews, Report};
+pub(crate) use self::report::{FileStatus, Report};
 pub(crate) use self::request::{Accepted, Refusal, Request};
 pub(crate) use self::turn::{Agenda, Turn};

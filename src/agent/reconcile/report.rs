@@ -16,13 +16,13 @@ pub(crate) enum Report {
     Files {
         alloc: AllocId,
         task: String,
-        news: FileNews,
+        status: FileStatus,
     },
 }
 
 /// About a task's artifacts and templates.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum FileNews {
+pub(crate) enum FileStatus {
     Downloaded,
     DownloadFailed(String),
     /// They cannot be rendered just now, for this reason.
@@ -40,42 +40,42 @@ impl Turn<'_> {
                 self.edit(&key.alloc.clone(), |tasks| tasks.note_check(key, status, summary))
             }
             Report::Unhealthy(key) => self.edit(&key.alloc, |tasks| tasks.restart_for_check(&key)),
-            Report::Files { alloc, task, news } => self.edit(&alloc, |tasks| {
+            Report::Files { alloc, task, status } => self.edit(&alloc, |tasks| {
                 tasks
                     .group
                     .task(&task)
                     .into_iter()
-                    .for_each(|it| tasks.note_files(it, news.clone()));
+                    .for_each(|it| tasks.note_files(it, status.clone()));
             }),
         };
     }
 }
 
 impl Tasks<'_, '_> {
-    fn note_files(&mut self, task: &Task, news: FileNews) {
-        match (&self.of(task).phase, news) {
-            (Phase::Preparing { .. }, FileNews::Downloaded) => {
+    fn note_files(&mut self, task: &Task, status: FileStatus) {
+        match (&self.of(task).phase, status) {
+            (Phase::Preparing { .. }, FileStatus::Downloaded) => {
                 self.of_mut(task).has_artifacts = true
             }
-            (Phase::Preparing { .. }, FileNews::DownloadFailed(why)) => {
+            (Phase::Preparing { .. }, FileStatus::DownloadFailed(why)) => {
                 self.note(task, EventKind::DownloadFailed, why);
                 self.retry_or_fail(task);
             }
-            (Phase::Preparing { waiting }, FileNews::Waiting(why))
+            (Phase::Preparing { waiting }, FileStatus::Waiting(why))
                 if waiting.as_ref() != Some(&why) =>
             {
                 self.note(task, EventKind::Template, format!("Missing: {why}"));
                 self.of_mut(task).phase = Phase::Preparing { waiting: Some(why) };
             }
-            (Phase::Preparing { .. }, FileNews::TemplateFailed(why)) => {
+            (Phase::Preparing { .. }, FileStatus::TemplateFailed(why)) => {
                 self.note(task, EventKind::Killing, format!("Template failed: {why}"));
                 self.set_dead(task, Verdict::Failed);
             }
-            (Phase::Preparing { .. }, FileNews::Prepared) => self.begin_run(task),
-            (Phase::Live(_), FileNews::Waiting(why) | FileNews::TemplateFailed(why)) => {
+            (Phase::Preparing { .. }, FileStatus::Prepared) => self.begin_run(task),
+            (Phase::Live(_), FileStatus::Waiting(why) | FileStatus::TemplateFailed(why)) => {
                 self.note(task, EventKind::Template, format!("The file stays as it is: {why}"));
             }
-            (Phase::Live(run), FileNews::Changed(modes)) if run.state == RunState::Supervised => {
+            (Phase::Live(run), FileStatus::Changed(modes)) if run.state == RunState::Supervised => {
                 let id = run.id.clone();
                 if modes.contains(&ChangeMode::Restart) {
                     let message = "Template with change_mode restart re-rendered";

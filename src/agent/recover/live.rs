@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use crate::agent::layout::Layout;
 use crate::agent::state::{JobKey, RunKey, Slot};
-use crate::executor::RUN_ID_VARIABLE;
 use crate::model::run_cgroup::RunCgroup;
-use crate::model::{FileId, Identity, LockState, Pid, Process, digest_bits};
+use crate::model::{FileId, Identity, LockState, Pid, Process, RUN_ID_VARIABLE, digest_bits};
 use crate::os::{self, Containment, Descriptors, HoldingsReader, Pinned};
 
 /// An agent that has just been killed takes a moment to let go of its files.

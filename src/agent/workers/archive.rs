@@ -68,7 +68,7 @@ impl Unpacker {
 
     fn tar(&mut self, archive: impl Read) -> io::Result<()> {
         let room = Cell::new(HEADER_BYTES);
-        let mut archive = tar::Archive::new(Rationed(archive.take(2 * LIMIT_BYTES), &room));
+        let mut archive = tar::Archive::new(LimitedReader(archive.take(2 * LIMIT_BYTES), &room));
         for entry in archive.entries()? {
             let mut entry = entry?;
             room.set(usize::MAX);
@@ -137,9 +137,9 @@ impl Unpacker {
 }
 
 /// A reader that fails once it has given as many bytes as the cell allows.
-struct Rationed<'a, R>(R, &'a Cell<usize>);
+struct LimitedReader<'a, R>(R, &'a Cell<usize>);
 
-impl<R: Read> Read for Rationed<'_, R> {
+impl<R: Read> Read for LimitedReader<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
         let left = self.1.get().checked_sub(length);

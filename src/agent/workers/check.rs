@@ -40,11 +40,11 @@ pub(super) async fn run(handle: Handle, prober: Prober, key: CheckKey) {
         let answer = prober.probe(&handle, &target, check.timeout).await;
         let status = streak.add(&check, answer.status, start - began);
         // A report is refused while the state cannot be saved, and is then made again.
-        let news = status.map(|status| (status, answer.summary.clone()));
-        if news.is_some() && news != reported {
+        let latest = status.map(|status| (status, answer.summary.clone()));
+        if latest.is_some() && latest != reported {
             let report = Report::Check(key.clone(), answer.status, answer.summary.clone());
             if handle.submit(Request::Report(report)).await.is_ok() {
-                reported = news;
+                reported = latest;
             }
         }
         handle.checks.all().insert(key.clone(), (Timestamp::now(), answer));

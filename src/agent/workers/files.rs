@@ -6,11 +6,11 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::render::{Inputs, Renderer};
-use super::told::{self, Told};
+use super::rendering::{self, Rendering};
 use super::{artifact, services};
 use crate::agent::handle::Handle;
 use crate::agent::instance::Instance;
-use crate::agent::reconcile::{FileNews, Report, Request};
+use crate::agent::reconcile::{FileStatus, Report, Request};
 use crate::agent::state::{Phase, RunState, State, TaskState};
 use crate::model::AllocId;
 use crate::model::job::{ChangeMode, Task, Template};
@@ -28,9 +28,9 @@ struct Files {
     /// What each template on the disk was rendered from. `None`: that is not known.
     inputs: Vec<Option<Inputs>>,
     /// For each template. It is empty until it has been loaded.
-    told: Vec<Option<Told>>,
+    delivered: Vec<Option<Rendering>>,
     /// The last trouble that was reported while the task ran.
-    trouble: Option<FileNews>,
+    trouble: Option<FileStatus>,
 }
 
 /// A rendering that the task does not know of.
@@ -47,7 +47,7 @@ pub(super) async fn run(handle: Handle, alloc: AllocId, task: String) {
     let find = |state: &State| state.group_of(state.allocations.get(&alloc)?)?.task(&task).cloned();
     let Some(task) = find(&handle.view()) else { return };
     let inputs = vec![None; task.templates.len()];
-    let mut files = Files { handle, alloc, task, inputs, told: Vec::new(), trouble: None };
+    let mut files = Files { handle, alloc, task, inputs, delivered: Vec::new(), trouble: None };
     loop {
         let is_due = |state: &State| {
             files.is_preparing(state) || files.is_running(state) && files.may_change()
@@ -82,27 +82,27 @@ impl Files {
 
     async fn prepare(&mut self) {
         let has_artifacts = self.state(&self.handle.view()).is_some_and(|it| it.has_artifacts);
-        let news = match self.renderer(true).await {
-            Err(news) => news,
+        let status = match self.renderer(true).await {
+            Err(status) => status,
             Ok(renderer) if !has_artifacts && !self.task.artifacts.is_empty() => {
                 let (artifacts, scratch) = (&self.task.artifacts, self.handle.setup.layout.runs());
                 let Renderer { folder, variables, .. } = &*renderer;
                 let fetched = artifact::fetch_all(artifacts, variables, folder, &scratch).await;
-                fetched.map_or_else(FileNews::DownloadFailed, |()| FileNews::Downloaded)
+                fetched.map_or_else(FileStatus::DownloadFailed, |()| FileStatus::Downloaded)
             }
             Ok(renderer) => {
                 let templates = self.task.templates.clone();
                 match blocking(move || write_all(&renderer, &templates)).await {
-                    Ok((inputs, told)) => {
-                        (self.inputs, self.told, self.trouble) = (inputs, told, None);
-                        FileNews::Prepared
+                    Ok((inputs, delivered)) => {
+                        (self.inputs, self.delivered, self.trouble) = (inputs, delivered, None);
+                        FileStatus::Prepared
                     }
-                    Err(news) => news,
+                    Err(status) => status,
                 }
             }
         };
-        let waits = matches!(news, FileNews::Waiting(_));
-        self.report(news).await;
+        let waits = matches!(status, FileStatus::Waiting(_));
+        self.report(status).await;
         if waits {
             sleep(POLL_EVERY).await;
         }
@@ -112,16 +112,16 @@ impl Files {
         // While a template fails, each try starts a process, so only the clock brings one.
         let uses_services = self.uses_services() && self.trouble.is_none();
         let index = self.handle.view().index;
-        let is_news =
+        let has_changed =
             |state: &State| uses_services && state.index != index || !self.is_running(state);
-        let _ = timeout(POLL_EVERY, self.handle.until(is_news)).await;
+        let _ = timeout(POLL_EVERY, self.handle.until(has_changed)).await;
         sleep(SETTLING).await;
         if !self.is_running(&self.handle.view()) {
             return;
         }
         let trouble = self.rewrite().await.err();
-        if let Some(news) = trouble.clone().filter(|_| trouble != self.trouble) {
-            self.report(news).await;
+        if let Some(status) = trouble.clone().filter(|_| trouble != self.trouble) {
+            self.report(status).await;
         }
         self.trouble = trouble;
     }
@@ -130,7 +130,7 @@ impl Files {
         self.inputs.iter().flatten().any(Inputs::uses_services)
     }
 
-    async fn rewrite(&mut self) -> Result<(), FileNews> {
+    async fn rewrite(&mut self) -> Result<(), FileStatus> {
         let (changes, result) = self.changes().await?;
         if changes.is_empty() {
             return result;
@@ -147,48 +147,50 @@ impl Files {
         let (renderer, mut modes) = (self.renderer(false).await?, Vec::new());
         for Change { at, text, inputs, mode, .. } in changes {
             let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
-            let told = Told::of(&inputs, &text);
+            let delivered = Rendering::of(&inputs, &text);
             match blocking(move || renderer.write(&template, &text)).await {
                 Ok(()) => {
-                    (self.inputs[at], self.told[at]) = (Some(inputs), Some(told));
+                    (self.inputs[at], self.delivered[at]) = (Some(inputs), Some(delivered));
                     modes.push(mode);
                 }
-                Err(news) => result = Err(news),
+                Err(status) => result = Err(status),
             }
         }
         if !modes.is_empty() {
-            self.report(FileNews::Changed(modes)).await;
-            let told = self.told.clone();
-            blocking(move || save(&renderer, &told)).await?;
+            self.report(FileStatus::Changed(modes)).await;
+            let delivered = self.delivered.clone();
+            blocking(move || save(&renderer, &delivered)).await?;
         }
         result
     }
 
     /// With the failure of any other template.
-    async fn changes(&mut self) -> Result<(Vec<Change>, Result<(), FileNews>), FileNews> {
+    async fn changes(&mut self) -> Result<(Vec<Change>, Result<(), FileStatus>), FileStatus> {
         let renderer = self.renderer(false).await?;
-        if self.told.is_empty() {
+        if self.delivered.is_empty() {
             // Without the record, every template counts as changed.
             let folder = renderer.folder.clone();
-            self.told = blocking(move || Ok(told::load(&folder).unwrap_or_default())).await?;
-            self.told.resize(self.inputs.len(), None);
+            self.delivered =
+                blocking(move || Ok(rendering::load(&folder).unwrap_or_default())).await?;
+            self.delivered.resize(self.inputs.len(), None);
         }
         let (mut changes, mut result) = (Vec::new(), Ok(()));
         for at in 0..self.inputs.len() {
             let Some((mode, splay)) = on_change(&self.task.templates[at]) else { continue };
             let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
-            let (known, told) = (self.inputs[at].clone(), self.told[at]);
+            let (known, delivered) = (self.inputs[at].clone(), self.delivered[at]);
             let render = move || match known.filter(|it| !renderer.has_changed(it)) {
                 Some(same) => Ok((None, same)),
                 None => renderer.render(&template).map(|(text, inputs)| {
-                    let is_news = told.is_none_or(|it| it.differs_from(Told::of(&inputs, &text)));
-                    (is_news.then_some(text), inputs)
+                    let has_changed =
+                        delivered.is_none_or(|it| it.differs_from(Rendering::of(&inputs, &text)));
+                    (has_changed.then_some(text), inputs)
                 }),
             };
             match blocking(render).await {
                 Ok((Some(text), inputs)) => changes.push(Change { at, text, inputs, mode, splay }),
                 Ok((None, inputs)) => self.inputs[at] = Some(inputs),
-                Err(news) => result = Err(news),
+                Err(status) => result = Err(status),
             }
         }
         // A start renders every template, so the task would not come back from a restart.
@@ -196,20 +198,20 @@ impl Files {
         Ok((changes, result))
     }
 
-    async fn renderer(&self, is_starting: bool) -> Result<Arc<Renderer>, FileNews> {
+    async fn renderer(&self, is_starting: bool) -> Result<Arc<Renderer>, FileStatus> {
         let (setup, state) = (self.handle.setup.clone(), self.handle.view());
         let (alloc, task) = (self.alloc.clone(), self.task.name.clone());
         blocking(move || {
             let allocation = state.allocations.get(&alloc);
             let instance =
                 allocation.and_then(|it| Instance::in_state(&setup, &state, it, Some(&task)));
-            let instance = instance.ok_or(FileNews::Waiting("its allocation".to_owned()))?;
-            let folder = instance.folder().map_err(FileNews::TemplateFailed)?;
+            let instance = instance.ok_or(FileStatus::Waiting("its allocation".to_owned()))?;
+            let folder = instance.folder().map_err(FileStatus::TemplateFailed)?;
             if is_starting {
-                let failed = |error| FileNews::Waiting(format!("the task's folder: {error}"));
+                let failed = |error| FileStatus::Waiting(format!("the task's folder: {error}"));
                 setup.layout.create_folders().and_then(|()| folder.create()).map_err(failed)?;
             }
-            let variables = instance.variables().map_err(FileNews::TemplateFailed)?;
+            let variables = instance.variables().map_err(FileStatus::TemplateFailed)?;
             let services = services::list(&setup, &state, &instance.job.namespace);
             Ok(Arc::new(Renderer {
                 folder,
@@ -222,9 +224,9 @@ impl Files {
     }
 
     /// A report is refused while the state cannot be saved.
-    async fn report(&self, news: FileNews) {
+    async fn report(&self, status: FileStatus) {
         let report =
-            Report::Files { alloc: self.alloc.clone(), task: self.task.name.clone(), news };
+            Report::Files { alloc: self.alloc.clone(), task: self.task.name.clone(), status };
         while self.handle.submit(Request::Report(report.clone())).await.is_err() {
             sleep(POLL_EVERY).await;
         }
@@ -236,11 +238,11 @@ fn on_change(template: &Template) -> Option<(ChangeMode, Duration)> {
     template.rendering.as_ref().and_then(|it| Some((it.on_change?, it.splay)))
 }
 
-type Written = (Vec<Option<Inputs>>, Vec<Option<Told>>);
+type Written = (Vec<Option<Inputs>>, Vec<Option<Rendering>>);
 
 /// One template can read another's file, so those that wait are tried again while any gets written.
-fn write_all(renderer: &Renderer, templates: &[Template]) -> Result<Written, FileNews> {
-    let (mut done, mut told) = (vec![None; templates.len()], vec![None; templates.len()]);
+fn write_all(renderer: &Renderer, templates: &[Template]) -> Result<Written, FileStatus> {
+    let (mut done, mut delivered) = (vec![None; templates.len()], vec![None; templates.len()]);
     loop {
         let (mut has_written, mut waiting) = (false, None);
         for (at, (template, done)) in
@@ -249,29 +251,29 @@ fn write_all(renderer: &Renderer, templates: &[Template]) -> Result<Written, Fil
             match renderer.render(template) {
                 Ok((text, inputs)) => {
                     renderer.write(template, &text)?;
-                    told[at] = Some(Told::of(&inputs, &text));
+                    delivered[at] = Some(Rendering::of(&inputs, &text));
                     (*done, has_written) = (Some(inputs), true);
                 }
-                Err(news @ FileNews::Waiting(_)) => waiting = waiting.or(Some(news)),
+                Err(status @ FileStatus::Waiting(_)) => waiting = waiting.or(Some(status)),
                 Err(failure) => return Err(failure),
             }
         }
         match waiting {
-            None => return save(renderer, &told).map(|()| (done, told)),
-            Some(news) if !has_written => return Err(news),
+            None => return save(renderer, &delivered).map(|()| (done, delivered)),
+            Some(status) if !has_written => return Err(status),
             Some(_) => {}
         }
     }
 }
 
-fn save(renderer: &Renderer, told: &[Option<Told>]) -> Result<(), FileNews> {
-    let failed = |error| FileNews::Waiting(format!("room in the allocation's folder: {error}"));
-    told::save(&renderer.folder, told).map_err(failed)
+fn save(renderer: &Renderer, delivered: &[Option<Rendering>]) -> Result<(), FileStatus> {
+    let failed = |error| FileStatus::Waiting(format!("room in the allocation's folder: {error}"));
+    rendering::save(&renderer.folder, delivered).map_err(failed)
 }
 
 async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T, FileNews> + Send + 'static,
-) -> Result<T, FileNews> {
-    let crashed = || Err(FileNews::TemplateFailed("a thread has panicked".to_owned()));
+    work: impl FnOnce() -> Result<T, FileStatus> + Send + 'static,
+) -> Result<T, FileStatus> {
+    let crashed = || Err(FileStatus::TemplateFailed("a thread has panicked".to_owned()));
     os::blocking(work).await.unwrap_or_else(crashed)
 }

@@ -9,8 +9,8 @@ mod check;
 mod files;
 mod probe;
 mod render;
+mod rendering;
 mod services;
-mod told;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;

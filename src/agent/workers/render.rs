@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::agent::instance::TaskFolder;
-use crate::agent::reconcile::FileNews;
+use crate::agent::reconcile::FileStatus;
 use crate::model::environment;
 use crate::model::job::{Rendering, Template, Vars};
 use crate::os;
@@ -52,11 +52,11 @@ impl Renderer {
     }
 
     /// The error is either `Waiting` or `TemplateFailed`.
-    pub(super) fn render(&self, template: &Template) -> Result<(String, Inputs), FileNews> {
+    pub(super) fn render(&self, template: &Template) -> Result<(String, Inputs), FileStatus> {
         let Some(Rendering { source, delimiters, is_strict, .. }) = &template.rendering else {
             return Ok((template.data.clone(), Inputs::default()));
         };
-        let failed = |why| FileNews::TemplateFailed(format!("{}: {why}", template.destination));
+        let failed = |why| FileStatus::TemplateFailed(format!("{}: {why}", template.destination));
         let mut input = Input {
             text: template.data.clone(),
             delimiters: delimiters.clone(),
@@ -77,7 +77,7 @@ impl Renderer {
         // Each pass shows which files it needs, and their content can name more.
         loop {
             let output = run(&input).map_err(|error| match os::is_shortage(&error) {
-                true => FileNews::Waiting(format!("a process to render templates in: {error}")),
+                true => FileStatus::Waiting(format!("a process to render templates in: {error}")),
                 false => failed(format!("it takes too much time or memory: {error}")),
             })?;
             let new = output.files.iter().filter(|it| !input.files.contains_key(*it));
@@ -107,7 +107,7 @@ impl Renderer {
                     // A name that is made of another file's text must stay out of the state.
                     let is_public = input.files.is_empty() || input.text.contains(*name);
                     let why = if is_public { why } else { "a file whose name it has computed" };
-                    return Err(FileNews::Waiting(why.to_owned()));
+                    return Err(FileStatus::Waiting(why.to_owned()));
                 }
                 Some(_) => input.files.extend(
                     new.into_iter().filter_map(|(path, text)| Some((path.clone(), text.ok()?))),
@@ -116,15 +116,15 @@ impl Renderer {
         }
     }
 
-    pub(super) fn write(&self, template: &Template, text: &str) -> Result<(), FileNews> {
+    pub(super) fn write(&self, template: &Template, text: &str) -> Result<(), FileStatus> {
         let path = self.folder.path_of(&self.replace(&template.destination));
         path.and_then(|it| self.folder.write(&it, text.as_bytes(), template.mode)).map_err(
             |error| {
                 let why = format!("cannot write {}: {error}", template.destination);
                 if os::is_shortage(&error) {
-                    FileNews::Waiting(why)
+                    FileStatus::Waiting(why)
                 } else {
-                    FileNews::TemplateFailed(why)
+                    FileStatus::TemplateFailed(why)
                 }
             },
         )

@@ -21,9 +21,9 @@ pub(crate) use self::sighting::is_engines_helper;
 use self::sighting::{Sighting, sightings};
 pub(super) use self::sighting::{is_containerd_shim, is_proxy};
 use super::scope::Scope;
-use super::{Link, Member, Run, TaskRef};
+use super::{Link, Member, Run};
 use crate::model::{
-    AllocId, Container, ContainerId, EngineKind, Pid, Port, Process, RunId, digest,
+    AllocId, Container, ContainerId, EngineKind, Pid, Port, Process, RunId, TaskRef, digest,
 };
 
 /// The container that a run is, or that holds an allocation's network.

@@ -6,10 +6,9 @@
 //! driver sets no label.
 
 use super::sighting::Sighting;
-use crate::attribute::TaskRef;
 use crate::attribute::evidence::{Owner, is_uuid, task_ref};
 use crate::attribute::scope::Scope;
-use crate::model::{AllocId, Container, EngineKind, MountSource};
+use crate::model::{AllocId, Container, EngineKind, MountSource, TaskRef};
 
 pub(super) enum Verdict {
     Task(TaskRef),

@@ -8,12 +8,12 @@ use std::collections::HashMap;
 
 use super::owner::mounts;
 use super::sighting::Sighting;
+use crate::attribute::Supervision;
 use crate::attribute::evidence::Owner;
 use crate::attribute::scope::Scope;
 use crate::attribute::workload::{is_connected, is_docker_logger};
-use crate::attribute::{Supervision, TaskRef};
 use crate::model::{
-    Allocation, ClientStatus, EngineKind, Process, TaskState, TaskStatus, Unlisted,
+    Allocation, ClientStatus, EngineKind, Process, TaskRef, TaskState, TaskStatus, Unlisted,
 };
 
 /// This agent's logmons and docker_loggers, by task.

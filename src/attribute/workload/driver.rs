@@ -3,13 +3,14 @@
 //! Their executors are ours, and the driver's data folder has a record of each run. Their cgroups
 //! and log files are Nomad's, and `nomad` reads those.
 
-use super::embedded::{is_launcher, recorded_evidence, run_in};
+use super::embedded::{file_of_run, is_launcher, is_on_record, recorded_evidence, run_in};
 use super::{Workload, executor_argument, is_detached_group_leader};
 use crate::attribute::evidence::{Evidence, Owner, TaskFile};
 use crate::attribute::scope::Scope;
-use crate::attribute::{Analysis, Plugin, Supervision, TaskRef};
+use crate::attribute::{Analysis, Plugin, Supervision};
 use crate::model::{
     DriverFolder, DriverName, DriverRun, Identity, Observation, Pid, Process, ProcessTree, RunId,
+    TaskRef,
 };
 
 pub(in crate::attribute) struct Driver;
@@ -18,8 +19,7 @@ impl Workload for Driver {
     /// Any file in a run's folder. The path does not say where the allocation folder is, so
     /// `DATA/runs.NAME` stands in for that.
     fn task_file(&self, path: &str) -> Option<TaskFile> {
-        let (folder, file) = path.rsplit_once('/')?;
-        Some(TaskFile { is_output: matches!(file, "stdout" | "stderr"), ..run_folder(folder)? })
+        file_of_run(path, run_folder)
     }
 
     fn executor(&self, process: &Process) -> Option<TaskFile> {
@@ -27,8 +27,7 @@ impl Workload for Driver {
     }
 
     fn is_recorded_executor(&self, scope: &Scope, executor: &Process) -> bool {
-        let record = self.executor(executor).and_then(|claim| scope.records.by_id(&claim.run?));
-        record.and_then(|it| it.executor).is_some_and(|it| it.is(&executor.identity))
+        is_on_record(scope, executor, self.executor(executor))
     }
 
     fn why_unmanaged(&self, scope: &Scope, _: &Process, run: &RunId) -> Option<&'static str> {

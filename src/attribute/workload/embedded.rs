@@ -3,18 +3,17 @@
 use super::{Workload, executor_argument, is_detached_group_leader};
 use crate::attribute::evidence::{Evidence, Fingerprint, Owner, TaskFile, task_ref};
 use crate::attribute::scope::Scope;
-use crate::attribute::{Analysis, Link, TaskRef};
+use crate::attribute::{Analysis, Link};
 use crate::model::path::with_slashes;
-use crate::model::run_cgroup::{RunCgroup, parent_in_scope};
-use crate::model::{CgroupPath, Observation, Process, RunId, RunRecord};
+use crate::model::run_cgroup::{RunCgroup, agent_name, parent_in_scope};
+use crate::model::{CgroupPath, Observation, Process, RunId, RunRecord, TaskRef};
 
 pub(super) struct Embedded;
 
 impl Workload for Embedded {
     /// Any file in a run's folder.
     fn task_file(&self, path: &str) -> Option<TaskFile> {
-        let (folder, file) = path.rsplit_once('/')?;
-        Some(TaskFile { is_output: matches!(file, "stdout" | "stderr"), ..run_folder(folder)? })
+        file_of_run(path, run_folder)
     }
 
     fn executor(&self, process: &Process) -> Option<TaskFile> {
@@ -22,8 +21,7 @@ impl Workload for Embedded {
     }
 
     fn is_recorded_executor(&self, scope: &Scope, executor: &Process) -> bool {
-        let record = self.executor(executor).and_then(|claim| scope.records.by_id(&claim.run?));
-        record.and_then(|it| it.executor).is_some_and(|it| it.is(&executor.identity))
+        is_on_record(scope, executor, self.executor(executor))
     }
 
     fn why_unmanaged(&self, scope: &Scope, _: &Process, run: &RunId) -> Option<&'static str> {
@@ -42,7 +40,7 @@ impl Workload for Embedded {
         let own = observation.processes.iter().filter(|it| Some(it.pid()) == agent);
         let tops = own.flat_map(|it| &it.cgroups).map(String::as_str).chain([""]);
         let node = observation.node.as_ref().map(|it| it.id.short()).unwrap_or_default();
-        let name = format!("opsctl-{node}");
+        let name = agent_name(node);
         let in_scope = format!("/{}", parent_in_scope(&name));
         tops.map(|top| format!("{top}/{name}")).chain([in_scope]).map(CgroupPath::V2).collect()
     }
@@ -64,6 +62,20 @@ impl Workload for Embedded {
                    traced";
         (weak.map(|record| &*record.task).collect(), why)
     }
+}
+
+pub(super) fn file_of_run(
+    path: &str,
+    run_folder: fn(&str) -> Option<TaskFile>,
+) -> Option<TaskFile> {
+    let (folder, file) = path.rsplit_once('/')?;
+    Some(TaskFile { is_output: matches!(file, "stdout" | "stderr"), ..run_folder(folder)? })
+}
+
+/// Whether the record of the run that an executor claims names that very process.
+pub(super) fn is_on_record(scope: &Scope, executor: &Process, claim: Option<TaskFile>) -> bool {
+    let record = claim.and_then(|claim| scope.records.by_id(&claim.run?));
+    record.and_then(|it| it.executor).is_some_and(|it| it.is(&executor.identity))
 }
 
 /// What the records of this agent's runs say: that it is a main process, or carries a run's tag.

@@ -14,9 +14,9 @@ pub(super) use self::nomad::{is_connected, is_docker_logger, is_logmon};
 use super::container::is_engines_helper;
 use super::evidence::{Evidence, TaskFile};
 use super::scope::Scope;
-use super::{Analysis, Attribution, TaskRef};
+use super::{Analysis, Attribution};
 use crate::model::{
-    AgentKind, CgroupPath, Observation, Pid, Platform, Process, ProcessTree, RunId,
+    AgentKind, CgroupPath, Observation, Pid, Platform, Process, ProcessTree, RunId, TaskRef,
 };
 
 /// Every kind that a Linux or a Windows host can have.

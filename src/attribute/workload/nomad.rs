@@ -3,9 +3,9 @@
 use super::{Workload, executor_argument, is_detached_group_leader, nomad_cgroup};
 use crate::attribute::evidence::{Evidence, Owner, TaskFile, claimed_task, task_ref};
 use crate::attribute::scope::Scope;
-use crate::attribute::{Analysis, Attribution, Supervision, TaskRef};
+use crate::attribute::{Analysis, Attribution, Supervision};
 use crate::model::path::with_slashes;
-use crate::model::{CgroupPath, Observation, Pid, Process, ProcessTree, RunId};
+use crate::model::{CgroupPath, Observation, Pid, Process, ProcessTree, RunId, TaskRef};
 
 pub(super) struct Nomad;
 

@@ -3,10 +3,10 @@
 //! Anything can be named like one, so only those directly under Nomad's own parent count. All
 //! agents on a host share that parent, so even those count only if no other agent claims them.
 
+use crate::attribute::Link;
 use crate::attribute::evidence::{Evidence, Fingerprint, Owner, claimed_task, is_uuid, task_ref};
 use crate::attribute::scope::Scope;
-use crate::attribute::{Link, TaskRef};
-use crate::model::{CgroupPath, Observation, Process, UserId};
+use crate::model::{CgroupPath, Observation, Process, TaskRef, UserId};
 
 /// What a cgroup's name says.
 #[derive(Debug, PartialEq, Eq)]

@@ -8,8 +8,8 @@ use super::birth::{Birth, birth};
 use super::nomad::{Nomad, tasks_without_cgroup};
 use crate::attribute::evidence::{Evidence, Owner, TaskFile, claimed_task};
 use crate::attribute::scope::Scope;
-use crate::attribute::{Analysis, Attribution, Link, TaskRef};
-use crate::model::{Observation, Pid, Process, ProcessTree, RunId};
+use crate::attribute::{Analysis, Attribution, Link};
+use crate::model::{Observation, Pid, Process, ProcessTree, RUN_ID_VARIABLE, RunId, TaskRef};
 
 /// They have no parent, and not even an administrator may read them.
 const SYSTEM_PROCESSES: [&str; 2] = ["csrss.exe", "wininit.exe"];
@@ -75,7 +75,7 @@ fn is_parentless(tree: &ProcessTree, process: &Process) -> bool {
 fn claim(scope: &Scope, process: &Process) -> Option<(TaskRef, String)> {
     let (task, alloc_dir) = claimed_task(process)?;
     let is_nomads =
-        process.task_variable("OPSCTL_RUN_ID").is_none() && !scope.has_other_driver(&task);
+        process.task_variable(RUN_ID_VARIABLE).is_none() && !scope.has_other_driver(&task);
     Some((task, alloc_dir.filter(|dir| is_nomads && scope.is_our_path(dir) != Some(false))?))
 }
 

@@ -167,8 +167,8 @@ impl Plugin {
         let run = self.claimed(&request.id)?;
         // Nomad drops events for a task that it has not restored yet, so they wait for this call.
         let exit = loop {
-            run.until(|state| !state.news.is_empty() || state.exit().is_some()).await;
-            run.take_news().into_iter().for_each(|news| self.events.send(&run.key.task, news));
+            run.until(|state| !state.pending_events.is_empty() || state.exit().is_some()).await;
+            run.take_events().into_iter().for_each(|event| self.events.send(&run.key.task, event));
             if let Some(exit) = run.state.borrow().exit() {
                 break exit;
             }

@@ -24,12 +24,12 @@ use super::launch::{Launcher, Policies};
 use super::new_id;
 use super::proto::TaskConfig;
 use super::run::{Found, Run, State};
-use super::store::{Origin, PluginFile, RunKey, Store, TaskKey};
+use super::store::{Origin, PluginFile, RunKey, Store};
 use crate::executor::terminator::Terminator;
 use crate::executor::{MainExit, Spec};
 use crate::model::job::LogPolicy;
 use crate::model::termination::Termination;
-use crate::model::{BootId, RunId, Slot, StopPolicy};
+use crate::model::{BootId, RunId, Slot, StopPolicy, TaskRef};
 use crate::os;
 use crate::supervise::Supervisor;
 
@@ -52,13 +52,13 @@ pub(super) struct Tasks {
 }
 
 pub(super) struct Table {
-    pub runs: HashMap<TaskKey, Arc<Run>>,
+    pub runs: HashMap<TaskRef, Arc<Run>>,
     /// By Nomad's id, the runs that it has started or recovered and not destroyed.
     claimed: HashMap<String, Arc<Run>>,
     /// The runs whose spec is gone. They are supervised once Nomad describes their task again.
-    lost: HashMap<TaskKey, Lost>,
+    lost: HashMap<TaskRef, Lost>,
     /// For the tasks that could not be recovered. After a reboot the API may be slow to answer.
-    saved_policies: HashMap<TaskKey, Policies>,
+    saved_policies: HashMap<TaskRef, Policies>,
     pub last_recovery: Instant,
 }
 
@@ -137,10 +137,10 @@ impl Tasks {
         known: Option<Policies>,
     ) -> Result<Arc<Run>, Status> {
         let mut origin = self.origin(config, known);
-        let mut news = None;
+        let mut policy_error = None;
         if known.is_none() {
             let policies = self.api.policies(&key.task).await;
-            (origin.policies, news) = (policies.as_ref().ok().copied(), policies.err());
+            (origin.policies, policy_error) = (policies.as_ref().ok().copied(), policies.err());
         }
         let (launcher, task, policies) = (self.launcher.clone(), config.clone(), origin.policies);
         let spec = blocking({
@@ -149,7 +149,7 @@ impl Tasks {
         });
         let spec = spec.await?.map_err(failure)?;
         self.end_leftovers(&key.task, &spec).await?;
-        if let Some(why) = news.filter(|_| spec.logs.is_some()) {
+        if let Some(why) = policy_error.filter(|_| spec.logs.is_some()) {
             let LogPolicy { max_files, max_file_size_mb, .. } = LogPolicy::default();
             self.events.send(&key.task, format!(
                 "opsctl keeps {max_files} logs of {max_file_size_mb} MB, because it cannot read \
@@ -165,7 +165,7 @@ impl Tasks {
 
     /// Whatever is in the task's own cgroup now is of an earlier run that nobody supervises, such as
     /// a daemon that the built-in driver has left.
-    async fn end_leftovers(&self, task: &TaskKey, spec: &Spec) -> Result<(), Status> {
+    async fn end_leftovers(&self, task: &TaskRef, spec: &Spec) -> Result<(), Status> {
         let containment = spec.containment.clone();
         let unreadable = |error| passing_failure(format!("cannot read the task's cgroup: {error}"));
         if !containment.is_populated().map_err(unreadable)? {
@@ -206,7 +206,7 @@ impl Tasks {
 
 pub(super) fn run_key(config: &TaskConfig, id: RunId) -> Result<RunKey, Status> {
     let key = RunKey {
-        task: TaskKey { alloc: config.alloc_id.as_str().into(), name: config.name.clone() },
+        task: TaskRef { alloc: config.alloc_id.as_str().into(), name: config.name.clone() },
         id,
     };
     let is_plain = RunKey::of_path(key.to_string().as_ref()).as_ref() == Some(&key);

@@ -17,9 +17,9 @@ use crate::driver::grpc::{failure, passing_failure};
 use crate::driver::launch::{Launcher, Policies};
 use crate::driver::proto::TaskConfig;
 use crate::driver::run::{Found, Run};
-use crate::driver::store::{Origin, PluginFile, RunKey, Store, TaskKey};
+use crate::driver::store::{Origin, PluginFile, RunKey, Store};
 use crate::executor::{MainExit, Members, Record, Spec};
-use crate::model::{BootId, DriverName, Identity, Pid, RunId};
+use crate::model::{BootId, DriverName, Identity, Pid, RunId, TaskRef};
 use crate::os::{self, Exit, Pinned, unless_damaged};
 use crate::supervise::Supervisor;
 
@@ -118,7 +118,7 @@ impl Tasks {
     pub(in crate::driver) async fn find(
         &self,
         config: &TaskConfig,
-        task: &TaskKey,
+        task: &TaskRef,
         handle: Option<Handle>,
     ) -> Result<Option<Arc<Run>>, Status> {
         let lost = match &*self.table() {

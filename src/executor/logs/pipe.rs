@@ -76,7 +76,7 @@ impl Piped {
         let mut left = self.pipe.pending()?;
         while left > 0 {
             let (end, fitting) = log.make_room(left, |bytes| self.pipe.peek(bytes))?;
-            // The other half leaves the task room to go on.
+            // At most half of the pipe is copied at once, so that the task can keep writing.
             let bytes = fitting.min(self.pipe.capacity() / 2);
             let moved = if bytes >= FLOOD && self.mark(Some((&end, bytes))).is_ok() {
                 let copied =

@@ -7,12 +7,24 @@ use std::{fs, io};
 use super::table::{is_gone_or_hidden, memberships};
 use crate::model::CgroupPath;
 
+const ROOT: &str = "/sys/fs/cgroup";
+
+/// `None` on a host that has only cgroups v1.
+pub(super) fn v2_mount() -> Option<&'static Path> {
+    let mounts = [ROOT, "/sys/fs/cgroup/unified"].into_iter().map(Path::new);
+    mounts.into_iter().find(|mount| mount.join("cgroup.controllers").exists())
+}
+
+/// The folder of this process's cgroup v2.
+pub(super) fn own_v2_cgroup() -> Option<PathBuf> {
+    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
+    Some(v2_mount()?.join(memberships.lines().find_map(|line| line.strip_prefix("0::/"))?))
+}
+
 fn folder(cgroup: &CgroupPath) -> PathBuf {
-    let hybrid = "/sys/fs/cgroup/unified";
     match cgroup {
-        CgroupPath::V1(path) => format!("/sys/fs/cgroup/freezer{path}"),
-        CgroupPath::V2(path) if Path::new(hybrid).exists() => format!("{hybrid}{path}"),
-        CgroupPath::V2(path) => format!("/sys/fs/cgroup{path}"),
+        CgroupPath::V1(path) => format!("{ROOT}/freezer{path}"),
+        CgroupPath::V2(path) => format!("{}{path}", v2_mount().unwrap_or(ROOT.as_ref()).display()),
     }
     .into()
 }

@@ -7,6 +7,7 @@ use std::collections::HashSet;
 use std::fs;
 use std::path::Path;
 
+use super::cgroups::{own_v2_cgroup, v2_mount};
 use super::holdings::share_opening;
 use super::procfs::Folder;
 use crate::model::Pid;
@@ -54,11 +55,8 @@ pub(crate) fn open_file(pid: Pid, is_wanted: impl Fn(&str) -> bool) -> Option<St
 
 /// The cgroup v2 tree, if its paths are those that `/proc` gives. In a container they need not be.
 fn cgroup_mount() -> Option<&'static Path> {
-    let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = memberships.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].into_iter().map(Path::new).find(|mount| {
-        mount.join("cgroup.controllers").exists()
-            && listed(&mount.join(own)).contains(&Pid(std::process::id()))
+    v2_mount().filter(|_| {
+        own_v2_cgroup().is_some_and(|own| listed(&own).contains(&Pid(std::process::id())))
     })
 }
 

@@ -110,7 +110,7 @@ fn has_logmon(pipe: &File) -> io::Result<bool> {
     let pipe = pipe.metadata()?;
     for mut process in os::process_table()? {
         os::describe(&mut process)?;
-        if process.command.get(1).is_some_and(|word| word == "logmon") {
+        if process.subcommand() == Some("logmon") {
             let descriptors =
                 fs::read_dir(format!("/proc/{}/fd", process.pid())).into_iter().flatten();
             let mut files = descriptors.filter_map(|entry| fs::metadata(entry.ok()?.path()).ok());

@@ -92,7 +92,7 @@ pub(crate) fn executor_above(process: &Process) -> Option<Pid> {
     };
     // Limit the depth, because reused PIDs can make parent links loop.
     let mut ancestors = std::iter::successors(parent(process), parent).take(64);
-    ancestors.find(|it| it.command.get(1).is_some_and(|word| word == "executor")).map(|it| it.pid())
+    ancestors.find(|it| it.subcommand() == Some("executor")).map(|it| it.pid())
 }
 
 /// Ends this process with the same code.

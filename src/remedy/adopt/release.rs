@@ -1,11 +1,11 @@
 //! Ending the supervision of a process while leaving it running.
 
 use super::TIMEOUT;
-use crate::attribute::{Analysis, Supervision, TaskRef};
+use crate::attribute::{Analysis, Supervision};
 use crate::client::JobRef;
 use crate::diagnose::Report;
 use crate::executor::stand_in;
-use crate::model::{Allocation, Identity, Problem, Process, RunId};
+use crate::model::{Allocation, Identity, Problem, Process, RunId, TaskRef};
 use crate::os::{self, Pinned};
 use crate::remedy::plan::Work;
 use crate::remedy::{Abort, Execution, Plan, ProcessSummary, ProcessTarget, Refusal, is_alive};

@@ -9,9 +9,9 @@ use std::time::Duration;
 
 pub use self::exec::{AllocationExec, ExecResult};
 use super::{Abort, Execution, ProcessSummary, Refusal, is_alive};
-use crate::attribute::{Analysis, TaskRef};
+use crate::attribute::Analysis;
 use crate::model::text::{list, span};
-use crate::model::{Allocation, Observation, Problem, TaskState, TaskStatus};
+use crate::model::{Allocation, Observation, Problem, TaskRef, TaskState, TaskStatus};
 
 /// How long an action waits for the agent, unless it is told otherwise.
 pub const DEFAULT_WAIT: Duration = Duration::from_mins(5);

@@ -1,11 +1,10 @@
 //! Restarting an allocation's tasks in place.
 
 use super::{AllocationTarget, DEFAULT_WAIT};
-use crate::attribute::TaskRef;
 use crate::client::ClientError;
 use crate::diagnose::Report;
 use crate::diagnose::cgroup_kill::KillPoint;
-use crate::model::{Allocation, Problem, TaskState, TaskStatus, explain};
+use crate::model::{Allocation, Problem, TaskRef, TaskState, TaskStatus, explain};
 use crate::remedy::plan::Work;
 use crate::remedy::{Abort, Ending, Execution, Plan, Refusal, at_risk};
 

@@ -68,8 +68,7 @@ impl DriverSite {
         if census.live.is_empty() {
             return Ok(census);
         }
-        let tasks = census.live.iter().map(|it| &it.key.task);
-        let names = tasks.map(|it| format!("{}/{}", it.alloc.short(), it.name));
+        let names = census.live.iter().map(|it| it.key.task.short());
         Err(Refusal::forbidden(
             format!(
                 "the driver {} has {}: {}",

@@ -6,7 +6,7 @@ mod run;
 mod stop;
 mod submit;
 
-pub use self::file::{CheckError, CheckedJob, JobFile};
+pub use self::file::{CheckError, JobFile};
 pub use self::restart::JobRestart;
 pub use self::run::{JobRun, RunResult, Wait};
 pub use self::stop::JobStop;

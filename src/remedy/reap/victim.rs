@@ -5,13 +5,13 @@ use std::collections::{BTreeSet, HashSet};
 use super::choose::{protection, protection_from};
 use super::container::Removal;
 use crate::attribute::{
-    Ambiguous, Analysis, Containerised, Logmon, PauseContainer, Run, Supervision, TaskRef, Wanted,
+    Ambiguous, Analysis, Containerised, Logmon, PauseContainer, Run, Supervision, Wanted,
 };
 use crate::diagnose::Report;
 use crate::model::text::list;
 use crate::model::{
     AllocId, Code, ContainerId, FindingId, Identity, Pid, Process, RunId, Scheduler, StopPolicy,
-    TaskState, UserId,
+    TaskRef, TaskState, UserId,
 };
 
 #[derive(Clone, Debug, Default)]

@@ -12,6 +12,7 @@ use uuid::Uuid;
 
 use super::{BASE64, Value, ValueResult, check_size};
 use crate::model::duration;
+use crate::model::text::html_safe_json;
 
 pub(super) fn call(name: &str, args: &[Value]) -> ValueResult<Option<Value>> {
     let text = |index: usize| args[index].to_text();
@@ -166,11 +167,6 @@ fn url_encode(text: &str) -> String {
     utf8_percent_encode(text, ESCAPED).to_string().replace("%20", "+")
 }
 
-/// Escapes HTML's special characters as Go does, so that a job gives the same bytes on both agents.
 pub(super) fn json_encode(value: &Value) -> String {
-    ['<', '>', '&', '\u{2028}', '\u{2029}']
-        .into_iter()
-        .fold(value.to_json().to_string(), |json, c| {
-            json.replace(c, &format!("\\u{:04x}", u32::from(c)))
-        })
+    html_safe_json(value.to_json().to_string())
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::scope::Scope;
 use crate::model::Pid;
+use crate::os::linux::cgroups::{own_v2_cgroup, v2_mount};
 
 const CGROUP_MAGIC: u32 = 0x0027_e0eb;
 const CGROUP2_MAGIC: u32 = 0x6367_7270;
@@ -24,9 +25,8 @@ impl Cgroup {
     /// The agent's own cgroup will not do: a service manager empties and removes it, and a cgroup
     /// that holds a process cannot pass the memory controller on.
     pub(crate) fn delegated() -> Option<Self> {
-        let mount = mount()?;
-        let memberships = fs::read_to_string("/proc/self/cgroup").ok()?;
-        let own = mount.join(memberships.lines().find_map(|line| line.strip_prefix("0::/"))?);
+        let mount = v2_mount()?;
+        let own = own_v2_cgroup()?;
         let writable = |path: &Path| rustix::fs::access(path, Access::WRITE_OK).is_ok();
         own.ancestors()
             .take_while(|path| path.starts_with(mount))
@@ -39,7 +39,7 @@ impl Cgroup {
     pub(super) fn named(paths: &[String], name: &str) -> Option<Self> {
         let above =
             paths.iter().flat_map(|path| Path::new(path.trim_start_matches('/')).ancestors());
-        let mount = mount()?;
+        let mount = v2_mount()?;
         let candidates = above.filter(|path| path.ends_with(name)).map(|path| mount.join(path));
         candidates.into_iter().find(|path| path.is_dir()).map(Self)
     }
@@ -200,12 +200,7 @@ impl Cgroup {
 }
 
 pub(crate) fn has_only_cgroups_v2() -> bool {
-    mount() == Some(Path::new("/sys/fs/cgroup"))
-}
-
-fn mount() -> Option<&'static Path> {
-    let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].into_iter().map(Path::new);
-    mounts.into_iter().find(|mount| mount.join("cgroup.controllers").exists())
+    v2_mount() == Some(Path::new("/sys/fs/cgroup"))
 }
 
 #[cfg(test)]

@@ -13,12 +13,12 @@ use crate::os;
 
 /// Digests, since the inputs and the text can be secret.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Told {
+pub(super) struct Rendering {
     inputs: u64,
     text: u64,
 }
 
-impl Told {
+impl Rendering {
     pub(super) fn of(inputs: &Inputs, text: &str) -> Self {
         Self {
             inputs: digest_bits(&serde_json::json!(inputs).to_string()),
@@ -33,18 +33,18 @@ impl Told {
 }
 
 /// One for each template.
-pub(super) fn load(folder: &TaskFolder) -> io::Result<Vec<Option<Told>>> {
+pub(super) fn load(folder: &TaskFolder) -> io::Result<Vec<Option<Rendering>>> {
     Ok(serde_json::from_reader(io::BufReader::new(os::open_beneath(
         &folder.allocation,
         &path(folder),
     )?))?)
 }
 
-pub(super) fn save(folder: &TaskFolder, told: &[Option<Told>]) -> io::Result<()> {
+pub(super) fn save(folder: &TaskFolder, renderings: &[Option<Rendering>]) -> io::Result<()> {
     os::write_beneath(
         &folder.allocation,
         &path(folder),
-        &serde_json::to_vec(told)?[..],
+        &serde_json::to_vec(renderings)?[..],
         0o600,
         None,
     )
