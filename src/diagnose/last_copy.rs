@@ -155,6 +155,8 @@ fn cannot_start_anyway(task: &TaskStatus, stray: &Run) -> bool {
                     .iter()
                     .any(|it| event.message.contains(it)),
         ),
+        // It may come after a start too, but then the stray is only kept for longer.
+        "Task hook failed" => Some(true),
         _ => event.is_failed_start().then_some(true),
     };
     task.events.iter().rev().find_map(verdict).unwrap_or(task.started.is_none())

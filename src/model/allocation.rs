@@ -337,15 +337,12 @@ pub struct TaskEvent {
 }
 
 impl TaskEvent {
-    /// Whether a try has failed before the task's program ran.
+    /// Whether a try has failed before the task's program ran. `Task hook failed` does not tell,
+    /// since Nomad also sends it for a task that runs on, as when a template's script fails.
     pub(crate) fn is_failed_start(&self) -> bool {
         matches!(
             &*self.kind,
-            "Driver Failure"
-                | "Failed Artifact Download"
-                | "Failed Validation"
-                | "Setup Failure"
-                | "Task hook failed"
+            "Driver Failure" | "Failed Artifact Download" | "Failed Validation" | "Setup Failure"
         )
     }
 }

@@ -261,7 +261,7 @@ pub struct Holdings {
     pub frozen_by: Option<String>,
 }
 
-/// Every task has this variable. Its value is the name of its run's folder.
+/// Every task that opsctl starts has this variable. Its value is the name of its run's folder.
 pub(crate) const RUN_ID_VARIABLE: &str = "OPSCTL_RUN_ID";
 
 /// The only environment variables that are ever kept: the others may be secrets.

@@ -259,6 +259,9 @@ fn each_task_event_is_recorded_once_and_a_reboot_ends_what_was_alive() {
     // The clock has been set back.
     note(&mut stage, "Started", "", 500);
     assert_eq!(kinds(&advance(&stage)), [EventKind::Start]);
+    // The task runs on after its template's script has failed.
+    note(&mut stage, "Task hook failed", "", 1);
+    assert_eq!(advance(&stage), []);
 
     stage.0.processes.retain(|it| it.pid() != Pid(101));
     stage.0.host.boot =

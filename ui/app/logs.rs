@@ -1,8 +1,9 @@
 //! How the log is being read: which streams, wrapped or not, and the search in it.
 
+use opsctl::model::TaskRef;
+
 use super::{App, Focus, Tab};
 use crate::ui::log::{LogLine, LogTail, Streams};
-use opsctl::model::TaskRef;
 
 #[derive(Default)]
 pub(crate) struct LogView {

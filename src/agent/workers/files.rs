@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::{sleep, timeout};
 
 use super::render::{Inputs, Renderer};
-use super::rendering::{self, Rendering};
+use super::render_digest::{self, RenderDigest};
 use super::{artifact, services};
 use crate::agent::handle::Handle;
 use crate::agent::instance::Instance;
@@ -28,7 +28,7 @@ struct Files {
     /// What each template on the disk was rendered from. `None`: that is not known.
     inputs: Vec<Option<Inputs>>,
     /// For each template. It is empty until it has been loaded.
-    delivered: Vec<Option<Rendering>>,
+    delivered: Vec<Option<RenderDigest>>,
     /// The last trouble that was reported while the task ran.
     trouble: Option<FileStatus>,
 }
@@ -147,7 +147,7 @@ impl Files {
         let (renderer, mut modes) = (self.renderer(false).await?, Vec::new());
         for Change { at, text, inputs, mode, .. } in changes {
             let (renderer, template) = (renderer.clone(), self.task.templates[at].clone());
-            let delivered = Rendering::of(&inputs, &text);
+            let delivered = RenderDigest::of(&inputs, &text);
             match blocking(move || renderer.write(&template, &text)).await {
                 Ok(()) => {
                     (self.inputs[at], self.delivered[at]) = (Some(inputs), Some(delivered));
@@ -171,7 +171,7 @@ impl Files {
             // Without the record, every template counts as changed.
             let folder = renderer.folder.clone();
             self.delivered =
-                blocking(move || Ok(rendering::load(&folder).unwrap_or_default())).await?;
+                blocking(move || Ok(render_digest::load(&folder).unwrap_or_default())).await?;
             self.delivered.resize(self.inputs.len(), None);
         }
         let (mut changes, mut result) = (Vec::new(), Ok(()));
@@ -182,8 +182,8 @@ impl Files {
             let render = move || match known.filter(|it| !renderer.has_changed(it)) {
                 Some(same) => Ok((None, same)),
                 None => renderer.render(&template).map(|(text, inputs)| {
-                    let has_changed =
-                        delivered.is_none_or(|it| it.differs_from(Rendering::of(&inputs, &text)));
+                    let has_changed = delivered
+                        .is_none_or(|it| it.differs_from(RenderDigest::of(&inputs, &text)));
                     (has_changed.then_some(text), inputs)
                 }),
             };
@@ -238,7 +238,7 @@ fn on_change(template: &Template) -> Option<(ChangeMode, Duration)> {
     template.rendering.as_ref().and_then(|it| Some((it.on_change?, it.splay)))
 }
 
-type Written = (Vec<Option<Inputs>>, Vec<Option<Rendering>>);
+type Written = (Vec<Option<Inputs>>, Vec<Option<RenderDigest>>);
 
 /// One template can read another's file, so those that wait are tried again while any gets written.
 fn write_all(renderer: &Renderer, templates: &[Template]) -> Result<Written, FileStatus> {
@@ -251,7 +251,7 @@ fn write_all(renderer: &Renderer, templates: &[Template]) -> Result<Written, Fil
             match renderer.render(template) {
                 Ok((text, inputs)) => {
                     renderer.write(template, &text)?;
-                    delivered[at] = Some(Rendering::of(&inputs, &text));
+                    delivered[at] = Some(RenderDigest::of(&inputs, &text));
                     (*done, has_written) = (Some(inputs), true);
                 }
                 Err(status @ FileStatus::Waiting(_)) => waiting = waiting.or(Some(status)),
@@ -266,9 +266,9 @@ fn write_all(renderer: &Renderer, templates: &[Template]) -> Result<Written, Fil
     }
 }
 
-fn save(renderer: &Renderer, delivered: &[Option<Rendering>]) -> Result<(), FileStatus> {
+fn save(renderer: &Renderer, delivered: &[Option<RenderDigest>]) -> Result<(), FileStatus> {
     let failed = |error| FileStatus::Waiting(format!("room in the allocation's folder: {error}"));
-    rendering::save(&renderer.folder, delivered).map_err(failed)
+    render_digest::save(&renderer.folder, delivered).map_err(failed)
 }
 
 async fn blocking<T: Send + 'static>(

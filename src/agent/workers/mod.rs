@@ -9,7 +9,7 @@ mod check;
 mod files;
 mod probe;
 mod render;
-mod rendering;
+mod render_digest;
 mod services;
 
 use std::collections::{BTreeMap, BTreeSet};

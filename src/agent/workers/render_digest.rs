@@ -13,12 +13,12 @@ use crate::os;
 
 /// Digests, since the inputs and the text can be secret.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Rendering {
+pub(super) struct RenderDigest {
     inputs: u64,
     text: u64,
 }
 
-impl Rendering {
+impl RenderDigest {
     pub(super) fn of(inputs: &Inputs, text: &str) -> Self {
         Self {
             inputs: digest_bits(&serde_json::json!(inputs).to_string()),
@@ -33,18 +33,18 @@ impl Rendering {
 }
 
 /// One for each template.
-pub(super) fn load(folder: &TaskFolder) -> io::Result<Vec<Option<Rendering>>> {
+pub(super) fn load(folder: &TaskFolder) -> io::Result<Vec<Option<RenderDigest>>> {
     Ok(serde_json::from_reader(io::BufReader::new(os::open_beneath(
         &folder.allocation,
         &path(folder),
     )?))?)
 }
 
-pub(super) fn save(folder: &TaskFolder, renderings: &[Option<Rendering>]) -> io::Result<()> {
+pub(super) fn save(folder: &TaskFolder, digests: &[Option<RenderDigest>]) -> io::Result<()> {
     os::write_beneath(
         &folder.allocation,
         &path(folder),
-        &serde_json::to_vec(renderings)?[..],
+        &serde_json::to_vec(digests)?[..],
         0o600,
         None,
     )
