@@ -1,6 +1,6 @@
 //! The ways in which a job is set going.
 
-use super::CheckedJob;
+use super::file::CheckedJob;
 use super::file::from_nomad;
 use crate::client::{Client, ClientError, JobRef};
 use crate::diagnose::Report;
