@@ -110,6 +110,7 @@ fn try_start(
     contained.map_err(|error| ("contain the run".to_owned(), error))?;
     crash_point("executor-prepared");
     let announce = |main| {
+        crash_point("executor-forked");
         // It is renamed, because on a full disk a deleted file could not be put back.
         let (permit, used) = (folder.permit(), folder.permit().with_extension("used"));
         fs::rename(&permit, &used)?;

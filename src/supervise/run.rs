@@ -368,6 +368,8 @@ impl Run {
             || record.supervisor.is_some()
             || self.decider.launches == 0 && !self.setup.is_restored
             || is_starting
+            // Until the permit is used, a member is only the executor's child, and may never run.
+            || self.setup.folder.permit().exists()
         {
             return Ok(());
         }

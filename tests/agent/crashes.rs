@@ -141,3 +141,20 @@ fn the_promises_hold_wherever_the_agent_dies() {
 fn the_promises_hold_wherever_an_executor_dies() {
     isolated(|lab| every_point(lab, "executor-"));
 }
+
+#[test]
+fn a_child_that_a_slow_executor_has_not_announced_is_not_taken_for_the_command() {
+    if !cfg!(debug_assertions) {
+        return skip("agent::crashes", "release builds have no crash points");
+    }
+    isolated(|lab| {
+        let agent = Agent::start(&with_crash_points(lab));
+        let point = lab.write("crash/executor-forked", "freeze");
+        agent.run(&batch("once", "echo >>$HOME/done"));
+        wait_until("the work to end", || {
+            agent.statuses("once").iter().any(|it| it == "complete" || it == "failed")
+        });
+        assert!(!point.exists(), "the executor did not freeze");
+        assert_eq!((agent.statuses("once"), &*lab.read("done")), (vec!["complete".into()], "\n"));
+    });
+}

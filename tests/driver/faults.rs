@@ -87,12 +87,13 @@ fn no_kill_costs_a_task_its_processes_or_a_line_and_a_stop_leaves_nothing() {
 }
 
 /// The steps from the start of a batch task to its end. Those of `agent` are the plugin's here.
-const STEPS: [&str; 14] = [
+const STEPS: [&str; 15] = [
     "agent-prepared",
     "agent-spawned",
     "executor-born",
     "executor-locked",
     "executor-prepared",
+    "executor-forked",
     "executor-spawned",
     "executor-supervising",
     "driver-started",
