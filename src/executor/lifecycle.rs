@@ -111,10 +111,9 @@ fn try_start(
     crash_point("executor-prepared");
     let announce = |main| {
         crash_point("executor-forked");
-        // It is renamed, because on a full disk a deleted file could not be put back.
-        let (permit, used) = (folder.permit(), folder.permit().with_extension("used"));
-        fs::rename(&permit, &used)?;
-        file.append(&Entry::Main(main)).inspect_err(|_| _ = fs::rename(&used, &permit))
+        // In this order, a full disk leaves the permit for the next try.
+        file.append(&Entry::Main(main))?;
+        fs::remove_file(folder.permit())
     };
     let spawned = launch.spawn(&spec.containment, outputs, announce);
     spawned.map_err(|error| (format!("run {}", spec.launch.program.display()), error))

@@ -258,6 +258,7 @@ impl Run {
         let may_have_run =
             self.decider.main.is_none() && launch::has_used_permit(&self.setup.folder);
         let mut record = self.read_record()?;
+        self.has_had_executor |= self.executor.is_some();
         self.find_lost_main(&mut record)?;
         if may_have_run && self.executor.is_none() && record.main.is_none() {
             // The record has lost the main process, which has ended since.

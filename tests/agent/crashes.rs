@@ -3,10 +3,11 @@
 use std::fs;
 use std::path::Path;
 
-use opsctl::model::Signal;
+use opsctl::model::{Identity, ProcessState, Signal};
+use opsctl::os::{self, Pinned};
 use serde_json::{Value, json};
 
-use super::harness::{Agent, FAMILY, alive, batch, kill, service};
+use super::harness::{Agent, FAMILY, alive, batch, kill, service, with};
 use crate::support::{Lab, eventually, identity_of, is_alive, isolated, skip, wait_until};
 
 /// Single writes so large that the pipe is found nearly full.
@@ -156,5 +157,30 @@ fn a_child_that_a_slow_executor_has_not_announced_is_not_taken_for_the_command()
         });
         assert!(!point.exists(), "the executor did not freeze");
         assert_eq!((agent.statuses("once"), &*lab.read("done")), (vec!["complete".into()], "\n"));
+    });
+}
+
+#[test]
+fn work_that_a_new_agent_finds_starting_runs_once_even_if_it_deletes_its_folder() {
+    if !cfg!(debug_assertions) {
+        return skip("agent::crashes", "release builds have no crash points");
+    }
+    isolated(|lab| {
+        let mut agent = Agent::start(&with_crash_points(lab));
+        lab.write("crash/executor-forked", "freeze");
+        let folder = "$HOME/data/runs/$NOMAD_ALLOC_ID/t/$OPSCTL_RUN_ID";
+        let once = batch("once", &format!("echo >>$HOME/done; exec rm -r {folder}"));
+        agent.run(&with(once, "RestartPolicy/Attempts", 0));
+        let frozen = eventually("the executor to freeze", || {
+            let is_frozen = |it: &Identity| {
+                os::process(it.pid).unwrap().is_some_and(|it| it.state == ProcessState::Stopped)
+            };
+            agent.executors().into_iter().find(is_frozen)
+        });
+        agent.restart();
+        // On a slow host the agent may have replaced it by now.
+        let _ = Pinned::open(&frozen).unwrap().map(|it| it.signal(Signal::Cont));
+        agent.wait_finished("once");
+        assert_eq!(lab.read("done"), "\n");
     });
 }

@@ -40,6 +40,8 @@ struct RunFiles {
     /// `None`: it is missing or torn, as when the agent died while making or removing the folder.
     origin: Option<Origin>,
     record: Record,
+    /// Then the command has not been started.
+    has_permit: bool,
     /// Its allocation is rebuilt, but without it.
     is_void: bool,
 }
@@ -57,6 +59,7 @@ impl RunFiles {
                 key,
                 origin,
                 is_void: false,
+                has_permit: folder.permit().exists(),
                 record: Record::read(&folder).inspect_err(warn).unwrap_or_default(),
             }
         };
@@ -229,9 +232,14 @@ fn fill_gaps_in_records(
     folders: &[RunFiles],
     sightings: &BTreeMap<RunKey, Sighting>,
 ) {
-    let records: BTreeMap<_, _> = folders.iter().map(|run| (&run.key, &run.record)).collect();
+    let folders: BTreeMap<_, _> = folders.iter().map(|run| (&run.key, run)).collect();
     for (key, seen) in sightings {
-        let record = records.get(key).map_or_else(Record::default, |it| Record::clone(it));
+        let files = folders.get(key);
+        // A member of such a run is only its executor's child, and may never run the command.
+        if files.is_some_and(|it| it.has_permit) {
+            continue;
+        }
+        let record = files.map_or_else(Record::default, |it| it.record.clone());
         let Some(known) = state.run(key) else { continue };
         if record.main.is_some() && seen.executor.is_none_or(|it| record.executors.contains(&it)) {
             continue;

@@ -65,7 +65,7 @@ pub fn no_fault_leaves_a_survivor_or_a_duplicate(lab: &Lab) {
 
 pub fn a_command_runs_once_wherever_its_executor_dies(lab: &Lab) {
     let agent = Agent::start(lab);
-    let points = ["born", "locked", "prepared", "spawned", "pinned", "reaped", "emptied"];
+    let points = ["born", "locked", "prepared", "forked", "spawned", "pinned", "reaped", "emptied"];
     // Release builds have no crash points.
     for point in points.into_iter().filter(|_| cfg!(debug_assertions)) {
         let armed = lab.dir().join(format!("executor-{point}"));
