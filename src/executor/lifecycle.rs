@@ -111,7 +111,7 @@ fn try_start(
     crash_point("executor-prepared");
     let announce = |main| {
         crash_point("executor-forked");
-        // In this order, a full disk leaves the permit for the next try.
+        // In this order, a failed write leaves the permit for the next try.
         file.append(&Entry::Main(main))?;
         fs::remove_file(folder.permit())
     };

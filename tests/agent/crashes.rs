@@ -167,19 +167,23 @@ fn work_that_a_new_agent_finds_starting_runs_once_even_if_it_deletes_its_folder(
     }
     isolated(|lab| {
         let mut agent = Agent::start(&with_crash_points(lab));
-        lab.write("crash/executor-forked", "freeze");
+        let point = lab.write("crash/executor-forked", "freeze");
         let folder = "$HOME/data/runs/$NOMAD_ALLOC_ID/t/$OPSCTL_RUN_ID";
         let once = batch("once", &format!("echo >>$HOME/done; exec rm -r {folder}"));
         agent.run(&with(once, "RestartPolicy/Attempts", 0));
+        let is_running = |it: &Identity| {
+            os::process(it.pid).unwrap().is_some_and(|it| it.state != ProcessState::Stopped)
+        };
+        // On a slow host the agent may have replaced the executor by then.
         let frozen = eventually("the executor to freeze", || {
-            let is_frozen = |it: &Identity| {
-                os::process(it.pid).unwrap().is_some_and(|it| it.state == ProcessState::Stopped)
-            };
-            agent.executors().into_iter().find(is_frozen)
+            let executors = (!point.exists()).then(|| agent.executors())?;
+            let frozen: Vec<_> = executors.into_iter().filter(|it| !is_running(it)).collect();
+            (!frozen.is_empty() || lab.dir().join("done").exists()).then_some(frozen)
         });
         agent.restart();
-        // On a slow host the agent may have replaced it by now.
-        let _ = Pinned::open(&frozen).unwrap().map(|it| it.signal(Signal::Cont));
+        for executor in frozen.iter().filter_map(|it| Pinned::open(it).unwrap()) {
+            executor.signal(Signal::Cont).unwrap();
+        }
         agent.wait_finished("once");
         assert_eq!(lab.read("done"), "\n");
     });

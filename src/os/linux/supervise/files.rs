@@ -87,8 +87,10 @@ pub(crate) fn is_at(file: &File, path: &Path) -> bool {
 
 /// Whether the error says that the host lacks something that it may soon have again.
 pub(crate) fn is_shortage(error: &io::Error) -> bool {
-    use libc::{EAGAIN, EDQUOT, EMFILE, ENFILE, ENOMEM, ENOSPC};
-    matches!(error.raw_os_error(), Some(EAGAIN | EDQUOT | EMFILE | ENFILE | ENOMEM | ENOSPC))
+    use libc::{EAGAIN, EDQUOT, EMFILE, ENFILE, ENOMEM};
+    // By its kind, since a write that a full disk has cut short has no error number.
+    error.kind() == io::ErrorKind::StorageFull
+        || matches!(error.raw_os_error(), Some(EAGAIN | EDQUOT | EMFILE | ENFILE | ENOMEM))
 }
 
 /// Sets disk space aside for this part of a file, without changing its length. Does nothing on a
@@ -193,6 +195,12 @@ pub(crate) fn discard_range(file: &File, length: u64) -> io::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_full_disk_is_a_shortage_with_or_without_an_error_number() {
+        let full = [io::Error::from(Errno::NOSPC), io::ErrorKind::StorageFull.into()];
+        assert!(full.iter().all(is_shortage) && !is_shortage(&Errno::NOENT.into()));
+    }
 
     #[test]
     fn writing_beneath_a_folder_follows_no_link_and_stays_inside() {
