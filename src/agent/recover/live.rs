@@ -153,16 +153,15 @@ impl<'a> Live<'a> {
     fn run_of(&mut self, process: &mut Process) -> io::Result<Option<(RunKey, bool)>> {
         let mut folders = process.outputs.iter().filter_map(|it| Path::new(&it.path).parent());
         let of_output = folders.find_map(|folder| self.layout.run_at(folder));
-        if of_output.is_some() && self.sees_this_folder(process) {
-            self.own.extend(of_output.clone());
-        }
-        let found = match (run_cgroup(process).as_ref().and_then(RunKey::of_cgroup), of_output) {
-            (Some(key), Some(of_output)) if key == of_output => Some((key, true)),
+        let found = match (run_cgroup(process).as_ref().and_then(RunKey::of_cgroup), &of_output) {
+            (Some(key), Some(of_output)) if key == *of_output => Some((key, true)),
             (Some(key), _) if self.is_own_cgroup(&key, process)? => Some((key, true)),
-            (_, Some(key)) => Some((key, false)),
+            (_, Some(key)) => Some((key.clone(), false)),
             (_, None) => self.run_of_tag(process)?.map(|key| (key, false)),
         };
-        Ok(found.filter(|_| self.sees_this_folder(process)))
+        let found = found.filter(|_| self.sees_this_folder(process));
+        self.own.extend(of_output.filter(|_| found.is_some()));
+        Ok(found)
     }
 
     /// Other agents name their cgroups in the same way.

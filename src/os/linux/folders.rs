@@ -79,7 +79,7 @@ pub(super) fn mounted_path(pid: Pid, path: &str) -> io::Result<(u64, String)> {
 }
 
 fn refer_for(pid: Pid, path: &str) -> io::Result<OwnedFd> {
-    if namespaces(pid)?.mount == namespaces(Pid(std::process::id()))?.mount {
+    if namespace(pid, "mnt")? == namespace(Pid(std::process::id()), "mnt")? {
         return refer(path);
     }
     // Without the flag, an absolute link on the way would lead back out of the container.
@@ -102,13 +102,14 @@ pub(super) fn name_in_locks(path: &Path) -> io::Result<String> {
 }
 
 pub fn namespaces(pid: Pid) -> io::Result<Namespaces> {
+    Ok(Namespaces { mount: namespace(pid, "mnt")?, pid: namespace(pid, "pid")? })
+}
+
+fn namespace(pid: Pid, kind: &str) -> io::Result<u64> {
     // `mnt:[4026531841]`. To follow the link would make the kernel build an inode.
-    let inode = |kind| {
-        let link = fs::read_link(format!("/proc/{pid}/ns/{kind}"))?;
-        let number = link.to_str().and_then(|it| it.split(['[', ']']).nth(1)?.parse().ok());
-        number.ok_or_else(|| io::Error::other(format!("{} names no namespace", link.display())))
-    };
-    Ok(Namespaces { mount: inode("mnt")?, pid: inode("pid")? })
+    let link = fs::read_link(format!("/proc/{pid}/ns/{kind}"))?;
+    let number = link.to_str().and_then(|it| it.split(['[', ']']).nth(1)?.parse().ok());
+    number.ok_or_else(|| io::Error::other(format!("{} names no namespace", link.display())))
 }
 
 fn refer(path: &str) -> io::Result<OwnedFd> {
