@@ -22,6 +22,8 @@ const FRAME: Duration = Duration::from_millis(16);
 const PRESSES: usize = 200;
 /// A frame in which nothing has changed is shorter than this.
 const IDLE_FRAME_BYTES: usize = 64;
+const PAGE_UP: &str = "\x1b[5~";
+const PAGE_DOWN: &str = "\x1b[6~";
 
 /// What is measured, the keys that lead there, and the keys that are pressed in turn.
 type Case = (&'static str, &'static str, &'static [&'static str]);
@@ -29,7 +31,7 @@ type Case = (&'static str, &'static str, &'static [&'static str]);
 const ON_A_NODE: [Case; 9] = [
     ("next finding", "", &["n"]),
     ("down the allocations", "\tg", &["j"]),
-    ("page down the allocations", "g", &["\x1b[6~", "\x1b[6~", "\x1b[5~"]),
+    ("page through the allocations", "g", &[PAGE_DOWN, PAGE_DOWN, PAGE_UP, PAGE_UP]),
     ("down the processes", "\tg", &["j"]),
     ("first and last process", "g", &["G", "g"]),
     ("fold and unfold all", "g", &["-", "+"]),
