@@ -177,7 +177,7 @@ impl<'a> Live<'a> {
     }
 
     fn run_of_tag(&mut self, process: &mut Process) -> io::Result<Option<RunKey>> {
-        let Some(tag) = Containment::of(process, "").and_then(|it| it.run_tag()) else {
+        let Some(tag) = Containment::tag_of(process) else {
             return Ok(None);
         };
         if let Some(key) = self.by_tag.get(&tag) {

@@ -100,8 +100,13 @@ impl Containment {
 
     /// What holds this process of a run: its cgroup if that has the run's name, or else its tag.
     pub(crate) fn of(process: &Process, cgroup_name: &str) -> Option<Self> {
-        let tag = || run_tag_of(process.pid()).filter(|tag| tag >> 62 == 1).map(Self::RunTag);
+        let tag = || Self::tag_of(process).map(Self::RunTag);
         Cgroup::named(&process.cgroups, cgroup_name).map(Self::Cgroup).or_else(tag)
+    }
+
+    /// The run tag that a process carries, whatever cgroup it is in.
+    pub(crate) fn tag_of(process: &Process) -> Option<u64> {
+        run_tag_of(process.pid()).filter(|tag| tag >> 62 == 1)
     }
 
     pub(crate) fn run_tag(&self) -> Option<u64> {

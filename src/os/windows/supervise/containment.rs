@@ -56,6 +56,11 @@ impl Containment {
         None
     }
 
+    /// Always `None`, for the same reason.
+    pub(crate) fn tag_of(_process: &Process) -> Option<u64> {
+        None
+    }
+
     pub(crate) fn run_tag(&self) -> Option<u64> {
         Some(self.number())
     }
