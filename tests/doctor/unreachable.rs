@@ -125,6 +125,7 @@ fn monitoring_hears_of_a_failure_in_its_own_format() {
 
 #[test]
 fn a_nagios_plugin_exits_3_for_wrong_usage_and_nothing_else_does() {
+    alone();
     isolated(|lab| {
         let lab = lab.with("OPSCTL_ADDR", format!("unix://{}/none.sock", lab.dir().display()));
         let run = |lab: &Lab, words: &str| lab.opsctl(&words.split(' ').collect::<Vec<_>>());

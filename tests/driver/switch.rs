@@ -6,11 +6,12 @@ use opsctl::model::Signal;
 
 use super::harness::{Node, events_of, link_plugin, plugin_block, processes};
 use crate::agent::harness::{FAMILY, alive, batch, kill, service, with};
-use crate::support::{wait_until, with_nomad};
+use crate::support::{wait_until, with_nomad_as_root};
 
 #[test]
 fn no_task_of_the_built_in_driver_is_duplicated_or_repeated_and_no_helper_is_left() {
-    with_nomad(|lab| {
+    // Without cgroups, Nomad's own driver loses the daemon.
+    with_nomad_as_root(|lab| {
         let node = Node::without_plugin(lab, "raw_exec", "");
         let work = |name: &str| {
             let script = r#"echo $NOMAD_JOB_ID >>"$HOME/starts"; until [ -e "$HOME/go-$NOMAD_JOB_ID" ]; do sleep 0.02; done; echo done; exit 3"#;

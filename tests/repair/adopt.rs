@@ -8,7 +8,7 @@ use super::{Node, on_loss};
 use crate::agent::harness::{Agent, service};
 use crate::support::{
     Lab, Nomad, Task, eventually, free_port, identity_of, is_alive, isolated, isolated_as_root,
-    signal, wait_until, with_nomad,
+    signal, wait_until, with_nomad, with_nomad_as_root,
 };
 
 pub fn served_by(port: u16) -> Pid {
@@ -101,7 +101,8 @@ fn on_nomad_an_adopted_listener_outlives_its_job_its_stand_in_and_its_release() 
 
 #[test]
 fn on_nomad_adoption_takes_no_line_of_the_replacements_and_keeps_the_whole_tree() {
-    with_nomad(|lab| {
+    // Without cgroups, Nomad's own driver loses the daemon.
+    with_nomad_as_root(|lab| {
         let nomad = Nomad::start(lab);
         let node = &nomad.client.lab;
         let script = r#"setsid sleep 100000 & echo $$ $! >>"$1"
