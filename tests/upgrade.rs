@@ -244,6 +244,7 @@ fn the_embedded_agent_is_upgraded_by_replacing_its_binary() {
 
 #[test]
 fn a_gate_refuses_bad_input() {
+    alone();
     isolated(|lab| {
         let lab = lab.with("OPSCTL_ADDR", format!("unix://{}/none.sock", lab.dir().display()));
         lab.opsctl(&["doctor", "--target-version", "1.11"]).exits(64).says("three numbers");

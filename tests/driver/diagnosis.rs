@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 
 use super::harness::{Node, link_plugin, plugin_block, processes};
 use crate::agent::harness::{Agent, FAMILY, alive, kill, service, wait_gone, with};
-use crate::support::{Lab, eventually, pids, signal, wait_until, with_nomad, with_nomad_as_root};
+use crate::support::{
+    Lab, alone, eventually, pids, signal, wait_until, with_nomad, with_nomad_as_root,
+};
 use crate::tui::terminal::Terminal;
 
 fn pids_of(processes: &[Identity]) -> Vec<u64> {
@@ -39,28 +41,20 @@ fn wait_until_recovered(node: &Node, allocation: &str) {
     wait_until("the agent to have the task back", || signal().code == Some(0));
 }
 
-/// Without root the test sees the whole host, so each of its runs sleeps for a time of its own.
-fn own_time(seconds: u32) -> String {
-    format!("{seconds}.{}", std::process::id())
-}
-
-fn sleeper(seconds: u32) -> Identity {
-    let find = || processes(|it| it.command == ["sleep", &own_time(seconds)]).pop();
+fn sleeper(seconds: &str) -> Identity {
+    let find = || processes(|it| it.command == ["sleep", seconds]).pop();
     eventually("a command to start", find)
 }
 
 #[test]
 fn a_run_is_healthy_through_adoption_exec_and_a_restart_and_a_frozen_plugin_is_not() {
+    alone();
     with_nomad(|lab| {
         let node = Node::start(lab);
         let lab = &node.lab;
         node.run(&service("web", FAMILY));
         let quiet = json!({ "Disabled": true, "MaxFiles": 1, "MaxFileSizeMB": 1 });
-        node.run(&with(
-            service("quiet", &format!("exec sleep {}", own_time(1001))),
-            "Tasks/0/LogConfig",
-            quiet,
-        ));
+        node.run(&with(service("quiet", "exec sleep 1001"), "Tasks/0/LogConfig", quiet));
         let (web, quiet, family) = (node.running("web"), node.running("quiet"), node.family(0));
         let run = assert_accounted_for(lab, &web, &family)["run"].clone();
         assert_explained(lab, node.plugin(), "plugin for the opsctl driver");
@@ -70,12 +64,12 @@ fn a_run_is_healthy_through_adoption_exec_and_a_restart_and_a_frozen_plugin_is_n
             wait_until("an adoption", || node.events(job).contains("new executor"));
         }
         assert_eq!(assert_accounted_for(lab, &web, &family)["run"], run);
-        assert_accounted_for(lab, &quiet, &[sleeper(1001)]);
+        assert_accounted_for(lab, &quiet, &[sleeper("1001")]);
 
         let mut exec = lab.command(crate::support::Nomad::program());
-        exec.args(["alloc", "exec", "-i=false", "-t=false", &web, "sleep", &own_time(1002)]);
+        exec.args(["alloc", "exec", "-i=false", "-t=false", &web, "sleep", "1002"]);
         lab.spawn(&mut exec, "exec.log");
-        let command = sleeper(1002);
+        let command = sleeper("1002");
         assert_accounted_for(lab, &web, &[&family[..], &[command]].concat());
         kill(&[command]);
         Terminal::start(&lab.opsctl_command(&["tui"]), 160, 44)
@@ -93,7 +87,7 @@ fn a_run_is_healthy_through_adoption_exec_and_a_restart_and_a_frozen_plugin_is_n
             kill(&node.executors());
             let doctor = lab.doctor();
             assert_eq!(doctor.codes(), ["dead-executor"; 2], "{:#}", doctor.document);
-            let everyone = [&family[..], &[sleeper(1001)]].concat();
+            let everyone = [&family[..], &[sleeper("1001")]].concat();
             assert_eq!(doctor.pids("dead-executor"), pids_of(&everyone));
         });
         wait_until_recovered(&node, &web);
@@ -204,7 +198,7 @@ fn other_agents_leave_the_drivers_runs_alone_and_theirs_are_left_alone() {
         let (web, family) = (node.running("web"), node.family(0));
         let embedded = Agent::start(lab);
         embedded.run(&service("own", "exec sleep 1003"));
-        let own = sleeper(1003);
+        let own = sleeper("1003");
         // Its driver is unhealthy, because the first agent has the data folder.
         let second = node.nomad.add_client("second");
 

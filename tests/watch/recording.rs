@@ -10,11 +10,13 @@ use crate::agent::harness::{Agent, batch, mount_disk, service, with};
 use crate::doctor::snapshots::assert_fits;
 use crate::driver::harness::{Node, processes};
 use crate::support::{
-    Finished, Nomad, Task, isolated, isolated_as_root, signal, wait_until, with_engine, with_nomad,
+    Finished, Nomad, Task, alone, isolated, isolated_as_root, signal, wait_until, with_engine,
+    with_nomad,
 };
 
 #[test]
 fn the_cause_of_a_death_is_told_with_a_watch_and_without() {
+    alone();
     with_nomad(|lab| {
         let nomad = Nomad::start(lab);
         let lab = &nomad.client.lab;
