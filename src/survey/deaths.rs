@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use super::processes::READ_TIMEOUT;
 use crate::attribute::{Analysis, Run, Supervision};
 use crate::model::{
     AgentKind, Cause, Death, ExitStatus, Observation, OomKill, Pid, Process, TaskRef, duration,
@@ -49,8 +50,10 @@ impl Ended<'_> {
         mut lines: impl Iterator<Item = &'l ExecutorLine> + Clone,
         kernel: &KernelLog,
     ) -> (Option<Timestamp>, Cause) {
+        // `began` is late by as long as the observation took. That matters little where the PID must match too.
+        let earliest = duration::before(self.began, READ_TIMEOUT);
         let logged = lines.clone().find_map(|line| match line.event {
-            ExecutorEvent::Exited(pid, status) if pid == self.pid && line.time >= self.began => {
+            ExecutorEvent::Exited(pid, status) if pid == self.pid && line.time >= earliest => {
                 Some((line.time, status))
             }
             _ => None,
@@ -64,7 +67,7 @@ impl Ended<'_> {
             _ => None,
         });
         let is_its_kill = |kill: &&OomKill| match kill.pid {
-            Some(pid) => pid == self.pid && kill.time >= self.began,
+            Some(pid) => pid == self.pid && kill.time >= earliest,
             None => kill.name == self.name && time.is_some_and(|time| kill.is_near(time)),
         };
         let may_be_killed = status.is_none_or(|it| it == ExitStatus::KILLED);
@@ -155,4 +158,25 @@ pub(super) fn agent_log(observation: &Observation, limit: u64) -> io::Result<Vec
 fn agent_of(observation: &Observation) -> Option<&Process> {
     let agent = observation.agent_process()?;
     observation.processes.iter().find(|it| it.identity.is(&agent))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slow_observation_does_not_lose_the_cause_of_an_early_death() {
+        let began = Timestamp::now();
+        let status_if_logged = |seconds_before| {
+            let line = ExecutorLine {
+                time: duration::before(began, Duration::from_secs(seconds_before)),
+                alloc: "a".into(),
+                task: "t".into(),
+                event: ExecutorEvent::Exited(Pid(7), Some(ExitStatus::Signal(15))),
+            };
+            let ended = Ended { pid: Pid(7), name: "nomad", began, time: None, status: None };
+            ended.explain([line].iter(), &KernelLog(OnceCell::from(Vec::new()))).1.status
+        };
+        assert_eq!([3, 3600].map(status_if_logged), [Some(ExitStatus::Signal(15)), None]);
+    }
 }
