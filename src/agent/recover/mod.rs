@@ -209,7 +209,9 @@ fn add_runs_without_origin(
     let slots = lost.iter().map(|&(key, run)| Ok((key.clone(), live.slot_of(key, run)?)));
     placeholder::add(state, &slots.collect::<io::Result<Vec<_>>>()?, jiff::Timestamp::now());
     for (key, run) in lost {
-        let found = run.members.iter().find_map(|it| Containment::of(it, &key.cgroup_name()));
+        // A cgroup comes first, since a member that has left it still has the tag.
+        let found = run.members.iter().filter_map(|it| Containment::of(it, &key.cgroup_name()));
+        let found = found.min_by_key(|it| it.run_tag().is_some());
         let tagged = || Containment::tagged(digest_bits(&key.cgroup_name()));
         if let Some(task) = task_of(state, key) {
             task.started.get_or_insert_with(jiff::Timestamp::now);
