@@ -14,12 +14,13 @@ use super::{Finished, Lab, conda, skip};
 pub(super) const PROGRAM: &str = "OPSCTL_TEST_NOMAD";
 const OLDER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_OLDER";
 pub(super) const NEWER_PROGRAM: &str = "OPSCTL_TEST_NOMAD_NEWER";
+const EVERY_RELEASE: &str = "OPSCTL_TEST_EVERY_NOMAD";
 /// The last release under the MPL that conda-forge has.
 const OLDER_VERSION: &str = "1.6.3";
 const NEWER_VERSION: &str = "1.11.3";
 
-/// As `isolated`, for a test that needs the `nomad` program. It runs once on the older and once on
-/// the newer release, unless the environment chooses one program.
+/// As `isolated`, for a test that needs the `nomad` program. [`share_of`] says on which releases
+/// it runs, unless the environment chooses one program.
 pub fn with_nomad<F: FnOnce(&Lab)>(body: F) {
     with_nomad_from((0, 0), body);
 }
@@ -49,7 +50,7 @@ pub fn with_two_nomads<F: FnOnce(&Lab)>(body: F) {
     with_runs(|| Ok(vec![vec![(PROGRAM, older()?), (NEWER_PROGRAM, newer()?)]]), body);
 }
 
-/// For each release that [`with_nomad`] would run on, the variables that choose it.
+/// For each release that [`with_nomad`] can run on, the variables that choose it.
 pub fn nomad_variables() -> Result<Vec<Programs>, String> {
     Ok(chosen_programs()?.into_iter().map(|program| vec![(PROGRAM, program)]).collect())
 }
@@ -67,9 +68,20 @@ pub(super) fn with_runs<F: FnOnce(&Lab)>(
         false => find(),
     };
     match found {
-        Ok(runs) => isolated_with(&runs, body),
+        Ok(runs) => isolated_with(share_of(test_name::<F>(), &runs), body),
         Err(reason) => skip_unless_ci(test_name::<F>(), &reason),
     }
+}
+
+/// The tests of diagnosis and of upgrades run on every release. Each other test runs on one, which
+/// its name chooses, because all on both take over a quarter of an hour on two cores.
+fn share_of<'a>(test: &str, runs: &'a [Programs]) -> &'a [Programs] {
+    let takes_all = ["nomad::", "upgrade::"].iter().any(|module| test.starts_with(module));
+    if takes_all || runs.is_empty() || env::var_os(EVERY_RELEASE).is_some() {
+        return runs;
+    }
+    let at = test.bytes().map(usize::from).sum::<usize>() % runs.len();
+    &runs[at..=at]
 }
 
 /// The major and minor version of a `nomad` command.
