@@ -224,5 +224,7 @@ impl Family {
             log().is_empty() || log().matches(&event).count() >= *number
         });
         signal(&self.executor, Signal::Kill);
+        // Each of its threads must get a turn to exit, which takes a while on a busy host.
+        wait_until("the executor to end", || !is_alive(&self.executor));
     }
 }
