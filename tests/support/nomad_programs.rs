@@ -73,10 +73,14 @@ pub(super) fn with_runs<F: FnOnce(&Lab)>(
     }
 }
 
-/// The tests of diagnosis and of upgrades run on every release. Each other test runs on one, which
-/// its name chooses, because all on both take over a quarter of an hour on two cores.
+/// The tests of diagnosis and of upgrades, and those with cases that only one release has.
+const ON_EVERY_RELEASE: [&str; 5] =
+    ["nomad::", "upgrade::", "driver::parity::", "watch::publishing::", "watch::recording::"];
+
+/// Each other test runs on one release, which its name chooses, because all on both take over a
+/// quarter of an hour on two cores.
 fn share_of<'a>(test: &str, runs: &'a [Programs]) -> &'a [Programs] {
-    let takes_all = ["nomad::", "upgrade::"].iter().any(|module| test.starts_with(module));
+    let takes_all = ON_EVERY_RELEASE.iter().any(|module| test.starts_with(module));
     if takes_all || runs.is_empty() || env::var_os(EVERY_RELEASE).is_some() {
         return runs;
     }
