@@ -152,9 +152,7 @@ fn a_child_that_a_slow_executor_has_not_announced_is_not_taken_for_the_command()
         let agent = Agent::start(&with_crash_points(lab));
         let point = lab.write("crash/executor-forked", "freeze");
         agent.run(&batch("once", "echo >>$HOME/done"));
-        wait_until("the work to end", || {
-            agent.statuses("once").iter().any(|it| it == "complete" || it == "failed")
-        });
+        agent.wait_finished("once");
         assert!(!point.exists(), "the executor did not freeze");
         assert_eq!((agent.statuses("once"), &*lab.read("done")), (vec!["complete".into()], "\n"));
     });

@@ -55,9 +55,7 @@ pub(crate) fn open_file(pid: Pid, is_wanted: impl Fn(&str) -> bool) -> Option<St
 
 /// The cgroup v2 tree, if its paths are those that `/proc` gives. In a container they need not be.
 fn cgroup_mount() -> Option<&'static Path> {
-    v2_mount().filter(|_| {
-        own_v2_cgroup().is_some_and(|own| listed(&own).contains(&Pid(std::process::id())))
-    })
+    listed(&own_v2_cgroup()?).contains(&Pid(std::process::id())).then(v2_mount)?
 }
 
 /// The processes in at most `limit` cgroups. An excluded cgroup is skipped with all below it.
